@@ -1,0 +1,1 @@
+"""Hopfield networks from equation to circuit, in JAX. Import the subpackage that you need."""

@@ -1,0 +1,49 @@
+"""Conversions and checks that every kernel applies to its arguments."""
+
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array
+
+Parameter = Any
+"""A module's field that takes a number or any array, and holds it as a float array."""
+
+
+def as_float(x: Any) -> Array:
+    """Return `x` as an array of at least single precision, so that `jax.grad` accepts it."""
+    if not isinstance(x, jax.Array) and not any(map(is_traced, jax.tree.leaves(x))):
+        x = np.asarray(x)
+        x = x.astype(float) if x.dtype.kind in "biu" else x  # JAX would wrap large integers round
+    x = jnp.asarray(x)
+    if jnp.iscomplexobj(x):
+        raise ValueError("expected real numbers, got complex ones")
+    return x.astype(x.dtype if x.dtype in (jnp.float32, jnp.float64) else float)
+
+
+def is_traced(x: Any) -> bool:
+    """Whether `x` stands for values that `jit`, `vmap` or `grad` will supply later."""
+    return isinstance(x, jax.core.Tracer)
+
+
+def require(x: Any, test: Callable[[np.ndarray], Any], message: str) -> None:
+    """Raise `ValueError` unless `test` holds for every concrete value in the pytree `x`."""
+    for leaf in jax.tree.leaves(x):
+        if not is_traced(leaf):
+            values = np.asarray(leaf)
+            passed = np.asarray(test(values))
+            if not passed.all():
+                raise ValueError(f"{message}, got {values[~passed].flat[0]}")
+
+
+def matmul(a: Array, b: Array) -> Array:
+    """`a @ b` at full precision, which accelerators otherwise trade for speed."""
+    return jnp.matmul(a, b, precision=jax.lax.Precision.HIGHEST)
+
+
+def as_pytree_callable(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Wrap a plain function so that it is no leaf, which `jax.jit` and `jax.grad` would reject."""
+    is_leaf = jax.tree_util.all_leaves([function])
+    return jax.tree_util.Partial(function) if is_leaf else function

@@ -1,0 +1,41 @@
+"""The RC equation C dv/dt = W φ(v) − v/R + I: networks, their energy and the one integrator."""
+
+from jaxneuro.dynamics._amplifiers import Amplifier, CustomAmplifier, Linear, Tanh, Unipolar
+from jaxneuro.dynamics._assignment import Assignment
+from jaxneuro.dynamics._integrate import Solution, integrate
+from jaxneuro.dynamics._network import Network, check, energy, field, output, velocity
+from jaxneuro.dynamics._parametrize import parametrize
+from jaxneuro.dynamics._schedules import CustomSchedule, Geometric, Piecewise, Ramp, Schedule, Sine, value_at
+from jaxneuro.dynamics._simulate import Run, settle, simulate
+from jaxneuro.dynamics._weights import LowRank, Operator, Sparse
+
+__all__ = [
+    "Amplifier",
+    "Assignment",
+    "CustomAmplifier",
+    "CustomSchedule",
+    "Geometric",
+    "Linear",
+    "LowRank",
+    "Network",
+    "Operator",
+    "Piecewise",
+    "Ramp",
+    "Run",
+    "Schedule",
+    "Sine",
+    "Solution",
+    "Sparse",
+    "Tanh",
+    "Unipolar",
+    "check",
+    "energy",
+    "field",
+    "integrate",
+    "output",
+    "parametrize",
+    "settle",
+    "simulate",
+    "value_at",
+    "velocity",
+]
