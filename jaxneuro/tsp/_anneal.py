@@ -1,0 +1,176 @@
+"""The annealed network: the RC equation with a winner-take-all amplifier whose gain rises."""
+
+from typing import Any, NamedTuple
+
+import diffrax
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Int, PRNGKeyArray
+
+from jaxneuro import dynamics
+from jaxneuro.tsp._grid import Restart, TourWeights, as_distances, read_tour
+
+
+class Recipe(NamedTuple):
+    """The constants of the annealed network. None has a unit: costs are scaled by the neighbour gap."""
+
+    step: float
+    """The Euler step, in time constants."""
+    hot: float
+    """The first temperature, 1 / gain, for a mean cost of 2."""
+    hot_growth: float
+    """The power of the mean cost by which the first temperature grows."""
+    cold: float
+    """The last temperature."""
+    curve: float
+    """How long the schedule lingers near the first temperature."""
+    feedback: float
+    """Each neuron's weight onto itself, which pushes outputs to 0 or 1."""
+    feedback_locality: float
+    """How far a city's feedback follows its own neighbour gap."""
+    stay: float
+    """The cost of one city at two adjacent positions."""
+    mean_share: float
+    """The share of the mean cost, against the neighbour gap, in the geometric mean that sets the scale."""
+    ceiling: float
+    """Costs saturate here, so that remote cities do not make the steps unstable."""
+    noise: float
+    """The spread of the starting voltages."""
+    bias: float
+    """The spread of the constant currents that break ties."""
+
+
+WHOLE = Recipe(0.69, 1.95, 0.57, 0.07, 3.6, 1.9, 0.48, 0.2, 0.29, 17.0, 0.045, 0.003)
+"""For a whole problem."""
+WINDOW = Recipe(0.562, 0.898, 0.638, 0.202, 1.82, 0.588, 0.12, 0.209, 0.0179, 10.3, 0.484, 0.00715)
+"""For a window of stretches that may be reversed."""
+DIRECTED_WINDOW = Recipe(0.746, 0.868, 0.76, 0.158, 4.65, 0.407, 0.119, 0.136, 0.0296, 5.0, 0.622, 0.00578)
+"""For a window of one-way stretches."""
+WINDOW_STEPS = 40
+
+
+def _reduced(costs: Array, same: Array) -> Array:
+    """Shift rows and columns until good roads cost about 0, then scale to a mean of 1.
+
+    Every tour leaves and enters each city once, so the shifts change all lengths alike.
+    """
+    allowed = jnp.isfinite(costs) & ~same
+    largest = jnp.where(allowed, jnp.abs(costs), 0).max()
+    costs = jnp.where(allowed, costs, 0) / jnp.where(largest > 0, largest, 1)
+    costs = jnp.where(same, jnp.inf, jnp.where(allowed, costs, 3.0))
+    costs = jax.lax.fori_loop(
+        0, 3, lambda _, c: c - (c.min(0, keepdims=True) + c.min(1, keepdims=True)) / 2, costs
+    )
+    return costs / (jnp.where(same, 0, costs).mean() + 1e-9)
+
+
+def _neighbour_gap(costs: Array, sides: int) -> Array:
+    """Each city's mean cost over its few cheapest roads, in and out."""
+    count = min(2 * sides + 1, len(costs) - sides)
+    rows = jnp.concatenate([costs, costs.T])
+    rows = rows + 1e-5 * jnp.arange(len(costs), dtype=rows.dtype)[None] / len(costs)  # part equal costs
+
+    def next_cheapest(floor: Array, _: None) -> tuple[Array, Array]:  # a sort would outlast a short anneal
+        found = jnp.where(rows > floor[:, None], rows, jnp.inf).min(axis=1)
+        found = jnp.where(jnp.isfinite(found), found, floor)
+        return found, found
+
+    _, cheapest = jax.lax.scan(next_cheapest, jnp.full(len(rows), -jnp.inf, rows.dtype), length=count)
+    return cheapest.reshape(count * 2 * sides, -1).mean(axis=0)
+
+
+def build_network(
+    key: PRNGKeyArray, costs: Array, steps: int, recipe: Recipe, sides: int = 1, sweeps: int = 3
+) -> tuple[dynamics.Network, Array]:
+    """The network for a matrix of (sides × cities)² costs, and its starting voltages."""
+    size = len(costs) // sides
+    same = jnp.tile(jnp.eye(size, dtype=bool), (sides, sides))
+    costs = _reduced(costs, same)
+    gaps = _neighbour_gap(costs, sides) + 1e-3
+    costs = jnp.where(same, 0, costs) / gaps.mean() ** (1 - recipe.mean_share)
+    costs = costs / jnp.sqrt(1 + (costs / recipe.ceiling) ** 2)
+    hot = recipe.hot * (costs.mean() / 2 + 0.05) ** recipe.hot_growth
+    costs = jnp.where(same, recipe.stay, costs)
+    feedback = recipe.feedback * (1 + recipe.feedback_locality * (gaps / gaps.mean() - 1))
+    v0, bias = jax.random.uniform(key, (2, size * len(costs)), costs.dtype, -(3**0.5), 3**0.5)
+    net = dynamics.Network(
+        TourWeights.from_costs(costs, same * jnp.tile(feedback, sides)[None], size),
+        recipe.bias * bias,
+        gain=dynamics.Geometric(1 / hot, 1 / recipe.cold, steps * recipe.step, recipe.curve),
+        amplifier=dynamics.Assignment(size, recipe.step, sides, sweeps),
+    )
+    return net, recipe.noise * v0
+
+
+def _cool(net: dynamics.Network, v0: Array, steps: int, recipe: Recipe) -> Array:
+    run = dynamics.simulate(
+        net, v0, steps * recipe.step, solver=diffrax.Euler(), step=recipe.step, max_steps=steps + 1
+    )
+    return run.output
+
+
+def _steps(cities: int, steps: int | None) -> int:
+    if steps is not None and steps < 1:
+        raise ValueError(f"steps must be at least 1, got {steps}")
+    return 120 + 5 * cities if steps is None else steps
+
+
+def annealed_network(
+    key: PRNGKeyArray, distances: Any, *, steps: int | None = None, recipe: Recipe = WHOLE
+) -> tuple[dynamics.Network, Array]:
+    """The network that `anneal` runs for three or more cities, and its starting voltages.
+
+    Simulate it with Euler steps of `recipe.step` for `network.gain.duration`.
+    """
+    distances = as_distances(distances)
+    if len(distances) < 3:
+        raise ValueError(f"the network needs three or more cities, got {len(distances)}")
+    return build_network(key, distances, _steps(len(distances), steps), recipe)
+
+
+def anneal(key: PRNGKeyArray, distances: Any, *, steps: int | None = None, recipe: Recipe = WHOLE) -> Restart:
+    """Run the annealed network once: a pure function that `jax.vmap` batches over keys or problems.
+
+    With V the outputs of the position × city neurons and d the scaled distances, it integrates
+
+        du/dt = −u − Σ_y (d[x, y] V[i + 1, y] + d[y, x] V[i − 1, y]) + γ V[i, x],
+
+    where V is exp(gain · u) scaled so that each row and column sums to 1, while the gain rises.
+
+    Args:
+        distances: `distances[a, b]` is the road from a to b, in any unit. The diagonal is ignored.
+            Infinite and huge entries are forbidden roads.
+        steps: Euler steps; by default 120 plus 5 for each city. Each costs time in the cube of the cities.
+
+    Example:
+        >>> import jax
+        >>> from jaxneuro import tsp
+        >>> keys = jax.random.split(jax.random.key(0), 32)
+        >>> runs = jax.vmap(tsp.anneal, (0, None))(keys, tsp.ten_cities().matrix())
+        >>> print(f"{runs.length.min():.4f}")
+        2.6907
+    """
+    distances = as_distances(distances)
+    return _anneal(key, distances, _steps(len(distances), steps), recipe)
+
+
+@eqx.filter_jit
+def _anneal(key: PRNGKeyArray, distances: Array, steps: int, recipe: Recipe) -> Restart:
+    if len(distances) < 3:  # there is one tour, and nothing to decide
+        return read_tour(jnp.eye(len(distances)), distances)
+    output = _cool(*build_network(key, distances, steps, recipe), steps, recipe)
+    return read_tour(output.reshape(distances.shape), distances)
+
+
+def anneal_window(
+    key: PRNGKeyArray, costs: Array, sides: int, recipe: Recipe | None = None
+) -> Int[Array, " stretches"]:
+    """Order the stretches of a window with the annealed network.
+
+    `costs[a, b]` is the road from the exit of a to the entry of b. With two `sides`, its second half stands
+    for the same stretches reversed. Returns the strongest of them at each position, which may be no tour.
+    """
+    recipe = recipe or (WINDOW if sides == 2 else DIRECTED_WINDOW)
+    output = _cool(*build_network(key, costs, WINDOW_STEPS, recipe, sides, sweeps=1), WINDOW_STEPS, recipe)
+    return output.reshape(-1, len(costs)).argmax(axis=1)

@@ -1,0 +1,114 @@
+"""The grid of position × city neurons that both salesman networks share."""
+
+from typing import Any, NamedTuple
+
+import equinox as eqx
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Bool, Float, Int
+
+from jaxneuro import dynamics
+from jaxneuro._arrays import as_float, is_traced, matmul
+
+HUGE = 1000.0
+"""A largest distance this many times the next smaller one stands for a forbidden road."""
+HUGE_VALUES = 3
+"""So many different huge values are recognised in one matrix, each against the next."""
+
+
+class Restart(NamedTuple):
+    """One run of a salesman network, with no repair."""
+
+    tour: Int[Array, " cities"]
+    """The strongest city at each position. It may repeat a city unless `valid`."""
+    length: Float[Array, ""]
+    """The length of the round trip; infinite unless `valid`."""
+    valid: Bool[Array, ""]
+    """Whether the outputs above ½ form a tour, and that tour takes no forbidden road."""
+    output: Float[Array, "positions cities"]
+    """The final outputs: `output[i, x]` near 1 means that city x is visited i-th."""
+
+
+def mark_forbidden(distances: Any, xp: Any = jnp) -> Any:
+    """Zero the diagonal, and turn stand-ins for infinity, such as 999999, into infinity."""
+    distances = xp.where(xp.eye(len(distances), dtype=bool), 0, distances)
+    for _ in range(HUGE_VALUES):
+        size = xp.where(xp.isfinite(distances), xp.abs(distances), 0)
+        top = size.max()
+        runner_up = xp.where(size < top, size, 0).max()
+        distances = xp.where(
+            (distances == top) & (runner_up > 0) & (top / HUGE >= runner_up), xp.inf, distances
+        )
+    return distances
+
+
+def check_matrix(distances: Any) -> None:
+    """Raise `ValueError` unless `distances` is square and, if concrete, free of NaN off the diagonal."""
+    if distances.ndim != 2 or distances.shape[0] != distances.shape[1] or not len(distances):
+        raise ValueError(
+            f"distances must be a square matrix of one or more cities, got shape {distances.shape}"
+        )
+    if not is_traced(distances):
+        values = np.asarray(distances)
+        bad = ~(values > -np.inf)
+        np.fill_diagonal(bad, False)
+        if bad.any():
+            a, b = np.argwhere(bad)[0]
+            raise ValueError(f"distances[{a}, {b}] is {values[a, b]}; use inf for a forbidden road")
+
+
+def as_distances(distances: Any) -> Float[Array, "cities cities"]:
+    distances = as_float(distances)
+    check_matrix(distances)
+    return mark_forbidden(distances)
+
+
+class TourWeights(dynamics.Operator):
+    """Weights that join each position to itself and to the positions on either side, which wrap round.
+
+    `blocks` stacks three cities × cities matrices: from the next position, the previous one and the same one.
+    """
+
+    blocks: Float[Array, "thrice_cities cities"]
+    positions: int = eqx.field(static=True)
+
+    @classmethod
+    def from_costs(cls, costs: Array, within: Array, positions: int) -> "TourWeights":
+        """The weights whose energy is the tour's cost, less ½ xᵀ `within` x at each position."""
+        return cls(jnp.concatenate([-costs.T, -costs, within]), positions)
+
+    @property
+    def size(self) -> int:
+        return self.positions * self.blocks.shape[-1]
+
+    def __matmul__(self, x: Float[Array, " neurons"]) -> Float[Array, " neurons"]:
+        grid = x.reshape(self.positions, -1)
+        # Shifting before one product is faster on a CPU than shifting the results of three.
+        sources = jnp.concatenate([jnp.roll(grid, -1, axis=0), jnp.roll(grid, 1, axis=0), grid], axis=1)
+        return matmul(sources, self.blocks).ravel()
+
+    def symmetrized(self) -> "TourWeights":
+        onward, backward, within = jnp.split(self.blocks, 3)
+        return self.from_costs(-(onward.T + backward) / 2, (within + within.T) / 2, self.positions)
+
+
+def is_tour(output: Any) -> Any:
+    """Whether each position and each city has exactly one output above ½."""
+    on = output > 0.5
+    return (on.sum(-1) == 1).all(-1) & (on.sum(-2) == 1).all(-1)
+
+
+def read_tour(output: Float[Array, "positions cities"], distances: Float[Array, "cities cities"]) -> Restart:
+    """Read the tour that a grid of outputs spells.
+
+    Example:
+        >>> import numpy as np
+        >>> from jaxneuro import tsp
+        >>> tsp.read_tour(np.eye(4)[[2, 0, 3, 1]], np.ones((4, 4))).tour.tolist()
+        [2, 0, 3, 1]
+    """
+    output = as_float(output)
+    tour = output.argmax(axis=1)
+    length = as_float(distances)[tour, jnp.roll(tour, -1)].sum()
+    valid = is_tour(output) & jnp.isfinite(length)
+    return Restart(tour, jnp.where(valid, length, jnp.inf), valid, output)

@@ -1,0 +1,132 @@
+"""Hopfield and Tank's own salesman network, whose constraints are penalties in its energy."""
+
+from typing import Any, NamedTuple
+
+import diffrax
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Float, PRNGKeyArray
+
+from jaxneuro import dynamics
+from jaxneuro._arrays import as_float, matmul
+from jaxneuro.tsp._grid import Restart, TourWeights, as_distances, read_tour
+from jaxneuro.tsp._problem import ten_cities
+
+# The published constants are for the ten cities, so every map is scaled to their mean distance.
+_MEAN_DISTANCE = float(ten_cities().matrix().sum() / 90)
+_FORBIDDEN = 3.0  # times the longest allowed road
+
+
+class Constants(NamedTuple):
+    """The constants of Hopfield and Tank's energy, for V[i, x] = "city x is visited i-th".
+
+    E = A/2 Σ_x Σ_{i≠j} V[i,x] V[j,x] + B/2 Σ_i Σ_{x≠y} V[i,x] V[i,y] + C/2 (Σ V − ñ)²
+        + D Σ_i Σ_{x≠y} d[x,y] V[i,x] V[i+1,y],    with ñ = excess · N.
+
+    For symmetric distances the last term is the paper's D/2 Σ d[x,y] V[i,x] (V[i+1,y] + V[i−1,y]).
+    """
+
+    A: float
+    B: float
+    C: float
+    D: float
+    excess: float = 1.5
+    u0: float = 0.02
+    """The width of the amplifier, V = ½ (1 + tanh(u / u0))."""
+
+    @classmethod
+    def paper(cls) -> "Constants":
+        """The constants of the 1985 paper, chosen there for ten cities."""
+        return cls(500.0, 500.0, 200.0, 500.0)
+
+    @classmethod
+    def lecture(cls, cities: int) -> "Constants":
+        """The constants of Gómez Gil's lecture: A = B = D = 1000 and C = 0.75 D N."""
+        return cls(1000.0, 1000.0, 750.0 * cities, 1000.0)
+
+
+class _PenaltyWeights(dynamics.Operator):
+    """`near`, plus inhibition between all positions of a city and between all neurons."""
+
+    near: TourWeights
+    same_city: Float[Array, ""]
+    everyone: Float[Array, ""]
+
+    @property
+    def size(self) -> int:
+        return self.near.size
+
+    def __matmul__(self, x: Float[Array, " neurons"]) -> Float[Array, " neurons"]:
+        grid = x.reshape(self.near.positions, -1)
+        elsewhere = grid.sum(axis=0, keepdims=True) - grid
+        return self.near @ x - self.same_city * elsewhere.ravel() - self.everyone * x.sum()
+
+    def symmetrized(self) -> "_PenaltyWeights":
+        return _PenaltyWeights(self.near.symmetrized(), self.same_city, self.everyone)
+
+
+def _scaled(distances: Array) -> Array:
+    allowed = jnp.where(jnp.isfinite(distances), distances, 0)
+    longest = jnp.abs(allowed).max()
+    allowed = allowed / jnp.where(longest > 0, longest, 1)
+    mean = jnp.abs(allowed).sum() / jnp.maximum(jnp.isfinite(distances).sum() - len(distances), 1)
+    return (
+        jnp.where(jnp.isfinite(distances), allowed, _FORBIDDEN)
+        * _MEAN_DISTANCE
+        / jnp.where(mean > 0, mean, 1)
+    )
+
+
+def hopfield_tank_network(distances: Any, constants: Constants | None = None) -> dynamics.Network:
+    """The circuit du/dt = −u − ∂E/∂V. Neuron i · N + x stands for city x at position i."""
+    costs, c = _scaled(as_distances(distances)), constants or Constants.paper()
+    size = len(costs)
+    near = TourWeights.from_costs(c.D * costs, -c.B * (1 - jnp.eye(size)), size)
+    weights = _PenaltyWeights(near, as_float(c.A), as_float(c.C))
+    return dynamics.Network(weights, c.C * c.excess * size, gain=1 / c.u0, amplifier=dynamics.Unipolar())
+
+
+def hopfield_tank_energy(output: Any, distances: Any, constants: Constants | None = None) -> Float[Array, ""]:
+    """The energy E of `Constants` for a positions × cities grid of outputs."""
+    c = constants or Constants.paper()
+    net, x = hopfield_tank_network(distances, c), as_float(output).ravel()
+    return c.C / 2 * (c.excess**2 * x.size) - matmul(
+        x, (net.weights @ x) / 2 + dynamics.value_at(net.current, 0)
+    )
+
+
+def hopfield_tank_start(
+    key: PRNGKeyArray, cities: int, constants: Constants | None = None
+) -> Float[Array, " neurons"]:
+    """Voltages at which every output is 1 / N, disturbed by up to a tenth of u0."""
+    level = -jnp.log(max(cities - 1, 1)) / 2
+    return (constants or Constants.paper()).u0 * (
+        level + jax.random.uniform(key, (cities**2,), minval=-0.1, maxval=0.1)
+    )
+
+
+def hopfield_tank(
+    key: PRNGKeyArray,
+    distances: Any,
+    constants: Constants | None = None,
+    *,
+    steps: int = 20_000,
+    step: float = 1e-5,
+) -> Restart:
+    """Run Hopfield and Tank's network once, by `steps` Euler steps of `step` time constants.
+
+    Most runs end on no tour: `jax.vmap` it over keys and take the mean of `valid` for the share that do.
+
+    Reference: Hopfield and Tank, "'Neural' computation of decisions in optimization problems", 1985.
+    """
+    return _run(key, as_distances(distances), constants, steps, step)
+
+
+@eqx.filter_jit
+def _run(
+    key: PRNGKeyArray, distances: Array, constants: Constants | None, steps: int, step: float
+) -> Restart:
+    net, v0 = hopfield_tank_network(distances, constants), hopfield_tank_start(key, len(distances), constants)
+    run = dynamics.simulate(net, v0, steps * step, solver=diffrax.Euler(), step=step, max_steps=steps + 1)
+    return read_tour(run.output.reshape(distances.shape), distances)

@@ -1,0 +1,188 @@
+"""A travelling-salesman problem on the host, with exact distances."""
+
+import dataclasses
+import functools
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from jaxneuro.tsp._grid import check_matrix, mark_forbidden
+from jaxneuro.tsp._metrics import METRICS
+
+MAX_CITIES = 200_000
+"""The most cities given by coordinates."""
+MAX_MATRIX_CITIES = 5_000
+"""The most cities given by a matrix of distances."""
+_MAX_MAGNITUDE = 1e150  # squares and sums of anything smaller stay finite
+
+
+def check_size(cities: int, *, matrix: bool) -> None:
+    """Raise `ValueError` for a count of cities that is outside the limits."""
+    limit, form = (MAX_MATRIX_CITIES, "a matrix of distances") if matrix else (MAX_CITIES, "coordinates")
+    if cities < 1:
+        raise ValueError(f"a problem needs at least one city, got {cities}")
+    if cities > limit:
+        raise ValueError(f"{cities:,} cities is past the limit of {limit:,} for {form}")
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Problem:
+    """Cities and the distances between them. Make one with `from_points`, `from_matrix` or `io.read_tsp`."""
+
+    points: np.ndarray | None
+    """One row of coordinates a city. Beside a matrix they serve for drawing only."""
+    metric: str | None
+    """How `points` give distances, or None if `table` holds them."""
+    table: np.ndarray | None = None
+    names: tuple[str, ...] | None = None
+    title: str = ""
+
+    def __post_init__(self) -> None:
+        for what, items in ("names", self.names), ("points", self.points):
+            if items is not None and len(items) != self.size:
+                raise ValueError(f"expected {self.size} {what}, got {len(items)}")
+
+    @classmethod
+    def from_points(
+        cls, points: Any, metric: str = "euclidean", *, names: Sequence[str] | None = None, title: str = ""
+    ) -> "Problem":
+        """Cities at `points`, one row each.
+
+        `metric` is "euclidean", "great_circle" (latitude then longitude in degrees, giving kilometres) or
+        a TSPLIB distance type such as "EUC_2D".
+        """
+        if metric not in METRICS:
+            raise ValueError(f"unknown metric {metric!r}; choose from {', '.join(METRICS)}")
+        points = np.array(points, dtype=float)
+        axes = METRICS[metric].axes
+        if points.ndim != 2 or points.shape[1] not in axes:
+            wanted = " or ".join(map(str, axes))
+            raise ValueError(
+                f"{metric} needs a row of {wanted} coordinates for each city, got shape {points.shape}"
+            )
+        check_size(len(points), matrix=False)
+        limits = np.array([90, 360] if metric == "great_circle" else [_MAX_MAGNITUDE] * points.shape[1])
+        for city, axis in np.argwhere(~(np.abs(points) <= limits))[:1]:
+            what = ("latitude", "longitude")[axis] if metric == "great_circle" else "coordinate"
+            raise ValueError(f"points[{city}] has the {what} {points[city, axis]}, outside ±{limits[axis]:g}")
+        return cls(points, metric, None, _as_names(names), title)
+
+    @classmethod
+    def from_matrix(
+        cls,
+        distances: Any,
+        *,
+        names: Sequence[str] | None = None,
+        title: str = "",
+        points: Any = None,
+        forbidden: float | None = None,
+    ) -> "Problem":
+        """Cities with the road from a to b in `distances[a, b]`; the diagonal is ignored.
+
+        Infinite entries are forbidden roads. So is a largest value that is 1,000 or more times the next
+        smaller one, such as 999999 among hundreds. To draw the line yourself, pass `forbidden`: then
+        exactly the entries from that value up are forbidden.
+        """
+        distances = np.asarray(distances)
+        if distances.ndim:
+            check_size(len(distances), matrix=True)
+        table = distances.astype(float)
+        check_matrix(table)
+        np.fill_diagonal(table, 0)
+        if forbidden is None:
+            table = mark_forbidden(table, np)
+        else:
+            table[(table >= forbidden) & ~np.eye(len(table), dtype=bool)] = np.inf
+        if np.abs(table[np.isfinite(table)]).max() > _MAX_MAGNITUDE:
+            raise ValueError(
+                f"distances past {_MAX_MAGNITUDE:g} cannot be added up; use inf for a forbidden road"
+            )
+        return cls(
+            None if points is None else np.array(points, dtype=float), None, table, _as_names(names), title
+        )
+
+    @property
+    def size(self) -> int:
+        """The number of cities."""
+        return len(self.points if self.table is None else self.table)  # type: ignore[arg-type]
+
+    @functools.cached_property
+    def directed(self) -> bool:
+        """Whether any road differs from the way back."""
+        return self.table is not None and not np.array_equal(self.table, self.table.T)
+
+    def distance(self, a: Any, b: Any) -> np.ndarray:
+        """The roads from cities `a` to cities `b`, which broadcast against each other."""
+        a, b = np.asarray(a), np.asarray(b)
+        if self.table is not None:
+            return self.table[a, b]
+        assert self.points is not None and self.metric is not None
+        ndim = max(a.ndim, b.ndim, 1)
+        ends = [np.moveaxis(self.points[np.array(c, ndmin=ndim)], -1, 0).copy() for c in (a, b)]
+        return np.where(a == b, 0, METRICS[self.metric].distance(*ends)).reshape(
+            np.broadcast_shapes(a.shape, b.shape)
+        )
+
+    def matrix(self) -> np.ndarray:
+        """All distances, as the kernels take them."""
+        check_size(self.size, matrix=True)
+        cities = np.arange(self.size)
+        return self.distance(cities[:, None], cities[None])
+
+    def check_tour(self, tour: Any) -> np.ndarray:
+        """Return `tour` as an array, or raise `ValueError` unless it visits each city once."""
+        tour = np.asarray(tour)
+        if tour.shape != (self.size,) or tour.dtype.kind not in "iu":
+            raise ValueError(
+                f"a tour lists {self.size} whole numbers, got {tour.dtype} of shape {tour.shape}"
+            )
+        for city in np.setdiff1d(np.arange(self.size), tour)[:1]:
+            raise ValueError(f"the tour leaves out {self.name(city)}")
+        return tour.astype(np.intp)
+
+    def legs(self, tour: Any, *, closed: bool = True) -> np.ndarray:
+        """The length of each leg of a tour, with the way home last if `closed`."""
+        tour = self.check_tour(tour)
+        return self.distance(tour, np.roll(tour, -1))[: None if closed else -1]
+
+    def length(self, tour: Any, *, closed: bool = True) -> float:
+        """The exact length of a tour; an `int` if every leg is whole."""
+        legs = self.legs(tour, closed=closed)
+        total = math.fsum(legs)
+        return int(total) if abs(total) < 2**53 and (legs == np.floor(legs)).all() else total
+
+    def format_length(self, length: float) -> str:
+        """A length for people to read, with its unit if it has one."""
+        text = str(length) if isinstance(length, int) else f"{length:.7g}"
+        return f"{text} km" if self.metric == "great_circle" else text
+
+    def name(self, city: int) -> str:
+        """A city's name, or else its number counted from 1, as in TSPLIB files."""
+        return f"city {city + 1}" if self.names is None else self.names[city]
+
+    def index(self, city: int | str) -> int:
+        """The position, from 0, of a city given by position or by name in any letter case."""
+        if not isinstance(city, str):
+            if not isinstance(city, int | np.integer) or not 0 <= city < self.size:
+                raise ValueError(f"a city's position is a whole number from 0 to {self.size - 1}, got {city}")
+            return int(city)
+        names = list(enumerate(self.names or ()))
+        found = [k for k, name in names if name == city] or [
+            k for k, name in names if name.casefold() == city.casefold()
+        ]
+        if len(found) != 1:
+            raise ValueError(f"{len(found) or 'no'} cities are named {city!r}")
+        return found[0]
+
+
+def _as_names(names: Sequence[str] | None) -> tuple[str, ...] | None:
+    return None if names is None else tuple(map(str, names))
+
+
+def ten_cities() -> Problem:
+    """The classic ten cities of the Hopfield-Tank literature, whose shortest tour is 2.690671."""
+    x = [0.4, 0.2439, 0.1707, 0.2293, 0.5171, 0.8732, 0.6878, 0.8488, 0.6683, 0.6195]
+    y = [0.4439, 0.1463, 0.2293, 0.761, 0.9414, 0.6536, 0.5219, 0.3609, 0.2536, 0.2634]
+    return Problem.from_points(np.stack([x, y], axis=1), title="ten cities")

@@ -1,0 +1,101 @@
+"""The two salesman networks, with no driver around them."""
+
+import itertools
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from scipy.spatial.distance import cdist
+
+from jaxneuro import dynamics, tsp
+
+TEN = tsp.ten_cities().matrix()
+
+
+def batch(kernel, count, distances, axis=None):
+    return jax.vmap(kernel, (0, axis))(jax.random.split(jax.random.key(0), count), distances)
+
+
+def test_the_ten_city_optimum_is_the_published_one():
+    tours = np.array([(0, *rest) for rest in itertools.permutations(range(1, 10))])
+    assert TEN[tours, np.roll(tours, -1, axis=1)].sum(axis=1).min() == pytest.approx(2.690671, abs=1e-6)
+
+
+@pytest.mark.parametrize("cities", [10, 30])
+def test_restarts_end_on_short_tours_unaided(cities):
+    distances = np.array([cdist(p, p) for p in np.random.default_rng(0).random((64, cities, 2))])
+    runs = jax.device_get(batch(tsp.anneal, 64, distances, 0))
+    assert runs.valid.mean() >= 0.95
+    for d, tour, length, output in zip(
+        *(a[runs.valid] for a in (distances, *runs[:2], runs.output)), strict=True
+    ):
+        assert sorted(tour) == list(range(cities))
+        assert length == pytest.approx(d[tour, np.roll(tour, -1)].sum(), rel=1e-5)
+        assert (output > 0.5).tolist() == np.eye(cities, dtype=bool)[tour].tolist()
+    assert runs.length[runs.valid].mean() < {10: 2.87, 30: 4.55}[cities] * 1.08  # the known mean optima
+
+
+@pytest.mark.parametrize("unit", [1, 1e-25, 1e25])
+def test_anneal_finds_the_optimum_in_any_unit(unit):
+    assert batch(tsp.anneal, 64, TEN * unit).length.min() / unit == pytest.approx(2.690671, rel=1e-5)
+
+
+@pytest.mark.parametrize("other", [5, np.inf, 1e9])
+def test_anneal_follows_a_one_way_ring(other):
+    ring = np.random.default_rng(0).permutation(10)
+    distances = np.full((10, 10), float(other))
+    distances[ring, np.roll(ring, -1)] = 1
+    assert batch(tsp.anneal, 64, distances).length.min() == 10
+
+
+def test_coincident_cities_still_give_tours():
+    assert batch(tsp.anneal, 64, np.zeros((10, 10))).valid.mean() >= 0.95
+
+
+def test_a_restart_with_no_allowed_tour_is_marked():
+    distances = TEN.copy()
+    distances[3] = 1e7
+    runs = batch(tsp.anneal, 64, distances)
+    assert not runs.valid.any() and jnp.isinf(runs.length).all()
+    assert not tsp.read_tour(np.full((3, 3), 1 / 3) + np.eye(3) / 10, np.ones((3, 3))).valid
+
+
+def test_one_restart_equals_its_place_in_a_batch(x64):
+    alone = tsp.anneal(jax.random.split(jax.random.key(0), 4)[2], TEN)
+    np.testing.assert_allclose(alone.output, batch(tsp.anneal, 4, TEN).output[2], atol=1e-6)
+
+
+def test_hopfield_tank_circuit_descends_the_published_energy(x64):
+    c = tsp.Constants(3.0, 5.0, 7.0, 11.0, 1.2, 0.5)
+    other = 1 - np.eye(10)
+
+    def energy(v):
+        return (
+            c.A / 2 * jnp.einsum("ix,jx,ij", v, v, other)
+            + c.B / 2 * jnp.einsum("ix,iy,xy", v, v, other)
+            + c.C / 2 * (v.sum() - 12) ** 2
+            + c.D / 2 * jnp.einsum("xy,ix,iy", TEN, v, jnp.roll(v, 1, 0) + jnp.roll(v, -1, 0))
+        )
+
+    u = np.random.default_rng(0).normal(size=(10, 10))
+    v = (1 + np.tanh(u / c.u0)) / 2
+    assert tsp.hopfield_tank_energy(v, TEN, c) == pytest.approx(energy(v))
+    found = dynamics.velocity(tsp.hopfield_tank_network(TEN * 1000, c), u.ravel())
+    np.testing.assert_allclose(found, (-u - jax.grad(energy)(v)).ravel())
+
+
+def test_hopfield_tank_share_of_tours_is_the_reproduced_one():
+    assert 0.1 < batch(tsp.hopfield_tank, 100, TEN).valid.mean() < 0.35  # about 21 in 100
+    lecture = tsp.Constants.lecture(10)
+    assert lecture.C == 7500
+    assert not batch(lambda key, d: tsp.hopfield_tank(key, d, lecture), 8, TEN).valid.any()
+
+
+@pytest.mark.parametrize("kernel", [tsp.anneal, tsp.hopfield_tank, tsp.solve])
+@pytest.mark.parametrize(
+    ("distances", "cause"), [(np.ones((2, 3)), "square"), ([[0, np.nan], [1, 0]], r"\[0, 1\] is nan")]
+)
+def test_bad_matrices_are_refused(kernel, distances, cause):
+    with pytest.raises(ValueError, match=cause):
+        kernel(jax.random.key(0), distances)
