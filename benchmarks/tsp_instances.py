@@ -1,0 +1,83 @@
+"""`jaxneuro tsp` from a cold start on TSPLIB, beside its peers at equal time and a random control."""
+
+import argparse
+import csv
+import multiprocessing
+import time
+from collections.abc import Callable
+from concurrent.futures import ProcessPoolExecutor
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import tsp_peers
+from _common import DATA, cold_command, describe_machine, print_header, print_row
+
+from jaxneuro import io, tsp
+
+PEERS = {"OR-Tools": tsp_peers.or_tools, "python-tsp": tsp_peers.python_tsp, "LKH": tsp_peers.lkh}
+
+
+def at_random(key: jax.Array, costs: jax.Array, sides: int) -> jax.Array:
+    """The control: a window's stretches in a random order, each facing a random way."""
+    count = len(costs) // sides
+    order, facing = jax.random.uniform(key, (2, count))
+    return jnp.argsort(order) + count * (facing * sides).astype(int)
+
+
+def run_peer(solver: Callable, distances: np.ndarray, seconds: float) -> tuple[list[int], float]:
+    began = time.perf_counter()
+    return solver(distances, seconds), time.perf_counter() - began
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("names", nargs="*", help="instances; by default, all within --cities")
+    parser.add_argument("--cities", type=int, nargs=2, default=(1, 150), metavar=("LEAST", "MOST"))
+    parser.add_argument("--directed", action="store_true")
+    parser.add_argument("--seconds", type=float, help="a time budget, instead of the default effort")
+    parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--peers", nargs="*", choices=[*PEERS, "control"], default=[*PEERS, "control"])
+    args = parser.parse_args()
+    peers = [name for name in PEERS if name in args.peers]
+    control = "control" in args.peers
+
+    describe_machine()
+    print("Lengths are in percent over the optimum. The control rewires as many windows at random.")
+    headings = ["instance", "cities", "first stage", "jaxneuro", "seconds", "MB"]
+    print_header(
+        headings + [f"{name}{unit}" for name in peers for unit in ("", " s")] + ["control"] * control
+    )
+    rows = []
+    # The peers use one core each, so two run at once; none runs while jaxneuro does.
+    with ProcessPoolExecutor(2, multiprocessing.get_context("spawn")) as pool:
+        for entry in csv.DictReader((DATA / "tsplib" / "optima.csv").read_text().splitlines()):
+            path = next((DATA / "tsplib").glob(f"{entry['name']}.*tsp"))
+            fits = (
+                args.cities[0] <= int(entry["cities"]) <= args.cities[1]
+                and (path.suffix == ".atsp") == args.directed
+            )
+            if not (entry["name"] in args.names if args.names else fits):
+                continue
+            problem, percent = io.read_tsp(path), int(entry["optimum"]) / 100
+            ours = cold_command(
+                "tsp", path, "--seed", args.seed, *(["--seconds", args.seconds] if args.seconds else [])
+            )
+            lengths = ours.output["stages"][0]["length"], problem.length(ours.output["tour"])
+            row = [*(length / percent - 100 for length in lengths), ours.seconds, ours.megabytes]
+            for job in [pool.submit(run_peer, PEERS[name], problem.matrix(), ours.seconds) for name in peers]:
+                tour, seconds = job.result()
+                row += [problem.length(tour) / percent - 100, seconds]
+            if control:
+                key, windows = jax.random.key(args.seed), ours.output["windows"]
+                row.append(
+                    tsp.solve(key, problem, windows=windows, reconnect=at_random).length / percent - 100
+                )
+            print_row([entry["name"], problem.size, *row])
+            rows.append(row)
+    print_row(["mean", "", *np.mean(rows, axis=0)])
+    print_row(["worst", "", *np.max(rows, axis=0)])
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,40 @@
+"""Other salesman solvers, each as `solver(distances, seconds) -> tour` on one core."""
+
+import random
+
+import numpy as np
+
+
+def python_tsp(distances: np.ndarray, seconds: float) -> list[int]:
+    """Simulated annealing with the package's defaults; it stops by itself once it has frozen."""
+    from python_tsp.heuristics import solve_tsp_simulated_annealing
+
+    random.seed(0)
+    np.random.seed(0)
+    return solve_tsp_simulated_annealing(distances, max_processing_time=seconds)[0]
+
+
+def or_tools(distances: np.ndarray, seconds: float) -> list[int]:
+    """Guided local search from the cheapest-arc tour, with the matrix held in C++."""
+    from ortools.constraint_solver import pywrapcp, routing_enums_pb2
+
+    manager = pywrapcp.RoutingIndexManager(len(distances), 1, 0)
+    model = pywrapcp.RoutingModel(manager)
+    model.SetArcCostEvaluatorOfAllVehicles(model.RegisterTransitMatrix(distances.astype(int).tolist()))
+    options = pywrapcp.DefaultRoutingSearchParameters()
+    options.first_solution_strategy = routing_enums_pb2.FirstSolutionStrategy.PATH_CHEAPEST_ARC
+    options.local_search_metaheuristic = routing_enums_pb2.LocalSearchMetaheuristic.GUIDED_LOCAL_SEARCH
+    options.time_limit.FromMilliseconds(round(1000 * seconds))
+    solution = model.SolveWithParameters(options)
+    tour, index = [], model.Start(0)
+    while not model.IsEnd(index):
+        tour.append(manager.IndexToNode(index))
+        index = solution.Value(model.NextVar(index))
+    return tour
+
+
+def lkh(distances: np.ndarray, seconds: float) -> list[int]:
+    """One run of LKH through elkai, which has no time limit; on small instances it needs far less."""
+    import elkai
+
+    return elkai.DistanceMatrix(distances.astype(int).tolist()).solve_tsp(runs=1)[:-1]

@@ -1,0 +1,21 @@
+"""The `jaxneuro` command. Its modules import JAX only once a command runs, so that `--help` is quick."""
+
+import typer
+
+from jaxneuro.cli import _tsp
+
+app = typer.Typer(
+    add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None
+)
+
+
+@app.callback()
+def _describe() -> None:
+    """Hopfield networks from equation to circuit."""
+
+
+app.command("tsp")(_tsp.command)
+
+
+def main() -> None:
+    app(prog_name="jaxneuro")

@@ -1,0 +1,144 @@
+"""What every command shares: options, errors, output paths, progress and Ctrl-C."""
+
+import contextlib
+import json
+import math
+import os
+import signal
+import sys
+import threading
+import time
+from collections.abc import Callable, Iterable, Iterator
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+if TYPE_CHECKING:
+    from jaxneuro.restarts import Progress
+
+Seed = Annotated[int, typer.Option(min=0, max=2**32 - 1, help="The random seed.")]
+AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON object.")]
+Plot = Annotated[Path | None, typer.Option(metavar="FILE", help="Draw the result (.png, .svg or .pdf).")]
+Restarts = Annotated[int, typer.Option(min=1, help="Runs of the network.")]
+Seconds = Annotated[float | None, typer.Option(min=0, help="The time for the whole command.")]
+
+_PICTURES = (".png", ".svg", ".pdf", ".jpg", ".jpeg", ".eps", ".webp")
+_WINDING_UP = 0.5  # seconds kept back for the last batches, the output and leaving
+_DRAWING = 1.0
+
+
+class Session:
+    """One run of a command."""
+
+    def __init__(self) -> None:
+        self._began = time.monotonic()
+        self._interrupted = threading.Event()
+
+    def seconds_left(self, seconds: float | None, plot: Path | None = None) -> float | None:
+        """What remains of `--seconds` for the solver."""
+        if seconds is None:
+            return None
+        if not math.isfinite(seconds):
+            raise ValueError(f"--seconds must be finite, got {seconds}")
+        return max(
+            0.0, seconds - (time.monotonic() - self._began) - _WINDING_UP - _DRAWING * (plot is not None)
+        )
+
+    def interrupted(self) -> bool:
+        """Whether Ctrl-C was pressed inside `working`."""
+        return self._interrupted.is_set()
+
+    @contextlib.contextmanager
+    def working(self) -> Iterator[Callable[["Progress"], None]]:
+        """Yield a progress callback. Meanwhile one Ctrl-C asks for the best so far; a second aborts."""
+        from rich import console, progress
+
+        def interrupt(*_: Any) -> None:
+            self._interrupted.set()
+            signal.signal(signal.SIGINT, previous)
+
+        def show(state: "Progress") -> None:
+            best = f"best {state.best:.7g}" if math.isfinite(state.best) else ""
+            bar.update(task, description=state.stage, total=1, completed=min(state.done, 0.999), best=best)
+
+        bar = progress.Progress(
+            progress.TextColumn("{task.description}"),
+            progress.BarColumn(),
+            progress.TimeElapsedColumn(),
+            progress.TextColumn("{task.fields[best]}"),
+            console=console.Console(stderr=True),
+            transient=True,
+            refresh_per_second=4,
+        )
+        task = bar.add_task("compiling", total=None, best="")
+        previous = signal.signal(signal.SIGINT, interrupt)
+        try:
+            with bar if sys.stderr.isatty() else contextlib.nullcontext():
+                yield show
+        finally:
+            signal.signal(signal.SIGINT, previous)
+
+
+@contextlib.contextmanager
+def session(
+    inputs: Iterable[Path | None], outputs: Iterable[Path | None] = (), plot: Path | None = None
+) -> Iterator[Session]:
+    """Check the output paths before any work, and turn bad input into one message and exit status 2."""
+    run = Session()
+    try:
+        _check_outputs([path for path in inputs if path], [path for path in (*outputs, plot) if path], plot)
+        _cache_compilations()
+        yield run
+    except ValueError as error:
+        print(f"jaxneuro: {printable(str(error))}", file=sys.stderr)
+        raise typer.Exit(2) from None
+
+
+def _check_outputs(inputs: list[Path], outputs: list[Path], plot: Path | None) -> None:
+    from jaxneuro import io
+
+    if plot is not None and plot.suffix.lower() not in _PICTURES:
+        raise io.FileError(plot, f"a picture's name must end in one of {', '.join(_PICTURES)}")
+    for count, path in enumerate(outputs):
+        io.check_writable(path)
+        for other in *inputs, *outputs[:count]:
+            if path.resolve() == other.resolve() or (
+                path.exists() and other.exists() and path.samefile(other)
+            ):
+                raise io.FileError(path, "writing here would overwrite another file of this command")
+
+
+def _cache_compilations() -> None:
+    """Keep compiled kernels in the user's cache folder, unless JAX has been told where to keep them."""
+    import jax
+    import platformdirs
+
+    if "JAX_COMPILATION_CACHE_DIR" not in os.environ:
+        with contextlib.suppress(OSError):
+            folder = platformdirs.user_cache_path("jaxneuro")
+            folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+            jax.config.update("jax_compilation_cache_dir", str(folder))
+    jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.2)
+
+
+def printable(text: str) -> str:
+    """`text` on one line, without the control characters that a terminal would obey."""
+    return "".join(character if character.isprintable() else " " for character in text)
+
+
+def print_json(result: dict[str, Any]) -> None:
+    """Print one object; NumPy values are converted, and infinities and NaN become null."""
+    text = json.dumps(result, default=lambda value: value.tolist())
+    print(json.dumps(json.loads(text, parse_constant=lambda _: None)))
+
+
+def save_picture(path: Path, draw: Callable[[Any], Any]) -> None:
+    """Save the axes or figure that `draw(jaxneuro.plot)` returns, with no window."""
+    import matplotlib
+
+    matplotlib.use("agg")
+    from jaxneuro import io, plot
+
+    with io.replacing(path) as temporary:
+        draw(plot).figure.savefig(temporary, dpi=130, format=path.suffix[1:].lower())

@@ -1,0 +1,136 @@
+"""`jaxneuro tsp`."""
+
+import textwrap
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from jaxneuro.cli import _shell
+
+if TYPE_CHECKING:
+    from jaxneuro import tsp
+
+_CITY = "a name, or a number counted from 1"
+
+
+def command(
+    file: Annotated[Path, typer.Argument(help="A TSPLIB file, or a table of coordinates or distances.")],
+    start: Annotated[str | None, typer.Option(metavar="CITY", help=f"The first city: {_CITY}.")] = None,
+    end: Annotated[
+        str | None, typer.Option(metavar="CITY", help=f"The last city of an open path: {_CITY}.")
+    ] = None,
+    open_path: Annotated[bool, typer.Option("--open", help="Do not return to the start.")] = False,
+    kind: Annotated[
+        str | None,
+        typer.Option(help="What a table holds, if its header does not say: xy, latlon, lonlat or matrix."),
+    ] = None,
+    forbidden: Annotated[
+        float | None, typer.Option(metavar="DISTANCE", help="Forbid exactly the roads this long or longer.")
+    ] = None,
+    tour: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Start from this route, such as an earlier --out.")
+    ] = None,
+    out: Annotated[
+        Path | None,
+        typer.Option(metavar="FILE", help="Write the route: a table (.csv, .tsv) or a TSPLIB tour."),
+    ] = None,
+    plot: _shell.Plot = None,
+    restarts: _shell.Restarts = 16,
+    seconds: _shell.Seconds = None,
+    seed: _shell.Seed = 0,
+    as_json: _shell.AsJson = False,
+) -> None:
+    """Find a short route through the cities in FILE."""
+    with _shell.session([file], [out], plot) as session:
+        import jax
+
+        from jaxneuro import io, tsp
+
+        problem = io.read_tsp(file, kind=kind, forbidden=forbidden)
+        given = None if tour is None else io.read_tour(tour, problem)
+        with io.blamed_on(file), session.working() as progress:
+            solution = tsp.solve(
+                jax.random.key(seed),
+                problem,
+                start=_city(problem, start),
+                end=_city(problem, end),
+                open_path=open_path,
+                restarts=restarts,
+                seconds=session.seconds_left(seconds, plot),
+                tour=given,
+                progress=progress,
+                stop=session.interrupted,
+            )
+        try:
+            if out is not None:
+                io.write_tour(out, problem, solution.tour, closed=solution.closed)
+        finally:  # neither a full disk nor a closed pipe costs the other output
+            (_print_json if as_json else _print_text)(problem, solution, session.interrupted())
+        if plot is not None:
+            _shell.save_picture(
+                plot, lambda figures: figures.route(problem, solution.tour, closed=solution.closed)
+            )
+
+
+def _city(problem: "tsp.Problem", text: str | None) -> int | str | None:
+    if text is None or not text.isdecimal() or text in (problem.names or ()):
+        return text
+    if not 1 <= int(text) <= problem.size:
+        raise ValueError(f"there is no city {text}; they are numbered from 1 to {problem.size}")
+    return int(text) - 1
+
+
+def _print_json(problem: "tsp.Problem", solution: "tsp.Solution", interrupted: bool) -> None:
+    fields = (
+        "tour",
+        "length",
+        "closed",
+        "restarts",
+        "valid_restarts",
+        "annealed_cities",
+        "rounded",
+        "windows",
+        "device",
+    )
+    _shell.print_json(
+        {name: getattr(solution, name) for name in fields}
+        | {
+            "names": problem.names and [problem.names[city] for city in solution.tour],
+            "metric": problem.metric or "matrix",
+            "stages": [{"name": stage.name, "length": stage.length} for stage in solution.stages],
+            "interrupted": interrupted,
+        }
+    )
+
+
+def _print_text(problem: "tsp.Problem", solution: "tsp.Solution", interrupted: bool) -> None:
+    cities = [*solution.tour, solution.tour[0]] if solution.closed else solution.tour
+    names = (
+        str(city + 1) if problem.names is None else _shell.printable(problem.names[city]) for city in cities
+    )
+    print(textwrap.fill(" > ".join(names), 100, break_on_hyphens=False))
+    measure = {"euclidean": "straight lines in the plane", "great_circle": "great circles"}.get(
+        problem.metric or "",
+        problem.metric or ("directed distances" if problem.directed else "given distances"),
+    )
+    shape = "round trip" if solution.closed else "open path"
+    print(
+        f"\nLength {problem.format_length(solution.length)}: {shape} of {problem.size:,} cities, by {measure}"
+    )
+    if solution.restarts:
+        sample = (
+            ""
+            if solution.annealed_cities == problem.size
+            else f" of {solution.annealed_cities} sampled cities"
+        )
+        rounded = "; the outputs were rounded to one" if solution.rounded else ""
+        print(f"{solution.valid_restarts} of {solution.restarts} restarts ended on a tour{sample}{rounded}")
+    before = 0.0
+    for stage in solution.stages:
+        gain = f"  ({1 - stage.length / before:.1%} shorter)" if 0 < before < float("inf") else ""
+        print(f"  {stage.name:<15} {problem.format_length(stage.length)}{gain}")
+        before = stage.length
+    print(
+        f"{solution.windows:,} windows rewired on {solution.device}{'; interrupted' if interrupted else ''}"
+    )

@@ -1,0 +1,18 @@
+"""File formats. Every reader raises `FileError`, which names the file, the line and the cause."""
+
+from jaxneuro.io._files import FileError, blamed_on, check_writable, replacing
+from jaxneuro.io._table import Table, read_table, write_table
+from jaxneuro.io._tsp import read_tour, read_tsp, write_tour
+
+__all__ = [
+    "FileError",
+    "Table",
+    "blamed_on",
+    "check_writable",
+    "read_table",
+    "read_tour",
+    "read_tsp",
+    "replacing",
+    "write_table",
+    "write_tour",
+]

@@ -1,0 +1,55 @@
+from pathlib import Path
+
+import jax
+import matplotlib
+import pytest
+from hypothesis import HealthCheck, settings
+from typer.testing import CliRunner
+
+from jaxneuro.cli import app
+
+matplotlib.use("agg")
+
+settings.register_profile(
+    "seeded",
+    derandomize=True,
+    deadline=None,
+    database=None,
+    max_examples=25,
+    suppress_health_check=list(HealthCheck),
+)
+settings.load_profile("seeded")
+
+ROOT = Path(__file__).parent.parent
+
+
+@pytest.fixture
+def x64():
+    with jax.enable_x64():
+        yield
+
+
+@pytest.fixture(scope="session")
+def data():
+    """The public benchmark files, which live beside the checkout."""
+    folder = ROOT.parent / "shared" / "data"
+    if not folder.is_dir():
+        pytest.skip("the benchmark data is not beside the checkout")
+    return folder
+
+
+@pytest.fixture
+def cli(monkeypatch):
+    """Run the command in this process, leaving the user's compilation cache alone."""
+    monkeypatch.setenv("JAX_COMPILATION_CACHE_DIR", "")
+    return lambda *args: CliRunner().invoke(app, list(map(str, args)), catch_exceptions=False)
+
+
+@pytest.fixture(autouse=True, scope="module")
+def _quick_compilation(request):
+    """Most tests spend their time compiling, so XLA optimises only for modules marked `optimized`."""
+    jax.config.update("jax_disable_most_optimizations", not request.node.get_closest_marker("optimized"))
+    yield
+    if jax.config.read("jax_disable_most_optimizations"):
+        jax.config.update("jax_disable_most_optimizations", False)
+        jax.clear_caches()

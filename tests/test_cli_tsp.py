@@ -1,0 +1,87 @@
+"""`jaxneuro tsp`, as a user runs it."""
+
+import json
+import signal
+import subprocess
+import sys
+
+import matplotlib.image
+import numpy as np
+import pytest
+
+from jaxneuro import io, plot, tsp
+
+
+@pytest.fixture
+def ten(tmp_path):
+    names = ["$\\frac$", "b\x1b[2J", *"cdefghij"]
+    io.write_table(
+        tmp_path / "ten.csv", ["name", "x", "y"], zip(names, *tsp.ten_cities().points.T.tolist(), strict=True)
+    )
+    return tmp_path / "ten.csv"
+
+
+def test_solves_draws_writes_and_resumes(cli, ten, tmp_path):
+    out, picture = tmp_path / "r.tour", tmp_path / "r.png"
+    result = cli("tsp", ten, "--json", "--start", "D", "--out", out, "--plot", picture)
+    found = json.loads(result.stdout)
+    assert result.exit_code == 0 and result.stderr == ""
+    assert found["length"] == pytest.approx(2.690671, abs=1e-6) and found["tour"][0] == 3
+    assert io.read_tour(out, io.read_tsp(ten)).tolist() == found["tour"]
+    assert matplotlib.image.imread(picture).std() > 0
+    resumed = json.loads(cli("tsp", ten, "--json", "--tour", out, "--out", out, "--seconds", 0).stdout)
+    assert resumed["stages"][0] == {"name": "given", "length": found["length"]}
+
+
+def test_text_output(cli, ten):
+    text = cli("tsp", ten, "--start", 5).stdout
+    assert text.startswith("e > ") and "Length 2.690671" in text and "16 of 16 restarts" in text
+    assert "\x1b" not in text
+
+
+def test_ctrl_c_prints_the_best_so_far(cli, ten, monkeypatch):
+    solve = tsp.solve
+
+    def interrupt(state):
+        if state.stage == "annealing":
+            signal.raise_signal(signal.SIGINT)
+
+    monkeypatch.setattr(
+        tsp, "solve", lambda *args, **options: solve(*args, **options | {"progress": interrupt})
+    )
+    found = json.loads(cli("tsp", ten, "--json", "--seconds", 600).stdout)
+    assert found["interrupted"] and sorted(found["tour"]) == list(range(10))
+
+
+@pytest.mark.parametrize(
+    ("options", "cause"),
+    [
+        (["--out", "missing/r.csv"], "cannot be written"),
+        (["--out", "ten.csv"], "would overwrite"),
+        (["--plot", "r.txt"], "must end in"),
+        (["--start", "11"], "ten.csv: there is no city 11"),
+        (["--tour", "nothing.tour"], "nothing.tour: No such file"),
+        (["--kind", "polar"], "kind must be"),
+    ],
+)
+def test_bad_input_exits_2_with_one_message(cli, ten, monkeypatch, options, cause):
+    monkeypatch.chdir(ten.parent)
+    before = ten.read_bytes()
+    result = cli("tsp", "ten.csv", *options)
+    assert result.exit_code == 2 and result.stdout == "" and ten.read_bytes() == before
+    assert cause in result.stderr and result.stderr.count("\n") == 1
+
+
+def test_help_does_not_import_jax():
+    command = [sys.executable, "-X", "importtime", "-m", "jaxneuro", "tsp", "--help"]
+    result = subprocess.run(command, capture_output=True, text=True, check=True)
+    assert "--restarts" in result.stdout
+    assert not {"jax", "numpy"} & {line.split("|")[-1].strip() for line in result.stderr.splitlines()}
+
+
+def test_a_bare_matrix_is_drawn_to_scale():
+    distances = tsp.ten_cities().matrix()
+    line = plot.route(tsp.Problem.from_matrix(distances), np.arange(10)).lines[0].get_xydata()
+    drawn = np.linalg.norm(np.diff(line, axis=0), axis=1)
+    legs = distances[np.arange(10), np.roll(np.arange(10), -1)]
+    np.testing.assert_allclose(drawn / drawn.sum(), legs / legs.sum(), rtol=1e-6)
