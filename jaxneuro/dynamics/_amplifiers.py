@@ -12,6 +12,7 @@ import numpy as np
 from jaxtyping import Array, Float, PyTree
 
 from jaxneuro._arrays import Parameter, as_float, as_pytree_callable
+from jaxneuro._saveable import saveable
 
 Vector = Float[Array, " neurons"]
 
@@ -48,6 +49,7 @@ def _tanh_integral(z: Array) -> Array:
     return jnp.where(size < 1, small, large)
 
 
+@saveable("dynamics.Tanh")
 class Tanh(Amplifier):
     """φ(v) = tanh(gain · v), between −1 and 1."""
 
@@ -58,6 +60,7 @@ class Tanh(Amplifier):
         return _tanh_integral(gain * v) / gain
 
 
+@saveable("dynamics.Unipolar")
 class Unipolar(Amplifier):
     """φ(v) = ½ (1 + tanh(gain · v)), between 0 and 1: Hopfield and Tank's amplifier."""
 
@@ -68,6 +71,7 @@ class Unipolar(Amplifier):
         return _tanh_integral(gain * v) / (2 * gain)
 
 
+@saveable("dynamics.Linear")
 class Linear(Amplifier):
     """φ(v) = gain · v, clipped to the rails `low` and `high`. `Linear(low=0)` is a rectifier."""
 
@@ -90,13 +94,15 @@ class CustomAmplifier(Amplifier):
         return self.function(gain * v)
 
     def integral(self, v: Vector, gain: Array) -> Vector:
-        # ∫₀ᶻ (φ(z) − φ(s)) ds, with s = sinh(r) to crowd the nodes where the curve bends.
-        nodes, weights = (jnp.asarray(a[:, None] / 2, v.dtype) for a in np.polynomial.legendre.leggauss(96))
-        z = gain * v
-        span = jnp.arcsinh(z)[None]
-        r = span * (nodes + 0.5)
-        shortfall = self.function(z)[None] - jax.vmap(self.function)(jnp.sinh(r))
-        return jnp.sum(weights * span * jnp.cosh(r) * shortfall, axis=0) / gain
+        return integral_from_zero(lambda s: self(v, gain) - self.function(s), gain * v) / gain
+
+
+def integral_from_zero(function: Callable[[Vector], Vector], z: Vector) -> Vector:
+    """∫₀ᶻ function(s) ds for each neuron, with s = sinh(r) to crowd the nodes where a curve bends."""
+    nodes, weights = (jnp.asarray(a[:, None] / 2, z.dtype) for a in np.polynomial.legendre.leggauss(96))
+    span = jnp.arcsinh(z)[None]
+    r = span * (nodes + 0.5)
+    return jnp.sum(weights * span * jnp.cosh(r) * jax.vmap(function)(jnp.sinh(r)), axis=0)
 
 
 def as_amplifier(amplifier: Any) -> Amplifier:

@@ -8,6 +8,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float
 
 from jaxneuro._arrays import Parameter, as_float, matmul
+from jaxneuro._saveable import saveable
 from jaxneuro.dynamics._amplifiers import Amplifier, Vector
 
 Offsets = tuple[Float[Array, " slots"], Float[Array, " sided_items"]]
@@ -16,6 +17,7 @@ _EXPONENT_LIMIT = 40.0  # the product of two such exponentials still fits in flo
 _RESTING_SWEEPS = 200
 
 
+@saveable("dynamics.Assignment")
 class Assignment(Amplifier):
     """exp(gain · (v + slot offset + item offset)), scaled so that each slot and each item sums to 1.
 

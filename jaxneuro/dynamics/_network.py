@@ -9,11 +9,13 @@ import numpy as np
 from jaxtyping import Array, Float, PyTree
 
 from jaxneuro._arrays import as_float, require
+from jaxneuro._saveable import saveable
 from jaxneuro.dynamics._amplifiers import Amplifier, Tanh, Vector, as_amplifier
 from jaxneuro.dynamics._schedules import Schedule, Signal, as_signal, value_at
 from jaxneuro.dynamics._weights import Operator, Weights, as_weights, synaptic_current
 
 
+@saveable("dynamics.Network")
 class Network(eqx.Module):
     """A continuous Hopfield network, C dv/dt = W φ(v) − v/R + I, in any consistent units.
 

@@ -11,6 +11,7 @@ import numpy as np
 from jaxtyping import Array, Float
 
 from jaxneuro._arrays import Parameter, as_float, as_pytree_callable, is_traced, require
+from jaxneuro._saveable import saveable
 
 
 class Schedule(eqx.Module):
@@ -38,6 +39,7 @@ def _progress(t: Array, start: Any, stop: Any) -> Array:
     return jnp.where(t >= stop, 1, jnp.where(t < start, 0, (t - start) / (stop - start)))
 
 
+@saveable("dynamics.Ramp")
 class Ramp(Schedule):
     """A straight line from `start` to `stop` over `duration`, constant afterwards."""
 
@@ -55,6 +57,7 @@ class Ramp(Schedule):
         return self.duration
 
 
+@saveable("dynamics.Geometric")
 class Geometric(Schedule):
     """start · (stop / start)^(s^curve) with s = t / duration, constant afterwards.
 
@@ -77,6 +80,7 @@ class Geometric(Schedule):
         return self.duration
 
 
+@saveable("dynamics.Piecewise")
 class Piecewise(Schedule):
     """Straight lines through (times[k], values[k]), constant before the first and after the last.
 
@@ -108,6 +112,7 @@ class Piecewise(Schedule):
         return self.times[-1]
 
 
+@saveable("dynamics.Sine")
 class Sine(Schedule):
     """offset + amplitude · sin(2π · frequency · t + phase), with the frequency in hertz."""
 

@@ -11,6 +11,7 @@ import scipy.sparse
 from jaxtyping import Array, Float, Int
 
 from jaxneuro._arrays import Parameter, as_float, matmul, require
+from jaxneuro._saveable import saveable
 
 
 class Operator(eqx.Module):
@@ -34,6 +35,7 @@ class Operator(eqx.Module):
         raise ValueError(f"{type(self).__name__} does not define symmetrized(); pass symmetric=False")
 
 
+@saveable("dynamics.LowRank")
 class LowRank(Operator):
     """W = Σ_p strengths[p] · patterns[p] patterns[p]ᵀ + diag(diagonal)."""
 
@@ -52,6 +54,7 @@ class LowRank(Operator):
         return self
 
 
+@saveable("dynamics.Sparse")
 class Sparse(Operator):
     """W[rows[k], columns[k]] = values[k]; repeated entries add up.
 

@@ -1,6 +1,7 @@
 """File formats. Every reader raises `FileError`, which names the file, the line and the cause."""
 
 from jaxneuro.io._files import FileError, blamed_on, check_writable, replacing
+from jaxneuro.io._saved import load, save
 from jaxneuro.io._table import Table, read_table, write_table
 from jaxneuro.io._tsp import read_tour, read_tsp, write_tour
 
@@ -9,10 +10,12 @@ __all__ = [
     "Table",
     "blamed_on",
     "check_writable",
+    "load",
     "read_table",
     "read_tour",
     "read_tsp",
     "replacing",
+    "save",
     "write_table",
     "write_tour",
 ]

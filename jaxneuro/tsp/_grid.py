@@ -9,6 +9,7 @@ from jaxtyping import Array, Bool, Float, Int
 
 from jaxneuro import dynamics
 from jaxneuro._arrays import as_float, is_traced, matmul
+from jaxneuro._saveable import saveable
 
 HUGE = 1000.0
 """A largest distance this many times the next smaller one stands for a forbidden road."""
@@ -63,6 +64,7 @@ def as_distances(distances: Any) -> Float[Array, "cities cities"]:
     return mark_forbidden(distances)
 
 
+@saveable("tsp.TourWeights")
 class TourWeights(dynamics.Operator):
     """Weights that join each position to itself and to the positions on either side, which wrap round.
 

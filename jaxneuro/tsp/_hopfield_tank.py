@@ -10,6 +10,7 @@ from jaxtyping import Array, Float, PRNGKeyArray
 
 from jaxneuro import dynamics
 from jaxneuro._arrays import as_float, matmul
+from jaxneuro._saveable import saveable
 from jaxneuro.tsp._grid import Restart, TourWeights, as_distances, read_tour
 from jaxneuro.tsp._problem import ten_cities
 
@@ -46,6 +47,7 @@ class Constants(NamedTuple):
         return cls(1000.0, 1000.0, 750.0 * cities, 1000.0)
 
 
+@saveable("tsp.PenaltyWeights")
 class _PenaltyWeights(dynamics.Operator):
     """`near`, plus inhibition between all positions of a city and between all neurons."""
 
