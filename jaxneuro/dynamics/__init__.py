@@ -4,9 +4,10 @@ from jaxneuro.dynamics._amplifiers import Amplifier, CustomAmplifier, Linear, Ta
 from jaxneuro.dynamics._assignment import Assignment
 from jaxneuro.dynamics._integrate import Solution, integrate
 from jaxneuro.dynamics._network import Network, check, energy, field, output, velocity
+from jaxneuro.dynamics._noise import Noise
 from jaxneuro.dynamics._parametrize import parametrize
 from jaxneuro.dynamics._schedules import CustomSchedule, Geometric, Piecewise, Ramp, Schedule, Sine, value_at
-from jaxneuro.dynamics._simulate import Run, settle, simulate
+from jaxneuro.dynamics._simulate import Run, settle, simulate, simulate_noisy
 from jaxneuro.dynamics._weights import LowRank, Operator, Sparse
 
 __all__ = [
@@ -18,6 +19,7 @@ __all__ = [
     "Linear",
     "LowRank",
     "Network",
+    "Noise",
     "Operator",
     "Piecewise",
     "Ramp",
@@ -36,6 +38,7 @@ __all__ = [
     "parametrize",
     "settle",
     "simulate",
+    "simulate_noisy",
     "value_at",
     "velocity",
 ]

@@ -12,6 +12,7 @@ import optimistix
 from jaxtyping import Array, Bool, Float, Int, PyTree
 
 from jaxneuro._arrays import as_float
+from jaxneuro.dynamics._noise import Noise, NoiseTerm
 
 Field = Callable[[Float[Array, ""], PyTree, Any], PyTree]
 
@@ -51,6 +52,7 @@ def integrate(
     args: Any = None,
     *,
     step: Any = None,
+    noise: Noise | None = None,
     solver: diffrax.AbstractSolver | None = None,
     adjoint: diffrax.AbstractAdjoint | None = None,
     tolerance: Any = None,
@@ -68,7 +70,8 @@ def integrate(
 
     Args:
         step: a fixed step. Without it, steps adapt to `tolerance`.
-        solver: a diffrax solver; Tsit5 by default.
+        noise: adds `noise.amplitude` · dW to the equation, drawn from `noise.key`. It needs a fixed `step`.
+        solver: a diffrax solver; Tsit5 by default, or Heun with `noise`.
         adjoint: how diffrax differentiates. The default serves `jax.grad`; `diffrax.ForwardMode()` serves
             `jax.jacfwd`. Adjoints that would be wrong here are refused.
         tolerance: the error allowed in a step, relative to each value plus its `state_unit`.
@@ -85,7 +88,12 @@ def integrate(
         throw: raise an error on failure, instead of returning `ok=False`.
     """
     adjoint = _checked(adjoint)
-    solver = diffrax.Tsit5() if solver is None else solver
+    if solver is None:
+        solver = diffrax.Tsit5() if noise is None else diffrax.Heun()
+    if noise is not None and step is None:
+        raise ValueError(
+            "noise needs a fixed step: pass step=, a tenth of the shortest time constant or less"
+        )
     if step is None and not isinstance(solver, diffrax.AbstractAdaptiveSolver):
         raise ValueError(f"{type(solver).__name__} cannot choose its own steps: pass step=")
 
@@ -100,7 +108,17 @@ def integrate(
         return (as_float(t) / time_unit).astype(dtype)
 
     start = jax.tree.map(lambda y, unit: (y / unit).astype(dtype), state, units)
-    carried = _perturbation(start) if probe and (step is None or until is not None) else None
+    probe = probe and noise is None and (step is None or until is not None)
+    carried = _perturbation(start) if probe else None
+    terms: Any = diffrax.ODETerm(_Scaled(field))
+    if noise is not None:
+        amplitude = jax.tree.map(
+            lambda size, unit, y: jnp.broadcast_to(size / unit * jnp.sqrt(time_unit), y.shape).astype(dtype),
+            jax.tree.broadcast(noise.amplitude, state),
+            units,
+            start,
+        )
+        terms = diffrax.MultiTerm(terms, NoiseTerm(noise.key, (amplitude, None), to_solver_time(step)))
     controller: Any
     if step is not None:
         controller = _FixedSteps(to_solver_time(step))
@@ -118,7 +136,7 @@ def integrate(
     if times is not None:
         saves.append(diffrax.SubSaveAt(ts=jnp.minimum(to_solver_time(times), end), fn=_without_probe))
     solution = diffrax.diffeqsolve(
-        diffrax.ODETerm(_Scaled(field)),
+        terms,
         solver,
         jnp.zeros((), dtype),
         end,

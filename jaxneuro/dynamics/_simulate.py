@@ -9,12 +9,13 @@ import jax.numpy as jnp
 import lineax
 import numpy as np
 import optimistix
-from jaxtyping import Array, Bool, Float, Int, PyTree
+from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray, PyTree
 
 from jaxneuro._arrays import as_float, is_traced, require
 from jaxneuro.dynamics._amplifiers import Vector
 from jaxneuro.dynamics._integrate import MAX_STEPS, Solution, default_tolerance, integrate
 from jaxneuro.dynamics._network import Network, check, field
+from jaxneuro.dynamics._noise import Noise
 from jaxneuro.dynamics._schedules import value_at
 from jaxneuro.dynamics._weights import synaptic_current
 
@@ -69,21 +70,55 @@ def simulate(
         >>> print(f"{dynamics.simulate(net, [0.0], 1e-3).v[0]:.4f}")  # R I (1 − 1/e)
         1.2642
     """
+    options = {"solver": solver, "adjoint": adjoint, "max_steps": max_steps, "throw": throw}
+    return _run(net, v0, duration, save, step, options | {"tolerance": tolerance, "probe": probe})
+
+
+def simulate_noisy(
+    key: PRNGKeyArray,
+    net: Network,
+    v0: Any,
+    duration: Any,
+    *,
+    noise: Any,
+    step: Any,
+    save: Any = None,
+    solver: diffrax.AbstractSolver | None = None,
+    adjoint: diffrax.AbstractAdjoint | None = None,
+    max_steps: int = MAX_STEPS,
+    throw: bool = False,
+) -> Run:
+    """Statistical dynamics: C dv = (W φ(v) − v/R + I) dt + noise · dB, with B a Wiener process a neuron.
+
+    `noise` is a white current, in amperes · √seconds: one number, or one per neuron. A lone neuron's
+    voltage then has the stationary variance noise² R / 2C; a resistor's thermal noise is √(2 kT / R), for
+    a variance of kT/C. `step` is fixed: a tenth of the shortest time constant leaves Heun's method within
+    0.3% of that variance. Times saved between steps are interpolated, and so a little too smooth. The other
+    options are those of `simulate`. Gradients follow the path that `key` draws.
+    """
+    noise = as_float(noise)
+    check(net)
+    if noise.shape not in ((), (1,), (net.size,)):
+        raise ValueError(f"noise must be one number or {net.size}, got shape {noise.shape}")
+    require(noise, lambda size: (size >= 0) & np.isfinite(size), "noise must be finite and not negative")
+    options = {"solver": solver, "adjoint": adjoint, "max_steps": max_steps, "throw": throw}
+    kicks = Noise(key, (noise / net.capacitance, 0.0))
+    return _run(net, v0, duration, save, as_float(step), options | {"noise": kicks})
+
+
+def _run(net: Network, v0: Any, duration: Any, save: Any, step: Any, options: dict[str, Any]) -> Run:
     v0, duration = as_float(v0), as_float(duration)
     check(net, v0)
-    _check_duration(duration)
+    check_duration(duration)
     require(step, lambda h: h > 0, "step must be positive")
-    times = _saved_times(save, duration)
-    run = _simulate(net, v0, duration, times, step, solver, adjoint, tolerance, probe, max_steps, throw)
-    return run._replace(times=times)
+    times = saved_times(save, duration)
+    return _simulate(net, v0, duration, times, step, options)._replace(times=times)
 
 
 @eqx.filter_jit
-def _simulate(net: Network, v0: Vector, duration: Array, times: Any, *options: Any) -> Run:
-    names = ("step", "solver", "adjoint", "tolerance", "probe", "max_steps", "throw")
-    chosen = dict(zip(names, options, strict=True))
-    scales = _scales(net, v0, duration) if chosen["step"] is None else {}
-    solution = integrate(field, _start(net, v0), duration, net, times=times, **scales, **chosen)
+def _simulate(net: Network, v0: Vector, duration: Array, times: Any, step: Any, options: Any) -> Run:
+    scales = _scales(net, v0, duration) if step is None else {}
+    solution = integrate(field, _start(net, v0), duration, net, times=times, step=step, **scales, **options)
     run = _as_run(net, solution)
     return run._replace(
         ok=run.ok & _is_physical(net), trajectory=None if times is None else solution.saved[0]
@@ -113,7 +148,7 @@ def settle(
     check(net, v0)
     if max_duration is not None:
         max_duration = as_float(max_duration)
-        _check_duration(max_duration)
+        check_duration(max_duration)
     adjoint = diffrax.ImplicitAdjoint() if adjoint is None else adjoint
     if not isinstance(adjoint, diffrax.ImplicitAdjoint):
         raise ValueError(
@@ -141,7 +176,7 @@ def _settle(
     frozen, start, max_duration = _without_gradient((net, _start(net, v0), max_duration))
     tolerance = default_tolerance(start[0].dtype) if tolerance is None else tolerance
     quiet_from = jnp.max(jnp.array([0.0, *(schedule.end() for schedule in frozen.schedules)]))
-    constants = _time_constants(frozen, quiet_from)
+    constants = time_constants(frozen, quiet_from)
     duration = quiet_from + _PATIENCE * constants.max() if max_duration is None else max_duration
     scales = _scales(frozen, start[0], duration)
 
@@ -200,7 +235,7 @@ def _is_physical(net: Network) -> Bool[Array, ""]:
     return (net.resistance > 0).all() & (net.capacitance > 0).all()
 
 
-def _time_constants(net: Network, t: Any) -> Vector:
+def time_constants(net: Network, t: Any) -> Vector:
     """Each neuron's R C; for one with no leak, the time in which its synapses move it across the knee."""
     wobble = jnp.cos(jnp.arange(net.size) ** 1.5) * value_at(net.gain, t)
     synaptic = jnp.abs(synaptic_current(net.weights, wobble)).max()
@@ -214,7 +249,7 @@ def _scales(net: Network, v0: Vector, duration: Array) -> dict[str, Any]:
     """The units and step limits that make the adaptive solver blind to the user's units."""
     net, v0, duration = _without_gradient((net, v0, duration))
     span = jnp.where(duration > 0, duration, 1)
-    constants = jnp.minimum(_time_constants(net, 0.0), span)
+    constants = jnp.minimum(time_constants(net, 0.0), span)
     corners = jnp.concatenate([jnp.zeros(0), *(schedule.corners() for schedule in net.schedules)])
     looks = jnp.zeros(1)
     if net.schedules:
@@ -233,13 +268,13 @@ def _scales(net: Network, v0: Vector, duration: Array) -> dict[str, Any]:
     }
 
 
-def _check_duration(duration: Array) -> None:
+def check_duration(duration: Array) -> None:
     if duration.ndim:
         raise ValueError(f"duration must be one number, got shape {duration.shape}")
     require(duration, lambda d: (d >= 0) & np.isfinite(d), "duration must be finite and not negative")
 
 
-def _saved_times(save: Any, duration: Array) -> Array | None:
+def saved_times(save: Any, duration: Array) -> Array | None:
     if save is None:
         return None
     if isinstance(save, int | np.integer):
