@@ -1,21 +1,29 @@
 """File formats. Every reader raises `FileError`, which names the file, the line and the cause."""
 
+from jaxneuro.io._bitmaps import BITMAP_SUFFIXES, Bitmap, check_bitmap_name, read_bitmap, write_bitmap
 from jaxneuro.io._files import FileError, blamed_on, check_writable, replacing
+from jaxneuro.io._grid import format_grid
 from jaxneuro.io._saved import load, save
 from jaxneuro.io._table import Table, read_table, write_table
 from jaxneuro.io._tsp import read_tour, read_tsp, write_tour
 
 __all__ = [
+    "BITMAP_SUFFIXES",
+    "Bitmap",
     "FileError",
     "Table",
     "blamed_on",
+    "check_bitmap_name",
     "check_writable",
+    "format_grid",
     "load",
+    "read_bitmap",
     "read_table",
     "read_tour",
     "read_tsp",
     "replacing",
     "save",
+    "write_bitmap",
     "write_table",
     "write_tour",
 ]

@@ -1,0 +1,118 @@
+"""Images and text grids as black-and-white patterns."""
+
+import warnings
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+from PIL import Image, ImageOps
+
+from jaxneuro.io._files import FileError, PathLike, replacing
+from jaxneuro.io._grid import format_grid, read_grid
+
+MAX_PIXELS = 2**22
+"""The largest pattern; a larger image must be scaled down."""
+_MAX_SOURCE_PIXELS = 2**26
+# Only formats that Pillow decodes itself: it would hand an EPS file to Ghostscript.
+_IMAGES = {
+    ".png": "PNG",
+    ".gif": "GIF",
+    ".bmp": "BMP",
+    ".webp": "WEBP",
+    **dict.fromkeys((".jpg", ".jpeg"), "JPEG"),
+    **dict.fromkeys((".tif", ".tiff"), "TIFF"),
+    **dict.fromkeys((".pbm", ".pgm", ".ppm", ".pnm"), "PPM"),
+}
+_SEPARATORS = {".csv": ",", ".tsv": "\t"}
+BITMAP_SUFFIXES = (*_IMAGES, *_SEPARATORS, ".txt")
+_LEVELS = 256
+
+
+class Bitmap(NamedTuple):
+    """A picture as boolean arrays of rows × columns."""
+
+    ink: np.ndarray
+    """The dark pixels."""
+    known: np.ndarray
+    """All but those that a text grid marks with ?."""
+
+
+def read_bitmap(path: PathLike, shape: tuple[int, int] | None = None) -> Bitmap:
+    """Read an image, or else a text grid, scaled to `shape` (rows, columns) if one is given.
+
+    Grey and colour are split into dark and light by Otsu's threshold. Transparency is background, whatever
+    the colour of the drawing.
+    """
+    if shape is not None and not (min(shape) > 0 and shape[0] * shape[1] <= MAX_PIXELS):
+        raise ValueError(f"a size must be from 1 to {MAX_PIXELS:,} pixels, got {shape[1]}x{shape[0]}")
+    if Path(path).suffix.lower() in _IMAGES:
+        ink = _darker(_scaled(_lightness(path, MAX_PIXELS if shape is None else _MAX_SOURCE_PIXELS), shape))
+        return Bitmap(ink, np.ones_like(ink))
+    ink, known = read_grid(path)
+    return Bitmap(_scaled(ink, shape) >= 0.5, _scaled(known, shape) > 0.5)
+
+
+def _scaled(values: np.ndarray, shape: tuple[int, int] | None) -> np.ndarray:
+    if shape is None or shape == values.shape:
+        return values
+    return np.asarray(Image.fromarray(values.astype(np.float32)).resize(shape[::-1], Image.Resampling.BOX))
+
+
+def _lightness(path: PathLike, limit: int) -> np.ndarray:
+    """The image on white paper, from 0 for black; white is 255, or more in a deep image."""
+    try:
+        with (
+            warnings.catch_warnings(action="ignore", category=Image.DecompressionBombWarning),
+            Image.open(path, formats=sorted(set(_IMAGES.values()))) as file,
+        ):
+            if file.width * file.height > limit:
+                advice = "; give a size to scale it to" if limit == MAX_PIXELS else ""
+                raise ValueError(f"{file.width}x{file.height} pixels are past the limit of {limit:,}{advice}")
+            image = ImageOps.exif_transpose(file)
+            if image.mode == "F" or image.mode.startswith("I"):  # converting would clip these at 255
+                return np.asarray_chkfinite(image, np.float32)
+            grey, alpha = (
+                np.asarray(band, np.float32) for band in image.convert("RGBA").convert("LA").split()
+            )
+    except Image.UnidentifiedImageError:
+        raise FileError(path, f"not an image of a known kind ({', '.join(_IMAGES)})") from None
+    except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
+        raise FileError(path, getattr(error, "strerror", None) or error) from None
+    visible = grey[alpha > alpha.max() / 2]
+    if alpha.min() < alpha.max() / 2 and visible.min() > 127:  # a light drawing would vanish on white
+        return 255 - alpha
+    return 255 - (255 - grey) * (alpha / 255)
+
+
+def _darker(lightness: np.ndarray) -> np.ndarray:
+    """Split the pixels where the variance between the two groups is greatest."""
+    low, high = float(lightness.min()), float(lightness.max())
+    if high - low <= 1e-5 * abs(high):
+        return np.full(lightness.shape, low < 128)
+    levels = np.rint((lightness - low) * ((_LEVELS - 1) / (high - low))).astype(np.uint8)
+    counts = np.bincount(levels.ravel(), minlength=_LEVELS) / levels.size
+    share, moment = counts.cumsum()[:-1], (counts * np.arange(_LEVELS)).cumsum()
+    return levels <= np.argmax((moment[-1] * share - moment[:-1]) ** 2 / (share * (1 - share)))
+
+
+def check_bitmap_name(path: PathLike) -> None:
+    """Raise `FileError` unless `write_bitmap` knows the format that the name asks for."""
+    if Path(path).suffix.lower() not in BITMAP_SUFFIXES:
+        raise FileError(path, f"the name must end in one of {', '.join(BITMAP_SUFFIXES)}")
+
+
+def write_bitmap(path: PathLike, pattern: Any) -> None:
+    """Write a pattern with its positive entries black: an image, a table of 0 and 1, or a .txt grid."""
+    check_bitmap_name(path)
+    ink, suffix = np.asarray(pattern) > 0, Path(path).suffix.lower()
+    if ink.ndim != 2:
+        raise ValueError(f"expected a pattern of rows and columns, got shape {ink.shape}")
+    with replacing(path) as temporary:
+        if suffix in _IMAGES:
+            Image.fromarray(~ink).save(
+                temporary, _IMAGES[suffix], **({"lossless": True} if suffix == ".webp" else {})
+            )
+        elif suffix in _SEPARATORS:
+            np.savetxt(temporary, ink, "%d", _SEPARATORS[suffix])
+        else:
+            temporary.write_text(format_grid(ink) + "\n", encoding="utf-8")

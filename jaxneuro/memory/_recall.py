@@ -1,0 +1,275 @@
+"""Recall: running a memory from probes, and saying where it ended."""
+
+from typing import Any, NamedTuple
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
+
+from jaxneuro._arrays import as_float, is_traced, matmul, require
+from jaxneuro.memory._models import Memory, Rows, Spins
+from jaxneuro.memory._patterns import Binary, as_array, as_mask, from_spins, in_batches
+from jaxneuro.memory._store import whole
+from jaxneuro.memory._sweep import Neurons, decide, in_turn, together
+
+
+class Recall(NamedTuple):
+    """Where recall ended. Every field has the probes' batch axes in front."""
+
+    state: Any
+    """The final state, in the probes' shape, coding and dtype."""
+    converged: Bool[Array, "*batch"]
+    """Whether it is a fixed point."""
+    cycled: Bool[Array, "*batch"]
+    """Whether it fell into a 2-cycle."""
+    steps: Int[Array, "*batch"]
+    """The passes over the neurons; 0 for a probe that is a fixed point."""
+    stored: Bool[Array, "*batch"]
+    """Whether the state is a stored pattern."""
+    inverse: Bool[Array, "*batch"]
+    """Whether it is not, but is a stored pattern with every bit flipped."""
+    nearest: Int[Array, "*batch"]
+    """The stored pattern nearest in Hamming distance; the first of equals."""
+    distance: Int[Array, "*batch"]
+    """The bits by which the state differs from that pattern."""
+    overlaps: Float[Array, "*batch patterns"]
+    """ξ · x / N for each stored pattern: 1 on it, and −1 on its inverse."""
+    energy: Float[Array, "*batch"]
+    trajectory: Any = None
+    """The state at the start and after each of `max_steps` steps, the last one repeated after `steps`."""
+    energies: Float[Array, "*batch times"] | None = None
+    """The energy along `trajectory`."""
+
+    @property
+    def spurious(self) -> Bool[Array, "*batch"]:
+        """Whether the state is a fixed point that is neither a stored pattern nor an inverse."""
+        return self.converged & ~self.stored & ~self.inverse
+
+    @property
+    def out_of_steps(self) -> Bool[Array, "*batch"]:
+        return ~self.converged & ~self.cycled
+
+
+class _Settings(NamedTuple):
+    synchronous: bool
+    zero: str
+    max_steps: Any
+    recorded: int
+    order: Any = None
+    temperature: Any = None
+
+
+def recall(
+    memory: Memory,
+    probes: Any,
+    *,
+    synchronous: bool = False,
+    order: Any = None,
+    zero: str = "keep",
+    known: Any = None,
+    max_steps: int = 100,
+    trajectory: bool = False,
+) -> Recall:
+    """Update x_i = sgn(field_i) from one probe or a batch, until nothing changes.
+
+    Args:
+        probes: ±1, 0/1 or booleans, in the patterns' shape, with any batch axes in front. A traced probe
+            with other values is not run, and gives `converged=False`.
+        synchronous: update all neurons at once, which can end in a 2-cycle. By default they update one at
+            a time, and with symmetric weights the energy never rises.
+        order: the order of one-at-a-time updates, as a permutation of the flattened neurons.
+        zero: what a neuron does in a zero field: "keep" its state, or go to "plus" one.
+        known: a mask of the pixels to clamp. The probe's other values are ignored: those neurons start as
+            the known ones alone would set them.
+        max_steps: the most passes over the neurons.
+        trajectory: also return the state and the energy after every pass.
+
+    Example:
+        >>> from jaxneuro import memory
+        >>> result = memory.recall(memory.store([[1, 1, 1, 0]]), [1, 0, 1, 0])
+        >>> result.state.tolist(), bool(result.stored), int(result.steps)
+        ([1, 1, 1, 0], True, 1)
+
+    Reference: Hopfield, "Neural networks and physical systems with emergent collective computational
+    abilities", 1982.
+    """
+    settings = _settings(memory, synchronous, zero, max_steps, trajectory)
+    if order is not None:
+        order = as_array(order, "order")
+        if synchronous:
+            raise ValueError("synchronous updates have no order")
+        fits = order.shape == (memory.size,) and order.dtype.kind in "iu"
+        if not fits or not (is_traced(order) or (np.sort(order) == np.arange(memory.size)).all()):
+            raise ValueError(f"order must hold each of the neurons 0 to {memory.size - 1} once")
+    return _drive(None, memory, probes, known, settings._replace(order=order))
+
+
+def sample(
+    key: PRNGKeyArray,
+    memory: Memory,
+    probes: Any,
+    *,
+    temperature: Any = 0.0,
+    synchronous: bool = False,
+    zero: str = "keep",
+    known: Any = None,
+    max_steps: int = 100,
+    trajectory: bool = False,
+) -> Recall:
+    """Recall in a new random order each pass, and at a `temperature` if one is given.
+
+    At temperature T a neuron turns on with probability 1 / (1 + exp(−2 field / T)), so that one-at-a-time
+    updates sample exp(−E / T). Such a run takes all `max_steps` passes, and `converged` says whether its last
+    state would be a fixed point when cold. Probe i draws from `fold_in(key, i)`. The other options are those
+    of `recall`.
+    """
+    settings = _settings(memory, synchronous, zero, max_steps, trajectory)
+    temperature = as_float(temperature)
+    if temperature.ndim:
+        raise ValueError(f"temperature must be one number, got shape {temperature.shape}; use jax.vmap")
+    require(temperature, lambda t: (t >= 0) & np.isfinite(t), "temperature must be finite and not negative")
+    return _drive(key, memory, probes, known, settings._replace(temperature=temperature))
+
+
+def _settings(memory: Memory, synchronous: bool, zero: str, max_steps: int, trajectory: bool) -> _Settings:
+    if not isinstance(memory, Memory):
+        raise ValueError(f"expected a memory made by memory.store, got a {type(memory).__name__}")
+    if not isinstance(synchronous, bool | np.bool_):
+        raise ValueError(f"synchronous must be True or False, got {synchronous!r}")
+    if zero not in ("keep", "plus"):
+        raise ValueError(f'zero must be "keep" or "plus", got {zero!r}')
+    max_steps = whole(max_steps, "max_steps", 0, 2**31 - 1)
+    return _Settings(bool(synchronous), zero, np.int32(max_steps), max_steps + 1 if trajectory else 0)
+
+
+def _drive(key: Any, memory: Memory, probes: Any, known: Any, settings: _Settings) -> Recall:
+    probes = as_array(probes, "probes")
+    known = None if known is None else as_mask(known, probes.shape)
+    binary, batch = memory.stored.states(probes, "probes", known)
+    free = None if known is None else ~known.reshape(binary.spins.shape)
+    return as_given(_run(key, memory, binary.spins, free, binary.valid, settings), memory, binary, batch)
+
+
+def as_given(result: Recall, memory: Memory, binary: Binary, batch: tuple[int, ...]) -> Recall:
+    """Restore the batch axes, shape and coding of the probes to a result over rows of spins."""
+
+    def decoded(spins: Array) -> Any:
+        return from_spins(spins.reshape(*spins.shape[:-1], *memory.shape), binary.off, binary.dtype)
+
+    result = jax.tree.map(lambda x: x.reshape((*batch, *x.shape[1:])), result)
+    state, trajectory = jax.tree.map(decoded, (result.state, result.trajectory))
+    return result._replace(state=state, trajectory=trajectory)
+
+
+def describe(memory: Memory, rows: Rows, spins: Spins, converged: Any, cycled: Any, steps: Any) -> Recall:
+    """Compare one final state with the stored patterns."""
+    sums = matmul(memory.stored.spins.astype(spins.dtype), spins)
+    stored = sums.max() == memory.size
+    return Recall(
+        state=spins.astype(jnp.int8),
+        converged=converged,
+        cycled=cycled,
+        steps=steps,
+        stored=stored,
+        inverse=~stored & (sums.min() == -memory.size),
+        nearest=sums.argmax(),
+        distance=(memory.size - sums.max().astype(int)) // 2,
+        overlaps=sums / memory.size,
+        energy=memory._energy(rows, spins),
+    )
+
+
+class _Progress(NamedTuple):
+    spins: Spins
+    before: Spins
+    summary: Array
+    steps: Int[Array, ""]
+    fixed: Bool[Array, ""]
+    cycled: Bool[Array, ""]
+    history: Any
+
+
+@eqx.filter_jit
+def _run(key: Any, memory: Memory, probes: Array, free: Any, valid: Array, settings: _Settings) -> Recall:
+    rows, zero = memory._rows(), settings.zero
+    hot = False if key is None else settings.temperature > 0
+
+    def look(spins: Spins, free: Any) -> tuple[Array, Bool[Array, ""]]:
+        summary = memory._summary(rows, spins)
+        return summary, (together(memory, rows, summary, Neurons(spins, free), zero) == spins).all()
+
+    def one(number: Array, probe: Array, free: Any, valid: Array) -> Recall:
+        def step(now: _Progress) -> _Progress:
+            neurons, order = Neurons(now.spins, free), settings.order
+            if key is not None:
+                shuffle, heat = jax.random.split(
+                    jax.random.fold_in(jax.random.fold_in(key, number), now.steps)
+                )
+                order = jax.random.permutation(shuffle, memory.size)
+                noise = jax.random.logistic(heat, (memory.size,)) * settings.temperature / (2 * memory._unit)
+                neurons = neurons._replace(noise=noise.astype(rows.dtype))
+            if settings.synchronous:
+                spins = together(memory, rows, now.summary, neurons, zero)
+            else:
+                spins = in_turn(memory, rows, now.summary, neurons, zero, order, shared_order=key is None)
+            summary, fixed = look(spins, free)
+            # Coming back proves a cycle only if the updates are the same each time.
+            repeats = jnp.logical_not(hot) & (key is None or settings.synchronous)
+            cycled = repeats & ~fixed & (spins == now.before).all()
+            history = jax.tree.map(lambda h: h.at[now.steps + 1].set(spins.astype(h.dtype)), now.history)
+            return _Progress(spins, now.spins, summary, now.steps + 1, fixed, cycled, history)
+
+        def unfinished(now: _Progress) -> Bool[Array, ""]:
+            return valid & (now.steps < settings.max_steps) & (hot | ~(now.fixed | now.cycled))
+
+        spins = probe.astype(rows.dtype)
+        if free is not None:
+            clue = jnp.where(free, 0, spins)
+            fields, slack = memory._fields(memory._summary(rows, clue), rows, clue)
+            spins = decide(fields, slack, Neurons(jnp.where(free, -1, spins), free), "keep")
+        summary, fixed = look(spins, free)
+        history = jnp.tile(spins.astype(jnp.int8), (settings.recorded, 1)) if settings.recorded else None
+        start = _Progress(
+            spins, jnp.zeros_like(spins), summary, jnp.int32(0), fixed, jnp.bool_(False), history
+        )
+        end = jax.lax.while_loop(unfinished, step, start)
+        result = describe(memory, rows, end.spins, end.fixed & valid, end.cycled, end.steps)
+        if history is None:
+            return result
+        states = end.history[jnp.minimum(jnp.arange(settings.recorded), end.steps)]
+        energies = jax.lax.map(lambda state: memory._energy(rows, state.astype(rows.dtype)), states)
+        return result._replace(trajectory=states, energies=energies)
+
+    return in_batches(one, (jnp.arange(len(probes)), probes, free, valid), memory.size + memory.count)
+
+
+def field(memory: Memory, states: Any) -> Float[Array, "*batch"]:
+    """The field on each neuron, in the states' shape: W x, or half the energy saved by being on, not off."""
+    binary, batch = memory.stored.states(states, "states")
+    return _fields(memory, binary.spins).reshape(*batch, *memory.shape)
+
+
+@eqx.filter_jit
+def _fields(memory: Memory, states: Array) -> Array:
+    rows = memory._rows()
+
+    def one(spins: Spins) -> Spins:
+        fields, slack = memory._fields(memory._summary(rows, spins), rows, spins)
+        return (fields - jax.lax.stop_gradient(jnp.where(jnp.abs(fields) > slack, 0, fields))) * memory._unit
+
+    return in_batches(one, (states.astype(rows.dtype),), memory.size + memory.count)
+
+
+def energy(memory: Memory, states: Any) -> Float[Array, "*batch"]:
+    """The energy of one state or a batch, taken as ±1: −½ xᵀWx, or that of a dense memory."""
+    binary, batch = memory.stored.states(states, "states")
+    return _energies(memory, binary.spins).reshape(batch)
+
+
+@eqx.filter_jit
+def _energies(memory: Memory, states: Array) -> Array:
+    rows = memory._rows()
+    numbers = memory.size + memory.count
+    return in_batches(lambda spins: memory._energy(rows, spins), (states.astype(rows.dtype),), numbers)

@@ -1,0 +1,114 @@
+"""Sequence memory: asymmetric weights that carry each pattern into the next."""
+
+from typing import Any, NamedTuple
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float, Int
+
+from jaxneuro._arrays import is_traced, matmul
+from jaxneuro._saveable import saveable
+from jaxneuro.memory._models import check_weights_size
+from jaxneuro.memory._patterns import Patterns, from_spins, in_batches
+from jaxneuro.memory._rules import on_host
+from jaxneuro.memory._store import whole
+from jaxneuro.memory._sweep import Neurons, decide
+
+
+@saveable("memory.Sequence")
+class Sequence(eqx.Module):
+    """W = Σ_p ξ^(p+1) (d^p)ᵀ, where d^p detects pattern p. Made by `store_sequence`."""
+
+    stored: Patterns
+    duals: Float[Array, "neurons patterns"] | None
+    """The pseudo-inverse of the patterns; None for Hebb's d^p = ξ^p / N."""
+    cyclic: bool = eqx.field(static=True)
+
+    @property
+    def patterns(self) -> Any:
+        """The stored patterns, as they were given."""
+        return self.stored.as_given(self.stored.spins)
+
+    @property
+    def weights(self) -> Float[Array, "neurons neurons"]:
+        """The dense matrix, built when asked for; `weights[j, i]` carries neuron i into neuron j."""
+        check_weights_size(self.stored.spins.shape[1])
+        detectors, successors = self._factors()
+        return matmul(detectors, successors).T / (len(detectors) if self.duals is None else 1)
+
+    def _factors(self) -> tuple[Array, Array]:
+        patterns = self.stored.spins.astype(float)
+        successors = jnp.concatenate([patterns[1:], patterns[:1] if self.cyclic else patterns[-1:]])
+        return patterns.T if self.duals is None else jnp.asarray(self.duals), successors
+
+
+class Replay(NamedTuple):
+    """A run of a sequence memory. Time 0 is the probe."""
+
+    states: Any
+    """The state at each time, in the probes' shape, coding and dtype."""
+    nearest: Int[Array, "*batch times"]
+    """The stored pattern nearest to each state."""
+    overlap: Float[Array, "*batch times"]
+    """ξ · x / N with that pattern."""
+
+
+def store_sequence(patterns: Any, rule: str = "hebb", *, cyclic: bool = True) -> Sequence:
+    """Store patterns so that each leads to the next. The last leads to the first, or if not `cyclic` stays.
+
+    Hebb's asymmetric rule holds 0.269 N random patterns; "projection" holds up to N independent ones, however
+    similar. A pattern may not appear twice, since the state alone decides what follows.
+
+    Reference: Düring, Coolen and Sherrington, "Phase diagram and storage capacity of sequence processing
+    neural networks", 1998.
+    """
+    if rule not in ("hebb", "projection"):
+        raise ValueError(f'the rule of a sequence must be "hebb" or "projection", got {rule!r}')
+    stored = Patterns.read(patterns)
+    if not is_traced(stored.spins):
+        first: dict[bytes, int] = {}
+        for index, row in enumerate(np.asarray(stored.spins)):
+            if (seen := first.setdefault(row.tobytes(), index)) != index:
+                raise ValueError(f"patterns {seen} and {index} are the same, so what follows is ambiguous")
+    if rule == "hebb":
+        return Sequence(stored, None, bool(cyclic))
+    duals = on_host(lambda rows: np.linalg.pinv(rows, rtol=None), stored.spins, stored.spins.shape[::-1])
+    return Sequence(stored, duals, bool(cyclic))
+
+
+def replay(sequence: Sequence, probes: Any, steps: int) -> Replay:
+    """Update all neurons at once, `steps` times, from one probe or a batch. A zero field keeps the state.
+
+    Example:
+        >>> from jaxneuro import memory
+        >>> frames = [[1, 1, 1, 1], [1, -1, 1, -1], [1, 1, -1, -1]]
+        >>> memory.replay(memory.store_sequence(frames), frames[1], 4).nearest.tolist()
+        [1, 2, 0, 1, 2]
+    """
+    if not isinstance(sequence, Sequence):
+        raise ValueError(f"expected a memory made by memory.store_sequence, got a {type(sequence).__name__}")
+    binary, batch = sequence.stored.states(probes, "probes")
+    result = _replay(sequence, binary.spins, whole(steps, "steps", 0))
+    states = result.states.reshape(*batch, steps + 1, *sequence.stored.shape)
+    nearest, overlap = (x.reshape(*batch, steps + 1) for x in result[1:])
+    return Replay(from_spins(states, binary.off, binary.dtype), nearest, overlap)
+
+
+@eqx.filter_jit
+def _replay(sequence: Sequence, probes: Array, steps: int) -> Replay:
+    detectors, successors = sequence._factors()
+    patterns = sequence.stored.spins.astype(float)
+
+    def step(spins: Array, _: None) -> tuple[Array, Replay]:
+        sums = matmul(patterns, spins)
+        shares = sums if sequence.duals is None else matmul(spins, detectors)
+        slack = 0 if sequence.duals is None else 16 * jnp.finfo(shares.dtype).eps * jnp.abs(shares).sum()
+        now = Replay(spins.astype(jnp.int8), sums.argmax(), sums.max() / len(spins))
+        return decide(matmul(shares, successors), slack, Neurons(spins), "keep"), now
+
+    def run(probe: Array) -> Replay:
+        return jax.lax.scan(step, probe.astype(float), length=steps + 1)[1]
+
+    return in_batches(run, (probes,), sum(patterns.shape))

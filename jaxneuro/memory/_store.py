@@ -1,0 +1,124 @@
+"""Making a memory, and adding to one."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import jax.numpy as jnp
+import numpy as np
+
+from jaxneuro._arrays import as_float, require
+from jaxneuro.memory import _rules
+from jaxneuro.memory._models import Exponential, Hebb, Matrix, Memory, Polynomial, Projection
+from jaxneuro.memory._patterns import Patterns
+
+RULES = ("hebb", "storkey", "projection", "perceptron", "polynomial", "exponential")
+MAX_MATRIX = 2**13
+"""The most neurons for which a rule trains, or `damage` edits, a whole weight matrix."""
+MAX_DEGREE = 50
+_OPTIONS = {"degree": "polynomial", "symmetric": "perceptron", "epochs": "perceptron"}
+
+
+def store(
+    patterns: Any,
+    rule: str = "hebb",
+    *,
+    names: Sequence[str] | None = None,
+    degree: int | None = None,
+    symmetric: bool | None = None,
+    epochs: int | None = None,
+) -> Memory:
+    """Store binary patterns in a Hopfield memory.
+
+    Args:
+        patterns: ±1, 0/1 or booleans, of any shape and dtype; axis 0 counts the patterns. Under `jit` or
+            `vmap` their values are not checked, and anything but 1 counts as off.
+        rule: "hebb" and "storkey" suit patterns that look random; "projection" and "perceptron" also hold
+            similar ones; "polynomial" and "exponential" are dense memories, which hold far more patterns
+            than neurons but have no weight matrix.
+        names: one for each pattern, kept as `names`.
+        degree: of the polynomial; 3 by default.
+        symmetric: whether the perceptron's weights are symmetric, so that the energy never rises. By
+            default they are, unless they lose stored bits and asymmetric ones lose under half as many.
+        epochs: the perceptron's most gradient steps; 2,000 by default.
+
+    Example:
+        >>> from jaxneuro import memory
+        >>> mem = memory.store([[1, 1, 1, -1], [-1, -1, -1, 1]])
+        >>> (4 * mem.weights[0]).tolist()
+        [0.0, 2.0, 2.0, -2.0]
+    """
+    if rule not in RULES:
+        raise ValueError(f"there is no rule {rule!r}; choose from {', '.join(RULES)}")
+    given = {"degree": degree, "symmetric": symmetric, "epochs": epochs}
+    options = {name: value for name, value in given.items() if value is not None}
+    for name in options:
+        if _OPTIONS[name] != rule:
+            raise ValueError(f"{name} belongs to the {_OPTIONS[name]} rule, not to {rule}")
+    return _learn(Patterns.read(patterns, names), rule, options)
+
+
+def check_matrix_size(size: int, purpose: str, advice: str = "") -> None:
+    if size > MAX_MATRIX:
+        raise ValueError(
+            f"{purpose} forms the whole weight matrix, and {size:,} neurons are past its limit of "
+            f"{MAX_MATRIX:,}{advice}"
+        )
+
+
+def whole(value: Any, name: str, least: int, most: float = np.inf) -> int:
+    """`value` as an int, if it is one within the bounds."""
+    if not isinstance(value, int | np.integer) or not least <= value <= most:
+        bounds = f"of {least} or more" if most == np.inf else f"from {least} to {most}"
+        raise ValueError(f"{name} must be a whole number {bounds}, got {value!r}")
+    return int(value)
+
+
+def _learn(stored: Patterns, rule: str, options: dict[str, Any]) -> Memory:
+    count, size = stored.spins.shape
+    match rule:
+        case "hebb":
+            return Hebb(stored)
+        case "projection":
+            shape = (size, min(count, size))
+            return Projection(stored, _rules.on_host(_rules.projection_basis, stored.spins, shape))
+        case "polynomial":
+            return Polynomial(stored, whole(options.get("degree", 3), "degree", 2, MAX_DEGREE))
+        case "exponential":
+            return Exponential(stored)
+    check_matrix_size(size, f"the {rule} rule", "; the projection rule does not")
+    if rule == "storkey":
+        return Matrix(stored, _rules.storkey(stored.spins, jnp.zeros((size, size))), rule)
+    epochs = whole(options.get("epochs", 2000), "epochs", 1)
+    weights = _rules.perceptron(stored.spins, options.get("symmetric"), epochs)
+    return Matrix(stored, weights, rule, tuple(options.items()))
+
+
+def add(memory: Memory, patterns: Any, *, names: Sequence[str] | None = None) -> Memory:
+    """A new memory that also holds `patterns`, one or several, as if all had been stored at once."""
+    if memory.rule not in RULES:
+        raise ValueError("a memory made from weights, or a damaged one, has no rule to add patterns with")
+    old = memory.stored
+    new = old.states(patterns, "patterns")[0].spins
+    if (names is None) != (old.names is None):
+        raise ValueError("give names for all of a memory's patterns or for none")
+    if names is not None:
+        names = [names] if isinstance(names, str) else names
+        if len(names) != len(new):
+            raise ValueError(f"expected {len(new)} names, one a pattern, got {len(names)}")
+    labels = None if names is None else (*(old.names or ()), *map(str, names))
+    stored = Patterns(jnp.concatenate([old.spins, new]), old.off, old.shape, old.dtype, labels)
+    if isinstance(memory, Polynomial):
+        return Polynomial(stored, memory.degree)
+    if isinstance(memory, Matrix) and memory.rule == "storkey":
+        return Matrix(stored, _rules.storkey(new, memory.weights), memory.rule)
+    return _learn(stored, memory.rule, dict(memory.options) if isinstance(memory, Matrix) else {})
+
+
+def from_weights(weights: Any, patterns: Any, *, names: Sequence[str] | None = None) -> Matrix:
+    """A memory with weights of your own. `patterns` are those that recall is judged against."""
+    stored, weights = Patterns.read(patterns, names), as_float(weights)
+    size = stored.spins.shape[1]
+    if weights.shape != (size, size):
+        raise ValueError(f"expected weights of shape {(size, size)}, got {weights.shape}")
+    require(weights, np.isfinite, "weights must be finite")
+    return Matrix(stored, weights)

@@ -1,0 +1,176 @@
+import itertools
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+import scipy.special
+from hypothesis import given
+from hypothesis import strategies as st
+
+from jaxneuro import memory
+
+KEY = jax.random.key(0)
+NEURONS = 71  # a block and a part of one; odd, so that Hebb's fields are often zero
+SEEDS = st.integers(0, 2**32)
+
+
+def spins(seed, *shape):
+    return np.random.default_rng(seed).choice([-1, 1], shape)
+
+
+def plain_loop(field, probe, order, zero="keep", free=None):
+    """The states after each pass, by the definition."""
+    states = [probe]
+    while len(states) == 1 or (states[-1] != states[-2]).any():
+        x = states[-1].copy()
+        for i in order:
+            if free is None or free[i]:
+                x[i] = np.sign(field(x, i)) or (x[i] if zero == "keep" else 1)
+        states.append(x)
+    return states[:-1]
+
+
+def hebb_sums(patterns):
+    return patterns.T @ patterns - len(patterns) * np.eye(patterns.shape[1], dtype=int)
+
+
+@pytest.mark.parametrize(("zero", "whole_matrix"), [("keep", False), ("plus", False), ("keep", True)])
+@given(SEEDS)
+def test_recall_is_the_plain_loop(zero, whole_matrix, seed):
+    patterns, probes = np.split(spins(seed, 16, NEURONS), [12])
+    sums, order = hebb_sums(patterns), np.random.default_rng(seed).permutation(NEURONS)
+    mem = memory.from_weights(sums / NEURONS, patterns) if whole_matrix else memory.store(patterns)
+    result = memory.recall(mem, probes, zero=zero, order=order if zero == "plus" else None, trajectory=True)
+    result = jax.device_get(result)
+    for k, probe in enumerate(probes):
+        states = plain_loop(lambda x, i: sums[i] @ x, probe, order if zero == "plus" else range(NEURONS), zero)
+        assert result.converged[k] and result.steps[k] == len(states) - 1
+        assert np.array_equal(result.trajectory[k, : len(states)], states)
+        assert (result.trajectory[k, len(states) :] == result.state[k]).all()
+        energies = [-x @ sums @ x / (2 * NEURONS) for x in states]
+        np.testing.assert_allclose(result.energies[k, : len(states)], energies, atol=1e-4)
+        assert (np.diff(energies) <= 0).all()
+        distances = (patterns != states[-1]).sum(axis=1)
+        assert (result.nearest[k], result.distance[k]) == (distances.argmin(), distances.min())
+
+
+@pytest.mark.parametrize(
+    ("rule", "options", "energy"),
+    [
+        ("polynomial", {"degree": 2}, lambda m: -np.sum(m**2) / (2 * 15)),
+        ("polynomial", {"degree": 5}, lambda m: -np.sum(m**5) / (5 * 15**4)),
+        ("exponential", {}, lambda m: -scipy.special.logsumexp(m)),
+    ],
+)
+def test_dense_memories_descend_their_energies(rule, options, energy):
+    patterns, probes = np.split(spins(1, 30, 15), [10])
+    mem, turned = memory.store(patterns, rule, **options), np.eye(15, dtype=bool)
+
+    def field(x, i):
+        off, on = (energy(patterns @ np.where(turned[i], value, x)) for value in (-1, 1))
+        return round((off - on) / 2, 12)
+
+    expected = [[field(x, i) for i in range(15)] for x in probes]
+    np.testing.assert_allclose(memory.field(mem, probes), expected, atol=1e-5)
+    result = memory.recall(mem, probes)
+    assert np.array_equal(result.state, [plain_loop(field, probe, range(15))[-1] for probe in probes])
+    np.testing.assert_allclose(result.energy, [energy(patterns @ x) for x in result.state], rtol=1e-5)
+
+
+def test_projection_ties_are_ties_in_double_precision_too(x64):
+    patterns = np.array([[1, 1, 1, 1, 1, 1, 1], [1, 1, 1, 1, 1, 1, -1]])
+    probes = np.array(list(itertools.product([-1, 1], repeat=7)))
+    sums = np.pad(1 - np.eye(6), (0, 1))
+    result = memory.recall(memory.store(patterns, "projection"), probes)
+    assert np.array_equal(result.state, [plain_loop(lambda x, i: sums[i] @ x, p, range(7))[-1] for p in probes])
+
+
+def test_the_result_tells_the_outcomes_apart():
+    patterns = spins(2, 3, NEURONS)
+    mem, mixture = memory.store(patterns), np.sign(patterns.sum(axis=0))
+    result = memory.recall(mem, [patterns[1], -patterns[2], mixture, spins(3, NEURONS)], max_steps=0)
+    flags = [result.stored, result.inverse, result.spurious, result.out_of_steps]
+    assert np.array_equal(flags, np.eye(4))
+    np.testing.assert_allclose(memory.energy(mem, mixture), result.energy[2])
+    swap = memory.recall(memory.store([[1, 1]]), [[1, -1], [1, 1]], synchronous=True)
+    assert swap.cycled.tolist() == [True, False] and swap.converged.tolist() == [False, True]
+    assert swap.steps.tolist() == [2, 0] and not swap.out_of_steps.any()
+
+
+@pytest.mark.parametrize(
+    ("dtype", "off"), [(bool, 0), ("uint8", 0), ("int64", 0), ("int8", -1), ("float64", -1), ("float16", 0)]
+)
+def test_patterns_come_back_as_given(dtype, off):
+    patterns = np.maximum(spins(4, 2, 5, 6), off).astype(dtype)
+    probes = patterns[None].copy()
+    probes[..., 0, :2] = 1
+    before, mem = probes.copy(), memory.store(patterns)
+    state = memory.recall(mem, probes).state
+    assert np.array_equal(state, patterns[None]) and state.dtype == mem.patterns.dtype == patterns.dtype
+    assert np.array_equal(probes, before)
+    assert np.array_equal(memory.recall(mem, np.where(probes > 0, 1, -1)).state, np.where(state > 0, 1, -1))
+    assert set(np.unique(memory.recall(mem, np.ones_like(probes)).state)) == {off, 1}
+
+
+def test_known_pixels_are_clamped_and_the_rest_ignored():
+    patterns = spins(5, 3, NEURONS)
+    known = np.arange(NEURONS) < 25
+    probes = np.where(known, patterns, np.nan)
+    probes[0, 0] *= -1
+    result = memory.recall(memory.store(patterns), probes, known=known)
+    assert result.converged.all() and result.distance.tolist() == [1, 0, 0]
+    assert np.array_equal(result.state[:, known], probes[:, known])
+
+
+def test_recall_under_jit_and_vmap_and_in_several_batches():
+    patterns, probes = np.split(np.float32(spins(6, 75, 20) > 0), [4])
+    eager = memory.recall(memory.store(patterns, "projection"), probes)
+    probes[0, 0] = np.nan
+    traced = jax.jit(jax.vmap(lambda x, p: memory.recall(memory.store(x, "projection"), p), (None, 0)))
+    result = traced(patterns, probes)
+    assert np.array_equal(result.state[1:], eager.state[1:]) and np.array_equal(result.steps[1:], eager.steps[1:])
+    assert eager.converged.all() and result.converged.tolist() == [False] + [True] * 70
+
+
+def test_sampling_gives_boltzmanns_distribution_and_each_probe_its_own_order():
+    mem = memory.store(spins(7, 3, 4))
+    states = np.array(list(itertools.product([-1, 1], repeat=4)))
+    probes = np.tile([1, -1, 1, -1], (4000, 1))
+    result = memory.sample(KEY, mem, probes, temperature=1.5, max_steps=15)
+    shares = np.bincount((result.state > 0) @ [8, 4, 2, 1], minlength=16) / 4000
+    energies = -np.einsum("si,ij,sj->s", states, mem.weights, states) / 2
+    np.testing.assert_allclose(shares, scipy.special.softmax(-energies / 1.5), atol=0.02)
+    assert (result.steps == 15).all()
+    cold = memory.sample(KEY, memory.store(np.ones((3, 4), int)), probes)
+    assert cold.converged.all() and abs(cold.stored.mean() - 0.5) < 0.03
+
+
+def test_retrieval_ends_at_temperature_1_and_mixtures_at_046():
+    patterns = np.repeat(np.int8(list(itertools.product([-1, 1], repeat=3))).T, 1000, axis=1)
+    mem, probes = memory.store(patterns), jnp.array([patterns[0], np.sign(patterns.sum(axis=0))])
+    overlaps = {
+        t: memory.sample(KEY, mem, probes, temperature=t, synchronous=True).overlaps for t in (0.4, 0.52, 0.8, 1.2)
+    }
+    assert overlaps[0.4][1].min() > 0.4 and overlaps[0.52][1].max() > 0.9
+    assert abs(overlaps[0.8][0, 0] - 0.7104) < 0.04  # m = tanh(m / T)
+    assert abs(overlaps[1.2]).max() < 0.1
+
+
+@pytest.mark.parametrize(
+    ("probe", "options", "message"),
+    [
+        ([1, 1], {}, r"shape \(3,\)"),
+        (1, {}, "shape"),
+        ([1, 2, 1], {}, "got 2"),
+        ([1, 0, -1], {}, "mixture"),
+        ([1, 1, 1], {"zero": "minus"}, "zero must"),
+        ([1, 1, 1], {"synchronous": "no"}, "True or False"),
+        ([1, 1, 1], {"order": [0, 0, 1]}, "once"),
+        ([1, 1, 1], {"known": [True]}, "known must"),
+        ([1, 1, 1], {"max_steps": -1}, "max_steps"),
+    ],
+)
+def test_bad_probes_are_refused(probe, options, message):
+    with pytest.raises(ValueError, match=message):
+        memory.recall(memory.store([[1, 1, -1]]), probe, **options)

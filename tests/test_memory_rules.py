@@ -1,0 +1,186 @@
+import itertools
+from pathlib import Path
+
+import jax
+import numpy as np
+import pytest
+import scipy.optimize
+
+from jaxneuro import dynamics, io, memory
+
+EXAMPLES = Path(__file__).parent.parent / "examples"
+
+
+def spins(seed, *shape):
+    return np.random.default_rng(seed).choice(np.int8([-1, 1]), shape)
+
+
+def hollow(matrix):
+    return matrix - np.diag(np.diag(matrix))
+
+
+def vowels(letters):
+    return np.stack([io.read_bitmap(EXAMPLES / "vowels" / f"{letter}.txt").ink for letter in letters])
+
+
+def test_the_hand_worked_matrices():
+    three = memory.store([[-1, -1, 1], [1, 1, 1]])
+    np.testing.assert_allclose(3 * three.weights, [[0, 2, 0], [2, 0, 0], [0, 0, 0]], rtol=1e-6)
+    pattern = np.array([1, 1, 1, -1])
+    four = memory.store([pattern, -pattern])
+    assert np.array_equal(4 * four.weights, 2 * hollow(np.outer(pattern, pattern)))
+    assert (4 * memory.field(four, pattern)).tolist() == [6, 6, 6, -6]
+    result = memory.recall(four, [pattern, *(pattern * (1 - 2 * np.eye(4, dtype=int)))], max_steps=1)
+    assert (result.state == pattern).all() and result.converged.all()
+    assert result.steps.tolist() == [0, 1, 1, 1, 1]
+
+
+def test_small_integer_types_do_not_overflow():
+    assert memory.store(np.ones((300, 2), np.int8)).weights[0, 1] == 150
+
+
+def test_storkey_follows_its_definition():
+    patterns, w = spins(0, 4, 9).astype(float), np.zeros((9, 9))
+    for x in patterns:
+        h = np.array([[sum(w[i, k] * x[k] for k in range(9) if k not in (i, j)) for j in range(9)] for i in range(9)])
+        w = hollow(w + (np.outer(x, x) - x[:, None] * h.T - h * x[None]) / 9)
+    np.testing.assert_allclose(memory.store(patterns, "storkey").weights, w, atol=1e-6)
+
+
+@pytest.mark.parametrize("copies", [1, 5])
+def test_projection_of_repeated_and_dependent_patterns(copies):
+    a, b, c = spins(1, 3, 16)
+    b[:8] = a[:8]
+    c[8:] = a[8:]
+    patterns = np.tile([a, b, c, b + c - a, -a, a], (copies, 1))
+    mem = memory.store(patterns, "projection")
+    np.testing.assert_allclose(mem.weights, hollow(np.linalg.pinv(patterns, rtol=1e-9) @ patterns), atol=1e-6)
+    assert memory.stable(mem).all()
+
+
+def test_large_images_that_differ_by_a_pixel_or_two_stay_apart():
+    patterns = np.repeat(spins(2, 1, 300, 300), 3, axis=0)
+    patterns[1, 0, 0] *= -1
+    patterns[2, 5, :3] *= -1
+    probes = patterns.copy()
+    probes[:, 100:130] *= -1
+    mem = memory.store(patterns, "projection")
+    assert np.array_equal(memory.recall(mem, probes).state, patterns)
+    with pytest.raises(ValueError, match="90,000 neurons"):
+        _ = mem.weights
+    with pytest.raises(ValueError, match="projection rule does not"):
+        memory.store(patterns, "storkey")
+
+
+def test_the_perceptron_is_symmetric_until_that_loses_patterns():
+    light = memory.store(spins(3, 20, 40), "perceptron")
+    assert np.array_equal(light.weights, light.weights.T) and not np.diag(light.weights).any()
+    assert memory.margins(light).min() >= 0.9
+
+    def separable(patterns, neuron):
+        rows = np.delete(patterns, neuron, axis=1) * patterns[:, neuron, None]
+        return scipy.optimize.linprog(np.zeros(39), -rows, -np.ones(len(rows)), bounds=(None, None)).success
+
+    patterns = spins(4, 78, 40)  # at Gardner's limit, half of the neurons can be taught
+    taught = (memory.margins(memory.store(patterns, "perceptron")) > 0).all(axis=0)
+    possible = np.array([separable(patterns, neuron) for neuron in range(40)])
+    assert 10 < possible.sum() < 30 and (taught != possible).sum() <= 4
+
+
+@pytest.mark.parametrize("rule", memory.RULES)
+def test_adding_equals_storing_at_once_and_survives_saving(rule, tmp_path):
+    patterns, names = spins(3, 20, 40) > 0, tuple(map(str, range(20)))
+    options = {"degree": 4} if rule == "polynomial" else {}
+    first = memory.store(patterns[:19], "hebb" if rule == "perceptron" else rule, names=names[:19], **options)
+    whole = memory.store(patterns, rule, names=names, **options)
+    if rule == "perceptron":  # training starts afresh, so the old weights need not be trained
+        first = type(whole)(first.stored, first.weights, rule)
+    io.save(tmp_path / "memory", memory.add(first, patterns[19], names=names[19:]))
+    grown = io.load(tmp_path / "memory")
+    assert jax.tree.structure(grown) == jax.tree.structure(whole) and grown.names == names
+    assert np.array_equal(grown.patterns, patterns) and grown.patterns.dtype == bool
+    for a, b in zip(jax.tree.leaves(grown), jax.tree.leaves(whole), strict=True):
+        np.testing.assert_allclose(a, b, atol=1e-6)
+
+
+def test_xor_needs_degree_three():
+    table = np.array([[a, b, -a * b] for a, b in itertools.product([-1, 1], repeat=2)])
+    for degree, right in [(2, 2), (3, 4)]:
+        mem = memory.store(table, "polynomial", degree=degree)
+        result = memory.recall(mem, table * [1, 1, 0], known=[True, True, False])
+        assert (result.state == table).all(axis=1).sum() == right
+
+
+def test_three_vowels_are_held_and_five_are_not():
+    three = memory.store(vowels("AEI"))
+    assert three.weights[0, 1] == np.float32(1 / 25)
+    assert memory.stable(three).all() and not memory.stable(memory.store(vowels("AEIOU"))).all()
+
+
+def test_a_memory_recalls_as_a_circuit():
+    letters = vowels("AEIOU")
+    mem, probes = memory.store(letters, "projection"), letters.copy()
+    probes[:, 2, 2] ^= True
+    probes[:, 0, 0] ^= True
+    result = memory.recall_circuit(mem, probes)
+    assert np.array_equal(result.state, letters) and result.converged.all() and result.stored.all()
+    net = memory.to_network(mem, gain=7.0, resistance=1e4, capacitance=1e-9)
+    v = np.random.default_rng(0).normal(size=25) / 7
+    np.testing.assert_allclose(dynamics.velocity(net, v) * 1e-5, mem.weights @ np.tanh(7 * v) - v, atol=1e-5)
+    large = memory.store(spins(5, 3, 1100))
+    weights = memory.to_network(large, gain=4.0).weights
+    assert isinstance(weights, dynamics.LowRank)
+    np.testing.assert_allclose(weights.dense(), large.weights, atol=1e-8)
+    with pytest.raises(ValueError, match="pairwise"):
+        memory.to_network(memory.store(letters, "exponential"))
+
+
+def test_a_modern_update_is_attention_and_has_gradients(x64):
+    patterns, queries = np.random.default_rng(6).normal(size=(2, 5, 8))
+    layer = memory.Modern(patterns[:3]).add(patterns[3:])
+    shares = np.exp(queries @ patterns.T / np.sqrt(8))
+    shares /= shares.sum(axis=1, keepdims=True)
+    np.testing.assert_allclose(layer.attention(queries), shares)
+    np.testing.assert_allclose(layer(queries), shares @ patterns)
+    np.testing.assert_allclose(queries[0] - jax.grad(layer.energy)(queries[0]), layer(queries[0]))
+    assert (layer.energy(layer(queries, steps=3)) < layer.energy(layer(queries))).all()
+    slope = jax.grad(lambda layer: layer(queries).sum())(layer).beta
+    low, high = (memory.Modern(patterns, 8**-0.5 + h)(queries).sum() for h in (-1e-6, 1e-6))
+    np.testing.assert_allclose(slope, (high - low) / 2e-6, rtol=1e-6)
+
+
+def test_a_sequence_of_similar_frames_replays(tmp_path):
+    frames = vowels("AEIOU")
+    io.save(tmp_path / "film", memory.store_sequence(frames, "projection", cyclic=False))
+    film = io.load(tmp_path / "film")
+    replay = memory.replay(film, frames[1], 5)
+    assert replay.nearest.tolist() == [1, 2, 3, 4, 4, 4]
+    assert np.array_equal(replay.states, frames[[1, 2, 3, 4, 4, 4]])
+    flat = 2 * frames.reshape(5, -1) - 1
+    np.testing.assert_allclose(film.weights @ flat[0], flat[1], atol=1e-5)
+    np.testing.assert_allclose(memory.store_sequence(flat).weights, np.roll(flat, -1, 0).T @ flat / 25, rtol=1e-6)
+    with pytest.raises(ValueError, match="patterns 0 and 2 are the same"):
+        memory.store_sequence(frames[[0, 1, 0]])
+
+
+@pytest.mark.parametrize(
+    ("patterns", "options", "message"),
+    [
+        ([[0, 255]], {}, r"got 255 at \[0, 1\]"),
+        ([[1, np.nan]], {}, "got nan"),
+        ([[1, 0.5]], {}, "got 0.5"),
+        (np.int8([[1, -128]]), {}, "got -128"),
+        ([[1, 0], [1, -1]], {}, "mixture"),
+        ([["1", "0"]], {}, "type"),
+        ([1, -1], {}, "axis 0"),
+        (np.ones((0, 3)), {}, "one or more"),
+        ([[1, 1], [1]], {}, "one shape"),
+        ([[1, 1]], {"rule": "heb"}, "no rule 'heb'"),
+        ([[1, 1]], {"degree": 3}, "polynomial"),
+        ([[1, 1]], {"rule": "polynomial", "degree": 2.5}, "whole number"),
+        ([[1, 1]], {"names": ["a", "b"]}, "1 names"),
+    ],
+)
+def test_bad_patterns_are_refused(patterns, options, message):
+    with pytest.raises(ValueError, match=message):
+        memory.store(patterns, **options)
