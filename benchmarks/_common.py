@@ -40,6 +40,14 @@ def timed(function: Callable[[], Any], repeats: int = 3) -> Timing:
     return Timing(result, min(times[1:]), max(0.0, times[0] - min(times[1:])))
 
 
+# A child's peak memory starts from its parent's, so a small process stands between.
+_LAUNCHER = """
+import resource, subprocess, sys
+subprocess.run(sys.argv[1:], check=True)
+print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss * (1 if sys.platform == "darwin" else 1024))
+"""
+
+
 class Cold(NamedTuple):
     output: dict[str, Any]
     seconds: float
@@ -49,15 +57,10 @@ class Cold(NamedTuple):
 def cold_command(*args: object) -> Cold:
     """Run `jaxneuro ARGS --json` in a new process with no compilation cache, and measure it whole."""
     began = time.perf_counter()
-    command = [sys.executable, "-m", "jaxneuro", *map(str, args), "--json"]
+    command = [sys.executable, "-c", _LAUNCHER, sys.executable, "-m", "jaxneuro", *map(str, args), "--json"]
     environment = os.environ | {"JAX_ENABLE_COMPILATION_CACHE": "false"}
-    with subprocess.Popen(command, stdout=subprocess.PIPE, env=environment) as process:
-        text = process.stdout.read()
-        _, status, usage = os.wait4(process.pid, 0)
-    if status:
-        raise subprocess.CalledProcessError(os.waitstatus_to_exitcode(status), command)
-    bytes_a_unit = 1 if sys.platform == "darwin" else 1024
-    return Cold(json.loads(text), time.perf_counter() - began, usage.ru_maxrss * bytes_a_unit / 1e6)
+    output, peak = subprocess.check_output(command, env=environment, text=True).splitlines()
+    return Cold(json.loads(output), time.perf_counter() - began, int(peak) / 1e6)
 
 
 def print_row(cells: Iterable[object]) -> None:

@@ -59,20 +59,19 @@ def main() -> None:
             )
             if not (entry["name"] in args.names if args.names else fits):
                 continue
-            problem, percent = io.read_tsp(path), int(entry["optimum"]) / 100
+            problem, optimum = io.read_tsp(path), int(entry["optimum"])
             ours = cold_command(
                 "tsp", path, "--seed", args.seed, *(["--seconds", args.seconds] if args.seconds else [])
             )
             lengths = ours.output["stages"][0]["length"], problem.length(ours.output["tour"])
-            row = [*(length / percent - 100 for length in lengths), ours.seconds, ours.megabytes]
+            row = [*(100 * (length / optimum - 1) for length in lengths), ours.seconds, ours.megabytes]
             for job in [pool.submit(run_peer, PEERS[name], problem.matrix(), ours.seconds) for name in peers]:
                 tour, seconds = job.result()
-                row += [problem.length(tour) / percent - 100, seconds]
+                row += [100 * (problem.length(tour) / optimum - 1), seconds]
             if control:
                 key, windows = jax.random.key(args.seed), ours.output["windows"]
-                row.append(
-                    tsp.solve(key, problem, windows=windows, reconnect=at_random).length / percent - 100
-                )
+                length = tsp.solve(key, problem, windows=windows, reconnect=at_random).length
+                row.append(100 * (length / optimum - 1))
             print_row([entry["name"], problem.size, *row])
             rows.append(row)
     print_row(["mean", "", *np.mean(rows, axis=0)])

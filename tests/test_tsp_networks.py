@@ -49,6 +49,14 @@ def test_anneal_follows_a_one_way_ring(other):
     assert batch(tsp.anneal, 64, distances).length.min() == 10
 
 
+def test_starting_voltages_are_independent_noise():
+    starts = np.array([tsp.annealed_network(jax.random.key(seed), TEN)[1] for seed in range(40)])
+    starts /= starts.std()
+    assert abs(starts.mean()) < 0.06
+    for a, b in (starts[1:], starts[:-1]), (starts[:, 1:], starts[:, :-1]):
+        assert abs((a * b).mean()) < 0.06
+
+
 def test_coincident_cities_still_give_tours():
     assert batch(tsp.anneal, 64, np.zeros((10, 10))).valid.mean() >= 0.95
 

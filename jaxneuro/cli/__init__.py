@@ -1,5 +1,7 @@
 """The `jaxneuro` command. Its modules import JAX only once a command runs, so that `--help` is quick."""
 
+import gc
+
 import typer
 
 from jaxneuro.cli import _tsp
@@ -18,4 +20,9 @@ app.command("tsp")(_tsp.command)
 
 
 def main() -> None:
-    app(prog_name="jaxneuro")
+    # Importing and tracing make a million lasting objects, and sweeping them again and again takes seconds.
+    gc.set_threshold(500_000)
+    try:
+        app(prog_name="jaxneuro")
+    finally:
+        gc.freeze()

@@ -6,7 +6,7 @@ import diffrax
 import equinox as eqx
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Int, PRNGKeyArray
+from jaxtyping import Array, Float, Int, PRNGKeyArray
 
 from jaxneuro import dynamics
 from jaxneuro.tsp._grid import Restart, TourWeights, as_distances, read_tour
@@ -80,6 +80,20 @@ def _neighbour_gap(costs: Array, sides: int) -> Array:
     return cheapest.reshape(count * 2 * sides, -1).mean(axis=0)
 
 
+def _jitter(key: PRNGKeyArray, count: int) -> Float[Array, "2 count"]:
+    """Uniform noise of unit variance, from an integer hash of the key and each index.
+
+    It only has to break symmetry, and `jax.random.uniform` would add a fifth to a window's running and
+    compiling time.
+    """
+    bits = jnp.arange(2 * count, dtype=jnp.uint32).reshape(2, count)
+    for word in jax.random.key_data(key):
+        bits = (bits ^ word) * jnp.uint32(0x9E3779B1)
+        bits = (bits ^ (bits >> 15)) * jnp.uint32(0x85EBCA6B)
+        bits = bits ^ (bits >> 13)
+    return ((bits >> 8).astype(jnp.int32) / 2**23 - 1) * 3**0.5
+
+
 def build_network(
     key: PRNGKeyArray, costs: Array, steps: int, recipe: Recipe, sides: int = 1, sweeps: int = 3
 ) -> tuple[dynamics.Network, Array]:
@@ -93,7 +107,7 @@ def build_network(
     hot = recipe.hot * (costs.mean() / 2 + 0.05) ** recipe.hot_growth
     costs = jnp.where(same, recipe.stay, costs)
     feedback = recipe.feedback * (1 + recipe.feedback_locality * (gaps / gaps.mean() - 1))
-    v0, bias = jax.random.uniform(key, (2, size * len(costs)), costs.dtype, -(3**0.5), 3**0.5)
+    v0, bias = _jitter(key, size * len(costs)).astype(costs.dtype)
     net = dynamics.Network(
         TourWeights.from_costs(costs, same * jnp.tile(feedback, sides)[None], size),
         recipe.bias * bias,

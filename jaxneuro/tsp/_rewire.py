@@ -17,6 +17,7 @@ Reconnect = Callable[[PRNGKeyArray, Array, int], Array]
 _CUTS = 12
 _CHUNK = 256
 _RENEWED_UP_TO = 200  # stops; a longer random tour takes too long to catch up
+_MARKS = np.random.default_rng(0).integers(2**27, size=_RENEWED_UP_TO)
 _STOPS_A_CHUNK = 4096  # choosing windows reads every tour, so one reading serves several chunks
 
 
@@ -69,9 +70,11 @@ class Rewiring:
         return tours.order
 
     def _renew_twins(self, roads: Roads, tours: Tours, costs: np.ndarray) -> None:
-        """Shuffle each tour that has come to cost the same as another, so that the search goes on."""
-        ranked = np.argsort(costs, kind="stable")
-        for tour in ranked[1:][np.diff(costs[ranked]) <= 1e-12 * roads.unit]:
+        """Shuffle each tour that has come to equal another, so that the search goes on."""
+        marks = _MARKS[tours.order]
+        prints = (marks * np.roll(marks, 1, axis=1)).sum(axis=1)  # equal for equal sets of edges
+        ranked = np.lexsort((costs, prints))
+        for tour in ranked[1:][np.diff(prints[ranked]) == 0]:
             order = tours.order[tour].copy()
             free = order > roads.pinned
             order[free] = self._rng.permutation(order[free])

@@ -71,7 +71,7 @@ class NoTourError(ValueError):
 
 
 def default_windows(cities: int) -> int:
-    return min(400 * cities, 300_000 + 20 * cities)
+    return min(300 * cities, 300_000 + 20 * cities)
 
 
 def solve(

@@ -4,8 +4,8 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
+import scipy  # its subpackages load on first use
 from jaxtyping import PRNGKeyArray
-from scipy.optimize import linear_sum_assignment
 
 from jaxneuro import restarts
 from jaxneuro.tsp._anneal import anneal
@@ -45,7 +45,9 @@ def anneal_many(
         for tour, output in zip(runs.tour, runs.output, strict=True):
             rounded = not is_tour(output)
             order = route.expanded(
-                linear_sum_assignment(np.nan_to_num(output), maximize=True)[1] if rounded else tour
+                scipy.optimize.linear_sum_assignment(np.nan_to_num(output), maximize=True)[1]
+                if rounded
+                else tour
             )
             cost = float(roads.total(order))
             lengths.append(np.inf if rounded or roads.takes_forbidden(order) else cost)
