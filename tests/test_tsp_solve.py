@@ -93,6 +93,15 @@ def test_forbidden_roads_are_avoided_or_reported(huge):
         tsp.solve(KEY, distances)
 
 
+def test_enormous_roads_do_not_hide_the_ordinary_ones():
+    rng = np.random.default_rng(0)
+    angles = rng.permutation(30) * 2 * np.pi / 30
+    circle = np.stack([np.cos(angles), np.sin(angles)], axis=1)
+    distances = cdist(circle, circle)
+    distances[distances > 1.5] *= 1e12
+    assert tsp.solve(KEY, distances).length == pytest.approx(60 * np.sin(np.pi / 30))
+
+
 def test_a_long_road_can_be_declared_allowed():
     problem = tsp.Problem.from_matrix([[0, 1, 1e6], [1, 0, 1], [1e6, 1, 0]], forbidden=np.inf)
     assert tsp.solve(KEY, problem).length == 1_000_002

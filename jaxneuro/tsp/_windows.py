@@ -19,6 +19,10 @@ def costs(roads: Roads, ends: np.ndarray) -> np.ndarray:
     """The cost from each stretch to each other one, scaled for single precision."""
     entries, exits = _entries_and_exits(ends.shape[1] // 2, roads.directed)
     exact = roads.cost(ends[:, exits, None], ends[:, None, entries])
+    # A road dearer than all the cut edges together is useless, and its true cost would drown the others.
+    floor = np.minimum(exact.min(axis=(1, 2), keepdims=True), 0)
+    cut = roads.cost(ends[:, 0::2, None], ends[:, 1::2, None]) - floor
+    exact = np.minimum(exact, floor + 2 * cut.sum(axis=1, keepdims=True))
     if roads.penalty < np.inf:
         exact[exact >= roads.penalty] = np.inf
     return (exact / roads.unit).astype(np.float32)
