@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from jaxneuro import memory
 
 KEY = jax.random.key(0)
-NEURONS = 71  # a block and a part of one; odd, so that Hebb's fields are often zero
+NEURONS = 71  # two blocks and a part of one; odd, so that Hebb's fields are often zero
 SEEDS = st.integers(0, 2**32)
 
 
@@ -44,7 +44,9 @@ def test_recall_is_the_plain_loop(zero, whole_matrix, seed):
     result = memory.recall(mem, probes, zero=zero, order=order if zero == "plus" else None, trajectory=True)
     result = jax.device_get(result)
     for k, probe in enumerate(probes):
-        states = plain_loop(lambda x, i: sums[i] @ x, probe, order if zero == "plus" else range(NEURONS), zero)
+        states = plain_loop(
+            lambda x, i: sums[i] @ x, probe, order if zero == "plus" else range(NEURONS), zero
+        )
         assert result.converged[k] and result.steps[k] == len(states) - 1
         assert np.array_equal(result.trajectory[k, : len(states)], states)
         assert (result.trajectory[k, len(states) :] == result.state[k]).all()
@@ -83,7 +85,9 @@ def test_projection_ties_are_ties_in_double_precision_too(x64):
     probes = np.array(list(itertools.product([-1, 1], repeat=7)))
     sums = np.pad(1 - np.eye(6), (0, 1))
     result = memory.recall(memory.store(patterns, "projection"), probes)
-    assert np.array_equal(result.state, [plain_loop(lambda x, i: sums[i] @ x, p, range(7))[-1] for p in probes])
+    assert np.array_equal(
+        result.state, [plain_loop(lambda x, i: sums[i] @ x, p, range(7))[-1] for p in probes]
+    )
 
 
 def test_the_result_tells_the_outcomes_apart():
@@ -124,13 +128,15 @@ def test_known_pixels_are_clamped_and_the_rest_ignored():
 
 
 def test_recall_under_jit_and_vmap_and_in_several_batches():
-    patterns, probes = np.split(np.float32(spins(6, 75, 20) > 0), [4])
+    patterns, probes = np.split(np.float32(spins(6, 71, 1100) > 0), [4])
     eager = memory.recall(memory.store(patterns, "projection"), probes)
     probes[0, 0] = np.nan
     traced = jax.jit(jax.vmap(lambda x, p: memory.recall(memory.store(x, "projection"), p), (None, 0)))
     result = traced(patterns, probes)
-    assert np.array_equal(result.state[1:], eager.state[1:]) and np.array_equal(result.steps[1:], eager.steps[1:])
-    assert eager.converged.all() and result.converged.tolist() == [False] + [True] * 70
+    assert np.array_equal(result.state[1:], eager.state[1:]) and np.array_equal(
+        result.steps[1:], eager.steps[1:]
+    )
+    assert eager.converged.all() and result.converged.tolist() == [False] + [True] * 66
 
 
 def test_sampling_gives_boltzmanns_distribution_and_each_probe_its_own_order():
@@ -150,7 +156,8 @@ def test_retrieval_ends_at_temperature_1_and_mixtures_at_046():
     patterns = np.repeat(np.int8(list(itertools.product([-1, 1], repeat=3))).T, 1000, axis=1)
     mem, probes = memory.store(patterns), jnp.array([patterns[0], np.sign(patterns.sum(axis=0))])
     overlaps = {
-        t: memory.sample(KEY, mem, probes, temperature=t, synchronous=True).overlaps for t in (0.4, 0.52, 0.8, 1.2)
+        t: memory.sample(KEY, mem, probes, temperature=t, synchronous=True).overlaps
+        for t in (0.4, 0.52, 0.8, 1.2)
     }
     assert overlaps[0.4][1].min() > 0.4 and overlaps[0.52][1].max() > 0.9
     assert abs(overlaps[0.8][0, 0] - 0.7104) < 0.04  # m = tanh(m / T)

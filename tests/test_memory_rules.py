@@ -42,7 +42,9 @@ def test_small_integer_types_do_not_overflow():
 def test_storkey_follows_its_definition():
     patterns, w = spins(0, 4, 9).astype(float), np.zeros((9, 9))
     for x in patterns:
-        h = np.array([[sum(w[i, k] * x[k] for k in range(9) if k not in (i, j)) for j in range(9)] for i in range(9)])
+        h = np.array(
+            [[sum(w[i, k] * x[k] for k in range(9) if k not in (i, j)) for j in range(9)] for i in range(9)]
+        )
         w = hollow(w + (np.outer(x, x) - x[:, None] * h.T - h * x[None]) / 9)
     np.testing.assert_allclose(memory.store(patterns, "storkey").weights, w, atol=1e-6)
 
@@ -77,12 +79,15 @@ def test_the_perceptron_is_symmetric_until_that_loses_patterns():
     assert np.array_equal(light.weights, light.weights.T) and not np.diag(light.weights).any()
     assert memory.margins(light).min() >= 0.9
 
+    heavy = memory.store(spins(3, 54, 40), "perceptron")
+    assert memory.stable(heavy).all() and not np.allclose(heavy.weights, heavy.weights.T)
+
     def separable(patterns, neuron):
         rows = np.delete(patterns, neuron, axis=1) * patterns[:, neuron, None]
         return scipy.optimize.linprog(np.zeros(39), -rows, -np.ones(len(rows)), bounds=(None, None)).success
 
     patterns = spins(4, 78, 40)  # at Gardner's limit, half of the neurons can be taught
-    taught = (memory.margins(memory.store(patterns, "perceptron")) > 0).all(axis=0)
+    taught = (memory.margins(memory.store(patterns, "perceptron", symmetric=False)) > 0).all(axis=0)
     possible = np.array([separable(patterns, neuron) for neuron in range(40)])
     assert 10 < possible.sum() < 30 and (taught != possible).sum() <= 4
 
@@ -158,7 +163,9 @@ def test_a_sequence_of_similar_frames_replays(tmp_path):
     assert np.array_equal(replay.states, frames[[1, 2, 3, 4, 4, 4]])
     flat = 2 * frames.reshape(5, -1) - 1
     np.testing.assert_allclose(film.weights @ flat[0], flat[1], atol=1e-5)
-    np.testing.assert_allclose(memory.store_sequence(flat).weights, np.roll(flat, -1, 0).T @ flat / 25, rtol=1e-6)
+    np.testing.assert_allclose(
+        memory.store_sequence(flat).weights, np.roll(flat, -1, 0).T @ flat / 25, rtol=1e-6
+    )
     with pytest.raises(ValueError, match="patterns 0 and 2 are the same"):
         memory.store_sequence(frames[[0, 1, 0]])
 

@@ -2,20 +2,26 @@
 
 from jaxneuro.dynamics._amplifiers import Amplifier, CustomAmplifier, Linear, Tanh, Unipolar
 from jaxneuro.dynamics._assignment import Assignment
+from jaxneuro.dynamics._grossberg import CohenGrossberg
 from jaxneuro.dynamics._integrate import Solution, integrate
 from jaxneuro.dynamics._network import Network, check, energy, field, output, velocity
 from jaxneuro.dynamics._noise import Noise
 from jaxneuro.dynamics._parametrize import parametrize
 from jaxneuro.dynamics._schedules import CustomSchedule, Geometric, Piecewise, Ramp, Schedule, Sine, value_at
 from jaxneuro.dynamics._simulate import Run, settle, simulate, simulate_noisy
+from jaxneuro.dynamics._stability import Descent, Equilibrium, Kind, energy_descent, equilibria, equilibrium
 from jaxneuro.dynamics._weights import LowRank, Operator, Sparse
 
 __all__ = [
     "Amplifier",
     "Assignment",
+    "CohenGrossberg",
     "CustomAmplifier",
     "CustomSchedule",
+    "Descent",
+    "Equilibrium",
     "Geometric",
+    "Kind",
     "Linear",
     "LowRank",
     "Network",
@@ -32,6 +38,9 @@ __all__ = [
     "Unipolar",
     "check",
     "energy",
+    "energy_descent",
+    "equilibria",
+    "equilibrium",
     "field",
     "integrate",
     "output",

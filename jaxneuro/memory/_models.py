@@ -83,7 +83,7 @@ class Memory(eqx.Module):
         """The fields of the neurons with these rows and spins, and the rounding below which they are zero."""
 
     @abc.abstractmethod
-    def _energy(self, rows: Rows, spins: Spins) -> Float[Array, ""]: ...
+    def _energy(self, summary: Array, rows: Rows) -> Float[Array, ""]: ...
 
 
 class Quadratic(Memory):
@@ -94,9 +94,6 @@ class Quadratic(Memory):
     @abc.abstractmethod
     def _couplings(self, rows: Rows, index: Int[Array, " neurons"]) -> Float[Array, "neurons neurons"]:
         """The weights among the neurons `index`, whose rows these are; the diagonal is arbitrary."""
-
-    def _energy(self, rows: Rows, spins: Spins) -> Float[Array, ""]:
-        return -matmul(spins, self._fields(self._summary(rows, spins), rows, spins)[0]) * (self._unit / 2)
 
 
 class Factored(Quadratic):
@@ -111,6 +108,9 @@ class Factored(Quadratic):
 
     def _couplings(self, rows: Rows, index: Int[Array, " neurons"]) -> Float[Array, "neurons neurons"]:
         return matmul(rows, rows.T)
+
+    def _energy(self, summary: Array, rows: Rows) -> Float[Array, ""]:
+        return (jnp.sum(rows**2) - jnp.sum(summary**2)) * (self._unit / 2)
 
 
 @saveable("memory.Hebb")
@@ -165,6 +165,9 @@ class Matrix(Quadratic):
     def _couplings(self, rows: Rows, index: Int[Array, " neurons"]) -> Float[Array, "neurons neurons"]:
         return rows[:, index]
 
+    def _energy(self, summary: Array, rows: Rows) -> Float[Array, ""]:
+        return -matmul(summary, matmul(rows, summary)) / 2
+
 
 @saveable("memory.Polynomial")
 class Polynomial(Memory):
@@ -189,8 +192,8 @@ class Polynomial(Memory):
         scale = jnp.maximum((top / self.size) ** (self.degree - 1), 1e-15)
         return scale * fields, scale * 4 * _epsilon(rows) * jnp.sum(jnp.abs(agree) + jnp.abs(differ))
 
-    def _energy(self, rows: Rows, spins: Spins) -> Float[Array, ""]:
-        return -self.size / self.degree * jnp.sum((matmul(spins, rows) / self.size) ** self.degree)
+    def _energy(self, summary: Array, rows: Rows) -> Float[Array, ""]:
+        return -self.size / self.degree * jnp.sum((summary / self.size) ** self.degree)
 
 
 @saveable("memory.Exponential")
@@ -207,8 +210,8 @@ class Exponential(Memory):
         without_own = (vote - own) / (1 - vote * own)
         return jnp.arctanh(math.tanh(1) * without_own), 32 * _epsilon(rows)
 
-    def _energy(self, rows: Rows, spins: Spins) -> Float[Array, ""]:
-        return -jax.nn.logsumexp(matmul(spins, rows))
+    def _energy(self, summary: Array, rows: Rows) -> Float[Array, ""]:
+        return -jax.nn.logsumexp(summary)
 
 
 def require_quadratic(memory: Any, purpose: str) -> Quadratic:

@@ -15,7 +15,8 @@ from jaxneuro._saveable import saveable
 
 MAX_NEURONS = 2**24  # overlaps are whole numbers, which float32 holds exactly up to here
 _BATCH_NUMBERS = 2**21
-_BATCH = 64
+_FEWEST = 64
+_CACHED_NUMBERS = 2**16
 
 
 class Binary(NamedTuple):
@@ -116,15 +117,18 @@ def as_mask(known: Any, shape: tuple[int, ...]) -> Bool[Array, "..."]:
     return (jnp if is_traced(mask) else np).broadcast_to(mask, shape)
 
 
-def in_batches(function: Callable[..., PyTree], inputs: tuple[PyTree, ...], numbers: int) -> PyTree:
-    """`vmap(function)(*inputs)` in equal batches, for a function that holds `numbers` numbers at a time.
+def batch_size(count: int, numbers: int) -> int:
+    """How many of `count` jobs to run at once, if each holds `numbers` numbers: equal shares that fit a cache."""
+    most = min(max(_CACHED_NUMBERS // numbers, _FEWEST), max(_BATCH_NUMBERS // numbers, 1))
+    return math.ceil(count / math.ceil(count / most)) if count else 0
 
-    Small batches bound the memory, and one that converges early does not wait for the others.
-    """
+
+def in_batches(function: Callable[..., PyTree], inputs: tuple[PyTree, ...], numbers: int) -> PyTree:
+    """`vmap(function)(*inputs)` in equal batches, for a function that holds `numbers` numbers at a time."""
     count = len(jax.tree.leaves(inputs)[0])
-    batches = math.ceil(count / min(max(_BATCH_NUMBERS // numbers, 1), _BATCH))
-    if batches <= 1:
+    size = batch_size(count, numbers)
+    if size == count:
         return jax.vmap(function)(*inputs)
-    index = np.minimum(np.arange(batches * math.ceil(count / batches)), count - 1).reshape(batches, -1)
+    index = np.minimum(np.arange(count + -count % size), count - 1).reshape(-1, size)
     results = jax.lax.map(lambda rows: jax.vmap(function)(*jax.tree.map(lambda x: x[rows], inputs)), index)
     return jax.tree.map(lambda x: x.reshape(index.size, *x.shape[2:])[:count], results)

@@ -1,16 +1,17 @@
 """Recall: running a memory from probes, and saying where it ended."""
 
+from functools import partial
 from typing import Any, NamedTuple
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
+from jaxtyping import Array, Bool, Float, Int, Int8, PRNGKeyArray
 
 from jaxneuro._arrays import as_float, is_traced, matmul, require
-from jaxneuro.memory._models import Memory, Rows, Spins
-from jaxneuro.memory._patterns import Binary, as_array, as_mask, from_spins, in_batches
+from jaxneuro.memory._models import Memory, Projection, Rows, Spins
+from jaxneuro.memory._patterns import Binary, as_array, as_mask, batch_size, from_spins, in_batches
 from jaxneuro.memory._store import whole
 from jaxneuro.memory._sweep import Neurons, decide, in_turn, together
 
@@ -158,12 +159,19 @@ def as_given(result: Recall, memory: Memory, binary: Binary, batch: tuple[int, .
     def decoded(spins: Array) -> Any:
         return from_spins(spins.reshape(*spins.shape[:-1], *memory.shape), binary.off, binary.dtype)
 
-    result = jax.tree.map(lambda x: x.reshape((*batch, *x.shape[1:])), result)
+    result = result if len(batch) == 1 else _reshaped(result, batch)
     state, trajectory = jax.tree.map(decoded, (result.state, result.trajectory))
     return result._replace(state=state, trajectory=trajectory)
 
 
-def describe(memory: Memory, rows: Rows, spins: Spins, converged: Any, cycled: Any, steps: Any) -> Recall:
+@partial(jax.jit, static_argnums=1)
+def _reshaped(result: Recall, batch: tuple[int, ...]) -> Recall:
+    return jax.tree.map(lambda x: x.reshape((*batch, *x.shape[1:])), result)
+
+
+def describe(
+    memory: Memory, rows: Rows, spins: Spins, summary: Array, converged: Any, cycled: Any, steps: Any
+) -> Recall:
     """Compare one final state with the stored patterns."""
     sums = matmul(memory.stored.spins.astype(spins.dtype), spins)
     stored = sums.max() == memory.size
@@ -177,72 +185,96 @@ def describe(memory: Memory, rows: Rows, spins: Spins, converged: Any, cycled: A
         nearest=sums.argmax(),
         distance=(memory.size - sums.max().astype(int)) // 2,
         overlaps=sums / memory.size,
-        energy=memory._energy(rows, spins),
+        energy=memory._energy(summary, rows),
     )
 
 
 class _Progress(NamedTuple):
-    spins: Spins
-    before: Spins
+    spins: Int8[Array, " neurons"]
+    before: Int8[Array, " neurons"]
     summary: Array
     steps: Int[Array, ""]
     fixed: Bool[Array, ""]
     cycled: Bool[Array, ""]
-    history: Any
+
+
+def _is_fixed(memory: Memory, rows: Rows, summary: Array, neurons: Neurons, zero: str) -> Bool[Array, ""]:
+    return (together(memory, rows, summary, neurons._replace(noise=None), zero) == neurons.spins).all()
+
+
+def _start(memory: Memory, rows: Rows, zero: str, probe: Array, free: Any) -> _Progress:
+    spins = probe.astype(rows.dtype)
+    if free is not None:
+        clue = jnp.where(free, 0, spins)
+        fields, slack = memory._fields(memory._summary(rows, clue), rows, clue)
+        spins = decide(fields, slack, Neurons(jnp.where(free, -1, spins), free), "keep")
+    summary = memory._summary(rows, spins)
+    fixed = _is_fixed(memory, rows, summary, Neurons(spins, free), zero)
+    return _Progress(spins.astype(probe.dtype), 0 * probe, summary, jnp.int32(0), fixed, jnp.bool_(False))
+
+
+def _step(
+    key: Any, memory: Memory, rows: Rows, settings: _Settings, number: Array, now: _Progress, free: Any
+) -> _Progress:
+    """One pass over the neurons of probe `number`."""
+    neurons, order, zero = Neurons(now.spins.astype(rows.dtype), free), settings.order, settings.zero
+    repeats: Any = True  # coming back proves a cycle only if every pass is the same
+    if key is not None:
+        shuffle, heat = jax.random.split(jax.random.fold_in(jax.random.fold_in(key, number), now.steps))
+        order = jax.random.permutation(shuffle, memory.size)
+        noise = jax.random.logistic(heat, (memory.size,)) * settings.temperature / (2 * memory._unit)
+        neurons = neurons._replace(noise=noise.astype(rows.dtype))
+        repeats = settings.synchronous & (settings.temperature == 0)
+    if settings.synchronous:
+        spins = together(memory, rows, now.summary, neurons, zero)
+    else:
+        spins, summary = in_turn(memory, rows, now.summary, neurons, zero, order, shared_order=key is None)
+    if settings.synchronous or isinstance(memory, Projection):  # whose running sums would gather rounding
+        summary = memory._summary(rows, spins)
+    fixed = _is_fixed(memory, rows, summary, neurons._replace(spins=spins), zero)
+    spins = spins.astype(now.spins.dtype)
+    cycled = repeats & ~fixed & (spins == now.before).all()
+    return _Progress(spins, now.spins, summary, now.steps + 1, fixed, cycled)
 
 
 @eqx.filter_jit
 def _run(key: Any, memory: Memory, probes: Array, free: Any, valid: Array, settings: _Settings) -> Recall:
-    rows, zero = memory._rows(), settings.zero
+    """Run the probes through a few slots, handing each slot on once its probe ends: none waits for the slowest."""
+    rows, count, numbers = memory._rows(), len(probes), memory.size + memory.count
     hot = False if key is None else settings.temperature > 0
 
-    def look(spins: Spins, free: Any) -> tuple[Array, Bool[Array, ""]]:
-        summary = memory._summary(rows, spins)
-        return summary, (together(memory, rows, summary, Neurons(spins, free), zero) == spins).all()
+    def unfinished(now: _Progress) -> Array:
+        return (now.steps < settings.max_steps) & (hot | ~(now.fixed | now.cycled))
 
-    def one(number: Array, probe: Array, free: Any, valid: Array) -> Recall:
-        def step(now: _Progress) -> _Progress:
-            neurons, order = Neurons(now.spins, free), settings.order
-            if key is not None:
-                shuffle, heat = jax.random.split(
-                    jax.random.fold_in(jax.random.fold_in(key, number), now.steps)
-                )
-                order = jax.random.permutation(shuffle, memory.size)
-                noise = jax.random.logistic(heat, (memory.size,)) * settings.temperature / (2 * memory._unit)
-                neurons = neurons._replace(noise=noise.astype(rows.dtype))
-            if settings.synchronous:
-                spins = together(memory, rows, now.summary, neurons, zero)
-            else:
-                spins = in_turn(memory, rows, now.summary, neurons, zero, order, shared_order=key is None)
-            summary, fixed = look(spins, free)
-            # Coming back proves a cycle only if the updates are the same each time.
-            repeats = jnp.logical_not(hot) & (key is None or settings.synchronous)
-            cycled = repeats & ~fixed & (spins == now.before).all()
-            history = jax.tree.map(lambda h: h.at[now.steps + 1].set(spins.astype(h.dtype)), now.history)
-            return _Progress(spins, now.spins, summary, now.steps + 1, fixed, cycled, history)
+    def advance(carry: tuple) -> tuple:
+        slots, taken, everyone, history = carry
+        inputs = jax.tree.map(lambda x: x.at[slots].get(mode="clip"), (everyone, free))
+        now = jax.vmap(partial(_step, key, memory, rows, settings))(slots, *inputs)
+        everyone = jax.tree.map(lambda x, new: x.at[slots].set(new, mode="drop"), everyone, now)
+        history = jax.tree.map(lambda x: x.at[slots, now.steps].set(now.spins, mode="drop"), history)
+        vacant = ~unfinished(now)
+        waiting = queue.at[taken + jnp.cumsum(vacant) - 1].get(mode="fill", fill_value=count)
+        return jnp.where(vacant, waiting, slots), taken + vacant.sum(), everyone, history
 
-        def unfinished(now: _Progress) -> Bool[Array, ""]:
-            return valid & (now.steps < settings.max_steps) & (hot | ~(now.fixed | now.cycled))
-
-        spins = probe.astype(rows.dtype)
-        if free is not None:
-            clue = jnp.where(free, 0, spins)
-            fields, slack = memory._fields(memory._summary(rows, clue), rows, clue)
-            spins = decide(fields, slack, Neurons(jnp.where(free, -1, spins), free), "keep")
-        summary, fixed = look(spins, free)
-        history = jnp.tile(spins.astype(jnp.int8), (settings.recorded, 1)) if settings.recorded else None
-        start = _Progress(
-            spins, jnp.zeros_like(spins), summary, jnp.int32(0), fixed, jnp.bool_(False), history
-        )
-        end = jax.lax.while_loop(unfinished, step, start)
-        result = describe(memory, rows, end.spins, end.fixed & valid, end.cycled, end.steps)
+    def finish(end: _Progress, valid: Array, history: Any) -> Recall:
+        spins = end.spins.astype(rows.dtype)
+        result = describe(memory, rows, spins, end.summary, end.fixed & valid, end.cycled, end.steps)
         if history is None:
             return result
-        states = end.history[jnp.minimum(jnp.arange(settings.recorded), end.steps)]
-        energies = jax.lax.map(lambda state: memory._energy(rows, state.astype(rows.dtype)), states)
-        return result._replace(trajectory=states, energies=energies)
+        states = history[jnp.minimum(jnp.arange(settings.recorded), end.steps)]
+        return result._replace(
+            trajectory=states, energies=jax.lax.map(partial(_energy, memory, rows), states)
+        )
 
-    return in_batches(one, (jnp.arange(len(probes)), probes, free, valid), memory.size + memory.count)
+    everyone = in_batches(partial(_start, memory, rows, settings.zero), (probes, free), numbers)
+    history = jnp.repeat(everyone.spins[:, None], settings.recorded, axis=1) if settings.recorded else None
+    if count:
+        (queue,) = jnp.nonzero(valid & unfinished(everyone), size=count, fill_value=count)
+        slots = queue[: batch_size(count, numbers)]
+        *_, everyone, history = jax.lax.while_loop(
+            lambda carry: (carry[0] < count).any(), advance, (slots, len(slots), everyone, history)
+        )
+    return in_batches(finish, (everyone, valid, history), numbers)
 
 
 def field(memory: Memory, states: Any) -> Float[Array, "*batch"]:
@@ -268,8 +300,10 @@ def energy(memory: Memory, states: Any) -> Float[Array, "*batch"]:
     return _energies(memory, binary.spins).reshape(batch)
 
 
+def _energy(memory: Memory, rows: Rows, spins: Array) -> Float[Array, ""]:
+    return memory._energy(memory._summary(rows, spins.astype(rows.dtype)), rows)
+
+
 @eqx.filter_jit
 def _energies(memory: Memory, states: Array) -> Array:
-    rows = memory._rows()
-    numbers = memory.size + memory.count
-    return in_batches(lambda spins: memory._energy(rows, spins), (states.astype(rows.dtype),), numbers)
+    return in_batches(partial(_energy, memory, memory._rows()), (states,), memory.size + memory.count)

@@ -9,7 +9,7 @@ from jaxtyping import Array, Bool, Int
 from jaxneuro._arrays import matmul
 from jaxneuro.memory._models import Memory, Quadratic, Rows, Spins
 
-_BLOCK = 64
+_BLOCK = 32
 
 
 class Neurons(NamedTuple):
@@ -45,8 +45,8 @@ def in_turn(
     order: Int[Array, " neurons"] | None,
     *,
     shared_order: bool,
-) -> Spins:
-    """Update each neuron once, one at a time, with exactly the plain loop's result.
+) -> tuple[Spins, Array]:
+    """Update each neuron once, one at a time, with exactly the plain loop's result; also give the new summary.
 
     With pairwise weights, a block of neurons is settled by matrix products. Each neuron's new spin depends
     only on the changes of those before it, so the block's updates are a triangular system with one
@@ -74,6 +74,6 @@ def in_turn(
             _, new = jax.lax.while_loop(lambda pair: (pair[0] != pair[1]).any(), refine, (old.spins, new))
         return memory._advance(summary, own, index, (new - old.spins) * jnp.abs(old.spins)), new
 
-    _, new = jax.lax.scan(visit, summary, jax.tree.map(in_blocks, (jnp.arange(size), neurons)))
+    summary, new = jax.lax.scan(visit, summary, jax.tree.map(in_blocks, (jnp.arange(size), neurons)))
     new = new.ravel()[:size]
-    return new if order is None else jnp.zeros_like(new).at[order].set(new, unique_indices=True)
+    return new if order is None else jnp.zeros_like(new).at[order].set(new, unique_indices=True), summary

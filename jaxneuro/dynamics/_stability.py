@@ -1,0 +1,208 @@
+"""Equilibria and their kinds, and Lyapunov's test of a trajectory."""
+
+import enum
+from typing import Any, NamedTuple
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import lineax
+import numpy as np
+import optimistix
+from jaxtyping import Array, Bool, Complex, Float, Int
+
+from jaxneuro._arrays import as_float, require
+from jaxneuro.dynamics._amplifiers import Vector
+from jaxneuro.dynamics._grossberg import CohenGrossberg, check_constant, knee
+from jaxneuro.dynamics._integrate import default_tolerance
+from jaxneuro.dynamics._network import Network, energy, velocity
+from jaxneuro.dynamics._simulate import Run, time_constants
+from jaxneuro.dynamics._weights import Operator
+
+Model = Network | CohenGrossberg
+
+MAX_NEURONS = 4096
+_GUESSES = 512
+_NEWTON_STEPS = 100
+_SAME, _SAME_IF_FLAT = 1e-3, 0.05  # Newton's method stops far from a multiple root
+
+
+class Kind(enum.IntEnum):
+    """What the Jacobian's eigenvalues say of an equilibrium. A focus has complex ones, and spirals."""
+
+    STABLE_NODE = 0
+    STABLE_FOCUS = 1
+    UNSTABLE_NODE = 2
+    UNSTABLE_FOCUS = 3
+    SADDLE = 4
+    MARGINAL = 5
+    """An eigenvalue lies on the imaginary axis and none to its right, so the linearisation cannot tell."""
+    NOT_FOUND = 6
+
+
+class Equilibrium(NamedTuple):
+    """A state where dv/dt = 0."""
+
+    v: Vector
+    ok: Bool[Array, ""]
+    """Whether one was found. If not, the other fields describe the last guess."""
+    jacobian: Float[Array, "neurons neurons"]
+    """∂(dv_j/dt) / ∂v_i, per second."""
+    eigenvalues: Complex[Array, " neurons"]
+    """The Jacobian's, per second, by falling real part."""
+    kind: Int[Array, ""]
+    """A `Kind`."""
+
+    @property
+    def stable(self) -> Bool[Array, ""]:
+        """Whether all nearby states approach it."""
+        return self.kind <= Kind.STABLE_FOCUS
+
+
+def _checked(model: Model) -> None:
+    if isinstance(model, Network):
+        check_constant(model)
+    elif not isinstance(model, CohenGrossberg):
+        raise ValueError(f"expected a Network or a CohenGrossberg, got a {type(model).__name__}")
+    if model.size > MAX_NEURONS:
+        raise ValueError(f"a Jacobian for {model.size:,} neurons is past the limit of {MAX_NEURONS:,}")
+
+
+def _units(model: Model) -> tuple[Array, Array]:
+    """The scales of state and of time."""
+    if isinstance(model, Network):
+        return jax.lax.stop_gradient((knee(model), time_constants(model, 0.0)))
+    return jax.lax.stop_gradient((model.state_unit, model.time_unit))
+
+
+def _velocity(model: Model, v: Vector) -> Vector:
+    return velocity(model, v) if isinstance(model, Network) else model.velocity(v)
+
+
+def _imbalance(z: Vector, model: Model) -> Vector:
+    volts, seconds = _units(model)
+    return (_velocity(model, z * volts) * (seconds / volts)).astype(z.dtype)
+
+
+def equilibrium(model: Model, guess: Any) -> Equilibrium:
+    """The equilibrium, stable or not, that Newton's method reaches from `guess`.
+
+    Derivatives of `v` come from the implicit function theorem.
+
+    Example:
+        >>> from jaxneuro import dynamics
+        >>> point = dynamics.equilibrium(dynamics.Network([[0, 2], [2, 0]]), [0.1, 0.0])
+        >>> dynamics.Kind(int(point.kind)).name, point.eigenvalues.real.round(3).tolist()
+        ('SADDLE', [1.0, -3.0])
+    """
+    guess = as_float(guess)
+    _checked(model)
+    if guess.shape != (model.size,):
+        raise ValueError(f"expected {model.size} voltages, got shape {guess.shape}; use jax.vmap for a batch")
+    require(guess, np.isfinite, "the guess must be finite")
+    return _equilibrium(model, guess)
+
+
+@eqx.filter_jit
+def _equilibrium(model: Model, guess: Vector) -> Equilibrium:
+    volts, seconds = _units(model)
+    start = guess / volts
+    tolerance = 10 * default_tolerance(start.dtype)
+    least_squares = lineax.AutoLinearSolver(well_posed=False)  # a line of equilibria has a singular Jacobian
+    z = optimistix.root_find(
+        _imbalance,
+        optimistix.Newton(tolerance, tolerance, linear_solver=least_squares),
+        start,
+        model,
+        max_steps=_NEWTON_STEPS,
+        throw=False,
+    ).value
+    fixed, found = jax.lax.stop_gradient(z), jnp.isfinite(z).all()
+    jacobian = jax.jacfwd(lambda v: _velocity(model, v))(jnp.where(found, z, start) * volts)
+    finite = jnp.nan_to_num(jax.lax.stop_gradient(jacobian))
+    # Rounding the state alone leaves an imbalance of this order.
+    reach = 1 + (jnp.abs(finite) * jnp.abs(fixed * volts)[None]).sum(axis=1) * (seconds / volts)
+    ok = found & (jnp.abs(_imbalance(fixed, model)) <= tolerance * reach).all()
+
+    values = jnp.linalg.eigvals(finite)
+    values = values[jnp.argsort(-values.real)]
+    eps = jnp.finfo(finite.dtype).eps
+    zero = jnp.sqrt(eps) / seconds.max() + 10 * eps * jnp.abs(values).max()
+    grows, decays, spirals = values.real > zero, values.real < -zero, (jnp.abs(values.imag) > zero).any()
+    kind = jnp.select(
+        [~ok, decays.all(), grows.any() & decays.any(), grows.any()],
+        [Kind.NOT_FOUND, Kind.STABLE_NODE + spirals, Kind.SADDLE, Kind.UNSTABLE_NODE + spirals],
+        Kind.MARGINAL.value,
+    )
+    return Equilibrium(z * volts, ok, jacobian, values, kind)
+
+
+def equilibria(model: Model, guesses: Any = None) -> list[Equilibrium]:
+    """The distinct equilibria reached from the rows of `guesses`, in the order of their voltages.
+
+    The default guesses, 512 or for a large network fewer, cover the voltages that the synapses can reach.
+    They find every equilibrium of a few neurons, but only a sample of the up to 3ᴺ of many.
+    """
+    _checked(model)
+    guesses = _guesses(model) if guesses is None else as_float(guesses)
+    if guesses.ndim != 2 or guesses.shape[1] != model.size:
+        raise ValueError(f"expected guesses of shape (count, {model.size}), got {guesses.shape}")
+    require(guesses, np.isfinite, "the guesses must be finite")
+    found = jax.device_get(_from_each(model, guesses))
+    z = found.v / np.asarray(_units(model)[0])
+    flat = np.abs(found.eigenvalues).min(axis=1) * np.max(_units(model)[1]) < _SAME_IF_FLAT**2
+    kept: list[int] = []
+    for index in np.flatnonzero(found.ok):
+        gaps = (np.abs(z[kept] - z[index]) / (1 + np.abs(z[index]))).max(axis=1)
+        if (gaps > np.where(flat[kept] & flat[index], _SAME_IF_FLAT, _SAME)).all():
+            kept.append(index)
+    kept.sort(key=lambda index: z[index].round(3).tolist())
+    points = [Equilibrium(*(part[index] for part in found)) for index in kept]
+    return [point._replace(kind=Kind(point.kind)) for point in points]  # type: ignore[arg-type]
+
+
+@eqx.filter_jit
+def _from_each(model: Model, guesses: Array) -> Equilibrium:
+    batch = 1 << max(2**22 // model.size**2, 1).bit_length() - 1
+    return jax.lax.map(lambda guess: _equilibrium(model, guess), guesses, batch_size=batch)
+
+
+def _guesses(model: Model) -> Array:
+    """Points that crowd round the amplifiers' knees, where Newton's method has the smallest basins."""
+    volts, reach = _units(model)[0], 10.0
+    if isinstance(model, Network):
+        weights = model.weights.dense() if isinstance(model.weights, Operator) else model.weights
+        swing = model.resistance * (jnp.abs(weights).sum(axis=1) + jnp.abs(as_float(model.current))) / volts
+        reach = jnp.where(jnp.isfinite(swing), swing + 1, reach)  # type: ignore[assignment]
+    count = min(max(2**24 // model.size**2, 2), _GUESSES)
+    spread = np.random.default_rng(0).uniform(-1, 1, (count, model.size))
+    spread[0] = 0
+    return jax.vmap(lambda row: volts * jnp.sinh(row * jnp.arcsinh(reach)))(as_float(spread))
+
+
+class Descent(NamedTuple):
+    """What `energy_descent` returns."""
+
+    ok: Bool[Array, ""]
+    """Whether the energy is finite and never rises by more than the solver's error."""
+    rise: Float[Array, ""]
+    """The most by which it climbs above an earlier value."""
+    energies: Float[Array, " times"]
+
+
+def energy_descent(model: Model, run: Run, *, tolerance: Any = None) -> Descent:
+    """Check that the energy never rises along the saved trajectory of `run`.
+
+    `tolerance` is the rise that is put down to numerical error, as a share of the energy's largest size:
+    by default 100 times the solver's.
+    """
+    if run.trajectory is None:
+        raise ValueError("the run has no trajectory: simulate it with save=")
+    if isinstance(model, Network):
+        energies = energy(model, run.trajectory, run.times)
+    else:
+        energies = model.energy(run.trajectory)
+    rise = jnp.max(energies - jax.lax.cummin(energies, axis=energies.ndim - 1), axis=-1)
+    tolerance = 100 * default_tolerance(energies.dtype) if tolerance is None else tolerance
+    ok = jnp.isfinite(energies).all(axis=-1) & (rise <= tolerance * jnp.abs(energies).max(axis=-1))
+    return Descent(ok, rise, energies)

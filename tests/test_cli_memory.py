@@ -1,0 +1,99 @@
+import json
+import runpy
+import sys
+from pathlib import Path
+
+import matplotlib.pyplot as plt
+import numpy as np
+import pytest
+
+from jaxneuro import dynamics, io, plot
+
+EXAMPLES = Path(__file__).parent.parent / "examples"
+VOWELS = sorted(EXAMPLES.glob("vowels/*.txt"))
+
+
+@pytest.fixture(autouse=True)
+def _in_scratch_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    yield
+    plt.close("all")
+
+
+def test_store_and_recall(cli):
+    report = json.loads(cli("store", *VOWELS, "--out", "m", "--json", "--plot", "all.svg").stdout)
+    assert (report["rule"], report["unstable"]) == ("projection", [])
+    Path("bad.txt").write_text("####.\n#...#\n###..\n.....\n####.\n")
+    result = cli("recall", "m", "bad.txt", "--out", "good.png", "--plot", "film.png")
+    assert result.stdout == VOWELS[1].read_text() + "\nRecalled E.txt (settled after 1 step)\n"
+    assert np.array_equal(io.read_bitmap("good.png").ink, io.read_bitmap(VOWELS[1]).ink)
+    assert Path("film.png").stat().st_size and "U.txt" in Path("all.svg").read_text()
+    io.write_bitmap("inverse.png", ~io.read_bitmap(VOWELS[0]).ink)
+    report = json.loads(cli("recall", "m", "inverse.png", "--json", "--plot", "film.png").stdout)
+    assert (report["match"], report["converged"], report["inverse_of"]) == (None, True, "A.txt")
+    Path("half.txt").write_text("#...#\n#...#\n?????\n?????\n?????\n")
+    assert json.loads(cli("recall", "m", "half.txt", "--json").stdout)["match"] == "U.txt"
+
+
+def test_store_says_what_it_cannot_recall(cli):
+    assert "cannot recall 5 of the pictures" in cli("store", *VOWELS, "--out", "m", "--rule", "Hebb").stderr
+    result = cli("store", *VOWELS, VOWELS[0], "--out", "m")
+    assert "exponential" in result.stdout and "is the same as" in result.stderr
+
+
+def test_bad_input_exits_2_and_loses_nothing(cli):
+    three = EXAMPLES / "digits" / "3.txt"
+    cli("store", *VOWELS, "--out", "m")
+    io.save("net", dynamics.Network([[0]]))
+    before = Path("m").read_bytes()
+    for args, message in [
+        (("store", VOWELS[0], three, "--out", "m"), "3.txt: 10x12 pixels"),
+        (("store", "absent.png", "--out", "m"), "absent.png: No such file"),
+        (("store", three, "--out", "m", "--rule", "heb"), "no rule 'heb'"),
+        (("store", three, "--out", "m", "--size", "big"), "like 32x24"),
+        (("store", three, "--out", "first.png"), "no picture"),
+        (("recall", "m", three), "--resize"),
+        (("recall", "m", VOWELS[0], "--out", "m"), "overwrite"),
+        (("recall", "net", three), "no memory"),
+        (("recall", three, "m"), "not a saved network"),
+    ]:
+        result = cli(*args)
+        assert result.exit_code == 2 and message in result.stderr and not result.stdout
+    assert Path("m").read_bytes() == before
+
+
+def example(name):
+    return runpy.run_path(str(EXAMPLES / f"{name}.py"))
+
+
+def test_the_hand_worked_example(capsys):
+    example("memory_by_hand")
+    assert "mended in 1 step: [ 1  1  1 -1]" in capsys.readouterr().out
+
+
+def test_the_vowels_example():
+    names = example("memory_vowels")
+    assert np.array_equal(names["recalled"].state, names["vowels"][:3]) and np.any(names["ends"].spurious)
+
+
+def test_the_noisy_three_is_recalled():
+    names = example("memory_digits")
+    assert names["right"].mean() > 0.85 and np.median(names["steps"]) <= 7
+
+
+def test_the_capacity_example(monkeypatch):
+    monkeypatch.setattr(sys, "argv", ["", "200", "0.37"])
+    curve = example("memory_capacity")["curve"]
+    assert curve.bit_error.mean() == pytest.approx(0.05, abs=0.003) and curve.overlap.mean() < 0.6
+
+
+def test_the_phase_portrait_colours_each_side_of_the_saddle():
+    basins = example("phase_portrait")["ax"].images[0].get_array()
+    assert basins[0, 0] == 0 and basins[-1, -1] == 1 and (np.diff(basins, axis=0) >= 0).all()
+
+
+def test_hinton_squares_have_the_weights_areas():
+    squares = plot.hinton([[0, 4], [-1, 0]]).collections[0]
+    large, small = (path.get_extents() for path in squares.get_paths())
+    assert large.width == pytest.approx(2 * small.width) and large.contains(1, 0) and small.contains(0, 1)
+    assert squares.get_facecolor()[:, 0].tolist() == [1, 0]
