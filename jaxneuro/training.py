@@ -278,7 +278,10 @@ def _run(
         if patience is not None:
             new = new._replace(stopped=new.stopped | (new.epoch - new.best_epoch >= patience))
         new = new._replace(diverged=~jnp.isfinite(value))
-        return _choose(state.stopped | state.diverged, (state, (nan, nan)), (new, (value, score)))
+        # Under vmap a run that has ended still comes here. It has no more use for its optimiser's state.
+        ended = state._replace(optimizer=None), (nan, nan)
+        new, history = _choose(state.stopped | state.diverged, ended, (new._replace(optimizer=None), (value, score)))
+        return new._replace(optimizer=inner), history
 
     def epoch(state: State, _: None) -> tuple[State, tuple]:
         running = _in_any_run(~(state.stopped | state.diverged))

@@ -1,5 +1,6 @@
 """Numbers as spreadsheets spell them: decimal points or commas, and grouped thousands."""
 
+import contextlib
 import re
 from collections.abc import Sequence
 
@@ -15,6 +16,7 @@ _PATTERNS = {
     )
     for mark, group in _OTHER.items()
 }
+_PLAIN = {mark: re.compile(rf"[0-9eE+\-{mark}]*") for mark in _OTHER}
 
 
 class NumberError(ValueError):
@@ -39,12 +41,26 @@ def is_number(cell: str) -> bool:
     return bool(_readings(cell))
 
 
+def _parse_plain(cells: Sequence[str], semicolons: bool) -> np.ndarray | None:
+    """The usual case, quickly: bare numbers with one decimal mark that is beyond doubt."""
+    text = "".join(cells)
+    mark = "," if "," in text else "."
+    certain = mark not in text or (mark == "." and not semicolons)
+    if _PLAIN[mark].fullmatch(text) and (certain or any(len(_readings(cell)) == 1 for cell in cells[:1000])):
+        with contextlib.suppress(ValueError):
+            spelled = cells if mark == "." else (cell.replace(",", ".") for cell in cells)
+            return np.fromiter(map(float, spelled), float, len(cells))
+    return None
+
+
 def parse_numbers(cells: Sequence[str], *, semicolons: bool) -> np.ndarray:
     """Read cells from one file, letting those with a clear decimal mark decide the likes of 1,234.
 
     With no such cell, a point is a decimal mark. So is a comma in a file separated by `semicolons`; but
     there, either mark could group thousands if other cells are plain whole numbers of two or three digits.
     """
+    if (plain := _parse_plain(cells, semicolons)) is not None:
+        return plain
     readings = {cell: _readings(cell) for cell in dict.fromkeys(cells)}
     marks = {next(iter(found)) for found in readings.values() if len(found) == 1}
     whole = any(cell.isdigit() and len(cell) in (2, 3) for cell in readings)

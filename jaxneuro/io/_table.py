@@ -5,7 +5,7 @@ import dataclasses
 import itertools
 import re
 import statistics
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -19,6 +19,8 @@ _SAMPLE = 60  # rows that decide the layout
 _SAMPLE_COLUMNS = 200
 _COMMENT = re.compile(r"#(?!\d|[A-Z/0]+[!?]?$)")  # not a name such as #1, or an error such as #N/A
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
+MISSING = re.compile(r"\?+|-+|NA|[Nn]/[Aa]|NaN|nan|NULL|null|#[A-Z/0]+[!?]?")
+"""What people and programs write for a value that they lack."""
 
 Row = tuple[int, list[str]]
 
@@ -33,6 +35,8 @@ class Table:
     lines: list[int]
     """The line of the file on which each row starts."""
     separator: str
+    titled: bool = False
+    """Whether lines other than comments and the header were passed over."""
 
     @property
     def width(self) -> int:
@@ -61,26 +65,38 @@ class Table:
         return values.reshape(len(self.rows), len(columns))
 
 
-def read_table(path: PathLike) -> Table:
+def read_table(path: PathLike, *, header: bool | None = None, names: Collection[str] = ()) -> Table:
     """Read a table separated by commas, semicolons, tabs, bars or spaces, with or without a header.
 
     Blank rows, empty columns, `#` comments and titles above the header are passed over; no other row is.
+    A first row with numbers in it counts as data, unless `header` is true or it holds all of `names`.
     """
-    return parse_table(path, read_text(path))
+    return parse_table(path, read_text(path), headed=header, names=names)
 
 
-def parse_table(path: PathLike, text: str, max_rows: int = MAX_ROWS, max_columns: int = MAX_COLUMNS) -> Table:
-    separator = _separator(path, text)
+def parse_table(
+    path: PathLike,
+    text: str,
+    max_rows: int = MAX_ROWS,
+    max_columns: int = MAX_COLUMNS,
+    *,
+    headed: bool | None = None,
+    names: Collection[str] = (),
+) -> Table:
+    expected = {name.casefold() for name in names}
+    separator = _separator(path, text, headed, expected)
     rows: list[Row] = []
-    for line, cells in _split(path, text, separator):
+    for line, cells in _split(path, text, separator, whole=True):
         if len(cells) > max_columns and any(cells[max_columns:]):
             raise FileError(path, f"{len(cells):,} columns is past the limit of {max_columns:,}", line)
         if len(rows) == max_rows + _SAMPLE:
             raise FileError(path, f"more rows than the limit of {max_rows:,}", line)
         rows.append((line, cells))
-    header, rows = _find_header(rows)
+    top = rows[:_SAMPLE]
+    header, rows = _find_header(rows, separator, headed, expected)
     if not rows:
         raise FileError(path, "no rows of numbers were found")
+    titled = sum(line < rows[0][0] and not _COMMENT.match(cells[0]) for line, cells in top) > bool(header)
     width = max(len(cells) for _, cells in rows) if header is None else len(header)
     if width * len(rows) > 4 * len(text) + _SAMPLE**2:  # padding them would take memory out of all proportion
         line, cells = max(rows, key=lambda row: len(row[1]))
@@ -88,24 +104,32 @@ def parse_table(path: PathLike, text: str, max_rows: int = MAX_ROWS, max_columns
     for line, cells in rows:
         if any(cells[width:]):
             raise FileError(path, f"{len(cells)} cells under a header of {width}", line)
-        cells[:] = cells[:width] + [""] * (width - len(cells))
+        if len(cells) != width:
+            cells[:] = cells[:width] + [""] * (width - len(cells))
     body = [cells for _, cells in rows]
     used = [c for c in range(width) if (header and header[c]) or any(cells[c] for cells in body)]
     if len(used) < width:
         header, body = header and [header[c] for c in used], [[cells[c] for c in used] for cells in body]
-    return Table(path, header, body, [line for line, _ in rows], separator)
+    return Table(path, header, body, [line for line, _ in rows], separator, titled)
 
 
-def _split(path: PathLike, text: str, separator: str) -> Iterator[Row]:
-    """The rows that are not blank, each with its first line."""
-    lines: Iterable[str] = (found[0] for found in re.finditer(r".*\n?", text))
-    if separator == " ":
-        lines = (line.replace("\t", " ").strip() for line in lines)
-    reader = csv.reader(lines, delimiter=separator, skipinitialspace=True)
+def _split(path: PathLike, text: str, separator: str, *, whole: bool = False) -> Iterator[Row]:
+    """The rows that are not blank, each with its first line. The `whole` of a file must close its quotes."""
+    ended = False
+
+    def lines() -> Iterator[str]:
+        nonlocal ended
+        for found in re.finditer(r".*\n?", text):
+            yield found[0].replace("\t", " ").strip() + "\n" if separator == " " else found[0]
+        ended = True
+
+    reader = csv.reader(lines(), delimiter=separator, skipinitialspace=True)
     line = 1
     try:
         for cells in reader:
-            cells = [cell.strip() for cell in cells]
+            if ended and whole:
+                raise csv.Error("the file ends inside a cell")
+            cells = list(map(str.strip, cells))
             if any(cells):
                 yield line, cells
             line = reader.line_num + 1
@@ -117,11 +141,24 @@ def _count_numbers(cells: list[str]) -> int:
     return sum(map(is_number, cells[:_SAMPLE_COLUMNS]))
 
 
-def _separator(path: PathLike, text: str) -> str:
+def _is_one_column(lines: list[str], headed: bool | None, expected: set[str]) -> bool:
+    """Whether the lines are single numbers, whose decimal commas or heading might pass for two columns."""
+    first, *rest = [line.strip() for line in lines if not _COMMENT.match(line)] or [""]
+    if not is_number(first) and re.search(r"[\t;|,]", re.sub(r'".*"', "", first)):
+        return False
+    bare = [line for line in rest if " " not in line and is_number(line)]
+    if (headed or expected == {first.strip('"').casefold()}) and not is_number(first):
+        return len(bare) == len(rest)
+    return 2 * sum("," not in line for line in bare) > len(rest)
+
+
+def _separator(path: PathLike, text: str, headed: bool | None, expected: set[str]) -> str:
     """The separator that cuts the first rows into numbers."""
     head = "\n".join(
         found[0][:4000] for found in itertools.islice(re.finditer(r"(?m)^[^\w\n]*+\w.*", text), _SAMPLE)
     )
+    if _is_one_column(head.split("\n"), headed, expected):
+        return ";" if "," in head else "\t"
     shares = {}
     for separator in "\t;|, ":
         rows = [cells[:_SAMPLE_COLUMNS] for _, cells in _split(path, head, separator) if len(cells) > 1]
@@ -133,7 +170,18 @@ def _separator(path: PathLike, text: str) -> str:
     return fitting[0] if fitting else max("\t;|,", key=head.count)
 
 
-def _find_header(rows: list[Row]) -> tuple[list[str] | None, list[Row]]:
+def _repeats_a_label(cells: list[str], below: list[Row]) -> bool:
+    """Whether one of `cells` comes again in its column, as a label does and a heading does not."""
+    words = [(c, cell) for c, cell in enumerate(cells[:_SAMPLE_COLUMNS]) if cell and not is_number(cell)]
+    textual = [(c, cell) for c, cell in words if below and not any(map(is_number, below[0][1][c : c + 1]))]
+    return any(
+        len(row) == len(cells) and row[c] == cell and row != cells for c, cell in textual for _, row in below
+    )
+
+
+def _find_header(
+    rows: list[Row], separator: str, headed: bool | None, expected: set[str]
+) -> tuple[list[str] | None, list[Row]]:
     """Split off the header, and drop titles and comments."""
     sample = [cells for _, cells in rows[:_SAMPLE]]
     counts = [_count_numbers(cells) for cells in sample]
@@ -142,7 +190,9 @@ def _find_header(rows: list[Row]) -> tuple[list[str] | None, list[Row]]:
     typical = statistics.median_high(count for count in counts if count)
 
     def is_comment(cells: list[str]) -> bool:
-        return bool(_COMMENT.match(cells[0])) and (cells[0] == "#" or 2 * _count_numbers(cells) <= typical)
+        if not _COMMENT.match(cells[0]):
+            return False
+        return (cells[0] == "#" and separator == " ") or 2 * _count_numbers(cells) <= typical
 
     first = next(
         (k for k, cells in enumerate(sample) if 2 * counts[k] > typical and not is_comment(cells)), 0
@@ -150,12 +200,17 @@ def _find_header(rows: list[Row]) -> tuple[list[str] | None, list[Row]]:
     width, filled = len(sample[first]), sum(map(bool, sample[first]))
 
     candidates, has_row_names = [], not is_number(sample[first][0])
-    for k, cells in enumerate(sample[:first]):
+    for k, cells in enumerate(sample[:first] if headed is not False else []):
         cells = (
             cells[1:] if cells[0] == "#" and len(cells) > width else [cells[0].removeprefix("# "), *cells[1:]]
         )
         names = [cell for cell in cells if cell]
-        if not counts[k] and len(names) >= min(2, filled) and len(cells) >= width - has_row_names:
+        indexed = len(cells) == width and not cells[0] and sample[first][0] in ("0", "1")  # as pandas writes
+        fits = (
+            not counts[k] and len(names) + indexed >= min(2, filled) and len(cells) >= width - has_row_names
+        )
+        lacking = any(map(MISSING.fullmatch, cells[has_row_names:]))
+        if fits and not lacking and not _repeats_a_label(cells, rows[first:]):
             candidates.append((min(len(set(names)), filled), k, cells))
     if candidates:
         _, above, header = max(candidates)
@@ -165,10 +220,25 @@ def _find_header(rows: list[Row]) -> tuple[list[str] | None, list[Row]]:
         return header, body
 
     def is_title(k: int, cells: list[str]) -> bool:
-        could_be_data = len(cells) == width and (counts[k] or has_row_names)
-        return k < first and not is_number(cells[0]) and not could_be_data
+        several = sum(map(bool, cells)) >= min(2, filled) and (separator != " " or headed is False)
+        lacking = any(map(MISSING.fullmatch, cells))
+        could_be_data = len(cells) == width and (
+            counts[k] or has_row_names or several or lacking or _repeats_a_label(cells, rows[first:])
+        )
+        return not is_number(cells[0]) and not could_be_data
 
-    return None, [row for k, row in enumerate(rows) if not is_title(k, row[1]) and not is_comment(row[1])]
+    body = [
+        row
+        for k, row in enumerate(rows)
+        if not (k < first and is_title(k, row[1])) and not is_comment(row[1])
+    ]
+    for k, (_, cells) in enumerate(body[:_SAMPLE] if headed is not False else []):
+        if sum(map(bool, cells)) >= min(2, filled):
+            named = expected and expected <= {cell.casefold() for cell in cells}
+            if headed or (named and not _repeats_a_label(cells, body[k + 1 :])):
+                return cells, body[k + 1 :]
+            break
+    return None, body
 
 
 def write_table(path: PathLike, header: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:

@@ -1,0 +1,157 @@
+"""Learning networks against scikit-learn and MiniSom: python benchmarks/learning.py [PART]..."""
+
+import sys
+import tempfile
+import warnings
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+import optax
+from _common import cold_command, describe_machine, print_header, print_row, timed
+from minisom import MiniSom
+from sklearn.datasets import load_digits
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.neural_network import MLPClassifier, MLPRegressor
+
+from jaxneuro import competitive, feedforward, io, metrics
+
+SEEDS = range(5)
+
+
+def henon_patterns() -> tuple[np.ndarray, ...]:
+    """300 patterns to train on, then 1,000 to test on."""
+    series = [0.1, 0.1]
+    for _ in range(1400):
+        series.append(1 - 1.4 * series[-1] ** 2 + 0.3 * series[-2])
+    x, y = feedforward.delay_embed(series[100:], 2)
+    return x[:300], y[:300, 0], x[300:], y[300:, 0]
+
+
+def henon() -> None:
+    x, y, fresh, fresh_y = henon_patterns()
+    print_header(["seed", "held-out RMSE", "seconds", "compiling"])
+    for seed in SEEDS:
+        run = timed(partial(feedforward.fit, jax.random.key(seed), x, y, hidden=[3], restarts=16), 1)
+        error = metrics.rmse(run.result.model.predict(fresh), fresh_y)
+        print_row([seed, f"{error:.5f}", run.seconds, run.compiling])
+
+
+def restarts(count: int = 1000, peer_count: int = 10, steps: int = 1000) -> None:
+    x, y, _, _ = henon_patterns()
+    x, y = (x - x.mean(0)) / x.std(0), (y - y.mean()) / y.std()
+    options = {"hidden": [3], "optimizer": optax.adam(0.01), "batch_size": len(x), "validation": 0}
+    ours = timed(
+        partial(feedforward.fit, jax.random.key(0), x, y, restarts=count, epochs=steps, **options), 2
+    )
+
+    def peer() -> list[float]:
+        settings = {"activation": "tanh", "alpha": 0, "learning_rate_init": 0.01, "batch_size": len(x)}
+        settings |= {"max_iter": steps, "n_iter_no_change": steps, "shuffle": False}
+        networks = [
+            MLPRegressor(hidden_layer_sizes=(3,), random_state=k, **settings) for k in range(peer_count)
+        ]
+        return [np.mean((network.fit(x, y).predict(x) - y) ** 2) for network in networks]
+
+    theirs = timed(peer, 1)
+    print_header(["", "restarts", "seconds", "compiling", "steps a second", "median RMSE"])
+    rates = []
+    for name, run, losses in ("jaxneuro", ours, ours.result.scores), ("MLPRegressor", theirs, theirs.result):
+        rates.append(len(losses) * steps / run.seconds)
+        error = f"{np.sqrt(np.median(losses)):.4f}"
+        print_row([name, len(losses), run.seconds, run.compiling, f"{rates[-1]:,.0f}", error])
+    print(f"\nratio {rates[0] / rates[1]:.1f}")
+
+
+def digits_command() -> None:
+    x, y = load_digits(return_X_y=True)
+    print_header(["seed", "held-out accuracy, %", "seconds, cold"])
+    with tempfile.TemporaryDirectory() as folder:
+        table = Path(folder, "digits.csv")
+        io.write_table(table, [*(f"p{k}" for k in range(64)), "digit"], np.c_[x, y].astype(int).tolist())
+        runs = [cold_command("fit", table, "--target", "digit", "--seed", seed) for seed in SEEDS]
+    for seed, run in enumerate(runs):
+        print_row([seed, 100 * run.output["accuracy"], run.seconds])
+    print_row(["mean", 100 * np.mean([run.output["accuracy"] for run in runs]), ""])
+
+
+def digits() -> None:
+    """Each library with its defaults, and then stopped at the fewest epochs that average 97%."""
+    x, y = load_digits(return_X_y=True)
+    splits = [feedforward.split(jax.random.key(seed), len(x), 0.2, y) for seed in SEEDS]
+
+    def ours(seed: int, rows: np.ndarray, epochs: int | None) -> Callable:
+        return feedforward.fit(jax.random.key(seed), x[rows], y[rows], epochs=epochs).model.predict
+
+    def peer(seed: int, rows: np.ndarray, epochs: int | None, **options: Any) -> Callable:
+        scale = feedforward.Scaling(tuple(x[rows].mean(0)), tuple(x[rows].std(0))).apply
+        network = MLPClassifier(random_state=seed, max_iter=epochs or 200, **options).fit(
+            scale(x[rows]), y[rows]
+        )
+        return lambda x: network.predict(scale(x))
+
+    def accuracy(train: Callable, epochs: int | None) -> float:
+        scores = [
+            metrics.accuracy(train(seed, kept, epochs)(x[held]), y[held])
+            for seed, (kept, held) in enumerate(splits)
+        ]
+        return 100 * float(np.mean(scores))
+
+    print_header(["", "epochs", "mean accuracy, %", "ms a fit", "compiling, s"])
+    tuned = partial(peer, learning_rate_init=0.02)
+    for name, train in ("jaxneuro", ours), ("MLPClassifier", peer), ("MLPClassifier, rate 0.02", tuned):
+        ladder = (
+            n
+            for n in (2, 3, 4, 5, 6, 8, 10, 13, 16, 20, 25, 30, 40, 50, 65, 80, 100)
+            if accuracy(train, n) >= 97
+        )
+        for epochs in None, next(ladder, 200):
+            jax.clear_caches()
+            run = timed(partial(accuracy, train, epochs), 1)
+            print_row(
+                [name, epochs or "default", run.result, 1000 * run.seconds / len(splits), run.compiling]
+            )
+
+
+def feature_map() -> None:
+    """MiniSom's own functions measure the errors of every map."""
+    x = load_digits().data
+
+    def peer(sigma: float, method: str, count: int, **options: Any) -> np.ndarray:
+        som = MiniSom(20, 20, 64, sigma=sigma, random_seed=0, **options)
+        som.pca_weights_init(x) if sigma > 1 else som.random_weights_init(x)
+        getattr(som, method)(x, count)
+        return som.get_weights()
+
+    def ours(**options: Any) -> np.ndarray:
+        return competitive.fit_map(jax.random.key(0), x, (20, 20), **options).weights
+
+    to_one = {"sigma_decay_function": "inverse_decay_to_one"}
+    runs = {
+        "jaxneuro, defaults": ours,
+        "jaxneuro, online": partial(ours, method="online"),
+        "MiniSom, σ = 1 (its default), 10 epochs": partial(peer, 1, "train_random", 10 * len(x)),
+        "MiniSom, σ = 2, 10 epochs": partial(peer, 2, "train_random", 10 * len(x)),
+        "MiniSom, σ = 3, 10 epochs": partial(peer, 3, "train_random", 10 * len(x)),
+        "MiniSom, σ = 3, 3 epochs": partial(peer, 3, "train_random", 3 * len(x)),
+        "MiniSom, σ = 5 falling to 1, 10 epochs": partial(peer, 5, "train_random", 10 * len(x), **to_one),
+        "MiniSom, σ = 3, 10 batch epochs": partial(peer, 3, "train_batch_offline", 10),
+    }
+    print_header(["", "seconds", "compiling", "quantisation error", "topographic error, %"])
+    judge = MiniSom(20, 20, 64)
+    for name, train in runs.items():
+        run = timed(train, 1)
+        judge.get_weights()[:] = run.result
+        errors = judge.quantization_error(x), 100 * judge.topographic_error(x)
+        print_row([name, f"{run.seconds:.3f}", run.compiling, *errors])
+
+
+if __name__ == "__main__":
+    warnings.simplefilter("ignore", ConvergenceWarning)
+    describe_machine()
+    parts = {part.__name__: part for part in (henon, restarts, digits_command, digits, feature_map)}
+    for name in sys.argv[1:] or parts:
+        parts[name]()

@@ -1,0 +1,158 @@
+"""`jaxneuro fit`."""
+
+import dataclasses
+import enum
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from jaxneuro.cli import _shell, _tables
+
+if TYPE_CHECKING:
+    from jaxneuro import feedforward, io
+
+_FEWEST_TO_HOLD_OUT = 10
+
+
+class Task(enum.StrEnum):
+    regression = "regression"
+    classification = "classification"
+
+
+def command(
+    file: _tables.TableFile,
+    target: Annotated[
+        list[str], typer.Option(metavar="COLUMN", help="What to predict: a name, or a number counted from 1.")
+    ],
+    out: Annotated[Path | None, typer.Option(metavar="MODEL", help="Save the model for `predict`.")] = None,
+    inputs: _tables.Inputs = None,
+    ignore: _tables.Ignore = None,
+    header: _tables.Header = None,
+    task: Annotated[
+        Task | None, typer.Option(help="By default, text and a few repeated whole numbers are classes.")
+    ] = None,
+    holdout: Annotated[
+        float | None, typer.Option(min=0, max=0.9, help="The share of rows kept for testing.  [default: 0.2]")
+    ] = None,
+    hidden: Annotated[
+        str | None, typer.Option(metavar="SIZES", help="Hidden layers, such as 8 or 32,16; 0 for none.")
+    ] = None,
+    activation: Annotated[str | None, typer.Option(help="tanh, logistic, relu or linear.")] = None,
+    optimizer: Annotated[str | None, typer.Option(help="lbfgs, adam or sgd.")] = None,
+    rate: Annotated[float | None, typer.Option(help="The learning rate of adam or sgd.")] = None,
+    momentum: Annotated[float, typer.Option(help="The momentum of sgd.")] = 0.9,
+    weight_decay: Annotated[float | None, typer.Option(min=0, help="λ in loss + λ Σ w².")] = None,
+    epochs: Annotated[int | None, typer.Option(min=1, help="Passes over the training rows.")] = None,
+    batch_size: Annotated[int | None, typer.Option(min=1, help="Rows in each step.")] = None,
+    validation: Annotated[
+        float | None, typer.Option(min=0, max=0.9, help="The share of training rows used to stop early.")
+    ] = None,
+    restarts: Annotated[int | None, typer.Option(min=1, help="Networks to train; the best is kept.")] = None,
+    plot: _shell.Plot = None,
+    seed: _shell.Seed = 0,
+    as_json: _shell.AsJson = False,
+) -> None:
+    """Train a network to predict a column of TABLE, and test it on held-out rows."""
+    with _shell.session([file], [out], plot) as session:
+        import jax
+
+        from jaxneuro import feedforward, io
+        from jaxneuro.io import _samples
+
+        layers = None if hidden is None else _tables.whole_numbers(hidden, "--hidden", "8 or 32,16")
+        table = _samples.read_samples(file, header, [name for name in target if not _samples.is_number(name)])
+        targets = _samples.find_columns(table, target)
+        columns, left_out = _samples.input_columns(table, inputs or [], ignore or [], targets)
+        _samples.check_distinct_names(table, columns + targets)
+        x = _samples.numbers(table, columns, _tables.TEXT_ADVICE)
+        y, classify = _samples.read_targets(table, targets, task and task == Task.classification)
+        if holdout is None:
+            holdout = 0.2 if len(x) >= _FEWEST_TO_HOLD_OUT else 0.0
+        splitting, training = jax.random.split(jax.random.key(seed))
+        kept, held = feedforward.split(splitting, len(x), holdout, y if classify else None)
+        with io.blamed_on(file), session.working() as progress:
+            fit = feedforward.fit(
+                training,
+                x[kept],
+                y[kept],
+                hidden=() if layers == (0,) else layers,
+                activation=activation,
+                classify=classify,
+                optimizer=optimizer,
+                rate=rate,
+                momentum=momentum,
+                epochs=epochs,
+                batch_size=batch_size,
+                weight_decay=weight_decay,
+                validation=validation,
+                restarts=restarts,
+                progress=progress,
+                stop=session.interrupted,
+            )
+            predictions = fit.model.predict(x)
+        names = _samples.column_names(table)
+        model = dataclasses.replace(
+            fit.model,
+            inputs=tuple(names[c] for c in columns),
+            targets=tuple(names[c] for c in targets),
+            columns=tuple(names),
+            headed=table.header is not None,
+        )
+        training_errors, held_errors = (
+            _tables.errors(model, predictions[rows], y[rows]) if len(rows) else {} for rows in (kept, held)
+        )
+        report = held_errors | {
+            "task": "classification" if classify else "regression",
+            "rows": len(x),
+            "training_rows": len(kept),
+            "held_out_rows": held,
+            "training": training_errors,
+            "inputs": model.inputs,
+            "targets": model.targets,
+            "left_out": [names[c] for c in left_out],
+            "labels": model.labels,
+            "sizes": model.sizes,
+            "optimizer": fit.optimizer,
+            "epochs": len(fit.losses),
+            "restarts": len(fit.scores),
+            "diverged": int((fit.scores == float("inf")).sum()),
+            "device": fit.device,
+            "interrupted": session.interrupted(),
+        }
+        try:
+            if out is not None:
+                io.save(out, model)
+        finally:
+            _shell.print_json(report) if as_json else _print_text(table, report, held_errors)
+        if plot is not None:
+            _shell.save_picture(plot, lambda figures: _draw(figures, fit, model, x, y))
+
+
+def _print_text(table: "io.Table", report: dict[str, Any], held_errors: dict[str, float]) -> None:
+    _tables.print_reading(table, report["inputs"], report["left_out"])
+    target = ("" if table.header else "column ") + _tables.listed(report["targets"])
+    if labels := report["labels"]:
+        doubt = "" if isinstance(labels[0], str) else " (if these are quantities, add --task regression)"
+        print(f"Classes of {target}: {_tables.listed(labels)}{doubt}")
+    else:
+        print(f"Regression of {target}")
+    among = f", best of {report['restarts']:,} restarts" * (report["restarts"] > 1)
+    among += f" ({report['diverged']:,} diverged)" * bool(report["diverged"])
+    print(
+        f"Network {':'.join(map(str, report['sizes']))}, {report['epochs']:,} epochs of {report['optimizer']}"
+        f"{among}, on {report['device']}{'; interrupted' * report['interrupted']}\n"
+    )
+    print(f"Training, {report['training_rows']:,} rows: {_tables.describe(report['training'])}")
+    if held_errors:
+        print(f"Held out, {len(report['held_out_rows']):,} rows: {_tables.describe(held_errors)}")
+    else:
+        print("No rows were held out, so the error on new data is unknown")
+
+
+def _draw(figures: Any, fit: "feedforward.Fit", model: "feedforward.Model", x: Any, y: Any) -> Any:
+    import matplotlib.pyplot as plt
+
+    left, right = plt.subplots(1, 2, figsize=(11, 4.4), layout="constrained")[1]
+    figures.learning_curve(fit.losses, fit.validation_losses, ax=left)
+    return figures.fit(model, x, y, ax=right)

@@ -1,0 +1,60 @@
+"""Networks that learn from examples. Each is a pytree of weights: `init` makes one and `apply` runs it."""
+
+from jaxneuro.feedforward._data import looks_like_labels, split
+from jaxneuro.feedforward._fit import Fit, fit
+from jaxneuro.feedforward._graph import Graph, Unit, init_graph
+from jaxneuro.feedforward._layers import Network, apply, damage, init, init_perceptron, neuron
+from jaxneuro.feedforward._model import Model, Scaling
+from jaxneuro.feedforward._rules import (
+    backpropagation,
+    delta_rule,
+    hebb,
+    perceptron_rule,
+    supervised_hebb,
+    sweep,
+)
+from jaxneuro.feedforward._temporal import Elman, delay_embed, forecast, init_elman
+from jaxneuro.feedforward._train import (
+    DivergenceError,
+    best,
+    cross_entropy,
+    mean_squared_error,
+    squared_error,
+    train,
+    train_shuffled,
+)
+
+__all__ = [
+    "DivergenceError",
+    "Elman",
+    "Fit",
+    "Graph",
+    "Model",
+    "Network",
+    "Scaling",
+    "Unit",
+    "apply",
+    "backpropagation",
+    "best",
+    "cross_entropy",
+    "damage",
+    "delay_embed",
+    "delta_rule",
+    "fit",
+    "forecast",
+    "hebb",
+    "init",
+    "init_elman",
+    "init_graph",
+    "init_perceptron",
+    "looks_like_labels",
+    "mean_squared_error",
+    "neuron",
+    "perceptron_rule",
+    "split",
+    "squared_error",
+    "supervised_hebb",
+    "sweep",
+    "train",
+    "train_shuffled",
+]

@@ -1,0 +1,149 @@
+"""The neuron, and layers of them: the perceptron and the multilayer perceptron."""
+
+import itertools
+import math
+import operator
+from collections.abc import Sequence
+from typing import Any
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Float, PRNGKeyArray, PyTree
+
+from jaxneuro import activations
+from jaxneuro._arrays import as_float, matmul, require
+from jaxneuro._saveable import saveable
+from jaxneuro.activations import Activation
+
+_NARROW = 32
+
+
+def neuron(weights: Any, threshold: Any, x: Any, activation: Activation = "step", gain: Any = 1.0) -> Array:
+    """y = f(c (Σ w_j x_j − θ)) over the last axis of `x`. With the step, it is the McCulloch-Pitts unit.
+
+    >>> neuron([1, 1], 2, [[0, 0], [0, 1], [1, 0], [1, 1]]).tolist()  # AND
+    [0.0, 0.0, 0.0, 1.0]
+    """
+    weights = as_float(weights)
+    net = matmul(as_inputs(x, weights.shape[0]), weights) - threshold
+    return activations.get(activation)(gain * net)
+
+
+def as_inputs(x: Any, width: int) -> Array:
+    """`x` as floats, with a last axis of `width`. For a width of 1, a vector is one value a pattern."""
+    x = as_float(x)
+    if width == 1 and x.ndim <= 1 and x.shape != (1,):
+        x = x[..., None]
+    if x.shape[-1:] != (width,):
+        raise ValueError(f"expected {width} inputs along the last axis, got shape {x.shape}")
+    return x
+
+
+def _floats(arrays: Sequence[Any]) -> tuple[Array, ...]:
+    return tuple(map(as_float, arrays))
+
+
+@saveable("feedforward.Network")
+class Network(eqx.Module):
+    """Layers of neurons. `weights[l][j, i]` carries input i of layer l into its neuron j.
+
+    The weights and thresholds are the only leaves, so plain `jax.grad` and optax train it.
+    """
+
+    weights: tuple[Array, ...] = eqx.field(converter=_floats)
+    thresholds: tuple[Array, ...] = eqx.field(converter=_floats)
+    activation: Activation = eqx.field(static=True, default="tanh")
+    """Of the hidden layers."""
+    output: Activation = eqx.field(static=True, default="linear")
+    gain: float = eqx.field(static=True, default=1.0, converter=float)
+
+    def __check_init__(self) -> None:
+        activations.get(self.activation), activations.get(self.output)
+        shapes = [w.shape for w in self.weights], [t.shape for t in self.thresholds]
+        layers = list(itertools.pairwise(self.sizes)) if all(w.ndim == 2 for w in self.weights) else []
+        if not layers or shapes != ([(n, m) for m, n in layers], [(n,) for _, n in layers]):
+            raise ValueError(
+                "each layer needs weights of shape (neurons, inputs) and thresholds of shape (neurons,), "
+                f"got {shapes[0]} and {shapes[1]}"
+            )
+
+    @property
+    def sizes(self) -> tuple[int, ...]:
+        return (*(w.shape[-1] for w in self.weights), *(w.shape[-2] for w in self.weights[-1:]))
+
+    def net_input(self, x: Any) -> Float[Array, "... outputs"]:
+        """The output layer's c (Σ w h − θ), before its activation."""
+        if self.weights[0].ndim != 2:
+            raise ValueError("this is a batch of networks: pick one with `best`, or use jax.vmap")
+        x = as_inputs(x, self.sizes[0])
+        # Narrow layers are three times as fast with the patterns along the last axis, where they fill vectors.
+        by_columns = x.ndim == 2 and max(self.sizes[1:]) <= _NARROW and not callable(self.activation)
+        x = x.T if by_columns else x
+        for layer, (weights, thresholds) in enumerate(zip(self.weights, self.thresholds, strict=True)):
+            x = activations.get(self.activation)(x) if layer else x
+            x = matmul(weights, x) - thresholds[:, None] if by_columns else matmul(x, weights.T) - thresholds
+            x = self.gain * x
+        return x.T if by_columns else x
+
+    def __call__(self, x: Any) -> Float[Array, "... outputs"]:
+        return activations.get(self.output)(self.net_input(x))
+
+
+def check_sizes(sizes: Sequence[int]) -> tuple[int, ...]:
+    sizes = tuple(map(operator.index, sizes))
+    if len(sizes) < 2 or min(sizes) < 1:
+        raise ValueError(
+            f"sizes must give the inputs, any hidden layers and the outputs, each ≥ 1, got {sizes}"
+        )
+    return sizes
+
+
+def init(
+    key: PRNGKeyArray,
+    sizes: Sequence[int],
+    *,
+    activation: Activation = "tanh",
+    output: Activation = "linear",
+    gain: float = 1.0,
+    scale: Any = 1.0,
+) -> Network:
+    """A multilayer perceptron with `sizes` such as (2, 5, 1), counted from the inputs to the outputs.
+
+    A layer of n inputs starts with normal weights and thresholds of deviation `scale` / √(n + 1).
+
+    >>> params = init(jax.random.key(0), (2, 5, 1))
+    >>> apply(params, [[0, 1], [1, 1], [1, 0]]).shape
+    (3, 1)
+    """
+    shapes = [(n, m + 1) for m, n in itertools.pairwise(check_sizes(sizes))]
+    ends = list(itertools.accumulate(map(math.prod, shapes)))
+    draws = jnp.split(scale * jax.random.normal(key, (ends[-1],)), ends[:-1])
+    layers = [draw.reshape(shape) / math.sqrt(shape[1]) for draw, shape in zip(draws, shapes, strict=True)]
+    return Network([w[:, :-1] for w in layers], [w[:, -1] for w in layers], activation, output, gain)
+
+
+def init_perceptron(
+    key: PRNGKeyArray, inputs: int, outputs: int = 1, *, activation: Activation = "step", gain: float = 1.0
+) -> Network:
+    """One layer of neurons with small random weights."""
+    return init(key, (inputs, outputs), output=activation, gain=gain, scale=0.1)
+
+
+def apply(params: Any, x: Any) -> Array:
+    """The outputs of any network of this package, for one pattern or any stack of them.
+
+    Integers and booleans are converted to floats first, so uint8 images cannot overflow.
+    """
+    return params(x)
+
+
+def damage(key: PRNGKeyArray, params: PyTree, fraction: Any) -> PyTree:
+    """Cut each weight and threshold, by setting it to zero, with probability `fraction`."""
+    require(fraction, lambda p: (p >= 0) & (p <= 1), "fraction must be between 0 and 1")
+    leaves, structure = jax.tree.flatten(params)
+    keys = jax.random.split(key, len(leaves))
+    return structure.unflatten(
+        jnp.where(jax.random.uniform(own, leaf.shape) < fraction, 0, leaf)
+        for own, leaf in zip(keys, leaves, strict=True)
+    )

@@ -1,0 +1,102 @@
+"""A fitted network together with its scaling, labels and column names."""
+
+from typing import Any
+
+import equinox as eqx
+import jax
+import numpy as np
+import scipy.special
+from jaxtyping import Array
+
+from jaxneuro._arrays import as_float
+from jaxneuro._saveable import saveable
+from jaxneuro.feedforward._layers import Network, as_inputs
+
+_BLOCK = 2**22  # numbers in the widest layer, for one block of rows
+
+
+@saveable("feedforward.Scaling")
+class Scaling(eqx.Module):
+    """(x − offset) / scale, column by column. The numbers are Python floats, so they stay in float64.
+
+    A constant column has a scale of 0 and maps to 0, since a network can learn nothing about it.
+    """
+
+    offset: tuple[float, ...] = eqx.field(static=True)
+    scale: tuple[float, ...] = eqx.field(static=True)
+
+    def apply(self, x: Any) -> Any:
+        return (x - np.array(self.offset)) / np.array([scale or np.inf for scale in self.scale])
+
+    def invert(self, x: Any) -> Any:
+        return x * np.array(self.scale) + np.array(self.offset)
+
+
+def as_rows(x: Any, name: str) -> np.ndarray:
+    """`x` on the host as a float64 matrix of finite numbers, with a row for each pattern."""
+    x = np.asarray(x)
+    if x.dtype.kind == "c" or not x.ndim or not x.size:
+        raise ValueError(
+            f"{name} must be real, with a row for each pattern; got {x.dtype} of shape {x.shape}"
+        )
+    x = x.astype(float, copy=False).reshape(len(x), -1)
+    for row, column in np.argwhere(~np.isfinite(x))[:1]:
+        raise ValueError(f"{name} must be finite, got {x[row, column]} at [{row}, {column}]")
+    return x
+
+
+@saveable("feedforward.Model")
+class Model(eqx.Module):
+    """What `fit` learns: a network in the data's own units. A classifier has `labels`."""
+
+    network: Network
+    input_scaling: Scaling
+    output_scaling: Scaling | None
+    labels: tuple[Any, ...] | None = eqx.field(static=True, default=None)
+    inputs: tuple[str, ...] | None = eqx.field(static=True, default=None)
+    """The names of the input columns, for a model fitted to a table."""
+    targets: tuple[str, ...] | None = eqx.field(static=True, default=None)
+    columns: tuple[str, ...] | None = eqx.field(static=True, default=None)
+    """All the columns of that table, in its order."""
+    headed: bool = eqx.field(static=True, default=False)
+    """Whether those names came from a header; if not, they are positions counted from 1."""
+
+    @property
+    def sizes(self) -> tuple[int, ...]:
+        return self.network.sizes
+
+    def __call__(self, x: Any) -> Array:
+        """The outputs, or a classifier's probabilities, as a kernel in JAX's precision."""
+        outputs = self.network(self.input_scaling.apply(as_inputs(x, self.sizes[0])))
+        return jax.nn.softmax(outputs) if self.output_scaling is None else self.output_scaling.invert(outputs)
+
+    def _outputs(self, x: Any) -> np.ndarray:
+        x = as_rows(x, "the inputs")
+        if x.shape[1] != self.sizes[0]:
+            raise ValueError(f"expected rows of {self.sizes[0]} inputs, got shape {x.shape}")
+        rows = max(1, _BLOCK // max(self.sizes))
+        blocks = (self.input_scaling.apply(x[first : first + rows]) for first in range(0, len(x), rows))
+        with np.errstate(over="ignore"):
+            outputs = np.concatenate([_apply(self.network, as_float(block)) for block in blocks], dtype=float)
+        for row in np.flatnonzero(~np.isfinite(outputs).all(axis=1))[:1]:
+            raise ValueError(
+                f"pattern {row}, counted from 0, is so far from the training data that it overflows"
+            )
+        return outputs
+
+    def predict(self, x: Any) -> np.ndarray:
+        """A label or a float64 value for each row of `x`; a row of values if there are several targets."""
+        outputs = self._outputs(x)
+        if self.output_scaling is None:
+            return np.array(self.labels)[outputs.argmax(axis=1)]
+        outputs = self.output_scaling.invert(outputs)
+        return outputs[:, 0] if outputs.shape[1] == 1 else outputs
+
+    def probabilities(self, x: Any) -> np.ndarray:
+        """A classifier's probability of each of its `labels`, for each row of `x`."""
+        if self.labels is None:
+            raise ValueError("a regression model has no probabilities")
+        return scipy.special.softmax(self._outputs(x), axis=1)
+
+
+_apply = jax.jit(Network.__call__)

@@ -1,0 +1,154 @@
+"""Losses, and training on patterns through the one loop."""
+
+from collections.abc import Callable
+from typing import Any
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+from jaxtyping import Array, PRNGKeyArray
+
+from jaxneuro import training
+from jaxneuro._arrays import as_float, require
+from jaxneuro.feedforward._layers import Network, as_inputs
+from jaxneuro.feedforward._temporal import Elman
+
+Batch = tuple[Array, Array]
+Loss = Callable[[Any, Batch], Array]
+
+
+class DivergenceError(ValueError):
+    """Training diverged, so there is no model."""
+
+
+def residuals(outputs: Array, targets: Any) -> Array:
+    """b̂ − b. The targets of one output may leave out its axis; nothing else is broadcast."""
+    targets = as_float(targets)
+    if outputs.shape not in (targets.shape, (*targets.shape, 1)):
+        raise ValueError(f"the outputs have shape {outputs.shape}, but the targets {targets.shape}")
+    return outputs - targets.reshape(outputs.shape)
+
+
+def squared_error(params: Any, batch: Batch) -> Array:
+    """E = ½ Σ (b − b̂)² over the patterns and outputs of `batch`, a pair (inputs, targets)."""
+    return 0.5 * jnp.sum(residuals(params(batch[0]), batch[1]) ** 2)
+
+
+def mean_squared_error(params: Any, batch: Batch) -> Array:
+    """SSE / r for r patterns: the square of the RMSE."""
+    return jnp.mean(jnp.sum(residuals(params(batch[0]), batch[1]) ** 2, axis=-1))
+
+
+def cross_entropy(params: Any, batch: Batch) -> Array:
+    """The mean of −log p(class), where p is the softmax of the output layer's net input.
+
+    Targets are class numbers from 0, or rows of probabilities. One output stands for class 1 of two.
+    """
+    logits, targets = params.net_input(batch[0]), as_float(batch[1])
+    if logits.shape[-1] == 1:
+        return jnp.mean(jax.nn.softplus(logits) + logits * residuals(jnp.zeros_like(logits), targets))
+    if targets.shape in (logits.shape[:-1], (*logits.shape[:-1], 1)):
+        chosen = targets.reshape(*logits.shape[:-1], 1) == jnp.arange(logits.shape[-1])
+        targets = chosen / chosen.sum(axis=-1, keepdims=True, dtype=logits.dtype)  # NaN for an unknown class
+    elif targets.shape != logits.shape:
+        raise ValueError(f"the outputs have shape {logits.shape}, but the targets {targets.shape}")
+    return optax.softmax_cross_entropy(logits, targets).mean()
+
+
+def _patterns(params: Any, loss: Loss, x: Any, y: Any) -> Batch:
+    x, y = as_float(x), as_float(y)
+    require(x, np.isfinite, "the inputs must be finite")
+    require(y, np.isfinite, "the targets must be finite")
+    if isinstance(params, Network | Elman):
+        x, outputs = as_inputs(x, params.sizes[0]), params.sizes[-1]
+        if isinstance(params, Elman) and x.ndim == 2:  # batches are of whole sequences
+            x, y = x[None], y[None]
+        if loss is cross_entropy and outputs == 1:
+            require(y, lambda p: (p >= 0) & (p <= 1), "the targets of one output must lie between 0 and 1")
+        elif loss is cross_entropy and y.size == x.size // x.shape[-1]:
+            require(y, lambda c: np.isin(c, range(outputs)), f"classes must be numbered 0 to {outputs - 1}")
+    return x, y
+
+
+def _score(loss: Loss, batch: Batch, params: Any) -> Array:
+    return loss(params, batch)
+
+
+def _keyless(loss: Loss, _key: PRNGKeyArray, params: Any, batch: Batch) -> Array:
+    return loss(params, batch)
+
+
+def checked(params: Any, loss: Loss, x: Any, y: Any, options: dict[str, Any]) -> Batch:
+    """The patterns as float arrays. A pair of validation patterns in `options` is replaced by its score."""
+    network = params.params if isinstance(params, training.State) else params
+    if options.get("validation") is not None and not callable(options["validation"]):
+        options["validation"] = eqx.Partial(_score, loss, _patterns(network, loss, *options["validation"]))
+    return _patterns(network, loss, x, y)
+
+
+def _train(
+    key: PRNGKeyArray | None,
+    params: Any,
+    x: Any,
+    y: Any,
+    optimizer: optax.GradientTransformation,
+    loss: Loss,
+    options: dict[str, Any],
+) -> training.Result:
+    options["data"] = checked(params, loss, x, y, options)
+    if key is None:
+        return training.minimize(loss, params, optimizer, **options)
+    return training.minimize_stochastic(key, eqx.Partial(_keyless, loss), params, optimizer, **options)
+
+
+def train(
+    params: Any,
+    x: Any,
+    y: Any,
+    optimizer: optax.GradientTransformation,
+    *,
+    epochs: int,
+    loss: Loss = mean_squared_error,
+    **options: Any,
+) -> training.Result:
+    """Train any network of this package on inputs `x` and targets `y`, taking the patterns in order.
+
+    The options are those of `training.Options`; `validation` may also be a pair (x, y). This is a kernel.
+
+    >>> from jaxneuro.feedforward import init
+    >>> x, y = [[0, 0], [0, 1], [1, 0], [1, 1]], [0, 1, 1, 0]
+    >>> result = train(init(jax.random.key(0), (2, 4, 1)), x, y, optax.adam(0.05), epochs=300)
+    >>> (result.params(x)[:, 0] > 0.5).tolist()
+    [False, True, True, False]
+    """
+    return _train(None, params, x, y, optimizer, loss, options | {"epochs": epochs})
+
+
+def train_shuffled(
+    key: PRNGKeyArray,
+    params: Any,
+    x: Any,
+    y: Any,
+    optimizer: optax.GradientTransformation,
+    *,
+    epochs: int,
+    loss: Loss = mean_squared_error,
+    **options: Any,
+) -> training.Result:
+    """As `train`, with the patterns in a new random order every epoch."""
+    return _train(key, params, x, y, optimizer, loss, options | {"epochs": epochs})
+
+
+def best(result: training.Result) -> training.Result:
+    """The run with the lowest validation loss, or else the lowest loss, out of a batch from `vmap`.
+
+    Raises `DivergenceError` if every run diverged.
+    """
+    diverged = np.asarray(result.diverged)
+    if diverged.all():
+        raise DivergenceError("training diverged in every run; lower the learning rate, or scale the data")
+    scores = result.loss if result.validation_losses is None else result.state.best_score
+    index = np.unravel_index(np.where(diverged, np.inf, scores).argmin(), diverged.shape)
+    return jax.tree.map(lambda leaf: leaf[index], result)

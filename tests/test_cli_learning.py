@@ -1,0 +1,99 @@
+"""`fit`, `predict` and `cluster`, from file to answer."""
+
+import csv
+import json
+
+import numpy as np
+import pytest
+
+from jaxneuro import io
+
+RANDOM = np.random.default_rng(0)
+KINDS = np.repeat(["=low", "mid $x^$", "high"], 20)
+X = np.c_[np.repeat([0, 1e4, 2e4], 20), np.zeros(60)] + RANDOM.normal(size=(60, 2)) * [1e3, 1e-3]
+Y = 1e6 + 3 * np.sin(X[:, 0] / 1e4) + 500 * X[:, 1]
+
+
+@pytest.fixture(autouse=True)
+def _in_a_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+def write(name, columns, separator=",", header=True):
+    rows = [list(columns)] * header + [list(map(str, row)) for row in zip(*columns.values(), strict=True)]
+    with open(name, "w", encoding="utf-8") as file:
+        text = "\n".join(map(separator.join, rows))
+        file.write(text.replace(".", ",") if separator == ";" else text)
+    return name
+
+
+def answer(result):
+    assert result.exit_code == 0, result.stderr
+    return json.loads(result.stdout)
+
+
+def test_regression_reports_held_out_errors_and_predicts_on_any_layout(cli):
+    table = write("t.csv", {"a": X[:, 0], "y": Y, "b": X[:, 1]}, ";")
+    report = answer(
+        cli("fit", table, "--target", "y", "--out", "m", "--restarts", 2, "--json", "--plot", "f.png")
+    )
+    held = report["held_out_rows"]
+    np.testing.assert_allclose(io.load("m").input_scaling.offset, np.delete(X, held, axis=0).mean(0))
+
+    predictions = answer(cli("predict", "m", table, "--json"))["predictions"]
+    errors = np.abs(predictions - Y)[held]
+    assert len(held) == 12 and report["rmse"] < 0.05 * Y.std()
+    measured = [(errors**2).sum(), np.sqrt((errors**2).mean()), errors.max()]
+    assert [report["sse"], report["rmse"], report["max_error"]] == pytest.approx(measured)
+    for other in (
+        write("reordered.tsv", {"note": KINDS, "B": X[:, 1], "y": ["?"] * 60, "a": X[:, 0]}, "\t"),
+        write("bare.dat", {"a": X[:, 0], "b": X[:, 1]}, " ", header=False),
+    ):
+        assert list(map(float, cli("predict", "m", other).stdout.split())) == predictions
+
+    missing = cli("predict", "m", write("short.csv", {"a": X[:, 0], "c": X[:, 1]}))
+    assert missing.exit_code == 2 and "needs the columns 'b'" in missing.stderr
+
+
+def test_classification_keeps_its_labels(cli):
+    table = write("t.csv", {"id": range(60), "0": X[:, 0], "1": X[:, 1], "kind": KINDS})
+    text = cli("fit", table, "--target", "kind", "--out", "m", "--plot", "f.svg").stdout
+    assert "Held out, 12 rows: accuracy 100.0%" in text and "row numbers: id" in text
+    other = write("new.csv", {"1": X[:, 1], "0": X[:, 0]})
+    assert answer(cli("predict", "m", other, "--json", "--out", "p.csv"))["predictions"] == KINDS.tolist()
+    with open("p.csv", encoding="utf-8") as file:
+        assert next(csv.DictReader(file)) == {"1": str(X[0, 1]), "0": str(X[0, 0]), "predicted kind": "'=low"}
+
+    numbered = write("n.dat", {"a": X[:, 0], "b": X[:, 1], "k": np.repeat([7, -1, 3], 20)}, " ", header=False)
+    assert answer(cli("fit", numbered, "--target", 3, "--out", "m", "--json"))["labels"] == [-1, 3, 7]
+    result = answer(cli("predict", "m", numbered, "--json"))
+    assert result["predictions"][::20] == [7, -1, 3] and result["accuracy"] == 1
+
+
+def test_cluster(cli):
+    table = write("t.csv", {"kind": KINDS, "a": X[:, 0] / 1e9, "b": np.repeat([0, 5, 0], 20) + 100 * X[:, 1]})
+    report = answer(cli("cluster", table, "--clusters", 3, "--json", "--out", "c.tsv", "--plot", "c.png"))
+    assert report["labels"] == np.repeat([0, 1, 2], 20).tolist() and report["left_out"] == ["kind"]
+    np.testing.assert_allclose(np.array(report["prototypes"])[:, 0], X[:, 0].reshape(3, 20).mean(1) / 1e9)
+    assert io.read_table("c.tsv").numbers([3]).ravel().tolist() == report["labels"]
+    units = np.reshape(answer(cli("cluster", table, "--map", "3x4", "--json"))["labels"], (3, 20))
+    assert sum(len(set(row)) for row in units) == len(set(units.flat))
+
+
+@pytest.mark.parametrize(
+    ("args", "message"),
+    [
+        ("fit t.csv --target y --out m", "t.csv, line 3: column 'x': the cell is empty"),
+        ("fit t.csv --target y --out t.csv", "would overwrite"),
+        ("fit t.csv --target y --hidden two", "--hidden takes whole numbers"),
+        ("fit t.csv --target y --ignore x --optimizer sgd --rate 1000 --out m", "diverged"),
+        ("predict t.csv t.csv", "not a saved network"),
+        ("cluster t.csv", "either --clusters"),
+        ("cluster t.csv --ignore x --clusters 4", "from 1 to 3"),
+    ],
+)
+def test_bad_input_exits_2_with_one_message(cli, tmp_path, args, message):
+    write("t.csv", {"x": [1, "", 3], "z": [5, 1, 2], "y": [0.5, 1.5, 2]})
+    result = cli(*args.split())
+    assert result.exit_code == 2 and message in result.stderr and result.stderr.count("\n") == 1
+    assert not (tmp_path / "m").exists()

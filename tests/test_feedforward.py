@@ -1,0 +1,205 @@
+"""Units, graphs, rules and temporal networks, against formulas worked out in NumPy."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from jaxneuro import activations, io, metrics
+from jaxneuro import feedforward as ff
+
+KEY = jax.random.key(0)
+RANDOM = np.random.default_rng(0)
+X, Y = RANDOM.normal(size=(4, 2)), RANDOM.uniform(size=(4, 2))
+BITS = [[0, 0], [0, 1], [1, 0], [1, 1]]
+
+
+def test_activations_and_their_derivatives():
+    x = np.float32([-0.5, 0, 2, np.nan])
+    for name, values in {"linear": 3 * x, "sign": [-1, 1, 1, np.nan], "step": [0, 1, 1, np.nan]}.items():
+        np.testing.assert_array_equal(activations.BY_NAME[name](x, 3), values)
+    f, g = 1 / (1 + np.exp(-3 * 0.2)), np.tanh(3 * 0.2)
+    assert jax.value_and_grad(activations.logistic)(0.2, 3) == pytest.approx((f, 3 * f * (1 - f)))
+    assert jax.value_and_grad(activations.tanh)(0.2, 3) == pytest.approx((g, 3 * (1 - g**2)))
+
+
+@pytest.mark.parametrize("array", [np.asarray, jnp.asarray])
+def test_errors_divide_by_patterns_and_neither_wrap_nor_broadcast(array):
+    a, b = array(np.uint8([[0, 0], [200, 0]])), array(np.uint8([[30, 40], [80, 50]]))
+    assert (metrics.sse(a, b), metrics.max_error(a, b)) == (50**2 + 130**2, 130)
+    assert metrics.rmse(a, b) == pytest.approx(np.sqrt(19400 / 2))
+    assert metrics.sse(a[:, :1], a[:, 0]) == 0 and metrics.accuracy(a[:, 1:], a[:, 0]) == 0.5
+    with pytest.raises(ValueError, match="one shape"):
+        metrics.sse(a, a[:, 0])
+
+
+def test_mcculloch_pitts_gates():
+    assert ff.neuron([1, 1], 2, BITS).tolist() == [0, 0, 0, 1]
+    assert ff.neuron([1, 1], 1, BITS).tolist() == [0, 1, 1, 1]
+    assert ff.neuron([-1], 0, [0, 1]).tolist() == [1, 0]
+
+
+def test_the_3_3_2_graph_is_a_multilayer_perceptron(tmp_path):
+    units = [ff.Unit([1, 2, 3], "tanh", k) for k in (4, 5, 6)] + [
+        ff.Unit([4, 5, 6], "linear", k) for k in (7, 8)
+    ]
+    io.save(tmp_path / "graph", ff.init_graph(KEY, units))
+    graph = io.load(tmp_path / "graph")
+    assert (graph.input_nodes, graph.hidden_nodes, graph.output_nodes) == ((1, 2, 3), (4, 5, 6), (7, 8))
+    assert (len(graph.units), len(graph.nodes), set(graph.links.values())) == (5, 8, {"forward"})
+    layers = graph.units[:3], graph.units[3:]
+    network = ff.Network(
+        [[unit.weights for unit in layer] for layer in layers],
+        [[unit.threshold for unit in layer] for layer in layers],
+    )
+    x = np.float32(RANDOM.normal(size=(4, 3)))
+    slope = jax.jit(jax.grad(ff.squared_error))
+    np.testing.assert_allclose(
+        slope(graph, (x, Y)).units[1].weights, slope(network, (x, Y)).weights[0][1], 1e-4
+    )
+
+
+def test_lateral_and_recurrent_links():
+    units = [
+        ff.Unit(["x", "b", "y"], "linear", "a", [1, -1, 0.5]),
+        ff.Unit(["x", "b"], "linear", "b", [2, 0.5]),
+        ff.Unit("a", "linear", "y"),
+    ]
+    graph = ff.Graph(units, outputs=["y"])
+    others = {link: kind for link, kind in graph.links.items() if kind != "forward"}
+    assert others == {("b", "a"): "lateral", ("y", "a"): "recurrent", ("b", "b"): "recurrent"}
+    assert graph.run([1, 0, 0]).tolist() == [[1, 2, 0], [-2, 1, 1], [-0.5, 0.5, -2]]
+    with pytest.raises(ValueError, match="cycle"):
+        graph([1])
+
+
+def test_backpropagation_by_hand_equals_a_jax_grad_step(x64):
+    params, rate, gain = ff.init(KEY, (2, 3, 2), activation="logistic", output="logistic", gain=1.5), 0.3, 1.5
+    w, big_w = (np.c_[w, t] for w, t in zip(params.weights, params.thresholds, strict=True))
+    a = np.append(X[0], -1)  # a threshold is the weight of an input fixed at −1
+    h = np.append(1 / (1 + np.exp(-gain * w @ a)), -1)
+    out = 1 / (1 + np.exp(-gain * big_w @ h))
+    delta = (Y[0] - out) * gain * out * (1 - out)
+    psi = (gain * h * (1 - h) * (delta @ big_w))[:-1]
+    by_hand = w + rate * np.outer(psi, a), big_w + rate * np.outer(delta, h)
+
+    grad = jax.jit(jax.grad(lambda p: 0.5 * jnp.sum((Y[0] - ff.apply(p, X[0])) ** 2)))(params)
+    stepped = jax.tree.map(lambda p, g: p - rate * g, params, grad)
+    for result in stepped, ff.backpropagation(params, X[:1], Y[:1], rate=rate, epochs=1).params:
+        for expected, weights, thresholds in zip(by_hand, result.weights, result.thresholds, strict=True):
+            np.testing.assert_allclose(np.c_[weights, thresholds], expected, rtol=1e-12)
+
+
+@pytest.mark.parametrize(("rule", "slope"), [(ff.supervised_hebb, False), (ff.delta_rule, True)])
+def test_one_layer_rules_follow_their_formulas(rule, slope):
+    params = ff.Network([np.eye(2)], [np.zeros(2)], output="tanh", gain=2)
+    w = np.eye(2, 3)
+    for a, b in zip(np.c_[X, -np.ones(4)], Y, strict=True):
+        out = np.tanh(2 * w @ a)
+        w += 0.1 * np.outer((b - out) * (2 * (1 - out**2) if slope else 1), a)
+    result = rule(params, X, Y, rate=0.1, epochs=1).params
+    np.testing.assert_allclose(np.c_[result.weights[0], result.thresholds[0]], w, atol=1e-5)
+
+
+def test_integer_images_are_safe():
+    images = np.full((4, 2), 200, np.uint8)
+    assert ff.hebb(images).tolist() == [[160_000] * 2] * 2
+    assert ff.hebb(images, [1, 1, -1, 1], rate=0.5).tolist() == [[200, 200]]
+    network = ff.Network([np.uint8([[2, 2]])], [np.uint8([1])])
+    assert ff.apply(network, images).tolist() == [[799]] * 4
+    assert ff.squared_error(network, (images, images[:, 0])) == 2 * 599**2
+
+
+def test_cross_entropy():
+    two, one = ff.Network([np.eye(2)], [np.zeros(2)]), ff.Network([[[-1, 1]]], [[0]])
+    classes = np.array([0, 1, 1, 0])
+    expected = np.mean(np.log(np.exp(X).sum(1)) - X[range(4), classes])
+    for network, y in (two, classes), (two, np.eye(2)[classes]), (one, classes):
+        assert jax.jit(ff.cross_entropy)(network, (X, y)) == pytest.approx(expected, rel=1e-5)
+
+
+@given(st.integers(1, 4), st.integers(1, 3), st.integers(1, 3))
+def test_delay_embedding(lags, delay, horizon):
+    x, y = ff.delay_embed(np.arange(20)[:, None] * [1, -1], lags, delay=delay, horizon=horizon)
+    assert x[0, 0] == 0 and y[-1, -1] == -19 and (x[:, 1::2] == -x[:, ::2]).all()
+    assert (np.diff(x[:, ::2]) == delay).all() and (y[:, ::2] == x[:, -2:-1] + 1 + np.arange(horizon)).all()
+
+
+def test_forecasts_feed_back():
+    fibonacci = ff.Network([[[1, 1]]], [[0]])
+    assert ff.forecast(fibonacci, [9, 1, 1], 4).tolist() == [2, 3, 5, 8]
+    assert ff.forecast(fibonacci, [1, 1, 1], 4, delay=2).tolist() == [2, 3, 4, 6]
+    assert ff.forecast(ff.Network([[[0, 1], [-1, 0]]], [[0, 0]]), [[1, 2]], 2).tolist() == [[2, -1], [-1, -2]]
+
+
+def test_elman_follows_its_equation_and_learns_what_needs_memory(tmp_path):
+    series = np.tile([0, 1, 0, -1], 10)  # what follows a zero depends on what came before it
+    params = ff.train(
+        ff.init_elman(KEY, (1, 4, 1)), series[:-1], series[1:], optax.adam(0.03), epochs=300
+    ).params
+    io.save(tmp_path / "elman", params)
+    (w, v), (hidden, out), h, expected = (
+        *jax.device_get([params.layers.weights, params.layers.thresholds]),
+        np.zeros(4),
+        [],
+    )
+    for value in series:
+        h = np.tanh(w @ [value] + np.asarray(params.recurrent) @ h - hidden)
+        expected.append(v @ h - out)
+    np.testing.assert_allclose(ff.apply(io.load(tmp_path / "elman"), series), expected, atol=1e-4)
+    np.testing.assert_allclose(ff.forecast(params, series, 8), series[:8], atol=0.15)
+
+
+def test_a_fit_in_segments_is_the_same_and_can_be_stopped(monkeypatch):
+    x = np.linspace(0, 1, 40)
+    options = {"hidden": [3], "optimizer": "adam", "epochs": 60, "restarts": 3}
+    whole = ff.fit(KEY, 1e9 + 1e-3 * x, 1e-20 * x**2, **options)
+    monkeypatch.setattr("jaxneuro.feedforward._fit._SEGMENT", 60.5 * 1e5)
+    seen = []
+    longer = options | {"epochs": 120}
+    first = ff.fit(KEY, x, x**2, progress=seen.append, stop=lambda: len(seen) == 3, **longer)
+    both = ff.fit(KEY, x, x**2, **longer)
+    assert (len(first.losses), len(both.losses), seen[-1].done) == (60, 120, 0.5)
+    assert len(both.scores) == 3 and (both.scores < first.scores).all()
+    plain = ff.fit(KEY, x, x**2, **options).model
+    np.testing.assert_allclose(1e20 * whole.model.predict(1e9 + 1e-3 * x), plain.predict(x), atol=2e-3)
+    np.testing.assert_allclose(jax.jit(ff.apply)(plain, x)[:, 0], plain.predict(x), atol=1e-5)
+    with pytest.raises(ff.DivergenceError):
+        ff.fit(KEY, x, x**2, rate=1e6, **options)
+
+
+@given(st.lists(st.integers(0, 3), min_size=1, max_size=60), st.floats(0, 0.9))
+def test_a_split_keeps_every_row_once_and_every_class_for_training(labels, share):
+    kept, held = ff.split(KEY, len(labels), share, labels)
+    assert sorted([*kept, *held]) == list(range(len(labels))) and {labels[k] for k in kept} == set(labels)
+    for label in set(labels):
+        assert abs(sum(labels[k] == label for k in held) - share * labels.count(label)) < 4
+
+
+LINE = ff.Network([[[1, 1]]], [[0]])
+
+
+@pytest.mark.parametrize(
+    ("call", "message"),
+    [
+        (lambda: ff.init(KEY, (2,)), "sizes must give"),
+        (lambda: ff.Network([[[1]]], [[0]], "than"), "unknown activation 'than'"),
+        (lambda: ff.Network([[[1, 1]]], [[0, 0]]), "thresholds of shape"),
+        (lambda: LINE([1, 2, 3]), "expected 2 inputs"),
+        (lambda: ff.delta_rule(LINE, X, Y), r"the targets \(1, 2\)"),
+        (lambda: ff.delta_rule(LINE, X, [0, 1, np.nan, 0]), "targets must be finite"),
+        (lambda: ff.delta_rule(LINE, X, Y[:, 0], rate=-1), "must be positive"),
+        (lambda: ff.delta_rule(ff.Network([[[1]]], [[0]], output="step"), [1], [1]), "no slope"),
+        (lambda: ff.perceptron_rule(ff.Network([[[1]]], [[0]], output="sign"), [1], [0]), "-1 or 1"),
+        (lambda: ff.Graph([ff.Unit("a", "step", "b")] * 2), "one unit, not of 2"),
+        (lambda: ff.fit(KEY, X, ["a"] * 4), "2 to 1,000 different labels"),
+        (lambda: ff.fit(KEY, X, Y, hidden=[10**4, 10**4]), "past the limit"),
+        (lambda: ff.forecast(LINE, [1], 3), "≥ 2 steps"),
+    ],
+)
+def test_bad_arguments(call, message):
+    with pytest.raises(ValueError, match=message):
+        call()
