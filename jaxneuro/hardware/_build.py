@@ -1,0 +1,187 @@
+"""From a network to the components that follow its trajectory."""
+
+from typing import Any
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array
+
+from jaxneuro import dynamics
+from jaxneuro._arrays import as_float, is_traced, require
+from jaxneuro.hardware._circuit import Circuit, Matrix, Vector
+from jaxneuro.hardware._signals import Measured, Scaled, peak_output, peak_value
+
+MAX_NEURONS = 4096
+
+_HEADROOM = 1.1  # the most loaded node keeps a leak of a tenth of its load
+_ROUNDING = 1 + 1e-5
+
+
+def build(
+    net: dynamics.Network,
+    *,
+    supply: Any = None,
+    resistance: tuple[Any, Any] | None = None,
+    time_constant: Any = None,
+    prune: bool = False,
+) -> Circuit:
+    """The circuit whose node voltages follow the network's, with positive resistors only.
+
+    A weight w becomes a conductance |w| / swing from the normal or the inverted output. That resistor also
+    loads its node, so the leak is 1/R − Σ |w| / swing, and the swing is raised from 1 V until every leak is
+    positive. A neuron with no leak at all gets a buffer that cancels its load.
+
+    Args:
+        net: a network whose amplifiers each see one neuron.
+        supply: the amplifiers' rail in volts. Node voltages become `circuit.volt_scale` times the network's.
+        resistance: the lowest and the highest resistor, in ohms. It changes no waveform.
+        time_constant: the longest R C in seconds. Times become `circuit.time_scale` times the network's.
+        prune: leave out synapses too weak for `resistance`, instead of refusing them.
+
+    Example:
+        >>> from jaxneuro import dynamics, hardware
+        >>> net = dynamics.Network([[0, -2e-5], [-2e-5, 0]], resistance=1e4, capacitance=1e-9)
+        >>> circuit = hardware.build(net)
+        >>> print(f"{1 / circuit.inverted[0, 1]:.0f} and {1 / circuit.leak[0]:.0f} ohms")
+        50000 and 12500 ohms
+    """
+    if not isinstance(net, dynamics.Network):
+        raise ValueError(f"expected a dynamics.Network, got a {type(net).__name__}")
+    if net.size > MAX_NEURONS:
+        raise ValueError(f"a circuit may have up to {MAX_NEURONS:,} neurons, got {net.size:,}")
+    dynamics.check(net)
+    _check_amplifier(net)
+    supply, time_constant = positive(supply, "supply"), positive(time_constant, "time_constant")
+    if prune and resistance is None:
+        raise ValueError("prune needs a resistance range")
+    circuit, spread = _build(net, supply, resistance_range(resistance), time_constant, prune)
+    if spread is not None and not is_traced(spread) and (worst := float(np.max(spread))) > _ROUNDING:
+        raise ValueError(
+            f"the resistors of neuron {np.argmax(spread)} need a range {worst:.3g} times as wide as the "
+            f"one given: widen it{'' if prune else ', or prune the weakest synapses'}"
+        )
+    return circuit
+
+
+def positive(value: Any, name: str) -> Array | None:
+    """One positive, finite number as an array; None passes through."""
+    if value is None:
+        return None
+    value = as_float(value)
+    if value.ndim:
+        raise ValueError(f"{name} must be one number, got shape {value.shape}")
+    require(value, lambda x: (x > 0) & np.isfinite(x), f"{name} must be positive and finite")
+    return value
+
+
+def resistance_range(ohms: Any) -> Array | None:
+    if ohms is None:
+        return None
+    ohms = as_float(ohms)
+    if ohms.shape != (2,):
+        raise ValueError(f"resistance must be (lowest, highest) in ohms, got shape {ohms.shape}")
+    require(ohms, lambda r: (r > 0) & np.isfinite(r), "resistance must be positive and finite")
+    require(ohms, lambda r: r >= r[0], "the highest resistance must not be below the lowest")
+    return ohms
+
+
+def _check_amplifier(net: dynamics.Network) -> None:
+    curve = net.amplifier
+    if type(curve) in (dynamics.Tanh, dynamics.Unipolar, dynamics.Linear, Measured):
+        return
+    v = jnp.cos(jnp.arange(net.size) ** 1.5)
+    alone = curve.init(v) is None
+    if alone and not is_traced(slopes := jax.jacfwd(curve)(v, jnp.ones(()))):
+        alone = not np.any(np.abs(slopes - np.diag(np.diag(slopes))) > 0)
+    if not alone:
+        raise ValueError(
+            f"this {type(curve).__name__} amplifier has a state or acts on several neurons at once, "
+            "and a circuit needs one plain amplifier for each neuron"
+        )
+
+
+def _or(x: Array, otherwise: Any) -> Array:
+    return jnp.where(x > 0, x, otherwise)
+
+
+@eqx.filter_jit
+def _build(
+    net: dynamics.Network, supply: Array | None, ohms: Array | None, time_constant: Array | None, prune: bool
+) -> tuple[Circuit, Vector | None]:
+    weights = net.weights.dense() if isinstance(net.weights, dynamics.Operator) else net.weights
+    ones = jnp.ones(net.size, weights.dtype)
+    total, load = ones / net.resistance, jnp.abs(weights).sum(1)
+    resistance = jnp.where(
+        total > 0, 1 / _or(total, 1), 0
+    )  # a neuron with no leak puts no limit on the swing
+    span = (net.capacitance * resistance).max()
+    current, gain = ones * peak_value(net.current, 10 * span), ones * peak_value(net.gain, 10 * span)
+
+    # `ratio` is the swing, in the network's own volts.
+    if supply is None:
+        ratio = swing = jnp.maximum(1, (_HEADROOM * resistance * load).max())
+    else:
+        peak = peak_output(net.amplifier)
+        reach = resistance * (_HEADROOM * load + current / peak)  # no node may leave the rails
+        ratio, swing = _or(jnp.maximum(reach.max(), (gain > 0).all() / _or(gain.min(), 1)), 1), supply / peak
+    volts, synapses = swing / ratio, weights / ratio
+    if ohms is not None and prune:
+        synapses = jnp.where(_kept(jnp.abs(synapses), total, ohms[0] / ohms[1]), synapses, 0)
+    normal, inverted = jnp.maximum(synapses, 0), jnp.maximum(-synapses, 0)
+    load = (normal + inverted).sum(1)
+    leak = total - load
+
+    seconds = jnp.ones_like(volts)
+    if time_constant is not None:
+        meeting = _or(total, load)
+        seconds = time_constant / _or(jnp.where(meeting > 0, net.capacitance / _or(meeting, 1), 0).max(), 1)
+    scale, spread = (ones, None) if ohms is None else _impedance(normal + inverted, leak, ohms)
+
+    fields: dict[str, Any] = {"current": 0 * ones}
+    if isinstance(net.current, dynamics.Schedule):
+        level = _or(current.max(), 1)
+        fields |= {"input": Scaled(net.current, 1 / level, seconds), "input_gain": level * volts * scale}
+    else:
+        fields["current"] = net.current * volts * scale
+    if isinstance(net.gain, dynamics.Schedule):
+        level = _or(gain.max(), 1)
+        fields |= {"gain_control": Scaled(net.gain, 1 / level, seconds), "gain": level / volts * ones}
+    else:
+        fields["gain"] = net.gain / volts * ones
+    circuit = Circuit(
+        normal=normal * scale[:, None],
+        inverted=inverted * scale[:, None],
+        leak=leak * scale,
+        capacitance=net.capacitance * seconds * scale,
+        swing=swing * ones,
+        offset=0 * ones,
+        curve=net.amplifier,
+        volt_scale=volts,
+        time_scale=seconds,
+        **fields,
+    )
+    return circuit, spread
+
+
+def _kept(synapses: Matrix, total: Vector, share: Array) -> Array:
+    """The synapses with at least `share` of their node's largest conductance, which may be its leak."""
+    synapses, total, share = jax.lax.stop_gradient((synapses, total, share))
+
+    def thinned(kept: Array) -> Array:  # a synapse left out passes its load to the leak
+        largest = jnp.maximum(synapses.max(1), jnp.abs(total - (synapses * kept).sum(1)))
+        return kept & (synapses >= share * largest[:, None])
+
+    return jax.lax.while_loop(lambda kept: (thinned(kept) != kept).any(), thinned, synapses > 0)
+
+
+def _impedance(synapses: Matrix, leak: Vector, ohms: Array) -> tuple[Vector, Vector]:
+    """A factor for each node's parts, shared where possible, and how far its resistors overflow the range."""
+    conductances = jnp.column_stack([synapses, jnp.abs(leak)])
+    top = conductances.max(1)
+    top = _or(top, _or(top.max(), 1))
+    bottom = jnp.where(conductances > 0, conductances, top[:, None]).min(1)
+    least, most = 1 / (ohms[1] * bottom), 1 / (ohms[0] * top)
+    shared = jnp.sqrt(least.max()) * jnp.sqrt(most.min())
+    return jnp.clip(shared, least, most), least / most

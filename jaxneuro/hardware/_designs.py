@@ -1,0 +1,198 @@
+"""Tank and Hopfield's two circuits: the analog-to-digital converter and the linear programme.
+
+Reference: Tank and Hopfield, "Simple 'neural' optimization networks: an A/D converter, signal decision
+circuit, and a linear programming circuit", 1986.
+"""
+
+import operator
+from typing import Any
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+from jaxtyping import Array, Float, Int
+
+from jaxneuro import dynamics
+from jaxneuro._arrays import as_float, require
+from jaxneuro._saveable import saveable
+from jaxneuro.hardware._build import build, positive
+from jaxneuro.hardware._circuit import Circuit, check
+from jaxneuro.hardware._simulate import Run, simulate
+
+MAX_BITS = 16
+
+_MARGIN = 0.1  # of a step: how far on either side of a code calibration looks
+_MOST_CODES = 64
+_WAIT = 8.0  # time constants
+
+
+@saveable("hardware.Converter")
+class Converter(eqx.Module):
+    """A converter's design and its test bench. Each method takes the chip to test, such as `circuit` itself.
+
+    Neuron i is the bit of weight 2^i. Every conversion starts from 0 V, because several codes are stable.
+    """
+
+    circuit: Circuit
+    step: Float[Array, ""]
+    """The volts of input for one code: the supply over 2^bits."""
+    duration: Float[Array, ""]
+    """The seconds that a conversion takes."""
+
+    def driven(self, chip: Circuit, x: Any) -> Circuit:
+        """The chip with its input held at `x` steps, ready for `simulate` or `to_spice`."""
+        return chip.replace(input=as_float(x) * self.step)
+
+    def run(self, chip: Circuit, x: Any, **options: Any) -> Run:
+        """One conversion, with the options of `simulate`."""
+        return simulate(self.driven(chip, x), jnp.zeros(chip.size), self.duration, **options)
+
+    def read(self, v: Any) -> Int[Array, "*batch"]:
+        """The code that node voltages spell, along their last axis."""
+        return jnp.dot((jnp.asarray(v) > 0).astype(int), 2 ** jnp.arange(self.circuit.size))
+
+    def convert(self, chip: Circuit, x: Any) -> Int[Array, "*batch"]:
+        """The code for each input `x`, in steps; it should be round(x). A failed run gives −1."""
+        check(chip)
+        require(x := as_float(x), np.isfinite, "the input must be finite")
+        return _convert(self, chip, x)
+
+    def ramp(self, points: int = 600) -> np.ndarray:
+        """Evenly spread inputs over the whole range, from −½ to 2^bits − ½, none of them on a threshold."""
+        top = 2**self.circuit.size
+        return (np.arange(points) + 0.382) * top / points - 0.5
+
+    def accuracy(self, chip: Circuit, points: int = 600) -> Float[Array, ""]:
+        """The share of the ramp that is converted rightly."""
+        x = self.ramp(points)
+        return (self.convert(chip, x) == np.round(x).astype(int)).mean()
+
+    def loss(self, chip: Circuit) -> Float[Array, ""]:
+        """How far the chip's amplifiers are driven from where the design's are, in steps, for `calibrate`.
+
+        Each test presets a code, holds an input near it at full gain, and waits. Unlike a count of wrong
+        codes, this has a slope everywhere.
+        """
+        design, bits = self.circuit, np.arange(self.circuit.size)
+        codes = np.arange(2**design.size)
+        if len(codes) > _MOST_CODES:
+            codes = np.random.default_rng(0).choice(codes, _MOST_CODES, replace=False)
+        inputs = as_float(np.append(codes - _MARGIN, codes + _MARGIN))
+        one_step = self.step * design.input_gain * design.time_constants / design.capacitance
+        presets = as_float(2 * (np.tile(codes, 2)[:, None] >> bits & 1) - 1) * one_step[None]
+        wait = _WAIT * design.time_constants.max()
+
+        def drives(circuit: Circuit) -> Array:
+            def one(x: Array, v0: Array) -> Array:
+                held = self.driven(circuit, x).replace(gain_control=None)
+                v = simulate(held, v0, wait, tolerance=1e-4).v
+                return circuit.gain * (v + circuit.offset) / (design.gain * one_step)
+
+            return jax.vmap(one)(inputs, presets)
+
+        # Beyond the margin, errors count only in proportion: they come from a bit that has flipped.
+        return optax.huber_loss(drives(chip), drives(design), delta=_MARGIN).mean()
+
+
+@eqx.filter_jit
+def _convert(converter: Converter, chip: Circuit, x: Array) -> Array:
+    def code(x: Array) -> Array:
+        run = converter.run(chip, x, probe=False)
+        return jnp.where(run.ok, converter.read(run.v), -1)
+
+    return jax.lax.map(code, x.ravel()).reshape(x.shape)
+
+
+def converter(
+    bits: int = 4,
+    topology: str = "symmetric",
+    *,
+    rising: bool = True,
+    supply: Any = 5.0,
+    time_constant: Any = 1e-6,
+    resistance: tuple[Any, Any] | None = None,
+) -> Converter:
+    """An analog-to-digital converter of any width up to 16 bits.
+
+    Args:
+        topology: "symmetric" is Tank and Hopfield's, T_ij = −2^(i+j) and I_i = 2^i x − 2^(2i−1). In
+            "triangular" a bit sees only the higher ones, so that each input has one stable code.
+        rising: whether the symmetric converter's gain rises during a conversion, which lets the bits decide
+            from the highest down. With a fixed gain, it often stops one code away.
+        resistance: as in `build`; by default from 1 kΩ to as high as the width needs.
+    """
+    if not 1 <= operator.index(bits) <= MAX_BITS:
+        raise ValueError(f"bits must be from 1 to {MAX_BITS}, got {bits}")
+    worth = 2.0 ** np.arange(bits)
+    gain: Any
+    if topology == "symmetric":
+        weights, bias = np.diag(worth**2) - np.outer(worth, worth), -(worth**2) / 2
+        rise = 10.0 * bits
+        gain, duration = dynamics.Geometric(0.5 / worth[-1] ** 2, 50.0, rise) if rising else 50.0, rise + 5
+    elif topology == "triangular":
+        weights, bias = -np.triu(np.outer(worth, worth), 1), worth * (0.5 - worth)
+        gain, duration = 50 * bits / worth, 4.0 + 4 * bits
+    else:
+        raise ValueError(f"topology must be 'symmetric' or 'triangular', got {topology!r}")
+    net = dynamics.Network(weights, bias, gain=gain, amplifier=dynamics.Unipolar())
+    ohms = (1e3, 2e4 * 2**bits) if resistance is None else resistance
+    circuit = build(net, supply=positive(supply, "supply"), time_constant=time_constant, resistance=ohms)
+    step = circuit.supply / 2**bits
+    circuit = circuit.replace(input=0.0, input_gain=circuit.current * as_float(worth / bias) / step)
+    return Converter(circuit, step, duration * circuit.time_scale)
+
+
+def linear_program(
+    costs: Any,
+    matrix: Any,
+    bounds: Any,
+    *,
+    penalty: Any = 100.0,
+    resistance: Any = np.inf,
+    limit: Any = np.inf,
+) -> dynamics.Network:
+    """The network that minimises costs · x subject to matrix x ≥ bounds; its first voltages are x.
+
+    The variables have linear amplifiers and obey dx/dt = −costs − x/R − matrixᵀ f(matrix x − bounds), with
+    f(z) = penalty · min(z, 0). Each constraint has a fast neuron, whose output is f. The costs and each
+    constraint are first scaled to unit length, so x misses its vertex by about 1 / penalty.
+
+    Args:
+        resistance: the variables' R. With a finite one the circuit is passive, and x is drawn towards zero.
+        limit: the rails of every amplifier.
+    """
+    costs, matrix, bounds = as_float(costs), as_float(matrix), as_float(bounds)
+    if (
+        costs.ndim != 1
+        or bounds.ndim != 1
+        or matrix.shape != (*bounds.shape, *costs.shape)
+        or not matrix.size
+    ):
+        raise ValueError(
+            "expected a cost for each column of the matrix and a bound for each row, "
+            f"got shapes {costs.shape}, {matrix.shape} and {bounds.shape}"
+        )
+    require((costs, matrix, bounds), np.isfinite, "costs, matrix and bounds must be finite")
+    require(limit, lambda rail: rail > 0, "limit must be positive")
+    penalty, (m, n) = positive(penalty, "penalty"), matrix.shape
+    lengths, length = jnp.linalg.norm(matrix, axis=1), jnp.linalg.norm(costs)
+    require(lengths, lambda size: size > 0, "every row of the matrix needs a length above zero")
+    matrix, bounds, costs = (
+        matrix / lengths[:, None],
+        bounds / lengths,
+        costs / jnp.where(length > 0, length, 1),
+    )
+
+    def both(variables: Any, constraints: Any) -> Array:
+        return jnp.append(jnp.full(n, as_float(variables)), jnp.full(m, as_float(constraints)))
+
+    return dynamics.Network(
+        jnp.block([[jnp.zeros((n, n)), -matrix.T], [matrix, jnp.zeros((m, m))]]),
+        current=-jnp.append(costs, bounds),
+        resistance=both(resistance, 1),
+        capacitance=both(1, 1 / penalty),  # quick enough for the loop through a constraint not to ring
+        gain=both(1, penalty),
+        amplifier=dynamics.Linear(-as_float(limit), both(limit, 0)),
+    )

@@ -1,0 +1,171 @@
+"""What real parts do to a circuit. Each function returns a new circuit, and `jax.vmap` batches it."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.flatten_util import ravel_pytree
+from jaxtyping import Array, PRNGKeyArray
+
+from jaxneuro._arrays import as_float, require
+from jaxneuro.hardware._build import positive
+from jaxneuro.hardware._circuit import RESISTORS, SYNAPSES, Circuit, components
+from jaxneuro.hardware._crossbar import check_wired
+from jaxneuro.hardware._signals import Measured
+
+MISMATCHED = (*RESISTORS, "capacitance", "current", "input_gain", "gain")
+
+_E24 = "10 11 12 13 15 16 18 20 22 24 27 30 33 36 39 43 47 51 56 62 68 75 82 91"
+_SERIES = (3, 6, 12, 24, 48, 96, 192)
+
+
+def _share(value: Any, name: str, below: float = np.inf) -> Array:
+    value = as_float(value)
+    limit = "finite" if below == np.inf else f"below {below:g} (write 5% as 0.05)"
+    require(value, lambda x: (x >= 0) & (x < below), f"{name} must be at least 0 and {limit}")
+    return value
+
+
+def tolerance(
+    key: PRNGKeyArray, circuit: Circuit, limit: Any, parts: Sequence[str] = (*RESISTORS, "capacitance")
+) -> Circuit:
+    """Bought parts: each value lies anywhere within ±`limit` of its marking, in ohms for a resistor."""
+    limit = _share(limit, "tolerance", 1)
+    values = components(circuit, parts)
+    flat, unravel = ravel_pytree(values)
+    factors = unravel(1 + limit * jax.random.uniform(key, flat.shape, flat.dtype, -1, 1))
+    return circuit.replace(
+        **{name: x / factors[name] if name in RESISTORS else x * factors[name] for name, x in values.items()}
+    )
+
+
+def mismatch(key: PRNGKeyArray, circuit: Circuit, sigma: Any, parts: Sequence[str] = MISMATCHED) -> Circuit:
+    """Parts on a chip: each value is multiplied by its own exp(`sigma` · z), with z standard normal."""
+    sigma = _share(sigma, "mismatch", 1)
+    flat, unravel = ravel_pytree(components(circuit, parts))  # one draw compiles much faster than many
+    return circuit.replace(**unravel(flat * jnp.exp(sigma * jax.random.normal(key, flat.shape, flat.dtype))))
+
+
+def _rounded(value: Array, result: Array) -> Array:
+    """`result`, with the gradient of `value`: rounding has none of its own for a design to follow."""
+    return jax.lax.stop_gradient(result.astype(value.dtype)) + (value - jax.lax.stop_gradient(value))
+
+
+def _nearest(x: Array, rising: Array) -> Array:
+    return jnp.searchsorted((rising[1:] + rising[:-1]) / 2, x)
+
+
+def _decade(series: int) -> np.ndarray:
+    """The preferred numbers of IEC 60063 from 1 to 10."""
+    if series <= 24:
+        return np.append(np.array(_E24.split(), float)[:: 24 // series] / 10, 10)
+    values = np.round(10 ** (np.arange(series + 1) / series), 2)
+    return np.where(values == 9.19, 9.2, values)
+
+
+def e_series(circuit: Circuit, series: int = 24, parts: Sequence[str] = RESISTORS) -> Circuit:
+    """Round to the nearest preferred value, by ratio, of E3, E6, E12, E24, E48, E96 or E192."""
+    if series not in _SERIES:
+        raise ValueError(f"series must be one of {_SERIES}, got {series!r}")
+    marked = np.outer(10.0 ** np.arange(-24, 24), _decade(series)[:-1]).ravel()
+    fields = {}
+    for name, value in components(circuit, parts).items():
+        table = 1 / marked[::-1] if name in RESISTORS else marked
+        index = _nearest(jnp.log(jax.lax.stop_gradient(jnp.abs(value))), as_float(np.log(table)))
+        fields[name] = _rounded(value, jnp.sign(value) * as_float(table)[index])
+    return circuit.replace(**fields)
+
+
+def memristors(circuit: Circuit, levels: Any, on_off: Any = np.inf) -> Circuit:
+    """Put a few-level device at every crosspoint, set to the level nearest its conductance.
+
+    `levels` lists the conductances in siemens, or counts even steps from the largest synapse down to
+    1 / `on_off` of it. Unless the lowest is zero, unused crosspoints conduct too.
+    """
+    if isinstance(levels, int | np.integer):
+        require(as_float(on_off), lambda ratio: ratio > 1, "on_off must be above 1")
+        top = jnp.maximum(circuit.normal, circuit.inverted).max()
+        levels = top * jnp.linspace(1 / as_float(on_off), 1, max(int(levels), 0))
+    levels = _share(levels, "levels")
+    if levels.ndim != 1 or len(levels) < 2:
+        raise ValueError(f"levels must be a count or a list of two or more, got shape {levels.shape}")
+    levels = jnp.sort(levels)
+    synapses = components(circuit, SYNAPSES)
+    return circuit.replace(**{name: _rounded(g, levels[_nearest(g, levels)]) for name, g in synapses.items()})
+
+
+def faults(
+    key: PRNGKeyArray, circuit: Circuit, *, open: Any = 0.0, stuck: Any = 0.0, stuck_at: Any = None
+) -> Circuit:
+    """Break each synapse with probability `open`, or fix it at `stuck_at` siemens with probability `stuck`.
+
+    `stuck_at` is by default the largest synapse. An absent part cannot fail.
+    """
+    open, stuck = _share(open, "open"), _share(stuck, "stuck")
+    require(open + stuck, lambda p: p <= 1, "the probabilities open and stuck must not add up to more than 1")
+    devices = jnp.stack([circuit.normal, circuit.inverted])
+    level = devices.max() if stuck_at is None else _share(stuck_at, "stuck_at")
+    luck = jax.random.uniform(key, devices.shape, devices.dtype)
+    devices = jnp.where((luck < open) | (devices == 0), 0, jnp.where(luck < open + stuck, level, devices))
+    return circuit.replace(normal=devices[0], inverted=devices[1])
+
+
+def drift(circuit: Circuit, age: Any, exponent: Any = 0.05, since: Any = 1.0) -> Circuit:
+    """Synapses `age` seconds after programming: G · (age / since)^(−exponent), unchanged before `since`.
+
+    `exponent` is one number, or a matrix with one for each weight.
+    """
+    ratio = jnp.maximum(_share(age, "age") / positive(since, "since"), 1)
+    factor = ratio ** -as_float(exponent)
+    return circuit.replace(normal=circuit.normal * factor, inverted=circuit.inverted * factor)
+
+
+def offset(circuit: Circuit, volts: Any) -> Circuit:
+    """Add `volts`, one number or one for each amplifier, to the amplifiers' inputs."""
+    return circuit.replace(offset=circuit.offset + circuit.replace(offset=volts).offset)
+
+
+def random_offset(key: PRNGKeyArray, circuit: Circuit, sigma: Any) -> Circuit:
+    """Add to each amplifier a normally distributed offset with a deviation of `sigma` volts."""
+    return offset(circuit, _share(sigma, "offset") * jax.random.normal(key, circuit.offset.shape))
+
+
+def bandwidth(circuit: Circuit, hertz: Any) -> Circuit:
+    """Give each amplifier one pole, at which its response has fallen by 3 dB."""
+    return circuit.replace(bandwidth=hertz)
+
+
+def slew(circuit: Circuit, volts_a_second: Any) -> Circuit:
+    """Limit the outputs' speed: dx/dt = slew · tanh(2π · bandwidth · error / slew).
+
+    An amplifier with no bandwidth slews once its error passes about 5% of its swing.
+    """
+    return circuit.replace(slew=volts_a_second)
+
+
+def output_resistance(circuit: Circuit, ohms: Any) -> Circuit:
+    """Put `ohms` in series with both outputs of each amplifier."""
+    return circuit.replace(output_resistance=ohms)
+
+
+def transfer_curve(circuit: Circuit, inputs: Any, outputs: Any) -> Circuit:
+    """Use a measured curve: the volts out for rising volts in, with any gain control at 1 V.
+
+    The curve is that of an amplifier of median gain and swing; the others keep their ratios to it.
+    """
+    given = Measured(inputs, outputs)
+    gain, swing = jnp.median(jnp.abs(circuit.gain)), jnp.median(circuit.swing)
+    return circuit.replace(curve=Measured(given.inputs * gain, given.outputs / swing))
+
+
+def wire_resistance(circuit: Circuit, ohms: Any) -> Circuit:
+    """Lay the synapses out as a crossbar, with `ohms` of wire before each crosspoint of a row or column."""
+    check_wired(circuit)
+    return circuit.replace(wire_resistance=ohms)
+
+
+def thermal_noise(key: PRNGKeyArray, circuit: Circuit, kelvin: Any = 300.0) -> Circuit:
+    """Give every resistor its Johnson noise, 4 k T G A²/Hz. The key fixes the noise of every later run."""
+    return circuit.replace(temperature=kelvin, noise_seed=jax.random.randint(key, (2,), 0, 2**24))

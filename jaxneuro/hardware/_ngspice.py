@@ -1,0 +1,86 @@
+"""Running the ngspice program."""
+
+import re
+import shutil
+import subprocess
+import tempfile
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+
+class SpiceError(ValueError):
+    """ngspice is missing, or could not run a netlist."""
+
+
+class Waveforms(NamedTuple):
+    """A transient as ngspice computed it, at the times that it chose."""
+
+    times: np.ndarray
+    trajectory: np.ndarray
+    """Times × neurons: the nodes n0, n1, ..."""
+    outputs: np.ndarray
+    """Times × neurons: the normal outputs o0, o1, ..."""
+    signals: dict[str, np.ndarray]
+    """Everything that ngspice saved, under its own names, such as "v(i0)"."""
+
+    def at(self, times: Any) -> "Waveforms":
+        """The waveforms at other times within the run, by linear interpolation."""
+        times = np.asarray(times, float)
+        if not ((times >= 0) & (times <= self.times[-1] * (1 + 1e-6))).all():
+            raise ValueError(f"times must lie between 0 and {self.times[-1]:g}")
+        return _gathered({name: np.interp(times, self.times, y) for name, y in self.signals.items()})
+
+
+def _gathered(signals: dict[str, np.ndarray]) -> Waveforms:
+    def nodes(stem: str) -> np.ndarray:
+        columns: list[np.ndarray] = []
+        while (name := f"v({stem}{len(columns)})") in signals:
+            columns.append(signals[name])
+        return np.stack(columns, axis=-1) if columns else np.zeros((len(signals["time"]), 0))
+
+    return Waveforms(signals["time"], nodes("n"), nodes("o"), signals)
+
+
+def has_ngspice() -> bool:
+    """Whether the ngspice program is on the path."""
+    return shutil.which("ngspice") is not None
+
+
+def run_spice(netlist: str, *, behavior: str | None = None, seconds: float | None = None) -> Waveforms:
+    """Run the text of a netlist with one transient analysis. A netlist can run commands: use only your own.
+
+    Args:
+        behavior: ngspice's `ngbehavior`, such as "ps" for a vendor's PSpice model.
+        seconds: give up after this long.
+    """
+    if not has_ngspice():
+        raise SpiceError("ngspice is not on the path; install it, for example with `apt-get install ngspice`")
+    with tempfile.TemporaryDirectory() as folder:
+        source, raw = Path(folder, "circuit.cir"), Path(folder, "circuit.raw")
+        source.write_text(netlist, "utf-8")
+        settings = ["-D", "filetype=binary", *(["-D", f"ngbehavior={behavior}"] if behavior else [])]
+        try:
+            done = subprocess.run(
+                ["ngspice", "--no-spiceinit", "--batch", *settings, "--rawfile", raw, source],
+                stdin=subprocess.DEVNULL,
+                capture_output=True,
+                encoding="utf-8",
+                errors="replace",
+                timeout=seconds,
+            )
+        except subprocess.TimeoutExpired:
+            raise SpiceError(f"ngspice did not finish in {seconds:g} s") from None
+        header, _, body = (raw.read_bytes() if raw.exists() else b"").partition(b"\nBinary:\n")
+    if done.returncode or "simulation(s) aborted" in done.stderr:
+        notes = [line.strip() for line in done.stderr.splitlines() if line.strip()]
+        raise SpiceError(
+            "ngspice failed: " + " / ".join(n for n in notes if "Reference value" not in n)[:1000]
+        )
+    description = header.decode(errors="replace")
+    names = re.findall(r"^\t\d+\t(\S+)\t", description, re.MULTILINE)
+    count = re.search(r"^No\. Points: *(\d+)", description, re.MULTILINE)
+    if names[:1] != ["time"] or count is None or len(body) != 8 * len(names) * int(count[1]) or not body:
+        raise SpiceError("ngspice gave no waveforms: the netlist needs exactly one analysis, a .tran")
+    return _gathered(dict(zip(names, np.frombuffer(body).reshape(-1, len(names)).T, strict=True)))

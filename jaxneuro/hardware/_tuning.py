@@ -1,0 +1,177 @@
+"""Gradients with respect to components: sensitivity, design for yield and calibration."""
+
+import dataclasses
+import functools
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+from jaxtyping import Array, Bool, Float, PRNGKeyArray
+
+from jaxneuro import training
+from jaxneuro._arrays import as_float, is_traced, require
+from jaxneuro.hardware._build import resistance_range
+from jaxneuro.hardware._circuit import COMPONENTS, RESISTORS, Circuit, check, components
+from jaxneuro.hardware._yield import Process, count_chips, sample
+
+Changes = dict[str, Array]
+Loss = Callable[[Circuit], Any]
+Limits = Mapping[str, tuple[Any, Any]]
+
+TRIMMED = (*RESISTORS, "current", "input_gain")
+
+_LEARNING_RATE = 0.03
+_AT_LIMIT = 1e-5
+
+
+def sensitivity(result: Callable[[Circuit], Any], circuit: Circuit) -> Changes:
+    """The change of `result(circuit)` for a relative change of each component, value · ∂result/∂value.
+
+    A hundredth of it is the effect of 1%. Resistors count as conductances, so the sign for ohms is the
+    opposite. Offsets, which are normally zero, are per volt. The result's axes come first.
+    """
+    check(circuit)
+    values = components(circuit, COMPONENTS)
+
+    def changed(changes: Changes) -> Array:
+        fields = {name: x + changes[name] * (1 if name == "offset" else x) for name, x in values.items()}
+        return result(circuit.replace(**fields))
+
+    return jax.jacrev(changed)(jax.tree.map(jnp.zeros_like, values))
+
+
+class Trim(eqx.Module):
+    """Turns unbounded changes into a circuit whose values have moved by no more than their room."""
+
+    circuit: Circuit
+    down: Changes
+    up: Changes
+
+    def __call__(self, changes: Changes) -> Circuit:
+        fields = {}
+        for name, change in changes.items():
+            down, up, value = self.down[name], self.up[name], getattr(self.circuit, name)
+            room = jnp.where((change > 0) | ((change == 0) & (up >= down)), up, down)
+            moved = room * jnp.tanh(change / jnp.maximum(room, _AT_LIMIT))
+            fields[name] = value + moved * _knee(self.circuit) if name == "offset" else value * jnp.exp(moved)
+        return dataclasses.replace(self.circuit, **fields)
+
+
+def _knee(circuit: Circuit) -> Array:
+    return 1 / jnp.where(circuit.gain == 0, 1, jnp.abs(circuit.gain))
+
+
+def parametrize(
+    circuit: Circuit, parts: Sequence[str] = TRIMMED, *, factor: Any = 4.0, limits: Limits | None = None
+) -> tuple[Changes, Trim]:
+    """Return `(params, build)`, where `build(params)` can be built whatever an optimiser does.
+
+    The parameters start at zero and are relative changes; an offset's is in units of 1 / gain. Values keep
+    their signs, and absent parts stay absent.
+
+    Args:
+        parts: the fields that may change.
+        factor: the most by which a value may be multiplied or divided. An offset moves by ln(factor) / gain.
+        limits: the (lowest, highest) size of a field's values. The name "resistance" limits every resistor,
+            in ohms.
+    """
+    check(circuit)
+    require(factor, lambda f: (f > 1) & np.isfinite(f), "factor must be finite and above 1")
+    values, limits = components(circuit, parts), dict(limits or {})
+    if not values:
+        raise ValueError(f"the circuit has none of the parts {list(parts)}")
+    if (ohms := resistance_range(limits.pop("resistance", None))) is not None:
+        limits = dict.fromkeys(RESISTORS, (1 / ohms[1], 1 / ohms[0])) | limits
+    components(circuit, list(limits))
+    down, up = {}, {}
+    for name, value in values.items():
+        if name == "offset":
+            low, high = as_float(limits.get(name, (-np.inf, np.inf)))
+            room = jnp.stack([value - low, high - value]) / _knee(circuit)[None]
+        else:
+            low, high = as_float(limits.get(name, (0, np.inf)))
+            room = jnp.log(jnp.stack([jnp.abs(value) / low, high / jnp.abs(value)]))
+            room = jnp.where((value == 0)[None], 1, room)
+        if not is_traced(room) and not (room >= -_AT_LIMIT).all():
+            raise ValueError(f"some values of {name} start outside their limits")
+        down[name], up[name] = jnp.clip(room, 0, jnp.log(as_float(factor))).astype(value.dtype)
+    return jax.tree.map(jnp.zeros_like, values), Trim(circuit, down, up)
+
+
+class Tuned(NamedTuple):
+    """The outcome of `design`, `calibrate` or `fit`."""
+
+    circuit: Circuit
+    """The new values; NaN unless `ok`."""
+    loss: Float[Array, ""]
+    losses: Float[Array, " steps"]
+    """The loss before each step; NaN once the run has ended."""
+    ok: Bool[Array, ""]
+    """False if the loss or its gradient stopped being finite."""
+
+
+@functools.cache  # the training loop compiles once for each optimiser object
+def _adam(steps: int) -> optax.GradientTransformation:
+    return optax.adam(optax.cosine_decay_schedule(_LEARNING_RATE, max(steps, 1)), b1=0.8, b2=0.95, eps=1e-30)
+
+
+def _chip_loss(changes: Changes, trim: Trim, loss: Loss) -> Array:
+    return loss(trim(changes))
+
+
+def calibrate(
+    chip: Circuit,
+    loss: Loss,
+    *,
+    parts: Sequence[str] = TRIMMED,
+    factor: Any = 4.0,
+    limits: Limits | None = None,
+    steps: int = 300,
+    optimizer: optax.GradientTransformation | None = None,
+) -> Tuned:
+    """Trim one chip to the lowest `loss(chip)` found. `jax.vmap` calibrates many at once.
+
+    `parts`, `factor` and `limits` are those of `parametrize`. The default optimiser is Adam, with steps that
+    start at 3% and fall to nothing.
+    """
+    start, trim = parametrize(chip, parts, factor=factor, limits=limits)
+    result = training.minimize(
+        _chip_loss, start, optimizer or _adam(steps), trim, loss, epochs=steps, patience=steps, growth=np.inf
+    )
+    return Tuned(trim(result.params), result.loss, result.losses, ~result.diverged)
+
+
+def _mean_loss(
+    key: PRNGKeyArray, changes: Changes, trim: Trim, process: Process, loss: Loss, chips: int
+) -> Array:
+    return jax.vmap(loss)(sample(key, trim(changes), process, chips)).mean()
+
+
+def design(
+    key: PRNGKeyArray,
+    circuit: Circuit,
+    process: Process,
+    loss: Loss,
+    *,
+    chips: int = 32,
+    parts: Sequence[str] = TRIMMED,
+    factor: Any = 4.0,
+    limits: Limits | None = None,
+    steps: int = 300,
+    optimizer: optax.GradientTransformation | None = None,
+) -> Tuned:
+    """Design for yield: move the nominal values to lower the mean `loss(chip)` over fresh chips each step.
+
+    `process(key, circuit)` makes a chip, as in `monte_carlo`, and `loss` is a smooth measure of how near it
+    is to failing. The other options are those of `calibrate`.
+    """
+    start, trim = parametrize(circuit, parts, factor=factor, limits=limits)
+    arguments = trim, process, loss, count_chips(chips)
+    result = training.minimize_stochastic(
+        key, _mean_loss, start, optimizer or _adam(steps), *arguments, epochs=steps, growth=np.inf
+    )
+    return Tuned(trim(result.params), result.loss, result.losses, ~result.diverged)

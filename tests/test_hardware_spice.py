@@ -1,0 +1,186 @@
+"""Netlists, with ngspice as the oracle, and the spice command."""
+
+import json
+import re
+import subprocess
+
+import jax
+import numpy as np
+import pytest
+from hypothesis import example, given
+from hypothesis import strategies as st
+
+from jaxneuro import dynamics, hardware, io
+
+needs_ngspice = pytest.mark.skipif(not hardware.has_ngspice(), reason="ngspice is not installed")
+
+KEY = jax.random.key(1)
+WEIGHTS = 1e-4 * np.array([[0.2, -1.5, 0.7], [2.0, 0.0, -0.4], [-0.9, 1.1, 0.0]])
+V0, DURATION = np.array([0.3, -0.2, 0.1]), 4e-5
+
+
+def network(**changes):
+    fields = {"current": [1e-5, 0, -2e-5], "resistance": 1e4, "capacitance": 1e-9, "gain": 1.5}
+    return dynamics.Network(WEIGHTS, **fields | changes)
+
+
+def built(**changes):
+    return hardware.build(network(**changes))
+
+
+def everything():
+    c = hardware.build(network(current=dynamics.Sine([1e-4, 0, 5e-5], 5e4, 1e-5, 1.0)), time_constant=2e-5)
+    c = hardware.faults(KEY, hardware.memristors(hardware.mismatch(KEY, c, 0.1), 8, 20), open=0.2)
+    c = hardware.transfer_curve(hardware.offset(c, [0.05, 0, -0.1]), [-1, -0.2, 0.3, 1], [-3, -1, 2, 2.5])
+    c = hardware.slew(hardware.bandwidth(c, [1e5, 2e5, 5e4]), 2e5)
+    return hardware.wire_resistance(hardware.output_resistance(c, [3e3, 1e3, 0]), 500.0)
+
+
+PULSE = dynamics.Piecewise(
+    [-1e-5, 1e-5, 1.1e-5, 3e-5], [[0, 0, 0], [1e-4, 0, 0], [0, 0, -2e-4], [0, 1e-4, 0]]
+)
+CIRCUITS = {
+    "ideal": built,
+    "no leak": lambda: built(resistance=[1e4, np.inf, 2e4]),
+    "every imperfection": everything,
+    "unipolar, pulsed, rising gain, loaded outputs": lambda: hardware.output_resistance(
+        built(amplifier=dynamics.Unipolar(), current=PULSE, gain=dynamics.Geometric(0.5, 4, 2e-5, 2.0)), 5e3
+    ),
+    "clipped, ramped, slewing": lambda: hardware.slew(
+        built(amplifier=dynamics.Linear([-0.5, -np.inf, 0], 0.8), gain=dynamics.Ramp(1, [2, 3, -1], 2e-5)),
+        1e5,
+    ),
+}
+
+
+def assert_agree(circuit, v0, duration):
+    spice = hardware.run_spice(hardware.to_spice(circuit, v0, duration, points=4000))
+    run = hardware.simulate(circuit, v0, duration, save=200)
+    for ours, theirs in zip(run[-2:], spice.at(run.times)[1:3], strict=True):
+        assert np.abs(ours - theirs).max() < 2e-4 * np.abs(theirs).max()
+
+
+@needs_ngspice
+@pytest.mark.parametrize("name", CIRCUITS)
+def test_nodes_and_outputs_agree_with_ngspice(name):
+    assert_agree(CIRCUITS[name](), V0, DURATION)
+
+
+@needs_ngspice
+@pytest.mark.parametrize(("supply", "ohms", "seconds"), [(1e-3, 1e7, 1e-9), (15, 1e6, 10.0), (1, 1e-1, 1e-6)])
+def test_agreement_holds_at_any_scale(supply, ohms, seconds):
+    circuit = hardware.build(network(), supply=supply, resistance=(ohms, 100 * ohms), time_constant=seconds)
+    assert_agree(circuit, V0 * circuit.volt_scale, 4 * seconds)
+
+
+@needs_ngspice
+def test_ngspice_alone_prints_every_node_from_its_start(tmp_path):
+    (tmp_path / "a.cir").write_text(hardware.to_spice(built(), V0, DURATION))
+    done = subprocess.run(
+        ["ngspice", "-b", "a.cir"], cwd=tmp_path, capture_output=True, text=True, check=True
+    )
+    first = re.search(r"^0\t.*", done.stdout, re.MULTILINE)[0]
+    np.testing.assert_allclose([float(word) for word in first.split()[1:]], [0, *V0], atol=1e-6)
+
+
+@needs_ngspice
+def test_the_netlists_noise_has_the_variance_kt_over_c():
+    circuit = hardware.thermal_noise(KEY, built(gain=0.0, current=0.0))
+    spice = hardware.run_spice(hardware.to_spice(circuit, np.zeros(3), 5e-3, tolerance=1e-3))
+    volts = spice.at(np.linspace(1e-4, 5e-3, 2000)).trajectory
+    assert volts.var() == pytest.approx(1.380649e-23 * 300 / 1e-9, rel=0.2, abs=0)
+
+
+@needs_ngspice
+def test_a_users_amplifier_replaces_ours():
+    own = ".SUBCKT amplifier in out inv ctl\nVout out 0 2\nVinv inv 0 -2\n.ENDS"
+    c = built()
+    spice = hardware.run_spice(hardware.to_spice(c, V0, 3e-4, amplifier=own), behavior="ps")
+    np.testing.assert_allclose(
+        spice.trajectory[-1], 1e4 * (2 * (c.normal - c.inverted).sum(1) + c.current), atol=1e-5
+    )
+    wrapper = own.replace("ctl", "ctl\n+ params: swing=1").replace("out 0 2", "out 0 {swing}")
+    outputs = hardware.run_spice(hardware.to_spice(c, V0, 1e-5, amplifier=wrapper)).outputs
+    np.testing.assert_allclose(outputs[-1], c.swing, rtol=1e-6)
+    with pytest.raises(hardware.SpiceError, match=r"(?i)unknown subckt"):
+        hardware.run_spice(
+            hardware.to_spice(c, V0, 1e-5, amplifier=own.replace("Vout out 0 2", "X1 out nothing"))
+        )
+
+
+def test_a_missing_ngspice_is_named(monkeypatch):
+    monkeypatch.setenv("PATH", "")
+    with pytest.raises(hardware.SpiceError, match="not on the path"):
+        hardware.run_spice("")
+
+
+@given(st.text())
+@example("two\nlines\r.end\x85\u2028\0")
+@example("joins the next line \\\\")
+@example(".include other.cir")
+def test_users_words_add_no_line(words):
+    circuit = built()
+    plain = hardware.to_spice(circuit, V0, DURATION, names="abc").splitlines()
+    lines = hardware.to_spice(circuit, V0, DURATION, title=words, names=[words] * 3).splitlines()
+    assert lines[5:] == plain[5:]
+    assert lines[0].startswith("jaxneuro") and all(line.startswith("* ") for line in lines[1:5])
+    assert not any("\\" in line for line in lines)
+
+
+def test_values_are_plain_numbers():
+    circuit = built().replace(leak=[1 / 4.7e6, 1 / 2200, 1e3])
+    values = re.findall(r"^Rleak\d \S+ 0 (.*)", hardware.to_spice(circuit, V0, DURATION), re.MULTILINE)
+    assert values == ["4.7e+06", "2200", "0.001"]
+
+
+def test_a_users_function_is_refused_by_name():
+    def wiggle(x):
+        return jax.numpy.sin(x)
+
+    for circuit in built(amplifier=wiggle), built(gain=wiggle):
+        with pytest.raises(ValueError, match="wiggle"):
+            hardware.to_spice(circuit, V0, DURATION)
+
+
+@pytest.fixture
+def saved(tmp_path):
+    io.save(tmp_path / "net.safetensors", network())
+    return tmp_path / "net.safetensors"
+
+
+@needs_ngspice
+def test_command_writes_a_netlist_that_ends_where_it_reports(cli, saved, tmp_path):
+    out, parts, picture = (tmp_path / name for name in ("a.cir", "parts.csv", "a.png"))
+    options = "--supply 5 --resistance 1e3 1e6 --series 12 --tolerance 0.01 --duration 4e-5 --check --json"
+    result = cli("spice", saved, "--out", out, "--parts", parts, "--plot", picture, *options.split())
+    assert result.exit_code == 0, result.output
+    report = json.loads(result.stdout)
+    np.testing.assert_allclose(hardware.run_spice(out.read_text()).trajectory[-1], report["v"], atol=1e-3)
+    assert report["supply"] == 5 and 0 < report["ngspice_difference"] < 1e-3
+    assert sum(part["quantity"] for part in report["parts"] if part["kind"] == "resistor") == 10
+    assert len(parts.read_text("utf-8").splitlines()) == len(report["parts"]) + 1
+    assert picture.read_bytes().startswith(b"\x89PNG")
+
+
+def test_command_takes_a_circuit_and_a_start(cli, tmp_path):
+    io.save(tmp_path / "chip", built())
+    result = cli("spice", tmp_path / "chip", "--out", tmp_path / "a.cir", "--start", "0.3, -0.2, 0.1")
+    assert "3 neurons" in result.stdout and "3 × capacitor, 1 nF" in result.stdout
+    assert (tmp_path / "a.cir").read_text() == hardware.to_spice(built(), V0, 3e-4, title="chip")
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ("--start 1,2", "one voltage or 3"),
+        ("--start 1mV", "numbers in volts"),
+        ("--duration 0", "duration must be positive"),
+        ("--mismatch 5", "write 5% as 0.05"),
+        ("--resistance 1000 1100", "net.safetensors: the resistors of neuron"),
+    ],
+)
+def test_command_refuses_bad_input_and_keeps_the_old_netlist(cli, saved, tmp_path, options, message):
+    (tmp_path / "a.cir").write_text("old")
+    result = cli("spice", saved, "--out", tmp_path / "a.cir", *options.split())
+    assert result.exit_code == 2 and message in result.stderr
+    assert (tmp_path / "a.cir").read_text() == "old"

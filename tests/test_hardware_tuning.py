@@ -1,0 +1,110 @@
+"""Gradients with respect to components, and what is built on them."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from jaxneuro import dynamics, hardware
+
+KEY = jax.random.key(2)
+NET = dynamics.Network([[0.4, -1.5], [2.0, 0.0]], [0.2, -0.3], gain=1.5)
+V0 = np.array([0.3, -0.2])
+
+
+def built():
+    return hardware.build(NET, supply=5.0, resistance=(1e4, 1e6), time_constant=1e-6)
+
+
+def test_every_sensitivity_matches_finite_differences(x64):
+    circuit = built().replace(
+        input=0.5, input_gain=1e-6, bandwidth=1e6, slew=5e6, output_resistance=2e3, wire_resistance=300.0
+    )
+
+    @jax.jit
+    def result(c):
+        return hardware.simulate(c, V0, 2e-6).output[0]
+
+    slopes = hardware.sensitivity(result, circuit)
+    assert set(slopes) == set(hardware.COMPONENTS)
+    for name, slope in slopes.items():
+        value = np.asarray(getattr(circuit, name))
+        assert np.abs(slope).max() > 1e-3, name
+        for index in np.ndindex(value.shape):
+            change = np.zeros_like(value)
+            change[index] = 1e-4 * (1 if name == "offset" else value[index])
+            up, down = (result(circuit.replace(**{name: value + sign * change})) for sign in (1, -1))
+            assert slope[index] == pytest.approx((up - down) / 2e-4, rel=1e-3, abs=1e-4), (name, index)
+
+
+@given(st.floats(-1e3, 1e3), st.floats(1.01, 100))
+def test_no_change_leaves_the_range(change, factor):
+    circuit = built()
+    limits = {"resistance": (1e4, 1e6), "offset": (-0.01, 0.02)}
+    params, build = hardware.parametrize(circuit, hardware.COMPONENTS, factor=factor, limits=limits)
+    changed = build(jax.tree.map(lambda zero: zero + change, params))
+    assert ((changed.offset > -0.0101) & (changed.offset < 0.0201)).all()
+    for name in params.keys() - {"offset"}:
+        before, after = np.asarray(getattr(circuit, name)), np.asarray(getattr(changed, name))
+        assert not after[before == 0].any()
+        assert (np.abs(np.log(after[before != 0] / before[before != 0])) < np.log(factor) + 1e-5).all()
+        if name in ("normal", "inverted", "leak"):
+            assert (np.abs(np.log10(after[before != 0]) + 5) < 1.0001).all()
+
+
+def test_values_outside_their_limits_are_refused():
+    with pytest.raises(ValueError, match="start outside their limits"):
+        hardware.parametrize(built(), limits={"resistance": (1, 10)})
+
+
+def test_design_centres_a_value_in_its_window_and_raises_the_yield():
+    circuit = built()
+
+    def process(key, c):
+        return hardware.mismatch(key, hardware.e_series(c, 192), 0.05)
+
+    def miss(chip):  # the window is 1.1 ± 0.1 µs, and the design starts on its edge
+        return (chip.time_constants - 1.1e-6) / 1e-7
+
+    def works(chip):
+        return jnp.abs(miss(chip)) < 1
+
+    tuned = hardware.design(KEY, circuit, process, lambda chip: (miss(chip) ** 2).sum(), steps=60)
+    assert tuned.ok
+    np.testing.assert_allclose(tuned.circuit.time_constants, 1.1e-6, rtol=0.02)
+    before, after = (
+        hardware.monte_carlo(jax.random.key(3), c, process, works) for c in (circuit, tuned.circuit)
+    )
+    assert before.high < 0.3 < 0.6 < after.low
+
+
+def test_calibration_repairs_a_converter():
+    adc = hardware.converter(3, "triangular")
+    chip = hardware.mismatch(KEY, adc.circuit, 0.1)
+    tuned = hardware.calibrate(chip, adc.loss, limits={"resistance": (1e3, 1e6)})
+    assert tuned.ok
+    assert adc.accuracy(chip, 200) < 0.9 < 0.99 <= adc.accuracy(tuned.circuit, 200)
+    np.testing.assert_array_equal(tuned.circuit.gain, chip.gain)
+
+
+def test_a_loss_that_fails_is_reported():
+    assert not hardware.calibrate(built(), lambda chip: jnp.log(-chip.leak).sum(), steps=2).ok
+
+
+def test_fit_recovers_a_chip_from_its_waveforms():
+    circuit, times = built(), np.linspace(0, 2e-6, 20)
+    chip = hardware.mismatch(KEY, circuit, 0.1, ["normal", "inverted", "leak", "current", "gain"])
+    starts = jax.random.normal(KEY, (4, 2))
+    voltages = jax.vmap(lambda v0: hardware.simulate(chip, v0, 2e-6, save=times, probe=False).trajectory)(
+        starts
+    )
+    fitted = hardware.fit(circuit, times, voltages)
+    assert fitted.ok and fitted.loss < 1e-4 < 1e-2 < fitted.losses[0]
+    for name in "normal", "inverted", "leak", "current", "gain":
+        np.testing.assert_allclose(getattr(fitted.circuit, name), getattr(chip, name), rtol=2e-3)
+    with pytest.raises(ValueError, match="runs × times × 2"):
+        hardware.fit(circuit, times, voltages.transpose(0, 2, 1))
+    with pytest.raises(ValueError, match="begin at 0"):
+        hardware.fit(circuit, times + 1e-7, voltages)
