@@ -1,0 +1,30 @@
+"""Tank and Hopfield's 4-bit analog-to-digital converter, with a gain that rises during each conversion."""
+
+import sys
+from pathlib import Path
+
+import numpy as np
+
+from jaxneuro import hardware
+
+sys.path.append(str(Path(__file__).parent.parent))
+from _bench import Bench
+
+INPUT = 10.7  # steps of 5 V / 16
+
+
+def bench() -> Bench:
+    adc = hardware.converter(4)
+    names = [f"bit {2**i}" for i in range(4)]
+    title = f"4-bit converter, input {INPUT} steps"
+    return Bench(title, adc.driven(adc.circuit, INPUT), np.zeros(4), adc.duration, names)
+
+
+def read(spice: hardware.Waveforms) -> int:
+    return int(hardware.converter(4).read(spice.trajectory[-1]))
+
+
+if __name__ == "__main__":
+    print("code:", read(bench().publish(__file__, outputs=True)))
+    adc = hardware.converter(4)
+    print(f"right on a ramp of 2,000 inputs: {adc.accuracy(adc.circuit, 2000):.2%}")

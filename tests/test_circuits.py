@@ -1,0 +1,92 @@
+"""The reference designs: their netlists are current, and ngspice reads the right answers from them."""
+
+import itertools
+import re
+import runpy
+from pathlib import Path
+
+import numpy as np
+import pytest
+import scipy.optimize
+
+from jaxneuro import dynamics, hardware
+
+CIRCUITS = Path(__file__).parent.parent / "circuits"
+NUMBER = re.compile(r"(?<![\w.])-?\d+\.?\d*(?:e[-+]\d+)?")
+
+needs_ngspice = pytest.mark.skipif(not hardware.has_ngspice(), reason="ngspice is not installed")
+
+
+def script(name):
+    return runpy.run_path(str(CIRCUITS / name / "design.py"))
+
+
+def answer(name):
+    return script(name)["read"](hardware.run_spice((CIRCUITS / name / "circuit.cir").read_text("utf-8")))
+
+
+@pytest.mark.parametrize("name", sorted(path.parent.name for path in CIRCUITS.glob("*/design.py")))
+def test_netlist_is_current(name):
+    fresh, kept = script(name)["bench"]().netlist(), (CIRCUITS / name / "circuit.cir").read_text("utf-8")
+    fresh, kept = (text.replace("\n+ ", " ") for text in (fresh, kept))
+    assert NUMBER.sub("#", fresh) == NUMBER.sub("#", kept), f"run circuits/{name}/design.py"
+    np.testing.assert_allclose(*(np.array(NUMBER.findall(text), float) for text in (fresh, kept)), rtol=1e-4)
+
+
+@needs_ngspice
+def test_flip_flop_holds_and_flips():
+    assert answer("flip_flop") == [True, False, True]
+
+
+@needs_ngspice
+def test_letter_memory_mends_an_a():
+    assert answer("letter_memory") == ["..#..", ".#.#.", "#...#", "#####", "#...#"]
+
+
+@needs_ngspice
+def test_converter_rounds_its_input():
+    assert answer("converter") == 11
+
+
+@needs_ngspice
+def test_linear_programme_agrees_with_linprog():
+    problem = script("linear_program")
+    best = scipy.optimize.linprog(
+        problem["COSTS"], -problem["MATRIX"], -problem["BOUNDS"], bounds=(None, None)
+    )
+    np.testing.assert_allclose(answer("linear_program"), best.x, atol=0.01)
+
+
+@needs_ngspice
+def test_salesman_spells_the_shortest_tour():
+    distances, found = script("salesman")["DISTANCES"], answer("salesman")
+    shortest = min(distances[tour, np.roll(tour, 1)].sum() for tour in itertools.permutations(range(5)))
+    assert found.valid and found.length == pytest.approx(shortest)
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_random_linear_programmes_agree_with_linprog(seed):
+    rng = np.random.default_rng(seed)
+    costs, matrix = (
+        50 * rng.normal(size=3),
+        np.vstack([np.eye(3), -np.eye(3), 0.01 * rng.normal(size=(3, 3))]),
+    )
+    bounds = np.append(-np.ones(6), np.full(3, -0.01))
+    run = dynamics.simulate(hardware.linear_program(costs, matrix, bounds), np.zeros(12), 60)
+    best = scipy.optimize.linprog(costs, -matrix, -bounds, bounds=(None, None))
+    np.testing.assert_allclose(run.v[:3], best.x, atol=0.04)
+
+
+def test_symmetric_converter_has_the_published_weights_and_converts_a_dense_ramp():
+    adc = hardware.converter(4)
+    c, worth = adc.circuit, 2.0 ** np.arange(4)
+    unit = (c.input_gain * adc.step / worth)[:, None]  # amperes for one unit of the equations
+    np.testing.assert_allclose(c.inverted * 5 / unit, np.outer(worth, worth) * (1 - np.eye(4)), rtol=1e-5)
+    np.testing.assert_allclose(c.current / unit[:, 0], -(worth**2) / 2, rtol=1e-5)
+    assert adc.accuracy(c) >= 0.99
+
+
+@pytest.mark.parametrize(("bits", "topology"), [(1, "symmetric"), (6, "symmetric"), (8, "triangular")])
+def test_other_widths(bits, topology):
+    adc, codes = hardware.converter(bits, topology), np.arange(2**bits)
+    np.testing.assert_array_equal(adc.convert(adc.circuit, codes + 0.3 * (-1) ** codes), codes)
