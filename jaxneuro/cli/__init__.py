@@ -4,7 +4,7 @@ import gc
 
 import typer
 
-from jaxneuro.cli import _tsp
+from jaxneuro.cli import _cluster, _fit, _predict, _recall, _spice, _store, _tsp
 
 app = typer.Typer(
     add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None
@@ -17,6 +17,12 @@ def _describe() -> None:
 
 
 app.command("tsp")(_tsp.command)
+app.command("store")(_store.command)
+app.command("recall")(_recall.command)
+app.command("fit")(_fit.command)
+app.command("predict")(_predict.command)
+app.command("cluster")(_cluster.command)
+app.command("spice")(_spice.command)
 
 
 def main() -> None:

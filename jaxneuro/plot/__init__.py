@@ -1,5 +1,22 @@
 """Figures. Each function draws on `ax`, or on a new figure, and returns matplotlib's object."""
 
+from jaxneuro.plot._hardware import beside_spice, waveforms
+from jaxneuro.plot._learning import decision_regions, fit, learning_curve, prototypes, u_matrix
+from jaxneuro.plot._memory import capacity, filmstrip, hinton
+from jaxneuro.plot._portrait import phase_portrait
 from jaxneuro.plot._tsp import route
 
-__all__ = ["route"]
+__all__ = [
+    "beside_spice",
+    "capacity",
+    "decision_regions",
+    "filmstrip",
+    "fit",
+    "hinton",
+    "learning_curve",
+    "phase_portrait",
+    "prototypes",
+    "route",
+    "u_matrix",
+    "waveforms",
+]
