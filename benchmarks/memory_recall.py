@@ -34,7 +34,7 @@ def batched_numpy(sums: np.ndarray) -> Recaller:
             for i, row in enumerate(sums):
                 fields = row @ x
                 np.sign(fields, out=x[i], where=fields != 0)
-            changed = (x.T != states[active]).any(axis=1)
+            changed = (states[active] != x.T).any(axis=1)
             states[active], active = x.T, active[changed]
         return states
 

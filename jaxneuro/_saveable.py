@@ -15,9 +15,10 @@ _Class = TypeVar("_Class", bound=type)
 def saveable(kind: str) -> Callable[[_Class], _Class]:
     """Declare an `equinox.Module`, a dataclass or a `NamedTuple` under a name such as "dynamics.Network".
 
-    The kind and the names of the fields are written to users' files, so neither may ever change. Importing
-    the package that the kind starts with must define the class. Modules and dataclasses are restored field
-    by field, without their `__init__`, converters or checks.
+    The kind and the names of the fields are written to users' files, so neither may ever change, and a
+    new field needs a default, which older files then get. Importing the package that the kind starts with
+    must define the class. Modules and dataclasses are restored field by field, without their `__init__`,
+    converters or checks.
     """
     if kind.partition(".")[0] not in PACKAGES:
         raise ValueError(f"a kind must start with one of {PACKAGES}, got {kind!r}")

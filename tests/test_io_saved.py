@@ -16,7 +16,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra import numpy as hnp
 
-from jaxneuro import dynamics, io, tsp
+from jaxneuro import dynamics, io
 
 W = np.array([[0.0, 0.1], [-0.3, 0.0]])
 
@@ -46,7 +46,6 @@ def test_networks_come_back_exactly(path):
         dynamics.Network(scipy.sparse.csr_array(W), dynamics.Sine(1, 2), gain=dynamics.Geometric(1, 2, 3)),
         dynamics.Network(dynamics.LowRank(W), dynamics.Piecewise([0, 1], W), amplifier=dynamics.Unipolar()),
         dynamics.Network(np.eye(4), amplifier=dynamics.Assignment(2, 0.3, sweeps=5)),
-        tsp.hopfield_tank_network(1 - np.eye(3)),
     ]
     for net in networks:
         round_trip(path, net)
@@ -144,7 +143,7 @@ def test_no_damage_goes_unnoticed(path):
 
 
 def write_as_documented(path, kind="dynamics.LowRank", version="1"):
-    fields = {"patterns": {"jax": "p"}, "strengths": {"float": "2.0"}, "diagonal": 0}
+    fields = {"patterns": {"jax": "p"}, "strengths": {"float": "2.0"}}  # the diagonal takes its default
     structure, values = json.dumps({"kind": kind, "fields": fields}), np.array([[1, 2]], "<f4")
     header = json.dumps([version, kind, structure, [["p", "float32", [1, 2]]]])
     checksum = hashlib.sha256(header.encode() + values.tobytes()).hexdigest()

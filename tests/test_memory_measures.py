@@ -6,7 +6,6 @@ import pytest
 
 from jaxneuro import memory
 
-pytestmark = pytest.mark.optimized
 KEY = jax.random.key(0)
 
 
@@ -30,9 +29,8 @@ def test_storkey_holds_61_patterns_of_200_where_hebb_holds_none():
 
 
 def test_a_cubic_memory_holds_most_of_360_patterns_of_100():
-    assert np.mean(memory.stable(memory.store(spins(1, 360, 100), "polynomial"))) == pytest.approx(
-        0.84, abs=0.06
-    )
+    shares = [np.mean(memory.stable(memory.store(spins(seed, 360, 100), "polynomial"))) for seed in range(10)]
+    assert np.mean(shares) == pytest.approx(0.84, abs=0.05)
 
 
 def test_crosstalk_is_the_other_patterns_field():
@@ -72,6 +70,15 @@ def test_fixed_points_and_basins_match_brute_force():
     np.testing.assert_allclose(memory.basins(KEY, mem, range(4), trials=1000), exact, atol=0.05)
     with pytest.raises(ValueError, match="limit of 28"):
         memory.fixed_points(memory.store(np.ones((1, 29))))
+
+
+def test_corrupt_flips_exactly_as_many_bits_as_asked():
+    patterns = spins(5, 3, 8) > 0
+    assert (memory.corrupt(KEY, patterns, flips=3) != patterns).sum(axis=1).tolist() == [3, 3, 3]
+    assert (memory.corrupt(KEY, patterns[0], flips=3) != patterns[0]).sum() == 3
+    for options in {"flips": [1, 2, 3]}, {"flips": 9}, {"probability": 1.5}, {}:
+        with pytest.raises(ValueError, match=r"flips|probability"):
+            memory.corrupt(KEY, patterns, **options)
 
 
 def test_damage_degrades_recall_gradually():

@@ -103,7 +103,8 @@ def test_the_result_tells_the_outcomes_apart():
 
 
 @pytest.mark.parametrize(
-    ("dtype", "off"), [(bool, 0), ("uint8", 0), ("int64", 0), ("int8", -1), ("float64", -1), ("float16", 0)]
+    ("dtype", "off"),
+    [(bool, 0), ("uint8", 0), ("int64", 0), ("int8", -1), ("float64", -1), ("float16", 0), ("longdouble", 0)],
 )
 def test_patterns_come_back_as_given(dtype, off):
     patterns = np.maximum(spins(4, 2, 5, 6), off).astype(dtype)
@@ -176,6 +177,7 @@ def test_retrieval_ends_at_temperature_1_and_mixtures_at_046():
         ([1, 1, 1], {"order": [0, 0, 1]}, "once"),
         ([1, 1, 1], {"known": [True]}, "known must"),
         ([1, 1, 1], {"max_steps": -1}, "max_steps"),
+        ([1, 1, 1], {"max_steps": 10**9, "trajectory": True}, "past the limit"),
     ],
 )
 def test_bad_probes_are_refused(probe, options, message):

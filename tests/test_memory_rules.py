@@ -79,7 +79,7 @@ def test_the_perceptron_is_symmetric_until_that_loses_patterns():
     assert np.array_equal(light.weights, light.weights.T) and not np.diag(light.weights).any()
     assert memory.margins(light).min() >= 0.9
 
-    heavy = memory.store(spins(3, 54, 40), "perceptron")
+    heavy = memory.store(spins(3, 66, 40), "perceptron")
     assert memory.stable(heavy).all() and not np.allclose(heavy.weights, heavy.weights.T)
 
     def separable(patterns, neuron):
@@ -90,6 +90,27 @@ def test_the_perceptron_is_symmetric_until_that_loses_patterns():
     taught = (memory.margins(memory.store(patterns, "perceptron", symmetric=False)) > 0).all(axis=0)
     possible = np.array([separable(patterns, neuron) for neuron in range(40)])
     assert 10 < possible.sum() < 30 and (taught != possible).sum() <= 4
+
+
+def test_the_perceptron_does_not_overshoot_its_margin():
+    """The widest basins come from the smallest weights that keep every margin."""
+    patterns = spins(3, 20, 40).astype(float)
+    weights = np.asarray(memory.store(patterns, "perceptron", symmetric=False).weights)
+    rows = patterns[:, 1:] * patterns[:, :1]
+    constraint = scipy.optimize.LinearConstraint(rows, lb=1)
+    least = scipy.optimize.minimize(lambda w: w @ w, np.zeros(39), constraints=constraint).fun
+    assert weights[0] @ weights[0] == pytest.approx(least, rel=0.1)
+
+
+def test_patterns_of_all_ones_take_their_coding_from_those_added():
+    assert memory.add(memory.store([[1, 1]]), [1, 0]).patterns.tolist() == [[1, 1], [1, 0]]
+
+
+def test_other_memories_are_refused_by_name():
+    for other in memory.Modern([[1.0, 1.0]]), memory.store_sequence([[1, 1]]):
+        for function in memory.add, memory.field, memory.energy, memory.recall, memory.recall_circuit:
+            with pytest.raises(ValueError, match=type(other).__name__):
+                function(other, [1, 1])
 
 
 @pytest.mark.parametrize("rule", memory.RULES)
@@ -147,11 +168,12 @@ def test_a_modern_update_is_attention_and_has_gradients(x64):
     shares /= shares.sum(axis=1, keepdims=True)
     np.testing.assert_allclose(layer.attention(queries), shares)
     np.testing.assert_allclose(layer(queries), shares @ patterns)
-    np.testing.assert_allclose(queries[0] - jax.grad(layer.energy)(queries[0]), layer(queries[0]))
-    assert (layer.energy(layer(queries, steps=3)) < layer.energy(layer(queries))).all()
-    slope = jax.grad(lambda layer: layer(queries).sum())(layer).beta
-    low, high = (memory.Modern(patterns, 8**-0.5 + h)(queries).sum() for h in (-1e-6, 1e-6))
-    np.testing.assert_allclose(slope, (high - low) / 2e-6, rtol=1e-6)
+    descent = jax.jit(jax.vmap(jax.grad(lambda query: layer.energy(query))))(queries)
+    np.testing.assert_allclose(queries - descent, shares @ patterns)
+    assert jax.jit(lambda q: (layer.energy(layer(q, steps=3)) < layer.energy(layer(q))).all())(queries)
+    total = jax.jit(jax.value_and_grad(lambda layer: layer(queries).sum()))
+    low, high = (float(total(memory.Modern(patterns, 8**-0.5 + h))[0]) for h in (-1e-6, 1e-6))
+    np.testing.assert_allclose(total(layer)[1].beta, (high - low) / 2e-6, rtol=1e-6)
 
 
 def test_a_sequence_of_similar_frames_replays(tmp_path):
@@ -185,6 +207,7 @@ def test_a_sequence_of_similar_frames_replays(tmp_path):
         ([[1, 1]], {"rule": "heb"}, "no rule 'heb'"),
         ([[1, 1]], {"degree": 3}, "polynomial"),
         ([[1, 1]], {"rule": "polynomial", "degree": 2.5}, "whole number"),
+        ([[1, 1]], {"rule": "perceptron", "symmetric": "no"}, "True or False"),
         ([[1, 1]], {"names": ["a", "b"]}, "1 names"),
     ],
 )

@@ -11,7 +11,6 @@ if TYPE_CHECKING:
     from jaxneuro import io, memory
 
 _LARGEST_PRINTED = 64
-_MOST_RECORDED = 2**29
 
 
 def command(
@@ -47,8 +46,6 @@ def command(
         mem = io.load(saved)
         if not isinstance(mem, memory.Memory) or len(mem.shape) > 2:
             raise io.FileError(saved, "this is no memory of pictures; make one with jaxneuro store")
-        if plot is not None and steps * mem.size > _MOST_RECORDED:
-            raise ValueError(f"--plot can record {_MOST_RECORDED // mem.size:,} steps at most; lower --steps")
         probe, known = _read(image, mem, resize)
         if unknown is not None:
             known = known & ~_read(unknown, mem, resize).ink

@@ -7,12 +7,11 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.tree_util import Partial
 from jaxtyping import Array, Float
 
 from jaxneuro._arrays import as_float, as_pytree_callable, matmul, require
 from jaxneuro._saveable import saveable
-from jaxneuro.dynamics._amplifiers import Vector, integral_from_zero
+from jaxneuro.dynamics._amplifiers import Amplifier, Vector, integral_from_zero
 from jaxneuro.dynamics._integrate import integrate
 from jaxneuro.dynamics._network import Network, check
 from jaxneuro.dynamics._simulate import Run, check_duration, saved_times, time_constants
@@ -64,6 +63,11 @@ class CohenGrossberg(eqx.Module):
             raise ValueError("amplification, drive and activation must be functions of the state")
         self.amplification, self.drive, self.activation = map(as_pytree_callable, functions)
         self.time_unit, self.state_unit = as_float(time_unit), as_float(state_unit)
+        require(
+            (self.time_unit, self.state_unit),
+            lambda unit: (unit > 0) & np.isfinite(unit),
+            "time_unit and state_unit must be positive and finite",
+        )
 
     @classmethod
     def from_network(cls, net: Network) -> "CohenGrossberg":
@@ -72,9 +76,9 @@ class CohenGrossberg(eqx.Module):
         weights = net.weights.dense() if isinstance(net.weights, Operator) else net.weights
         return cls(
             -weights,
-            Partial(_elastance, net.capacitance),
-            Partial(_inflow, net.current, net.resistance),
-            Partial(_amplified, net.amplifier, net.gain),
+            Elastance(net.capacitance),
+            Inflow(as_float(net.current), net.resistance),
+            Amplified(net.amplifier, as_float(net.gain)),
             time_unit=time_constants(net, 0.0).min(),
             state_unit=knee(net).min(),
         )
@@ -110,7 +114,7 @@ class CohenGrossberg(eqx.Module):
         require(v0, np.isfinite, "states must be finite")
         check_duration(duration)
         times = saved_times(save, duration)
-        units = {"time_unit": self.time_unit, "state_unit": self.state_unit}
+        units: dict[str, Any] = {"time_unit": self.time_unit, "state_unit": self.state_unit}
         end = eqx.filter_jit(integrate)(_field, v0, duration, self, times=times, **(units | options))
         return Run(
             end.state, self.activation(end.state), end.time, end.ok, end.steps, end.result, times, end.saved
@@ -140,13 +144,33 @@ def _field(t: Any, v: Vector, model: CohenGrossberg) -> Vector:
     return model.amplification(v) * (model.drive(v) - matmul(model.coupling, model.activation(v)))
 
 
-def _elastance(capacitance: Array, v: Vector) -> Vector:
-    return jnp.ones_like(v) / capacitance
+@saveable("dynamics.Elastance")
+class Elastance(eqx.Module):
+    """Hopfield's amplification, a(v) = 1/C."""
+
+    capacitance: Array
+
+    def __call__(self, v: Vector) -> Vector:
+        return jnp.ones_like(v) / self.capacitance
 
 
-def _inflow(current: Array, resistance: Array, v: Vector) -> Vector:
-    return current - v / resistance
+@saveable("dynamics.Inflow")
+class Inflow(eqx.Module):
+    """Hopfield's drive, b(v) = I − v/R."""
+
+    current: Array
+    resistance: Array
+
+    def __call__(self, v: Vector) -> Vector:
+        return self.current - v / self.resistance
 
 
-def _amplified(amplifier: Any, gain: Array, v: Vector) -> Vector:
-    return amplifier(v, gain)
+@saveable("dynamics.Amplified")
+class Amplified(eqx.Module):
+    """Hopfield's activation: an amplifier at a fixed gain."""
+
+    amplifier: Amplifier
+    gain: Array
+
+    def __call__(self, v: Vector) -> Vector:
+        return self.amplifier(v, self.gain)

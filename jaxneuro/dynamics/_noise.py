@@ -36,10 +36,8 @@ class NoiseTerm(diffrax.AbstractTerm):
         leaves, structure = jax.tree.flatten(self.amplitude)
         tick = jnp.round(_TICKS * t0 / self.step).astype(jnp.uint32)
         keys = jax.random.split(jax.random.fold_in(self.key, tick), len(leaves))
-        return structure.unflatten(
-            jnp.sqrt(t1 - t0) * jax.random.normal(key, leaf.shape, leaf.dtype)
-            for key, leaf in zip(keys, leaves, strict=True)
-        )
+        draws = [jax.random.normal(key, x.shape, x.dtype) for key, x in zip(keys, leaves, strict=True)]
+        return jax.tree.unflatten(structure, [jnp.sqrt(t1 - t0) * draw for draw in draws])
 
     def prod(self, vf: PyTree, control: PyTree) -> PyTree:
         return jax.tree.map(jnp.multiply, vf, control)

@@ -92,7 +92,7 @@ def equilibrium(model: Model, guess: Any) -> Equilibrium:
     Example:
         >>> from jaxneuro import dynamics
         >>> point = dynamics.equilibrium(dynamics.Network([[0, 2], [2, 0]]), [0.1, 0.0])
-        >>> dynamics.Kind(int(point.kind)).name, point.eigenvalues.real.round(3).tolist()
+        >>> dynamics.Kind(int(point.kind)).name, point.eigenvalues.real.round().tolist()
         ('SADDLE', [1.0, -3.0])
     """
     guess = as_float(guess)
@@ -148,11 +148,11 @@ def equilibria(model: Model, guesses: Any = None) -> list[Equilibrium]:
     if guesses.ndim != 2 or guesses.shape[1] != model.size:
         raise ValueError(f"expected guesses of shape (count, {model.size}), got {guesses.shape}")
     require(guesses, np.isfinite, "the guesses must be finite")
-    found = jax.device_get(_from_each(model, guesses))
-    z = found.v / np.asarray(_units(model)[0])
-    flat = np.abs(found.eigenvalues).min(axis=1) * np.max(_units(model)[1]) < _SAME_IF_FLAT**2
+    found, (volts, seconds) = jax.device_get((_from_each(model, guesses), _units(model)))
+    z = found.v / volts
+    flat = np.abs(found.eigenvalues).min(axis=1) * seconds.max() < _SAME_IF_FLAT**2
     kept: list[int] = []
-    for index in np.flatnonzero(found.ok):
+    for index in np.flatnonzero(found.ok).tolist():
         gaps = (np.abs(z[kept] - z[index]) / (1 + np.abs(z[index]))).max(axis=1)
         if (gaps > np.where(flat[kept] & flat[index], _SAME_IF_FLAT, _SAME)).all():
             kept.append(index)

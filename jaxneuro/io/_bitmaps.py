@@ -19,7 +19,7 @@ _IMAGES = {
     ".gif": "GIF",
     ".bmp": "BMP",
     ".webp": "WEBP",
-    **dict.fromkeys((".jpg", ".jpeg"), "JPEG"),
+    **dict.fromkeys((".jpg", ".jpeg", ".jfif"), "JPEG"),
     **dict.fromkeys((".tif", ".tiff"), "TIFF"),
     **dict.fromkeys((".pbm", ".pgm", ".ppm", ".pnm"), "PPM"),
 }
@@ -48,7 +48,13 @@ def read_bitmap(path: PathLike, shape: tuple[int, int] | None = None) -> Bitmap:
     if Path(path).suffix.lower() in _IMAGES:
         ink = _darker(_scaled(_lightness(path, MAX_PIXELS if shape is None else _MAX_SOURCE_PIXELS), shape))
         return Bitmap(ink, np.ones_like(ink))
-    ink, known = read_grid(path)
+    try:
+        ink, known = read_grid(path)
+    except FileError as error:
+        if Path(path).suffix.lower() in BITMAP_SUFFIXES or not Path(path).is_file():
+            raise
+        cause = f"{error.cause} (read as a text grid; an image's name ends in {', '.join(_IMAGES)})"
+        raise FileError(path, cause, error.line) from None
     return Bitmap(_scaled(ink, shape) >= 0.5, _scaled(known, shape) > 0.5)
 
 
@@ -62,7 +68,7 @@ def _lightness(path: PathLike, limit: int) -> np.ndarray:
     """The image on white paper, from 0 for black; white is 255, or more in a deep image."""
     try:
         with (
-            warnings.catch_warnings(action="ignore", category=Image.DecompressionBombWarning),
+            warnings.catch_warnings(action="ignore"),  # of odd metadata, and of sizes that are checked here
             Image.open(path, formats=sorted(set(_IMAGES.values()))) as file,
         ):
             if file.width * file.height > limit:

@@ -2,6 +2,7 @@
 
 import functools
 import re
+from typing import Any
 
 import numpy as np
 
@@ -30,7 +31,10 @@ def _cell(text: str) -> int | None:
 
 def _is_title(line: str) -> bool:
     """Whether a line is words, and no row with a slip in it."""
-    text = re.sub(r"(?i)true|false|(?<=\d)e[+-]\d+|[\s,;|\"]", "", line)
+    cells = [cell for cell in re.split(r'[\t,;|"]', line) if cell.strip()]
+    if 2 * sum(_cell(cell.strip()) is not None for cell in cells) >= len(cells):
+        return False
+    text = re.sub(r"(?i)true|false|\bnan\b|(?<=\d)e[+-]\d+|[\s,;|\"]", "", line)
     letters = len(re.findall(r"(?i)[^\W\d_xo]", text))
     return letters >= 2 and 4 * letters > len(text)
 
@@ -46,7 +50,7 @@ def _split(line: str, separator: str | None, spaced: bool) -> list[str]:
 
 def read_grid(path: PathLike) -> tuple[np.ndarray, np.ndarray]:
     """Which cells of a text grid are ink, and which are known."""
-    lines = list(enumerate(read_text(path).split("\n"), 1))
+    lines = [line for line in enumerate(read_text(path).split("\n"), 1) if not line[1].startswith("```")]
     while lines and (not lines[0][1].strip() or _is_title(lines[0][1])):
         del lines[0]
     while lines and not lines[-1][1].strip():
@@ -59,13 +63,13 @@ def read_grid(path: PathLike) -> tuple[np.ndarray, np.ndarray]:
     letter_o = "0" if re.search("[#xX*@+1█■●]", body) else "1"  # background beside other ink
     # Where a symbol stands for the background, spaces and empty cells are only layout.
     drawn = bool(re.search(r"(?i)[-.0–−_·□○░]|false", body) or (letter_o == "0" and re.search("[oO]", body)))
-    drawn |= bool(re.fullmatch(r"[1\s,;|]*", body))
+    drawn |= separator is None and bool(re.fullmatch(r"[1\s]*", body))
     rows = []
     for number, line in lines:
         cells = [letter_o if cell in ("o", "O") else cell for cell in _split(line, separator, drawn)]
         while drawn and cells and not cells[-1]:
             cells.pop()
-        values = list(map(_cell, cells))
+        values: list[Any] = list(map(_cell, cells))
         if None in values:
             raise FileError(path, f"{cells[values.index(None)][:20]!r} is no pixel: {_HELP}", number)
         if values or not drawn:

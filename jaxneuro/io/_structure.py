@@ -25,6 +25,17 @@ def _field_names(cls: Any) -> list[str] | None:
     return [field.name for field in dataclasses.fields(cls)] if dataclasses.is_dataclass(cls) else None
 
 
+def _defaults(cls: Any) -> dict[str, Any]:
+    """The values of fields that a file may lack, having been saved before they were added."""
+    if _is_named_tuple(cls):
+        return cls._field_defaults
+    return {
+        field.name: field.metadata.get("converter", lambda value: value)(field.default)
+        for field in dataclasses.fields(cls)
+        if field.default is not dataclasses.MISSING
+    }
+
+
 def _one_level(node: Any) -> tuple[list[tuple[Any, Any]], Any]:
     return jax.tree.flatten_with_path(node, is_leaf=lambda child: child is not node)
 
@@ -124,13 +135,14 @@ def _decode(node: Any, arrays: Mapping[str, np.ndarray], like: Any, where: str) 
             raise ValueError(f"{where} is a {cls.__name__} in the file, but a {type(like).__name__} in like=")
         return like is not _NO_TEMPLATE
 
+    wanted: Any
     match node:
         case None | bool() | int() | str():
             return node
         case {"float": text}:
             return float(text)
         case {"key": name, "impl": impl}:
-            return jax.random.wrap_key_data(arrays[name], impl=impl)
+            return jax.random.wrap_key_data(jnp.asarray(arrays[name]), impl=impl)
         case {"jax": name} | {"numpy": name} | {"scalar": name}:
             values = arrays[name]
             if getattr(like, "shape", values.shape) != values.shape:
@@ -148,9 +160,11 @@ def _decode(node: Any, arrays: Mapping[str, np.ndarray], like: Any, where: str) 
         case {"kind": kind, "fields": saved}:
             cls = _declared(kind)
             names = _field_names(cls) or []
-            if set(saved) != set(names):
+            later = {name: value for name, value in _defaults(cls).items() if name not in saved}
+            if {*saved, *later} != set(names):
                 raise ValueError(f"its {kind} has the fields {list(saved)}, not {names}; upgrade jaxneuro")
-            fields = parts(saved, _fields(like) if check_type(cls) else None)
+            wanted = {name: getattr(like, name) for name in saved} if check_type(cls) else None
+            fields = later | parts(saved, wanted)
             return _build(cls, {name: fields[name] for name in names})
         case {"own": name} if like is _NO_TEMPLATE:
             raise ValueError(

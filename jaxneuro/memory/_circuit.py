@@ -7,7 +7,7 @@ import jax.numpy as jnp
 from jaxtyping import Array
 
 from jaxneuro import dynamics
-from jaxneuro._arrays import as_float
+from jaxneuro._arrays import as_float, require
 from jaxneuro.memory._models import Factored, Memory, require_quadratic
 from jaxneuro.memory._patterns import in_batches
 from jaxneuro.memory._recall import Recall, as_given, describe, field
@@ -33,6 +33,8 @@ def to_network(
         patterns = memory.stored.spins.reshape(-1, *memory.shape)
         margins = patterns * field(memory, patterns)
         gain = jnp.clip(_DRIVE / jnp.where(margins > 0, margins, jnp.inf).min(), *_GAINS)
+    elif not callable(gain):
+        require(as_float(gain), lambda gain: gain > 0, "gain must be positive")
     weights: Any
     if isinstance(memory, Factored) and memory.size > _LARGEST_MATRIX:
         rows, strength = memory._rows(), memory._unit / resistance

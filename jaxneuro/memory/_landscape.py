@@ -8,7 +8,7 @@ import jax
 import numpy as np
 from jaxtyping import Array, Bool, Int
 
-from jaxneuro.memory._models import Memory
+from jaxneuro.memory._models import Memory, require_memory
 from jaxneuro.memory._recall import Recall, recall
 from jaxneuro.memory._sweep import Neurons, together
 
@@ -24,7 +24,7 @@ def _spell(codes: Any, size: int) -> Any:
 
 
 def _all_codes(memory: Memory, limit: int) -> Iterator[np.ndarray]:
-    if memory.size > limit:
+    if require_memory(memory).size > limit:
         raise ValueError(f"trying every state of {memory.size} neurons is past the limit of {limit}")
     chunk = 2 ** min(memory.size, (_NUMBERS // (memory.size + memory.count)).bit_length())
     for start in range(0, 2**memory.size, chunk):
@@ -32,7 +32,7 @@ def _all_codes(memory: Memory, limit: int) -> Iterator[np.ndarray]:
 
 
 @eqx.filter_jit
-def _are_fixed(memory: Memory, codes: Int[Array, " states"], zero: str) -> Bool[Array, " states"]:
+def _are_fixed(memory: Memory, codes: Int[np.ndarray, " states"], zero: str) -> Bool[Array, " states"]:
     rows = memory._rows()
 
     def is_fixed(spins: Array) -> Array:

@@ -10,7 +10,7 @@ import numpy as np
 from jaxtyping import Array, Bool, Float, PRNGKeyArray
 
 from jaxneuro._arrays import as_float, require
-from jaxneuro.memory._models import Matrix, Memory, require_quadratic
+from jaxneuro.memory._models import Matrix, Memory, require_memory, require_quadratic
 from jaxneuro.memory._patterns import from_spins, in_batches, to_spins
 from jaxneuro.memory._recall import field, recall
 from jaxneuro.memory._store import check_matrix_size, store, whole
@@ -18,13 +18,23 @@ from jaxneuro.memory._theory import theoretical_capacity
 
 
 def _spins(memory: Memory) -> Array:
-    return memory.stored.spins.reshape(-1, *memory.shape)
+    return require_memory(memory).stored.spins.reshape(-1, *memory.shape)
 
 
-def _share(value: Any, name: str) -> Array:
+def _shares(value: Any, name: str) -> Array:
     value = as_float(value)
     require(value, lambda share: (share >= 0) & (share <= 1), f"{name} must lie between 0 and 1")
     return value
+
+
+def _one(value: Array, name: str) -> Array:
+    if value.ndim:
+        raise ValueError(f"{name} must be one number, got shape {value.shape}; use jax.vmap")
+    return value
+
+
+def _share(value: Any, name: str) -> Array:
+    return _one(_shares(value, name), name)
 
 
 def margins(memory: Memory) -> Float[Array, "patterns ..."]:
@@ -48,7 +58,10 @@ def crosstalk(memory: Memory) -> Float[Array, "patterns ..."]:
 
 
 def corrupt(key: PRNGKeyArray, patterns: Any, *, probability: Any = None, flips: Any = None) -> Any:
-    """Flip each bit with a `probability`, or exactly `flips` bits in each pattern; axis 0 counts patterns."""
+    """Flip each bit with a `probability`, or exactly `flips` bits in each pattern.
+
+    Axis 0 counts the patterns, unless it is the only axis.
+    """
     if (probability is None) == (flips is None):
         raise ValueError("give either probability or flips")
     binary = to_spins(patterns, "patterns")
@@ -56,11 +69,10 @@ def corrupt(key: PRNGKeyArray, patterns: Any, *, probability: Any = None, flips:
     if flips is None:
         flipped = jax.random.bernoulli(key, _share(probability, "probability"), shape)
     else:
-        if len(shape) < 2:
-            raise ValueError(f"expected patterns along axis 0, got an array of shape {shape}")
-        size = math.prod(shape[1:])
+        count, size = (shape[0], math.prod(shape[1:])) if len(shape) > 1 else (1, math.prod(shape))
+        flips = _one(as_float(flips), "flips")
         require(flips, lambda n: (n >= 0) & (n <= size) & (n % 1 == 0), f"flips must be whole, 0 to {size}")
-        ranks = jnp.broadcast_to(jnp.arange(size), (shape[0], size))
+        ranks = jnp.broadcast_to(jnp.arange(size), (count, size))
         flipped = jax.random.permutation(key, ranks, axis=1, independent=True).reshape(shape) < flips
     return from_spins(jnp.where(flipped, -binary.spins, binary.spins), binary.off, binary.dtype)
 
@@ -110,7 +122,7 @@ def capacity(
     """
     neurons, probes = whole(neurons, "neurons", 2), whole(probes, "probes", 1)
     theory = theoretical_capacity(rule, neurons, degree=options.get("degree") or 3)
-    counts = np.array([whole(count, "each count", 1) for count in np.ravel(counts)])
+    counts = np.array([whole(count, "each count", 1) for count in np.ravel(counts).tolist()])
     if not len(counts):
         raise ValueError("counts is empty")
     settings = (rule, trials, probes, _share(noise, "noise"), options)
@@ -148,7 +160,7 @@ def basins(
 
     `options` go to `recall`.
     """
-    flips = jnp.atleast_1d(jnp.asarray(flips))
+    memory, flips = require_memory(memory), jnp.atleast_1d(jnp.asarray(flips))
     require(flips, lambda n: (n >= 0) & (n <= memory.size), f"flips must lie between 0 and {memory.size}")
     if flips.ndim != 1 or flips.dtype.kind not in "iu":
         raise ValueError(f"flips must be a list of whole numbers, got {flips.dtype} of shape {flips.shape}")
@@ -208,7 +220,10 @@ def robustness(
     """
     if destroy not in ("synapses", "neurons"):
         raise ValueError(f'destroy must be "synapses" or "neurons", got {destroy!r}')
-    return _robustness(key, memory, _share(shares, "shares").ravel(), destroy, _share(noise, "noise"), trials)
+    memory = require_quadratic(memory, "damage")
+    return _robustness(
+        key, memory, _shares(shares, "shares").ravel(), destroy, _share(noise, "noise"), trials
+    )
 
 
 @eqx.filter_jit

@@ -2,7 +2,7 @@
 
 import abc
 import math
-from typing import Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar
 
 import equinox as eqx
 import jax
@@ -37,7 +37,11 @@ class Memory(eqx.Module):
     """
 
     stored: Patterns
-    rule: eqx.AbstractVar[str]
+
+    if TYPE_CHECKING:  # a field in some subclasses, which a real property here would block
+
+        @property
+        def rule(self) -> str: ...
 
     @property
     def patterns(self) -> Any:
@@ -89,7 +93,10 @@ class Memory(eqx.Module):
 class Quadratic(Memory):
     """A memory with pairwise weights W, fields W x and energy −½ xᵀWx."""
 
-    weights: eqx.AbstractVar[Float[Array, "neurons neurons"]]
+    if TYPE_CHECKING:
+
+        @property
+        def weights(self) -> Float[Array, "neurons neurons"]: ...
 
     @abc.abstractmethod
     def _couplings(self, rows: Rows, index: Int[Array, " neurons"]) -> Float[Array, "neurons neurons"]:
@@ -100,7 +107,7 @@ class Factored(Quadratic):
     """Weights of low rank with a zero diagonal, which recall never forms."""
 
     @property
-    def weights(self) -> Float[Array, "neurons neurons"]:  # type: ignore[override]
+    def weights(self) -> Float[Array, "neurons neurons"]:
         """The dense matrix, built when asked for."""
         check_weights_size(self.size)
         rows = self._rows()
@@ -214,7 +221,13 @@ class Exponential(Memory):
         return -jax.nn.logsumexp(summary)
 
 
+def require_memory(memory: Any) -> Memory:
+    if not isinstance(memory, Memory):
+        raise ValueError(f"expected a memory made by memory.store, got a {type(memory).__name__}")
+    return memory
+
+
 def require_quadratic(memory: Any, purpose: str) -> Quadratic:
-    if not isinstance(memory, Quadratic):
-        raise ValueError(f"{purpose} needs pairwise weights, which a {type(memory).__name__} memory lacks")
+    if not isinstance(require_memory(memory), Quadratic):
+        raise ValueError(f"{purpose} needs pairwise weights, which the {memory.rule} rule does not make")
     return memory

@@ -1,7 +1,7 @@
 """Binary patterns: from the user's coding to ±1 spins, and back."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
 
 import equinox as eqx
@@ -14,6 +14,7 @@ from jaxneuro._arrays import is_traced
 from jaxneuro._saveable import saveable
 
 MAX_NEURONS = 2**24  # overlaps are whole numbers, which float32 holds exactly up to here
+MAX_RECORDED = 2**29
 _BATCH_NUMBERS = 2**21
 _FEWEST = 64
 _CACHED_NUMBERS = 2**16
@@ -34,7 +35,8 @@ def as_array(values: Any, name: str) -> Any:
     if any(map(is_traced, jax.tree.leaves(values))):
         return jnp.asarray(values)
     try:
-        return np.asarray(values)
+        array = np.asarray(values)
+        return np.array(array.tolist()) if array.dtype == object else array
     except ValueError:
         raise ValueError(f"{name} must all have one shape") from None
 
@@ -64,7 +66,7 @@ def to_spins(values: Any, name: str, off: Any = -1, known: Any = None) -> Binary
 
 def from_spins(spins: Any, off: Any, dtype: str) -> Any:
     """Spins in the user's coding: a NumPy array if JAX, in 32-bit mode, cannot hold their type."""
-    held = jax.dtypes.canonicalize_dtype(jnp.dtype(dtype))
+    held = jax.dtypes.canonicalize_dtype(float if jnp.dtype(dtype).itemsize > 8 else jnp.dtype(dtype))
     if held != jnp.dtype(dtype) and not is_traced(spins) and not is_traced(off):
         return np.maximum(np.asarray(spins), np.asarray(off)).astype(dtype)
     return jnp.maximum(spins, off).astype(held)
@@ -81,18 +83,26 @@ class Patterns(eqx.Module):
     names: tuple[str, ...] | None = eqx.field(static=True)
 
     @classmethod
-    def read(cls, patterns: Any, names: Sequence[str] | None = None) -> "Patterns":
+    def read(cls, patterns: Any, names: Iterable[str] | None = None) -> "Patterns":
         binary = to_spins(patterns, "patterns")
         shape = binary.spins.shape
         if len(shape) < 2 or not math.prod(shape):
             raise ValueError(f"expected one or more patterns along axis 0, got an array of shape {shape}")
         if math.prod(shape[1:]) > MAX_NEURONS:
             raise ValueError(f"patterns of shape {shape[1:]} are past the limit of {MAX_NEURONS:,} neurons")
-        if names is not None and (isinstance(names, str) or len(names) != shape[0]):
-            raise ValueError(f"expected a list of {shape[0]} names, one a pattern, got {names!r}")
         spins = jnp.asarray(binary.spins.reshape(shape[0], -1))
-        names = None if names is None else tuple(map(str, names))
-        return cls(spins, jnp.asarray(binary.off), shape[1:], binary.dtype, names)
+        return cls(spins, jnp.asarray(binary.off), shape[1:], binary.dtype, _as_names(names, shape[0]))
+
+    def extended(self, patterns: Any, names: Iterable[str] | None) -> "Patterns":
+        """These patterns, and then one or several more."""
+        new = self.states(patterns, "patterns")[0]
+        if (names is None) != (self.names is None):
+            raise ValueError("give names for all of a memory's patterns or for none")
+        labels = _as_names(names, len(new.spins))
+        # Patterns of all ones have not shown whether off is −1 or 0.
+        off = jnp.where((self.spins == 1).all(), jnp.maximum(self.off, new.off), self.off)
+        spins = jnp.concatenate([self.spins, new.spins])
+        return Patterns(spins, off, self.shape, self.dtype, self.names and self.names + (labels or ()))
 
     def states(self, states: Any, name: str, known: Any = None) -> tuple[Binary, tuple[int, ...]]:
         """One state or a batch as rows of spins, and the shape of the batch."""
@@ -110,6 +120,24 @@ class Patterns(eqx.Module):
         return from_spins(spins.reshape(*spins.shape[:-1], *self.shape), self.off, self.dtype)
 
 
+def _as_names(names: Iterable[str] | None, count: int) -> tuple[str, ...] | None:
+    if names is None:
+        return None
+    labels = (names,) if isinstance(names, str) else tuple(map(str, names))
+    if len(labels) != count:
+        raise ValueError(f"expected {count} names, one a pattern, got {len(labels)}")
+    return labels
+
+
+def check_recorded(spins: Any, states: int) -> None:
+    """Refuse to record `states` states for each row of `spins`, if they would fill the machine."""
+    if spins.size * states > MAX_RECORDED:
+        raise ValueError(
+            f"recording {states:,} states of {spins.size:,} neurons in all is past the limit of "
+            f"{MAX_RECORDED:,} values; allow fewer steps"
+        )
+
+
 def as_mask(known: Any, shape: tuple[int, ...]) -> Bool[Array, "..."]:
     mask = to_spins(known, "known").spins > 0
     if not mask.ndim or mask.shape != shape[-mask.ndim :]:
@@ -118,7 +146,7 @@ def as_mask(known: Any, shape: tuple[int, ...]) -> Bool[Array, "..."]:
 
 
 def batch_size(count: int, numbers: int) -> int:
-    """How many of `count` jobs to run at once, if each holds `numbers` numbers: equal shares that fit a cache."""
+    """How many of `count` jobs of `numbers` numbers each to run at once: equal shares that fit a cache."""
     most = min(max(_CACHED_NUMBERS // numbers, _FEWEST), max(_BATCH_NUMBERS // numbers, 1))
     return math.ceil(count / math.ceil(count / most)) if count else 0
 

@@ -10,9 +10,17 @@ import numpy as np
 from jaxtyping import Array, Bool, Float, Int, Int8, PRNGKeyArray
 
 from jaxneuro._arrays import as_float, is_traced, matmul, require
-from jaxneuro.memory._models import Memory, Projection, Rows, Spins
-from jaxneuro.memory._patterns import Binary, as_array, as_mask, batch_size, from_spins, in_batches
-from jaxneuro.memory._store import whole
+from jaxneuro.memory._models import Memory, Projection, Rows, Spins, require_memory
+from jaxneuro.memory._patterns import (
+    Binary,
+    as_array,
+    as_mask,
+    batch_size,
+    check_recorded,
+    from_spins,
+    in_batches,
+)
+from jaxneuro.memory._store import flag, whole
 from jaxneuro.memory._sweep import Neurons, decide, in_turn, together
 
 
@@ -135,20 +143,19 @@ def sample(
 
 
 def _settings(memory: Memory, synchronous: bool, zero: str, max_steps: int, trajectory: bool) -> _Settings:
-    if not isinstance(memory, Memory):
-        raise ValueError(f"expected a memory made by memory.store, got a {type(memory).__name__}")
-    if not isinstance(synchronous, bool | np.bool_):
-        raise ValueError(f"synchronous must be True or False, got {synchronous!r}")
+    require_memory(memory)
     if zero not in ("keep", "plus"):
         raise ValueError(f'zero must be "keep" or "plus", got {zero!r}')
     max_steps = whole(max_steps, "max_steps", 0, 2**31 - 1)
-    return _Settings(bool(synchronous), zero, np.int32(max_steps), max_steps + 1 if trajectory else 0)
+    recorded = max_steps + 1 if flag(trajectory, "trajectory") else 0
+    return _Settings(flag(synchronous, "synchronous"), zero, np.int32(max_steps), recorded)
 
 
 def _drive(key: Any, memory: Memory, probes: Any, known: Any, settings: _Settings) -> Recall:
     probes = as_array(probes, "probes")
     known = None if known is None else as_mask(known, probes.shape)
     binary, batch = memory.stored.states(probes, "probes", known)
+    check_recorded(binary.spins, settings.recorded)
     free = None if known is None else ~known.reshape(binary.spins.shape)
     return as_given(_run(key, memory, binary.spins, free, binary.valid, settings), memory, binary, batch)
 
@@ -239,7 +246,7 @@ def _step(
 
 @eqx.filter_jit
 def _run(key: Any, memory: Memory, probes: Array, free: Any, valid: Array, settings: _Settings) -> Recall:
-    """Run the probes through a few slots, handing each slot on once its probe ends: none waits for the slowest."""
+    """Run the probes through a few slots, each refilled as its probe ends, so none waits for the slowest."""
     rows, count, numbers = memory._rows(), len(probes), memory.size + memory.count
     hot = False if key is None else settings.temperature > 0
 
@@ -279,7 +286,7 @@ def _run(key: Any, memory: Memory, probes: Array, free: Any, valid: Array, setti
 
 def field(memory: Memory, states: Any) -> Float[Array, "*batch"]:
     """The field on each neuron, in the states' shape: W x, or half the energy saved by being on, not off."""
-    binary, batch = memory.stored.states(states, "states")
+    binary, batch = require_memory(memory).stored.states(states, "states")
     return _fields(memory, binary.spins).reshape(*batch, *memory.shape)
 
 
@@ -296,7 +303,7 @@ def _fields(memory: Memory, states: Array) -> Array:
 
 def energy(memory: Memory, states: Any) -> Float[Array, "*batch"]:
     """The energy of one state or a batch, taken as ±1: −½ xᵀWx, or that of a dense memory."""
-    binary, batch = memory.stored.states(states, "states")
+    binary, batch = require_memory(memory).stored.states(states, "states")
     return _energies(memory, binary.spins).reshape(batch)
 
 

@@ -15,7 +15,8 @@ from jaxneuro._arrays import is_traced, matmul
 Spins = Int8[Array, "patterns neurons"]
 Weights = Float[Array, "neurons neurons"]
 
-_NESTEROV = optax.sgd(1.0, momentum=0.98, nesterov=True)
+# Momentum starts low, since overshooting the margin leaves larger weights and smaller basins.
+_NESTEROV = optax.inject_hyperparams(optax.sgd)(1.0, momentum=lambda step: step / (step + 10), nesterov=True)
 _SHORTFALL = 0.1  # training stops once no margin can be this far below 1
 
 

@@ -6,14 +6,15 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
+import scipy.linalg
 from jaxtyping import Array, Float, Int
 
 from jaxneuro._arrays import is_traced, matmul
 from jaxneuro._saveable import saveable
 from jaxneuro.memory._models import check_weights_size
-from jaxneuro.memory._patterns import Patterns, from_spins, in_batches
+from jaxneuro.memory._patterns import Patterns, check_recorded, from_spins, in_batches
 from jaxneuro.memory._rules import on_host
-from jaxneuro.memory._store import whole
+from jaxneuro.memory._store import flag, whole
 from jaxneuro.memory._sweep import Neurons, decide
 
 
@@ -32,9 +33,14 @@ class Sequence(eqx.Module):
         return self.stored.as_given(self.stored.spins)
 
     @property
+    def size(self) -> int:
+        """The number of neurons."""
+        return self.stored.spins.shape[-1]
+
+    @property
     def weights(self) -> Float[Array, "neurons neurons"]:
         """The dense matrix, built when asked for; `weights[j, i]` carries neuron i into neuron j."""
-        check_weights_size(self.stored.spins.shape[1])
+        check_weights_size(self.size)
         detectors, successors = self._factors()
         return matmul(detectors, successors).T / (len(detectors) if self.duals is None else 1)
 
@@ -66,16 +72,16 @@ def store_sequence(patterns: Any, rule: str = "hebb", *, cyclic: bool = True) ->
     """
     if rule not in ("hebb", "projection"):
         raise ValueError(f'the rule of a sequence must be "hebb" or "projection", got {rule!r}')
-    stored = Patterns.read(patterns)
+    stored, cyclic = Patterns.read(patterns), flag(cyclic, "cyclic")
     if not is_traced(stored.spins):
         first: dict[bytes, int] = {}
         for index, row in enumerate(np.asarray(stored.spins)):
             if (seen := first.setdefault(row.tobytes(), index)) != index:
                 raise ValueError(f"patterns {seen} and {index} are the same, so what follows is ambiguous")
     if rule == "hebb":
-        return Sequence(stored, None, bool(cyclic))
-    duals = on_host(lambda rows: np.linalg.pinv(rows, rtol=None), stored.spins, stored.spins.shape[::-1])
-    return Sequence(stored, duals, bool(cyclic))
+        return Sequence(stored, None, cyclic)
+    duals = on_host(scipy.linalg.pinv, stored.spins, stored.spins.shape[::-1])
+    return Sequence(stored, duals, cyclic)
 
 
 def replay(sequence: Sequence, probes: Any, steps: int) -> Replay:
@@ -90,7 +96,9 @@ def replay(sequence: Sequence, probes: Any, steps: int) -> Replay:
     if not isinstance(sequence, Sequence):
         raise ValueError(f"expected a memory made by memory.store_sequence, got a {type(sequence).__name__}")
     binary, batch = sequence.stored.states(probes, "probes")
-    result = _replay(sequence, binary.spins, whole(steps, "steps", 0))
+    steps = whole(steps, "steps", 0)
+    check_recorded(binary.spins, steps + 1)
+    result = _replay(sequence, binary.spins, steps)
     states = result.states.reshape(*batch, steps + 1, *sequence.stored.shape)
     nearest, overlap = (x.reshape(*batch, steps + 1) for x in result[1:])
     return Replay(from_spins(states, binary.off, binary.dtype), nearest, overlap)

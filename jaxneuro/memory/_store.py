@@ -1,6 +1,6 @@
 """Making a memory, and adding to one."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable
 from typing import Any
 
 import jax.numpy as jnp
@@ -8,7 +8,7 @@ import numpy as np
 
 from jaxneuro._arrays import as_float, require
 from jaxneuro.memory import _rules
-from jaxneuro.memory._models import Exponential, Hebb, Matrix, Memory, Polynomial, Projection
+from jaxneuro.memory._models import Exponential, Hebb, Matrix, Memory, Polynomial, Projection, require_memory
 from jaxneuro.memory._patterns import Patterns
 
 RULES = ("hebb", "storkey", "projection", "perceptron", "polynomial", "exponential")
@@ -22,7 +22,7 @@ def store(
     patterns: Any,
     rule: str = "hebb",
     *,
-    names: Sequence[str] | None = None,
+    names: Iterable[str] | None = None,
     degree: int | None = None,
     symmetric: bool | None = None,
     epochs: int | None = None,
@@ -73,6 +73,13 @@ def whole(value: Any, name: str, least: int, most: float = np.inf) -> int:
     return int(value)
 
 
+def flag(value: Any, name: str) -> bool:
+    """`value` as a bool, if it is one: a word such as "no" would count as true."""
+    if not isinstance(value, bool | np.bool_):
+        raise ValueError(f"{name} must be True or False, got {value!r}")
+    return bool(value)
+
+
 def _learn(stored: Patterns, rule: str, options: dict[str, Any]) -> Memory:
     count, size = stored.spins.shape
     match rule:
@@ -88,33 +95,25 @@ def _learn(stored: Patterns, rule: str, options: dict[str, Any]) -> Memory:
     check_matrix_size(size, f"the {rule} rule", "; the projection rule does not")
     if rule == "storkey":
         return Matrix(stored, _rules.storkey(stored.spins, jnp.zeros((size, size))), rule)
-    epochs = whole(options.get("epochs", 2000), "epochs", 1)
-    weights = _rules.perceptron(stored.spins, options.get("symmetric"), epochs)
-    return Matrix(stored, weights, rule, tuple(options.items()))
+    epochs, symmetric = whole(options.get("epochs", 2000), "epochs", 1), options.get("symmetric")
+    symmetric = None if symmetric is None else flag(symmetric, "symmetric")
+    weights = _rules.perceptron(stored.spins, symmetric, epochs)
+    return Matrix(stored, weights, rule, (("symmetric", symmetric), ("epochs", epochs)))
 
 
-def add(memory: Memory, patterns: Any, *, names: Sequence[str] | None = None) -> Memory:
+def add(memory: Memory, patterns: Any, *, names: Iterable[str] | None = None) -> Memory:
     """A new memory that also holds `patterns`, one or several, as if all had been stored at once."""
-    if memory.rule not in RULES:
+    if require_memory(memory).rule not in RULES:
         raise ValueError("a memory made from weights, or a damaged one, has no rule to add patterns with")
-    old = memory.stored
-    new = old.states(patterns, "patterns")[0].spins
-    if (names is None) != (old.names is None):
-        raise ValueError("give names for all of a memory's patterns or for none")
-    if names is not None:
-        names = [names] if isinstance(names, str) else names
-        if len(names) != len(new):
-            raise ValueError(f"expected {len(new)} names, one a pattern, got {len(names)}")
-    labels = None if names is None else (*(old.names or ()), *map(str, names))
-    stored = Patterns(jnp.concatenate([old.spins, new]), old.off, old.shape, old.dtype, labels)
+    stored = memory.stored.extended(patterns, names)
     if isinstance(memory, Polynomial):
         return Polynomial(stored, memory.degree)
     if isinstance(memory, Matrix) and memory.rule == "storkey":
-        return Matrix(stored, _rules.storkey(new, memory.weights), memory.rule)
+        return Matrix(stored, _rules.storkey(stored.spins[memory.count :], memory.weights), memory.rule)
     return _learn(stored, memory.rule, dict(memory.options) if isinstance(memory, Matrix) else {})
 
 
-def from_weights(weights: Any, patterns: Any, *, names: Sequence[str] | None = None) -> Matrix:
+def from_weights(weights: Any, patterns: Any, *, names: Iterable[str] | None = None) -> Matrix:
     """A memory with weights of your own. `patterns` are those that recall is judged against."""
     stored, weights = Patterns.read(patterns, names), as_float(weights)
     size = stored.spins.shape[1]

@@ -46,7 +46,7 @@ def in_turn(
     *,
     shared_order: bool,
 ) -> tuple[Spins, Array]:
-    """Update each neuron once, one at a time, with exactly the plain loop's result; also give the new summary.
+    """Update each neuron once, one at a time, exactly as the plain loop does; also give the new summary.
 
     With pairwise weights, a block of neurons is settled by matrix products. Each neuron's new spin depends
     only on the changes of those before it, so the block's updates are a triangular system with one

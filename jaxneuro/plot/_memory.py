@@ -26,9 +26,9 @@ def hinton(weights: Any, *, ax: Axes | None = None) -> Axes:
 
     A square's area is in proportion to its weight's size.
     """
-    if isinstance(weights, memory.Memory) and not isinstance(weights, memory.Quadratic):
-        raise ValueError(f"a {weights.rule} memory has no weight matrix to draw")
-    square = isinstance(weights, memory.Memory | dynamics.Network | dynamics.Operator)
+    if isinstance(weights, memory.Memory | memory.Modern) and not isinstance(weights, memory.Quadratic):
+        raise ValueError("a dense or modern memory has no weight matrix to draw")
+    square = isinstance(weights, memory.Memory | memory.Sequence | dynamics.Network | dynamics.Operator)
     if square and weights.size**2 > _MOST_SQUARES:
         raise ValueError(f"{weights.size:,} neurons are past the diagram's limit of 512")
     weights = getattr(weights, "weights", weights)
@@ -55,10 +55,16 @@ def hinton(weights: Any, *, ax: Axes | None = None) -> Axes:
 def filmstrip(
     states: Any, *, labels: Sequence[str] | None = None, most: int = 10, ax: Axes | None = None
 ) -> Axes:
-    """Draw binary patterns side by side, or the steps of one recall made with `trajectory=True`.
+    """Draw binary patterns side by side, a replay, or the steps of one recall made with `trajectory=True`.
 
     Of more than `most` steps, the first ones and the last are drawn. Patterns are all drawn, `most` a row.
     """
+    if most < 1:
+        raise ValueError(f"most must be 1 or more, got {most}")
+    if isinstance(states, memory.Replay):
+        if np.ndim(states.nearest) != 1:
+            raise ValueError("a filmstrip needs the replay of one probe")
+        states = states.states
     if isinstance(states, memory.Recall):
         states, steps = _steps(states, most)
         labels = steps if labels is None else labels

@@ -1,5 +1,6 @@
 """The phase portrait of two neurons."""
 
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -48,6 +49,8 @@ def phase_portrait(
     if model.size != 2:
         raise ValueError(f"a phase portrait needs 2 neurons, got {model.size}")
     points = dynamics.equilibria(model)
+    velocity: Callable[[Any], Any]
+    energy: Callable[[Any], Any]
     if isinstance(model, dynamics.Network):
         velocity, energy = partial(dynamics.velocity, model), partial(dynamics.energy, model)
         general = dynamics.CohenGrossberg.from_network(model)
