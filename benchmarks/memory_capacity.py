@@ -1,14 +1,16 @@
 """What each rule holds, against theory: python benchmarks/memory_capacity.py [PART]..."""
 
 import sys
+import tempfile
+from pathlib import Path
 
 import jax
 import numpy as np
-from _common import describe_machine, print_header, print_row
+from _common import cold_command, describe_machine, print_header, print_row
 from scipy import stats
 from sklearn.datasets import load_digits
 
-from jaxneuro import memory
+from jaxneuro import io, memory
 
 KEY = jax.random.key(0)
 
@@ -92,7 +94,23 @@ def digits(others: int = 20, probes: int = 100) -> None:
         print_row([rule, *(f"{x:.1%}" for x in (shares[0], np.mean(shares[1:]), min(shares)))])
 
 
-PARTS = {part.__name__: part for part in (bit_errors, hebb, fixed_points, perceptron, sequences, digits)}
+def default_rule() -> None:
+    """The memory that `jaxneuro store` makes of the first ten digits, and of the next two tens."""
+    print_header(["digits", "rule chosen", "exact recall of 1,000 probes"])
+    with tempfile.TemporaryDirectory() as scratch:
+        files, saved = [Path(scratch, f"{k}.png") for k in range(10)], Path(scratch, "memory")
+        for first in 0, 10, 20:
+            for file, image in zip(files, load_digits().images[first : first + 10], strict=True):
+                io.write_bitmap(file, image >= 8)
+            rule = cold_command("store", *files, "--out", saved).output["rule"]
+            share = float(memory.basins(KEY, io.load(saved), [6], trials=100).mean())
+            print_row([f"{first} to {first + 9}", rule, f"{share:.1%}"])
+
+
+PARTS = {
+    part.__name__: part
+    for part in (bit_errors, hebb, fixed_points, perceptron, sequences, digits, default_rule)
+}
 
 if __name__ == "__main__":
     describe_machine()

@@ -20,8 +20,9 @@ def run(folder: Path) -> None:
         io.write_bitmap(file, image)
     io.write_bitmap(folder / "probe.png", images[7] ^ (random.random((SIDE, SIDE)) < 0.2))
     print_header(["rule", "store, s", "store, MB", "recall, s", "recall, MB", "recalled"])
-    for rule in "projection", "hebb", "exponential":
-        store = cold_command("store", *files, "--rule", rule, "--out", folder / "memory")
+    for options in [], ["--rule", "exponential"], ["--rule", "hebb"]:
+        store = cold_command("store", *files, *options, "--out", folder / "memory")
+        rule = store.output["rule"] + ("" if options else ", by default")
         recall = cold_command("recall", folder / "memory", folder / "probe.png")
         cells = (cell for part in (store, recall) for cell in (f"{part.seconds:.1f}", round(part.megabytes)))
         print_row([rule, *cells, "yes" if recall.output["match"] == files[7].name else "no"])

@@ -6,10 +6,12 @@ from pathlib import Path
 import matplotlib.pyplot as plt
 import numpy as np
 import pytest
+from PIL import Image, ImageDraw
 
-from jaxneuro import dynamics, io, plot
+from jaxneuro import dynamics, io, memory, plot
 
 EXAMPLES = Path(__file__).parent.parent / "examples"
+PAIRWISE = "--rule", "projection"
 VOWELS = sorted(EXAMPLES.glob("vowels/*.txt"))
 
 
@@ -21,7 +23,7 @@ def _in_scratch_folder(tmp_path, monkeypatch):
 
 
 def test_store_and_recall(cli):
-    report = json.loads(cli("store", *VOWELS, "--out", "m", "--json", "--plot", "all.svg").stdout)
+    report = json.loads(cli("store", *VOWELS, "--out", "m", "--json", "--plot", "all.svg", *PAIRWISE).stdout)
     assert (report["rule"], report["unstable"]) == ("projection", [])
     Path("bad.txt").write_text("####.\n#...#\n###..\n.....\n####.\n")
     result = cli("recall", "m", "bad.txt", "--out", "good.png", "--plot", "film.png")
@@ -35,6 +37,19 @@ def test_store_and_recall(cli):
     assert json.loads(cli("recall", "m", "half.txt", "--json").stdout)["match"] == "U.txt"
 
 
+def test_the_default_rule_is_pairwise_only_where_that_recalls_well(cli):
+    files = [f"{letter}.png" for letter in "ABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789"]
+    for file in files:
+        image = Image.new("RGBA", (32, 32))
+        ImageDraw.Draw(image).text((6, 0), file[0], "white", font_size=26)
+        image.save(file)
+    assert "projection" in cli("store", *files[:3], "--out", "m").stdout
+    assert "exponential" in cli("store", *files, "--out", "m").stdout
+    mem = io.load("m")
+    probes = mem.patterns ^ (np.random.default_rng(0).random((36, 32, 32)) < 0.15)
+    assert np.array_equal(memory.recall(mem, probes).state, mem.patterns)
+
+
 def test_store_says_what_it_cannot_recall(cli):
     assert "cannot recall 5 of the pictures" in cli("store", *VOWELS, "--out", "m", "--rule", "Hebb").stderr
     result = cli("store", *VOWELS, VOWELS[0], "--out", "m")
@@ -43,7 +58,7 @@ def test_store_says_what_it_cannot_recall(cli):
 
 def test_bad_input_exits_2_and_loses_nothing(cli):
     three = EXAMPLES / "digits" / "3.txt"
-    cli("store", *VOWELS, "--out", "m")
+    cli("store", *VOWELS, "--out", "m", *PAIRWISE)
     io.save("net", dynamics.Network([[0]]))
     before = Path("m").read_bytes()
     for args, message in [

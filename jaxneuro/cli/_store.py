@@ -12,7 +12,10 @@ from jaxneuro.cli import _shell
 if TYPE_CHECKING:
     import numpy as np
 
+    from jaxneuro import memory
+
 _PROJECTION_LOAD = 0.2  # beyond it, the projection rule's basins shrink to a few pixels
+_TRIAL_NOISE, _TRIAL_PASS, _TRIAL_PROBES, _TRIAL_PIXELS = 0.1, 0.99, 256, 2**22
 _MOST_PIXELS = 2**27
 _MOST_DRAWN = 60
 _RULES = "hebb, storkey, projection, perceptron, polynomial or exponential"
@@ -24,7 +27,7 @@ def command(
     rule: Annotated[
         str | None,
         typer.Option(
-            help=f"One of {_RULES}. By default projection, or exponential past one picture to five pixels."
+            help=f"One of {_RULES}. By default projection if it mends noisy copies, or else exponential."
         ),
     ] = None,
     size: Annotated[
@@ -46,8 +49,9 @@ def command(
         names = [path.name for path in images]
         names = names if len(set(names)) == len(names) else list(map(str, images))
         if rule is None:
-            rule = "projection" if len(patterns) <= _PROJECTION_LOAD * patterns[0].size else "exponential"
-        mem = memory.store(patterns, rule.lower(), names=names)
+            mem = _store_by_trial(patterns, names, seed)
+        else:
+            mem = memory.store(patterns, rule.lower(), names=names)
         lost = [name for name, kept in zip(names, np.asarray(memory.stable(mem)), strict=True) if not kept]
         io.save(out, mem)
         height, width = mem.shape
@@ -63,6 +67,25 @@ def command(
             _shell.save_picture(
                 plot, lambda figures: figures.filmstrip(patterns[:_MOST_DRAWN], labels=names[:_MOST_DRAWN])
             )
+
+
+def _store_by_trial(patterns: "np.ndarray", names: list[str], seed: int) -> "memory.Memory":
+    """Pairwise weights, which make a circuit and tell inverses, if they recall well; or a dense memory."""
+    import jax
+    import numpy as np
+
+    from jaxneuro import memory
+
+    dense = memory.store(patterns, "exponential", names=names)
+    if dense.count > _PROJECTION_LOAD * dense.size:
+        return dense
+    pairwise = memory.store(patterns, "projection", names=names)
+    count = min(_TRIAL_PROBES, max(_TRIAL_PIXELS // dense.size, 1))
+    clean = patterns[np.arange(count) * len(patterns) // count]
+    result = memory.recall(pairwise, memory.corrupt(jax.random.key(seed), clean, probability=_TRIAL_NOISE))
+    mended = (np.asarray(result.state) == clean).all(axis=(1, 2)).mean()
+    # Among pictures a pixel apart, a dense memory may keep only the middle one.
+    return pairwise if mended >= _TRIAL_PASS or not np.all(memory.stable(dense)) else dense
 
 
 def _shape(size: str | None) -> tuple[int, int] | None:
