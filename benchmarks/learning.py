@@ -35,7 +35,7 @@ def henon() -> None:
     x, y, fresh, fresh_y = henon_patterns()
     print_header(["seed", "held-out RMSE", "seconds", "compiling"])
     for seed in SEEDS:
-        run = timed(partial(feedforward.fit, jax.random.key(seed), x, y, hidden=[3], restarts=16), 1)
+        run = timed(partial(feedforward.fit, jax.random.key(seed), x, y, hidden=[3]), 1)
         error = metrics.rmse(run.result.model.predict(fresh), fresh_y)
         print_row([seed, f"{error:.5f}", run.seconds, run.compiling])
 
@@ -132,6 +132,8 @@ def feature_map() -> None:
     to_one = {"sigma_decay_function": "inverse_decay_to_one"}
     runs = {
         "jaxneuro, defaults": ours,
+        "jaxneuro, last σ = 0.4": partial(ours, radius=(5, 0.4)),
+        "jaxneuro, last σ = 0.9": partial(ours, radius=(5, 0.9)),
         "jaxneuro, online": partial(ours, method="online"),
         "MiniSom, σ = 1 (its default), 10 epochs": partial(peer, 1, "train_random", 10 * len(x)),
         "MiniSom, σ = 2, 10 epochs": partial(peer, 2, "train_random", 10 * len(x)),

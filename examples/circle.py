@@ -16,7 +16,7 @@ accuracy = {}
 for ax, sizes in zip(axes, [(2, 1), (2, 5, 1)], strict=True):
     params = feedforward.init(key, sizes, output="logistic")
     network = feedforward.train(params, x, y, optax.adam(0.05), epochs=1000).params
-    accuracy[sizes] = metrics.accuracy(network(fresh) >= 0.5, fresh_y)
+    accuracy[sizes] = metrics.accuracy(np.asarray(network(fresh)) >= 0.5, fresh_y)
     print(f"{sizes}: {accuracy[sizes]:.0%} of fresh points right")
     plot.decision_regions(network, x, y, ax=ax).set_title(":".join(map(str, sizes)))
 plt.savefig("circle.png")

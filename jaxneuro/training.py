@@ -280,7 +280,9 @@ def _run(
         new = new._replace(diverged=~jnp.isfinite(value))
         # Under vmap a run that has ended still comes here. It has no more use for its optimiser's state.
         ended = state._replace(optimizer=None), (nan, nan)
-        new, history = _choose(state.stopped | state.diverged, ended, (new._replace(optimizer=None), (value, score)))
+        new, history = _choose(
+            state.stopped | state.diverged, ended, (new._replace(optimizer=None), (value, score))
+        )
         return new._replace(optimizer=inner), history
 
     def epoch(state: State, _: None) -> tuple[State, tuple]:

@@ -3,10 +3,11 @@
 import csv
 import json
 
+import jax
 import numpy as np
 import pytest
 
-from jaxneuro import io
+from jaxneuro import feedforward, io, metrics
 
 RANDOM = np.random.default_rng(0)
 KINDS = np.repeat(["=low", "mid $x^$", "high"], 20)
@@ -34,9 +35,7 @@ def answer(result):
 
 def test_regression_reports_held_out_errors_and_predicts_on_any_layout(cli):
     table = write("t.csv", {"a": X[:, 0], "y": Y, "b": X[:, 1]}, ";")
-    report = answer(
-        cli("fit", table, "--target", "y", "--out", "m", "--restarts", 2, "--json", "--plot", "f.png")
-    )
+    report = answer(cli("fit", table, "--target", "y", "--out", "m", "--json", "--plot", "f.png"))
     held = report["held_out_rows"]
     np.testing.assert_allclose(io.load("m").input_scaling.offset, np.delete(X, held, axis=0).mean(0))
 
@@ -53,6 +52,17 @@ def test_regression_reports_held_out_errors_and_predicts_on_any_layout(cli):
 
     missing = cli("predict", "m", write("short.csv", {"a": X[:, 0], "c": X[:, 1]}))
     assert missing.exit_code == 2 and "needs the columns 'b'" in missing.stderr
+
+
+def test_the_defaults_do_not_learn_the_noise_of_a_small_table():
+    """It has the shapes of the test above, and shares its compilation."""
+    random = np.random.default_rng(0)
+    x, errors, decays = random.uniform(-1, 1, (200, 2)), [], []
+    for noise in random.normal(0, 0.3, (4, 48)):
+        fit = feedforward.fit(jax.random.key(0), x[:48], x[:48] @ [2, -1] + noise)
+        errors.append(metrics.rmse(fit.model.predict(x), x @ [2, -1]))
+        decays.append(fit.weight_decay)
+    assert np.mean(errors) < 0.3 and max(decays) > 0
 
 
 def test_classification_keeps_its_labels(cli):

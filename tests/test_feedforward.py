@@ -193,6 +193,8 @@ LINE = ff.Network([[[1, 1]]], [[0]])
         (lambda: ff.delta_rule(LINE, X, [0, 1, np.nan, 0]), "targets must be finite"),
         (lambda: ff.delta_rule(LINE, X, Y[:, 0], rate=-1), "must be positive"),
         (lambda: ff.delta_rule(ff.Network([[[1]]], [[0]], output="step"), [1], [1]), "no slope"),
+        (lambda: ff.fit(KEY, X, Y, activation="sign", optimizer="adam"), "no slope"),
+        (lambda: ff.train(ff.Graph([ff.Unit("a", "step", "b")]), [1], [1], ff.lbfgs(), epochs=1), "no slope"),
         (lambda: ff.perceptron_rule(ff.Network([[[1]]], [[0]], output="sign"), [1], [0]), "-1 or 1"),
         (lambda: ff.Graph([ff.Unit("a", "step", "b")] * 2), "one unit, not of 2"),
         (lambda: ff.fit(KEY, X, ["a"] * 4), "2 to 1,000 different labels"),

@@ -52,10 +52,18 @@ def test_text_labels(read, text, target):
     assert read(text, [target]) == ([[1.5, 2], [3, 4], [5, 6]], ["a b", "c", "a b"])
 
 
+def test_the_whole_table_decides_each_column_s_decimal_mark(read):
+    assert read("area;price\n59,3;846.531\n195,7;532.611", ["price"])[1] == [846531, 532611]
+    assert read('area,price\n59.3,"846,531"\n195.7,"532,611"', ["price"])[1] == [846531, 532611]
+    assert read("mass;y\n1.250;0,5\n2.500;1,5", ["y"]) == ([[1250], [2500]], [0.5, 1.5])
+
+
 def test_rows_that_look_like_something_else_are_kept(read):
     assert read("#,1,2\n+,3,4\n#,5,6", ["1"])[1] == ["#", "+", "#"]
     assert read("0,1,2\n0.5,0.1,7", header=False) == [[0, 1, 2], [0.5, 0.1, 7]]
     assert read("1,2,3\n2,4,6") == [[1, 2, 3], [2, 4, 6]]
+    assert read("x,y\n1,<=5k\n2,>5k\n3,>5k\n4,<=5k", ["y"])[1] == ["<=5k", ">5k", ">5k", "<=5k"]
+    assert read("x,y\n1,sum\n2,mean\n3,sum", ["y"])[1] == ["sum", "mean", "sum"]
     assert read("x,y\n1,NA\n2,EU", ["y"], classify=True)[1] == ["NA", "EU"]
 
 
@@ -79,6 +87,8 @@ def test_rows_that_look_like_something_else_are_kept(read):
         ("x,k\n1,a\n2,A\n3,b", ["k"], "line 3: column 'k': .* letter case"),
         ("x,y\n1,1.5\n2,oops\n3,2.5", ["y"], "line 3: column 'y': 'oops' is not a number"),
         ("x,sex,y\n1,m,1\n2,f,2\n3,m,4", ["y"], "line 2: column 'sex': 'm' is not a number"),
+        ("x,y\n1,$15\n2,$20\n3,$24", ["y"], r"line 2: column 'y': '\$15' is not a number"),
+        ("name,x,y\nA,1,2\nB,3,4\nTotal,4,6", [], "line 4: the row 'Total' seems to sum up"),
         ("x,y,y\n1,2,3", ["y"], "2 columns are headed 'y'"),
         ("x,y\n1,2", ["z"], "no column 'z' among 'x', 'y'"),
     ],

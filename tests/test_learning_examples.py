@@ -62,7 +62,7 @@ def test_overfitting(example):
 
 def test_henon(example):
     done = example("henon")
-    assert done.error < 0.002 and done.runs.loss.max() > 10 * done.runs.loss.min()
+    assert done.error < 0.001 and done.runs.loss.max() > 1e4 * done.runs.loss.min()
     redrawn = np.stack([done.orbit[:-1], done.orbit[1:]], axis=1)
     assert KDTree(done.x).query(redrawn)[0].mean() < 0.01 and redrawn.std() > 0.6
 

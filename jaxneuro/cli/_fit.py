@@ -114,6 +114,7 @@ def command(
             "labels": model.labels,
             "sizes": model.sizes,
             "optimizer": fit.optimizer,
+            "weight_decay": fit.weight_decay,
             "epochs": len(fit.losses),
             "restarts": len(fit.scores),
             "diverged": int((fit.scores == float("inf")).sum()),

@@ -12,8 +12,9 @@ import numpy as np
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
 from jaxneuro._arrays import as_float, matmul, require
+from jaxneuro._patterns import as_rows
 from jaxneuro._saveable import saveable
-from jaxneuro.competitive._rows import each_row, matching, normalized, on_host, squared_distances
+from jaxneuro.competitive._rows import each_row, matching, normalized, squared_distances
 from jaxneuro.competitive._winner import MAX_UNITS, online, winner
 from jaxneuro.restarts import device_name
 
@@ -191,13 +192,13 @@ def fit_map(
 ) -> FeatureMap:
     """Train a map of `shape` (rows, columns) from `init_map`; a chain has one row.
 
-    By default σ falls from a quarter of the longer side to 0.8, over 30 batch epochs, or online over as
-    many as present 20,000 patterns.
+    By default σ falls from a quarter of the longer side to 0.65, over 30 batch epochs, or online over as
+    many as present 20,000 patterns. A smaller last σ lowers the quantisation error and raises the other.
     """
-    data, shape = on_host(data), tuple(map(operator.index, shape))
+    data, shape = as_rows(data, "the data"), tuple(map(operator.index, shape))
     if len(shape) != 2 or min(shape) < 1 or math.prod(shape) > MAX_UNITS:
         raise ValueError(f"a map has rows and columns, and from 1 to {MAX_UNITS:,} units; got {shape}")
-    radius = (max(max(shape) / 4, 1.0), 0.8) if radius is None else radius
+    radius = (max(max(shape) / 4, 1.0), 0.65) if radius is None else radius
     require(radius, lambda radius: (radius > 0) & (radius < np.inf), "the radius must be positive")
     require(rate, lambda rate: (rate > 0) & (rate <= 1), "the rate must be above 0 and at most 1")
     if epochs is None:

@@ -13,17 +13,6 @@ from jaxneuro._arrays import as_float
 _BLOCK = 2**20  # distances held at once
 
 
-def on_host(data: Any) -> np.ndarray:
-    """`data` as a float64 matrix of finite numbers; a vector is one value a row."""
-    data = np.asarray(data)
-    if data.dtype.kind == "c" or not data.ndim or not data.size:
-        raise ValueError(f"the data must be rows of real numbers, got {data.dtype} of shape {data.shape}")
-    data = data.astype(float, copy=False).reshape(len(data), -1)
-    for row, column in np.argwhere(~np.isfinite(data))[:1]:
-        raise ValueError(f"the data must be finite, got {data[row, column]} at [{row}, {column}]")
-    return data
-
-
 def normalized(data: np.ndarray) -> tuple[np.ndarray, np.ndarray, float]:
     """The data, centred and brought within ±1 so that float32 will do; then the centre and the factor."""
     centre = data.mean(axis=0)

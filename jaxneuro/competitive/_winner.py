@@ -12,8 +12,9 @@ import numpy as np
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
 from jaxneuro._arrays import as_float, matmul, require
+from jaxneuro._patterns import as_rows
 from jaxneuro._saveable import saveable
-from jaxneuro.competitive._rows import each_row, matching, nearest, normalized, on_host, squared_distances
+from jaxneuro.competitive._rows import each_row, matching, nearest, normalized, squared_distances
 from jaxneuro.restarts import Budget, Progress, device_name, run
 
 Prototypes = Float[Array, "units features"]
@@ -178,7 +179,7 @@ def fit(
     >>> fit(jax.random.key(0), [[0, 0], [0, 2], [9, 9]], 2).labels.tolist()
     [0, 0, 1]
     """
-    data, k, budget = on_host(data), operator.index(k), Budget(stop=stop)
+    data, k, budget = as_rows(data, "the data"), operator.index(k), Budget(stop=stop)
     if not 1 <= k <= min(len(data), MAX_UNITS):
         raise ValueError(f"the clusters must number from 1 to {min(len(data), MAX_UNITS):,}, got {k:,}")
     require(rate, lambda rate: (rate > 0) & (rate <= 1), "the rate must be above 0 and at most 1")

@@ -4,6 +4,7 @@ from jaxneuro.feedforward._data import looks_like_labels, split
 from jaxneuro.feedforward._fit import Fit, fit
 from jaxneuro.feedforward._graph import Graph, Unit, init_graph
 from jaxneuro.feedforward._layers import Network, apply, damage, init, init_perceptron, neuron
+from jaxneuro.feedforward._lbfgs import lbfgs
 from jaxneuro.feedforward._model import Model, Scaling
 from jaxneuro.feedforward._rules import (
     backpropagation,
@@ -47,6 +48,7 @@ __all__ = [
     "init_elman",
     "init_graph",
     "init_perceptron",
+    "lbfgs",
     "looks_like_labels",
     "mean_squared_error",
     "neuron",

@@ -1,5 +1,6 @@
 """The neuron, and layers of them: the perceptron and the multilayer perceptron."""
 
+import functools
 import itertools
 import math
 import operator
@@ -76,18 +77,22 @@ class Network(eqx.Module):
         """The output layer's c (Σ w h − θ), before its activation."""
         if self.weights[0].ndim != 2:
             raise ValueError("this is a batch of networks: pick one with `best`, or use jax.vmap")
-        x = as_inputs(x, self.sizes[0])
-        # Narrow layers are three times as fast with the patterns along the last axis, where they fill vectors.
-        by_columns = x.ndim == 2 and max(self.sizes[1:]) <= _NARROW and not callable(self.activation)
-        x = x.T if by_columns else x
-        for layer, (weights, thresholds) in enumerate(zip(self.weights, self.thresholds, strict=True)):
-            x = activations.get(self.activation)(x) if layer else x
-            x = matmul(weights, x) - thresholds[:, None] if by_columns else matmul(x, weights.T) - thresholds
-            x = self.gain * x
-        return x.T if by_columns else x
+        return _net_input(self, as_inputs(x, self.sizes[0]))
 
     def __call__(self, x: Any) -> Float[Array, "... outputs"]:
         return activations.get(self.output)(self.net_input(x))
+
+
+@functools.partial(jax.jit, inline=True)
+def _net_input(network: Network, x: Array) -> Array:
+    # Narrow layers are much faster with the patterns along the last axis, where they fill vectors.
+    by_columns = x.ndim == 2 and max(network.sizes[1:]) <= _NARROW and not callable(network.activation)
+    x = x.T if by_columns else x
+    for layer, (weights, thresholds) in enumerate(zip(network.weights, network.thresholds, strict=True)):
+        x = activations.get(network.activation)(x) if layer else x
+        x = matmul(weights, x) - thresholds[:, None] if by_columns else matmul(x, weights.T) - thresholds
+        x = network.gain * x
+    return x.T if by_columns else x
 
 
 def check_sizes(sizes: Sequence[int]) -> tuple[int, ...]:
@@ -116,11 +121,16 @@ def init(
     >>> apply(params, [[0, 1], [1, 1], [1, 0]]).shape
     (3, 1)
     """
-    shapes = [(n, m + 1) for m, n in itertools.pairwise(check_sizes(sizes))]
+    return Network(*_draw(key, check_sizes(sizes), scale), activation, output, gain)
+
+
+@functools.partial(jax.jit, static_argnames="sizes")
+def _draw(key: PRNGKeyArray, sizes: tuple[int, ...], scale: Any) -> tuple[list[Array], list[Array]]:
+    shapes = [(n, m + 1) for m, n in itertools.pairwise(sizes)]
     ends = list(itertools.accumulate(map(math.prod, shapes)))
     draws = jnp.split(scale * jax.random.normal(key, (ends[-1],)), ends[:-1])
     layers = [draw.reshape(shape) / math.sqrt(shape[1]) for draw, shape in zip(draws, shapes, strict=True)]
-    return Network([w[:, :-1] for w in layers], [w[:, -1] for w in layers], activation, output, gain)
+    return [w[:, :-1] for w in layers], [w[:, -1] for w in layers]
 
 
 def init_perceptron(

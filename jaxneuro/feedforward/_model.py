@@ -9,6 +9,7 @@ import scipy.special
 from jaxtyping import Array
 
 from jaxneuro._arrays import as_float
+from jaxneuro._patterns import as_rows
 from jaxneuro._saveable import saveable
 from jaxneuro.feedforward._layers import Network, as_inputs
 
@@ -30,19 +31,6 @@ class Scaling(eqx.Module):
 
     def invert(self, x: Any) -> Any:
         return x * np.array(self.scale) + np.array(self.offset)
-
-
-def as_rows(x: Any, name: str) -> np.ndarray:
-    """`x` on the host as a float64 matrix of finite numbers, with a row for each pattern."""
-    x = np.asarray(x)
-    if x.dtype.kind == "c" or not x.ndim or not x.size:
-        raise ValueError(
-            f"{name} must be real, with a row for each pattern; got {x.dtype} of shape {x.shape}"
-        )
-    x = x.astype(float, copy=False).reshape(len(x), -1)
-    for row, column in np.argwhere(~np.isfinite(x))[:1]:
-        raise ValueError(f"{name} must be finite, got {x[row, column]} at [{row}, {column}]")
-    return x
 
 
 @saveable("feedforward.Model")
@@ -71,9 +59,9 @@ class Model(eqx.Module):
         return jax.nn.softmax(outputs) if self.output_scaling is None else self.output_scaling.invert(outputs)
 
     def _outputs(self, x: Any) -> np.ndarray:
-        x = as_rows(x, "the inputs")
+        shape, x = np.shape(x), as_rows(x, "the inputs")
         if x.shape[1] != self.sizes[0]:
-            raise ValueError(f"expected rows of {self.sizes[0]} inputs, got shape {x.shape}")
+            raise ValueError(f"expected a row of {self.sizes[0]} inputs for each pattern, got shape {shape}")
         rows = max(1, _BLOCK // max(self.sizes))
         blocks = (self.input_scaling.apply(x[first : first + rows]) for first in range(0, len(x), rows))
         with np.errstate(over="ignore"):

@@ -108,12 +108,6 @@ def backpropagation(
 
     It trains per pattern, in order. With `batch_size=None` it sums the changes over all the patterns.
     """
-    if isinstance(params, Network) and not {"step", "sign"}.isdisjoint(
-        [params.output, *[params.activation] * (len(params.weights) - 1)]
-    ):
-        raise ValueError(
-            "step and sign units have no slope to descend; use perceptron_rule or logistic units"
-        )
     return _rule(squared_error, params, x, y, rate, momentum, {"epochs": epochs} | options)
 
 
@@ -144,4 +138,9 @@ def sweep(
         return backpropagation(params, x, y, rate=rate, momentum=momentum, epochs=epochs, **options)
 
     results = jax.vmap(run)(*(axis.ravel() for axis in grid))
-    return jax.tree.map(lambda leaf: leaf.reshape(*grid[0].shape, *leaf.shape[1:]), results)
+    return _arranged(results, grid[0].shape)
+
+
+@eqx.filter_jit
+def _arranged(results: training.Result, shape: tuple[int, ...]) -> training.Result:
+    return jax.tree.map(lambda leaf: leaf.reshape(*shape, *leaf.shape[1:]), results)

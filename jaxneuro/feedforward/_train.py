@@ -12,6 +12,8 @@ from jaxtyping import Array, PRNGKeyArray
 
 from jaxneuro import training
 from jaxneuro._arrays import as_float, require
+from jaxneuro.activations import Activation
+from jaxneuro.feedforward._graph import Graph
 from jaxneuro.feedforward._layers import Network, as_inputs
 from jaxneuro.feedforward._temporal import Elman
 
@@ -57,12 +59,25 @@ def cross_entropy(params: Any, batch: Batch) -> Array:
     return optax.softmax_cross_entropy(logits, targets).mean()
 
 
+def _require_slopes(*activations: Activation) -> None:
+    if "step" in activations or "sign" in activations:
+        raise ValueError(
+            "step and sign units have no slope to descend; use perceptron_rule or logistic units"
+        )
+
+
 def _patterns(params: Any, loss: Loss, x: Any, y: Any) -> Batch:
     x, y = as_float(x), as_float(y)
     require(x, np.isfinite, "the inputs must be finite")
     require(y, np.isfinite, "the targets must be finite")
+    if isinstance(params, Graph):
+        _require_slopes(*(unit.activation for unit in params.units))
     if isinstance(params, Network | Elman):
         x, outputs = as_inputs(x, params.sizes[0]), params.sizes[-1]
+        layers = params.layers if isinstance(params, Elman) else params
+        _require_slopes(*[layers.activation] * (len(layers.weights) - 1))
+        if loss in (squared_error, mean_squared_error):
+            _require_slopes(layers.output)
         if isinstance(params, Elman) and x.ndim == 2:  # batches are of whole sequences
             x, y = x[None], y[None]
         if loss is cross_entropy and outputs == 1:
@@ -151,4 +166,4 @@ def best(result: training.Result) -> training.Result:
         raise DivergenceError("training diverged in every run; lower the learning rate, or scale the data")
     scores = result.loss if result.validation_losses is None else result.state.best_score
     index = np.unravel_index(np.where(diverged, np.inf, scores).argmin(), diverged.shape)
-    return jax.tree.map(lambda leaf: leaf[index], result)
+    return jax.tree.map(lambda leaf: jax.device_put(np.asarray(leaf)[index]), result)

@@ -41,6 +41,12 @@ def is_number(cell: str) -> bool:
     return bool(_readings(cell))
 
 
+def telling_cell(column: Sequence[str]) -> str | None:
+    """A cell that only one decimal mark fits, if the column holds nothing but numbers."""
+    telling = next((cell for cell in column if not cell.isdecimal() and len(_readings(cell)) == 1), None)
+    return telling if telling and all(map(is_number, column)) else None
+
+
 def _parse_plain(cells: Sequence[str], semicolons: bool) -> np.ndarray | None:
     """The usual case, quickly: bare numbers with one decimal mark that is beyond doubt."""
     text = "".join(cells)

@@ -12,6 +12,7 @@ from jaxneuro.io._table import MISSING, Table, read_table
 
 _ROW_NAMES = ("", "#", "id", "index", "unnamed: 0")
 _QUANTITY = re.compile(r"\W*\d")  # such as 12 kg or $5, which is no name
+_SUMMARY = re.compile(r"(grand )?(totals?|sum|average|mean):?", re.IGNORECASE)
 _SAY_WHICH = "add --header or --no-header"
 
 
@@ -29,6 +30,10 @@ def read_samples(path: PathLike, header: bool | None = None, names: Collection[s
             raise FileError(path, f"{cause}; {_SAY_WHICH}", table.lines[0])
     for row in np.flatnonzero(np.diff(table.lines) > 1)[:1] if table.width == 1 else ():
         raise FileError(path, "column 1: the cell is empty", table.lines[row] + 1)
+    for c, cell in enumerate(table.rows[-1] if len(table.rows) > 2 else ()):
+        if _SUMMARY.fullmatch(cell) and table.column(c).count(cell) == 1:
+            cause = f"the row {cell!r} seems to sum up the others; delete it, or rename it if it is a pattern"
+            raise FileError(path, cause, table.lines[-1])
     return table
 
 
@@ -178,7 +183,8 @@ def _check_labels(table: Table, column: int, cells: list[str], *, trusted: bool)
         else:
             continue
         raise table.error(cells.index(label), column, cause)
-    if not trusted and len(labels) > max(20, len(cells) / 2):
+    quantities = all(map(_QUANTITY.match, labels))
+    if not trusted and len(labels) > (min if quantities else max)(20, len(cells) / 2):
         cause = f"{cells[0][:40]!r} is not a number, and {len(labels):,} different cells are unlike classes"
         raise table.error(0, column, f"{cause}; if they are, add --task classification")
 

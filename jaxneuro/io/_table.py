@@ -2,6 +2,7 @@
 
 import csv
 import dataclasses
+import functools
 import itertools
 import re
 import statistics
@@ -11,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from jaxneuro.io._files import FileError, PathLike, read_text, replacing
-from jaxneuro.io._numbers import NumberError, is_number, parse_numbers
+from jaxneuro.io._numbers import NumberError, is_number, parse_numbers, telling_cell
 
 MAX_ROWS = 1_000_000
 MAX_COLUMNS = 10_000
@@ -50,11 +51,19 @@ class Table:
         name = repr(self.header[column][:40]) if self.header and self.header[column] else column + 1
         return FileError(self.path, f"column {name}: {cause}", self.lines[row])
 
+    @functools.cached_property
+    def _telling_cells(self) -> list[str]:
+        """Cells that show the file's decimal mark, so that a column reads the same alone as with the rest."""
+        columns = itertools.islice(zip(*self.rows[:_SAMPLE], strict=True), _SAMPLE_COLUMNS)
+        return list(filter(None, map(telling_cell, columns)))
+
     def numbers(self, columns: Sequence[int], *, infinite: bool = False) -> np.ndarray:
         """Those columns as floats. Text, an empty cell, NaN or an unwanted infinity is an error."""
         cells = [row[column] for row in self.rows for column in columns]
         try:
-            values = parse_numbers(cells, semicolons=self.separator == ";")
+            values = parse_numbers(cells + self._telling_cells, semicolons=self.separator == ";")[
+                : len(cells)
+            ]
             for index in np.flatnonzero(np.isnan(values) if infinite else ~np.isfinite(values))[:1]:
                 raise NumberError(
                     index, "NaN is not a number" if np.isnan(values[index]) else "the number is infinite"
