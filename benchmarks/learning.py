@@ -16,6 +16,7 @@ from minisom import MiniSom
 from sklearn.datasets import load_digits
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.neural_network import MLPClassifier, MLPRegressor
+from sklearn.preprocessing import StandardScaler
 
 from jaxneuro import competitive, feedforward, io, metrics
 
@@ -87,7 +88,7 @@ def digits() -> None:
         return feedforward.fit(jax.random.key(seed), x[rows], y[rows], epochs=epochs).model.predict
 
     def peer(seed: int, rows: np.ndarray, epochs: int | None, **options: Any) -> Callable:
-        scale = feedforward.Scaling(tuple(x[rows].mean(0)), tuple(x[rows].std(0))).apply
+        scale = StandardScaler().fit(x[rows]).transform
         network = MLPClassifier(random_state=seed, max_iter=epochs or 200, **options).fit(
             scale(x[rows]), y[rows]
         )
@@ -132,8 +133,8 @@ def feature_map() -> None:
     to_one = {"sigma_decay_function": "inverse_decay_to_one"}
     runs = {
         "jaxneuro, defaults": ours,
-        "jaxneuro, last σ = 0.4": partial(ours, radius=(5, 0.4)),
-        "jaxneuro, last σ = 0.9": partial(ours, radius=(5, 0.9)),
+        "jaxneuro, last σ = 0.3": partial(ours, radius=(5, 0.3)),
+        "jaxneuro, last σ = 1": partial(ours, radius=(5, 1)),
         "jaxneuro, online": partial(ours, method="online"),
         "MiniSom, σ = 1 (its default), 10 epochs": partial(peer, 1, "train_random", 10 * len(x)),
         "MiniSom, σ = 2, 10 epochs": partial(peer, 2, "train_random", 10 * len(x)),

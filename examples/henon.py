@@ -13,7 +13,7 @@ x, y = feedforward.delay_embed(series[100:], 2)
 
 
 def restart(key: jax.Array) -> training.Result:
-    params = feedforward.init(key, (2, 3, 1))
+    params = feedforward.init(key, (2, 3, 1), scale=5.0)  # large starting weights often get stuck
     return feedforward.train(params, x[:300], y[:300], feedforward.lbfgs(), epochs=600)
 
 

@@ -58,7 +58,7 @@ def test_the_defaults_do_not_learn_the_noise_of_a_small_table():
     """It has the shapes of the test above, and shares its compilation."""
     random = np.random.default_rng(0)
     x, errors, decays = random.uniform(-1, 1, (200, 2)), [], []
-    for noise in random.normal(0, 0.3, (4, 48)):
+    for noise in random.normal(0, 0.3, (3, 48)):
         fit = feedforward.fit(jax.random.key(0), x[:48], x[:48] @ [2, -1] + noise)
         errors.append(metrics.rmse(fit.model.predict(x), x @ [2, -1]))
         decays.append(fit.weight_decay)

@@ -66,7 +66,9 @@ def command(
         columns, left_out = _samples.input_columns(table, inputs or [], ignore or [], targets)
         _samples.check_distinct_names(table, columns + targets)
         x = _samples.numbers(table, columns, _tables.TEXT_ADVICE)
-        y, classify = _samples.read_targets(table, targets, task and task == Task.classification)
+        y, classify = _samples.read_targets(
+            table, targets, None if task is None else task == Task.classification
+        )
         if holdout is None:
             holdout = 0.2 if len(x) >= _FEWEST_TO_HOLD_OUT else 0.0
         splitting, training = jax.random.split(jax.random.key(seed))

@@ -121,7 +121,8 @@ def init(
     >>> apply(params, [[0, 1], [1, 1], [1, 0]]).shape
     (3, 1)
     """
-    return Network(*_draw(key, check_sizes(sizes), scale), activation, output, gain)
+    weights, thresholds = _draw(key, check_sizes(sizes), scale)
+    return Network(weights, thresholds, activation, output, gain)
 
 
 @functools.partial(jax.jit, static_argnames="sizes")
@@ -153,7 +154,7 @@ def damage(key: PRNGKeyArray, params: PyTree, fraction: Any) -> PyTree:
     require(fraction, lambda p: (p >= 0) & (p <= 1), "fraction must be between 0 and 1")
     leaves, structure = jax.tree.flatten(params)
     keys = jax.random.split(key, len(leaves))
-    return structure.unflatten(
-        jnp.where(jax.random.uniform(own, leaf.shape) < fraction, 0, leaf)
-        for own, leaf in zip(keys, leaves, strict=True)
+    cut = [jax.random.uniform(own, leaf.shape) < fraction for own, leaf in zip(keys, leaves, strict=True)]
+    return jax.tree.map(
+        lambda leaf, gone: jnp.where(gone, 0, leaf), params, jax.tree.unflatten(structure, cut)
     )

@@ -47,7 +47,7 @@ def _rule(
     loss: Loss, params: Any, x: Any, y: Any, rate: Any, momentum: Any, options: dict
 ) -> training.Result:
     rate, momentum = check_settings(rate, momentum)
-    options = {"loss": loss, "batch_size": 1} | options
+    options = {"loss": loss, "batch_size": 1, **options}
     return _descend(params, checked(params, options["loss"], x, y, options), rate, momentum, options)
 
 

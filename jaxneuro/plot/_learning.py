@@ -98,7 +98,7 @@ def decision_regions(
     ax.imshow(colours[regions.reshape(240, 240)], extent=extent, origin="lower", aspect="auto", alpha=0.25)
     shown, colour_of = _thinned(len(x)), dict(zip(classes, colours, strict=True))
     fills: Any = INK if y is None else [colour_of.get(name, (0, 0, 0, 1)) for name in y[shown].tolist()]
-    ax.scatter(*x[shown].T, color=fills, s=26, edgecolors="white", linewidths=0.5)
+    ax.scatter(x[shown, 0], x[shown, 1], color=fills, s=26, edgecolors="white", linewidths=0.5)
     _legend(ax, [Line2D([], [], color=colour, marker="o", linestyle="") for colour in colours], classes)
     _name_axes(ax, *_names(model, "inputs", ["x₁", "x₂"]))
     return ax
@@ -183,9 +183,9 @@ def prototypes(
     data, path = (np.concatenate([a, 0 * a], axis=-1)[..., :2] for a in (data, path))
     colours = _colours(path.shape[1])
     fills: Any = "grey" if labels is None else colours[np.asarray(labels)[shown]]
-    ax.scatter(*data.T, color=fills, s=12, alpha=0.4, linewidths=0)
+    ax.scatter(data[:, 0], data[:, 1], color=fills, s=12, alpha=0.4, linewidths=0)
     ax.plot(path[..., 0], path[..., 1], ".-", color=INK, linewidth=0.9, markersize=3)
-    ax.scatter(*path[-1].T, color=colours, marker="*", s=220, edgecolors=INK, zorder=3)
+    ax.scatter(path[-1, :, 0], path[-1, :, 1], color=colours, marker="*", s=220, edgecolors=INK, zorder=3)
     _name_axes(ax, *titles[:2])
     return ax
 
