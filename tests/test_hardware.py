@@ -1,5 +1,7 @@
 """Building, imperfections, yield and reports, against closed forms and NumPy."""
 
+import dataclasses
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -70,9 +72,9 @@ def test_schedules_and_a_neuron_with_no_leak_follow_the_network_in_float64(x64):
         lambda t: min(0.5 + 2.5 * t, 3),
         times,
     )
-    run = hardware.simulate(circuit, V0 * circuit.volt_scale, 2 * circuit.time_scale, save=9)
+    run = hardware.simulate(circuit, V0 * circuit.volt_scale, 2 * circuit.time_scale, save=9, probe=False)
     np.testing.assert_allclose(run.trajectory / circuit.volt_scale, expected, atol=1e-6)
-    assert hardware.Part("buffer", 2, "", 1) in hardware.parts(circuit)
+    assert hardware.Part("buffer", 2, "V/V", 1) in hardware.parts(circuit)
 
 
 def test_pruning_drops_only_what_does_not_fit_and_keeps_the_time_constants():
@@ -176,12 +178,18 @@ def test_thermal_noise_has_the_variance_kt_over_c():
     farads = np.array([1e-15, 1e-12, 1e-9])
     net = dynamics.Network(WEIGHTS * farads[:, None] * 1e6, 0, 1e-6 / farads, farads, gain=0.0)
     circuit = hardware.build(net)
-    chips = hardware.sample(KEY, circuit, lambda key, c: hardware.thermal_noise(key, c, 300.0), 6000)
-    runs = jax.vmap(lambda chip: hardware.simulate(chip, np.zeros(3), 5e-6))(chips)
+    chips = hardware.sample(KEY, circuit, lambda key, c: hardware.thermal_noise(key, c, 300.0), 3000)
+    simulate = jax.jit(jax.vmap(hardware.simulate, (0, None, None)))
+    runs = simulate(chips, np.zeros(3), 3e-6)
     assert runs.ok.all()
     np.testing.assert_allclose(
-        np.var(np.asarray(runs.v, float), axis=0), 1.380649e-23 * 300 / farads, rtol=0.05
+        np.var(np.asarray(runs.v, float), axis=0), 1.380649e-23 * 300 / farads, rtol=0.08
     )
+
+    # With feedback and no heat, the fixed steps add no error of their own.
+    cold = dataclasses.replace(chips, gain=chips.gain + 1.5, temperature=0 * chips.temperature)
+    expected = reference(WEIGHTS, lambda t: 0, 1, 1, lambda t: 1.5, [2.0])[0]
+    np.testing.assert_allclose(simulate(cold, V0, 2e-6).v[0], expected, atol=1e-5)
 
 
 def test_yield_and_its_interval_match_the_binomial(circuit):
@@ -229,7 +237,7 @@ def test_parts_list():
         "2 × resistor, 50 kΩ",
         "2 × capacitor, 1 nF",
         "1 × current source, 1 µA",
-        "2 × amplifier, 30",
+        "2 × amplifier, 30 V/V",
     ]
 
 

@@ -10,7 +10,7 @@ import pytest
 from hypothesis import example, given
 from hypothesis import strategies as st
 
-from jaxneuro import dynamics, hardware, io
+from jaxneuro import dynamics, hardware, io, memory
 
 needs_ngspice = pytest.mark.skipif(not hardware.has_ngspice(), reason="ngspice is not installed")
 
@@ -54,8 +54,8 @@ CIRCUITS = {
 
 
 def assert_agree(circuit, v0, duration):
-    spice = hardware.run_spice(hardware.to_spice(circuit, v0, duration, points=4000))
-    run = hardware.simulate(circuit, v0, duration, save=200)
+    spice = hardware.run_spice(hardware.to_spice(circuit, v0, duration))
+    run = hardware.simulate(circuit, v0, duration, save=500, probe=False)
     for ours, theirs in zip(run[-2:], spice.at(run.times)[1:3], strict=True):
         assert np.abs(ours - theirs).max() < 2e-4 * np.abs(theirs).max()
 
@@ -71,6 +71,15 @@ def test_nodes_and_outputs_agree_with_ngspice(name):
 def test_agreement_holds_at_any_scale(supply, ohms, seconds):
     circuit = hardware.build(network(), supply=supply, resistance=(ohms, 100 * ohms), time_constant=seconds)
     assert_agree(circuit, V0 * circuit.volt_scale, 4 * seconds)
+
+
+@needs_ngspice
+def test_the_default_netlist_stays_accurate_beside_a_saddle():
+    # A latch multiplies its start by e¹⁰ here, and with it every error of ngspice's steps.
+    latch = hardware.build(dynamics.Network([[2e-4]], 0, 1e4, 1e-9, amplifier=dynamics.Linear(-1, 1)))
+    spice = hardware.run_spice(hardware.to_spice(latch, [2e-5], 1e-3))
+    early = spice.times < 1e-4
+    np.testing.assert_allclose(spice.trajectory[early, 0], 2e-5 * np.exp(1e5 * spice.times[early]), atol=5e-4)
 
 
 @needs_ngspice
@@ -106,6 +115,22 @@ def test_a_users_amplifier_replaces_ours():
         hardware.run_spice(
             hardware.to_spice(c, V0, 1e-5, amplifier=own.replace("Vout out 0 2", "X1 out nothing"))
         )
+
+
+@pytest.mark.parametrize(
+    "head",
+    [
+        ".subckt amplifier in out inv ctl swing=1",
+        "  .SUBCKT\tAmplifier in out inv ctl PARAMS: Swing = 1 ; gain=2",
+        ".subckt amplifier\r\n+ in out inv ctl\r\n* gain=2\r\n\r\n  + params: swing=1 $ vos=0\r",
+    ],
+)
+def test_a_wrapper_gets_its_parameters_however_it_is_typed(head):
+    lines = hardware.to_spice(built(), V0, DURATION, amplifier=f"{head}\n.ends\n.END\n").splitlines()
+    assert any(re.fullmatch(r"X0 n0 o0 i0 ctl amplifier params: swing=\S+", line) for line in lines)
+    assert ".END" not in lines
+    with pytest.raises(ValueError, match="four pins"):
+        hardware.to_spice(built(), V0, DURATION, amplifier=head.replace(" ctl", ""))
 
 
 def test_a_missing_ngspice_is_named(monkeypatch):
@@ -151,7 +176,7 @@ def saved(tmp_path):
 @needs_ngspice
 def test_command_writes_a_netlist_that_ends_where_it_reports(cli, saved, tmp_path):
     out, parts, picture = (tmp_path / name for name in ("a.cir", "parts.csv", "a.png"))
-    options = "--supply 5 --resistance 1e3 1e6 --series 12 --tolerance 0.01 --duration 4e-5 --check --json"
+    options = "--supply 5V --resistance 1k 1Meg --series 12 --tolerance 1% --duration 40us --check --json"
     result = cli("spice", saved, "--out", out, "--parts", parts, "--plot", picture, *options.split())
     assert result.exit_code == 0, result.output
     report = json.loads(result.stdout)
@@ -170,10 +195,41 @@ def test_command_takes_a_circuit_and_a_start(cli, tmp_path):
 
 
 @pytest.mark.parametrize(
+    ("typed", "volts"), [("4.7k", 4700), ("2µV", 2e-6), ("-.5e1m", -5e-3), ("1MEG", 1e6), ("3.", 3)]
+)
+def test_command_reads_prefixes(cli, saved, tmp_path, typed, volts):
+    result = cli("spice", saved, "--out", tmp_path / "a.cir", "--start", typed, "--json")
+    assert json.loads(result.stdout)["start"] == [volts] * 3
+
+
+def test_command_draws_no_unfinished_run(cli, saved, tmp_path):
+    result = cli("spice", saved, "--out", tmp_path / "a.cir", "--duration", 1e3, "--plot", tmp_path / "a.png")
+    assert result.exit_code == 2 and "--duration is too long" in result.stderr
+    assert (tmp_path / "a.cir").exists() and not (tmp_path / "a.png").exists()
+
+
+def test_command_builds_a_memory_that_recalls(cli, tmp_path):
+    io.save(tmp_path / "memory", memory.store([[1, -1, 1]]))
+    options = ["--out", tmp_path / "a.cir", "--start", "1 -1 -0.2", "--json"]
+    new, old = (
+        json.loads(cli("spice", tmp_path / "memory", *options, *more).stdout)
+        for more in ([], ["--levels", 2, "--age", "1k"])
+    )
+    assert new["supply"] == 5 and new["settled"] and np.sign(new["v"]).tolist() == [1, -1, 1]
+    assert 0.5 * new["v"][0] < old["v"][0] < 0.99 * new["v"][0]
+
+
+@pytest.mark.parametrize(
     ("options", "message"),
     [
         ("--start 1,2", "one voltage or 3"),
-        ("--start 1mV", "numbers in volts"),
+        ("--start 1mA", "--start: expected a number"),
+        ("--resistance 1k 1M", "reads the M of '1M' as milli"),
+        ("--bandwidth 1MHz", "Meg"),
+        ("--supply 5%", "expected a number"),
+        ("--supply nan", "expected a number"),
+        ("--broken 60% --stuck 60%", "more than 1"),
+        ("--parts parts.xlsx", "must end in .csv or .tsv"),
         ("--duration 0", "duration must be positive"),
         ("--mismatch 5", "write 5% as 0.05"),
         ("--resistance 1000 1100", "net.safetensors: the resistors of neuron"),

@@ -25,17 +25,17 @@ def test_every_sensitivity_matches_finite_differences(x64):
 
     @jax.jit
     def result(c):
-        return hardware.simulate(c, V0, 2e-6).output[0]
+        return hardware.simulate(c, V0, 2e-6, probe=False).output[0]
 
     slopes = hardware.sensitivity(result, circuit)
     assert set(slopes) == set(hardware.COMPONENTS)
-    for name, slope in slopes.items():
+    for name, slope in jax.device_get(slopes).items():
         value = np.asarray(getattr(circuit, name))
         assert np.abs(slope).max() > 1e-3, name
         for index in np.ndindex(value.shape):
             change = np.zeros_like(value)
             change[index] = 1e-4 * (1 if name == "offset" else value[index])
-            up, down = (result(circuit.replace(**{name: value + sign * change})) for sign in (1, -1))
+            up, down = (float(result(circuit.replace(**{name: value + sign * change}))) for sign in (1, -1))
             assert slope[index] == pytest.approx((up - down) / 2e-4, rel=1e-3, abs=1e-4), (name, index)
 
 
@@ -83,7 +83,7 @@ def test_design_centres_a_value_in_its_window_and_raises_the_yield():
 def test_calibration_repairs_a_converter():
     adc = hardware.converter(3, "triangular")
     chip = hardware.mismatch(KEY, adc.circuit, 0.1)
-    tuned = hardware.calibrate(chip, adc.loss, limits={"resistance": (1e3, 1e6)})
+    tuned = hardware.calibrate(chip, adc.loss, limits={"resistance": (1e3, 1e6)}, steps=120)
     assert tuned.ok
     assert adc.accuracy(chip, 200) < 0.9 < 0.99 <= adc.accuracy(tuned.circuit, 200)
     np.testing.assert_array_equal(tuned.circuit.gain, chip.gain)

@@ -1,6 +1,7 @@
 """`jaxneuro spice`."""
 
 import re
+from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -14,37 +15,73 @@ if TYPE_CHECKING:
 _POINTS = 500
 _LISTED_PARTS = 12
 _START_SHARE = 0.1  # of the amplifiers' knee
+_MEMORY_UNITS = {"resistance": 1e4, "capacitance": 1e-9}
+_MEMORY_SUPPLY = 5.0
+_UNFINISHED = "the circuit diverges, or --duration is too long beside its fastest part"
+
+_DIGITS = r"([-+]?(?:\d+(?:\.\d*)?|\.\d+))(?:e([-+]?\d+))?"
+_POWERS = {"f": -15, "p": -12, "n": -9, "u": -6, "μ": -6, "m": -3, "%": -2, "": 0, "k": 3, "meg": 6, "g": 9}
+_UNITS = {"VOLTS": "v", "SECONDS": "s", "OHMS": "ohms?|ω", "HERTZ": "hz", "VOLTS/S": "v/s", "SHARE": ""}
+
+
+def _quantity(text: str, unit: str) -> float:
+    """A number as SPICE users write it, such as 4.7k, 10us or 5%."""
+    prefixes = "%" if unit == "SHARE" else "meg|[fpnuμmkg]"
+    found = re.fullmatch(rf"{_DIGITS} ?({prefixes}|)(?:{_UNITS[unit]})?", text.strip().casefold())
+    if found is None:
+        example = "0.05 or 5%" if unit == "SHARE" else "0.5, 2e-3, 10u or 4.7k"
+        raise ValueError(f"expected a number such as {example}, got {text!r}")
+    if found[3] == "m" and "M" in text.replace("OHM", ""):
+        raise ValueError(f"SPICE reads the M of {text!r} as milli: write Meg for mega, or m for milli")
+    return float(f"{found[1]}e{int(found[2] or 0) + _POWERS[found[3]]}")
 
 
 def _option(unit: str, text: str) -> Any:
-    return typer.Option(metavar=unit, help=text)
+    def parse(word: str) -> float:
+        try:
+            return _quantity(word, unit)
+        except ValueError as error:
+            raise typer.BadParameter(str(error)) from None
+
+    return typer.Option(metavar=unit, help=text, parser=parse)
 
 
 def command(
-    network: Annotated[Path, typer.Argument(help="A network or a circuit, saved by io.save.")],
+    network: Annotated[Path, typer.Argument(help="A saved network, memory or circuit.")],
     out: Annotated[Path, typer.Option(metavar="NETLIST", help="The netlist to write.")],
     start: Annotated[
         str | None,
-        _option("VOLTS,...", "Each node's first voltage, or one for all; by default small and random."),
+        typer.Option(
+            metavar="VOLTS,...",
+            help="Each node's first voltage, or one for all; by default small and random.",
+        ),
     ] = None,
     duration: Annotated[float | None, _option("SECONDS", "By default 30 time constants.")] = None,
     supply: Annotated[float | None, _option("VOLTS", "Rescale to this rail.")] = None,
     resistance: Annotated[
-        tuple[float, float] | None, _option("LOW HIGH", "Rescale to resistors in this range of ohms.")
+        tuple[str, str] | None, typer.Option(metavar="LOW HIGH", help="Rescale to resistors in this range.")
     ] = None,
     prune: Annotated[
         bool, typer.Option("--prune", help="Leave out synapses too weak for that range.")
     ] = False,
     time_constant: Annotated[float | None, _option("SECONDS", "Rescale to this longest RC.")] = None,
-    series: Annotated[int | None, _option("N", "Round resistors to an E series, such as 24 or 96.")] = None,
-    tolerance: Annotated[float | None, _option("SHARE", "Of resistors and capacitors, such as 0.01.")] = None,
+    series: Annotated[
+        int | None, typer.Option(metavar="N", help="Round resistors to an E series, such as 24 or 96.")
+    ] = None,
+    levels: Annotated[
+        int | None, typer.Option(metavar="N", min=2, max=2**16, help="Use memristors of so many levels.")
+    ] = None,
+    tolerance: Annotated[float | None, _option("SHARE", "Of resistors and capacitors, such as 1%.")] = None,
     mismatch: Annotated[float | None, _option("SHARE", "The deviation of every part.")] = None,
+    broken: Annotated[float | None, _option("SHARE", "Of the synapses, left open.")] = None,
+    stuck: Annotated[float | None, _option("SHARE", "Of the synapses, stuck at the strongest value.")] = None,
+    age: Annotated[float | None, _option("SECONDS", "Let the synapses drift for this long.")] = None,
     offset: Annotated[float | None, _option("VOLTS", "The deviation of the amplifiers' offsets.")] = None,
     bandwidth: Annotated[float | None, _option("HERTZ", "The amplifiers' pole.")] = None,
     slew: Annotated[float | None, _option("VOLTS/S", "The amplifiers' slew rate.")] = None,
     output_resistance: Annotated[float | None, _option("OHMS", "Of each amplifier output.")] = None,
     wire_resistance: Annotated[float | None, _option("OHMS", "Between crosspoints.")] = None,
-    temperature: Annotated[float | None, _option("KELVIN", "Add thermal noise.")] = None,
+    temperature: Annotated[float | None, typer.Option(metavar="KELVIN", help="Add thermal noise.")] = None,
     amplifier: Annotated[
         Path | None, typer.Option(metavar="FILE", help="Your own `.subckt amplifier in out inv ctl`.")
     ] = None,
@@ -53,11 +90,17 @@ def command(
         Path | None, typer.Option(metavar="FILE", help="Write the parts list (.csv, .tsv).")
     ] = None,
     check: Annotated[bool, typer.Option("--check", help="Run ngspice and compare its waveforms.")] = False,
+    behavior: Annotated[
+        str | None, typer.Option(metavar="MODE", help="ngspice's ngbehavior for --check, such as ps.")
+    ] = None,
     plot: _shell.Plot = None,
     seed: _shell.Seed = 0,
     as_json: _shell.AsJson = False,
 ) -> None:
-    """Write NETWORK as a SPICE netlist of resistors, capacitors and amplifiers, and report what it costs."""
+    """Write NETWORK as a SPICE netlist of resistors, capacitors and amplifiers, and report what it costs.
+
+    Values may be written as 4.7k, 1Meg, 10us or 5%.
+    """
     with _shell.session([network, amplifier], [out, parts], plot):
         import jax
         import numpy as np
@@ -65,14 +108,19 @@ def command(
         from jaxneuro import hardware, io
         from jaxneuro.io._files import read_text
 
+        if parts is not None and parts.suffix.lower() not in (".csv", ".tsv"):
+            raise io.FileError(parts, "a parts list's name must end in .csv or .tsv")
         if check and not hardware.has_ngspice():
             raise ValueError("--check needs the ngspice program, which is not on the path")
         subcircuit = None if amplifier is None else read_text(amplifier)
-        scaling = {"supply": supply, "resistance": resistance, "time_constant": time_constant}
+        ohms = resistance and _quantities("--resistance", resistance, "OHMS")
+        scaling = {"supply": supply, "resistance": ohms, "time_constant": time_constant}
         design = _circuit(network, scaling | {"prune": prune or None})
         if series is not None:
             design = hardware.e_series(design, series)
-        circuit, keys = design, jax.random.split(jax.random.key(seed), 5)
+        if levels is not None:
+            design = hardware.memristors(design, levels)
+        circuit, keys = design, jax.random.split(jax.random.key(seed), 6)
         for key, scatter, size in (
             (keys[0], hardware.tolerance, tolerance),
             (keys[1], hardware.mismatch, mismatch),
@@ -80,29 +128,37 @@ def command(
             (keys[3], hardware.thermal_noise, temperature),
         ):
             circuit = circuit if size is None else scatter(key, circuit, size)  # type: ignore[operator]
-        limits = {"bandwidth": bandwidth, "slew": slew}
-        limits |= {"output_resistance": output_resistance, "wire_resistance": wire_resistance}
+        if broken or stuck:
+            circuit = hardware.faults(keys[4], circuit, open=broken or 0, stuck=stuck or 0)
+        if age is not None:
+            circuit = hardware.drift(circuit, age)
+        if wire_resistance is not None:
+            circuit = hardware.wire_resistance(circuit, wire_resistance)
+        limits = {"bandwidth": bandwidth, "slew": slew, "output_resistance": output_resistance}
         circuit = circuit.replace(**{name: value for name, value in limits.items() if value is not None})
 
         if start is None:
             knee = 1 / (float(np.abs(design.gain).max()) or 1)
-            v0 = _START_SHARE * knee * jax.random.uniform(keys[4], (circuit.size,), minval=-1)
+            v0 = _START_SHARE * knee * jax.random.uniform(keys[5], (circuit.size,), minval=-1)
         else:
             v0 = _voltages(start, circuit.size)
         if duration is None:
             duration = float(f"{hardware.default_duration(circuit):.3g}")
         title = network.name if title is None else title
         netlist = hardware.to_spice(circuit, v0, duration, title=title, amplifier=subcircuit)
-        report, listed = hardware.report(circuit, v0, duration), hardware.parts(design)
+        listed = hardware.parts(design)
         with io.replacing(out) as temporary:
             temporary.write_text(netlist, "utf-8")
         if parts is not None:
             io.write_table(parts, hardware.Part._fields, listed)
 
-        run = hardware.simulate(circuit, v0, duration, save=_POINTS) if check or plot else None
+        report = hardware.report(circuit, v0, duration)
+        run = hardware.simulate(circuit, v0, duration, save=_POINTS, probe=False) if check or plot else None
+        if run is not None and not run.ok:
+            raise ValueError(f"wrote {out}, but there are no waveforms to check or plot: {_UNFINISHED}")
         spice, difference = None, None
         if run is not None and check:
-            spice = hardware.run_spice(netlist)
+            spice = hardware.run_spice(netlist, behavior=behavior)
             difference = float(np.abs(spice.at(run.times).trajectory - run.trajectory).max())
         if as_json:
             _shell.print_json(
@@ -113,6 +169,8 @@ def command(
             )
         else:
             _print_text(out, circuit, duration, report, listed, difference)
+            if amplifier is not None:
+                print("Time and power are those of the built-in amplifier; only ngspice runs yours")
         if plot is not None:
             _shell.save_picture(
                 plot, lambda draw: draw.waveforms(run) if spice is None else draw.beside_spice(run, spice)
@@ -120,7 +178,7 @@ def command(
 
 
 def _circuit(path: Path, options: dict[str, Any]) -> "hardware.Circuit":
-    from jaxneuro import dynamics, hardware, io
+    from jaxneuro import dynamics, hardware, io, memory
 
     saved, given = io.load(path), {name: value for name, value in options.items() if value is not None}
     saved = saved.circuit if isinstance(saved, hardware.Converter) else saved
@@ -131,23 +189,25 @@ def _circuit(path: Path, options: dict[str, Any]) -> "hardware.Circuit":
                     f"a circuit is already built, so --{next(iter(given)).replace('_', '-')} cannot apply"
                 )
             return saved.replace()
+        if isinstance(saved, memory.Memory):
+            saved, given = memory.to_network(saved, **_MEMORY_UNITS), {"supply": _MEMORY_SUPPLY} | given
         if not isinstance(saved, dynamics.Network):
-            raise ValueError(
-                f"expected a dynamics.Network or a hardware.Circuit, got a {type(saved).__name__}"
-            )
+            raise ValueError(f"expected a network, a memory or a circuit, got a {type(saved).__name__}")
         return hardware.build(saved, **given)
 
 
-def _voltages(text: str, size: int) -> Any:
-    import numpy as np
-
+def _quantities(option: str, words: Sequence[str], unit: str) -> list[float]:
     try:
-        values = [float(word) for word in re.split(r"[,;\s]+", text.strip())]
-    except ValueError:
-        raise ValueError(f"--start must be numbers in volts, such as 0.1,-2e-3, got {text!r}") from None
+        return [_quantity(word, unit) for word in words]
+    except ValueError as error:
+        raise ValueError(f"{option}: {error}") from None
+
+
+def _voltages(text: str, size: int) -> list[float]:
+    values = _quantities("--start", re.split(r"[,;\s]+", text.strip()), "VOLTS")
     if len(values) not in (1, size):
         raise ValueError(f"--start must give one voltage or {size}, got {len(values)}")
-    return np.broadcast_to(values, size)
+    return values * (size // len(values))
 
 
 def _print_text(
@@ -163,7 +223,7 @@ def _print_text(
     name = _shell.printable(str(out))
     print(f"Wrote {name}: {circuit.size:,} neurons on ±{si(circuit.supply, 'V')}, for {si(duration, 's')}")
     if not report.ok:
-        print("jaxneuro's solver did not reach the end, so there are no figures for time or power")
+        print(f"There are no figures for time or power: {_UNFINISHED}")
     elif report.settled:
         print(
             f"Settles in {si(report.settling_time, 's')} on {si(report.energy, 'J')}, "

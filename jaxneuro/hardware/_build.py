@@ -113,9 +113,8 @@ def _build(
     weights = net.weights.dense() if isinstance(net.weights, dynamics.Operator) else net.weights
     ones = jnp.ones(net.size, weights.dtype)
     total, load = ones / net.resistance, jnp.abs(weights).sum(1)
-    resistance = jnp.where(
-        total > 0, 1 / _or(total, 1), 0
-    )  # a neuron with no leak puts no limit on the swing
+    # A neuron with no leak puts no limit on the swing.
+    resistance = jnp.where(total > 0, 1 / _or(total, 1), 0)
     span = (net.capacitance * resistance).max()
     current, gain = ones * peak_value(net.current, 10 * span), ones * peak_value(net.gain, 10 * span)
 

@@ -15,7 +15,7 @@ import optax
 from jaxtyping import Array, Float, Int
 
 from jaxneuro import dynamics
-from jaxneuro._arrays import as_float, require
+from jaxneuro._arrays import as_float, matmul, require
 from jaxneuro._saveable import saveable
 from jaxneuro.hardware._build import build, positive
 from jaxneuro.hardware._circuit import Circuit, check
@@ -80,20 +80,21 @@ class Converter(eqx.Module):
         if len(codes) > _MOST_CODES:
             codes = np.random.default_rng(0).choice(codes, _MOST_CODES, replace=False)
         inputs = as_float(np.append(codes - _MARGIN, codes + _MARGIN))
-        one_step = self.step * design.input_gain * design.time_constants / design.capacitance
-        presets = as_float(2 * (np.tile(codes, 2)[:, None] >> bits & 1) - 1) * one_step[None]
-        wait = _WAIT * design.time_constants.max()
+        states = as_float(np.tile(codes, 2)[:, None] >> bits & 1)
+        ohms = design.time_constants / design.capacitance
+        one_step = self.step * design.input_gain * ohms
 
-        def drives(circuit: Circuit) -> Array:
-            def one(x: Array, v0: Array) -> Array:
-                held = self.driven(circuit, x).replace(gain_control=None)
-                v = simulate(held, v0, wait, tolerance=1e-4).v
-                return circuit.gain * (v + circuit.offset) / (design.gain * one_step)
-
-            return jax.vmap(one)(inputs, presets)
+        def error(x: Array, state: Array) -> Array:
+            held = self.driven(chip, x).replace(gain_control=None)
+            v = simulate(
+                held, (2 * state - 1) * one_step, _WAIT * design.time_constants.max(), tolerance=1e-4
+            ).v
+            synaptic = matmul(design.normal - design.inverted, design.swing * state)
+            wanted = ohms * (synaptic + design.current) + x * one_step
+            return (chip.gain / design.gain * (v + chip.offset) - wanted) / one_step
 
         # Beyond the margin, errors count only in proportion: they come from a bit that has flipped.
-        return optax.huber_loss(drives(chip), drives(design), delta=_MARGIN).mean()
+        return optax.huber_loss(jax.vmap(error)(inputs, states), delta=_MARGIN).mean()
 
 
 @eqx.filter_jit
@@ -126,21 +127,24 @@ def converter(
     if not 1 <= operator.index(bits) <= MAX_BITS:
         raise ValueError(f"bits must be from 1 to {MAX_BITS}, got {bits}")
     worth = 2.0 ** np.arange(bits)
+    # Node i holds v_i / 2^i, so that the resistors span 2^bits and not 4^bits.
     gain: Any
     if topology == "symmetric":
-        weights, bias = np.diag(worth**2) - np.outer(worth, worth), -(worth**2) / 2
+        weights, bias = (np.eye(bits) - 1) * worth, -worth / 2
         rise = 10.0 * bits
         gain, duration = dynamics.Geometric(0.5 / worth[-1] ** 2, 50.0, rise) if rising else 50.0, rise + 5
     elif topology == "triangular":
-        weights, bias = -np.triu(np.outer(worth, worth), 1), worth * (0.5 - worth)
-        gain, duration = 50 * bits / worth, 4.0 + 4 * bits
+        weights, bias = -np.triu(np.ones((bits, 1)) * worth, 1), 0.5 - worth
+        gain, duration = 50.0 * bits, 4.0 + 4 * bits
     else:
         raise ValueError(f"topology must be 'symmetric' or 'triangular', got {topology!r}")
     net = dynamics.Network(weights, bias, gain=gain, amplifier=dynamics.Unipolar())
     ohms = (1e3, 2e4 * 2**bits) if resistance is None else resistance
     circuit = build(net, supply=positive(supply, "supply"), time_constant=time_constant, resistance=ohms)
     step = circuit.supply / 2**bits
-    circuit = circuit.replace(input=0.0, input_gain=circuit.current * as_float(worth / bias) / step)
+    circuit = circuit.replace(input=0.0, input_gain=circuit.current / as_float(bias) / step)
+    if topology == "symmetric":
+        circuit = circuit.replace(gain=circuit.gain * as_float(worth))
     return Converter(circuit, step, duration * circuit.time_scale)
 
 

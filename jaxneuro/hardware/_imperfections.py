@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
+import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -69,13 +70,18 @@ def e_series(circuit: Circuit, series: int = 24, parts: Sequence[str] = RESISTOR
     """Round to the nearest preferred value, by ratio, of E3, E6, E12, E24, E48, E96 or E192."""
     if series not in _SERIES:
         raise ValueError(f"series must be one of {_SERIES}, got {series!r}")
+    return circuit.replace(**_preferred(components(circuit, parts), int(series)))
+
+
+@eqx.filter_jit
+def _preferred(values: dict[str, Array], series: int) -> dict[str, Array]:
     marked = np.outer(10.0 ** np.arange(-24, 24), _decade(series)[:-1]).ravel()
     fields = {}
-    for name, value in components(circuit, parts).items():
+    for name, value in values.items():
         table = 1 / marked[::-1] if name in RESISTORS else marked
         index = _nearest(jnp.log(jax.lax.stop_gradient(jnp.abs(value))), as_float(np.log(table)))
         fields[name] = _rounded(value, jnp.sign(value) * as_float(table)[index])
-    return circuit.replace(**fields)
+    return fields
 
 
 def memristors(circuit: Circuit, levels: Any, on_off: Any = np.inf) -> Circuit:

@@ -16,6 +16,7 @@ from jaxneuro.hardware._signals import Measured, Scaled
 from jaxneuro.hardware._simulate import BOLTZMANN, checked
 
 _LONGEST_LABEL = 200
+_TRTOL = 7.0
 
 
 def to_spice(
@@ -40,7 +41,8 @@ def to_spice(
             wrapper round a vendor's model. It is copied as it is, so it must be text that you trust.
             Each instance passes those of the built-in parameters that it declares.
         points: the fewest time steps that the simulator may take.
-        tolerance: SPICE's `reltol`; the absolute tolerances follow it and the circuit's own scale.
+        tolerance: SPICE's `reltol`. The absolute tolerances follow it and the circuit's own scale, and so
+            does `trtol` with the built-in amplifier. 1e-3 is SPICE's default.
     """
     v0, duration, _ = checked(circuit, v0, duration)
     if not duration > 0:
@@ -58,7 +60,8 @@ def to_spice(
     c, every = jax.device_get(circuit), range(circuit.size)
     parameters = _parameters(c)
     if amplifier is not None:
-        parameters = {name: values for name, values in parameters.items() if name in _declared(amplifier)}
+        declared = _declared(amplifier)
+        parameters = {name: values for name, values in parameters.items() if name in declared}
     lines = [
         # SPICE obeys some first lines, such as .include, so the user's words never come first.
         f"jaxneuro circuit of {c.size} neurons{': ' if title else ''}{_label(title)}",
@@ -66,14 +69,14 @@ def to_spice(
         *(f"* n{k}: {_label(name)}" for k, name in enumerate([] if names is None else names)),
         "",
         "* Pins: input, normal output, inverted output, and a voltage that multiplies the gain.",
-        *(_subcircuit(c) if amplifier is None else amplifier.splitlines()),
+        *(_subcircuit(c) if amplifier is None else _copied(amplifier)),
         "",
         *_neurons(c, parameters, noise_step),
         "",
         *_synapses(c),
         "",
         *_wrapped(".ic", [f"v(n{k})={_number(v)}" for k, v in enumerate(np.asarray(v0))]),
-        _options(c, tolerance),
+        _options(c, tolerance, smooth=amplifier is None and noise_step is None),
         f".width out={16 * c.size + 80}",
         f".tran {step:.6g} {_number(duration)} 0 {step:.6g}",
         *_wrapped(".print tran", [f"v(n{k})" for k in every]),
@@ -84,10 +87,19 @@ def to_spice(
 
 def _declared(amplifier: str) -> list[str]:
     """The parameters of a user's subcircuit."""
-    found = re.search(r"^[ \t]*\.subckt[ \t]+amplifier[ \t].*(\n\+.*)*", amplifier.lower(), re.MULTILINE)
-    if found is None:
-        raise ValueError("the amplifier's text must define `.subckt amplifier in out inv ctl`")
-    return re.findall(r"\b(\w+)\s*=", found[0])
+    lines = (re.sub(r"^\*.*|(;|\s\$).*", "", line.strip()) for line in amplifier.lower().splitlines())
+    text = "\n".join(filter(None, lines)).replace("\n+", " ")
+    found = re.search(r"^\.subckt\s+amplifier\s(.*)", text, re.MULTILINE)
+    if found is None or len(re.split(r"params\s*:|\b\w+\s*=", found[1])[0].split()) != 4:
+        raise ValueError(
+            "the amplifier's text must define `.subckt amplifier in out inv ctl`, with four pins"
+        )
+    return re.findall(r"\b(\w+)\s*=", found[1])
+
+
+def _copied(amplifier: str) -> list[str]:
+    """A user's lines, but for any .end, at which a simulator would stop reading."""
+    return [line for line in amplifier.splitlines() if line.lower().split()[:1] != [".end"]]
 
 
 def _label(text: Any) -> str:
@@ -110,13 +122,15 @@ def _wrapped(head: str, words: list[str]) -> list[str]:
     )
 
 
-def _options(c: Any, tolerance: float) -> str:
+def _options(c: Any, tolerance: float, *, smooth: bool) -> str:
+    # At SPICE's own trtol, errors of a step add up to millivolts where a run passes close to a saddle.
+    trtol = min(_TRTOL, 1e4 * tolerance) if smooth else _TRTOL
     gain = float(np.abs(c.gain).max())
     volts = 1e-3 * tolerance * min(1.0, 1 / gain if gain else 1.0)
     siemens = max(float(np.abs(c.leak).max()), float(c.normal.max()), float(c.inverted.max())) or 1e-3
     seed = "" if c.noise_seed is None else f" seed={int(c.noise_seed[0]) + 1}"
     return (
-        f".options reltol={tolerance:g} vntol={volts:.1e} abstol={volts * siemens:.1e} "
+        f".options reltol={tolerance:g} trtol={trtol:g} vntol={volts:.1e} abstol={volts * siemens:.1e} "
         f"chgtol={1e3 * volts * float(c.capacitance.min()):.1e} noinit nopage{seed}"
     )
 
@@ -204,7 +218,8 @@ def _source(node: str, signal: Any, k: int) -> list[str]:
         return [f"B{node} {node} 0 V={offset}+({amplitude})*sin({angle})"]
     if type(signal) is dynamics.Geometric:
         progress = f"min(max(time/{_number(signal.duration * stretch)},1e-12),1)"
-        rise = f"{_number(np.log(own(signal.stop) / own(signal.start)))}*pow({progress},{_number(own(signal.curve))})"
+        growth = np.log(own(signal.stop) / own(signal.start))
+        rise = f"{_number(growth)}*pow({progress},{_number(own(signal.curve))})"
         return [f"B{node} {node} 0 V={_number(level * own(signal.start))}*exp({rise})"]
     if type(signal) is dynamics.Ramp:
         times, values = np.append(np.float32(0), signal.duration), [signal.start, signal.stop]

@@ -135,8 +135,8 @@ def parts(circuit: Circuit) -> list[Part]:
         ("capacitor", "F"): c.capacitance,
         ("current source", "A"): c.current[c.current != 0],
         ("input transconductor", "A/V"): [] if c.input_gain is None else c.input_gain[c.input_gain != 0],
-        ("amplifier", ""): c.gain * c.swing,
-        ("buffer", ""): [2] * int((c.leak < 0).sum()),
+        ("amplifier", "V/V"): c.gain * c.swing,
+        ("buffer", "V/V"): [2] * int((c.leak < 0).sum()),
     }
     return [
         Part(kind, value, unit, quantity)

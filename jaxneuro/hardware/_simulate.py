@@ -32,7 +32,7 @@ State = tuple[Vector, Vector | None]
 
 
 class Run(NamedTuple):
-    """The outcome of `simulate`: the fields of `dynamics.Run`, in volts and seconds, and the outputs' course."""
+    """The outcome of `simulate`: the fields of `dynamics.Run`, in SI units, and the outputs' course."""
 
     v: Vector
     output: Vector
@@ -131,6 +131,8 @@ def transient(
     scales, noisy_step = _scales(*jax.lax.stop_gradient((equation, start, duration)))
     if circuit.temperature is not None:
         options["noise"] = _noise(circuit, crossbar)
+        # Heun's error in a transient would be a thousand times the noise.
+        options["solver"] = options.get("solver") or diffrax.Tsit5()
         options["step"] = noisy_step if options.get("step") is None else options["step"]
     solution = dynamics.integrate(_field, start, duration, equation, times=times, **scales, **options)
     return solution._replace(ok=solution.ok & is_physical(circuit))

@@ -18,15 +18,19 @@ _MOST_NAMES = 10
 def waveforms(
     run: Any, *, outputs: bool = False, names: Sequence[str] | None = None, ax: Axes | None = None
 ) -> Axes:
-    """Draw the node voltages, or the amplifiers' outputs, of a saved `hardware.Run` or ngspice's waveforms."""
+    """Draw the node voltages, or the outputs, of a saved `hardware.Run` or ngspice's waveforms."""
     if run.times is None:
         raise ValueError("the run has no waveforms: simulate it with save=")
-    ax = axes(ax)
     volts = np.asarray(run.outputs if outputs else run.trajectory)
+    if names is None:
+        names = [f"{'o' if outputs else 'n'}{k}" for k in range(volts.shape[1])]
+    if len(names) != volts.shape[1]:
+        raise ValueError(f"expected {volts.shape[1]} names, got {len(names)}")
+    ax = axes(ax)
     lines = ax.plot(np.asarray(run.times), volts, linewidth=1.2)
     if len(lines) <= _MOST_NAMES:
-        default = [f"{'o' if outputs else 'n'}{k}" for k in range(len(lines))]
-        legend = ax.legend(lines, [label(name, 30) for name in names or default], fontsize=8, loc="best")
+        labels = [label(str(name), 30) for name in names]
+        legend = ax.legend(lines, labels, fontsize=8, loc="upper left", bbox_to_anchor=(1, 1), frameon=False)
         for text in legend.get_texts():
             text.set(**PLAIN)
     ax.set_ylabel("outputs" if outputs else "node voltages")
