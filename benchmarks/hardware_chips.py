@@ -52,7 +52,10 @@ def ramp() -> None:
 
 def in_ngspice(adc: hardware.Converter, chip: hardware.Circuit) -> float:
     inputs = adc.ramp(SPICE_INPUTS)
-    netlists = [hardware.to_spice(adc.driven(chip, x), np.zeros(4), adc.duration, points=100) for x in inputs]
+    netlists = [
+        hardware.to_spice(adc.driven(chip, x), np.zeros(4), adc.duration, points=100, tolerance=1e-4)
+        for x in inputs
+    ]
     with ThreadPoolExecutor(2) as pool:
         final = [spice.trajectory[-1] for spice in pool.map(hardware.run_spice, netlists)]
     return float(np.mean(adc.read(np.array(final)) == np.round(inputs)))

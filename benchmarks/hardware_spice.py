@@ -47,7 +47,7 @@ def random_circuit(neurons: int, seed: int = 0) -> tuple[hardware.Circuit, np.nd
 
 def difference(circuit: hardware.Circuit, v0: np.ndarray, spice: hardware.Waveforms) -> tuple[float, float]:
     """The largest difference at any of ngspice's own times, in volts and as a share of the peak."""
-    times = np.pad(spice.times, (0, -len(spice.times) % 2048), "edge")  # one shape compiles once
+    times = np.pad(spice.times, (0, -len(spice.times) % 4096), "edge")  # one shape compiles once
     ours = hardware.simulate(circuit, v0, DURATION, save=times).trajectory[: len(spice.times)]
     worst = float(np.abs(ours - spice.trajectory).max())
     return worst, worst / np.abs(spice.trajectory).max()
@@ -66,21 +66,20 @@ def agreement() -> None:
 
 
 def speed() -> None:
+    """ngspice runs at several settings, so that its fastest one that is accurate enough can be seen."""
     circuit, v0 = random_circuit(100)
-    print_header(["100 neurons, 200 saved times", "ms", "compiling, s"])
-    ours = {}
-    for name, probe in ("default", True), ("probe=False", False):
-        ours[name] = timed(lambda p=probe: hardware.simulate(circuit, v0, DURATION, save=200, probe=p), 30)
-        print_row([name, 1e3 * ours[name].seconds, ours[name].compiling])
-    print_header(["ngspice reltol", "fewest steps", "s", "difference, mV", "of the peak", *ours])
-    for tolerance, points in (1e-6, 1000), (1e-6, 200), (1e-6, 50), (1e-3, 200), (1e-3, 50):
+    ours = timed(lambda: hardware.simulate(circuit, v0, DURATION, save=200), 30)
+    print_header(["100 neurons, 200 saved times, ms", "compiling, s"])
+    print_row([1e3 * ours.seconds, ours.compiling])
+    print_header(["ngspice reltol", "fewest steps", "s", "difference, mV", "of the peak", "ratio"])
+    for tolerance, points in (1e-5, 50), (1e-3, 200), (1e-3, 100), (1e-3, 50):
         netlist = hardware.to_spice(circuit, v0, DURATION, tolerance=tolerance, points=points)
         began = time.perf_counter()
         spice = hardware.run_spice(netlist)
         seconds = time.perf_counter() - began
         volts, share = difference(circuit, v0, spice)
-        ratios = [f"{seconds / timing.seconds:,.0f}×" for timing in ours.values()]
-        print_row([f"{tolerance:g}", points, seconds, f"{1e3 * volts:.3f}", f"{share:.4%}", *ratios])
+        errors = f"{1e3 * volts:.3f}", f"{share:.4%}"
+        print_row([f"{tolerance:g}", points, seconds, *errors, f"{seconds / ours.seconds:,.0f}×"])
 
 
 if __name__ == "__main__":

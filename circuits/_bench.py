@@ -19,20 +19,26 @@ class Bench(NamedTuple):
     v0: Any
     duration: Any
     names: Sequence[str] | None = None
-    points: int = 4000
+    points: int = 1000
 
     def netlist(self) -> str:
         return hardware.to_spice(
             self.circuit, self.v0, self.duration, title=self.title, names=self.names, points=self.points
         )
 
-    def publish(self, script: str, *, outputs: bool = False) -> hardware.Waveforms:
-        """Write circuit.cir and waveforms.png beside `script`, print the costs, and return ngspice's run."""
+    def publish(self, script: str, *, outputs: bool = False, shown: float = 1.0) -> hardware.Waveforms:
+        """Write circuit.cir and waveforms.png beside `script`, print the costs, and return ngspice's run.
+
+        The picture has the first share `shown` of the run.
+        """
         folder, si = Path(script).parent, hardware.engineering
         (folder / "circuit.cir").write_text(self.netlist(), "utf-8")
         spice = hardware.run_spice(self.netlist())
         run = hardware.simulate(self.circuit, self.v0, self.duration, save=600)
-        save(plot.beside_spice(run, spice, outputs=outputs, names=self.names), folder / "waveforms.png")
+        figure = plot.beside_spice(run, spice, outputs=outputs, names=self.names)
+        for ax in figure.axes:
+            ax.set_xlim(0, shown * float(self.duration))
+        save(figure, folder / "waveforms.png")
         report = hardware.report(self.circuit, self.v0, self.duration)
         difference = np.abs(run.trajectory - spice.at(run.times).trajectory).max()
         print(

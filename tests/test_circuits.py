@@ -3,6 +3,7 @@
 import itertools
 import re
 import runpy
+import shutil
 from pathlib import Path
 
 import numpy as np
@@ -29,8 +30,24 @@ def answer(name):
 def test_netlist_is_current(name):
     fresh, kept = script(name)["bench"]().netlist(), (CIRCUITS / name / "circuit.cir").read_text("utf-8")
     fresh, kept = (text.replace("\n+ ", " ") for text in (fresh, kept))
-    assert NUMBER.sub("#", fresh) == NUMBER.sub("#", kept), f"run circuits/{name}/design.py"
-    np.testing.assert_allclose(*(np.array(NUMBER.findall(text), float) for text in (fresh, kept)), rtol=1e-4)
+    advice = f"run circuits/{name}/design.py"
+    assert NUMBER.sub("#", fresh) == NUMBER.sub("#", kept), advice
+    # Last digits differ between processors, and the tolerances in .options are written with only two.
+    for lines in zip(fresh.splitlines(), kept.splitlines(), strict=True):
+        share = 0.11 if lines[0].startswith(".options") else 1e-4
+        new, old = ([float(number) for number in NUMBER.findall(line)] for line in lines)
+        assert new == pytest.approx(old, rel=share, abs=0), advice
+
+
+@needs_ngspice
+def test_the_scripts_write_their_files(tmp_path, monkeypatch, capsys):
+    shutil.copytree(CIRCUITS, tmp_path / "circuits", ignore=shutil.ignore_patterns("*.png", "*.cir"))
+    folder = tmp_path / "circuits" / "flip_flop"
+    monkeypatch.syspath_prepend(folder)
+    for name in "design.py", "schematic.py":
+        runpy.run_path(str(folder / name), run_name="__main__")
+    assert "Q: [True, False, True]" in capsys.readouterr().out
+    assert {"circuit.cir", "waveforms.png", "schematic.png"} <= {path.name for path in folder.iterdir()}
 
 
 @needs_ngspice
@@ -84,6 +101,13 @@ def test_symmetric_converter_has_the_published_weights_and_converts_a_dense_ramp
     np.testing.assert_allclose(c.inverted * 5 / unit, np.outer(worth, worth) * (1 - np.eye(4)), rtol=1e-5)
     np.testing.assert_allclose(c.current / unit[:, 0], -(worth**2) / 2, rtol=1e-5)
     assert adc.accuracy(c) >= 0.99
+
+
+@pytest.mark.parametrize("topology", ["symmetric", "triangular"])
+def test_the_widest_converter_fits_its_resistance_range(topology):
+    circuit = hardware.converter(16, topology).circuit
+    ohms = [part.value for part in hardware.parts(circuit) if part.kind == "resistor"]
+    assert min(ohms) >= 1e3 and max(ohms) / min(ohms) < 2**18 and (circuit.leak > 0).all()
 
 
 @pytest.mark.parametrize(("bits", "topology"), [(1, "symmetric"), (6, "symmetric"), (8, "triangular")])

@@ -1,4 +1,4 @@
-"""25 neurons hold three letters of 5 × 5 pixels, and mend a damaged one."""
+"""25 neurons hold the five vowels, of 5 × 5 pixels each, and mend a damaged one."""
 
 import sys
 from pathlib import Path
@@ -7,28 +7,22 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxneuro import hardware, memory
+from jaxneuro import hardware, io, memory
 
 sys.path.append(str(Path(__file__).parent.parent))
 from _bench import Bench
 
-DRAWING = """
-..#..  ####.  .###.
-.#.#.  #....  ..#..
-#...#  ###..  ..#..
-#####  #....  ..#..
-#...#  ####.  .###.
-"""
-LETTERS = np.where(np.array([list(word) for word in DRAWING.split()]) == "#", 1, -1)
-LETTERS = LETTERS.reshape(5, 3, 5).transpose(1, 0, 2).reshape(3, 25)
-DAMAGED = np.where(np.isin(np.arange(25), [1, 8, 12, 15, 23]), -1, 1) * LETTERS[0]
+VOWELS = Path(__file__).parents[2] / "examples" / "vowels"
+LETTERS = np.array([np.where(io.read_bitmap(VOWELS / f"{v}.txt").ink, 1, -1).ravel() for v in "AEIOU"])
+DAMAGED = np.where(np.isin(np.arange(25), [1, 8, 15, 23]), -1, 1) * LETTERS[0]
 V0, DURATION = 0.5 * DAMAGED, 1e-4
 
 
 def bench() -> Bench:
-    net = memory.to_network(memory.store(LETTERS, rule="hebb"), gain=4.0)
-    circuit = hardware.build(net, supply=5.0, resistance=(1e4, 1e6), time_constant=1e-5)
-    return Bench("letter memory, mending an A", hardware.e_series(circuit, 96), V0, DURATION)
+    net = memory.to_network(memory.store(LETTERS, rule="projection"), gain=4.0)
+    circuit = hardware.build(net, supply=5.0, resistance=(1e4, 1e6), time_constant=1e-5, prune=True)
+    circuit = hardware.e_series(hardware.e_series(circuit, 24), 12, ["capacitance"])
+    return Bench("letter memory, mending an A", circuit, V0, DURATION)
 
 
 def recalls(chip: hardware.Circuit) -> jax.Array:
@@ -46,7 +40,5 @@ if __name__ == "__main__":
     print(*read(design.publish(__file__)), sep="\n")
     for sigma in 0.05, 0.2, 0.4:
         process = jax.tree_util.Partial(hardware.mismatch, sigma=jnp.array(sigma))
-        print(
-            f"{sigma:.0%} mismatch:",
-            hardware.monte_carlo(jax.random.key(0), design.circuit, process, recalls),
-        )
+        chips = hardware.monte_carlo(jax.random.key(0), design.circuit, process, recalls)
+        print(f"{sigma:.0%} mismatch: {chips}")

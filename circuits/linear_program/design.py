@@ -21,7 +21,7 @@ def bench() -> Bench:
     net = hardware.linear_program(COSTS, MATRIX, BOUNDS, penalty=200, limit=2.5)
     circuit = hardware.build(net, supply=5.0, resistance=(1e4, 1e6), time_constant=1e-4)
     names = ["x", "y", "x + 2y ≤ 4", "3x + y ≤ 6", "x ≥ 0", "y ≥ 0"]
-    return Bench("linear programme", circuit, np.zeros(6), 8 * circuit.time_scale, names)
+    return Bench("linear programme", circuit, np.zeros(6), 10 * circuit.time_scale, names)
 
 
 def read(spice: hardware.Waveforms) -> np.ndarray:

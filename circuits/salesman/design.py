@@ -7,6 +7,7 @@ from pathlib import Path
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.tree_util import Partial
 
 from jaxneuro import hardware, tsp
 
@@ -14,39 +15,50 @@ sys.path.append(str(Path(__file__).parent.parent))
 from _bench import Bench
 
 DISTANCES = tsp.ten_cities().matrix()[:5, :5]
-SEED = 0
+SUPPLY = 5.0
+# The paper's amplifiers would switch within microvolts, and its ñ leaves a sixth neuron partly on.
+CONSTANTS = tsp.Constants(A=500.0, B=500.0, C=200.0, D=200.0, excess=1.3, u0=25.0)
 
 
-def bench(seed: int = SEED) -> Bench:
-    net = tsp.hopfield_tank_network(DISTANCES)
-    circuit = hardware.build(net, supply=5.0, resistance=(1e4, 1e6), time_constant=1e-5)
-    v0 = circuit.volt_scale * tsp.hopfield_tank_start(jax.random.key(seed), 5)
-    return Bench("salesman of five cities", circuit, v0, 0.2 * circuit.time_scale)
+def bench(seed: int = 0, constants: tsp.Constants = CONSTANTS) -> Bench:
+    net = tsp.hopfield_tank_network(DISTANCES, constants)
+    circuit = hardware.build(net, supply=SUPPLY, resistance=(1e4, 1e6), time_constant=1e-4)
+    v0 = circuit.volt_scale * tsp.hopfield_tank_start(jax.random.key(seed), 5, constants)
+    # The network decides in a time that is proportional to u0.
+    return Bench("salesman of five cities", circuit, v0, 0.4 * constants.u0 * circuit.time_scale)
+
+
+def tour(outputs: jax.Array | np.ndarray) -> tsp.Restart:
+    return tsp.read_tour(outputs.reshape(5, 5) / SUPPLY, DISTANCES)
 
 
 def read(spice: hardware.Waveforms) -> tsp.Restart:
-    return tsp.read_tour(spice.outputs[-1].reshape(5, 5) / 5.0, DISTANCES)
+    return tour(spice.outputs[-1])
+
+
+def imperfect(errors: jax.Array, key: jax.Array, circuit: hardware.Circuit) -> hardware.Circuit:
+    first, second = jax.random.split(key)
+    return hardware.mismatch(second, hardware.random_offset(first, circuit, errors[0]), errors[1])
+
+
+def finds_a_tour(v0: jax.Array, duration: jax.Array, chip: hardware.Circuit) -> jax.Array:
+    run = hardware.simulate(chip, v0, duration, probe=False)
+    return run.ok & tour(run.output).valid
 
 
 if __name__ == "__main__":
-    design = bench()
-    found = read(design.publish(__file__, outputs=True))
-    shortest = min(DISTANCES[tour, np.roll(tour, 1)].sum() for tour in itertools.permutations(range(5)))
-    print(
-        f"tour {found.tour}, valid: {found.valid}, length {found.length:.4f}; the shortest is {shortest:.4f}"
-    )
-    lengths = np.array([read(hardware.run_spice(bench(seed).netlist())).length for seed in range(20)])
+    found = read(bench().publish(__file__, outputs=True, shown=0.12))
+    shortest = min(DISTANCES[order, np.roll(order, 1)].sum() for order in itertools.permutations(range(5)))
+    print(f"tour {found.tour} of length {found.length:.4f}; the shortest is {shortest:.4f}")
+    netlists = (bench(seed)._replace(points=100).netlist() for seed in range(20))
+    lengths = np.array([read(hardware.run_spice(netlist)).length for netlist in netlists])
     print(f"of 20 starts in ngspice, {np.isfinite(lengths).sum()} end on a tour", end=", ")
     print(f"{np.isclose(lengths, shortest).sum()} on the shortest")
 
-    def finds_a_tour(chip: hardware.Circuit) -> jax.Array:
-        run = hardware.simulate(chip, design.v0, design.duration, probe=False)
-        return run.ok & tsp.read_tour(run.output.reshape(5, 5) / 5.0, DISTANCES).valid
-
-    for imperfection, sigma in itertools.chain(
-        ((hardware.random_offset, volts) for volts in (1e-6, 1e-4, 1e-2)),
-        ((hardware.mismatch, share) for share in (1e-3, 1e-2)),
-    ):
-        process = jax.tree_util.Partial(imperfection, sigma=jnp.array(sigma))
-        chips = hardware.monte_carlo(jax.random.key(0), design.circuit, process, finds_a_tour, chips=128)
-        print(f"{imperfection.__name__} {sigma:g}: {chips}")
+    for design in bench(), bench(constants=tsp.Constants.paper()):
+        print("u0 =", hardware.engineering(1 / design.circuit.gain[0], "V"))
+        works = Partial(finds_a_tour, design.v0, design.duration)
+        for errors in (1e-6, 0), (1e-4, 0), (1e-2, 0), (5e-2, 0), (0, 0.01), (0, 0.05):
+            process = Partial(imperfect, jnp.array(errors, float))
+            chips = hardware.monte_carlo(jax.random.key(0), design.circuit, process, works, chips=128)
+            print("  offsets of {:g} V, mismatch of {:.0%}:".format(*errors), chips)
