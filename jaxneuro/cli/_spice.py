@@ -137,6 +137,7 @@ def command(
         limits = {"bandwidth": bandwidth, "slew": slew, "output_resistance": output_resistance}
         circuit = circuit.replace(**{name: value for name, value in limits.items() if value is not None})
 
+        v0: Any
         if start is None:
             knee = 1 / (float(np.abs(design.gain).max()) or 1)
             v0 = _START_SHARE * knee * jax.random.uniform(keys[5], (circuit.size,), minval=-1)

@@ -65,7 +65,7 @@ def build(
     return circuit
 
 
-def positive(value: Any, name: str) -> Array | None:
+def positive(value: Any, name: str) -> Any:
     """One positive, finite number as an array; None passes through."""
     if value is None:
         return None

@@ -82,7 +82,7 @@ class Converter(eqx.Module):
         inputs = as_float(np.append(codes - _MARGIN, codes + _MARGIN))
         states = as_float(np.tile(codes, 2)[:, None] >> bits & 1)
         ohms = design.time_constants / design.capacitance
-        one_step = self.step * design.input_gain * ohms
+        one_step = self.step * as_float(design.input_gain) * ohms
 
         def error(x: Array, state: Array) -> Array:
             held = self.driven(chip, x).replace(gain_control=None)

@@ -43,7 +43,7 @@ class _Problem(eqx.Module):
         run = simulate(
             self.circuit(changes), start, self.times[-1], save=self.times, adjoint=diffrax.ForwardMode()
         )
-        return (run.trajectory - measured).ravel() / (_OUTLIER * jnp.abs(self.voltages).max())
+        return (as_float(run.trajectory) - measured).ravel() / (_OUTLIER * jnp.abs(self.voltages).max())
 
     @eqx.filter_jit
     def misfit(self, changes: Array) -> Array:
@@ -104,7 +104,7 @@ def fit(
         steps: the most Levenberg-Marquardt steps.
     """
     check(circuit)
-    noise = {"temperature": circuit.temperature, "noise_seed": circuit.noise_seed}
+    noise: dict[str, Any] = {"temperature": circuit.temperature, "noise_seed": circuit.noise_seed}
     changes, trim = parametrize(circuit.replace(**dict.fromkeys(noise)), parts, factor=factor, limits=limits)
     times, voltages = as_float(times), as_float(voltages)
     voltages = voltages[None] if voltages.ndim == 2 else voltages

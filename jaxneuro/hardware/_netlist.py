@@ -221,6 +221,8 @@ def _source(node: str, signal: Any, k: int) -> list[str]:
         growth = np.log(own(signal.stop) / own(signal.start))
         rise = f"{_number(growth)}*pow({progress},{_number(own(signal.curve))})"
         return [f"B{node} {node} 0 V={_number(level * own(signal.start))}*exp({rise})"]
+    times: Any
+    values: Any
     if type(signal) is dynamics.Ramp:
         times, values = np.append(np.float32(0), signal.duration), [signal.start, signal.stop]
     elif type(signal) is dynamics.Piecewise:
