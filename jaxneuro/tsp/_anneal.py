@@ -9,40 +9,42 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
 from jaxneuro import dynamics
-from jaxneuro.tsp._grid import Restart, TourWeights, as_distances, read_tour
+from jaxneuro.tsp._grid import Restart, TourWeights, as_distances, film, read_tour
 
 
 class Recipe(NamedTuple):
-    """The constants of the annealed network. None has a unit: costs are scaled by the neighbour gap."""
+    """The constants of the annealed network. None has a unit: costs are scaled by the neighbour gap.
 
-    step: float
+    The defaults are those for a whole problem.
+    """
+
+    step: float = 0.69
     """The Euler step, in time constants."""
-    hot: float
+    hot: float = 1.95
     """The first temperature, 1 / gain, for a mean cost of 2."""
-    hot_growth: float
+    hot_growth: float = 0.57
     """The power of the mean cost by which the first temperature grows."""
-    cold: float
+    cold: float = 0.07
     """The last temperature."""
-    curve: float
+    curve: float = 3.6
     """How long the schedule lingers near the first temperature."""
-    feedback: float
+    feedback: float = 1.9
     """Each neuron's weight onto itself, which pushes outputs to 0 or 1."""
-    feedback_locality: float
+    feedback_locality: float = 0.48
     """How far a city's feedback follows its own neighbour gap."""
-    stay: float
+    stay: float = 0.2
     """The cost of one city at two adjacent positions."""
-    mean_share: float
+    mean_share: float = 0.29
     """The share of the mean cost, against the neighbour gap, in the geometric mean that sets the scale."""
-    ceiling: float
+    ceiling: float = 17.0
     """Costs saturate here, so that remote cities do not make the steps unstable."""
-    noise: float
+    noise: float = 0.045
     """The spread of the starting voltages."""
-    bias: float
+    bias: float = 0.003
     """The spread of the constant currents that break ties."""
 
 
-WHOLE = Recipe(0.69, 1.95, 0.57, 0.07, 3.6, 1.9, 0.48, 0.2, 0.29, 17.0, 0.045, 0.003)
-"""For a whole problem."""
+WHOLE = Recipe()
 WINDOW = Recipe(0.562, 0.898, 0.638, 0.202, 1.82, 0.588, 0.12, 0.209, 0.0179, 10.3, 0.484, 0.00715)
 """For a window of stretches that may be reversed."""
 DIRECTED_WINDOW = Recipe(0.746, 0.868, 0.76, 0.158, 4.65, 0.407, 0.119, 0.136, 0.0296, 5.0, 0.622, 0.00578)
@@ -175,6 +177,18 @@ def _anneal(key: PRNGKeyArray, distances: Array, steps: int, recipe: Recipe) -> 
         return read_tour(jnp.eye(len(distances)), distances)
     output = _cool(*build_network(key, distances, steps, recipe), steps, recipe)
     return read_tour(output.reshape(distances.shape), distances)
+
+
+def anneal_frames(
+    key: PRNGKeyArray, distances: Any, frames: int = 60, *, steps: int | None = None, recipe: Recipe = WHOLE
+) -> Float[Array, "frames positions cities"]:
+    """The outputs of the run that `anneal` makes, at evenly spaced times, for `plot.condensation`."""
+    if frames < 2:
+        raise ValueError(f"frames must be at least 2, got {frames}")
+    distances = as_distances(distances)
+    net, v0 = annealed_network(key, distances, steps=steps, recipe=recipe)
+    steps = _steps(len(distances), steps)
+    return film(net, v0, steps * recipe.step, steps, frames)
 
 
 def anneal_window(

@@ -1,8 +1,11 @@
 """The grid of position × city neurons that both salesman networks share."""
 
+import math
 from typing import Any, NamedTuple
 
+import diffrax
 import equinox as eqx
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int
@@ -92,6 +95,27 @@ class TourWeights(dynamics.Operator):
     def symmetrized(self) -> "TourWeights":
         onward, backward, within = jnp.split(self.blocks, 3)
         return self.from_costs(-(onward.T + backward) / 2, (within + within.T) / 2, self.positions)
+
+
+def film(net: dynamics.Network, v0: Array, duration: Any, steps: int, frames: int) -> Array:
+    """The grid of outputs at evenly spaced times of a run of Euler steps, from its start to its end."""
+    times = jnp.linspace(0, duration, frames)
+    solution = dynamics.integrate(
+        dynamics.field,
+        (v0, net.amplifier.init(v0)),
+        duration,
+        net,
+        step=duration / steps,
+        solver=diffrax.Euler(),
+        times=times,
+        max_steps=steps + 1,
+    )
+
+    def respond(t: Array, state: tuple) -> Array:
+        return net.amplifier.respond(state[0], dynamics.value_at(net.gain, t), state[1])[0]
+
+    cities = math.isqrt(net.size)
+    return jax.vmap(respond)(times, solution.saved).reshape(frames, cities, cities)
 
 
 def is_tour(output: Any) -> Any:

@@ -35,6 +35,10 @@ class Constants(NamedTuple):
     excess: float = 1.5
     u0: float = 0.02
     """The width of the amplifier, V = ½ (1 + tanh(u / u0))."""
+    duration: float = 0.2
+    """The length of a run, in time constants."""
+    widening: float | None = None
+    """If given, the amplifier starts this many times wider, and narrows geometrically through the run."""
 
     @classmethod
     def paper(cls) -> "Constants":
@@ -45,6 +49,16 @@ class Constants(NamedTuple):
     def lecture(cls, cities: int) -> "Constants":
         """The constants of Gómez Gil's lecture: A = B = D = 1000 and C = 0.75 D N."""
         return cls(1000.0, 1000.0, 750.0 * cities, 1000.0)
+
+    @classmethod
+    def graded(cls) -> "Constants":
+        """The paper's energy, with an amplifier so wide that the outputs condense slowly, as it narrows."""
+        return cls.paper()._replace(u0=50.0, duration=10.0, widening=4.0)
+
+    @classmethod
+    def learnt(cls) -> "Constants":
+        """What `learn` makes of `graded()` on random maps of ten cities; see benchmarks/tsp_learn.py."""
+        return cls(563.0, 532.0, 170.0, 376.0, 1.41, 84.9, 15.7, 3.67)
 
 
 @saveable("tsp.PenaltyWeights")
@@ -86,7 +100,8 @@ def hopfield_tank_network(distances: Any, constants: Constants | None = None) ->
     size = len(costs)
     near = TourWeights.from_costs(c.D * costs, -c.B * (1 - jnp.eye(size)), size)
     weights = _PenaltyWeights(near, as_float(c.A), as_float(c.C))
-    return dynamics.Network(weights, c.C * c.excess * size, gain=1 / c.u0, amplifier=dynamics.Unipolar())
+    gain = 1 / c.u0 if c.widening is None else dynamics.Geometric(1 / (c.u0 * c.widening), 1 / c.u0, c.duration)
+    return dynamics.Network(weights, c.C * c.excess * size, gain=gain, amplifier=dynamics.Unipolar())
 
 
 def hopfield_tank_energy(output: Any, distances: Any, constants: Constants | None = None) -> Float[Array, ""]:
@@ -101,11 +116,10 @@ def hopfield_tank_energy(output: Any, distances: Any, constants: Constants | Non
 def hopfield_tank_start(
     key: PRNGKeyArray, cities: int, constants: Constants | None = None
 ) -> Float[Array, " neurons"]:
-    """Voltages at which every output is 1 / N, disturbed by up to a tenth of u0."""
-    level = -jnp.log(max(cities - 1, 1)) / 2
-    return (constants or Constants.paper()).u0 * (
-        level + jax.random.uniform(key, (cities**2,), minval=-0.1, maxval=0.1)
-    )
+    """Voltages at which every output is 1 / N, disturbed by up to a tenth of the amplifier's width."""
+    c, level = constants or Constants.paper(), -jnp.log(max(cities - 1, 1)) / 2
+    width = c.u0 if c.widening is None else c.u0 * c.widening
+    return width * (level + jax.random.uniform(key, (cities**2,), minval=-0.1, maxval=0.1))
 
 
 def hopfield_tank(
@@ -114,21 +128,21 @@ def hopfield_tank(
     constants: Constants | None = None,
     *,
     steps: int = 20_000,
-    step: float = 1e-5,
 ) -> Restart:
-    """Run Hopfield and Tank's network once, by `steps` Euler steps of `step` time constants.
+    """Run Hopfield and Tank's network once, by `steps` Euler steps over `constants.duration`.
 
     Most runs end on no tour: `jax.vmap` it over keys and take the mean of `valid` for the share that do.
 
     Reference: Hopfield and Tank, "'Neural' computation of decisions in optimization problems", 1985.
     """
-    return _run(key, as_distances(distances), constants, steps, step)
+    return _run(key, as_distances(distances), constants or Constants.paper(), steps)
 
 
 @eqx.filter_jit
-def _run(
-    key: PRNGKeyArray, distances: Array, constants: Constants | None, steps: int, step: float
-) -> Restart:
+def _run(key: PRNGKeyArray, distances: Array, constants: Constants, steps: int) -> Restart:
     net, v0 = hopfield_tank_network(distances, constants), hopfield_tank_start(key, len(distances), constants)
-    run = dynamics.simulate(net, v0, steps * step, solver=diffrax.Euler(), step=step, max_steps=steps + 1)
+    duration = constants.duration
+    run = dynamics.simulate(
+        net, v0, duration, solver=diffrax.Euler(), step=duration / steps, max_steps=steps + 1
+    )
     return read_tour(run.output.reshape(distances.shape), distances)
