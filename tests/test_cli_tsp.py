@@ -39,18 +39,37 @@ def test_text_output(cli, ten):
     assert "\x1b" not in text
 
 
-def test_ctrl_c_prints_the_best_so_far(cli, ten, monkeypatch):
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+def test_an_interrupt_prints_the_best_so_far(cli, ten, monkeypatch, number):
     solve = tsp.solve
 
     def interrupt(state):
         if state.stage == "annealing":
-            signal.raise_signal(signal.SIGINT)
+            signal.raise_signal(number)
 
     monkeypatch.setattr(
         tsp, "solve", lambda *args, **options: solve(*args, **options | {"progress": interrupt})
     )
     found = json.loads(cli("tsp", ten, "--json", "--seconds", 600).stdout)
     assert found["interrupted"] and sorted(found["tour"]) == list(range(10))
+
+
+def test_a_run_that_dies_resumes_from_its_checkpoint(cli, ten, tmp_path, monkeypatch):
+    out, solve = tmp_path / "r.csv", tsp.solve
+
+    def die(state):
+        if out.exists():
+            raise MemoryError
+
+    with monkeypatch.context() as patch, pytest.raises(MemoryError):
+        patch.setattr("jaxneuro.tsp._solve._CHECKPOINT_SECONDS", 0)
+        patch.setattr(tsp, "solve", lambda *args, **options: solve(*args, **options | {"progress": die}))
+        cli("tsp", ten, "--out", out)
+    problem = io.read_tsp(ten)
+    saved = problem.length(io.read_tour(out, problem))
+    resumed = json.loads(cli("tsp", ten, "--json", "--tour", out).stdout)
+    assert resumed["stages"][0]["length"] == pytest.approx(saved)
+    assert resumed["length"] == pytest.approx(2.690671, abs=1e-6)
 
 
 @pytest.mark.parametrize(

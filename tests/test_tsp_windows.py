@@ -41,3 +41,11 @@ def test_any_answers_leave_tours_whose_cost_moved_as_claimed(seed, size, cuts, d
     assert (tours.place[0][order] == np.arange(size)).all()
     assert roads.total(order) - before == change[own][fitted].sum()
     assert not path or roads.is_pinned(order, np.roll(order, -1)).sum() == 2
+
+
+def test_windows_go_where_the_tour_has_been_tried_least():
+    angles = np.linspace(0, 2 * np.pi, 400, endpoint=False)
+    roads = Roads(tsp.Problem.from_points(np.stack([np.cos(angles), np.sin(angles)], axis=1)), np.arange(400))
+    tours = Tours([np.arange(400)], directed=False)
+    tours.tried[0, 100:] = 1000
+    assert np.mean(_cuts.choose(np.random.default_rng(0), roads, tours, 500, 12) < 100) > 0.9

@@ -51,12 +51,16 @@ class Session:
 
     @contextlib.contextmanager
     def working(self) -> Iterator[Callable[["Progress"], None]]:
-        """Yield a progress callback. Meanwhile one Ctrl-C asks for the best so far; a second aborts."""
+        """Yield a progress callback. Meanwhile one Ctrl-C or SIGTERM asks for the best so far; two abort."""
         from rich import console, progress
+
+        def restore() -> None:
+            for number, handler in previous.items():
+                signal.signal(number, handler)
 
         def interrupt(*_: Any) -> None:
             self._interrupted.set()
-            signal.signal(signal.SIGINT, previous)
+            restore()
 
         def show(state: "Progress") -> None:
             best = f"best {state.best:.7g}" if math.isfinite(state.best) else ""
@@ -72,12 +76,12 @@ class Session:
             refresh_per_second=4,
         )
         task = bar.add_task("compiling", total=None, best="")
-        previous = signal.signal(signal.SIGINT, interrupt)
+        previous = {number: signal.signal(number, interrupt) for number in (signal.SIGINT, signal.SIGTERM)}
         try:
             with bar if sys.stderr.isatty() else contextlib.nullcontext():
                 yield show
         finally:
-            signal.signal(signal.SIGINT, previous)
+            restore()
 
 
 @contextlib.contextmanager

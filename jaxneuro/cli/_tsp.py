@@ -1,8 +1,9 @@
 """`jaxneuro tsp`."""
 
+import contextlib
 import textwrap
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
@@ -49,6 +50,14 @@ def command(
 
         problem = io.read_tsp(file, kind=kind, forbidden=forbidden)
         given = None if tour is None else io.read_tour(tour, problem)
+
+        def checkpoint(route: Any, closed: bool) -> None:
+            if out is not None:
+                with contextlib.suppress(
+                    io.FileError
+                ):  # the search goes on, and the last write will report it
+                    io.write_tour(out, problem, route, closed=closed)
+
         with io.blamed_on(file), session.working() as progress:
             solution = tsp.solve(
                 jax.random.key(seed),
@@ -61,6 +70,7 @@ def command(
                 tour=given,
                 progress=progress,
                 stop=session.interrupted,
+                checkpoint=checkpoint,
             )
         try:
             if out is not None:

@@ -22,7 +22,7 @@ _SIDES = [
 def route(problem: tsp.Problem, tour: Any, *, closed: bool = True, ax: Axes | None = None) -> Axes:
     """Draw a route, with its first city marked. A bare matrix is laid out by multidimensional scaling."""
     tour, ax = problem.check_tour(tour), axes(ax, (8, 7))
-    points = _layout(problem, ax)
+    points = layout(problem, ax)
     thin = min(1.0, (100 / problem.size) ** 0.3)
     ax.plot(*points[np.append(tour, tour[0]) if closed else tour].T, color=LINE, linewidth=1.6 * thin)
     if problem.size <= 2000:
@@ -56,7 +56,7 @@ def _label(ax: Axes, names: tuple[str, ...], points: np.ndarray) -> None:
                 text.remove()
 
 
-def _layout(problem: tsp.Problem, ax: Axes) -> np.ndarray:
+def layout(problem: tsp.Problem, ax: Axes) -> np.ndarray:
     """Where to draw each city; also sets the labels and the aspect of the axes."""
     ax.set_aspect("equal", adjustable="datalim")
     if problem.points is None:

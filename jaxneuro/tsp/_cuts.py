@@ -1,7 +1,8 @@
 """Where to cut: random walks that pick edges whose loose ends could be joined in another way.
 
 A walk alternates between crossing a tour edge, which it cuts, and hopping to a nearby stop. It never looks
-at what a reconnection would gain; that is left to the network.
+at what a reconnection would gain; that is left to the network. Walks start most often where the tour has
+lately improved.
 """
 
 import numpy as np
@@ -14,6 +15,7 @@ _NEAREST = 0.25  # chance that a hop goes to the nearest stop; each further one 
 _JUMP_RATES = (0.0, 0.05, 0.15, 0.5)  # each walk jumps to a long edge at one of these rates
 _LONG_EDGE_POWER = 1.5
 _LOCAL_FROM = 1000  # in longer tours, a walk's jumps stay within a random reach
+_PATIENCE = 30.0  # after so many cuts that gained nothing, a stop draws a quarter as many walks
 _GUIDED = 0.5  # share of walks that follow another tour's edges
 _FOLLOW = 0.85  # share of a guided walk's hops that do so
 
@@ -66,12 +68,14 @@ def choose(rng: np.random.Generator, roads: Roads, tours: Tours, count: int, cut
     walkers, shape = np.arange(count), (2 * cuts, count)  # twice the steps needed, as walks revisit edges
     base, steps = walkers % population * size, np.arange(2 * cuts)[:, None]
 
+    promise = (1 + np.take_along_axis(tours.tried, tours.order, axis=1).ravel() / _PATIENCE) ** -2
+    centre = _draw(rng, promise, base, base + size) - base
+
     # Jumps. Clusters can change order only if several long edges are cut at once.
-    centre = rng.integers(size, size=count)
     reach = (100 * (size / 50) ** rng.random(count)).astype(int) if size > _LOCAL_FROM else size
     low, high = base + np.maximum(centre - reach, 0), base + np.minimum(centre + reach, size)
     lengths = roads.cost(*pairs.T)
-    weights = np.clip((lengths - lengths.min()) / roads.unit, 1e-9, 2) ** _LONG_EDGE_POWER
+    weights = np.clip((lengths - lengths.min()) / roads.unit, 1e-9, 2) ** _LONG_EDGE_POWER * promise
     jumps = rng.random(shape, np.float32) < rng.choice(_JUMP_RATES, count)
     jumps[0] = rng.random(count) < 0.5
     walk = np.tile(2 * (base + centre), (len(steps), 1))

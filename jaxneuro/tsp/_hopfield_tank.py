@@ -58,7 +58,7 @@ class Constants(NamedTuple):
     @classmethod
     def learnt(cls) -> "Constants":
         """What `learn` makes of `graded()` on random maps of ten cities; see benchmarks/tsp_learn.py."""
-        return cls(563.0, 532.0, 170.0, 376.0, 1.41, 84.9, 15.7, 3.67)
+        return cls(508.0, 545.0, 154.0, 345.0, 1.37, 75.8, 20.4, 4.49)
 
 
 @saveable("tsp.PenaltyWeights")
@@ -100,7 +100,9 @@ def hopfield_tank_network(distances: Any, constants: Constants | None = None) ->
     size = len(costs)
     near = TourWeights.from_costs(c.D * costs, -c.B * (1 - jnp.eye(size)), size)
     weights = _PenaltyWeights(near, as_float(c.A), as_float(c.C))
-    gain = 1 / c.u0 if c.widening is None else dynamics.Geometric(1 / (c.u0 * c.widening), 1 / c.u0, c.duration)
+    gain = (
+        1 / c.u0 if c.widening is None else dynamics.Geometric(1 / (c.u0 * c.widening), 1 / c.u0, c.duration)
+    )
     return dynamics.Network(weights, c.C * c.excess * size, gain=gain, amplifier=dynamics.Unipolar())
 
 

@@ -144,7 +144,15 @@ def learn(
     logs = jax.tree.map(lambda c: jnp.log(as_float(c)), constants)
     score = partial(_score, score_key, held_out, steps)
     result = training.minimize_stochastic(
-        train_key, _loss, logs, optimizer, steps, epochs=epochs, data=train, batch_size=_BATCH, validation=score
+        train_key,
+        _loss,
+        logs,
+        optimizer,
+        steps,
+        epochs=epochs,
+        data=train,
+        batch_size=_BATCH,
+        validation=score,
     )
     if result.diverged:
         raise ValueError("the network's outputs did not stay finite: pass more steps, or a gentler optimizer")

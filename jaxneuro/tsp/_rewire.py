@@ -16,8 +16,8 @@ Reconnect = Callable[[PRNGKeyArray, Array, int], Array]
 
 _CUTS = 12
 _CHUNK = 256
-_RENEWED_UP_TO = 200  # stops; a longer random tour takes too long to catch up
-_MARKS = np.random.default_rng(0).integers(2**27, size=_RENEWED_UP_TO)
+RENEWED_UP_TO = 200  # stops; a longer random tour takes too long to catch up
+_MARKS = np.random.default_rng(0).integers(2**27, size=RENEWED_UP_TO)
 _STOPS_A_CHUNK = 4096  # choosing windows reads every tour, so one reading serves several chunks
 
 
@@ -41,11 +41,13 @@ class Rewiring:
             self._key, self._reconnect, (np.zeros((_CHUNK, side, side), np.float32),), self._sides
         )
 
-    def improve(self, roads: Roads, orders: np.ndarray, carry_on: Callable[[float], bool]) -> np.ndarray:
-        """Rewire while `carry_on(best cost)`. The best tour never gets longer."""
+    def improve(
+        self, roads: Roads, orders: np.ndarray, carry_on: Callable[[float, np.ndarray], bool]
+    ) -> np.ndarray:
+        """Rewire while `carry_on(best cost, best order)`. The best tour never gets longer."""
         tours = Tours(orders, roads.directed)
         costs = roads.total(tours.order)
-        going = carry_on(costs.min())
+        going = carry_on(costs.min(), tours.order[costs.argmin()])
         batch = -(-orders.size // _STOPS_A_CHUNK)
         owners = np.arange(batch * _CHUNK) % len(orders)
 
@@ -60,13 +62,16 @@ class Rewiring:
             ends, answers = map(np.concatenate, zip(*group, strict=True))
             mates, change = _windows.reconnections(roads, ends, answers)
             taken = np.argsort(change, kind="stable")[: np.count_nonzero(change <= 0)]  # greatest gain first
+            np.add.at(tours.tried.ravel(), (ends + roads.size * owners[:, None]).ravel(), 1.0)
             for tour in np.unique(owners[taken]):
                 own = taken[owners[taken] == tour]
                 costs[tour] += change[own][tours.splice(tour, ends[own], mates[own])].sum()
-            if roads.size <= _RENEWED_UP_TO:
+                gains = own[change[own] < 0]
+                tours.tried[tour, ends[gains][mates[gains] != np.arange(mates.shape[1]) ^ 1]] = 0
+            if roads.size <= RENEWED_UP_TO:
                 self._renew_twins(roads, tours, costs)
             self.windows += len(ends)
-            going = going and carry_on(costs.min())
+            going = going and carry_on(costs.min(), tours.order[costs.argmin()])
         return tours.order
 
     def _renew_twins(self, roads: Roads, tours: Tours, costs: np.ndarray) -> None:
@@ -79,4 +84,5 @@ class Rewiring:
             free = order > roads.pinned
             order[free] = self._rng.permutation(order[free])
             tours.replace(tour, order)
+            tours.tried[tour] = 0
             costs[tour] = roads.total(order)

@@ -11,7 +11,7 @@ from jaxneuro.restarts import Budget, Progress, device_name, host_generator
 from jaxneuro.tsp import _start
 from jaxneuro.tsp._anneal import anneal_window
 from jaxneuro.tsp._problem import Problem
-from jaxneuro.tsp._rewire import Reconnect, Rewiring
+from jaxneuro.tsp._rewire import RENEWED_UP_TO, Reconnect, Rewiring
 from jaxneuro.tsp._roads import Roads
 from jaxneuro.tsp._route import Route
 
@@ -19,6 +19,9 @@ _WINDOWS_A_SECOND = 15_000  # a rough rate, used only to size the population for
 _WINDOWS_A_MEMBER = 16  # for each city; with less effort than this, a tour is better off alone
 _MOST_MEMBERS = 32
 _WINDOWS_A_LEVEL = 3  # for each city of each tour, while growing from the sample
+_CHECKPOINT_SECONDS = 20.0
+
+Checkpoint = Callable[[np.ndarray, bool], Any]
 
 
 class Stage(NamedTuple):
@@ -87,6 +90,7 @@ def solve(
     tour: Any = None,
     progress: Callable[[Progress], Any] | None = None,
     stop: Callable[[], bool] | None = None,
+    checkpoint: Checkpoint | None = None,
     reconnect: Reconnect = anneal_window,
 ) -> Solution:
     """Find a short tour: batched restarts of the annealed network, then rewiring by the same network.
@@ -104,6 +108,8 @@ def solve(
         tour: rewire this tour, instead of annealing. The result is never longer.
         progress: called with a `restarts.Progress` after each batch.
         stop: polled after each batch; when it returns true, the best tour so far is returned.
+        checkpoint: called with the best allowed tour so far and whether it is closed, about every 20
+            seconds of the last stage.
         reconnect: the kernel that solves windows, for experiments and controls.
 
     Raises:
@@ -123,7 +129,7 @@ def solve(
     if windows is None and seconds is None:
         windows = default_windows(problem.size)
     search = _Search(key, route, budget, windows, progress or (lambda _: None), reconnect)
-    return search.run(restarts, tour)
+    return search.run(restarts, tour, checkpoint or (lambda *_: None))
 
 
 class _Search:
@@ -146,12 +152,13 @@ class _Search:
         self.members = int(np.clip(effort // (_WINDOWS_A_MEMBER * self.roads.size), 1, _MOST_MEMBERS))
         self.stages: list[Stage] = []
 
-    def run(self, restarts: int, tour: Any) -> Solution:
+    def run(self, restarts: int, tour: Any, checkpoint: Checkpoint) -> Solution:
         route, roads = self.route, self.roads
         annealed = _start.Annealed(np.zeros((0, 0)), np.zeros(0), rounded=False)
         rewires = self.rewiring.possible and self.windows != 0
         if tour is not None:
-            orders = self._record("given", route.order(roads, tour)[None])
+            copies = self.members if roads.size <= RENEWED_UP_TO else 1  # all but one will start afresh
+            orders = self._record("given", np.tile(route.order(roads, tour), (copies, 1)))
         else:
             if rewires:
                 self.rewiring.warm_up()
@@ -164,7 +171,7 @@ class _Search:
                 else self._record("coarse to fine", self._grow(orders))
             )
         if rewires:
-            orders = self._record("rewiring", self._rewire(orders))
+            orders = self._record("rewiring", self._rewire(orders, checkpoint))
         path = self._best_path(orders)
         _refuse_forbidden(route, path)
         return Solution(
@@ -204,7 +211,7 @@ class _Search:
             roads = self.route.roads(self.roads.cities[:size])
             until = effort * sum(coarse[: level + 1])
 
-            def carry_on(_: float, until: float = until) -> bool:
+            def carry_on(*_: Any, until: float = until) -> bool:
                 self.progress(
                     Progress("coarse to fine", min(1, self.rewiring.windows / max(total, 1)), np.inf)
                 )
@@ -213,10 +220,15 @@ class _Search:
             orders = self.rewiring.improve(roads, _start.grow(roads, orders), carry_on)
         return _start.grow(self.roads, orders)
 
-    def _rewire(self, orders: np.ndarray) -> np.ndarray:
+    def _rewire(self, orders: np.ndarray, checkpoint: Checkpoint) -> np.ndarray:
         budget, windows = self.budget, np.inf if self.windows is None else self.windows
+        saved_at = 0.0
 
-        def carry_on(best: float) -> bool:
+        def carry_on(best: float, order: np.ndarray) -> bool:
+            nonlocal saved_at
+            if budget.elapsed() >= saved_at + _CHECKPOINT_SECONDS and not self.roads.takes_forbidden(order):
+                checkpoint(self.route.path(self.roads, order), self.route.closed)
+                saved_at = budget.elapsed()
             share = max(self.rewiring.windows / windows, budget.elapsed() / (budget.seconds or np.inf))
             self.progress(
                 Progress("rewiring", min(share, 1), best if best < self.roads.penalty / 2 else np.inf)

@@ -4,11 +4,15 @@ import numpy as np
 
 
 class Tours:
-    """`order[t]` lists tour t's stops, and `place[t, s]` is where stop s stands in it."""
+    """`order[t]` lists tour t's stops, and `place[t, s]` is where stop s stands in it.
+
+    `tried[t, s]` counts the windows that have cut beside stop s since one last shortened the tour there.
+    """
 
     def __init__(self, order: np.ndarray, directed: bool) -> None:
         self.order = np.array(order, dtype=np.intp)
         self.place = np.argsort(self.order, axis=1)
+        self.tried = np.zeros(self.order.shape)
         self.directed = directed
 
     def replace(self, tour: int, order: np.ndarray) -> None:
