@@ -4,8 +4,9 @@ import argparse
 import csv
 import multiprocessing
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import ProcessPoolExecutor
+from pathlib import Path
 
 import jax
 import jax.numpy as jnp
@@ -16,6 +17,8 @@ from _common import DATA, cold_command, describe_machine, print_header, print_ro
 from jaxneuro import io, tsp
 
 PEERS = {"OR-Tools": tsp_peers.or_tools, "python-tsp": tsp_peers.python_tsp, "LKH": tsp_peers.lkh}
+QUICK = ["kro124p", "pr144", "si175", "rd400", "fl417", "pcb442"]
+"""Directed, clustered, a matrix, uniform, and two drilling boards."""
 
 
 def at_random(key: jax.Array, costs: jax.Array, sides: int) -> jax.Array:
@@ -30,50 +33,57 @@ def run_peer(solver: Callable, distances: np.ndarray, seconds: float) -> tuple[l
     return solver(distances, seconds), time.perf_counter() - began
 
 
+def chosen(args: argparse.Namespace) -> Iterator[tuple[Path, int]]:
+    """The instances to run, each with its optimum."""
+    names = QUICK if args.quick else args.names
+    for entry in csv.DictReader((DATA / "tsplib" / "optima.csv").read_text().splitlines()):
+        path = next((DATA / "tsplib").glob(f"{entry['name']}.*tsp"))
+        sized = args.cities[0] <= int(entry["cities"]) <= args.cities[1]
+        if entry["name"] in names if names else sized and (path.suffix == ".atsp") == args.directed:
+            yield path, int(entry["optimum"])
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("names", nargs="*", help="instances; by default, all within --cities")
     parser.add_argument("--cities", type=int, nargs=2, default=(1, 150), metavar=("LEAST", "MOST"))
     parser.add_argument("--directed", action="store_true")
+    parser.add_argument("--quick", action="store_true", help="one instance of each kind, for tuning")
     parser.add_argument("--seconds", type=float, help="a time budget, instead of the default effort")
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--peers", nargs="*", choices=[*PEERS, "control"], default=[*PEERS, "control"])
     args = parser.parse_args()
     peers = [name for name in PEERS if name in args.peers]
     control = "control" in args.peers
+    options = ["--seed", args.seed, *(["--seconds", args.seconds] if args.seconds else [])]
 
     describe_machine()
     print("Lengths are in percent over the optimum. The control rewires as many windows at random.")
-    headings = ["instance", "cities", "first stage", "jaxneuro", "seconds", "MB"]
-    print_header(
-        headings + [f"{name}{unit}" for name in peers for unit in ("", " s")] + ["control"] * control
-    )
-    rows = []
+    headings = ["instance", "cities", "first stage", "jaxneuro", "seconds", "MB", *["control"] * control]
+    print_header(headings + [f"{name}{unit}" for name in peers for unit in ("", " s")])
+    rows, instances = [], list(chosen(args))
     # The peers use one core each, so two run at once; none runs while jaxneuro does.
     with ProcessPoolExecutor(2, multiprocessing.get_context("spawn")) as pool:
-        for entry in csv.DictReader((DATA / "tsplib" / "optima.csv").read_text().splitlines()):
-            path = next((DATA / "tsplib").glob(f"{entry['name']}.*tsp"))
-            fits = (
-                args.cities[0] <= int(entry["cities"]) <= args.cities[1]
-                and (path.suffix == ".atsp") == args.directed
-            )
-            if not (entry["name"] in args.names if args.names else fits):
-                continue
-            problem, optimum = io.read_tsp(path), int(entry["optimum"])
-            ours = cold_command(
-                "tsp", path, "--seed", args.seed, *(["--seconds", args.seconds] if args.seconds else [])
-            )
-            lengths = ours.output["stages"][0]["length"], problem.length(ours.output["tour"])
-            row = [*(100 * (length / optimum - 1) for length in lengths), ours.seconds, ours.megabytes]
-            for job in [pool.submit(run_peer, PEERS[name], problem.matrix(), ours.seconds) for name in peers]:
-                tour, seconds = job.result()
-                row += [100 * (problem.length(tour) / optimum - 1), seconds]
-            if control:
-                key, windows = jax.random.key(args.seed), ours.output["windows"]
-                length = tsp.solve(key, problem, windows=windows, reconnect=at_random).length
-                row.append(100 * (length / optimum - 1))
-            print_row([entry["name"], problem.size, *row])
-            rows.append(row)
+        for first in range(0, len(instances), 2):
+            pair = []
+            for path, optimum in instances[first : first + 2]:
+                problem, ours = io.read_tsp(path), cold_command("tsp", path, *options)
+                lengths = ours.output["stages"][0]["length"], problem.length(ours.output["tour"])
+                row = [*(100 * (length / optimum - 1) for length in lengths), ours.seconds, ours.megabytes]
+                if control:
+                    key, windows = jax.random.key(args.seed), ours.output["windows"]
+                    length = tsp.solve(key, problem, windows=windows, reconnect=at_random).length
+                    row.append(100 * (length / optimum - 1))
+                pair.append((path, optimum, problem, ours.seconds, row))
+            jobs = [
+                [pool.submit(run_peer, PEERS[name], problem.matrix(), seconds) for name in peers]
+                for _, _, problem, seconds, _ in pair
+            ]
+            for (path, optimum, problem, _, row), own in zip(pair, jobs, strict=True):
+                for tour, seconds in (job.result() for job in own):
+                    row += [100 * (problem.length(tour) / optimum - 1), seconds]
+                print_row([path.stem, problem.size, *row])
+                rows.append(row)
     print_row(["mean", "", *np.mean(rows, axis=0)])
     print_row(["worst", "", *np.max(rows, axis=0)])
 

@@ -1,6 +1,7 @@
 """Other salesman solvers, each as `solver(distances, seconds) -> tour` on one core."""
 
 import random
+from collections.abc import Callable
 
 import numpy as np
 
@@ -14,8 +15,8 @@ def python_tsp(distances: np.ndarray, seconds: float) -> list[int]:
     return solve_tsp_simulated_annealing(distances, max_processing_time=seconds)[0]
 
 
-def or_tools(distances: np.ndarray, seconds: float) -> list[int]:
-    """Guided local search from the cheapest-arc tour, with the matrix held in C++."""
+def or_tools(distances: np.ndarray, seconds: float, found: Callable[[int], None] | None = None) -> list[int]:
+    """Guided local search from the cheapest-arc tour, with the matrix held in C++. `found` hears each length."""
     from ortools.constraint_solver import pywrapcp, routing_enums_pb2
 
     manager = pywrapcp.RoutingIndexManager(len(distances), 1, 0)
@@ -25,6 +26,8 @@ def or_tools(distances: np.ndarray, seconds: float) -> list[int]:
     options.first_solution_strategy = routing_enums_pb2.FirstSolutionStrategy.PATH_CHEAPEST_ARC
     options.local_search_metaheuristic = routing_enums_pb2.LocalSearchMetaheuristic.GUIDED_LOCAL_SEARCH
     options.time_limit.FromMilliseconds(round(1000 * seconds))
+    if found is not None:
+        model.AddAtSolutionCallback(lambda: found(model.CostVar().Value()))
     solution = model.SolveWithParameters(options)
     tour, index = [], model.Start(0)
     while not model.IsEnd(index):
