@@ -16,7 +16,7 @@ def python_tsp(distances: np.ndarray, seconds: float) -> list[int]:
 
 
 def or_tools(distances: np.ndarray, seconds: float, found: Callable[[int], None] | None = None) -> list[int]:
-    """Guided local search from the cheapest-arc tour, with the matrix held in C++. `found` hears each length."""
+    """Guided local search from the cheapest-arc tour, with the matrix in C++. `found` gets each length."""
     from ortools.constraint_solver import pywrapcp, routing_enums_pb2
 
     manager = pywrapcp.RoutingIndexManager(len(distances), 1, 0)

@@ -123,7 +123,7 @@ def _cache_compilations() -> None:
             folder = platformdirs.user_cache_path("jaxneuro")
             folder.mkdir(mode=0o700, parents=True, exist_ok=True)
             jax.config.update("jax_compilation_cache_dir", str(folder))
-    jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.2)
+    jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
 
 
 def printable(text: str) -> str:

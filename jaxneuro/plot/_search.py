@@ -53,7 +53,7 @@ def condensation(problem: tsp.Problem, frames: Any, *, seconds: float = 6.0) -> 
 
 
 def restart_lengths(lengths: Any, *, best: float | None = None, ax: Axes | None = None) -> Axes:
-    """A histogram of restarts' lengths; infinite ones are counted in the title. `best` is marked by a line."""
+    """A histogram of restarts' lengths; infinite ones are counted in the title. A line marks `best`."""
     lengths, ax = np.ravel(lengths), axes(ax)
     valid = lengths[np.isfinite(lengths)].astype(float)
     ax.hist(valid, bins=30, color=LINE)
