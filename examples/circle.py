@@ -23,11 +23,11 @@ plt.savefig("circle.png")
 
 
 @jax.jit
-def accuracy_after(fraction: float) -> jax.Array:
-    damaged = jax.vmap(feedforward.damage, (0, None, None))(jax.random.split(key, 200), network, fraction)
+def accuracy_after(share: float) -> jax.Array:
+    damaged = jax.vmap(feedforward.damage, (0, None, None))(jax.random.split(key, 200), network, share)
     return jax.vmap(lambda each: metrics.accuracy(each(fresh) >= 0.5, fresh_y))(damaged).mean()
 
 
-tolerance = {fraction: float(accuracy_after(fraction)) for fraction in (0.0, 0.05, 0.1, 0.2, 0.5)}
-for fraction, right in tolerance.items():
-    print(f"with {fraction:.0%} of the weights cut: {right:.0%} right on average")
+tolerance = {share: float(accuracy_after(share)) for share in (0.0, 0.05, 0.1, 0.2, 0.5)}
+for share, right in tolerance.items():
+    print(f"with {share:.0%} of the weights cut: {right:.0%} right on average")

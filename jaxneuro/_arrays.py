@@ -1,4 +1,4 @@
-"""Conversions and checks that every kernel applies to its arguments."""
+"""Conversions and checks that kernels and drivers apply to their arguments."""
 
 from collections.abc import Callable
 from typing import Any
@@ -14,6 +14,8 @@ Parameter = Any
 
 def as_float(x: Any) -> Array:
     """Return `x` as an array of at least single precision, so that `jax.grad` accepts it."""
+    if isinstance(x, jax.Array) and x.dtype in (jnp.float32, jnp.float64) and not x.weak_type:
+        return x
     if not isinstance(x, jax.Array) and not any(map(is_traced, jax.tree.leaves(x))):
         x = np.asarray(x)
         x = x.astype(float) if x.dtype.kind in "biu" else x  # JAX would wrap large integers round
@@ -36,6 +38,35 @@ def require(x: Any, test: Callable[[np.ndarray], Any], message: str) -> None:
             passed = np.asarray(test(values))
             if not passed.all():
                 raise ValueError(f"{message}, got {values[~passed].flat[0]}")
+
+
+def whole(value: Any, name: str, least: int, most: float = np.inf) -> int:
+    """`value` as an int, if it is one within the bounds."""
+    if not isinstance(value, int | np.integer) or not least <= value <= most:
+        bounds = f"of {least} or more" if most == np.inf else f"from {least} to {most}"
+        raise ValueError(f"{name} must be a whole number {bounds}, got {value!r}")
+    return int(value)
+
+
+def flag(value: Any, name: str) -> bool:
+    """`value` as a bool, if it is one: a word such as "no" would count as true."""
+    if not isinstance(value, bool | np.bool_):
+        raise ValueError(f"{name} must be True or False, got {value!r}")
+    return bool(value)
+
+
+def as_rows(x: Any, name: str) -> np.ndarray:
+    """`x` on the host as a float64 matrix of finite numbers, with a row for each pattern."""
+    x = np.asarray(x)
+    if x.dtype.kind in "cmM" or not x.ndim or not x.size:
+        raise ValueError(
+            f"{name} must be real, with a row for each pattern; got {x.dtype} of shape {x.shape}"
+        )
+    x = x.astype(float, copy=False).reshape(len(x), -1)
+    if not (finite := np.isfinite(x)).all():
+        row, column = np.argwhere(~finite)[0]
+        raise ValueError(f"{name} must be finite, got {x[row, column]} at [{row}, {column}]")
+    return x
 
 
 def matmul(a: Array, b: Array) -> Array:

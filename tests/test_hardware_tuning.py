@@ -71,7 +71,7 @@ def test_design_centres_a_value_in_its_window_and_raises_the_yield():
     def works(chip):
         return jnp.abs(miss(chip)) < 1
 
-    tuned = hardware.design(KEY, circuit, process, lambda chip: (miss(chip) ** 2).sum(), steps=60)
+    tuned = hardware.design(KEY, circuit, process, lambda chip: (miss(chip) ** 2).sum(), epochs=60)
     assert tuned.ok
     np.testing.assert_allclose(tuned.circuit.time_constants, 1.1e-6, rtol=0.02)
     before, after = (
@@ -83,14 +83,14 @@ def test_design_centres_a_value_in_its_window_and_raises_the_yield():
 def test_calibration_repairs_a_converter():
     adc = hardware.converter(3, "triangular")
     chip = hardware.mismatch(KEY, adc.circuit, 0.1)
-    tuned = hardware.calibrate(chip, adc.loss, limits={"resistance": (1e3, 1e6)}, steps=120)
+    tuned = hardware.calibrate(chip, adc.loss, limits={"resistance": (1e3, 1e6)}, epochs=120)
     assert tuned.ok
     assert adc.accuracy(chip, 200) < 0.9 < 0.99 <= adc.accuracy(tuned.circuit, 200)
     np.testing.assert_array_equal(tuned.circuit.gain, chip.gain)
 
 
 def test_a_loss_that_fails_is_reported():
-    assert not hardware.calibrate(built(), lambda chip: jnp.log(-chip.leak).sum(), steps=2).ok
+    assert not hardware.calibrate(built(), lambda chip: jnp.log(-chip.leak).sum(), epochs=2).ok
 
 
 def test_fit_recovers_a_chip_from_its_waveforms():

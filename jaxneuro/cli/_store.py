@@ -124,7 +124,5 @@ def _warnings(patterns: "np.ndarray", names: list[str], lost: list[str]) -> list
     ]
     if lost:
         listed = ", ".join(lost[:10]) + ", ..." * (len(lost) > 10)
-        warnings.append(
-            f"this rule cannot recall {len(lost)} of the pictures ({listed}); try --rule projection"
-        )
+        warnings.append(f"this rule cannot recall {len(lost)} of the pictures ({listed}); try another --rule")
     return warnings

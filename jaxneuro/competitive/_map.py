@@ -11,8 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
-from jaxneuro._arrays import as_float, matmul, require
-from jaxneuro._patterns import as_rows
+from jaxneuro._arrays import as_float, as_rows, matmul, require
 from jaxneuro._saveable import saveable
 from jaxneuro.competitive._rows import each_row, matching, normalized, squared_distances
 from jaxneuro.competitive._winner import MAX_UNITS, online, winner
@@ -42,9 +41,8 @@ def init_map(key: PRNGKeyArray, data: Any, shape: Sequence[int]) -> Weights:
     def unit(v: Array) -> Array:
         return v / jnp.maximum(jnp.linalg.norm(v), jnp.finfo(v.dtype).tiny)
 
-    def iterate(
-        _: int, axes: Array
-    ) -> Array:  # subspace iteration, which needs no features × features matrix
+    def iterate(_: int, axes: Array) -> Array:
+        """Subspace iteration, which needs no features × features matrix."""
         axes = matmul(matmul(axes, centred.T), centred)
         major = unit(axes[0])
         return jnp.stack([major, *(unit(v - matmul(v, major) * major) for v in axes[1:])])

@@ -11,8 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
-from jaxneuro._arrays import as_float, matmul, require
-from jaxneuro._patterns import as_rows
+from jaxneuro._arrays import as_float, as_rows, matmul, require
 from jaxneuro._saveable import saveable
 from jaxneuro.competitive._rows import each_row, matching, nearest, normalized, squared_distances
 from jaxneuro.restarts import Budget, Progress, device_name, run

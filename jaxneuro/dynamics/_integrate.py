@@ -135,7 +135,7 @@ def integrate(
     saves = [diffrax.SubSaveAt(t1=True, fn=_without_probe)]
     if times is not None:
         saves.append(diffrax.SubSaveAt(ts=jnp.minimum(to_solver_time(times), end), fn=_without_probe))
-    solution = diffrax.diffeqsolve(
+    solution = diffrax.diffeqsolve(  # noqa: TID251
         terms,
         solver,
         jnp.zeros((), dtype),

@@ -11,8 +11,7 @@ import optax
 from jaxtyping import Array, PRNGKeyArray
 
 from jaxneuro import training
-from jaxneuro._arrays import as_float, require
-from jaxneuro._patterns import as_rows
+from jaxneuro._arrays import as_float, as_rows, require
 from jaxneuro.activations import Activation
 from jaxneuro.feedforward._data import as_labels, looks_like_labels, scaling_of, split
 from jaxneuro.feedforward._layers import check_sizes, init
@@ -130,7 +129,8 @@ def fit(
         optimizer: "lbfgs", "adam" (whose `rate` falls to zero), "sgd" (with `momentum`), or one from optax.
         weight_decay: by default none; but with validation, every second L-BFGS restart tries one.
         validation: the share of rows kept from the training to stop it early and to choose a restart.
-        progress, stop: called every few seconds; once `stop()` is true, the best model so far is returned.
+        progress: called with a `restarts.Progress` every few seconds.
+        stop: polled as often; when it returns true, the best model so far is returned.
 
     Raises:
         DivergenceError: if every restart diverged.

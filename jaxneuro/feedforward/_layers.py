@@ -149,12 +149,12 @@ def apply(params: Any, x: Any) -> Array:
     return params(x)
 
 
-def damage(key: PRNGKeyArray, params: PyTree, fraction: Any) -> PyTree:
-    """Cut each weight and threshold, by setting it to zero, with probability `fraction`."""
-    require(fraction, lambda p: (p >= 0) & (p <= 1), "fraction must be between 0 and 1")
+def damage(key: PRNGKeyArray, params: PyTree, share: Any) -> PyTree:
+    """Cut each weight and threshold, by setting it to zero, with probability `share`."""
+    require(share, lambda p: (p >= 0) & (p <= 1), "share must be between 0 and 1")
     leaves, structure = jax.tree.flatten(params)
     keys = jax.random.split(key, len(leaves))
-    cut = [jax.random.uniform(own, leaf.shape) < fraction for own, leaf in zip(keys, leaves, strict=True)]
+    cut = [jax.random.uniform(own, leaf.shape) < share for own, leaf in zip(keys, leaves, strict=True)]
     return jax.tree.map(
         lambda leaf, gone: jnp.where(gone, 0, leaf), params, jax.tree.unflatten(structure, cut)
     )

@@ -8,8 +8,7 @@ import numpy as np
 import scipy.special
 from jaxtyping import Array
 
-from jaxneuro._arrays import as_float
-from jaxneuro._patterns import as_rows
+from jaxneuro._arrays import as_float, as_rows
 from jaxneuro._saveable import saveable
 from jaxneuro.feedforward._layers import Network, as_inputs
 

@@ -88,7 +88,7 @@ def fit(
     parts: Sequence[str] = (*RESISTORS, "current", "input_gain", "gain"),
     factor: Any = 4.0,
     limits: Limits | None = None,
-    steps: int = 20,
+    epochs: int = 20,
 ) -> Tuned:
     """Find the component values that reproduce a chip's measured waveforms, starting from its design.
 
@@ -101,7 +101,7 @@ def fit(
         voltages: the node voltages, runs × times × neurons, or times × neurons for one run.
         starts: each run's voltages at time 0; by default its first sample.
         parts: the unknown fields. `factor` and `limits` are those of `parametrize`.
-        steps: the most Levenberg-Marquardt steps.
+        epochs: the most Levenberg-Marquardt steps.
     """
     check(circuit)
     noise: dict[str, Any] = {"temperature": circuit.temperature, "noise_seed": circuit.noise_seed}
@@ -131,7 +131,7 @@ def fit(
     start = jnp.zeros(len(unknown), circuit.normal.dtype)
     state = training.start(start, _OPTIMIZER)._replace(optimizer=problem)
     result = training.minimize(
-        _loss, state, _OPTIMIZER, problem, epochs=steps, patience=_PATIENCE, growth=np.inf
+        _loss, state, _OPTIMIZER, problem, epochs=epochs, patience=_PATIENCE, growth=np.inf
     )
     volts = _OUTLIER * jnp.abs(voltages).max()
     fitted = dataclasses.replace(problem.circuit(result.params), **noise)

@@ -16,7 +16,7 @@ from jaxneuro import training
 from jaxneuro._arrays import as_float, is_traced, require
 from jaxneuro.hardware._build import resistance_range
 from jaxneuro.hardware._circuit import COMPONENTS, RESISTORS, Circuit, check, components
-from jaxneuro.hardware._yield import Process, count_chips, sample
+from jaxneuro.hardware._yield import Process, sample
 
 Changes = dict[str, Array]
 Loss = Callable[[Circuit], Any]
@@ -108,15 +108,15 @@ class Tuned(NamedTuple):
     circuit: Circuit
     """The new values; NaN unless `ok`."""
     loss: Float[Array, ""]
-    losses: Float[Array, " steps"]
-    """The loss before each step; NaN once the run has ended."""
+    losses: Float[Array, " epochs"]
+    """The loss before each epoch, which is one step of the optimiser; NaN once the run has ended."""
     ok: Bool[Array, ""]
     """False if the loss or its gradient stopped being finite."""
 
 
 @functools.cache  # the training loop compiles once for each optimiser object
-def _adam(steps: int) -> optax.GradientTransformation:
-    return optax.adam(optax.cosine_decay_schedule(_LEARNING_RATE, max(steps, 1)), b1=0.8, b2=0.95, eps=1e-30)
+def _adam(epochs: int) -> optax.GradientTransformation:
+    return optax.adam(optax.cosine_decay_schedule(_LEARNING_RATE, max(epochs, 1)), b1=0.8, b2=0.95, eps=1e-30)
 
 
 def _chip_loss(changes: Changes, trim: Trim, loss: Loss) -> Array:
@@ -130,7 +130,7 @@ def calibrate(
     parts: Sequence[str] = TRIMMED,
     factor: Any = 4.0,
     limits: Limits | None = None,
-    steps: int = 300,
+    epochs: int = 300,
     optimizer: optax.GradientTransformation | None = None,
 ) -> Tuned:
     """Trim one chip to the lowest `loss(chip)` found. `jax.vmap` calibrates many at once.
@@ -140,7 +140,14 @@ def calibrate(
     """
     start, trim = parametrize(chip, parts, factor=factor, limits=limits)
     result = training.minimize(
-        _chip_loss, start, optimizer or _adam(steps), trim, loss, epochs=steps, patience=steps, growth=np.inf
+        _chip_loss,
+        start,
+        optimizer or _adam(epochs),
+        trim,
+        loss,
+        epochs=epochs,
+        patience=epochs,
+        growth=np.inf,
     )
     return Tuned(trim(result.params), result.loss, result.losses, ~result.diverged)
 
@@ -161,7 +168,7 @@ def design(
     parts: Sequence[str] = TRIMMED,
     factor: Any = 4.0,
     limits: Limits | None = None,
-    steps: int = 300,
+    epochs: int = 300,
     optimizer: optax.GradientTransformation | None = None,
 ) -> Tuned:
     """Design for yield: move the nominal values to lower the mean `loss(chip)` over fresh chips each step.
@@ -170,8 +177,8 @@ def design(
     is to failing. The other options are those of `calibrate`.
     """
     start, trim = parametrize(circuit, parts, factor=factor, limits=limits)
-    arguments = trim, process, loss, count_chips(chips)
+    arguments = trim, process, loss, chips
     result = training.minimize_stochastic(
-        key, _mean_loss, start, optimizer or _adam(steps), *arguments, epochs=steps, growth=np.inf
+        key, _mean_loss, start, optimizer or _adam(epochs), *arguments, epochs=epochs, growth=np.inf
     )
     return Tuned(trim(result.params), result.loss, result.losses, ~result.diverged)

@@ -1,6 +1,5 @@
 """Many chips of one design."""
 
-import operator
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -11,6 +10,7 @@ import scipy.special
 from jaxtyping import Array, PRNGKeyArray
 
 from jaxneuro import restarts
+from jaxneuro._arrays import whole
 from jaxneuro.hardware._circuit import Circuit, check
 
 Process = Callable[[PRNGKeyArray, Circuit], Circuit]
@@ -33,15 +33,11 @@ class Yield(NamedTuple):
         return f"{self.share:.1%} ({self.low:.1%} to {self.high:.1%}) of {len(self.passed):,} chips"
 
 
-def count_chips(chips: int) -> int:
-    if operator.index(chips) < 1:
-        raise ValueError(f"chips must be at least 1, got {chips}")
-    return int(chips)
-
-
 def sample(key: PRNGKeyArray, circuit: Circuit, process: Process, chips: int) -> Circuit:
     """The first `chips` chips that `monte_carlo` makes from this key, stacked for `jax.vmap`."""
-    return jax.vmap(lambda i: process(jax.random.fold_in(key, i), circuit))(jnp.arange(count_chips(chips)))
+    return jax.vmap(lambda i: process(jax.random.fold_in(key, i), circuit))(
+        jnp.arange(whole(chips, "chips", 1))
+    )
 
 
 def monte_carlo(
@@ -62,7 +58,7 @@ def monte_carlo(
     check(circuit)
     if not 0 < confidence < 1:
         raise ValueError(f"confidence must lie between 0 and 1, got {confidence}")
-    chips, chunk = count_chips(chips), max(1, min(_CHUNK, _CHUNK_CROSSPOINTS // circuit.size**2))
+    chips, chunk = whole(chips, "chips", 1), max(1, min(_CHUNK, _CHUNK_CROSSPOINTS // circuit.size**2))
     verdicts = []
     for batch in restarts.run(key, _verdict, chips, circuit, process, works, chunk=chunk):
         verdicts.append(batch)

@@ -9,11 +9,11 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, PRNGKeyArray
 
-from jaxneuro._arrays import as_float, require
+from jaxneuro._arrays import as_float, require, whole
 from jaxneuro.memory._models import Matrix, Memory, require_memory, require_quadratic
 from jaxneuro.memory._patterns import from_spins, in_batches, to_spins
 from jaxneuro.memory._recall import field, recall
-from jaxneuro.memory._store import check_matrix_size, store, whole
+from jaxneuro.memory._store import check_matrix_size, store
 from jaxneuro.memory._theory import theoretical_capacity
 
 

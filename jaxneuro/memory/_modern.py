@@ -9,9 +9,8 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from jaxneuro._arrays import as_float, matmul, require
+from jaxneuro._arrays import as_float, matmul, require, whole
 from jaxneuro._saveable import saveable
-from jaxneuro.memory._store import whole
 
 
 @saveable("memory.Modern")

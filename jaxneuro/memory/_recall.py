@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int, Int8, PRNGKeyArray
 
-from jaxneuro._arrays import as_float, is_traced, matmul, require
+from jaxneuro._arrays import as_float, flag, is_traced, matmul, require, whole
 from jaxneuro.memory._models import Memory, Projection, Rows, Spins, require_memory
 from jaxneuro.memory._patterns import (
     Binary,
@@ -20,7 +20,6 @@ from jaxneuro.memory._patterns import (
     from_spins,
     in_batches,
 )
-from jaxneuro.memory._store import flag, whole
 from jaxneuro.memory._sweep import Neurons, decide, in_turn, together
 
 

@@ -9,12 +9,11 @@ import numpy as np
 import scipy.linalg
 from jaxtyping import Array, Float, Int
 
-from jaxneuro._arrays import is_traced, matmul
+from jaxneuro._arrays import flag, is_traced, matmul, whole
 from jaxneuro._saveable import saveable
 from jaxneuro.memory._models import check_weights_size
 from jaxneuro.memory._patterns import Patterns, check_recorded, from_spins, in_batches
 from jaxneuro.memory._rules import on_host
-from jaxneuro.memory._store import flag, whole
 from jaxneuro.memory._sweep import Neurons, decide
 
 

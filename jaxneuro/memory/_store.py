@@ -4,9 +4,8 @@ from collections.abc import Iterable
 from typing import Any
 
 import jax.numpy as jnp
-import numpy as np
 
-from jaxneuro._arrays import as_float, require
+from jaxneuro._arrays import as_float, flag, require, whole
 from jaxneuro.memory import _rules
 from jaxneuro.memory._models import Exponential, Hebb, Matrix, Memory, Polynomial, Projection, require_memory
 from jaxneuro.memory._patterns import Patterns
@@ -63,21 +62,6 @@ def check_matrix_size(size: int, purpose: str, advice: str = "") -> None:
             f"{purpose} forms the whole weight matrix, and {size:,} neurons are past its limit of "
             f"{MAX_MATRIX:,}{advice}"
         )
-
-
-def whole(value: Any, name: str, least: int, most: float = np.inf) -> int:
-    """`value` as an int, if it is one within the bounds."""
-    if not isinstance(value, int | np.integer) or not least <= value <= most:
-        bounds = f"of {least} or more" if most == np.inf else f"from {least} to {most}"
-        raise ValueError(f"{name} must be a whole number {bounds}, got {value!r}")
-    return int(value)
-
-
-def flag(value: Any, name: str) -> bool:
-    """`value` as a bool, if it is one: a word such as "no" would count as true."""
-    if not isinstance(value, bool | np.bool_):
-        raise ValueError(f"{name} must be True or False, got {value!r}")
-    return bool(value)
 
 
 def _learn(stored: Patterns, rule: str, options: dict[str, Any]) -> Memory:

@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 from scipy import special
 
-from jaxneuro._arrays import require
-from jaxneuro.memory._store import MAX_DEGREE, RULES, whole
+from jaxneuro._arrays import require, whole
+from jaxneuro.memory._store import MAX_DEGREE, RULES
 
 
 def _loads(load: Any) -> np.ndarray:
