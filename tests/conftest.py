@@ -1,3 +1,4 @@
+import gc
 from pathlib import Path
 
 import jax
@@ -9,6 +10,7 @@ from typer.testing import CliRunner
 from jaxneuro.cli import app
 
 matplotlib.use("agg")
+gc.set_threshold(100_000)  # tracing makes many lasting objects, and sweeping them takes time
 
 settings.register_profile(
     "seeded",
@@ -49,7 +51,4 @@ def cli(monkeypatch):
 def _quick_compilation(request):
     """Most tests spend their time compiling, so XLA optimises only for modules marked `optimized`."""
     jax.config.update("jax_disable_most_optimizations", not request.node.get_closest_marker("optimized"))
-    yield
-    if jax.config.read("jax_disable_most_optimizations"):
-        jax.config.update("jax_disable_most_optimizations", False)
-        jax.clear_caches()
+    gc.freeze()

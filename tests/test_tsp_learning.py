@@ -1,4 +1,4 @@
-"""Learnt constants, and the pictures of the search."""
+"""Learnt constants, and the pictures of the search. `tsp.learn` itself runs in its page of the manual."""
 
 import runpy
 from pathlib import Path
@@ -22,17 +22,6 @@ def maps(seed, count, cities):
 def runs(family, constants, steps):
     keys = jax.random.split(KEY, len(family))
     return jax.vmap(lambda key, d: tsp.hopfield_tank(key, d, constants, steps=steps))(keys, family)
-
-
-def test_learning_ends_on_more_tours_of_unseen_maps():
-    start = tsp.Constants.graded()
-    learnt = tsp.learn(KEY, maps(0, 128, 6), start, epochs=6)
-    unseen = maps(1, 100, 6)
-    assert (
-        runs(unseen, start, 600).valid.mean() < 0.5 < 0.8 < runs(unseen, learnt.constants, 600).valid.mean()
-    )
-    assert learnt.constants.duration != start.duration and learnt.constants.widening != start.widening
-    assert learnt.losses[-1] < learnt.losses[0] and len(learnt.scores) == 7
 
 
 def test_the_learnt_preset_beats_the_papers_constants():

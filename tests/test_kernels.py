@@ -1,0 +1,205 @@
+"""Every public kernel gives one result eagerly, under jit and under vmap, and compiles once.
+
+A kernel here is a function of a key and a 4 × 4 matrix, from which it makes its arguments.
+"""
+
+import functools
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+import pytest
+
+from jaxneuro import activations, competitive, dynamics, feedforward, hardware, memory, metrics
+from jaxneuro import quadratic, training, tsp
+
+KEYS = jax.random.split(jax.random.key(0), 2)
+MATRICES = jnp.asarray(np.random.default_rng(0).uniform(-1, 1, (2, 4, 4)), jnp.float32)
+SGD = optax.sgd(0.1)
+
+
+def net(m):
+    return dynamics.Network(0.2 * (m + m.T), m[0])
+
+
+def signs(m):
+    return jnp.where(m > 0, 1, -1)
+
+
+def mem(m):
+    return memory.store(signs(m)[:2])
+
+
+def layers(key):
+    return feedforward.init(key, (4, 3, 4))
+
+
+def circuit(m):
+    return hardware.build(net(m))
+
+
+def square(params, *rest):
+    return jnp.sum((params - 1) ** 2)
+
+
+def noisy_square(key, params):
+    return jnp.sum((params - jax.random.normal(key, params.shape)) ** 2)
+
+
+def leakage(chip):
+    return chip.leak.sum()
+
+
+def scatter(key, chip):
+    return hardware.mismatch(key, chip, 0.05)
+
+
+@functools.cache
+def couplings():
+    with jax.ensure_compile_time_eval():
+        return quadratic.prepare(quadratic.MaxCut(np.ones((6, 6)) - np.eye(6)))
+
+
+@functools.cache
+def layout():
+    with jax.ensure_compile_time_eval():
+        return quadratic.prepare_qap(quadratic.QAP(*np.abs(MATRICES)))
+
+
+def flaws(key, m):
+    chip = hardware.tolerance(key, hardware.mismatch(key, circuit(m), 0.05), 0.05)
+    chip = hardware.faults(key, hardware.memristors(hardware.e_series(chip), 8), open=0.2)
+    chip = hardware.random_offset(key, hardware.offset(hardware.drift(chip, 100.0), 0.1), 0.1)
+    chip = hardware.output_resistance(hardware.slew(hardware.bandwidth(chip, 5.0), 10.0), 0.1)
+    chip = hardware.transfer_curve(hardware.wire_resistance(chip, 0.01), [-1.0, 1.0], [-1.0, 1.0])
+    return hardware.thermal_noise(key, chip), hardware.sample(key, chip, scatter, 2)
+
+
+def graph(key):
+    units = [feedforward.Unit(list("abcd"), "tanh", "h"), feedforward.Unit(["h", "a"], "tanh", "y")]
+    return feedforward.init_graph(key, units)
+
+
+KERNELS = {
+    "activations, metrics": lambda key, m: [
+        *(activations.get(name)(m) for name in ("linear", "step", "sign", "logistic", "tanh", "relu")),
+        *(measure(m, m.T) for measure in (metrics.sse, metrics.rmse, metrics.max_error, metrics.accuracy)),
+    ],
+    "training.minimize": lambda key, m: training.minimize(square, m, SGD, epochs=3).params,
+    "training.minimize_stochastic": lambda key, m: (
+        training.minimize_stochastic(key, noisy_square, m, SGD, epochs=3).params
+    ),
+    "dynamics.energy, output, velocity": lambda key, m: [
+        function(net(m), m) for function in (dynamics.energy, dynamics.output, dynamics.velocity)
+    ],
+    "dynamics.simulate, energy_descent": lambda key, m: (
+        dynamics.energy_descent(net(m), dynamics.simulate(net(m), m[1], 1.0, save=3)).energies
+    ),
+    "dynamics.simulate_noisy": lambda key, m: (
+        dynamics.simulate_noisy(key, net(m), m[1], 1.0, noise=0.1, step=0.25).v
+    ),
+    "dynamics.settle": lambda key, m: dynamics.settle(net(m), m[1]).v,
+    "dynamics.equilibrium": lambda key, m: dynamics.equilibrium(net(m), m[1])[:3],
+    "dynamics.CohenGrossberg": lambda key, m: (
+        (model := dynamics.CohenGrossberg.from_network(net(m))).simulate(m[1], 1.0).v,
+        model.energy(m),
+    ),
+    "memory.store, add": lambda key, m: [
+        memory.field(memory.add(memory.store(signs(m)[:1], rule), signs(m)[1]), signs(m))
+        for rule in memory.RULES
+        if rule != "perceptron"
+    ],
+    "memory.store by training": lambda key, m: (
+        memory.store(signs(m), "perceptron", symmetric=True, epochs=3).weights
+    ),
+    "memory.recall": lambda key, m: memory.recall(mem(m), signs(m)),
+    "memory.sample": lambda key, m: memory.sample(key, mem(m), signs(m), temperature=0.5, max_steps=2),
+    "memory.energy, margins, stable, crosstalk, corrupt, damage, to_network": lambda key, m: (
+        memory.energy(mem(m), memory.corrupt(key, signs(m), flips=1)),
+        *(measure(mem(m)) for measure in (memory.margins, memory.stable, memory.crosstalk)),
+        memory.to_network(memory.damage(key, mem(m), synapses=0.3)),
+    ),
+    "memory.replay": lambda key, m: memory.replay(memory.store_sequence(signs(m)[:2]), signs(m)[0], 2),
+    "memory.Modern": lambda key, m: (memory.Modern(m)(m.T, 2), memory.Modern(m).energy(m.T)),
+    "tsp.anneal": lambda key, m: tsp.anneal(key, 1 + m, steps=5).output,
+    "tsp.anneal_frames, soft_loss": lambda key, m: tsp.soft_loss(tsp.anneal_frames(key, 1 + m, 3, steps=4), m),
+    "tsp.anneal_window": lambda key, m: tsp.anneal_window(key, 1 + m, 1),
+    "tsp.hopfield_tank, hopfield_tank_energy": lambda key, m: tsp.hopfield_tank_energy(
+        tsp.hopfield_tank(key, 1 + m, tsp.Constants.graded()._replace(duration=0.1), steps=10).output, 1 + m
+    ),
+    "quadratic.bifurcate": lambda key, m: quadratic.bifurcate(key, couplings(), steps=20),
+    "quadratic.anneal": lambda key, m: quadratic.anneal(key, couplings(), steps=20),
+    "quadratic.assign": lambda key, m: quadratic.assign(key, layout(), steps=10),
+    "hardware.build, imperfections, sample": flaws,
+    "hardware.simulate": lambda key, m: hardware.simulate(circuit(m), m[1], 1.0, step=0.25).v,
+    "hardware.report": lambda key, m: hardware.report(circuit(m), m[1]).power,
+    "hardware.sensitivity, calibrate": lambda key, m: (
+        hardware.sensitivity(leakage, circuit(m))["leak"],
+        hardware.calibrate(circuit(m), leakage, epochs=2).loss,
+    ),
+    "hardware.design": lambda key, m: hardware.design(key, circuit(m), scatter, leakage, chips=2, epochs=2).loss,
+    "feedforward.init, apply, damage, neuron, hebb, Graph": lambda key, m: (
+        feedforward.apply(feedforward.damage(key, layers(key), 0.2), m),
+        feedforward.neuron(m[0], 0.1, m),
+        feedforward.hebb(m),
+        graph(key)(m),
+        graph(key).run(m),
+    ),
+    "feedforward.forecast, Elman, delay_embed": lambda key, m: (
+        feedforward.forecast(elman := feedforward.init_elman(key, (4, 3, 4)), m, 2),
+        feedforward.forecast(layers(key), m, 2),
+        feedforward.delay_embed(elman(m), 2),
+    ),
+    "feedforward.train_shuffled": lambda key, m: (
+        feedforward.train_shuffled(key, layers(key), m, m.T, SGD, epochs=2, batch_size=2).params
+    ),
+    "feedforward.backpropagation": lambda key, m: feedforward.backpropagation(layers(key), m, m, epochs=2).params,
+    "feedforward.perceptron_rule": lambda key, m: (
+        feedforward.perceptron_rule(feedforward.init_perceptron(key, 4), m, m[0] > 0, epochs=2).params
+    ),
+    "competitive.init, learn, step, winner": lambda key, m: competitive.winner(
+        competitive.step(competitive.learn(key, competitive.init(key, m, 2), m, epochs=2)[-1], m[0], 0.1), m
+    ),
+    "competitive.init_map, learn_map, measures": lambda key, m: (
+        grid := competitive.learn_map(key, competitive.init_map(key, m, (3, 2)), m, epochs=2, radius=(1.0, 0.5)),
+        competitive.map_step(grid, m[0], 0.1, 1.0),
+        competitive.quantization_error(grid, m),
+        competitive.topographic_error(grid, m),
+        competitive.u_matrix(grid),
+    ),
+}
+
+
+@pytest.fixture
+def compilations():
+    seen = []
+
+    def listen(event, seconds, **details):
+        if event.endswith("backend_compile_duration"):
+            seen.append(details.get("fun_name"))
+
+    jax.monitoring.register_event_duration_secs_listener(listen)
+    yield seen
+    jax.monitoring.unregister_event_duration_listener(listen)
+
+
+def assert_same(found, expected):
+    for a, b in zip(jax.tree.leaves(found), jax.tree.leaves(expected), strict=True):
+        assert np.isfinite(b).all()
+        np.testing.assert_allclose(np.asarray(a, float), np.asarray(b, float), rtol=1e-3, atol=1e-4)
+
+
+@pytest.mark.parametrize("kernel", KERNELS.values(), ids=KERNELS)
+def test_kernel(kernel, compilations):
+    cases = list(zip(KEYS, MATRICES, strict=True))
+    compiled = jax.jit(kernel)
+    first = kernel(*cases[0]), compiled(*cases[0])
+    assert compilations
+    compilations.clear()
+    second = kernel(*cases[1]), compiled(*cases[1])
+    assert not compilations
+    batched = jax.device_get(jax.jit(jax.vmap(kernel))(KEYS, MATRICES))
+    for index, (eager, jitted) in enumerate([first, second]):
+        assert_same(jitted, eager)
+        assert_same(jax.tree.map(lambda leaf, index=index: leaf[index], batched), eager)

@@ -1,0 +1,101 @@
+"""What holds for every reader: any text gives a result or our own error, and no header can take the memory."""
+
+import contextlib
+import functools
+import subprocess
+import sys
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from jaxneuro import io, tsp
+from jaxneuro.io import _samples
+
+TSPLIB = "TYPE: TSP\nDIMENSION: {}\nEDGE_WEIGHT_TYPE: EUC_2D\nNODE_COORD_SECTION\n1 0 0\n2 3 4\n3 5 1\nEOF\n"
+EXPLICIT = (
+    "TYPE: ATSP\nDIMENSION: {}\nEDGE_WEIGHT_TYPE: EXPLICIT\nEDGE_WEIGHT_FORMAT: FULL_MATRIX\n"
+    "EDGE_WEIGHT_SECTION\n0 1 2\n3 0 4\n5 6 0\n"
+)
+SIZED = {
+    "cities.tsp": ("read_tsp", TSPLIB),
+    "roads.atsp": ("read_tsp", EXPLICIT),
+    "graph": ("read_graph", "{} 2\n1 2 1\n2 3 -1\n"),
+    "graph.mtx": ("read_graph", "%%MatrixMarket matrix coordinate real symmetric\n{0} {0} 2\n2 1 1\n3 2 4\n"),
+    "problem.sparse": ("read_qubo", "{} 2\n1 1 -1\n2 3 4\n"),
+    "problem.qubo": ("read_qubo", "p qubo 0 {} 1 1\n0 0 -1\n1 2 4\n"),
+    "places.dat": ("read_qap", "{}\n0 1 2\n1 0 3\n2 3 0\n\n0 5 6\n5 0 7\n6 7 0\n"),
+}
+"""Files whose header gives their size, which is 3."""
+
+
+def read_patterns(path):
+    table = _samples.read_samples(path)
+    columns, _ = _samples.input_columns(table, [], [], [table.width - 1])
+    return _samples.numbers(table, columns), _samples.read_targets(table, [table.width - 1], None)
+
+
+read_tour = functools.partial(io.read_tour, problem=tsp.Problem.from_points([[0, 0], [1, 0], [0, 1]]))
+SAMPLES = {name: (getattr(io, reader), text.format(3)) for name, (reader, text) in SIZED.items()} | {
+    "stops.csv": (io.read_tsp, "name;lat;lon\nA;48,2;16,4\nB;47,1;15,4\nC;46,6;14,3\n"),
+    "roads.csv": (io.read_tsp, ",A,B,C\nA,0,1,2\nB,1,0,3\nC,2,3,0\n"),
+    "route.tour": (read_tour, "TYPE: TOUR\nDIMENSION: 3\nTOUR_SECTION\n1\n3\n2\n-1\n"),
+    "route.csv": (read_tour, "order,row,name\n1,1,a\n2,3,c\n3,2,b\n"),
+    "edges.csv": (io.read_graph, "from,to,weight\nA,B,1.5\nB,C,2\n"),
+    "patterns.csv": (read_patterns, "id,x,y,kind\n1,0.5,2,a\n2,1.5,3,b\n3,2.5,1,a\n"),
+    "drawn.txt": (io.read_bitmap, "#.#\n.?.\n##.\n"),
+    "cells.csv": (io.read_bitmap, "1,0,1\n0,1,0\n"),
+}
+PIECES = [*"0123-+.,;:\t\n \"#%?e\0é²٣", "", "nan", "inf", "1e999", "9" * 12, "9" * 5000, "\n\n", "EOF", "p "]
+
+
+@pytest.mark.parametrize("name", SAMPLES)
+@settings(max_examples=150)
+@given(edits=st.lists(st.tuples(st.integers(0, 130), st.integers(0, 6), st.sampled_from(PIECES)), max_size=4))
+def test_any_edit_gives_a_result_or_our_error(name, edits, tmp_path):
+    reader, text = SAMPLES[name]
+    for place, removed, added in edits:
+        place %= len(text) + 1
+        text = text[:place] + added + text[place + removed :]
+    (tmp_path / name).write_text(text, "utf-8")
+    with contextlib.suppress(io.FileError) if edits else contextlib.nullcontext():
+        assert reader(tmp_path / name) is not None
+
+
+@pytest.mark.parametrize("name", SAMPLES)
+def test_windows_files_read_alike(name, tmp_path):
+    reader, text = SAMPLES[name]
+    (tmp_path / name).write_text(text, "utf-8")
+    clean = content(reader(tmp_path / name))
+    (tmp_path / name).write_text(f"\n{text}\n\n", "utf-8-sig", newline="\r\n")
+    assert content(reader(tmp_path / name)) == clean
+
+
+def content(result):
+    fields = getattr(result, "__dict__", {"": result})
+    return repr({name: x.toarray() if hasattr(x, "toarray") else x for name, x in fields.items()})
+
+
+CAPPED = """
+import resource, sys
+from jaxneuro import io
+pages = int(open("/proc/self/statm").read().split()[0])
+resource.setrlimit(resource.RLIMIT_AS, (pages * resource.getpagesize() + 2**28, -1))
+resource.setrlimit(resource.RLIMIT_CPU, (60, -1))
+for reader, path in zip(sys.argv[1::2], sys.argv[2::2]):
+    try:
+        getattr(io, reader)(path)
+    except io.FileError as error:
+        print(error.cause)
+"""
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="the cap is Linux's")
+def test_a_header_that_claims_a_billion_is_refused_under_a_memory_cap(tmp_path):
+    files, arguments = SIZED | {"picture.pgm": ("read_bitmap", "P5 1000 {} 255\n")}, []
+    for name, (reader, text) in files.items():
+        (tmp_path / name).write_text(text.format(10**9))
+        arguments += [reader, tmp_path / name]
+    causes = subprocess.check_output([sys.executable, "-c", CAPPED, *arguments], text=True).splitlines()
+    assert len(causes) == len(files)
+    assert all("limit" in cause or "from 1 to" in cause for cause in causes), causes
