@@ -1,0 +1,37 @@
+"""Quadratic problems on the Hopfield circuit: Ising, QUBO, Max-Cut and assignment.
+
+The sampler for D-Wave's Ocean is in `jaxneuro.quadratic.ocean`, which needs the `dimod` extra.
+"""
+
+from jaxneuro.quadratic._constraints import Constrained, Constraint, at_most, equality, one_hot
+from jaxneuro.quadratic._couplings import Couplings, prepare
+from jaxneuro.quadratic._problems import MAX_VARIABLES, QUBO, Ising, MaxCut, check_size
+from jaxneuro.quadratic._qap import MAX_FACILITIES, QAP, Layout, assign, check_facilities, prepare_qap
+from jaxneuro.quadratic._solve import Solution, solve
+from jaxneuro.quadratic._spins import anneal, annealed_network, bifurcate
+
+__all__ = [
+    "MAX_FACILITIES",
+    "MAX_VARIABLES",
+    "QAP",
+    "QUBO",
+    "Constrained",
+    "Constraint",
+    "Couplings",
+    "Ising",
+    "Layout",
+    "MaxCut",
+    "Solution",
+    "anneal",
+    "annealed_network",
+    "assign",
+    "at_most",
+    "bifurcate",
+    "check_facilities",
+    "check_size",
+    "equality",
+    "one_hot",
+    "prepare",
+    "prepare_qap",
+    "solve",
+]

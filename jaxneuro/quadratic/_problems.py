@@ -1,0 +1,315 @@
+"""Ising, QUBO and Max-Cut problems, held on the host in float64, and the exact conversions between them."""
+
+import abc
+import dataclasses
+import functools
+from collections.abc import Hashable, Sequence
+from typing import Any, ClassVar, Self
+
+import numpy as np
+import scipy.sparse
+
+Matrix = Any
+"""A NumPy array, or a SciPy sparse array in CSR form."""
+
+MAX_VARIABLES = 10_000_000
+
+
+def check_size(size: int) -> None:
+    if not 1 <= size <= MAX_VARIABLES:
+        raise ValueError(f"a problem has from 1 to {MAX_VARIABLES:,} variables, got {size:,}")
+
+
+def entries(matrix: Matrix) -> np.ndarray:
+    """The stored numbers of a matrix."""
+    return matrix.data if scipy.sparse.issparse(matrix) else matrix
+
+
+def real(values: Any, name: str) -> np.ndarray:
+    """A float64 copy of finite, real numbers."""
+    values = np.asarray(values)
+    if values.dtype.kind not in "biuf":
+        raise ValueError(f"{name} must hold real numbers, got {values.dtype}")
+    values = values.astype(float)
+    if not np.isfinite(values).all():
+        raise ValueError(f"{name} must be finite, got {values[~np.isfinite(values)].flat[0]}")
+    if max(values.max(initial=0), -values.min(initial=0)) > 1e150:
+        raise ValueError(f"{name} must stay below 1e150, or sums and products of them could overflow")
+    return values
+
+
+def square(matrix: Any, name: str) -> Matrix:
+    """A float64 copy of a square matrix, which stays dense or sparse."""
+    shape = np.shape(matrix)
+    if len(shape) != 2 or shape[0] != shape[1]:
+        raise ValueError(f"{name} must be a square matrix, got shape {shape}")
+    check_size(shape[0])
+    if not scipy.sparse.issparse(matrix):
+        return real(matrix, name)
+    listed = scipy.sparse.coo_array(matrix)
+    return scipy.sparse.csr_array((real(listed.data, name), listed.coords), shape=shape)
+
+
+def _vector(values: Any, size: int, name: str) -> np.ndarray:
+    values = real(values, name)
+    if values.shape not in ((), (size,)):
+        raise ValueError(f"{name} must be one number or {size}, got shape {values.shape}")
+    return np.broadcast_to(values, (size,))
+
+
+def _off_diagonal(matrix: Matrix) -> Matrix:
+    """Clear the diagonal of a matrix that nobody else holds."""
+    if scipy.sparse.issparse(matrix):
+        return matrix - scipy.sparse.diags_array(matrix.diagonal(), format="csr")
+    np.fill_diagonal(matrix, 0)
+    return matrix
+
+
+def _pairs(matrix: Matrix) -> Matrix:
+    """The symmetric matrix with no diagonal that gives each pair of variables the same total."""
+    pairs = _off_diagonal(matrix + matrix.T)
+    pairs /= 2
+    return pairs
+
+
+def _edge_matrix(edges: Any, weights: Any, size: int | None) -> Matrix:
+    """The symmetric matrix of a list of pairs, in which repeated pairs add up and loops count twice."""
+    edges = np.asarray(edges) if len(edges) else np.zeros((0, 2), int)
+    if edges.ndim != 2 or edges.shape[1] != 2 or edges.dtype.kind not in "iu":
+        raise ValueError(f"edges must be pairs of whole numbers, got shape {edges.shape} of {edges.dtype}")
+    size = int(edges.max(initial=-1)) + 1 if size is None else size
+    check_size(size)
+    if len(outside := edges[(edges < 0) | (edges >= size)]):
+        raise ValueError(f"nodes are numbered from 0 to {size - 1}, got {outside[0]}")
+    listed = (_vector(weights, len(edges), "weights"), edges.T.astype(np.int32))
+    matrix = scipy.sparse.csr_array(listed, shape=(size, size))
+    return matrix + matrix.T
+
+
+def _graph_matrix(graph: Any, weight: str | None) -> Matrix:
+    place = {node: k for k, node in enumerate(graph)}
+    edges = list(graph.edges(data=True))
+    pairs = [(place[a], place[b]) for a, b, _ in edges]
+    return _edge_matrix(pairs, [data.get(weight, 1) for *_, data in edges], len(place))
+
+
+@dataclasses.dataclass(frozen=True, eq=False, init=False)
+class Binary(abc.ABC):
+    """A quadratic function of variables that take two values."""
+
+    low: ClassVar[int] = 0
+    """The lower of a variable's two values; the higher is 1."""
+    maximize: ClassVar[bool] = False
+    matrix: Matrix
+    linear: np.ndarray
+    constant: float
+    labels: tuple[Hashable, ...] | None
+    """The variables' names, if they have any."""
+
+    def _hold(self, matrix: Matrix, linear: Any, constant: Any, labels: Sequence[Hashable] | None) -> None:
+        size = matrix.shape[0]
+        if labels is not None and len(labels) != size:
+            raise ValueError(f"expected {size} labels, got {len(labels)}")
+        vars(self).update(
+            matrix=matrix,
+            linear=_vector(linear, size, "the linear terms"),
+            constant=float(_vector(constant, 1, "the constant")[0]),
+            labels=None if labels is None else tuple(labels),
+        )
+
+    @property
+    def size(self) -> int:
+        """The number of variables."""
+        return self.matrix.shape[0]
+
+    @functools.cached_property
+    def rounding(self) -> float:
+        """Two values this close may differ by rounding alone."""
+        total = np.abs(entries(self.matrix)).sum() + np.abs(self.linear).sum() + abs(self.constant)
+        return float(2 * np.finfo(float).eps * total)
+
+    @functools.cached_property
+    def _sums_in_any_order(self) -> bool:
+        numbers = entries(self.matrix)
+        return self.rounding < 1 and np.array_equal(numbers, np.rint(numbers))
+
+    def check_states(self, states: Any) -> np.ndarray:
+        """One state or a batch of them, as small integers."""
+        states = np.asarray(states)
+        if states.ndim not in (1, 2) or states.shape[-1] != self.size:
+            raise ValueError(
+                f"expected a state of {self.size} variables or a batch, got shape {states.shape}"
+            )
+        if len(wrong := states[(states != self.low) & (states != 1)]):
+            raise ValueError(f"a state of {type(self).__name__} holds {self.low} and 1, got {wrong[0]}")
+        return states.astype(np.int8)
+
+    def value(self, states: Any) -> Any:
+        """The value of a state, or of each in a batch, in float64. A batch changes no digit."""
+        states = self.check_states(states)
+        rows = np.atleast_2d(states)
+        if scipy.sparse.issparse(self.matrix) or not self._sums_in_any_order:
+            values = [self._value(row, self.matrix @ row) for row in map(np.float64, rows)]
+        else:
+            values = list(map(self._value, rows, rows @ self.matrix.T))
+        return np.array(values) if states.ndim == 2 else float(values[0])
+
+    def from_bits(self, bits: np.ndarray) -> np.ndarray:
+        """The states that have 1 wherever `bits` is true."""
+        return np.where(bits, np.int8(1), np.int8(self.low))
+
+    @abc.abstractmethod
+    def _value(self, state: np.ndarray, product: np.ndarray) -> float:
+        """The value of a state, given `matrix @ state`."""
+
+    @abc.abstractmethod
+    def to_ising(self) -> "Ising":
+        """The same problem in spins s = 2x − 1. Its energy is the value, or minus the cut."""
+
+    def to_qubo(self) -> "QUBO":
+        """The same problem in bits x = (s + 1) / 2. Its value is the energy, or minus the cut."""
+        ising = self.to_ising()
+        sums = ising.matrix.sum(axis=1)
+        constant = ising.constant + ising.linear.sum() - sums.sum() / 2
+        return QUBO(-2 * ising.matrix, 2 * (sums - ising.linear), constant, labels=self.labels)
+
+    def to_maxcut(self) -> "MaxCut":
+        """The graph whose cut, with its constant, is minus the value.
+
+        Linear terms become edges to one more node, the last; a variable is 1 if it is on that node's side.
+        """
+        ising = self.to_ising()
+        matrix, labels = ising.matrix, self.labels
+        if ising.linear.any():
+            column = scipy.sparse.csr_array(ising.linear[:, None])
+            matrix = scipy.sparse.block_array([[scipy.sparse.csr_array(matrix), column], [column.T, None]])
+            labels = labels and (*labels, None)
+        return MaxCut(-2 * matrix, matrix.sum() / 2 - ising.constant, labels=labels)
+
+
+class Ising(Binary):
+    """Minimise Hopfield's energy E = −½ sᵀJs − hᵀs + constant, over spins s of −1 and 1.
+
+    A positive coupling draws two spins together, which is the opposite of dimod's sign. J may be dense or
+    sparse, and need not be symmetric: `matrix` keeps its symmetric part, and its diagonal joins `constant`.
+
+    Example:
+        >>> from jaxneuro import quadratic
+        >>> quadratic.Ising([[0, 2], [2, 0]], fields=[1, 0]).value([1, 1])
+        -3.0
+    """
+
+    low = -1
+
+    def __init__(
+        self,
+        couplings: Any,
+        fields: Any = 0.0,
+        constant: Any = 0.0,
+        *,
+        labels: Sequence[Hashable] | None = None,
+    ) -> None:
+        matrix = square(couplings, "the couplings")
+        self._hold(_pairs(matrix), fields, constant - matrix.diagonal().sum() / 2, labels)
+
+    @classmethod
+    def from_networkx(cls, graph: Any, *, weight: str | None = "weight", field: str = "field") -> Self:
+        """Couplings from the edges' `weight` (by default 1), and fields from the nodes' `field` (0)."""
+        fields = [data.get(field, 0) for _, data in graph.nodes(data=True)]
+        return cls(_graph_matrix(graph, weight), fields, labels=list(graph))
+
+    def _value(self, state: np.ndarray, product: np.ndarray) -> float:
+        return self.constant - np.sum(state * (product / 2 + self.linear))
+
+    def to_ising(self) -> "Ising":
+        return self
+
+
+class QUBO(Binary):
+    """Minimise xᵀQx + linearᵀx + constant, over bits x of 0 and 1.
+
+    Q may be dense or sparse. Every entry counts once, so a pair's coefficient is Q[i, j] + Q[j, i].
+
+    Example:
+        >>> from jaxneuro import quadratic
+        >>> quadratic.QUBO([[-1, 3], [0, -1]]).value([[1, 0], [1, 1]])
+        array([-1.,  1.])
+    """
+
+    def __init__(
+        self, matrix: Any, linear: Any = 0.0, constant: Any = 0.0, *, labels: Sequence[Hashable] | None = None
+    ) -> None:
+        self._hold(square(matrix, "Q"), linear, constant, labels)
+
+    @classmethod
+    def from_networkx(cls, graph: Any, *, weight: str | None = "weight", linear: str = "bias") -> Self:
+        """Each edge's `weight` (by default 1) multiplies x_i x_j once, and each node's `linear` (0) its x."""
+        biases = [data.get(linear, 0) for _, data in graph.nodes(data=True)]
+        return cls(_graph_matrix(graph, weight) / 2, biases, labels=list(graph))
+
+    def _value(self, state: np.ndarray, product: np.ndarray) -> float:
+        return self.constant + np.sum(state * (product + self.linear))
+
+    def to_ising(self) -> Ising:
+        pairs, linear = _pairs(self.matrix), self.linear + self.matrix.diagonal()
+        sums = pairs.sum(axis=1)
+        constant = self.constant + linear.sum() / 2 + sums.sum() / 4
+        return Ising(pairs / -2, (linear + sums) / -2, constant, labels=self.labels)
+
+    def to_qubo(self) -> "QUBO":
+        return self
+
+
+class MaxCut(Binary):
+    """Put each node on side 0 or 1, to maximise the weight of the edges between the sides, plus `constant`.
+
+    `weights` is a symmetric matrix or one triangle of it, dense or sparse. A loop is never cut.
+
+    Example:
+        >>> from jaxneuro import quadratic
+        >>> quadratic.MaxCut.from_edges([(0, 1), (1, 2), (2, 0)]).value([0, 1, 1])
+        2.0
+    """
+
+    maximize = True
+
+    def __init__(
+        self, weights: Any, constant: Any = 0.0, *, labels: Sequence[Hashable] | None = None
+    ) -> None:
+        matrix = _off_diagonal(square(weights, "the weights"))
+        if abs(matrix - matrix.T).max() <= 1e-6 * abs(matrix).max():  # symmetric, but for rounding
+            matrix = _pairs(matrix)
+        elif entries((matrix != 0) * (matrix.T != 0)).any():
+            raise ValueError(
+                "the weights must be symmetric or hold each edge once; to add both directions, pass W + W.T"
+            )
+        else:
+            matrix = matrix + matrix.T
+        self._hold(matrix, 0.0, constant, labels)
+
+    @classmethod
+    def from_edges(
+        cls,
+        edges: Any,
+        weights: Any = 1.0,
+        *,
+        nodes: int | None = None,
+        labels: Sequence[Hashable] | None = None,
+    ) -> Self:
+        """Pairs of nodes, numbered from 0. Repeated edges add up, in either direction."""
+        size = len(labels) if nodes is None and labels is not None else nodes
+        return cls(_edge_matrix(edges, weights, size), labels=labels)
+
+    @classmethod
+    def from_networkx(cls, graph: Any, *, weight: str | None = "weight") -> Self:
+        """Any NetworkX graph, with its nodes as `labels`. Parallel and opposite edges add up."""
+        return cls(_graph_matrix(graph, weight), labels=list(graph))
+
+    def _value(self, state: np.ndarray, product: np.ndarray) -> float:
+        return self.constant + np.sum(product[state == 0])
+
+    def to_ising(self) -> Ising:
+        return Ising(self.matrix / -2, 0.0, -self.constant - self.matrix.sum() / 4, labels=self.labels)
+
+    def to_maxcut(self) -> "MaxCut":
+        return self

@@ -1,0 +1,202 @@
+"""Quadratic assignment: the problem, and its network on the salesman's winner-take-all amplifier."""
+
+import dataclasses
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import diffrax
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+import scipy.sparse
+from jaxtyping import Array, Float, PRNGKeyArray, PyTree
+
+from jaxneuro import dynamics
+from jaxneuro._arrays import as_float, matmul
+from jaxneuro.quadratic._leg import Leg, travel, whole_run
+from jaxneuro.quadratic._problems import square
+
+MAX_FACILITIES = 1000
+
+Grid = Float[Array, "facilities places"]
+
+# No constant has a unit. Pairs are the values at the start and at the end of cooling.
+_TEMPERATURE = (0.07, 0.03)
+_FEEDBACK = (0.08, 0.0)
+_NOISE = (1.05, 0.07)
+_LAST_FEEDBACK = 0.8
+_LOCALITY = 1.5
+_STEP = 0.68
+_SWEEPS = 2
+
+
+def check_facilities(size: int) -> None:
+    if not 1 <= size <= MAX_FACILITIES:
+        raise ValueError(f"an assignment has from 1 to {MAX_FACILITIES:,} facilities, got {size:,}")
+
+
+def _dense(matrix: Any, name: str) -> np.ndarray:
+    check_facilities(max(np.shape(matrix), default=1))
+    return square(matrix.toarray() if scipy.sparse.issparse(matrix) else matrix, name)
+
+
+@dataclasses.dataclass(frozen=True, eq=False, init=False)
+class QAP:
+    """Put facility i at place p[i], to minimise Σ flows[i, j] · distances[p[i], p[j]] + Σ costs[i, p[i]].
+
+    Neither matrix need be symmetric, and their diagonals count.
+
+    Example:
+        >>> from jaxneuro import quadratic
+        >>> quadratic.QAP([[0, 3], [0, 0]], [[0, 2], [5, 0]]).value([1, 0])
+        15.0
+    """
+
+    flows: np.ndarray
+    distances: np.ndarray
+    costs: np.ndarray
+
+    def __init__(self, flows: Any, distances: Any, costs: Any = None) -> None:
+        flows, distances = _dense(flows, "the flows"), _dense(distances, "the distances")
+        costs = np.zeros_like(flows) if costs is None else _dense(costs, "the costs")
+        for name, matrix in ("distances", distances), ("costs", costs):
+            if matrix.shape != flows.shape:
+                raise ValueError(f"the flows have shape {flows.shape}, but the {name} {matrix.shape}")
+        vars(self).update(flows=flows, distances=distances, costs=costs)
+
+    @property
+    def size(self) -> int:
+        """The number of facilities, and of places."""
+        return len(self.flows)
+
+    @property
+    def rounding(self) -> float:
+        """Two values this close may differ by rounding alone."""
+        total = np.abs(self.flows).sum() * np.abs(self.distances).max() + np.abs(self.costs).max(1).sum()
+        return float(2 * np.finfo(float).eps * total)
+
+    def check_states(self, states: Any) -> np.ndarray:
+        """One permutation or a batch of them, as integers."""
+        states = np.asarray(states)
+        if states.ndim not in (1, 2) or states.shape[-1] != self.size:
+            raise ValueError(f"expected a permutation of {self.size} or a batch, got shape {states.shape}")
+        if (np.sort(states) != np.arange(self.size)).any():
+            raise ValueError(f"a permutation holds each place from 0 to {self.size - 1} once")
+        return states.astype(int)
+
+    def value(self, states: Any) -> Any:
+        """The cost of a permutation, or of each in a batch, in float64."""
+        states, rows = self.check_states(states), np.arange(self.size)
+        values = [
+            np.sum(self.flows * self.distances[p][:, p]) + np.sum(self.costs[rows, p])
+            for p in np.atleast_2d(states)
+        ]
+        return np.array(values) if states.ndim == 2 else float(values[0])
+
+
+class Exchange(dynamics.Operator):
+    """The weights −Σ_k left[k] X right[k] + feedback · X on a grid X of outputs, in n³ time."""
+
+    left: tuple[Grid, ...]
+    right: tuple[Grid, ...]
+    feedback: Grid
+
+    @property
+    def size(self) -> int:
+        return self.feedback.size
+
+    def __matmul__(self, x: Array) -> Array:
+        grid = x.reshape(self.feedback.shape)
+        pulls = [matmul(matmul(left, grid), right) for left, right in zip(self.left, self.right, strict=True)]
+        return (self.feedback * grid - sum(pulls)).ravel()
+
+
+class Layout(NamedTuple):
+    """An assignment problem without units, as the kernel runs it."""
+
+    weights: Exchange
+    current: Grid
+
+    @property
+    def work(self) -> int:
+        """The cost of a step of 16 restarts, as `Couplings.work` counts it."""
+        size = len(self.current)
+        return 3 * len(self.weights.left) * size**3 + 100 * size**2 + 10_000
+
+
+def _split(matrix: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Off the diagonal, matrix[i, j] = core[i, j] + out[i] + into[j] + a constant; the core's sums are 0."""
+    size, apart = len(matrix), 1 - np.eye(len(matrix))
+    matrix = (matrix - (matrix * apart).sum() / max(1, apart.sum())) * apart
+    rows, columns = matrix.sum(axis=1), matrix.sum(axis=0)
+    if size < 3:
+        return 0 * matrix, rows, 0 * rows
+    out, into = (((size - 1) * a + b) / (size * (size - 2)) for a, b in ((rows, columns), (columns, rows)))
+    return (matrix - out[:, None] - into) * apart, out, into
+
+
+def prepare_qap(problem: QAP) -> Layout:
+    """Move what is linear in the permutation into a current, and scale the rest to inputs of about 1."""
+    size, units = problem.size, [np.abs(m).max() or 1.0 for m in (problem.flows, problem.distances)]
+    flows, distances = problem.flows / units[0], problem.distances / units[1]
+    (a, a_out, a_into), (b, b_out, b_into) = _split(flows), _split(distances)
+    linear = np.outer(flows.diagonal(), distances.diagonal()) + problem.costs / units[0] / units[1]
+    linear += np.outer(a_out, (size - 1) * b_out - b_into) + np.outer(a_into, (size - 1) * b_into - b_out)
+    linear -= linear.mean(axis=0)
+    linear -= linear.mean(axis=1, keepdims=True)
+
+    if np.array_equal(flows, flows.T) or np.array_equal(distances, distances.T):
+        a, b = (a + a.T) / 2, (b + b.T) / 2
+        left, right = [2 * a], [b]
+    else:
+        left, right = [a, a.T], [b.T, b]
+    spreads = np.sqrt(size * np.outer(*((m**2).mean(axis=0) + (m**2).mean(axis=1) for m in (a, b))))
+    scale = max(np.sqrt(np.mean(spreads**2)), 0.1 * linear.std(), 1e-12)
+    weights = Exchange(
+        tuple(as_float(m / scale) for m in left),
+        tuple(map(as_float, right)),
+        as_float((spreads / scale) ** _LOCALITY),
+    )
+    return Layout(weights, as_float(-linear / scale))
+
+
+def _network(layout: Layout, progress: Array, noise: Any) -> dynamics.Network:
+    cooled, settled = jnp.minimum(progress, 1), jnp.maximum(progress - 1, 0)
+    feedback = dynamics.Ramp(*_FEEDBACK, 1.0)(cooled) * layout.weights.feedback + _LAST_FEEDBACK * settled
+    size = dynamics.Geometric(*_NOISE, 1.0)(cooled) * (1 - settled) / _STEP**0.5
+    return dynamics.Network(
+        eqx.tree_at(lambda weights: weights.feedback, layout.weights, feedback),
+        layout.current.ravel() + size * noise,
+        gain=1 / dynamics.Geometric(*_TEMPERATURE, 1.0)(cooled),
+        amplifier=dynamics.Assignment(len(layout.current), _STEP, sweeps=_SWEEPS),
+    )
+
+
+def assign_leg(key: PRNGKeyArray, state: Array, leg: Leg, layout: Layout) -> Array:
+    """Advance one restart, whose state is a grid of voltages, then two rows of offsets, then the outputs."""
+    size = len(layout.current)
+
+    def change(progress: Array, state: PyTree, draw: Callable[[int], Array]) -> PyTree:
+        rates = dynamics.field(progress, state, _network(layout, progress, draw(size * size)[:, 0]))
+        return jax.tree.map(lambda rate: _STEP * rate, rates)
+
+    start = state[:size].ravel(), (state[size], state[size + 1])
+    v, offsets = travel(key[None], change, start, leg, diffrax.Euler())
+    net = _network(layout, leg.end.astype(v.dtype), 0.0)
+    output, _ = net.amplifier.respond(v, dynamics.value_at(net.gain, 0), offsets)
+    return jnp.concatenate([v.reshape(size, size), jnp.stack(offsets), output.reshape(size, size)])
+
+
+@eqx.filter_jit
+def assign(key: PRNGKeyArray, layout: Layout, *, steps: int = 1000) -> Grid:
+    """Run the assignment network once, on what `prepare_qap` returns, and return its grid of outputs.
+
+        dv/dt = −v − ∂cost/∂X + γ X + noise,
+
+    where X is exp(gain · v), scaled so that each row and column sums to 1. The gain rises while the noise
+    falls, and γ rises in the end. An output near 1 at [i, k] puts facility i at place k.
+    """
+    size = len(layout.current)
+    state = jnp.zeros((2 * size + 2, size), layout.current.dtype)
+    return whole_run(lambda state, leg: assign_leg(key, state, leg, layout), state, steps)[size + 2 :]
