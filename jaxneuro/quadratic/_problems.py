@@ -103,7 +103,7 @@ class Binary(abc.ABC):
     matrix: Matrix
     linear: np.ndarray
     constant: float
-    labels: tuple[Hashable, ...] | None
+    labels: Sequence[Hashable] | None
     """The variables' names, if they have any."""
 
     def _hold(self, matrix: Matrix, linear: Any, constant: Any, labels: Sequence[Hashable] | None) -> None:
@@ -114,7 +114,7 @@ class Binary(abc.ABC):
             matrix=matrix,
             linear=_vector(linear, size, "the linear terms"),
             constant=float(_vector(constant, 1, "the constant")[0]),
-            labels=None if labels is None else tuple(labels),
+            labels=labels if isinstance(labels, range | None) else tuple(labels),
         )
 
     @property

@@ -1,0 +1,51 @@
+"""`jaxneuro qap`."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from jaxneuro.cli import _quadratic, _shell
+
+if TYPE_CHECKING:
+    from jaxneuro import quadratic
+
+
+def command(
+    file: Annotated[Path, typer.Argument(help="A QAPLIB file: the size, then two matrices.")],
+    out: _quadratic.Out = None,
+    plot: _shell.Plot = None,
+    initial: _quadratic.Initial = None,
+    target: _quadratic.Target = None,
+    restarts: _quadratic.Restarts = None,
+    steps: _quadratic.Steps = None,
+    seconds: _shell.Seconds = None,
+    seed: _shell.Seed = 0,
+    as_json: _shell.AsJson = False,
+) -> None:
+    """Put each facility in FILE at its own place, so that flows times distances are least."""
+    _quadratic.run(
+        file,
+        lambda io: io.read_qap(file),
+        _describe,
+        initial=initial,
+        out=out,
+        plot=plot,
+        seconds=seconds,
+        seed=seed,
+        as_json=as_json,
+        target=target,
+        restarts=restarts,
+        steps=steps,
+    )
+
+
+def _describe(problem: "quadratic.QAP", solution: "quadratic.Solution") -> _quadratic.Report:
+    value = _quadratic.exact(solution.value)
+    rounded = "; the outputs were rounded to a permutation" if solution.rounded else ""
+    return _quadratic.Report(
+        {"permutation": solution.state, "value": value, "rounded": solution.rounded},
+        _quadratic.listed("The place of each facility, from 1", solution.state + 1),
+        f"Value {value}, for {problem.size:,} facilities{rounded}",
+        lambda figures: figures.restart_values(solution),
+    )

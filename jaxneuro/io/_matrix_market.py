@@ -1,0 +1,56 @@
+"""Matrix Market files. SciPy's reader takes 1,5 for 1, and allocates whatever the header announces."""
+
+import re
+
+import numpy as np
+import scipy.sparse
+
+from jaxneuro import quadratic
+from jaxneuro.io._files import FileError, PathLike, blamed_on
+from jaxneuro.io._triples import Triples, line_at, parse_triples, without
+
+_BANNER = re.compile(r"%%?MatrixMarket\b(.*)", re.IGNORECASE)
+_WORDS = (("matrix",), ("coordinate", "array"), ("real", "double", "integer", "pattern"), ("general", "symmetric"))
+
+
+def is_matrix_market(text: str) -> bool:
+    return _BANNER.search(text, 0, 2000) is not None
+
+
+def mirrored(triples: Triples, pairs: np.ndarray, size: int) -> scipy.sparse.csr_array:
+    """The symmetric matrix of which the entries are one triangle."""
+    keys = pairs.astype(np.int64) @ np.array([[size, 1], [1, size]])
+    for entry in np.flatnonzero((pairs[:, 0] > pairs[:, 1]) & np.isin(keys[:, 1], keys[:, 0]))[:1]:
+        i, j = pairs[entry] + 1
+        raise triples.error(entry, f"this format lists one triangle, but both {i} {j} and {j} {i} are given")
+    listed = scipy.sparse.csr_array((triples.values, pairs.T), shape=(size, size))
+    return listed + listed.T - scipy.sparse.diags_array(listed.diagonal())
+
+
+def parse_matrix_market(path: PathLike, text: str) -> scipy.sparse.csr_array:
+    """The square matrix that the file defines; a symmetric file stands for both triangles."""
+    if (banner := _BANNER.search(text, 0, 2000)) is None:
+        raise FileError(path, "the line '%%MatrixMarket matrix ...' is missing", 1)
+    words = re.findall(r"[\w-]+", banner[1].lower())
+    for word, allowed in zip([*words, *["nothing"] * 4], _WORDS, strict=False):
+        if word not in allowed:
+            cause = f"expected {' or '.join(allowed)} in the banner, got {word[:40]}"
+            raise FileError(path, cause, line_at(text, banner.start()))
+    _, layout, field, symmetry = words[:4]
+    triples = parse_triples(path, "\n" * (line_at(text, banner.end()) - 1) + without("%", text[banner.end() :]))
+    size, columns, *count = triples.counts("rows columns entries" if layout == "coordinate" else "rows columns")
+    with blamed_on(path, triples.line(-1)):
+        if size != columns:
+            raise ValueError(f"the matrix must be square, got {size:,} by {columns:,}")
+        quadratic.check_size(size)
+    if layout == "coordinate":
+        triples.expect(count[0], 2 if field == "pattern" else 3)
+        pairs = triples.pairs(1, size)
+    else:
+        triples.expect(size * size if symmetry == "general" else size * (size + 1) // 2, 1)
+        places = np.divmod(np.arange(size * size), size) if symmetry == "general" else np.triu_indices(size)
+        pairs = np.column_stack(places[::-1])
+        triples = triples._replace(numbers=np.column_stack([pairs, triples.numbers]))
+    if symmetry == "symmetric":
+        return mirrored(triples, pairs, size)
+    return scipy.sparse.csr_array((triples.values, pairs.T), shape=(size, size))

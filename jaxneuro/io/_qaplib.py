@@ -1,0 +1,44 @@
+"""QAPLIB problems: the size, then two matrices, as a stream of numbers in which line breaks mean nothing."""
+
+import re
+
+import numpy as np
+
+from jaxneuro import quadratic
+from jaxneuro.io._files import FileError, PathLike, blamed_on, read_text
+from jaxneuro.io._numbers import NumberError, is_number, parse_numbers
+
+_CELL = re.compile(r'[^\s,;|"]+')
+
+
+def read_qap(path: PathLike) -> quadratic.QAP:
+    """Read the size n, the flows and the distances."""
+    cells: list[str] = []
+    lines: list[int] = []
+    size = 0
+    for line, row in enumerate(re.finditer(r".*\n?", read_text(path)), 1):
+        words = _CELL.findall(row[0].partition("#")[0])
+        if not size and words and is_number(words[0]):  # titles may come first
+            if not re.fullmatch(r"[0-9]{1,30}", words[0]):
+                raise FileError(path, f"the size must be a whole number, got {words[0][:40]}", line)
+            with blamed_on(path, line):
+                quadratic.check_facilities(size := int(words[0]))
+            words = words[1:] if len(words) > 2 else []  # some copies put the best value beside the size
+        if size:
+            cells += words
+            lines += [line] * len(words)
+            if len(cells) > 2 * size * size:
+                raise FileError(path, f"more numbers than two matrices of size {size} hold; decimal commas are not allowed", line)
+    if not size:
+        raise FileError(path, "no numbers were found")
+    try:
+        numbers = parse_numbers(cells, semicolons=False)
+        for index in np.flatnonzero(~np.isfinite(numbers))[:1]:
+            raise NumberError(index, f"{cells[index][:40]} is not a finite number")
+    except NumberError as error:
+        raise FileError(path, error, lines[error.index]) from None
+    if len(numbers) < 2 * size * size:
+        cause = f"two matrices of size {size} hold {2 * size * size:,} numbers, but {len(numbers):,} follow"
+        raise FileError(path, cause, lines[-1] if lines else None)
+    with blamed_on(path):
+        return quadratic.QAP(*numbers.reshape(-1, size, size))

@@ -1,0 +1,52 @@
+"""The state of a quadratic problem as a table: a row for each node, variable or facility."""
+
+from typing import Any
+
+import numpy as np
+
+from jaxneuro import quadratic
+from jaxneuro.io._files import FileError, PathLike, blamed_on, read_text
+from jaxneuro.io._table import parse_table, write_table
+
+Problem = quadratic.Ising | quadratic.QUBO | quadratic.MaxCut | quadratic.QAP
+
+_HEADERS = {
+    quadratic.Ising: ("variable", "spin"),
+    quadratic.QUBO: ("variable", "x"),
+    quadratic.MaxCut: ("node", "side"),
+    quadratic.QAP: ("facility", "place"),
+}
+
+
+def _names(problem: Problem) -> list[Any]:
+    if isinstance(problem, quadratic.QAP) or problem.labels is None:
+        return list(range(1, problem.size + 1))
+    return [label if isinstance(label, int) else str(label) for label in problem.labels]
+
+
+def write_state(path: PathLike, problem: Problem, state: Any) -> None:
+    """Write a CSV or TSV table. Facilities and places are numbered from 1, as in QAPLIB."""
+    values = problem.check_states(state) + isinstance(problem, quadratic.QAP)
+    write_table(path, _HEADERS[type(problem)], zip(_names(problem), values.tolist(), strict=True))
+
+
+def read_state(path: PathLike, problem: Problem) -> np.ndarray:
+    """Read what `write_state` writes, with its rows in any order."""
+    header = _HEADERS[type(problem)]
+    table = parse_table(path, read_text(path), problem.size + 1, names=header)
+    if table.width != 2:
+        raise FileError(path, f"expected the columns {' and '.join(header)}", table.lines[0])
+    if [name.casefold() for name in table.header or []] == list(header[::-1]):
+        raise FileError(path, f"the column {header[0]} must come first")
+    places = {str(name): k for k, name in enumerate(_names(problem))}
+    state = np.zeros(problem.size)
+    for row, (name, value) in enumerate(zip(table.column(0), table.numbers([1])[:, 0], strict=True)):
+        if (place := places.pop(name if name in places else name.removeprefix("'"), None)) is None:
+            raise table.error(row, 0, f"{name[:40]!r} is repeated, or is not in the problem")
+        state[place] = value
+    if places:
+        raise FileError(path, f"{header[0]} {next(iter(places))[:40]} is missing")
+    if isinstance(problem, quadratic.QAP) and sorted(state) != _names(problem):
+        raise FileError(path, f"each place from 1 to {problem.size} must be taken once")
+    with blamed_on(path):
+        return problem.check_states(state - isinstance(problem, quadratic.QAP))
