@@ -4,7 +4,7 @@ import gc
 
 import typer
 
-from jaxneuro.cli import _cluster, _fit, _predict, _recall, _spice, _store, _tsp
+from jaxneuro.cli import _cluster, _fit, _maxcut, _predict, _qap, _qubo, _recall, _spice, _store, _tsp
 
 app = typer.Typer(
     add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None
@@ -17,6 +17,9 @@ def _describe() -> None:
 
 
 app.command("tsp")(_tsp.command)
+app.command("maxcut")(_maxcut.command)
+app.command("qubo")(_qubo.command)
+app.command("qap")(_qap.command)
 app.command("store")(_store.command)
 app.command("recall")(_recall.command)
 app.command("fit")(_fit.command)

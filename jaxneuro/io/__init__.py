@@ -2,8 +2,12 @@
 
 from jaxneuro.io._bitmaps import BITMAP_SUFFIXES, Bitmap, check_bitmap_name, read_bitmap, write_bitmap
 from jaxneuro.io._files import FileError, blamed_on, check_writable, replacing
+from jaxneuro.io._graph import read_graph
 from jaxneuro.io._grid import format_grid
+from jaxneuro.io._qaplib import read_qap
+from jaxneuro.io._qubo import read_qubo
 from jaxneuro.io._saved import load, save
+from jaxneuro.io._states import read_state, write_state
 from jaxneuro.io._table import Table, read_table, write_table
 from jaxneuro.io._tsp import read_tour, read_tsp, write_tour
 
@@ -18,12 +22,17 @@ __all__ = [
     "format_grid",
     "load",
     "read_bitmap",
+    "read_graph",
+    "read_qap",
+    "read_qubo",
+    "read_state",
     "read_table",
     "read_tour",
     "read_tsp",
     "replacing",
     "save",
     "write_bitmap",
+    "write_state",
     "write_table",
     "write_tour",
 ]

@@ -5,12 +5,14 @@ from jaxneuro.plot._learning import decision_regions, fit, learning_curve, proto
 from jaxneuro.plot._memory import capacity, filmstrip, hinton
 from jaxneuro.plot._portrait import phase_portrait
 from jaxneuro.plot._search import condensation, length_against_time, restart_lengths
+from jaxneuro.plot._quadratic import cut, restart_values
 from jaxneuro.plot._tsp import route
 
 __all__ = [
     "beside_spice",
     "capacity",
     "condensation",
+    "cut",
     "decision_regions",
     "filmstrip",
     "fit",
@@ -20,6 +22,7 @@ __all__ = [
     "phase_portrait",
     "prototypes",
     "restart_lengths",
+    "restart_values",
     "route",
     "u_matrix",
     "waveforms",
