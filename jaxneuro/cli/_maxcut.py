@@ -13,7 +13,9 @@ if TYPE_CHECKING:
 
 def command(
     file: Annotated[Path, typer.Argument(help="A Gset file, a list of edges or a Matrix Market file.")],
-    format: Annotated[str | None, typer.Option(help="gset, edges or mtx, if the file leaves it in doubt.")] = None,
+    format: Annotated[
+        str | None, typer.Option(help="gset, edges or mtx, if the file leaves it in doubt.")
+    ] = None,
     method: _quadratic.Method = "bifurcation",
     out: _quadratic.Out = None,
     plot: _shell.Plot = None,
@@ -38,13 +40,16 @@ def command(
         as_json=as_json,
         target=target,
         restarts=restarts,
-        steps=steps, method=method,
+        steps=steps,
+        method=method,
     )
 
 
 def _describe(graph: "quadratic.MaxCut", solution: "quadratic.Solution") -> _quadratic.Report:
     nodes, cut = list(graph.labels or ()), _quadratic.exact(solution.value)
-    sides = [[node for node, own in zip(nodes, solution.state, strict=True) if own == side] for side in (0, 1)]
+    sides = [
+        [node for node, own in zip(nodes, solution.state, strict=True) if own == side] for side in (0, 1)
+    ]
     return _quadratic.Report(
         {"sides": solution.state, "cut": cut, "nodes": nodes},
         "\n".join(_quadratic.listed(f"Side {side}", own) for side, own in enumerate(sides)),

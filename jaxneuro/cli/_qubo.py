@@ -41,7 +41,8 @@ def command(
         as_json=as_json,
         target=target,
         restarts=restarts,
-        steps=steps, method=method,
+        steps=steps,
+        method=method,
     )
 
 

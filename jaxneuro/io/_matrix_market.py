@@ -5,12 +5,16 @@ import re
 import numpy as np
 import scipy.sparse
 
-from jaxneuro import quadratic
-from jaxneuro.io._files import FileError, PathLike, blamed_on
-from jaxneuro.io._triples import Triples, line_at, parse_triples, without
+from jaxneuro.io._files import FileError, PathLike
+from jaxneuro.io._triples import Counted, Triples, line_at, without
 
 _BANNER = re.compile(r"%%?MatrixMarket\b(.*)", re.IGNORECASE)
-_WORDS = (("matrix",), ("coordinate", "array"), ("real", "double", "integer", "pattern"), ("general", "symmetric"))
+_WORDS = (
+    ("matrix",),
+    ("coordinate", "array"),
+    ("real", "double", "integer", "pattern"),
+    ("general", "symmetric"),
+)
 
 
 def is_matrix_market(text: str) -> bool:
@@ -37,17 +41,16 @@ def parse_matrix_market(path: PathLike, text: str) -> scipy.sparse.csr_array:
             cause = f"expected {' or '.join(allowed)} in the banner, got {word[:40]}"
             raise FileError(path, cause, line_at(text, banner.start()))
     _, layout, field, symmetry = words[:4]
-    triples = parse_triples(path, "\n" * (line_at(text, banner.end()) - 1) + without("%", text[banner.end() :]))
-    size, columns, *count = triples.counts("rows columns entries" if layout == "coordinate" else "rows columns")
-    with blamed_on(path, triples.line(-1)):
-        if size != columns:
-            raise ValueError(f"the matrix must be square, got {size:,} by {columns:,}")
-        quadratic.check_size(size)
+    body = "\n" * (line_at(text, banner.end()) - 1) + without("%", text[banner.end() :])
+    file = Counted(path, body, "rows columns entries" if layout == "coordinate" else "rows columns")
+    size, columns, *count = file.counts
+    if size != columns:
+        raise FileError(path, f"the matrix must be square, got {size:,} by {columns:,}", file.line)
     if layout == "coordinate":
-        triples.expect(count[0], 2 if field == "pattern" else 3)
+        triples = file.entries(count[0], (2 if field == "pattern" else 3,))
         pairs = triples.pairs(1, size)
     else:
-        triples.expect(size * size if symmetry == "general" else size * (size + 1) // 2, 1)
+        triples = file.entries(size * size if symmetry == "general" else size * (size + 1) // 2, (1,))
         places = np.divmod(np.arange(size * size), size) if symmetry == "general" else np.triu_indices(size)
         pairs = np.column_stack(places[::-1])
         triples = triples._replace(numbers=np.column_stack([pairs, triples.numbers]))

@@ -7,8 +7,7 @@ import numpy as np
 from jaxneuro import quadratic
 from jaxneuro.io._files import FileError, PathLike, blamed_on, read_text
 from jaxneuro.io._numbers import NumberError, is_number, parse_numbers
-
-_CELL = re.compile(r'[^\s,;|"]+')
+from jaxneuro.io._triples import CELL
 
 
 def read_qap(path: PathLike) -> quadratic.QAP:
@@ -17,7 +16,7 @@ def read_qap(path: PathLike) -> quadratic.QAP:
     lines: list[int] = []
     size = 0
     for line, row in enumerate(re.finditer(r".*\n?", read_text(path)), 1):
-        words = _CELL.findall(row[0].partition("#")[0])
+        words = CELL.findall(row[0].partition("#")[0])
         if not size and words and is_number(words[0]):  # titles may come first
             if not re.fullmatch(r"[0-9]{1,30}", words[0]):
                 raise FileError(path, f"the size must be a whole number, got {words[0][:40]}", line)
@@ -28,7 +27,11 @@ def read_qap(path: PathLike) -> quadratic.QAP:
             cells += words
             lines += [line] * len(words)
             if len(cells) > 2 * size * size:
-                raise FileError(path, f"more numbers than two matrices of size {size} hold; decimal commas are not allowed", line)
+                raise FileError(
+                    path,
+                    f"more numbers than two matrices of size {size} hold; decimal commas are not allowed",
+                    line,
+                )
     if not size:
         raise FileError(path, "no numbers were found")
     try:

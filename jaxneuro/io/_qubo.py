@@ -8,7 +8,7 @@ import scipy.sparse
 from jaxneuro import quadratic
 from jaxneuro.io._files import FileError, PathLike, blamed_on, read_text
 from jaxneuro.io._matrix_market import is_matrix_market, mirrored, parse_matrix_market
-from jaxneuro.io._triples import line_at, parse_triples, without
+from jaxneuro.io._triples import Counted, line_at, without
 
 _FORMATS = ("biqmac", "triples", "qbsolv", "mtx")
 _SUFFIXES = {".sparse": "biqmac", ".qubo": "qbsolv", ".mtx": "mtx"}
@@ -39,16 +39,16 @@ def read_qubo(path: PathLike, *, format: str | None = None) -> quadratic.QUBO:
         if format == "qbsolv":
             matrix = _qbsolv(path, text)
             return quadratic.QUBO(matrix, labels=range(matrix.shape[0]))
-        matrix = parse_matrix_market(path, text) if format == "mtx" else _counted(path, text, format == "biqmac")
+        matrix = (
+            parse_matrix_market(path, text) if format == "mtx" else _counted(path, text, format == "biqmac")
+        )
         return quadratic.QUBO(matrix, labels=range(1, matrix.shape[0] + 1))
 
 
 def _counted(path: PathLike, text: str, twice: bool) -> scipy.sparse.csr_array:
-    triples = parse_triples(path, text)
-    size, count = triples.counts("variables entries")
-    with blamed_on(path, triples.line(-1)):
-        quadratic.check_size(size)
-    triples.expect(count)
+    file = Counted(path, text, "variables entries")
+    size, count = file.counts
+    triples = file.entries(count)
     pairs = triples.pairs(1, size)
     if twice:
         return mirrored(triples, pairs, size)
@@ -62,9 +62,7 @@ def _qbsolv(path: PathLike, text: str) -> scipy.sparse.csr_array:
         raise FileError(path, "an entry comes before the line 'p qubo ...'", line_at(text, stray.start()))
     counts = re.sub(r"^\s*\S+", "", program[1])  # the topology says nothing about the problem
     blank = "\n" * (line_at(text, program.start()) - 1)
-    triples = parse_triples(path, blank + counts + without("c", text[program.end() :]))
-    size, diagonals, couplers = triples.counts("variables diagonals couplers")
-    with blamed_on(path, triples.line(-1)):
-        quadratic.check_size(size)
-    triples.expect(diagonals + couplers)
+    file = Counted(path, blank + counts + without("c", text[program.end() :]), "variables diagonals couplers")
+    size, diagonals, couplers = file.counts
+    triples = file.entries(diagonals + couplers)
     return scipy.sparse.csr_array((triples.values, triples.pairs(0, size).T), shape=(size, size))

@@ -34,11 +34,16 @@ def _draw_arcs(ax: Axes, graph: quadratic.MaxCut, sides: np.ndarray, edges: Any)
         own = (sides[edges.row] != sides[edges.col]) == crosses
         ends = points[np.column_stack([edges.row[own], edges.col[own]])]
         widths = 0.4 + 1.4 * np.abs(edges.data[own]) / np.abs(edges.data).max(initial=1e-300)
-        ax.add_collection(LineCollection(list(ends), colors=colour, linewidths=widths, alpha=0.6, label=name))
+        ax.add_collection(LineCollection(list(ends), colors=colour, linewidths=widths, alpha=0.6))
+        ax.plot([], [], color=colour, label=name)
     ax.plot(*points.T, "o", color=INK, markersize=5)
-    for name, point, side in zip(graph.labels or range(graph.size), points, sides, strict=True):
-        where = {"textcoords": "offset points", "ha": "left" if side else "right", "va": "center"}
-        ax.annotate(label(str(name), 16), point, (7 if side else -7, 0), size=8, **where, **PLAIN)
+    for node, point, side in zip(graph.labels or range(graph.size), points, sides, strict=True):
+        where: dict[str, Any] = {
+            "textcoords": "offset points",
+            "ha": "left" if side else "right",
+            "va": "center",
+        }
+        ax.annotate(label(str(node), 16), point, (7 if side else -7, 0), size=8, **where, **PLAIN)
     ax.set(xlim=(-1.4, 1.4), ylim=(-1.1, 1.1), xticks=[-1, 1], xticklabels=["side 0", "side 1"], yticks=[])
     ax.legend(loc="upper center", ncols=2, frameon=False)
 
@@ -46,11 +51,15 @@ def _draw_arcs(ax: Axes, graph: quadratic.MaxCut, sides: np.ndarray, edges: Any)
 def _draw_matrix(ax: Axes, graph: quadratic.MaxCut, sides: np.ndarray, edges: Any) -> None:
     size, pixels = graph.size, min(graph.size, _MOST_PIXELS)
     places = np.argsort(np.argsort(sides, kind="stable"))
-    grid = np.histogram2d(places[edges.row], places[edges.col], pixels, [(0, size)] * 2, weights=edges.data)[0]
+    grid = np.histogram2d(places[edges.row], places[edges.col], pixels, [(0, size)] * 2, weights=edges.data)[
+        0
+    ]
     grid += grid.T
     top = np.quantile(np.abs(grid[grid != 0]), 0.98) if grid.any() else 1
-    image = ax.imshow(grid, cmap="RdBu", vmin=-top, vmax=top, extent=(0, size, size, 0), interpolation="nearest")
-    border = np.count_nonzero(sides == 0)
+    image = ax.imshow(
+        grid, cmap="RdBu", vmin=-top, vmax=top, extent=(0, size, size, 0), interpolation="nearest"
+    )
+    border = int(np.count_nonzero(sides == 0))
     ax.axhline(border, color=INK, linewidth=0.8)
     ax.axvline(border, color=INK, linewidth=0.8)
     ticks, names = [border / 2, (border + size) / 2], ["side 0", "side 1"]

@@ -1,4 +1,4 @@
-"""An Ising problem without units, laid out for a device: restarts on the last axis, and tables of neighbours."""
+"""An Ising problem without a unit, as a device runs it: restarts last, and tables of neighbours."""
 
 import itertools
 from typing import Any, NamedTuple
@@ -7,8 +7,7 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
-import scipy.sparse
-import scipy.sparse.linalg
+import scipy  # its subpackages load on first use
 from jaxtyping import Array, Float, Int, Real
 
 from jaxneuro import dynamics
@@ -192,8 +191,9 @@ def prepare(problem: Binary, *, graded: bool | None = None) -> Couplings:
         order = np.argsort(_remainders(matrix), kind="stable")
         places = np.argsort(order)
         weights, spins = _neighbours(matrix[order], places, whole=not graded), spins[:, order]
-    fields, lightness = map(as_float, spins)
-    return Couplings(weights, fields, lightness, as_float(stiffness), jnp.asarray(places), graded)
+    return Couplings(
+        weights, as_float(spins[0]), as_float(spins[1]), as_float(stiffness), jnp.asarray(places), graded
+    )
 
 
 def _table_edges(degrees: np.ndarray) -> list[int]:

@@ -1,8 +1,10 @@
 """What the driver needs from each kind of problem: a kernel, its effort, and states in and out of it."""
 
 import abc
+import dataclasses
 from typing import Any
 
+import jax.numpy as jnp
 import numpy as np
 import scipy  # its subpackages load on first use
 
@@ -71,8 +73,9 @@ class _Spins(Engine):
         super().__init__(self._binary)
         circuit = CIRCUITS[method]
         whole = problem.to_qubo() if isinstance(problem, Constrained) else problem
-        self.model = prepare(whole, graded=circuit.graded)
-        self._places, self._order = np.asarray(self.model.places), circuit.order
+        couplings = prepare(whole, graded=circuit.graded)
+        self._places, self._order = np.asarray(couplings.places), circuit.order
+        self.model = dataclasses.replace(couplings, places=jnp.asarray([]))  # padded sizes share one kernel
         spins = len(self._places)
         self.kernel = Batched(circuit.advance)
         self.chunk = min(_CHUNK, 1 << max(0, (_CHUNK_SPINS // spins).bit_length() - 1))

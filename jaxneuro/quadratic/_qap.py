@@ -26,6 +26,7 @@ _TEMPERATURE = (0.07, 0.03)
 _FEEDBACK = (0.08, 0.0)
 _NOISE = (1.05, 0.07)
 _LAST_FEEDBACK = 0.8
+_HOLD = 8.0
 _LOCALITY = 1.5
 _STEP = 0.68
 _SWEEPS = 2
@@ -161,9 +162,11 @@ def prepare_qap(problem: QAP) -> Layout:
     return Layout(weights, as_float(-linear / scale))
 
 
-def _network(layout: Layout, progress: Array, noise: Any) -> dynamics.Network:
+def _network(layout: Layout, progress: Array, noise: Any, hold: Any) -> dynamics.Network:
     cooled, settled = jnp.minimum(progress, 1), jnp.maximum(progress - 1, 0)
-    feedback = dynamics.Ramp(*_FEEDBACK, 1.0)(cooled) * layout.weights.feedback + _LAST_FEEDBACK * settled
+    feedback = (
+        dynamics.Ramp(*_FEEDBACK, 1.0)(cooled) * layout.weights.feedback + hold + _LAST_FEEDBACK * settled
+    )
     size = dynamics.Geometric(*_NOISE, 1.0)(cooled) * (1 - settled) / _STEP**0.5
     return dynamics.Network(
         eqx.tree_at(lambda weights: weights.feedback, layout.weights, feedback),
@@ -176,14 +179,16 @@ def _network(layout: Layout, progress: Array, noise: Any) -> dynamics.Network:
 def assign_leg(key: PRNGKeyArray, state: Array, leg: Leg, layout: Layout) -> Array:
     """Advance one restart, whose state is a grid of voltages, then two rows of offsets, then the outputs."""
     size = len(layout.current)
+    # Restarts differ in their feedback: with little of it, a small network takes the same path every time.
+    hold = _HOLD / size * jax.random.uniform(jax.random.fold_in(key, 1), dtype=state.dtype) ** 2
 
     def change(progress: Array, state: PyTree, draw: Callable[[int], Array]) -> PyTree:
-        rates = dynamics.field(progress, state, _network(layout, progress, draw(size * size)[:, 0]))
+        rates = dynamics.field(progress, state, _network(layout, progress, draw(size * size)[:, 0], hold))
         return jax.tree.map(lambda rate: _STEP * rate, rates)
 
     start = state[:size].ravel(), (state[size], state[size + 1])
     v, offsets = travel(key[None], change, start, leg, diffrax.Euler())
-    net = _network(layout, leg.end.astype(v.dtype), 0.0)
+    net = _network(layout, leg.end.astype(v.dtype), 0.0, hold)
     output, _ = net.amplifier.respond(v, dynamics.value_at(net.gain, 0), offsets)
     return jnp.concatenate([v.reshape(size, size), jnp.stack(offsets), output.reshape(size, size)])
 

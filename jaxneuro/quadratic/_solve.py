@@ -249,7 +249,8 @@ class _Search:
                 if deadline is not None and not self.timed.all():
                     count = min(count, _FIRST_STEPS)
                 until = end if count == left else at + (end - at) * count / left
-                yield Leg(*map(np.asarray, (at, until, np.int32(count), np.uint32(taken % 2**32))))
+                numbers: Any = map(np.asarray, (at, until, np.int32(count), np.uint32(taken % 2**32)))
+                yield Leg(*numbers)
                 taken, at, left = taken + count, until, left - count
             at = end
             if end == 1:

@@ -60,7 +60,7 @@ class HopfieldSampler(dimod.Sampler):
             raise ValueError(f"seed must be from 0 to 2^32 − 1, got {seed}")
         if not variables:
             return dimod.SampleSet.from_samples_bqm((np.zeros((num_reads or 0, 0), np.int8), []), bqm)
-        spins = dimod.BinaryQuadraticModel(bqm, dtype=np.float64).change_vartype("SPIN", inplace=False)
+        spins: Any = dimod.BinaryQuadraticModel(bqm, dtype=np.float64).change_vartype(dimod.SPIN)
         fields, (rows, columns, biases), offset = spins.to_numpy_vectors(variables)
         couplings = scipy.sparse.coo_array((-2 * biases, (rows, columns)), shape=(len(variables),) * 2)
         if initial_states is not None:

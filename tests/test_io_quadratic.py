@@ -1,0 +1,164 @@
+"""The readers of graphs, QUBOs and assignments, and their commands."""
+
+import itertools
+import json
+from pathlib import Path
+
+import networkx as nx
+import numpy as np
+import pytest
+import scipy.io
+import scipy.sparse
+
+from jaxneuro import io, plot, quadratic
+
+pytestmark = pytest.mark.optimized
+EXAMPLES = Path(__file__).parent.parent / "examples"
+PATH = [[0, 2, 0], [2, 0, -1.5], [0, -1.5, 0]]
+
+
+@pytest.fixture
+def saved(tmp_path):
+    def save(text, name="input.txt"):
+        (tmp_path / name).write_text(text, "utf-8", newline="")
+        return tmp_path / name
+
+    return save
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "3 2\n1 2 2\n2 3 -1.5\n",
+        "\ufeff# a path\r\n3 2 \r\n\r\n1\t2\t2\r\n 3 2 -1.5",
+        "3 3\n1 2 1\n2 1 1\n2 3 -1.5\n",
+        "1 2 2\n2 3 -1.5\n",
+        "% from 0\n0,1,2\n1,2,-1.5\n",
+        "10 20 2\n20 900 -1.5\n",
+        "My graph\nSource;Target;Weight\n1;2;2\n2;3;-1,5\n",
+        "Weight,Type,Source,Target,Id\n2,Undirected,a,b,7\n-1.5,Undirected,b,c,8\n",
+        'Room 1,"Room, 2",2\n"Room, 2",Room 3,-1.5\n',
+        "a b {'weight': 2}\nb c {'weight': -1.5}\n",
+        "%%MatrixMarket matrix coordinate real symmetric\n% note\n3 3 2\n2 1 2\n3 2 -1.5\n",
+    ],
+)
+def test_one_graph_in_many_spellings(saved, text):
+    assert io.read_graph(saved(text)).matrix.toarray().tolist() == PATH
+
+
+@pytest.mark.parametrize(
+    "text",
+    ["1 2\n2 3\n", "a b\nb c\n", "from,to\nNew York,Bonn\nBonn,Room 7\n", "source\ttarget\n0\t1\n1\t2\n"],
+)
+def test_edges_without_weights(saved, text):
+    assert io.read_graph(saved(text)).matrix.toarray().tolist() == [[0, 1, 0], [1, 0, 1], [0, 1, 0]]
+
+
+def test_counts_keep_lone_nodes_and_a_doubt_needs_the_format(saved):
+    assert io.read_graph(saved("5 1\n1 2 1\n")).size == 5 and io.read_graph(saved("7 0\n")).size == 7
+    doubtful = saved("3 2\n1 2\n1 3\n")
+    with pytest.raises(io.FileError, match="line 1: this could be an edge or the counts"):
+        io.read_graph(doubtful)
+    assert [io.read_graph(doubtful, format=name).matrix.sum() for name in ("gset", "edges")] == [4, 6]
+
+
+def test_long_files_read_as_short_ones_do(saved):
+    graph = nx.gnm_random_graph(3000, 12_000, seed=0)
+    body = "".join(f"{a + 1} {b + 1} 1\n" for a, b in graph.edges)
+    assert (io.read_graph(saved("3000 12000\n" + body)).matrix != nx.adjacency_matrix(graph)).nnz == 0
+    for last, cause in (
+        ("1 3001 1", "expected a number from 1 to 3000"),
+        ("1 2", "column 3: the cell is empty"),
+    ):
+        with pytest.raises(io.FileError, match=f"line 12003: {cause}"):
+            io.read_graph(saved(f"3000 12001\n\n{body}{last}\n"))
+
+
+def test_each_qubo_format_counts_its_own_way(saved, tmp_path):
+    triples = "2 2\n1 1 -1\n1 2 3\n"
+    assert io.read_qubo(saved(triples, "a.SPARSE")).value([1, 1]) == 5
+    assert io.read_qubo(saved(triples), format="triples").value([1, 1]) == 2
+    assert io.read_qubo(saved("c note\np qubo 0 3 1 1\n0 0 -1\nc more\n0 1 3\n")).value([1, 1, 1]) == 2
+    with pytest.raises(io.FileError, match="twice or once"):
+        io.read_qubo(saved(triples))
+    matrix = np.random.default_rng(0).integers(-9, 9, (4, 4)) / 4
+    for full, form in itertools.product([matrix, matrix + matrix.T], [np.asarray, scipy.sparse.coo_array]):
+        scipy.io.mmwrite(tmp_path / "q.mtx", form(full))
+        assert (io.read_qubo(tmp_path / "q.mtx").matrix.toarray() == full).all()
+
+
+@pytest.mark.parametrize(
+    ("read", "text", "cause"),
+    [
+        (io.read_graph, "3 3\n1 2 1\n2 3 1\n", "line 1: 3 entries are announced, but 2 follow"),
+        (io.read_graph, "3 2\n1 2 1\n0 2 1\n", "line 3: expected a number from 1 to 3"),
+        (io.read_graph, "3 2\n1 2 1\n2 x 1\n", "line 3: .*'x' is not a number"),
+        (io.read_graph, "1 2 1\n2 3 nan\n", "line 2"),
+        (io.read_graph, "1 2 1\n2.5 3 1\n", "line 2: .*whole"),
+        (io.read_graph, "a,b,1\nb,,1\n", "line 2: .*empty"),
+        (io.read_graph, "0 1 1 0\n1 0 0 1\n", "got 4 columns"),
+        (io.read_graph, "99999999999 1\n1 2 1\n", "line 1: .*from 1 to 10,000,000"),
+        (io.read_qubo, "2 2\n1 2 3\n2 1 3\n", "line 3: this format lists one triangle"),
+        (io.read_qubo, "p qubo 0 2 1 1\n0 0 1\n", "line 1: 2 entries are announced"),
+        (io.read_qubo, "%%MatrixMarket matrix coordinate complex general\n1 1 1\n1 1 1 1\n", "got complex"),
+        (io.read_qubo, "%%MatrixMarket matrix array real general\n900000 900000\n1\n", "line 2: .*announced"),
+        (io.read_qap, "2\n0 1\n1 0\n0 2\n2\n", "line 5: .*8 numbers, but 7 follow"),
+        (io.read_qap, "1\n1\n2\n3\n", "line 4: more numbers"),
+        (io.read_qap, "1\n1\nx\n", "line 3: 'x' is not a number"),
+        (io.read_qap, "100000\n1\n", "line 1: .*from 1 to 1,000"),
+    ],
+)
+def test_bad_files_name_the_line_and_the_cause(saved, read, text, cause):
+    with pytest.raises(io.FileError, match=cause):
+        read(saved(text, "input.sparse"))
+
+
+def test_published_files(data):
+    for name in "chr12a", "bur26a", "tai50a":
+        _, value, *places = map(int, (data / "qaplib" / f"{name}.sln").read_text().split())
+        assert io.read_qap(data / "qaplib" / f"{name}.dat").value(np.array(places) - 1) == value
+    graph = io.read_graph(data / "gset" / "G70")
+    assert (graph.size, graph.matrix.nnz) == (10_000, 2 * 9999)
+
+
+def test_a_biq_mac_file_reaches_its_published_value(cli, data):
+    assert json.loads(cli("qubo", data / "qubo" / "bqp50-1.sparse", "--json").stdout)["value"] == -2098
+
+
+def test_names_stay_text_in_a_table_and_a_picture(saved, tmp_path):
+    graph = io.read_graph(saved("=1+1,$a^{$,1\n'b,=1+1,2\n"))
+    io.write_state(tmp_path / "out.csv", graph, [1, 0, 0])
+    assert "\n'=1+1,1\n" in (tmp_path / "out.csv").read_text()
+    assert io.read_state(tmp_path / "out.csv", graph).tolist() == [1, 0, 0]
+    plot.cut(graph, [1, 0, 0]).figure.draw_without_rendering()
+    with pytest.raises(io.FileError, match="is missing"):
+        io.read_state(saved("node,side\n'b,1\n"), graph)
+    ring = quadratic.MaxCut.from_networkx(nx.cycle_graph(100))
+    assert plot.cut(ring, np.arange(100) % 2).get_title() == "Cut 100: 100 of 100 edges cross"
+
+
+@pytest.mark.parametrize(
+    ("command", "name", "read", "state", "value"),
+    [
+        ("maxcut", "rivals.csv", io.read_graph, "sides", "cut"),
+        ("qubo", "projects.qubo", io.read_qubo, "x", "value"),
+        ("qap", "workshop.dat", io.read_qap, "permutation", "value"),
+    ],
+)
+def test_commands(cli, saved, tmp_path, command, name, read, state, value):
+    file, out, picture = EXAMPLES / name, tmp_path / "out.csv", tmp_path / "picture.svg"
+    problem = read(file)
+    every = (
+        itertools.permutations(range(6))
+        if command == "qap"
+        else itertools.product([0, 1], repeat=problem.size)
+    )
+    best = (max if command == "maxcut" else min)(problem.value(list(every)))
+    result = json.loads(
+        cli(command, file, "--json", "--restarts", 20, "--out", out, "--plot", picture).stdout
+    )
+    assert result[value] == problem.value(result[state]) == best and result["restarts"] == 20
+    assert io.read_state(out, problem).tolist() == result[state] and picture.stat().st_size
+    assert f" {best:g}," in cli(command, file, "--initial", out, "--out", out, "--seconds", 0).stdout
+    failed = cli(command, saved("nothing here, or here, or; here\n1 2 3 4 5\n"))
+    assert failed.exit_code == 2 and "input.txt" in failed.stderr and not failed.stdout

@@ -1,0 +1,256 @@
+"""The driver and its kernels. Problems of up to 32 variables share one compiled kernel of each kind."""
+
+import itertools
+import runpy
+import unittest
+from pathlib import Path
+
+import dimod
+import jax
+import numpy as np
+import pytest
+import scipy.sparse
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from jaxneuro import dynamics, hardware, io, plot, quadratic
+from jaxneuro.quadratic import QAP, QUBO, Constrained, Ising, MaxCut, solve
+from jaxneuro.quadratic.ocean import HopfieldSampler
+
+pytestmark = pytest.mark.optimized
+KEY = jax.random.key(0)
+EXAMPLES = Path(__file__).parent.parent / "examples"
+seeds = st.integers(0, 2**32 - 1)
+
+
+def optimum(problem):
+    if isinstance(problem, QAP):
+        return problem.value(list(itertools.permutations(range(problem.size)))).min()
+    objective = getattr(problem, "objective", problem)
+    states = objective.from_bits(np.array(list(itertools.product([0, 1], repeat=problem.size))))
+    values = problem.value(states if objective is problem else states[problem.violations(states) == 0])
+    return values.max() if objective.maximize else values.min()
+
+
+def glass(size=30, unit=1.0):
+    return Ising(unit * np.triu(np.random.default_rng(1).integers(-3, 4, (size, size))))
+
+
+@given(seeds, st.integers(1, 9), st.sampled_from([0.2, 1.0]), st.sampled_from([0, 3]))
+def test_small_problems_match_brute_force(seed, size, density, decades):
+    rng = np.random.default_rng(seed)
+    matrix = rng.normal(size=(size, size)) * 10 ** rng.uniform(-decades, decades, (size, size))
+    matrix *= rng.random((size, size)) < density
+    for problem in QUBO(matrix), Ising(matrix, rng.normal(size=size)), MaxCut(np.triu(matrix)):
+        solution = solve(KEY, problem, restarts=32)
+        assert solution.value == problem.value(solution.state) == pytest.approx(optimum(problem), rel=1e-12)
+
+
+@pytest.mark.parametrize("method", ["discrete", "ballistic", "rc"])
+def test_awkward_problems(method):
+    for problem in (
+        QUBO(np.zeros((4, 4)), constant=2),
+        QUBO([[-3.0]]),
+        QUBO(np.diag([1e-9, -1e9, -1e-9, 0, 5])),
+        QUBO([[1, -5, 0], [2, 1, 0], [0, 0, 0]]),
+        Ising(np.zeros((3, 3)), [1e140, -1e-140, 2]),
+        Ising([[0, 1e-30], [0, 0]], [1e30, -1]),
+        MaxCut.from_edges([(0, 1), (1, 0), (1, 2), (2, 0), (3, 3)], nodes=6),
+        MaxCut.from_edges([], nodes=1),
+        glass(10),
+    ):
+        assert solve(KEY, problem, restarts=16, method=method).value == optimum(problem)
+
+
+def hub_graph():
+    """A bipartite graph with hubs and lone nodes, so that every edge can be cut."""
+    rng = np.random.default_rng(0)
+    edges = np.column_stack([rng.integers(20, size=500) ** 2 // 4, rng.integers(100, 190, size=500)])
+    return MaxCut.from_edges(edges, rng.uniform(1, 3, 500), nodes=200)
+
+
+@pytest.mark.parametrize("graded", [False, True])
+def test_neighbour_tables_hold_the_matrix(graded):
+    problem = hub_graph()
+    couplings = quadratic.prepare(problem, graded=graded)
+    places, matrix = np.asarray(couplings.places), -problem.matrix.toarray()
+    assert len(couplings.weights.owners)
+    signs = np.random.default_rng(0).choice([-1, 1], (200, 200))
+    product = jax.jit(lambda c, x: c.drive(x))(couplings, signs.astype("f4" if graded else "i2"))[places]
+    exact = matrix @ signs[places]
+    scales = (product * exact).sum(axis=1) / np.maximum((exact**2).sum(axis=1), 1e-9)  # a row's own load
+    assert (scales[matrix.any(axis=1)] > 0).all()
+    np.testing.assert_allclose(product, scales[:, None] * exact, atol=1e-5 if graded else 2e-3)
+
+
+def test_a_sparse_bipartite_graph_is_cut_whole():
+    problem = hub_graph()
+    assert solve(KEY, problem, restarts=16).value == pytest.approx(problem.matrix.sum() / 2)
+
+
+def test_a_large_problem_without_couplings():
+    signs = np.resize([1, -1, -1], 200)
+    assert (solve(KEY, Ising(scipy.sparse.csr_array((200, 200)), signs), restarts=1).state == signs).all()
+
+
+def test_the_unit_changes_nothing():
+    flows, distances = np.random.default_rng(0).integers(0, 3, (2, 6, 6))
+    for build in lambda unit: glass(unit=unit).to_qubo(), lambda unit: QAP(unit * flows, distances):
+        runs = [solve(KEY, build(unit), restarts=32, steps=30, keep_states=True) for unit in (1, 1e6, 1e-6)]
+        assert len(np.unique(runs[0].states, axis=0)) > 1
+        assert all(
+            (run.states == runs[0].states).all() and (run.state == runs[0].state).all() for run in runs
+        )
+
+
+def test_more_restarts_only_add_to_the_earlier_ones():
+    problem = glass()
+    few, many = (solve(KEY, problem, restarts=count, steps=3, keep_states=True) for count in (5, 70))
+    assert len(set(many.values)) > 1 and many.restarts == 70
+    assert (many.states[:5] == few.states).all() and many.value == many.values.min() <= few.value
+    assert (problem.value(many.states) == many.values).all()
+    assert plot.restart_values(many).get_title() == "70 restarts"
+
+
+def test_a_target_and_a_stop_end_the_run():
+    problem, reports = glass(), []
+    best = solve(KEY, problem, progress=reports.append)
+    assert reports[-1].done == 1 and reports[-1].best == best.value
+    assert solve(KEY, problem, restarts=10**9, target=best.value).restarts == 16
+    assert solve(KEY, problem, restarts=40, target=best.value - 1).restarts == 40
+    for limit in {"stop": lambda: True}, {"seconds": 0}:
+        cut_short = solve(KEY, problem, restarts=10**9, steps=10**9, **limit)
+        assert cut_short.steps == 0 and cut_short.value == problem.value(cut_short.state) < 0
+    assert solve(KEY, problem, seconds=1e6, target=best.value).value == best.value
+
+
+def test_restarts_begin_at_the_starting_states():
+    ring = Ising(np.roll(np.eye(12), 1, axis=0))
+    starts = np.array([[1] * 12, [-1] * 12])
+    run = solve(KEY, ring, initial=starts, reheat=0, restarts=20, keep_states=True)
+    assert (run.states == np.tile(starts, (10, 1))).all()
+    problem = Ising(-np.outer(*[np.arange(1, 31) ** 2] * 2))  # splitting numbers evenly is hard to repeat
+    best = solve(KEY, problem)
+    again = solve(KEY, problem, initial=best.state, reheat=1, restarts=1)
+    assert again.value == best.value < again.values[0]
+    loop = np.roll(np.eye(6), 1, axis=0)  # every rotation is best
+    kept = solve(KEY, QAP(loop, -loop), initial=[2, 3, 4, 5, 0, 1], reheat=0, restarts=4, keep_states=True)
+    assert kept.states.tolist() == [[2, 3, 4, 5, 0, 1]] * 4
+
+
+@settings(max_examples=8)
+@given(seeds)
+def test_constrained_problems_match_brute_force(seed):
+    rng = np.random.default_rng(seed)
+    objective, weights = QUBO(rng.normal(size=(9, 9))), rng.integers(1, 20, 9)
+    for problem in (
+        Constrained(objective, [quadratic.one_hot(row) for row in np.arange(9).reshape(3, 3)]),
+        Constrained(objective, [quadratic.at_most(range(9), 3), quadratic.equality([0, 1, 2], 2)]),
+        Constrained(MaxCut(np.triu(objective.matrix)), [quadratic.equality(range(9), 4)]),
+        Constrained(QUBO(np.diag(-rng.integers(1, 30, 9))), [quadratic.at_most(range(9), 40, weights)]),
+    ):
+        solution = solve(KEY, problem)
+        assert solution.feasible and solution.value == pytest.approx(optimum(problem))
+
+
+def test_a_global_constraint_does_not_swing_every_spin():
+    cheapest = np.random.default_rng(0).permutation(64)
+    solution = solve(
+        KEY, Constrained(QUBO(np.diag(cheapest)), [quadratic.equality(range(64), 20)]), restarts=32
+    )
+    assert (solution.state == (cheapest < 20)).all() and not solution.violations.any()
+
+
+def test_examples(capsys):
+    board = runpy.run_path(str(EXAMPLES / "queens.py"))["solution"].state.reshape(8, 8)
+    rows, columns = np.nonzero(board)
+    assert len(rows) == 8 and all(
+        len(set(line)) == 8 for line in (rows, columns, rows + columns, rows - columns)
+    )
+    names = runpy.run_path(str(EXAMPLES / "colouring.py"))
+    assert all(names["found"][a] != names["found"][b] for a, b in names["edges"])
+    assert "2 colours: none found" in capsys.readouterr().out
+
+
+@settings(max_examples=10)
+@given(seeds, st.booleans())
+def test_assignments_match_brute_force(seed, with_costs):
+    flows, distances, costs = np.random.default_rng(seed).integers(-5, 20, (3, 6, 6))
+    problem = QAP(flows, distances, 10 * costs * with_costs)
+    solution = solve(KEY, problem, restarts=32)
+    p = solution.state
+    cost = sum(flows[i, j] * distances[p[i], p[j]] for i in range(6) for j in range(6))
+    assert solution.value == optimum(problem) == cost + 10 * with_costs * costs[range(6), p].sum()
+    assert not solution.rounded
+
+
+@given(seeds, st.integers(1, 5), st.booleans())
+def test_the_assignment_networks_energy_ranks_permutations_as_the_cost_does(seed, size, symmetric):
+    flows, distances, costs = np.random.default_rng(seed).normal(size=(3, size, size))
+    problem = QAP(flows + symmetric * flows.T, distances, costs)
+    weights, current = jax.device_get(quadratic.prepare_qap(problem))
+    orders = list(itertools.permutations(range(size)))
+    grids, values = np.eye(size)[np.array(orders)], problem.value(orders)
+    pulls = sum(left @ grids @ right for left, right in zip(weights.left, weights.right, strict=True))
+    energies = (grids * (pulls / 2 - current)).sum(axis=(1, 2))
+    scale = np.ptp(values) / (np.ptp(energies) or 1)
+    np.testing.assert_allclose(scale * (energies - energies[0]), values - values[0], atol=1e-3)
+
+
+def test_kernels_work_under_vmap_in_double_precision(x64):
+    problem, keys = glass(10), jax.random.split(KEY, 8)
+    spins = jax.vmap(lambda key: quadratic.bifurcate(key, quadratic.prepare(problem), steps=200))(keys)
+    assert problem.value(spins).min() == optimum(problem)
+    assert problem.value(quadratic.anneal(keys, quadratic.prepare(problem))).min() == optimum(problem)
+    pair = QAP([[0, 3], [0, 0]], [[0, 5], [2, 0]])
+    np.testing.assert_allclose(
+        quadratic.assign(KEY, quadratic.prepare_qap(pair)), [[0, 1], [1, 0]], atol=1e-3
+    )
+
+
+def test_the_annealed_network_solves_as_a_circuit(tmp_path):
+    problem = io.read_graph(EXAMPLES / "rivals.csv")
+    net, v0 = quadratic.annealed_network(KEY, problem)
+    io.save(tmp_path / "net", net)
+    circuit = hardware.build(io.load(tmp_path / "net"))
+    assert isinstance(net, dynamics.Network) and " n9 " in hardware.to_spice(circuit, v0, net.gain.duration)
+    assert problem.value(hardware.simulate(circuit, v0, net.gain.duration).v > 0) == optimum(problem)
+
+
+def test_bad_options_name_their_cause():
+    for options, cause in (
+        ({"restarts": 0}, "restarts"),
+        ({"steps": 1.5}, "steps"),
+        ({"method": "sb"}, "one of bifurcation"),
+        ({"initial": [0] * 30}, "holds -1 and 1"),
+        ({"reheat": 2}, "reheat"),
+        ({"seconds": -1}, "seconds"),
+    ):
+        with pytest.raises(ValueError, match=cause):
+            solve(KEY, glass(), **options)
+    with pytest.raises(ValueError, match="say what it means"):
+        solve(KEY, np.eye(3))
+
+
+def test_the_sampler_keeps_oceans_conventions():
+    sampler = HopfieldSampler()
+    dimod.testing.assert_sampler_api(sampler)
+    for vartype in "SPIN", "BINARY":
+        bqm = dimod.generators.gnp_random_bqm(list("hgfedcba"), 0.6, vartype, random_state=1)
+        reads = sampler.sample(bqm, num_reads=20, seed=1)
+        assert len(reads) == 20 and reads.vartype is bqm.vartype
+        assert reads.first.sample == dimod.ExactSolver().sample(bqm).first.sample
+        assert reads == sampler.sample(bqm, num_reads=20, seed=1)
+        assert sampler.sample(bqm, initial_states=reads, num_reads=3).first == reads.first
+    with pytest.warns(dimod.exceptions.SamplerUnknownArgWarning):
+        sampler.sample(bqm, beta_range=(1, 2), num_reads=1)
+
+
+class QuickSampler(HopfieldSampler):
+    def sample(self, bqm, **parameters):
+        return super().sample(bqm, num_reads=2, num_sweeps=5, seed=0, **parameters)
+
+
+@dimod.testing.load_sampler_bqm_tests(QuickSampler)
+class TestDimodsOwnChecks(unittest.TestCase):
+    pass
