@@ -11,8 +11,18 @@ import numpy as np
 import optax
 import pytest
 
-from jaxneuro import activations, competitive, dynamics, feedforward, hardware, memory, metrics
-from jaxneuro import quadratic, training, tsp
+from jaxneuro import (
+    activations,
+    competitive,
+    dynamics,
+    feedforward,
+    hardware,
+    memory,
+    metrics,
+    quadratic,
+    training,
+    tsp,
+)
 
 KEYS = jax.random.split(jax.random.key(0), 2)
 MATRICES = jnp.asarray(np.random.default_rng(0).uniform(-1, 1, (2, 4, 4)), jnp.float32)
@@ -123,7 +133,9 @@ KERNELS = {
     "memory.replay": lambda key, m: memory.replay(memory.store_sequence(signs(m)[:2]), signs(m)[0], 2),
     "memory.Modern": lambda key, m: (memory.Modern(m)(m.T, 2), memory.Modern(m).energy(m.T)),
     "tsp.anneal": lambda key, m: tsp.anneal(key, 1 + m, steps=5).output,
-    "tsp.anneal_frames, soft_loss": lambda key, m: tsp.soft_loss(tsp.anneal_frames(key, 1 + m, 3, steps=4), m),
+    "tsp.anneal_frames, soft_loss": lambda key, m: tsp.soft_loss(
+        tsp.anneal_frames(key, 1 + m, 3, steps=4), m
+    ),
     "tsp.anneal_window": lambda key, m: tsp.anneal_window(key, 1 + m, 1),
     "tsp.hopfield_tank, hopfield_tank_energy": lambda key, m: tsp.hopfield_tank_energy(
         tsp.hopfield_tank(key, 1 + m, tsp.Constants.graded()._replace(duration=0.1), steps=10).output, 1 + m
@@ -138,7 +150,9 @@ KERNELS = {
         hardware.sensitivity(leakage, circuit(m))["leak"],
         hardware.calibrate(circuit(m), leakage, epochs=2).loss,
     ),
-    "hardware.design": lambda key, m: hardware.design(key, circuit(m), scatter, leakage, chips=2, epochs=2).loss,
+    "hardware.design": lambda key, m: (
+        hardware.design(key, circuit(m), scatter, leakage, chips=2, epochs=2).loss
+    ),
     "feedforward.init, apply, damage, neuron, hebb, Graph": lambda key, m: (
         feedforward.apply(feedforward.damage(key, layers(key), 0.2), m),
         feedforward.neuron(m[0], 0.1, m),
@@ -154,7 +168,9 @@ KERNELS = {
     "feedforward.train_shuffled": lambda key, m: (
         feedforward.train_shuffled(key, layers(key), m, m.T, SGD, epochs=2, batch_size=2).params
     ),
-    "feedforward.backpropagation": lambda key, m: feedforward.backpropagation(layers(key), m, m, epochs=2).params,
+    "feedforward.backpropagation": lambda key, m: (
+        feedforward.backpropagation(layers(key), m, m, epochs=2).params
+    ),
     "feedforward.perceptron_rule": lambda key, m: (
         feedforward.perceptron_rule(feedforward.init_perceptron(key, 4), m, m[0] > 0, epochs=2).params
     ),
@@ -162,7 +178,9 @@ KERNELS = {
         competitive.step(competitive.learn(key, competitive.init(key, m, 2), m, epochs=2)[-1], m[0], 0.1), m
     ),
     "competitive.init_map, learn_map, measures": lambda key, m: (
-        grid := competitive.learn_map(key, competitive.init_map(key, m, (3, 2)), m, epochs=2, radius=(1.0, 0.5)),
+        grid := competitive.learn_map(
+            key, competitive.init_map(key, m, (3, 2)), m, epochs=2, radius=(1.0, 0.5)
+        ),
         competitive.map_step(grid, m[0], 0.1, 1.0),
         competitive.quantization_error(grid, m),
         competitive.topographic_error(grid, m),

@@ -46,7 +46,7 @@ SAMPLES = {name: (getattr(io, reader), text.format(3)) for name, (reader, text) 
     "drawn.txt": (io.read_bitmap, "#.#\n.?.\n##.\n"),
     "cells.csv": (io.read_bitmap, "1,0,1\n0,1,0\n"),
 }
-PIECES = [*"0123-+.,;:\t\n \"#%?e\0é²٣", "", "nan", "inf", "1e999", "9" * 12, "9" * 5000, "\n\n", "EOF", "p "]
+PIECES = [*'0123-+.,;:\t\n "#%?e\0é²٣', "", "nan", "inf", "1e999", "9" * 12, "9" * 5000, "\n\n", "EOF", "p "]
 
 
 @pytest.mark.parametrize("name", SAMPLES)
