@@ -4,9 +4,12 @@ import glob
 import importlib
 import re
 import shlex
+import subprocess
+import sys
 from functools import reduce
 from pathlib import Path
 
+import jax
 import pytest
 
 from jaxneuro import hardware
@@ -14,6 +17,14 @@ from jaxneuro import hardware
 pytestmark = pytest.mark.optimized
 ROOT = Path(__file__).parent.parent
 BLOCK = re.compile(r"^```(python|sh)\n(.*?)^```", re.MULTILINE | re.DOTALL)
+LOAD_ELSEWHERE = """
+import collections, jax, numpy as np
+from jaxneuro import dynamics, io, memory
+Model = collections.namedtuple("Model", "memory into circuit")
+circuit, _ = dynamics.parametrize(dynamics.Network(np.eye(3)), ["weights"])
+like = Model(memory.Modern(np.ones((6, 8))), jax.numpy.ones((3, 8)), circuit)
+print([leaf.tolist() for leaf in jax.tree.leaves(io.load("model.safetensors", like=like))])
+"""
 
 
 def steps(page):
@@ -43,6 +54,15 @@ def test_page_runs(page, cli, tmp_path, monkeypatch):
             words = shlex.split(text, comments=True)
             result = cli(*(path for word in words for path in sorted(glob.glob(word)) or [word]))
             assert result.exit_code == 0, result.stderr
+    if page.name == "tutorial-layers.md":
+        elsewhere = subprocess.check_output([sys.executable, "-c", LOAD_ELSEWHERE], text=True)
+        assert elsewhere.strip() == str([leaf.tolist() for leaf in jax.tree.leaves(names["model"])])
+
+
+def test_every_example_is_run_by_a_test():
+    tests = "".join(path.read_text("utf-8") for path in ROOT.glob("tests/test_*.py"))
+    for example in ROOT.glob("examples/*.py"):
+        assert f'example("{example.stem}")' in tests or f'"{example.name}"' in tests
 
 
 def test_the_table_of_topics_names_things_that_exist():

@@ -1,9 +1,12 @@
 """Every public kernel gives one result eagerly, under jit and under vmap, and compiles once.
 
+None leaves a product of floats at the default precision, which accelerators reduce.
+
 A kernel here is a function of a key and a 4 × 4 matrix, from which it makes its arguments.
 """
 
 import functools
+import re
 
 import jax
 import jax.numpy as jnp
@@ -208,6 +211,15 @@ def assert_same(found, expected):
         np.testing.assert_allclose(np.asarray(a, float), np.asarray(b, float), rtol=1e-3, atol=1e-4)
 
 
+def loose_products(lowered):
+    products = re.findall(r"(?m)stablehlo\.(?:dot_general|convolution).*f32>$", lowered.as_text())
+    return [product for product in products if "HIGHEST" not in product]
+
+
+def test_a_product_at_the_default_precision_is_noticed():
+    assert loose_products(jax.jit(jnp.matmul).lower(*MATRICES))
+
+
 @pytest.mark.parametrize("kernel", KERNELS.values(), ids=KERNELS)
 def test_kernel(kernel, compilations):
     cases = list(zip(KEYS, MATRICES, strict=True))
@@ -217,7 +229,9 @@ def test_kernel(kernel, compilations):
     compilations.clear()
     second = kernel(*cases[1]), compiled(*cases[1])
     assert not compilations
-    batched = jax.device_get(jax.jit(jax.vmap(kernel))(KEYS, MATRICES))
+    lowered = jax.jit(jax.vmap(kernel)).lower(KEYS, MATRICES)
+    assert not loose_products(lowered)
+    batched = jax.device_get(lowered.compile()(KEYS, MATRICES))
     for index, (eager, jitted) in enumerate([first, second]):
         assert_same(jitted, eager)
         assert_same(jax.tree.map(lambda leaf, index=index: leaf[index], batched), eager)

@@ -1,4 +1,4 @@
-"""What holds for every reader: any text gives a result or our own error, and no header can take the memory."""
+"""For every reader, any text gives a result or our own error, and no header can take the memory."""
 
 import contextlib
 import functools

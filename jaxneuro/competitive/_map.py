@@ -33,7 +33,11 @@ def _flat(weights: Array) -> Array:
 
 def init_map(key: PRNGKeyArray, data: Any, shape: Sequence[int]) -> Weights:
     """A grid across the data's two principal directions, its longer side along the first, with some noise."""
-    data = matching(data, data)[0]
+    return _principal_grid(key, matching(data, data)[0], tuple(shape))
+
+
+@eqx.filter_jit
+def _principal_grid(key: PRNGKeyArray, data: Array, shape: tuple[int, ...]) -> Weights:
     centred = data - data.mean(axis=0)
     first, second = jax.random.split(key)
     axes = jax.random.normal(first, (min(2, data.shape[1]), data.shape[1]), data.dtype)
@@ -144,7 +148,13 @@ def learn_map(
     """
     weights, data = _on_grid(weights, data)
     require(radius, lambda radius: (radius > 0) & (radius < np.inf), "the radius must be positive")
+    return _learn_map(key, weights, data, epochs, as_float(radius), as_float(rate), method)
 
+
+@eqx.filter_jit
+def _learn_map(
+    key: PRNGKeyArray, weights: Array, data: Array, epochs: int, radius: Array, rate: Array, method: str
+) -> Weights:
     def sigma(done: Array) -> Array:
         return radius[0] * (radius[1] / radius[0]) ** done
 

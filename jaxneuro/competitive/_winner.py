@@ -25,7 +25,11 @@ _SETTLING = 300
 
 def init(key: PRNGKeyArray, data: Any, k: int) -> Prototypes:
     """`k` rows of the data, spread out by greedy k-means++ seeding (Arthur and Vassilvitskii, 2007)."""
-    data = matching(data, data)[0]
+    return _seeds(key, matching(data, data)[0], k)
+
+
+@eqx.filter_jit
+def _seeds(key: PRNGKeyArray, data: Array, k: int) -> Prototypes:
     draws = jax.random.uniform(key, (k, 2 + int(math.log(k))), data.dtype)
 
     def add(costs: Array, draw: Array) -> tuple[Array, Array]:
@@ -95,6 +99,13 @@ def learn(
     """The prototypes at the start and after each epoch of `step`. With `decay`, the rate falls to zero."""
     prototypes, data = matching(prototypes, data)
     require(rate, lambda rate: (rate > 0) & (rate <= 1), "the rate must be above 0 and at most 1")
+    return _path(key, prototypes, data, epochs, as_float(rate), decay, by)
+
+
+@eqx.filter_jit
+def _path(
+    key: PRNGKeyArray, prototypes: Array, data: Array, epochs: int, rate: Array, decay: bool, by: str
+) -> Array:
     path = online(
         key, lambda w, x, done: step(w, x, rate * (1 - decay * done), by), prototypes, data, epochs
     )[1]

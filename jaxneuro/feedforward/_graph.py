@@ -149,6 +149,10 @@ class Graph(eqx.Module):
         """The state after each row of inputs, starting from `state` or zeros. Each link takes one tick."""
         sequence = as_float(sequence)
         state = jnp.zeros(len(self.units), sequence.dtype) if state is None else as_float(state)
+        return self._run(sequence, state)
+
+    @eqx.filter_jit
+    def _run(self, sequence: Array, state: Array) -> Array:
         dtype = jnp.result_type(sequence, state, *jax.tree.leaves(self))
         return jax.lax.scan(lambda state, x: (self.step(state, x),) * 2, state.astype(dtype), sequence)[1]
 

@@ -53,7 +53,11 @@ def forecast(params: Callable[[Array], Array], history: Any, steps: int, *, dela
     `params` is a network or `Model` trained on `delay_embed` with this `delay`, or an `Elman` network trained
     to give the next value. With a longer horizon, the first value of each prediction is used.
     """
-    history = as_float(history)
+    return _forecast(params, as_float(history), steps, delay)
+
+
+@eqx.filter_jit
+def _forecast(params: Callable[[Array], Array], history: Array, steps: int, delay: int) -> Array:
     series = history.astype(jnp.result_type(history, *map(as_float, jax.tree.leaves(params))))
     series = series[:, None] if series.ndim == 1 else series
     channels, inputs = series.shape[-1] if series.ndim else 1, params.sizes[0]  # type: ignore[attr-defined]
@@ -111,8 +115,12 @@ class Elman(eqx.Module):
         x = as_inputs(x, self.sizes[0])
         if x.ndim < 2:
             raise ValueError(f"expected a sequence of shape (time, {self.sizes[0]}), got {x.shape}")
+        return self._run(x)
+
+    @eqx.filter_jit
+    def _run(self, x: Array) -> Array:
         if x.ndim > 2:
-            return jax.vmap(lambda sequence: self.net_input(sequence))(x)
+            return jax.vmap(lambda sequence: self._run(sequence))(x)
         return jax.lax.scan(lambda state, row: self._step(state, row), self.rest(x), x)[1]
 
     def __call__(self, x: Any) -> Float[Array, "... time outputs"]:

@@ -229,5 +229,8 @@ def require_memory(memory: Any) -> Memory:
 
 def require_quadratic(memory: Any, purpose: str) -> Quadratic:
     if not isinstance(require_memory(memory), Quadratic):
-        raise ValueError(f"{purpose} needs pairwise weights, which the {memory.rule} rule does not make")
+        raise ValueError(
+            f"{purpose} needs pairwise weights, which the {memory.rule} rule does not make; "
+            "store the patterns with another, such as projection"
+        )
     return memory

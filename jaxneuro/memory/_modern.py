@@ -49,12 +49,15 @@ class Modern(eqx.Module):
 
     def __call__(self, queries: Any, steps: int = 1) -> Float[Array, "*batch"]:
         """The queries after `steps` updates."""
-        shape, rows = jnp.shape(as_float(queries)), self._rows()
+        queries = as_float(queries)
+        return self._updated(self._flat(queries), whole(steps, "steps", 0)).reshape(queries.shape)
 
+    @eqx.filter_jit
+    def _updated(self, flat: Array, steps: int) -> Array:
         def update(flat: Array, _: None) -> tuple[Array, None]:
-            return matmul(jax.nn.softmax(self._scores(flat)), rows), None
+            return matmul(jax.nn.softmax(self._scores(flat)), self._rows()), None
 
-        return jax.lax.scan(update, self._flat(queries), length=whole(steps, "steps", 0))[0].reshape(shape)
+        return jax.lax.scan(update, flat, length=steps)[0]
 
     def attention(self, queries: Any) -> Float[Array, "*batch patterns"]:
         """The share of each pattern in the next update; its `argmax` is the pattern being recalled."""

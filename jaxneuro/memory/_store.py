@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from typing import Any
 
 import jax.numpy as jnp
+import numpy as np
 
 from jaxneuro._arrays import as_float, flag, require, whole
 from jaxneuro.memory import _rules

@@ -186,11 +186,16 @@ def anneal_frames(
     if frames < 2:
         raise ValueError(f"frames must be at least 2, got {frames}")
     distances = as_distances(distances)
+    return _frames(key, distances, frames, _steps(len(distances), steps), recipe)
+
+
+@eqx.filter_jit
+def _frames(key: PRNGKeyArray, distances: Array, frames: int, steps: int, recipe: Recipe) -> Array:
     net, v0 = annealed_network(key, distances, steps=steps, recipe=recipe)
-    steps = _steps(len(distances), steps)
     return film(net, v0, steps * recipe.step, steps, frames)
 
 
+@eqx.filter_jit
 def anneal_window(
     key: PRNGKeyArray, costs: Array, sides: int, recipe: Recipe | None = None
 ) -> Int[Array, " stretches"]:

@@ -1,0 +1,54 @@
+"""Time to the annealer's energy on 2,000 fully connected ±1 spins, and memory on large sparse graphs."""
+
+import functools
+import tempfile
+import time
+from pathlib import Path
+
+import jax
+import numpy as np
+import quadratic_peers
+from _common import cold_command, describe_machine, print_header, print_row, timed
+
+from jaxneuro import quadratic
+
+SPINS = 2000
+SEEDS = 5
+
+
+def dense() -> None:
+    upper = np.triu(np.random.default_rng(0).choice([-1.0, 1.0], (SPINS, SPINS)), 1)
+    problem = quadratic.Ising(upper + upper.T)
+    peer = quadratic_peers.Annealer(problem)
+    compiling = timed(lambda: quadratic.solve(jax.random.key(0), problem, restarts=1, steps=10)).compiling
+    print(f"jaxneuro compiles in {compiling:.1f} s. Its times are for {SEEDS} seeds, and include its set-up.")
+    print_header(
+        ["reads a core × sweeps", "energy", "annealer, s", "jaxneuro, median s", "ratio", "each seed"]
+    )
+    for reads, sweeps in (1, 1000), (16, 2000), (1, 32_000):
+        spins, seconds = peer.run(reads, sweeps)
+        energy, times = problem.value(spins), []
+        for seed in range(SEEDS):
+            solve = functools.partial(quadratic.solve, jax.random.key(seed), problem, seconds=seconds)
+            began = time.perf_counter()
+            reached = solve(target=energy).value <= energy
+            times.append(time.perf_counter() - began if reached else np.inf)
+        median, each = float(np.median(times)), " ".join(f"{own:.2f}" for own in times)
+        print_row([f"{reads} × {sweeps}", energy, seconds, median, seconds / median, each])
+
+
+def sparse() -> None:
+    print_header(["nodes", "edges", "share of edges cut", "seconds", "MB"])
+    with tempfile.TemporaryDirectory() as folder:
+        for edges in 100_000, 1_000_000:
+            path, nodes = Path(folder) / "graph", edges // 5
+            ends = np.random.default_rng(edges).integers(1, nodes + 1, (edges, 2))
+            np.savetxt(path, np.c_[ends, np.ones(edges)], "%d", header=f"{nodes} {edges}", comments="")
+            run = cold_command("maxcut", path)
+            print_row([nodes, edges, f"{run.output['cut'] / edges:.4f}", run.seconds, run.megabytes])
+
+
+if __name__ == "__main__":
+    describe_machine()
+    dense()
+    sparse()
