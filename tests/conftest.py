@@ -1,4 +1,5 @@
 import gc
+import os
 from pathlib import Path
 
 import jax
@@ -10,6 +11,10 @@ from typer.testing import CliRunner
 from jaxneuro.cli import app
 
 matplotlib.use("agg")
+if jax.__version_info__ < (0, 11):  # XLA's older code generator compiles in little over half the time
+    os.environ.setdefault(
+        "XLA_FLAGS", "--xla_cpu_use_fusion_emitters=false --xla_cpu_parallel_codegen_split_count=1"
+    )
 gc.set_threshold(100_000)  # tracing makes many lasting objects, and sweeping them takes time
 
 settings.register_profile(
@@ -47,8 +52,7 @@ def cli(monkeypatch):
     return lambda *args: CliRunner().invoke(app, list(map(str, args)), catch_exceptions=False)
 
 
-@pytest.fixture(autouse=True, scope="module")
-def _quick_compilation(request):
-    """Most tests spend their time compiling, so XLA optimises only for modules marked `optimized`."""
-    jax.config.update("jax_disable_most_optimizations", not request.node.get_closest_marker("optimized"))
+def pytest_runtest_setup(item):
+    """Most tests spend their time compiling, so XLA optimises only for those marked `optimized`."""
+    jax.config.update("jax_disable_most_optimizations", not item.get_closest_marker("optimized"))
     gc.freeze()

@@ -14,7 +14,6 @@ import pytest
 
 from jaxneuro import hardware
 
-pytestmark = pytest.mark.optimized
 ROOT = Path(__file__).parent.parent
 BLOCK = re.compile(r"^```(python|sh)\n(.*?)^```", re.MULTILINE | re.DOTALL)
 LOAD_ELSEWHERE = """
@@ -36,10 +35,15 @@ def steps(page):
             yield from (("sh", line) for line in re.findall(r"(?m)^jaxneuro (.*)", text.replace("\\\n", "")))
 
 
-PAGES = [page for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))] if list(steps(page))]
+LONG_RUNNING = ("README.md", "tsp.md", "tutorial-route.md")
+PAGES = [
+    pytest.param(page, id=page.name, marks=[pytest.mark.optimized] * (page.name in LONG_RUNNING))
+    for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+    if list(steps(page))
+]
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+@pytest.mark.parametrize("page", PAGES)
 def test_page_runs(page, cli, tmp_path, monkeypatch):
     if not page.name.startswith(("tutorial", "getting")):  # these must work outside a checkout
         (tmp_path / "examples").symlink_to(ROOT / "examples")

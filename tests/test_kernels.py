@@ -136,6 +136,7 @@ KERNELS = {
     "memory.replay": lambda key, m: memory.replay(memory.store_sequence(signs(m)[:2]), signs(m)[0], 2),
     "memory.Modern": lambda key, m: (memory.Modern(m)(m.T, 2), memory.Modern(m).energy(m.T)),
     "tsp.anneal": lambda key, m: tsp.anneal(key, 1 + m, steps=5).output,
+    "tsp.annealed_network": lambda key, m: tsp.annealed_network(key, 1 + m),
     "tsp.anneal_frames, soft_loss": lambda key, m: tsp.soft_loss(
         tsp.anneal_frames(key, 1 + m, 3, steps=4), m
     ),

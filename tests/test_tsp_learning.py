@@ -11,7 +11,6 @@ from scipy.spatial.distance import cdist
 
 from jaxneuro import plot, tsp
 
-pytestmark = pytest.mark.optimized
 KEY = jax.random.key(0)
 
 
@@ -24,6 +23,7 @@ def runs(family, constants, steps):
     return jax.vmap(lambda key, d: tsp.hopfield_tank(key, d, constants, steps=steps))(keys, family)
 
 
+@pytest.mark.optimized
 def test_the_learnt_preset_beats_the_papers_constants():
     family = maps(7, 100, 10)
     paper, learnt = runs(family, tsp.Constants.paper(), 20_000), runs(family, tsp.Constants.learnt(), 1000)

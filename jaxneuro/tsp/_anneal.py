@@ -119,6 +119,9 @@ def build_network(
     return net, recipe.noise * v0
 
 
+_build = eqx.filter_jit(build_network)
+
+
 def _cool(net: dynamics.Network, v0: Array, steps: int, recipe: Recipe) -> Array:
     run = dynamics.simulate(
         net, v0, steps * recipe.step, solver=diffrax.Euler(), step=recipe.step, max_steps=steps + 1
@@ -142,7 +145,7 @@ def annealed_network(
     distances = as_distances(distances)
     if len(distances) < 3:
         raise ValueError(f"the network needs three or more cities, got {len(distances)}")
-    return build_network(key, distances, _steps(len(distances), steps), recipe)
+    return _build(key, distances, _steps(len(distances), steps), recipe)
 
 
 def anneal(key: PRNGKeyArray, distances: Any, *, steps: int | None = None, recipe: Recipe = WHOLE) -> Restart:
