@@ -114,8 +114,8 @@ def _wave(mesh: Mesh | None, *arguments: Any) -> PyTree:
     return _devices.gather(results, mesh) if mesh.is_multi_process else results
 
 
-_run_wave = eqx.filter_jit(_wave)
-_run_unsplit = eqx.filter_jit(
+_run_wave: Any = eqx.filter_jit(_wave)
+_run_unsplit: Any = eqx.filter_jit(  # type: ignore[call-overload]
     _wave, compiler_options={"xla_disable_hlo_passes": "cpu-parallel-task-assigner"}
 )
 
@@ -143,7 +143,7 @@ class _Worker:
 
     def compile(self, chunk: Chunk) -> Any:
         with jax.enable_x64(self._x64), jax.default_device(self._device):
-            return self._function.lower(*self._arguments([chunk])).compile().compiled  # type: ignore[attr-defined]
+            return self._function.lower(*self._arguments([chunk])).compile().compiled
 
     def room(self, chunk: Chunk) -> float:
         """How many such chunks fit in a device's memory."""

@@ -149,7 +149,7 @@ class Binary(abc.ABC):
         states = self.check_states(states)
         rows = np.atleast_2d(states)
         if scipy.sparse.issparse(self.matrix) or not self._sums_in_any_order:
-            values = [self._value(row, self.matrix @ row) for row in map(np.float64, rows)]
+            values = [self._value(row, self.matrix @ row) for row in (own.astype(float) for own in rows)]
         else:
             values = list(map(self._value, rows, rows @ self.matrix.T))
         return np.array(values) if states.ndim == 2 else float(values[0])
