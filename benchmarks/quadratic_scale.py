@@ -1,4 +1,4 @@
-"""Time to the annealer's energy on 2,000 fully connected ±1 spins, and memory on large sparse graphs."""
+"""Time to the annealer's energy on 2,000 fully connected spins, and memory on large sparse graphs."""
 
 import functools
 import tempfile
@@ -16,16 +16,16 @@ SPINS = 2000
 SEEDS = 5
 
 
-def dense() -> None:
-    upper = np.triu(np.random.default_rng(0).choice([-1.0, 1.0], (SPINS, SPINS)), 1)
+def dense(name: str, couplings: np.ndarray, efforts: list[tuple[int, int]]) -> None:
+    upper = np.triu(couplings, 1)
     problem = quadratic.Ising(upper + upper.T)
     peer = quadratic_peers.Annealer(problem)
     compiling = timed(lambda: quadratic.solve(jax.random.key(0), problem, restarts=1, steps=10)).compiling
-    print(f"jaxneuro compiles in {compiling:.1f} s. Its times are for {SEEDS} seeds, and include its set-up.")
+    print(f"\n{name} couplings. jaxneuro compiles in {compiling:.1f} s; its times include its set-up.")
     print_header(
         ["reads a core × sweeps", "energy", "annealer, s", "jaxneuro, median s", "ratio", "each seed"]
     )
-    for reads, sweeps in (1, 1000), (16, 2000), (1, 32_000):
+    for reads, sweeps in efforts:
         spins, seconds = peer.run(reads, sweeps)
         energy, times = problem.value(spins), []
         for seed in range(SEEDS):
@@ -50,5 +50,7 @@ def sparse() -> None:
 
 if __name__ == "__main__":
     describe_machine()
-    dense()
+    rng, shape = np.random.default_rng(0), (SPINS, SPINS)
+    dense("±1", rng.choice([-1.0, 1.0], shape), [(1, 1000), (16, 2000), (1, 32_000)])
+    dense("Gaussian", rng.normal(size=shape), [(1, 1000), (16, 2000)])
     sparse()

@@ -83,6 +83,39 @@ def test_neighbour_tables_hold_the_matrix(graded):
     np.testing.assert_allclose(product, scales[:, None] * exact, atol=1e-5 if graded else 2e-3)
 
 
+def gappy_signs(size):
+    """Couplings of ±1 and 0, and a lone spin."""
+    upper = np.triu(np.random.default_rng(size).integers(-1, 2, (size, size)), 1)
+    upper[0] = 0
+    return upper + upper.T
+
+
+@pytest.mark.parametrize("size", [512, 1100])
+def test_couplings_of_one_size_are_multiplied_exactly_as_bits(size):
+    matrix = gappy_signs(size)
+    weights = quadratic.prepare(Ising(0.3 * matrix)).weights
+    spins = np.random.default_rng(0).choice([-1, 1], (size, 4)) * [1, 1, 1, 0]
+    unit = np.asarray(weights.unit)[:, None]
+    np.testing.assert_array_equal(
+        jax.jit(lambda w, x: w @ x)(weights, spins), np.float32(matrix @ spins) * unit
+    )
+    np.testing.assert_array_equal(weights.dense(), matrix * unit)
+    assert (unit[1:] > 0).all()
+
+    matrix[1, 2] = matrix[2, 1] = 2
+    assert quadratic.prepare(Ising(matrix)).weights.shape == matrix.shape
+
+
+@pytest.mark.parametrize("kernel", [quadratic.bifurcate, quadratic.anneal])
+def test_both_circuits_find_a_state_planted_in_bits(kernel):
+    matrix, rng = gappy_signs(512), np.random.default_rng(1)
+    planted, agreeing = rng.choice([-1, 1], 512), np.triu(rng.random((512, 512)) < 0.2)
+    problem = Ising(np.where(agreeing | agreeing.T, np.abs(matrix), matrix) * np.outer(planted, planted))
+    couplings = quadratic.prepare(problem, graded=False)
+    assert couplings.weights.positive.dtype == np.uint32
+    assert problem.value(kernel(KEY, couplings, steps=200)) <= problem.value(planted)
+
+
 def test_a_sparse_bipartite_graph_is_cut_whole():
     problem = hub_graph()
     assert solve(KEY, problem, restarts=16).value == pytest.approx(problem.matrix.sum() / 2)

@@ -13,6 +13,7 @@ from jaxtyping import Array, Float, Int, Real
 from jaxneuro import dynamics
 from jaxneuro._arrays import as_float, matmul
 from jaxneuro.quadratic._problems import Binary, Matrix, entries
+from jaxneuro.quadratic._signs import Signs, as_signs
 
 _SMALL = 128  # spins; up to here the product is dense, and sizes are rounded up to share compiled kernels
 _SMALL_STEP = 32
@@ -80,7 +81,7 @@ class Neighbours(dynamics.Operator):
 class Couplings(eqx.Module):
     """What the kernels run: each spin's couplings and field, divided by that spin's load."""
 
-    weights: Float[Array, "spins spins"] | Neighbours
+    weights: Float[Array, "spins spins"] | Neighbours | Signs
     fields: Float[Array, " spins"]
     lightness: Float[Array, " spins"]
     """Below 1 for hubs, which would otherwise freeze long before the other spins."""
@@ -99,11 +100,11 @@ class Couplings(eqx.Module):
             return (8 if self.graded else 3) * sum(
                 t.columns.size for t in (*self.weights.tables, self.weights.overflow)
             ) + spins
-        return self.weights.size + spins
+        return len(self.fields) ** 2 // (5 if isinstance(self.weights, Signs) else 1) + spins
 
     def drive(self, x: Array) -> Float[Array, "spins restarts"]:
         """The scaled J x + h, for outputs of any real type."""
-        if isinstance(self.weights, Neighbours):
+        if isinstance(self.weights, Neighbours | Signs):
             return self.weights @ x + self.fields[:, None]
         return matmul(self.weights, x.astype(self.weights.dtype)) + self.fields[:, None]
 
@@ -182,10 +183,12 @@ def prepare(problem: Binary, *, graded: bool | None = None) -> Couplings:
     matrix, fields, _, lightness, stiffness, graded = scaled(problem, graded)
     size, spins = len(fields), np.stack([fields, lightness])
     weights: Any
-    if not scipy.sparse.issparse(matrix):
-        padding = -size % _SMALL_STEP if size <= _SMALL else 0
-        weights, places = as_float(np.pad(matrix, (0, padding)) if padding else matrix), np.arange(size)
-        spins = np.pad(spins, ((0, 0), (0, padding)))
+    places = np.arange(size)
+    if size <= _SMALL:
+        padding = -size % _SMALL_STEP
+        weights, spins = as_float(np.pad(matrix, (0, padding))), np.pad(spins, ((0, 0), (0, padding)))
+    elif not scipy.sparse.issparse(matrix):
+        weights = (None if graded else as_signs(matrix)) or as_float(matrix)
     else:
         matrix.eliminate_zeros()
         order = np.argsort(_remainders(matrix), kind="stable")

@@ -16,9 +16,10 @@ from jaxneuro.restarts import Budget, Progress, device_name, lanes, stream
 _LEG_WORK = 3e8  # about a sixth of a second on one core
 _LEG_STEPS = (10, 20_000)
 _FIRST_STEPS = 100
-_GROWTH = 4
 _MEMORY = 0.7  # the weight that the timing of earlier legs keeps after each new one
-_TRIAL_SHARE = 0.06  # of the time left, the most that a run may take unless it is meant to be the last
+# How fast the runs before the last one grow, and the most of the time left that one of them may take.
+_TRIALS = (4, 0.06)
+_TRIALS_FOR_A_TARGET = (2, 0.25)
 
 
 class Solution(NamedTuple):
@@ -124,7 +125,7 @@ class _Record:
     """The restarts so far, and the best among them and the starting states."""
 
     def __init__(self, engine: Engine, target: float | None, keep_states: bool) -> None:
-        self._engine, self._target, self._keep_states = engine, target, keep_states
+        self._engine, self.target, self._keep_states = engine, target, keep_states
         self._chunks: list[tuple[np.ndarray, ...]] = []
         self.best = _Best(np.zeros(0), engine.sign * np.inf, np.inf, False)
         self.count = 0
@@ -145,9 +146,9 @@ class _Record:
         self.count += len(states)
 
     def on_target(self) -> bool:
-        if self._target is None or self.best.violations:
+        if self.target is None or self.best.violations:
             return False
-        return self._engine.sign * (self.best.value - self._target) <= self._engine.rounding
+        return self._engine.sign * (self.best.value - self.target) <= self._engine.rounding
 
     def solution(self, steps: int) -> Solution:
         values, violations, states = map(np.concatenate, zip(*self._chunks, strict=True))
@@ -223,8 +224,9 @@ class _Search:
             now, rounds = self.budget.elapsed(), -(-(restarts - self.record.count) // width)
             return longest, now + (seconds - now) / rounds
         # Short runs come first: they give an early answer, and reach an easy target soon.
-        short = _FIRST_STEPS * _GROWTH ** min(trial, 20)
-        return (min(short, longest) if short < _TRIAL_SHARE * self._affordable(seconds) else longest), seconds
+        growth, share = _TRIALS if self.record.target is None else _TRIALS_FOR_A_TARGET
+        short = _FIRST_STEPS * growth ** min(trial, 40)
+        return (min(short, longest) if short < share * self._affordable(seconds) else longest), seconds
 
     def _affordable(self, deadline: float | None) -> float:
         """The cooling steps that leave time to settle by the deadline."""

@@ -14,6 +14,7 @@ from jaxneuro import dynamics
 from jaxneuro.quadratic._couplings import Couplings, scaled
 from jaxneuro.quadratic._leg import Leg, between, travel, whole_run
 from jaxneuro.quadratic._problems import Binary
+from jaxneuro.quadratic._signs import Signs
 
 State = Float[Array, "restarts order spins"]
 """Each spin's voltage and, in the second-order circuit, its change in a step."""
@@ -93,11 +94,12 @@ def rc_step(couplings: Couplings) -> Array:
 
 def anneal_leg(keys: PRNGKeyArray, state: State, leg: Leg, couplings: Couplings) -> State:
     h = rc_step(couplings)
+    weights = couplings.weights.dense() if isinstance(couplings.weights, Signs) else couplings.weights
 
     def change(progress: Array, v: Array, draw: Callable[[int], Array]) -> Array:
         noise = between(progress, *_RC_NOISE) * couplings.lightness[:, None] * draw(len(v)) / jnp.sqrt(h)
         gain = dynamics.Geometric(*_RC_GAIN, 1.0)(progress) * 30 ** jnp.maximum(progress - 1, 0)
-        net = dynamics.Network(couplings.weights, couplings.fields[:, None] + noise, gain=gain)
+        net = dynamics.Network(weights, couplings.fields[:, None] + noise, gain=gain)
         return h * dynamics.field(progress, (v, None), net)[0]
 
     return travel(keys, change, state[:, 0].T, leg, diffrax.Euler()).T[:, None]
