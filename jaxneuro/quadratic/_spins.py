@@ -78,7 +78,7 @@ def bifurcate_leg(keys: PRNGKeyArray, state: State, leg: Leg, couplings: Couplin
             _DRIVE * drive
             + jnp.clip(gain * drive, -_LAST_PUSH, _LAST_PUSH)
             - between(progress, *recipe.leak) * x
-            - jnp.where(x > 0, recoil, -recoil)
+            - jnp.where(x > 0, recoil, jnp.where(x < 0, -recoil, 0))  # at rest, only the noise picks a side
         )
         kick = h**1.5 * between(progress, *recipe.noise) * loudness * draw(len(x))
         return y.ravel(), h * h * force - h * recipe.damping * y + kick
