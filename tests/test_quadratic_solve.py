@@ -116,6 +116,17 @@ def test_both_circuits_find_a_state_planted_in_bits(kernel):
     assert problem.value(kernel(KEY, couplings, steps=200)) <= problem.value(planted)
 
 
+@pytest.mark.parametrize("method", ["discrete", "ballistic", "rc"])
+def test_clusters_take_the_best_of_their_joint_sides(method):
+    clusters = np.arange(120) % 12
+    upper = np.triu(np.random.default_rng(0).choice([-1.0, 1.0], (120, 120)), 1)
+    problem = Ising(np.where(clusters[:, None] == clusters, 8, upper + upper.T) * (1 - np.eye(120)))
+    sides = 2 * (np.arange(2**12)[:, None] >> np.arange(12) & 1) - 1
+    solution = solve(KEY, problem, method=method, restarts=64, keep_states=True)
+    assert solution.value <= problem.value(sides[:, clusters]).min()
+    assert abs(solution.states.mean()) < 0.2  # with no field, neither side is preferred
+
+
 def test_a_sparse_bipartite_graph_is_cut_whole():
     problem = hub_graph()
     assert solve(KEY, problem, restarts=16).value == pytest.approx(problem.matrix.sum() / 2)

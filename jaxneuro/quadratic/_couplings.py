@@ -87,6 +87,8 @@ class Couplings(eqx.Module):
     """Below 1 for hubs, which would otherwise freeze long before the other spins."""
     stiffness: Float[Array, ""]
     """Minus the lowest eigenvalue of `weights`, which limits the step."""
+    highest: Float[Array, ""]
+    """The highest eigenvalue of `weights`. Clusters of spins that move as one raise it."""
     places: Int[Array, " variables"]
     """The row of each variable of the problem. Any other rows are padding."""
     graded: bool = eqx.field(static=True)
@@ -119,6 +121,7 @@ class Scaled(NamedTuple):
     """The typical current into each spin, over its `lightness`."""
     lightness: np.ndarray
     stiffness: float
+    highest: float
     graded: bool
 
 
@@ -152,8 +155,8 @@ def scaled(problem: Binary, graded: bool | None) -> Scaled:
         graded = highest < _FLAT or -lowest > _LOPSIDED * highest
     if graded and highest < _HIGHEST:
         boost = _HIGHEST / max(highest, 1 / size)
-        matrix, loads, lowest = matrix * boost, loads / boost, lowest * boost
-    return Scaled(matrix, fields / loads, loads, lightness, max(-lowest, 1), graded)
+        matrix, loads, lowest, highest = matrix * boost, loads / boost, lowest * boost, _HIGHEST
+    return Scaled(matrix, fields / loads, loads, lightness, max(-lowest, 1), highest, graded)
 
 
 def _spectrum(weights: Matrix, loads: np.ndarray) -> tuple[float, float]:
@@ -180,7 +183,7 @@ def prepare(problem: Binary, *, graded: bool | None = None) -> Couplings:
     `graded` chooses linear amplifiers for `bifurcate` instead of comparators. By default they are chosen
     when the spectrum is lopsided, as penalties make it: there comparators would swing all spins together.
     """
-    matrix, fields, _, lightness, stiffness, graded = scaled(problem, graded)
+    matrix, fields, _, lightness, stiffness, highest, graded = scaled(problem, graded)
     size, spins = len(fields), np.stack([fields, lightness])
     weights: Any
     places = np.arange(size)
@@ -194,9 +197,8 @@ def prepare(problem: Binary, *, graded: bool | None = None) -> Couplings:
         order = np.argsort(_remainders(matrix), kind="stable")
         places = np.argsort(order)
         weights, spins = _neighbours(matrix[order], places, whole=not graded), spins[:, order]
-    return Couplings(
-        weights, as_float(spins[0]), as_float(spins[1]), as_float(stiffness), jnp.asarray(places), graded
-    )
+    own, light, stiff, high = map(as_float, (*spins, stiffness, highest))
+    return Couplings(weights, own, light, stiff, high, jnp.asarray(places), graded)
 
 
 def _table_edges(degrees: np.ndarray) -> list[int]:

@@ -34,6 +34,9 @@ _GRADED = _Recipe((1.12, 0.0), (0.0, 0.0), (0.6, 0.2), 0.1)
 _QUIETEST = 1e-5  # linear amplifiers have no chaos of their own, so their restarts differ in noise
 _DRIVE = 0.61
 _STEP = 1.04
+_GLASSY = 2.0  # the highest eigenvalue of random couplings
+_MOST_THAW = 4.0
+_THAW_ENDS = 0.6
 _LAST_GAIN = 1e4
 _LAST_PUSH = 0.15
 
@@ -64,9 +67,11 @@ def bifurcation_step(couplings: Couplings) -> Array:
 def bifurcate_leg(keys: PRNGKeyArray, state: State, leg: Leg, couplings: Couplings) -> State:
     h, shape = bifurcation_step(couplings), (state.shape[2], len(keys))
     recipe, loudness = _COMPARATORS, couplings.lightness[:, None] ** 2
+    shares = jax.vmap(lambda key: jax.random.uniform(jax.random.fold_in(key, 1), dtype=state.dtype))(keys)
     if couplings.graded:
-        shares = jax.vmap(lambda key: jax.random.uniform(jax.random.fold_in(key, 1), dtype=state.dtype))(keys)
         recipe, loudness = _GRADED, _QUIETEST ** (shares[None] ** 3)
+    # Clusters of spins would freeze at once, so couplings start weak, in each restart to another degree.
+    thaw = _MOST_THAW * shares * jnp.log(couplings.highest.clip(min=_GLASSY) / _GLASSY)
 
     def change(progress: Array, state: tuple[Array, Array], draw: Callable[[int], Array]) -> PyTree:
         x, y = state[0].reshape(shape), state[1]
@@ -75,7 +80,7 @@ def bifurcate_leg(keys: PRNGKeyArray, state: State, leg: Leg, couplings: Couplin
         gain = jnp.where(progress > 1.3, _LAST_GAIN ** ((progress - 1.3) / 0.4), 0)
         recoil = between(progress, *recipe.recoil)
         force = (
-            _DRIVE * drive
+            _DRIVE * jnp.exp(thaw * jnp.minimum(progress / _THAW_ENDS - 1, 0)) * drive
             + jnp.clip(gain * drive, -_LAST_PUSH, _LAST_PUSH)
             - between(progress, *recipe.leak) * x
             - jnp.where(x > 0, recoil, jnp.where(x < 0, -recoil, 0))  # at rest, only the noise picks a side
