@@ -28,8 +28,9 @@ def sign(x: Any, gain: Any = 1.0) -> Array:
 def step(x: Any, gain: Any = 1.0) -> Array:
     """0 below zero and 1 from zero up: Θ(0) = 1.
 
-    >>> step([-2, 0, 3]).tolist()
-    [0.0, 1.0, 1.0]
+    Examples:
+        >>> step([-2, 0, 3]).tolist()
+        [0.0, 1.0, 1.0]
     """
     x = jax.lax.stop_gradient(linear(x, gain))
     return jnp.where(jnp.isnan(x), x, x >= 0)

@@ -42,8 +42,9 @@ def sse(predictions: Any, targets: Any) -> Any:
 def rmse(predictions: Any, targets: Any) -> Any:
     """√(SSE / r) for r patterns, however many outputs each has.
 
-    >>> float(rmse([[0, 0], [0, 0]], [[3, 4], [4, 3]]))
-    5.0
+    Examples:
+        >>> float(rmse([[0, 0], [0, 0]], [[3, 4], [4, 3]]))
+        5.0
     """
     return _squared_distances(predictions, targets).mean() ** 0.5
 

@@ -101,9 +101,10 @@ def minimize(
     unless the optimiser has a line search. It compiles once for each `loss` and `optimizer` object, so
     pass what changes between calls through `args` and `data`.
 
-    >>> result = minimize(lambda w, goal: (w - goal) ** 2, 0.0, optax.sgd(0.25), 3.0, epochs=30)
-    >>> round(float(result.params), 4), bool(result.diverged)
-    (3.0, False)
+    Examples:
+        >>> result = minimize(lambda w, goal: (w - goal) ** 2, 0.0, optax.sgd(0.25), 3.0, epochs=30)
+        >>> round(float(result.params), 4), bool(result.diverged)
+        (3.0, False)
     """
     return _minimize(None, loss, params, optimizer, args, epochs, data, options)
 

@@ -45,9 +45,10 @@ def _seeds(key: PRNGKeyArray, data: Array, k: int) -> Prototypes:
 def winner(prototypes: Any, x: Any, by: str = "distance") -> Int[Array, "..."]:
     """The unit that wins each pattern: the nearest, or `by="output"` the largest w·x. Ties go to the first.
 
-    >>> prototypes = [[1, 0], [5, 0]]
-    >>> int(winner(prototypes, [1, 0])), int(winner(prototypes, [1, 0], by="output"))
-    (0, 1)
+    Examples:
+        >>> prototypes = [[1, 0], [5, 0]]
+        >>> int(winner(prototypes, [1, 0])), int(winner(prototypes, [1, 0], by="output"))
+        (0, 1)
     """
     prototypes, x = matching(prototypes, x)
     if by == "distance":
@@ -186,8 +187,9 @@ def fit(
     The "lecture" form is one run from small random weights, in which the largest output wins and the rate
     is constant. It separates directions from the origin, not places, and may leave units dead.
 
-    >>> fit(jax.random.key(0), [[0, 0], [0, 2], [9, 9]], 2).labels.tolist()
-    [0, 0, 1]
+    Examples:
+        >>> fit(jax.random.key(0), [[0, 0], [0, 2], [9, 9]], 2).labels.tolist()
+        [0, 0, 1]
     """
     data, k, budget = as_rows(data, "the data"), operator.index(k), Budget(stop=stop)
     if not 1 <= k <= min(len(data), MAX_UNITS):

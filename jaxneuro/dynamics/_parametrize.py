@@ -32,7 +32,7 @@ def parametrize(
         net: the starting point.
         train: the fields that may change.
 
-    Example:
+    Examples:
         >>> from jaxneuro import dynamics
         >>> params, build = dynamics.parametrize(dynamics.Network([[0, 2], [0, 0]]), ["weights"])
         >>> build(params).weights.tolist()

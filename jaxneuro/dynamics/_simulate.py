@@ -64,7 +64,7 @@ def simulate(
     themselves. The other options are those of `integrate`. Values that are being traced are not checked;
     a bad one gives `ok=False`.
 
-    Example:
+    Examples:
         >>> from jaxneuro import dynamics
         >>> net = dynamics.Network([[0.0]], current=2e-6, resistance=1e6, capacitance=1e-9)
         >>> print(f"{dynamics.simulate(net, [0.0], 1e-3).v[0]:.4f}")  # R I (1 − 1/e)

@@ -89,7 +89,7 @@ def equilibrium(model: Model, guess: Any) -> Equilibrium:
 
     Derivatives of `v` come from the implicit function theorem.
 
-    Example:
+    Examples:
         >>> from jaxneuro import dynamics
         >>> point = dynamics.equilibrium(dynamics.Network([[0, 2], [2, 0]]), [0.1, 0.0])
         >>> dynamics.Kind(int(point.kind)).name, point.eigenvalues.real.round().tolist()

@@ -59,14 +59,15 @@ class Graph(eqx.Module):
 
     Input nodes are no unit's output, and output nodes are no unit's input unless `outputs` names others.
 
-    >>> xor = Graph([
-    ...     Unit(["a", "b"], "step", "both", [1, 1], 2),
-    ...     Unit(["a", "b", "both"], "step", "xor", [1, 1, -2], 1),
-    ... ])
-    >>> xor.input_nodes, xor.hidden_nodes, xor.output_nodes
-    (('a', 'b'), ('both',), ('xor',))
-    >>> xor([[0, 0], [0, 1], [1, 0], [1, 1]])[:, 0].tolist()
-    [0.0, 1.0, 1.0, 0.0]
+    Examples:
+        >>> xor = Graph([
+        ...     Unit(["a", "b"], "step", "both", [1, 1], 2),
+        ...     Unit(["a", "b", "both"], "step", "xor", [1, 1, -2], 1),
+        ... ])
+        >>> xor.input_nodes, xor.hidden_nodes, xor.output_nodes
+        (('a', 'b'), ('both',), ('xor',))
+        >>> xor([[0, 0], [0, 1], [1, 0], [1, 1]])[:, 0].tolist()
+        [0.0, 1.0, 1.0, 0.0]
     """
 
     units: tuple[Unit, ...]

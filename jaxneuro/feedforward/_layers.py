@@ -23,8 +23,9 @@ _NARROW = 32
 def neuron(weights: Any, threshold: Any, x: Any, activation: Activation = "step", gain: Any = 1.0) -> Array:
     """y = f(c (Σ w_j x_j − θ)) over the last axis of `x`. With the step, it is the McCulloch-Pitts unit.
 
-    >>> neuron([1, 1], 2, [[0, 0], [0, 1], [1, 0], [1, 1]]).tolist()  # AND
-    [0.0, 0.0, 0.0, 1.0]
+    Examples:
+        >>> neuron([1, 1], 2, [[0, 0], [0, 1], [1, 0], [1, 1]]).tolist()  # AND
+        [0.0, 0.0, 0.0, 1.0]
     """
     weights = as_float(weights)
     net = matmul(as_inputs(x, weights.shape[0]), weights) - threshold
@@ -117,9 +118,10 @@ def init(
 
     A layer of n inputs starts with normal weights and thresholds of deviation `scale` / √(n + 1).
 
-    >>> params = init(jax.random.key(0), (2, 5, 1))
-    >>> apply(params, [[0, 1], [1, 1], [1, 0]]).shape
-    (3, 1)
+    Examples:
+        >>> params = init(jax.random.key(0), (2, 5, 1))
+        >>> apply(params, [[0, 1], [1, 1], [1, 0]]).shape
+        (3, 1)
     """
     weights, thresholds = _draw(key, check_sizes(sizes), scale)
     return Network(weights, thresholds, activation, output, gain)

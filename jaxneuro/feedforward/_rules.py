@@ -19,8 +19,9 @@ from jaxneuro.feedforward._train import Batch, Loss, checked, residuals, squared
 def hebb(x: Any, y: Any = None, rate: Any = 1.0) -> Float[Array, "outputs inputs"]:
     """Hebb's unsupervised rule: the weights w_ji = η Σ_p y_j x_i, where y is x itself unless given.
 
-    >>> hebb([[1, -1], [1, -1]]).tolist()
-    [[2.0, -2.0], [-2.0, 2.0]]
+    Examples:
+        >>> hebb([[1, -1], [1, -1]]).tolist()
+        [[2.0, -2.0], [-2.0, 2.0]]
     """
     x = jnp.atleast_2d(as_float(x))
     y = x if y is None else as_float(y)
@@ -81,10 +82,11 @@ def perceptron_rule(
 
     `stopped` in the result says whether there was such a pass, which needs linearly separable classes.
 
-    >>> from jaxneuro.feedforward import init_perceptron
-    >>> params, x = init_perceptron(jax.random.key(0), 2), [[0, 0], [0, 1], [1, 0], [1, 1]]
-    >>> [bool(perceptron_rule(params, x, y).stopped) for y in ([0, 0, 0, 1], [0, 1, 1, 0])]  # AND, XOR
-    [True, False]
+    Examples:
+        >>> from jaxneuro.feedforward import init_perceptron
+        >>> params, x = init_perceptron(jax.random.key(0), 2), [[0, 0], [0, 1], [1, 0], [1, 1]]
+        >>> [bool(perceptron_rule(params, x, y).stopped) for y in ([0, 0, 0, 1], [0, 1, 1, 0])]  # AND, XOR
+        [True, False]
     """
     _require_one_layer(params)
     if levels := {"step": (0, 1), "sign": (-1, 1)}.get(params.output):  # type: ignore[arg-type]

@@ -34,9 +34,10 @@ def delay_embed(series: Any, lags: int, *, delay: int = 1, horizon: int = 1) -> 
 
     The channels of a series (time, channels) lie side by side within each lag. NumPy input stays NumPy.
 
-    >>> x, y = delay_embed([0, 1, 2, 3], 2)
-    >>> x.tolist(), y.tolist()
-    ([[0.0, 1.0], [1.0, 2.0]], [[2.0], [3.0]])
+    Examples:
+        >>> x, y = delay_embed([0, 1, 2, 3], 2)
+        >>> x.tolist(), y.tolist()
+        ([[0.0, 1.0], [1.0, 2.0]], [[2.0], [3.0]])
     """
     series = as_float(series) if isinstance(series, jax.Array) else np.asarray(series, float)
     if horizon < 1:

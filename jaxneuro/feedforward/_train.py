@@ -132,11 +132,12 @@ def train(
 
     The options are those of `training.Options`; `validation` may also be a pair (x, y). This is a kernel.
 
-    >>> from jaxneuro.feedforward import init
-    >>> x, y = [[0, 0], [0, 1], [1, 0], [1, 1]], [0, 1, 1, 0]
-    >>> result = train(init(jax.random.key(0), (2, 4, 1)), x, y, optax.adam(0.05), epochs=300)
-    >>> (result.params(x)[:, 0] > 0.5).tolist()
-    [False, True, True, False]
+    Examples:
+        >>> from jaxneuro.feedforward import init
+        >>> x, y = [[0, 0], [0, 1], [1, 0], [1, 1]], [0, 1, 1, 0]
+        >>> result = train(init(jax.random.key(0), (2, 4, 1)), x, y, optax.adam(0.05), epochs=300)
+        >>> (result.params(x)[:, 0] > 0.5).tolist()
+        [False, True, True, False]
     """
     return _train(None, params, x, y, optimizer, loss, options | {"epochs": epochs})
 

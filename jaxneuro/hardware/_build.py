@@ -40,7 +40,7 @@ def build(
         time_constant: the longest R C in seconds. Times become `circuit.time_scale` times the network's.
         prune: leave out synapses too weak for `resistance`, instead of refusing them.
 
-    Example:
+    Examples:
         >>> from jaxneuro import dynamics, hardware
         >>> net = dynamics.Network([[0, -2e-5], [-2e-5, 0]], resistance=1e4, capacitance=1e-9)
         >>> circuit = hardware.build(net)

@@ -103,8 +103,9 @@ def _report(circuit: Circuit, v0: Vector, duration: Array, band: Array, idle: Ar
 def engineering(value: Any, unit: str) -> str:
     """Four figures with an SI prefix, for people to read; never for SPICE, where M is milli.
 
-    >>> engineering(4.7e6, "Ω")
-    '4.7 MΩ'
+    Examples:
+        >>> engineering(4.7e6, "Ω")
+        '4.7 MΩ'
     """
     value = float(f"{float(value):.4g}")
     power = 3 * int(np.log10(abs(value)) // 3) if value and np.isfinite(value) else 0

@@ -59,7 +59,7 @@ def _described(memory: Memory, codes: np.ndarray, zero: str) -> tuple[Recall, np
 def fixed_points(memory: Memory, *, zero: str = "keep") -> Recall:
     """All fixed points of a memory of up to 28 neurons, lowest energy first, described as by `recall`.
 
-    Example:
+    Examples:
         >>> from jaxneuro import memory
         >>> memory.fixed_points(memory.store([[1, 1, -1]])).state.tolist()
         [[1, 1, -1], [-1, -1, 1]]

@@ -25,7 +25,7 @@ class Modern(eqx.Module):
         beta: the sharpness; 1 / √neurons by default, as in attention. A large one recalls single patterns,
             and a small one their averages.
 
-    Example:
+    Examples:
         >>> from jaxneuro import memory
         >>> layer = memory.Modern([[1.0, 0.0], [0.0, 1.0]], beta=50)
         >>> layer([0.8, 0.3]).round(3).tolist()

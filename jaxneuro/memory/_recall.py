@@ -94,7 +94,7 @@ def recall(
         max_steps: the most passes over the neurons.
         trajectory: also return the state and the energy after every pass.
 
-    Example:
+    Examples:
         >>> from jaxneuro import memory
         >>> result = memory.recall(memory.store([[1, 1, 1, 0]]), [1, 0, 1, 0])
         >>> result.state.tolist(), bool(result.stored), int(result.steps)

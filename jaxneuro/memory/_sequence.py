@@ -86,7 +86,7 @@ def store_sequence(patterns: Any, rule: str = "hebb", *, cyclic: bool = True) ->
 def replay(sequence: Sequence, probes: Any, steps: int) -> Replay:
     """Update all neurons at once, `steps` times, from one probe or a batch. A zero field keeps the state.
 
-    Example:
+    Examples:
         >>> from jaxneuro import memory
         >>> frames = [[1, 1, 1, 1], [1, -1, 1, -1], [1, 1, -1, -1]]
         >>> memory.replay(memory.store_sequence(frames), frames[1], 4).nearest.tolist()

@@ -41,7 +41,7 @@ def store(
             default they are, unless they lose stored bits and asymmetric ones lose under half as many.
         epochs: the perceptron's most gradient steps; 2,000 by default.
 
-    Example:
+    Examples:
         >>> from jaxneuro import memory
         >>> mem = memory.store([[1, 1, 1, -1], [-1, -1, -1, 1]])
         >>> (4 * mem.weights[0]).tolist()

@@ -19,8 +19,9 @@ def _loads(load: Any) -> np.ndarray:
 def hebb_bit_error(load: Any) -> Any:
     """½ erfc(1 / √(2 load)): the share of a stored pattern's bits that one step flips, at P / N = `load`.
 
-    >>> print(f"{hebb_bit_error(0.185):.3f}")
-    0.010
+    Examples:
+        >>> print(f"{hebb_bit_error(0.185):.3f}")
+        0.010
     """
     return special.erfc(1 / np.sqrt(2 * _loads(load))) / 2
 

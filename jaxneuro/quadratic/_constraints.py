@@ -79,7 +79,7 @@ class Constrained:
         strength: the least that a broken constraint costs. By default it is a tenth more than any one
             variable can change the objective.
 
-    Example:
+    Examples:
         >>> from jaxneuro import quadratic
         >>> choice = quadratic.Constrained(3, [quadratic.one_hot([0, 1, 2])])
         >>> choice.violations([[0, 1, 0], [1, 1, 0]])

@@ -193,7 +193,7 @@ class Ising(Binary):
     A positive coupling draws two spins together, which is the opposite of dimod's sign. J may be dense or
     sparse, and need not be symmetric: `matrix` keeps its symmetric part, and its diagonal joins `constant`.
 
-    Example:
+    Examples:
         >>> from jaxneuro import quadratic
         >>> quadratic.Ising([[0, 2], [2, 0]], fields=[1, 0]).value([1, 1])
         -3.0
@@ -230,7 +230,7 @@ class QUBO(Binary):
 
     Q may be dense or sparse. Every entry counts once, so a pair's coefficient is Q[i, j] + Q[j, i].
 
-    Example:
+    Examples:
         >>> from jaxneuro import quadratic
         >>> quadratic.QUBO([[-1, 3], [0, -1]]).value([[1, 0], [1, 1]])
         array([-1.,  1.])
@@ -265,7 +265,7 @@ class MaxCut(Binary):
 
     `weights` is a symmetric matrix or one triangle of it, dense or sparse. A loop is never cut.
 
-    Example:
+    Examples:
         >>> from jaxneuro import quadratic
         >>> quadratic.MaxCut.from_edges([(0, 1), (1, 2), (2, 0)]).value([0, 1, 1])
         2.0

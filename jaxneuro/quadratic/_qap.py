@@ -48,7 +48,7 @@ class QAP:
 
     Neither matrix need be symmetric, and their diagonals count.
 
-    Example:
+    Examples:
         >>> from jaxneuro import quadratic
         >>> quadratic.QAP([[0, 3], [0, 0]], [[0, 2], [5, 0]]).value([1, 0])
         15.0

@@ -85,7 +85,7 @@ def solve(
         progress: called with a `restarts.Progress` several times a second.
         stop: polled as often; when it returns true, the restarts under way settle and the best is returned.
 
-    Example:
+    Examples:
         >>> import jax
         >>> from jaxneuro import quadratic
         >>> ring = quadratic.MaxCut.from_edges([(k, (k + 1) % 5) for k in range(5)])

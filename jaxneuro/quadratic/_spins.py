@@ -144,7 +144,7 @@ def bifurcate(key: PRNGKeyArray, couplings: Couplings, *, steps: int = 1000) -> 
     while a, b and the noise fall. φ(x) is sgn x, or x itself if `couplings.graded`. `key` is one key or an
     array of them; an array of 16 is several times faster on a CPU than `jax.vmap`, which also works.
 
-    Example:
+    Examples:
         >>> import jax
         >>> from jaxneuro import quadratic
         >>> problem = quadratic.Ising([[0, -1], [-1, 0]], fields=[0.5, 0])

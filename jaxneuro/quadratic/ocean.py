@@ -21,7 +21,7 @@ _PARAMETERS = ("num_reads", "num_sweeps", "seed", "initial_states", "time_limit"
 class HopfieldSampler(dimod.Sampler):
     """Samples a binary quadratic model with `quadratic.solve`; each read is a restart.
 
-    Example:
+    Examples:
         >>> from jaxneuro.quadratic.ocean import HopfieldSampler
         >>> reads = HopfieldSampler().sample_qubo({("a", "a"): -1, ("a", "b"): 2}, num_reads=4, seed=0)
         >>> float(reads.first.energy)

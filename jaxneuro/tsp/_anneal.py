@@ -162,7 +162,7 @@ def anneal(key: PRNGKeyArray, distances: Any, *, steps: int | None = None, recip
             Infinite and huge entries are forbidden roads.
         steps: Euler steps; by default 120 plus 5 for each city. Each costs time in the cube of the cities.
 
-    Example:
+    Examples:
         >>> import jax
         >>> from jaxneuro import tsp
         >>> keys = jax.random.split(jax.random.key(0), 32)

@@ -127,7 +127,7 @@ def is_tour(output: Any) -> Any:
 def read_tour(output: Float[Array, "positions cities"], distances: Float[Array, "cities cities"]) -> Restart:
     """Read the tour that a grid of outputs spells.
 
-    Example:
+    Examples:
         >>> import numpy as np
         >>> from jaxneuro import tsp
         >>> tsp.read_tour(np.eye(4)[[2, 0, 3, 1]], np.ones((4, 4))).tour.tolist()

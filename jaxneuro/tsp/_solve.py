@@ -115,7 +115,7 @@ def solve(
     Raises:
         NoTourError: if every tour found takes a forbidden road.
 
-    Example:
+    Examples:
         >>> import jax
         >>> from jaxneuro import tsp
         >>> print(f"{tsp.solve(jax.random.key(0), tsp.ten_cities()).length:.6f}")
