@@ -125,6 +125,13 @@ def test_a_biq_mac_file_reaches_its_published_value(cli, data):
     assert json.loads(cli("qubo", data / "qubo" / "bqp50-1.sparse", "--json").stdout)["value"] == -2098
 
 
+def test_an_accent_is_the_same_however_it_is_stored(saved):
+    graph = io.read_graph(saved("source,target\nZo\u00eb,Al\nZoe\u0308,Bo\n"))
+    assert list(graph.labels) == ["Zo\u00eb", "Al", "Bo"]
+    state = saved("Side,note,Node\n0,,Bo\n1,alone,Zoe\u0308\n0,,Al\n")
+    assert io.read_state(state, graph).tolist() == [1, 0, 0]
+
+
 def test_names_stay_text_in_a_table_and_a_picture(saved, tmp_path):
     graph = io.read_graph(saved("=1+1,$a^{$,1\n'b,=1+1,2\n"))
     io.write_state(tmp_path / "out.csv", graph, [1, 0, 0])

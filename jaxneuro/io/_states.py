@@ -1,5 +1,6 @@
 """The state of a quadratic problem as a table: a row for each node, variable or facility."""
 
+import unicodedata
 from typing import Any
 
 import numpy as np
@@ -31,18 +32,21 @@ def write_state(path: PathLike, problem: Problem, state: Any) -> None:
 
 
 def read_state(path: PathLike, problem: Problem) -> np.ndarray:
-    """Read what `write_state` writes, with its rows in any order."""
+    """Read what `write_state` writes, with its rows and columns in any order."""
     header = _HEADERS[type(problem)]
     table = parse_table(path, read_text(path), problem.size + 1, names=header)
-    if table.width != 2:
+    headings = [name.casefold() for name in table.header or []]
+    if all(headings.count(name) == 1 for name in header):
+        keys, values = map(headings.index, header)
+    elif table.width == 2:
+        keys, values = 0, 1
+    else:
         raise FileError(path, f"expected the columns {' and '.join(header)}", table.lines[0])
-    if [name.casefold() for name in table.header or []] == list(header[::-1]):
-        raise FileError(path, f"the column {header[0]} must come first")
-    places = {str(name): k for k, name in enumerate(_names(problem))}
+    places = {unicodedata.normalize("NFC", str(name)): k for k, name in enumerate(_names(problem))}
     state = np.zeros(problem.size)
-    for row, (name, value) in enumerate(zip(table.column(0), table.numbers([1])[:, 0], strict=True)):
+    for row, (name, value) in enumerate(zip(table.column(keys), table.numbers([values])[:, 0], strict=True)):
         if (place := places.pop(name if name in places else name.removeprefix("'"), None)) is None:
-            raise table.error(row, 0, f"{name[:40]!r} is repeated, or is not in the problem")
+            raise table.error(row, keys, f"{name[:40]!r} is repeated, or is not in the problem")
         state[place] = value
     if places:
         raise FileError(path, f"{header[0]} {next(iter(places))[:40]} is missing")

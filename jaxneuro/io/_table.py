@@ -6,6 +6,7 @@ import functools
 import itertools
 import re
 import statistics
+import unicodedata
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from typing import Any
 
@@ -92,6 +93,7 @@ def parse_table(
     headed: bool | None = None,
     names: Collection[str] = (),
 ) -> Table:
+    text = unicodedata.normalize("NFC", text)  # or one accented name could pass for two
     expected = {name.casefold() for name in names}
     separator = _separator(path, text, headed, expected)
     rows: list[Row] = []
