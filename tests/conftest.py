@@ -11,10 +11,10 @@ from typer.testing import CliRunner
 from jaxneuro.cli import app
 
 matplotlib.use("agg")
+flags = "--xla_cpu_parallel_codegen_split_count=1"  # the test workers already fill the cores
 if jax.__version_info__ < (0, 11):  # XLA's older code generator compiles in little over half the time
-    os.environ.setdefault(
-        "XLA_FLAGS", "--xla_cpu_use_fusion_emitters=false --xla_cpu_parallel_codegen_split_count=1"
-    )
+    flags += " --xla_cpu_use_fusion_emitters=false"
+os.environ.setdefault("XLA_FLAGS", flags)
 gc.set_threshold(100_000)  # tracing makes many lasting objects, and sweeping them takes time
 
 settings.register_profile(
