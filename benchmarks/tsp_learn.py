@@ -20,6 +20,12 @@ def random_maps(seed: int, count: int, cities: int) -> np.ndarray:
     return np.array([cdist(p, p) for p in np.random.default_rng(seed).random((count, cities, 2))])
 
 
+def clustered_maps(seed: int, count: int, cities: int) -> np.ndarray:
+    rng = np.random.default_rng(seed)
+    centres = rng.random((count, 5, 2))[:, np.arange(cities) % 5]
+    return np.array([cdist(p, p) for p in rng.normal(centres, 0.04)])
+
+
 def learn(name: str, family: np.ndarray, start: tsp.Constants | tsp.Recipe) -> tsp.Constants | tsp.Recipe:
     began = time.perf_counter()
     constants = tsp.learn(KEY, family, start).constants
@@ -36,10 +42,9 @@ def adaptive(key: jax.Array, distances: jax.Array, constants: tsp.Constants) -> 
     return tsp.read_tour(run.output.reshape(distances.shape), distances)
 
 
-def compare(kernels: dict[str, partial], maps: np.ndarray) -> None:
-    print_header(
-        [f"{len(maps):,} unseen maps of {maps.shape[1]} cities", "valid %", "mean valid length", "% longer"]
-    )
+def compare(kernels: dict[str, partial], maps: np.ndarray, kind: str = "uniform") -> None:
+    title = f"{len(maps):,} unseen {kind} maps of {maps.shape[1]} cities"
+    print_header([title, "valid %", "mean valid length", "% longer"])
     first = None
     for name, kernel in kernels.items():
         runs = jax.device_get(jax.vmap(kernel)(jax.random.split(KEY, len(maps)), maps))
@@ -64,9 +69,14 @@ def main() -> None:
     compare(kernels, random_maps(1, 500, 10))
 
     recipe = learn("The annealed network", random_maps(2, 256, 20), tsp.Recipe())
-    for cities, count in (20, 500), (50, 100):
-        kernels = {"the defaults": partial(tsp.anneal), "learnt": partial(tsp.anneal, recipe=recipe)}
-        compare(kernels, random_maps(3, count, cities))
+    kernels = {"the defaults": partial(tsp.anneal), "learnt": partial(tsp.anneal, recipe=recipe)}
+    for kind, maps in [
+        ("uniform", random_maps(3, 500, 20)),
+        ("uniform", random_maps(3, 100, 50)),
+        ("clustered", clustered_maps(4, 100, 50)),
+        ("directed", np.random.default_rng(5).random((100, 50, 50)) * (1 - np.eye(50))),
+    ]:
+        compare(kernels, maps, kind)
 
 
 if __name__ == "__main__":
