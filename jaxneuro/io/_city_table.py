@@ -195,7 +195,7 @@ def _from_matrix(table: Table, forbidden: float | None, title: str) -> tsp.Probl
 def _match_columns(table: Table, labels: list[str]) -> list[int]:
     """The column of each row's city."""
     assert table.header is not None
-    headings = [heading.casefold() for heading in table.header[1:]]
+    headings = table.headings[1:]
     if headings == [label.casefold() for label in labels]:
         return list(range(1, table.width))
     columns = {heading: c for c, heading in enumerate(headings, 1)}

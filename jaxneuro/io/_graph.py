@@ -90,7 +90,7 @@ def _parse_edges(path: PathLike, text: str) -> Table:
 
 def _edge_columns(table: Table) -> Table:
     """The columns of the two ends, then that of the weights if there is one."""
-    header, columns = [name.casefold() for name in table.header or []], range(table.width)
+    header, columns = table.headings, range(table.width)
     weights = [header.index(name) for name in _WEIGHTS if name in header and table.width > 2][:1]
     ends = next((list(map(header.index, ends)) for ends in _ENDS if set(ends) <= set(header)), None)
     if ends is None:

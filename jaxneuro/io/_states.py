@@ -35,7 +35,7 @@ def read_state(path: PathLike, problem: Problem) -> np.ndarray:
     """Read what `write_state` writes, with its rows and columns in any order."""
     header = _HEADERS[type(problem)]
     table = parse_table(path, read_text(path), problem.size + 1, names=header)
-    headings = [name.casefold() for name in table.header or []]
+    headings = table.headings
     if all(headings.count(name) == 1 for name in header):
         keys, values = map(headings.index, header)
     elif table.width == 2:

@@ -44,6 +44,11 @@ class Table:
     def width(self) -> int:
         return len(self.rows[0])
 
+    @property
+    def headings(self) -> list[str]:
+        """The header without letter case, for finding columns; empty if there is none."""
+        return [name.casefold() for name in self.header or []]
+
     def column(self, index: int) -> list[str]:
         return [row[index] for row in self.rows]
 

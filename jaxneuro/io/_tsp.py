@@ -53,7 +53,7 @@ def read_tour(path: PathLike, problem: tsp.Problem) -> np.ndarray:
         listed, known = _tsplib.parse_tour(path, text), _numbers(problem)
     else:
         table = parse_table(path, text, tsp.MAX_CITIES)
-        headings = [heading.casefold() for heading in table.header or ()]
+        headings = table.headings
         if _ROW not in headings:
             raise FileError(path, f"expected a TSPLIB tour, or a table with a column headed {_ROW!r}")
         listed, known = table.numbers([headings.index(_ROW)])[:, 0], list(range(1, problem.size + 1))
