@@ -75,7 +75,8 @@ def bifurcate_leg(keys: PRNGKeyArray, state: State, leg: Leg, couplings: Couplin
 
     def change(progress: Array, state: tuple[Array, Array], draw: Callable[[int], Array]) -> PyTree:
         x, y = state[0].reshape(shape), state[1]
-        drive = couplings.drive(x if couplings.graded else (x > 0).astype(jnp.int16) - (x < 0))
+        signs = (x > 0).astype(jnp.int16) - (x < 0)  # 0 at rest, so that only the noise picks a side
+        drive = couplings.drive(x if couplings.graded else signs)
         # In the end even the weakest net input must carry its spin to the rail.
         gain = jnp.where(progress > 1.3, _LAST_GAIN ** ((progress - 1.3) / 0.4), 0)
         recoil = between(progress, *recipe.recoil)
@@ -83,7 +84,7 @@ def bifurcate_leg(keys: PRNGKeyArray, state: State, leg: Leg, couplings: Couplin
             _DRIVE * jnp.exp(thaw * jnp.minimum(progress / _THAW_ENDS - 1, 0)) * drive
             + jnp.clip(gain * drive, -_LAST_PUSH, _LAST_PUSH)
             - between(progress, *recipe.leak) * x
-            - jnp.where(x > 0, recoil, jnp.where(x < 0, -recoil, 0))  # at rest, only the noise picks a side
+            - recoil * signs
         )
         kick = h**1.5 * between(progress, *recipe.noise) * loudness * draw(len(x))
         return y.ravel(), h * h * force - h * recipe.damping * y + kick
