@@ -2,6 +2,7 @@
 
 import itertools
 
+import dimod
 import networkx as nx
 import numpy as np
 import pytest
@@ -10,7 +11,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from jaxneuro import quadratic
-from jaxneuro.quadratic import QAP, QUBO, Constrained, Ising, MaxCut
+from jaxneuro.quadratic import QAP, QUBO, Constrained, Constraint, Ising, MaxCut
 
 seeds = st.integers(0, 2**32 - 1)
 forms = st.sampled_from([np.asarray, scipy.sparse.coo_array, scipy.sparse.csr_matrix])
@@ -81,6 +82,47 @@ def test_a_penalty_is_zero_exactly_on_feasible_states(seed, exact):
     assert (qubo.value([problem.with_slack(state) for state in x]) == least).all()
 
 
+def test_every_pair_of_bounds_is_penalised_on_both_sides():
+    x, free = every_state(4), QUBO(np.zeros((4, 4)))
+    sums = x @ [1, 2, 4, -8]
+    for low, high in itertools.combinations_with_replacement([-np.inf, *range(-8, 8), np.inf], 2):
+        if low == np.inf or high == -np.inf:
+            continue
+        problem = Constrained(free, [Constraint([0, 1, 2, 3], [1, 2, 4, -8], low, high)], strength=2)
+        qubo, miss = problem.to_qubo(), np.maximum(np.maximum(low - sums, sums - high), 0)
+        least = qubo.value(every_state(qubo.size)).reshape(16, -1).min(axis=1)
+        assert (least >= 2 * miss).all() and not least[miss == 0].any()
+        assert (problem.violations(x) == (miss > 0)).all()
+        assert (qubo.value([problem.with_slack(state) for state in x]) == least).all()
+
+
+def test_a_constraint_is_held_in_its_lowest_terms():
+    held = Constraint([2, 0, 2], [3.0, 3.0, 3.0], 1, 8)
+    assert (held.variables.tolist(), held.coefficients.tolist(), held.low, held.high) == (
+        [0, 2],
+        [1, 2],
+        1,
+        2,
+    )
+
+
+@pytest.mark.filterwarnings("ignore::DeprecationWarning")
+@pytest.mark.parametrize("vartype", ["SPIN", "BINARY"])
+@pytest.mark.parametrize("kind", [QUBO, Ising])
+def test_dimods_graphs_keep_their_energies(kind, vartype):
+    bqm, x = dimod.generators.gnp_random_bqm(list("dcba"), 0.8, vartype, random_state=1), every_state(4)
+    for graph, names in (
+        (dimod.to_networkx_graph(bqm), {}),
+        (dimod.to_networkx_graph(bqm, edge_attribute_name="weight"), {}),
+        (dimod.to_networkx_graph(bqm, edge_attribute_name="J"), {"weight": "J"}),
+    ):
+        problem = kind.from_networkx(graph, **names)
+        energies = bqm.energies((x if vartype == "BINARY" else 2 * x - 1, list(problem.labels)))
+        np.testing.assert_allclose(problem.value(problem.from_bits(x)), energies)
+    with pytest.raises(ValueError, match=r"no node has a 'bias'.*'h'"):
+        kind.from_networkx(dimod.to_networkx_graph(bqm, node_attribute_name="h"))
+
+
 def test_at_most_one_takes_no_slack():
     assert Constrained(9, [quadratic.at_most(range(9))]).to_qubo().size == 9
 
@@ -99,6 +141,11 @@ def test_at_most_one_takes_no_slack():
         (lambda: MaxCut.from_edges([(0, -1)]), "numbered from 0"),
         (lambda: quadratic.equality([0, 1], 3), "no state"),
         (lambda: quadratic.equality([0, 1], 1, [0.5, 0.5]), "whole"),
+        (lambda: Constraint([0, 1], 1, 2, 1), "no state"),
+        (lambda: Constraint([0, 1], 4, 1, 3), "no state"),
+        (lambda: MaxCut.from_networkx(nx.Graph([(0, 1, {"cost": 3})])), "'cost'.*weight=None"),
+        (lambda: MaxCut.from_networkx(nx.path_graph(2), weight="cost"), "no edge has a 'cost'"),
+        (lambda: Ising.from_networkx(nx.path_graph(2), field="h"), "no node has a 'h'"),
         (lambda: quadratic.one_hot([]), "no state"),
         (lambda: quadratic.one_hot([True, False]), "mask"),
         (lambda: Constrained(2, [quadratic.one_hot([1, 2])]), "numbered from 0 to 1"),

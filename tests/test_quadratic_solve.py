@@ -2,10 +2,8 @@
 
 import itertools
 import runpy
-import unittest
 from pathlib import Path
 
-import dimod
 import jax
 import numpy as np
 import pytest
@@ -15,7 +13,6 @@ from hypothesis import strategies as st
 
 from jaxneuro import dynamics, hardware, io, plot, quadratic
 from jaxneuro.quadratic import QAP, QUBO, Constrained, Ising, MaxCut, solve
-from jaxneuro.quadratic.ocean import HopfieldSampler
 
 pytestmark = pytest.mark.optimized
 KEY = jax.random.key(0)
@@ -276,25 +273,7 @@ def test_bad_options_name_their_cause():
         solve(KEY, np.eye(3))
 
 
-def test_the_sampler_keeps_oceans_conventions():
-    sampler = HopfieldSampler()
-    dimod.testing.assert_sampler_api(sampler)
-    for vartype in "SPIN", "BINARY":
-        bqm = dimod.generators.gnp_random_bqm(list("hgfedcba"), 0.6, vartype, random_state=1)
-        reads = sampler.sample(bqm, num_reads=20, seed=1)
-        assert len(reads) == 20 and reads.vartype is bqm.vartype
-        assert reads.first.sample == dimod.ExactSolver().sample(bqm).first.sample
-        assert reads == sampler.sample(bqm, num_reads=20, seed=1)
-        assert sampler.sample(bqm, initial_states=reads, num_reads=3).first == reads.first
-    with pytest.warns(dimod.exceptions.SamplerUnknownArgWarning):
-        sampler.sample(bqm, beta_range=(1, 2), num_reads=1)
-
-
-class QuickSampler(HopfieldSampler):
-    def sample(self, bqm, **parameters):
-        return super().sample(bqm, num_reads=2, num_sweeps=5, seed=0, **parameters)
-
-
-@dimod.testing.load_sampler_bqm_tests(QuickSampler)
-class TestDimodsOwnChecks(unittest.TestCase):
-    pass
+def test_a_two_sided_constraint_holds_from_below():
+    problem = Constrained(QUBO(np.eye(8)), [quadratic.Constraint(np.arange(8), np.ones(8, int), 3, 5)])
+    solution = solve(KEY, problem, restarts=16)
+    assert solution.feasible and solution.value == 3

@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 from collections.abc import Iterable
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import scipy.sparse
@@ -13,15 +13,6 @@ from jaxneuro.quadratic._problems import QUBO, Binary, check_size, real
 _MARGIN = 1.1
 
 
-class Constraint(NamedTuple):
-    """low ≤ Σ coefficients · x[variables] ≤ high, in whole numbers. A spin of −1 counts as 0."""
-
-    variables: np.ndarray
-    coefficients: np.ndarray
-    low: int
-    high: int
-
-
 def _whole(values: Any, name: str) -> np.ndarray:
     values = real(values, name)
     if len(wrong := values[(values != np.rint(values)) | (np.abs(values) > 2**40)]):
@@ -29,25 +20,41 @@ def _whole(values: Any, name: str) -> np.ndarray:
     return values.astype(np.int64)
 
 
-def _constraint(variables: Any, coefficients: Any, high: Any, *, exact: bool) -> Constraint:
-    if np.asarray(variables).dtype == bool:
-        raise ValueError("variables must be positions, not a mask: pass np.flatnonzero(mask)")
-    variables, coefficients = _whole(variables, "variables").ravel(), _whole(coefficients, "coefficients")
-    if coefficients.ndim and coefficients.size != variables.size:
-        raise ValueError(f"expected one coefficient or {variables.size}, got {coefficients.size}")
-    variables, places = np.unique(variables, return_inverse=True)
-    coefficients = np.bincount(places, np.broadcast_to(coefficients.ravel(), places.shape)).astype(np.int64)
-    high, unit = int(_whole(high, "the bound")), int(np.gcd.reduce(coefficients)) or 1
-    least, most = (int(part.sum()) for part in (coefficients.clip(max=0), coefficients.clip(min=0)))
-    if high < least or (exact and (high > most or high % unit)):
-        raise ValueError(f"no state has a sum of {'exactly' if exact else 'at most'} {high}")
-    high = min(high, most) // unit
-    return Constraint(variables, coefficients // unit, high if exact else least // unit, high)
+@dataclasses.dataclass(frozen=True, eq=False, init=False)
+class Constraint:
+    """low ≤ Σ coefficients · x[variables] ≤ high, in whole numbers. A spin of −1 counts as 0.
+
+    A bound may be infinite. The fields hold the same constraint in its lowest terms.
+    """
+
+    variables: np.ndarray
+    coefficients: np.ndarray
+    low: int
+    high: int
+
+    def __init__(self, variables: Any, coefficients: Any, low: Any, high: Any) -> None:
+        if np.asarray(variables).dtype == bool:
+            raise ValueError("variables must be positions, not a mask: pass np.flatnonzero(mask)")
+        variables, coefficients = _whole(variables, "variables").ravel(), _whole(coefficients, "coefficients")
+        if coefficients.ndim and coefficients.size != variables.size:
+            raise ValueError(f"expected one coefficient or {variables.size}, got {coefficients.size}")
+        variables, places = np.unique(variables, return_inverse=True)
+        coefficients = np.bincount(places, np.broadcast_to(coefficients.ravel(), places.shape)).astype(int)
+        unit = int(np.gcd.reduce(coefficients)) or 1
+        least, most = int(coefficients.clip(max=0).sum()), int(coefficients.clip(min=0).sum())
+        if low != -np.inf:
+            least = max(least, int(_whole(low, "the bound")))
+        if high != np.inf:
+            most = min(most, int(_whole(high, "the bound")))
+        least, most = -(-least // unit), most // unit
+        if least > most:
+            raise ValueError(f"no state has a sum from {low} to {high}")
+        vars(self).update(variables=variables, coefficients=coefficients // unit, low=least, high=most)
 
 
 def equality(variables: Any, total: Any, coefficients: Any = 1) -> Constraint:
     """Σ coefficients · x[variables] = total. Its penalty is the square of the difference."""
-    return _constraint(variables, coefficients, total, exact=True)
+    return Constraint(variables, coefficients, total, total)
 
 
 def one_hot(variables: Any) -> Constraint:
@@ -61,12 +68,16 @@ def at_most(variables: Any, limit: Any = 1, coefficients: Any = 1) -> Constraint
     "At most one" costs a penalty for each pair that is on. A larger limit takes about log₂(limit) slack
     variables, which `solve` keeps out of its results.
     """
-    return _constraint(variables, coefficients, limit, exact=False)
+    return Constraint(variables, coefficients, -np.inf, limit)
 
 
 def _slack(constraint: Constraint) -> list[int]:
     """Weights of bits whose sums, or one more, reach every gap between an allowed sum and `high`."""
-    return [2**k for k in range(1, (constraint.high - constraint.low).bit_length())]
+    widest = constraint.high - constraint.low
+    weights = [2**k for k in range(1, widest.bit_length())]
+    if weights and constraint.low > constraint.coefficients.clip(max=0).sum():
+        weights[-1] = widest - 1 - sum(weights[:-1])  # a wider gap would excuse a sum below `low`
+    return weights
 
 
 @dataclasses.dataclass(frozen=True, eq=False, init=False)
@@ -75,7 +86,7 @@ class Constrained:
 
     Args:
         objective: a problem, or the number of bits if any feasible state will do.
-        constraints: from `one_hot`, `equality` and `at_most`.
+        constraints: from `one_hot`, `equality`, `at_most` and `Constraint`.
         strength: the least that a broken constraint costs. By default it is a tenth more than any one
             variable can change the objective.
 
@@ -101,7 +112,7 @@ class Constrained:
         constraints = tuple(constraints)
         for constraint in constraints:
             if not isinstance(constraint, Constraint):
-                raise ValueError("constraints must be a list of one_hot(), equality() and at_most()")
+                raise ValueError("expected a list of one_hot(), equality(), at_most() or Constraint()")
             if len(wrong := constraint.variables[constraint.variables // objective.size != 0]):
                 raise ValueError(f"variables are numbered from 0 to {objective.size - 1}, got {wrong[0]}")
         if strength is None:

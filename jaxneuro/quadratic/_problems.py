@@ -9,6 +9,8 @@ from typing import Any, ClassVar, Self
 import numpy as np
 import scipy.sparse
 
+from jaxneuro.quadratic import _graphs
+
 Matrix = Any
 """A NumPy array, or a SciPy sparse array in CSR form."""
 
@@ -87,10 +89,18 @@ def _edge_matrix(edges: Any, weights: Any, size: int | None) -> Matrix:
 
 
 def _graph_matrix(graph: Any, weight: str | None) -> Matrix:
-    place = {node: k for k, node in enumerate(graph)}
-    edges = list(graph.edges(data=True))
-    pairs = [(place[a], place[b]) for a, b, _ in edges]
-    return _edge_matrix(pairs, [data.get(weight, 1) for *_, data in edges], len(place))
+    pairs, weights = _graphs.edges(graph, weight)
+    return _edge_matrix(pairs, weights, len(graph))
+
+
+def _from_dimod(graph: Any, weight: str | None, linear: str) -> "Ising | QUBO":
+    """The problem whose values are the energies of the model that dimod wrote as this graph."""
+    weight, linear = _graphs.dimod_names(graph, weight, linear)
+    matrix, biases = _graph_matrix(graph, weight), _graphs.nodes(graph, linear)
+    offset = getattr(graph, "offset", 0)
+    if _graphs.vartype(graph) == "SPIN":
+        return Ising(-matrix, -real(biases, "the biases"), offset, labels=list(graph))
+    return QUBO(matrix / 2, biases, offset, labels=list(graph))
 
 
 @dataclasses.dataclass(frozen=True, eq=False, init=False)
@@ -213,10 +223,14 @@ class Ising(Binary):
         self._hold(_pairs(matrix), fields, constant - matrix.diagonal().sum() / 2, labels)
 
     @classmethod
-    def from_networkx(cls, graph: Any, *, weight: str | None = "weight", field: str = "field") -> Self:
-        """Couplings from the edges' `weight` (by default 1), and fields from the nodes' `field` (0)."""
-        fields = [data.get(field, 0) for _, data in graph.nodes(data=True)]
-        return cls(_graph_matrix(graph, weight), fields, labels=list(graph))
+    def from_networkx(cls, graph: Any, *, weight: str | None = "weight", field: str = "field") -> "Ising":
+        """Couplings from the edges' `weight` (by default 1), and fields from the nodes' `field` (0).
+
+        A graph from `dimod.to_networkx_graph` keeps its model's energies.
+        """
+        if _graphs.vartype(graph):
+            return _from_dimod(graph, weight, field).to_ising()
+        return cls(_graph_matrix(graph, weight), _graphs.nodes(graph, field), labels=list(graph))
 
     def _value(self, state: np.ndarray, product: np.ndarray) -> float:
         return self.constant - np.sum(state * (product / 2 + self.linear))
@@ -242,10 +256,14 @@ class QUBO(Binary):
         self._hold(square(matrix, "Q"), linear, constant, labels)
 
     @classmethod
-    def from_networkx(cls, graph: Any, *, weight: str | None = "weight", linear: str = "bias") -> Self:
-        """Each edge's `weight` (by default 1) multiplies x_i x_j once, and each node's `linear` (0) its x."""
-        biases = [data.get(linear, 0) for _, data in graph.nodes(data=True)]
-        return cls(_graph_matrix(graph, weight) / 2, biases, labels=list(graph))
+    def from_networkx(cls, graph: Any, *, weight: str | None = "weight", linear: str = "bias") -> "QUBO":
+        """Each edge's `weight` (by default 1) multiplies x_i x_j once, and each node's `linear` (0) its x.
+
+        A graph from `dimod.to_networkx_graph` keeps its model's energies.
+        """
+        if _graphs.vartype(graph):
+            return _from_dimod(graph, weight, linear).to_qubo()
+        return cls(_graph_matrix(graph, weight) / 2, _graphs.nodes(graph, linear), labels=list(graph))
 
     def _value(self, state: np.ndarray, product: np.ndarray) -> float:
         return self.constant + np.sum(state * (product + self.linear))

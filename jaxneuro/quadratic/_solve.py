@@ -13,6 +13,7 @@ from jaxneuro.quadratic._engines import Engine, Problem, engine_for
 from jaxneuro.quadratic._leg import SETTLING, Leg, settling_steps
 from jaxneuro.restarts import Budget, Progress, device_name, lanes, stream
 
+REHEAT = 0.5
 _LEG_WORK = 3e8  # about a sixth of a second on one core
 _LEG_STEPS = (10, 20_000)
 _FIRST_STEPS = 100
@@ -57,7 +58,7 @@ def solve(
     seconds: float | None = None,
     target: float | None = None,
     initial: Any = None,
-    reheat: float = 0.5,
+    reheat: float = REHEAT,
     method: str | None = None,
     keep_states: bool = False,
     chunk: int | None = None,

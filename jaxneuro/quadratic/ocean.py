@@ -1,6 +1,7 @@
 """A sampler for D-Wave's Ocean. It needs the `dimod` extra."""
 
 import secrets
+from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -8,17 +9,27 @@ import numpy as np
 import scipy.sparse
 
 from jaxneuro.quadratic._problems import Ising
-from jaxneuro.quadratic._solve import solve
+from jaxneuro.quadratic._solve import REHEAT, solve
 
 try:
     import dimod
 except ModuleNotFoundError as error:
     raise ModuleNotFoundError("the Ocean sampler needs dimod: pip install 'jaxneuro[dimod]'") from error
 
-_PARAMETERS = ("num_reads", "num_sweeps", "seed", "initial_states", "time_limit", "target", "method")
+_PARAMETERS = (
+    "num_reads",
+    "num_sweeps",
+    "seed",
+    "initial_states",
+    "initial_states_generator",
+    "interrupt_function",
+    "time_limit",
+    "target",
+    "method",
+)
 
 
-class HopfieldSampler(dimod.Sampler):
+class HopfieldSampler(dimod.Sampler, dimod.Initialized):
     """Samples a binary quadratic model with `quadratic.solve`; each read is a restart.
 
     Examples:
@@ -44,42 +55,56 @@ class HopfieldSampler(dimod.Sampler):
         num_sweeps: int | None = None,
         seed: int | None = None,
         initial_states: Any = None,
+        initial_states_generator: Any = "random",
+        interrupt_function: Callable[[], bool] | None = None,
         time_limit: float | None = None,
         target: float | None = None,
         method: str | None = None,
         **unknown: Any,
     ) -> dimod.SampleSet:
-        """`num_reads`, `num_sweeps` and `time_limit` are `solve`'s `restarts`, `steps` and `seconds`.
+        """The parameters mean what they do for dwave-samplers' `SimulatedAnnealingSampler`.
 
-        As in Ocean's own samplers, no `seed` means a fresh one, which `info["seed"]` reports, and unknown
-        parameters raise a warning.
+        `num_reads`, `num_sweeps`, `time_limit` and `interrupt_function` are `solve`'s `restarts`, `steps`,
+        `seconds` and `stop`. With neither `num_reads` nor `initial_states`, `solve` chooses how many reads
+        to take. No `seed` means a fresh one, which `info["seed"]` reports. Unknown parameters warn.
         """
         self.remove_unknown_kwargs(**unknown)
         variables, seed = list(bqm.variables), secrets.randbits(32) if seed is None else seed
         if not 0 <= seed < 2**32:
             raise ValueError(f"seed must be from 0 to 2^32 − 1, got {seed}")
-        if not variables:
-            return dimod.SampleSet.from_samples_bqm((np.zeros((num_reads or 0, 0), np.int8), []), bqm)
-        spins: Any = dimod.BinaryQuadraticModel(bqm, dtype=np.float64).change_vartype(dimod.SPIN)
-        fields, (rows, columns, biases), offset = spins.to_numpy_vectors(variables)
-        couplings = scipy.sparse.coo_array((-2 * biases, (rows, columns)), shape=(len(variables),) * 2)
-        if initial_states is not None:
-            given, labels = dimod.as_samples(initial_states)
-            if set(labels) != set(variables):
-                raise ValueError("initial_states must hold exactly the model's variables")
-            place = {label: k for k, label in enumerate(labels)}
-            initial_states = np.where(given == 0, -1, given)[:, [place[label] for label in variables]]
+        if interrupt_function is not None and not callable(interrupt_function):
+            raise TypeError("interrupt_function must be callable")
+        info: dict[str, Any] = {"seed": seed, "steps": 0}
+        idle, initial, reheat = num_sweeps == 0 or not variables, None, REHEAT
+        if idle or initial_states is not None or initial_states_generator != "random":
+            parsed = self.parse_initial_states(bqm, initial_states, initial_states_generator, num_reads, seed)
+            starts, num_reads = parsed.initial_states, parsed.num_reads
+            if idle:
+                return dimod.SampleSet(starts.record, starts.variables, info, starts.vartype)
+            columns = [starts.variables.index(variable) for variable in variables]
+            initial = np.where(starts.record.sample[:, columns] == 1, 1, -1)
+            if initial_states_generator == "random" and len(dimod.as_samples(initial_states)[0]) < num_reads:
+                reheat = 1.0  # the random states need the whole cooling
         solution = solve(
             jax.random.key(seed),
-            Ising(couplings, -fields, offset),
+            _ising(bqm),
             restarts=num_reads,
             steps=num_sweeps,
             seconds=time_limit,
             target=target,
-            initial=initial_states,
+            initial=initial,
+            reheat=reheat,
             method=method,
             keep_states=True,
+            stop=interrupt_function,
         )
         states = np.where(solution.states == 1, np.int8(1), np.int8(min(bqm.vartype.value)))
-        info = {"seed": seed, "device": solution.device, "steps": solution.steps}
+        info |= {"device": solution.device, "steps": solution.steps}
         return dimod.SampleSet.from_samples_bqm((states, variables), bqm, info=info)
+
+
+def _ising(bqm: dimod.BinaryQuadraticModel) -> Ising:
+    spins: Any = dimod.BinaryQuadraticModel(bqm, dtype=np.float64).change_vartype(dimod.SPIN)
+    fields, (rows, columns, biases), offset = spins.to_numpy_vectors(list(bqm.variables))
+    couplings = scipy.sparse.coo_array((-2 * biases, (rows, columns)), shape=(len(fields),) * 2)
+    return Ising(couplings, -fields, offset)

@@ -1,0 +1,67 @@
+"""The Ocean sampler, against dimod's own checks and the conventions of dwave-samplers' annealer."""
+
+import unittest
+
+import dimod
+import numpy as np
+import pytest
+
+from jaxneuro.quadratic.ocean import HopfieldSampler
+
+pytestmark = pytest.mark.optimized
+RING = dimod.BQM.from_ising({}, {(k, (k + 1) % 12): -1 for k in range(12)})
+STARTS = np.random.default_rng(0).choice([-1, 1], (3, 12)), range(12)
+
+
+def test_initial_states_set_the_reads_and_are_filled_as_asked():
+    sample = HopfieldSampler().sample
+    assert len(sample(RING, initial_states=STARTS)) == 3
+    assert len(sample(RING, initial_states=STARTS, num_reads=2)) == 2
+    up = dict.fromkeys(range(12), 1)
+    filled = sample(RING, initial_states=up, num_reads=16, num_sweeps=1, seed=0)
+    tiled = sample(RING, initial_states=up, num_reads=16, num_sweeps=1, initial_states_generator="tile")
+    assert (
+        len(filled.aggregate()) > 1 and (tiled.record.sample == 1).all() and len(tiled) == len(filled) == 16
+    )
+    with pytest.raises(ValueError, match="insufficient"):
+        sample(RING, initial_states=STARTS, num_reads=4, initial_states_generator="none")
+
+
+def test_no_sweeps_return_the_starting_states():
+    reads = HopfieldSampler().sample(RING, initial_states=STARTS, num_reads=8, num_sweeps=0, seed=0)
+    assert (reads.record.sample[:3] == STARTS[0]).all() and len(reads.aggregate()) == 8
+    assert (reads.record.energy == RING.energies(reads)).all()
+
+
+@pytest.mark.parametrize(("asked", "given"), [(None, 1), (3, 3)])
+def test_an_empty_model_has_its_offset_as_energy(asked, given):
+    reads = HopfieldSampler().sample(dimod.BQM({}, {}, 2.5, "SPIN"), num_reads=asked)
+    assert reads.record.energy.tolist() == [2.5] * given
+
+
+def test_an_interrupt_returns_the_reads_so_far():
+    assert 1 <= len(HopfieldSampler().sample(RING, num_reads=10**6, interrupt_function=lambda: True)) < 10**4
+
+
+def test_the_sampler_keeps_oceans_conventions():
+    sampler = HopfieldSampler()
+    dimod.testing.assert_sampler_api(sampler)
+    for vartype in "SPIN", "BINARY":
+        bqm = dimod.generators.gnp_random_bqm(list("hgfedcba"), 0.6, vartype, random_state=1)
+        reads = sampler.sample(bqm, num_reads=20, seed=1)
+        assert len(reads) == 20 and reads.vartype is bqm.vartype
+        assert reads.first.sample == dimod.ExactSolver().sample(bqm).first.sample
+        assert reads == sampler.sample(bqm, num_reads=20, seed=1)
+        assert sampler.sample(bqm, initial_states=reads, num_reads=3).first == reads.first
+    with pytest.warns(dimod.exceptions.SamplerUnknownArgWarning):
+        sampler.sample(bqm, beta_range=(1, 2), num_reads=1)
+
+
+class QuickSampler(HopfieldSampler):
+    def sample(self, bqm, **parameters):
+        return super().sample(bqm, num_reads=2, num_sweeps=5, seed=0, **parameters)
+
+
+@dimod.testing.load_sampler_bqm_tests(QuickSampler)
+class TestDimodsOwnChecks(unittest.TestCase):
+    pass
