@@ -4,7 +4,19 @@ import gc
 
 import typer
 
-from jaxneuro.cli import _cluster, _fit, _maxcut, _predict, _qap, _qubo, _recall, _spice, _store, _tsp
+from jaxneuro.cli import (
+    _cluster,
+    _fit,
+    _maxcut,
+    _predict,
+    _qap,
+    _qubo,
+    _recall,
+    _spice,
+    _store,
+    _streams,
+    _tsp,
+)
 
 app = typer.Typer(
     add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None
@@ -32,6 +44,7 @@ def main() -> None:
     # Importing and tracing make a million lasting objects, and sweeping them again and again takes seconds.
     gc.set_threshold(500_000)
     try:
-        app(prog_name="jaxneuro")
+        with _streams.guarded():
+            app(prog_name="jaxneuro")
     finally:
         gc.freeze()

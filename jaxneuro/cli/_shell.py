@@ -10,9 +10,11 @@ import threading
 import time
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any, NoReturn
 
 import typer
+
+from jaxneuro.cli import _cache
 
 if TYPE_CHECKING:
     from jaxneuro.restarts import Progress
@@ -92,11 +94,18 @@ def session(
     run = Session()
     try:
         _check_outputs([path for path in inputs if path], [path for path in (*outputs, plot) if path], plot)
-        _cache_compilations()
-        yield run
+        with _cache.compilations():
+            yield run
     except ValueError as error:
-        print(f"jaxneuro: {printable(str(error))}", file=sys.stderr)
-        raise typer.Exit(2) from None
+        fail(str(error))
+    except OSError as error:
+        fail(str(error) if error.filename is None else f"{error.filename}: {error.strerror}")
+
+
+def fail(message: str, status: int = 2) -> NoReturn:
+    """End the command with one message."""
+    print(f"jaxneuro: {printable(message)}", file=sys.stderr)
+    raise typer.Exit(status)
 
 
 def _check_outputs(inputs: list[Path], outputs: list[Path], plot: Path | None) -> None:
@@ -106,24 +115,15 @@ def _check_outputs(inputs: list[Path], outputs: list[Path], plot: Path | None) -
         raise io.FileError(plot, f"a picture's name must end in one of {', '.join(_PICTURES)}")
     for count, path in enumerate(outputs):
         io.check_writable(path)
-        for other in *inputs, *outputs[:count]:
-            if path.resolve() == other.resolve() or (
-                path.exists() and other.exists() and path.samefile(other)
-            ):
-                raise io.FileError(path, "writing here would overwrite another file of this command")
+        if any(_overwrites(path, other) for other in (*inputs, *outputs[:count])):
+            raise io.FileError(path, "writing here would overwrite another file of this command")
 
 
-def _cache_compilations() -> None:
-    """Keep compiled kernels in the user's cache folder, unless JAX has been told where to keep them."""
-    import jax
-    import platformdirs
-
-    if "JAX_COMPILATION_CACHE_DIR" not in os.environ:
-        with contextlib.suppress(OSError):
-            folder = platformdirs.user_cache_path("jaxneuro")
-            folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-            jax.config.update("jax_compilation_cache_dir", str(folder))
-    jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
+def _overwrites(path: Path, other: Path) -> bool:
+    """Whether two names are one file. A terminal, a pipe or /dev/null holds nothing to lose."""
+    if os.path.exists(path) and os.path.exists(other):
+        return path.is_file() and path.samefile(other)
+    return os.path.realpath(path) == os.path.realpath(other)
 
 
 def printable(text: str) -> str:
