@@ -42,9 +42,13 @@ def is_key(array: Any) -> bool:
 
 
 def place(tree: PyTree, spec: PartitionSpec = WHOLE) -> PyTree:
-    """Copy arrays that every host holds to every device, or split their first axis between the devices."""
+    """Copy arrays that every host holds to every device, or split their first axis between the devices.
+
+    Python floats become arrays, so that a new one compiles nothing.
+    """
+    tree = jax.tree.map(lambda leaf: np.asarray(leaf) if isinstance(leaf, float) else leaf, tree)
     if len(devices()) == 1:
-        return tree
+        return jax.tree.map(lambda leaf: jax.device_put(leaf) if eqx.is_array(leaf) else leaf, tree)
     sharding = NamedSharding(mesh(), spec)
 
     def put(leaf: Any) -> Any:
@@ -55,6 +59,12 @@ def place(tree: PyTree, spec: PartitionSpec = WHOLE) -> PyTree:
         return jax.make_array_from_callback(leaf.shape, sharding, np.asarray(leaf).__getitem__)
 
     return jax.tree.map(put, tree)
+
+
+def placeholders(tree: PyTree) -> PyTree:
+    """Stand-ins, for compiling, for arrays like these that are split between the devices."""
+    sharding = NamedSharding(mesh(), SPLIT) if len(devices()) > 1 else None
+    return jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape, x.dtype, sharding=sharding), tree)
 
 
 @functools.partial(jax.jit, static_argnums=1)

@@ -19,23 +19,30 @@ from jaxneuro import quadratic, restarts
 pytestmark = pytest.mark.optimized
 
 
-def draw(key, offset):
-    return offset + jnp.sin(jax.random.normal(key, (40,))).sum()
+def draw(key, _):
+    return jnp.sin(jax.random.normal(key, (40,)))
+
+
+def stir(key, x, span, _):
+    return jax.lax.fori_loop(span.start, span.stop, lambda k, x: jnp.sin(x.sum() + 2 * x), x)
+
+
+ISLANDS = restarts.Algorithm(
+    draw,
+    stir,
+    lambda x, _: restarts.Reading(x.sum(), x, x[0]),
+    merge=lambda key, x, answers, _: x + jax.random.choice(key, answers),
+)
 
 
 def results():
-    key, found = jax.random.key(5), [np.float32(0)]
-
-    def chunks():  # each builds on the latest result, as rewiring does
-        for c in range(9):
-            yield c, 2 * c + np.arange(2), (np.full(2, found[-1]),)
-
-    for _, values in restarts.stream(key, draw, chunks()):
-        found.append(values.sum())
+    key = jax.random.key(5)
+    found = restarts.search(key, ISLANDS, steps=9, period=2, restarts=11, chunk=2)
+    islands = [found.index, found.answer.tolist(), found.records.tolist()]
     problem = quadratic.Ising(np.random.default_rng(0).normal(size=(32, 32)))
     solution = quadratic.solve(key, problem, restarts=70, steps=5, keep_states=True)
     stopped = quadratic.solve(key, problem, steps=10**9, stop=lambda: jax.process_index() == 0, restarts=16)
-    return {"stream": np.array(found).tolist(), "states": solution.states.tolist(), "stopped": stopped.value}
+    return {"islands": islands, "states": solution.states.tolist(), "stopped": stopped.value}
 
 
 def where(key):

@@ -159,7 +159,7 @@ def anneal(key: PRNGKeyArray, distances: Any, *, steps: int | None = None, recip
 
     Args:
         distances: `distances[a, b]` is the road from a to b, in any unit. The diagonal is ignored.
-            Infinite and huge entries are forbidden roads.
+            Infinite entries are forbidden roads.
         steps: Euler steps; by default 120 plus 5 for each city. Each costs time in the cube of the cities.
 
     Examples:

@@ -14,11 +14,6 @@ from jaxneuro import dynamics
 from jaxneuro._arrays import as_float, is_traced, matmul
 from jaxneuro._saveable import saveable
 
-HUGE = 1000.0
-"""A largest distance this many times the next smaller one stands for a forbidden road."""
-HUGE_VALUES = 3
-"""So many different huge values are recognised in one matrix, each against the next."""
-
 
 class Restart(NamedTuple):
     """One run of a salesman network, with no repair."""
@@ -31,19 +26,6 @@ class Restart(NamedTuple):
     """Whether the outputs above ½ form a tour, and that tour takes no forbidden road."""
     output: Float[Array, "positions cities"]
     """The final outputs: `output[i, x]` near 1 means that city x is visited i-th."""
-
-
-def mark_forbidden(distances: Any, xp: Any = jnp) -> Any:
-    """Zero the diagonal, and turn stand-ins for infinity, such as 999999, into infinity."""
-    distances = xp.where(xp.eye(len(distances), dtype=bool), 0, distances)
-    for _ in range(HUGE_VALUES):
-        size = xp.where(xp.isfinite(distances), xp.abs(distances), 0)
-        top = size.max()
-        runner_up = xp.where(size < top, size, 0).max()
-        distances = xp.where(
-            (distances == top) & (runner_up > 0) & (top / HUGE >= runner_up), xp.inf, distances
-        )
-    return distances
 
 
 def check_matrix(distances: Any) -> None:
@@ -64,7 +46,7 @@ def check_matrix(distances: Any) -> None:
 def as_distances(distances: Any) -> Float[Array, "cities cities"]:
     distances = as_float(distances)
     check_matrix(distances)
-    return mark_forbidden(distances)
+    return jnp.where(jnp.eye(len(distances), dtype=bool), 0, distances)
 
 
 @saveable("tsp.TourWeights")

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from jaxneuro.tsp._grid import check_matrix, mark_forbidden
+from jaxneuro.tsp._grid import check_matrix
 from jaxneuro.tsp._metrics import METRICS
 
 MAX_CITIES = 200_000
@@ -81,9 +81,8 @@ class Problem:
     ) -> "Problem":
         """Cities with the road from a to b in `distances[a, b]`; the diagonal is ignored.
 
-        Infinite entries are forbidden roads. So is a largest value that is 1,000 or more times the next
-        smaller one, such as 999999 among hundreds. To draw the line yourself, pass `forbidden`: then
-        exactly the entries from that value up are forbidden.
+        Infinite entries are forbidden roads, and so are those from `forbidden` up, if it is given. Any other
+        road may be taken, however long.
         """
         distances = np.asarray(distances)
         if distances.ndim:
@@ -91,9 +90,7 @@ class Problem:
         table = distances.astype(float)
         check_matrix(table)
         np.fill_diagonal(table, 0)
-        if forbidden is None:
-            table = mark_forbidden(table, np)
-        else:
+        if forbidden is not None:
             table[(table >= forbidden) & ~np.eye(len(table), dtype=bool)] = np.inf
         if np.abs(table[np.isfinite(table)]).max() > _MAX_MAGNITUDE:
             raise ValueError(

@@ -244,7 +244,6 @@ def _refuse_forbidden(route: Route, path: np.ndarray) -> None:
         a, b = (problem.name(city) for city in np.roll(path, -taken[0])[:2])
         roads = "1 forbidden road," if len(taken) == 1 else f"{len(taken)} forbidden roads, such as"
         raise NoTourError(
-            f"no allowed tour was found: the best takes {roads} {a} to {b}. Infinite and huge distances are "
-            "forbidden; set `forbidden` to say which count as huge",
+            f"no allowed tour was found: the best takes {roads} {a} to {b}",
             path,
         )

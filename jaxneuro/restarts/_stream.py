@@ -1,8 +1,7 @@
-"""The one driver of batched restarts: keys, chunks, devices, memory and the time budget."""
+"""Chunks that the host builds from earlier results, for the salesman's rewiring."""
 
 import itertools
 import threading
-import time
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -40,56 +39,9 @@ class Batched(NamedTuple):
 Kernel = Callable[..., PyTree] | Batched
 
 
-class Progress(NamedTuple):
-    """What a driver tells its `progress` callback."""
-
-    stage: str
-    done: float
-    """The share of the stage that is finished, from 0 to 1."""
-    best: float
-    """The best cost so far; infinite before there is one."""
-
-
-class Budget:
-    """A limit on wall time, counted from now, and a way for the caller to stop sooner.
-
-    Under `jax.distributed` all hosts get the same answers, so all must ask the same questions.
-    """
-
-    def __init__(self, seconds: float | None = None, stop: Callable[[], bool] | None = None) -> None:
-        if seconds is not None and not 0 <= seconds < np.inf:
-            raise ValueError(f"seconds must be finite and not negative, got {seconds}")
-        self.seconds = seconds
-        self._stop = stop
-        self._start = time.monotonic()
-
-    def elapsed(self) -> float:
-        return _devices.agreed(time.monotonic() - self._start)
-
-    def spent(self) -> bool:
-        out_of_time = self.seconds is not None and self.elapsed() >= self.seconds
-        return out_of_time or bool(self._stop is not None and _devices.agreed(bool(self._stop())))
-
-
-def device_name() -> str:
-    """The kind of device that results come from; one seed gives one result on each kind."""
-    return str(_devices.devices()[0].device_kind)
-
-
 def host_generator(key: PRNGKeyArray) -> np.random.Generator:
     """A NumPy generator for a driver's own bookkeeping, seeded by `key`."""
     return np.random.default_rng(np.asarray(jax.random.key_data(key)))
-
-
-def chunk_size(neurons: int, most: int) -> int:
-    """Restarts to run together: a power of two, up to `most`, whose states stay in a core's cache."""
-    return min(most, 1 << max(0, (2**16 // neurons).bit_length() - 1))
-
-
-def lanes() -> int:
-    """How many chunks can run at once: one on each device, or on each core of a lone CPU device."""
-    found = _devices.devices()
-    return _devices.cores() if [d.platform for d in found] == ["cpu"] else len(found)
 
 
 def _chunk(kernel: Kernel, key: PRNGKeyArray, shared: tuple, ids: Any, each: tuple) -> PyTree:
@@ -230,15 +182,3 @@ def _in_waves(work: _Worker, chunks: Iterator[Chunk], ahead: int) -> Iterator[An
             finished.extend(work(waiting[: work.width]))
             del waiting[: work.width]
         yield finished.popleft()
-
-
-def run(key: PRNGKeyArray, kernel: Kernel, count: int, *shared: Any, chunk: int) -> Iterator[PyTree]:
-    """Yield `kernel(fold_in(key, i), *shared)` for i below `count`, stacked `chunk` restarts at a time.
-
-    The last chunk is computed whole and then cut, because the shape of a batch changes its rounding.
-    """
-    if count < 1:
-        raise ValueError(f"restarts must be at least 1, got {count}")
-    chunks = ((count - first, np.arange(first, first + chunk), ()) for first in range(0, count, chunk))
-    for wanted, results in stream(key, kernel, chunks, *shared, ahead=max(AHEAD, lanes())):
-        yield jax.tree.map(itemgetter(slice(wanted)), results)

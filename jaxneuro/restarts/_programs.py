@@ -1,0 +1,284 @@
+"""An algorithm, compiled for chunks of restarts and spread over cores, devices and hosts.
+
+A *group* is one chunk for each device. Its arrays have a first axis of devices, and stay where they are.
+"""
+
+import functools
+from collections.abc import Callable, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import Any, NamedTuple
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.sharding import Mesh
+from jaxtyping import Array, PRNGKeyArray, PyTree
+
+from jaxneuro import _devices
+from jaxneuro._devices import SPLIT, WHOLE, place
+from jaxneuro.restarts._algorithm import Algorithm, Reading, Span
+
+_MEMORY_SHARE = 0.8
+
+
+class Setting(NamedTuple):
+    """What all chunks share."""
+
+    algorithm: Algorithm
+    chunk: int
+    key: PRNGKeyArray
+    problem: PyTree
+    initial: PyTree
+    count: Array
+    """Restarts from this number on only fill their chunk."""
+    merged: int | None
+    """The same number where it decides a shape."""
+
+    def ids(self, first: Array) -> Array:
+        return first + jnp.arange(self.chunk, dtype=first.dtype)
+
+    def keys(self, first: Array) -> PRNGKeyArray:
+        return jax.vmap(jax.random.fold_in, (None, 0))(self.key, self.ids(first))
+
+    def each(self, function: Callable[..., PyTree], *own: Any) -> PyTree:
+        """Call a function of one restart for the whole chunk."""
+        return function(*own) if self.algorithm.batched else jax.vmap(function)(*own)
+
+
+class Group(NamedTuple):
+    first: Any
+    """The number of each chunk's first restart."""
+    state: PyTree
+
+
+class Summary(NamedTuple):
+    """What a chunk has found, with a first axis of devices."""
+
+    cost: Array
+    """The best restart's, as a vector."""
+    index: Array
+    answer: PyTree
+    records: PyTree
+    answers: PyTree
+    """Every restart's, if the algorithm merges them."""
+
+
+def _init(setting: Setting, first: Array) -> PyTree:
+    starts = jax.tree.map(lambda rows: rows[setting.ids(first) % len(rows)], setting.initial)
+    return setting.each(
+        lambda key, *start: setting.algorithm.init(key, setting.problem, *start),
+        setting.keys(first),
+        *(() if starts is None else (starts,)),
+    )
+
+
+def _advance(setting: Setting, span: Span, first: Array, state: PyTree) -> tuple[PyTree, Array]:
+    advance, finished, problem = setting.algorithm.advance, setting.algorithm.finished, setting.problem
+    assert advance is not None
+    after = setting.each(lambda key, state: advance(key, state, span, problem), setting.keys(first), state)
+    state = _like(state, after, "advance")
+    if finished is None:
+        return state, jnp.array(False)
+    return state, jnp.all(setting.each(lambda state: finished(state, problem), state))
+
+
+def _merge(setting: Setting, step: Array, answers: list[PyTree], first: Array, state: PyTree) -> PyTree:
+    merge = setting.algorithm.merge
+    assert merge is not None
+    keys = jax.vmap(jax.random.fold_in, (0, None))(setting.keys(first), ~step)
+
+    def stacked(*groups: Array) -> Array:
+        return jnp.concatenate([group.reshape(-1, *group.shape[2:]) for group in groups])[: setting.merged]
+
+    everyone = jax.tree.map(stacked, *answers)
+    after = setting.each(lambda key, state: merge(key, state, everyone, setting.problem), keys, state)
+    return _like(state, after, "merge")
+
+
+def _like(before: PyTree, after: PyTree, name: str) -> PyTree:
+    old, new = (jax.tree.map(lambda x: f"{x.dtype}{list(x.shape)}", state) for state in (before, after))
+    if jax.tree.flatten(old) != jax.tree.flatten(new):
+        raise ValueError(f"{name} must keep the state's structure and types, but turned {old} into {new}")
+    return after
+
+
+def _read(setting: Setting, first: Array, state: PyTree) -> Summary:
+    reading: Reading = setting.each(lambda state: setting.algorithm.read(state, setting.problem), state)
+    costs = jnp.reshape(reading.cost, (setting.chunk, -1))
+    costs = jnp.where(jnp.isnan(costs).any(axis=1, keepdims=True), jnp.inf, costs)
+    leading = setting.ids(first) < setting.count
+    for column in costs.T:
+        leading &= column == jnp.where(leading, column, jnp.inf).min()
+    best = leading.argmax()
+    answer = jax.tree.map(lambda answers: answers[best], reading.answer)
+    answers = None if setting.algorithm.merge is None else reading.answer
+    return Summary(costs[best], setting.ids(first)[best], answer, reading.record, answers)
+
+
+def _as_row(x: Any) -> Array:
+    x = jnp.asarray(x)
+    return (x.astype(x.dtype) if x.weak_type else x)[None]  # a state's types must not change with a step
+
+
+def _on_each_device(
+    function: Callable[..., PyTree], mesh: Mesh | None, fixed: tuple, shared: tuple, own: tuple
+) -> PyTree:
+    """Each device sees the shapes that it would see alone, and so rounds alike.
+
+    The setting comes in two parts: its arrays are the first of `shared`, and `fixed` is the rest, flattened.
+    """
+
+    def one(shared: tuple, own: tuple) -> PyTree:
+        setting = eqx.combine(shared[0], jax.tree.unflatten(*fixed))
+        results = function(setting, *shared[1:], *jax.tree.map(lambda x: x[0], own))
+        return jax.tree.map(_as_row, results)
+
+    if mesh is not None:
+        one = jax.shard_map(one, mesh=mesh, in_specs=(WHOLE, SPLIT), out_specs=SPLIT, check_vma=False)
+    return one(shared, own)
+
+
+@functools.cache
+def _jitted(platform: str, one_thread: bool) -> Any:
+    options: dict[str, Any] = {}
+    if platform == "cpu":
+        options["xla_cpu_prefer_vector_width"] = 512  # the default leaves half of AVX-512 unused
+        if one_thread:
+            options["xla_disable_hlo_passes"] = "cpu-parallel-task-assigner"
+    return jax.jit(_on_each_device, static_argnums=(0, 1, 2), compiler_options=options)
+
+
+@jax.jit
+def _row(tree: PyTree, row: Any) -> PyTree:
+    return jax.tree.map(lambda x: x[row], tree)
+
+
+class Programs:
+    """Runs groups of chunks. Use it in a `with` block, which ends its threads.
+
+    A lone CPU device gets a thread for each chunk that fits in its memory, because XLA runs a loop of small
+    operations on one core. Several devices are called from one thread, so that all hosts meet their
+    collectives in one order.
+
+    Raises:
+        ValueError: if not even one chunk fits in a device's memory.
+    """
+
+    def __init__(
+        self,
+        key: PRNGKeyArray,
+        algorithm: Algorithm,
+        problem: PyTree,
+        initial: PyTree,
+        chunk: int,
+        count: int,
+    ) -> None:
+        devices = _devices.devices()
+        self.width, self.chunk, self.count = len(devices), chunk, count
+        self._mesh = _devices.mesh() if self.width > 1 else None
+        self._x64 = jax.config.jax_enable_x64  # type: ignore[attr-defined]
+        self._device = jax.config.jax_default_device  # type: ignore[attr-defined]
+        self._jitted = _jitted(devices[0].platform, count > chunk)
+        merged = None if algorithm.merge is None else count
+        setting = place(Setting(algorithm, chunk, key, problem, initial, np.int32(count), merged))
+        self._arrays, fixed = eqx.partition(setting, eqx.is_array)
+        leaves, structure = jax.tree.flatten(fixed)
+        self._fixed, self._algorithm = (structure, tuple(leaves)), algorithm
+        self._pool = ThreadPoolExecutor(max(_devices.cores(), 2))
+        self._compiled: dict[Callable[..., PyTree], Future] = {}
+        try:
+            room = self._compile(algorithm)
+        except BaseException:
+            self._pool.shutdown(cancel_futures=True)
+            raise
+        self.threads = int(min(room, _devices.cores())) if [d.platform for d in devices] == ["cpu"] else 1
+        """How many groups run at once."""
+
+    def __enter__(self) -> "Programs":
+        return self
+
+    def __exit__(self, *_: Any) -> None:
+        self._pool.shutdown(cancel_futures=True)
+
+    def _compile(self, algorithm: Algorithm) -> float:
+        """Compile each program while the next is traced, and return how many chunks fit in memory."""
+
+        def lower(function: Callable[..., PyTree], shared: tuple, own: tuple) -> PyTree:
+            lowered = self._jitted.lower(function, self._mesh, self._fixed, (self._arrays, *shared), own)
+            self._compiled[function] = self._pool.submit(self._in_thread, lowered.compile)
+            return _devices.placeholders(lowered.out_info)
+
+        first = self._firsts(0)
+        state = lower(_init, (), (first,))
+        if algorithm.advance is not None:
+            lower(_advance, (self._span(0, 0, 0, 0),), (first, state))
+        lower(_read, (), (first, state))
+        sizes = [program.result().memory_analysis() for program in self._compiled.values()]
+        need = max(
+            (s.argument_size_in_bytes + s.output_size_in_bytes + s.temp_size_in_bytes for s in sizes if s),
+            default=0,
+        )
+        if need > (memory := _MEMORY_SHARE * _devices.memory()):
+            raise ValueError(
+                f"a chunk of {self.chunk} restarts needs {need / 1e9:.3g} GB, "
+                f"and the device can spare {memory / 1e9:.3g} GB"
+            )
+        return memory / max(need, 1)
+
+    def _in_thread(self, function: Callable[..., Any], *arguments: Any) -> Any:
+        with jax.enable_x64(self._x64), jax.default_device(self._device):
+            return function(*arguments)
+
+    def _firsts(self, first: int) -> Any:
+        firsts = np.int32(first) + self.chunk * np.arange(self.width, dtype=np.int32)
+        return firsts if self._mesh is None else place(firsts, SPLIT)
+
+    def _span(self, start: int, stop: int, end: int, rate: float) -> Span:
+        span: Any = Span(*map(np.int32, (start, stop, end)), np.float32(rate))  # type: ignore[call-arg,arg-type]
+        return span if self._mesh is None else place(span)
+
+    def _call(self, function: Callable[..., PyTree], shared: tuple, own: Sequence[tuple]) -> list[PyTree]:
+        if function in self._compiled:
+            program = self._compiled[function].result()
+        else:
+            program = functools.partial(self._jitted, function, self._mesh, self._fixed)
+
+        def work(share: Sequence[tuple]) -> list[PyTree]:
+            return jax.block_until_ready([program((self._arrays, *shared), tuple(one)) for one in share])
+
+        threads = min(self.threads, len(own))
+        others = [self._pool.submit(self._in_thread, work, own[k::threads]) for k in range(1, threads)]
+        results: list[PyTree] = [None] * len(own)
+        for k, share in enumerate([work(own[::threads]), *(other.result() for other in others)]):
+            results[k::threads] = share
+        return results
+
+    def start(self, first: int, restarts: int) -> list[Group]:
+        """The groups that hold so many restarts, from number `first`."""
+        firsts = [self._firsts(k) for k in range(first, first + restarts, self.width * self.chunk)]
+        return list(map(Group, firsts, self._call(_init, (), [(first,) for first in firsts])))
+
+    def advance(self, groups: list[Group], *span: Any) -> tuple[list[Group], bool]:
+        """The groups after the steps of `Span(*span)`, and whether all their restarts have finished."""
+        states, flags = zip(*self._call(_advance, (self._span(*span),), groups), strict=True)
+        finished = self._algorithm.finished is not None and np.all(self.fetch(flags))
+        return [Group(group.first, state) for group, state in zip(groups, states, strict=True)], finished
+
+    def read(self, groups: list[Group]) -> list[Summary]:
+        return self._call(_read, (), groups)
+
+    def merge(self, groups: list[Group], summaries: list[Summary], step: int) -> list[Group]:
+        answers = self._everywhere([summary.answers for summary in summaries])
+        states = self._call(_merge, (place(np.uint32(step)), answers), groups)
+        return [Group(group.first, state) for group, state in zip(groups, states, strict=True)]
+
+    def _everywhere(self, tree: PyTree) -> PyTree:
+        return tree if self._mesh is None else _devices.gather(tree, self._mesh)
+
+    def fetch(self, tree: PyTree, row: int | None = None) -> PyTree:
+        """Bring arrays with a first axis of devices to every host: whole, or one device's `row`."""
+        if row is not None and self._mesh is not None:
+            return jax.device_get(self._everywhere(_row(tree, row)))
+        tree = jax.device_get(self._everywhere(tree))
+        return tree if row is None else jax.tree.map(lambda x: x[row], tree)
