@@ -49,6 +49,24 @@ def test_anneal_follows_a_one_way_ring(other):
     assert batch(tsp.anneal, 64, distances).length.min() == 10
 
 
+@pytest.mark.parametrize("long", [1e3, 1e30])
+def test_long_roads_neither_drown_the_others_nor_are_forbidden(long):
+    assert batch(tsp.anneal, 64, np.where(TEN > 0.6, long, TEN)).length.min() == pytest.approx(2.690671)
+    remote = TEN.copy()
+    remote[3] = long
+    assert batch(tsp.anneal, 64, remote).length.min() == pytest.approx(long, rel=0.003)
+
+
+def test_the_gradient_by_the_distances_matches_finite_differences(x64):
+    def output(distances):
+        return tsp.anneal(jax.random.key(0), distances, steps=6).output[0, 0]
+
+    distances, direction = np.random.default_rng(0).random((2, 5, 5))
+    distances[0, 1], distances[2, 3] = np.inf, 50
+    slope = (output(distances + 1e-7 * direction) - output(distances - 1e-7 * direction)) / 2e-7
+    assert jnp.vdot(jax.grad(output)(distances), direction) == pytest.approx(slope, rel=1e-4)
+
+
 def test_starting_voltages_are_independent_noise():
     starts = np.array([tsp.annealed_network(jax.random.key(seed), TEN)[1] for seed in range(40)])
     starts /= starts.std()
@@ -63,7 +81,7 @@ def test_coincident_cities_still_give_tours():
 
 def test_a_restart_with_no_allowed_tour_is_marked():
     distances = TEN.copy()
-    distances[3] = 1e7
+    distances[3] = np.inf
     runs = batch(tsp.anneal, 64, distances)
     assert not runs.valid.any() and jnp.isinf(runs.length).all()
     assert not tsp.read_tour(np.full((3, 3), 1 / 3) + np.eye(3) / 10, np.ones((3, 3))).valid

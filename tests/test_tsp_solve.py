@@ -81,7 +81,7 @@ def test_collinear_and_coincident_cities_in_any_unit(unit):
     assert tsp.solve(KEY, tsp.Problem.from_points(np.full((10, 2), unit))).length == 0
 
 
-@pytest.mark.parametrize("huge", [np.inf, 999_999, 1e300])
+@pytest.mark.parametrize("huge", [np.inf, 999_999, 1e12])
 def test_forbidden_roads_are_avoided_or_reported(huge):
     distances = random_matrix(2, 7, directed=True)
     closed = np.random.default_rng(5).random((7, 7)) < 0.6
@@ -89,8 +89,10 @@ def test_forbidden_roads_are_avoided_or_reported(huge):
     distances[closed] = huge
     assert_optimal(distances)
     distances[:, 4] = huge
+    if huge < np.inf:
+        assert_optimal(distances)
     with pytest.raises(tsp.NoTourError, match=r"1 forbidden road, city . to city 5"):
-        tsp.solve(KEY, distances)
+        tsp.solve(KEY, tsp.Problem.from_matrix(distances, forbidden=999_999))
 
 
 def test_enormous_roads_do_not_hide_the_ordinary_ones():
@@ -102,8 +104,8 @@ def test_enormous_roads_do_not_hide_the_ordinary_ones():
     assert tsp.solve(KEY, distances).length == pytest.approx(60 * np.sin(np.pi / 30))
 
 
-def test_a_long_road_can_be_declared_allowed():
-    problem = tsp.Problem.from_matrix([[0, 1, 1e6], [1, 0, 1], [1e6, 1, 0]], forbidden=np.inf)
+def test_a_long_road_is_a_road():
+    problem = tsp.Problem.from_matrix([[0, 1, 1e6], [1, 0, 1], [1e6, 1, 0]])
     assert tsp.solve(KEY, problem).length == 1_000_002
 
 

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
 from jaxneuro import dynamics
-from jaxneuro.tsp._grid import Restart, TourWeights, as_distances, film, read_tour
+from jaxneuro.tsp._grid import Restart, TourWeights, as_distances, compressed, film, read_tour
 
 
 class Recipe(NamedTuple):
@@ -64,7 +64,8 @@ def _reduced(costs: Array, same: Array) -> Array:
     costs = jax.lax.fori_loop(
         0, 3, lambda _, c: c - (c.min(0, keepdims=True) + c.min(1, keepdims=True)) / 2, costs
     )
-    return costs / (jnp.where(same, 0, costs).mean() + 1e-9)
+    costs = jnp.where(same, 0, costs)  # dividing an infinity would spoil the gradient
+    return jnp.where(same, jnp.inf, costs / (costs.mean() + 1e-9))
 
 
 def _neighbour_gap(costs: Array, sides: int) -> Array:
@@ -102,7 +103,7 @@ def build_network(
     """The network for a matrix of (sides × cities)² costs, and its starting voltages."""
     size = len(costs) // sides
     same = jnp.tile(jnp.eye(size, dtype=bool), (sides, sides))
-    costs = _reduced(costs, same)
+    costs = _reduced(compressed(costs) if sweeps > 1 else costs, same)
     gaps = _neighbour_gap(costs, sides) + 1e-3
     costs = jnp.where(same, 0, costs) / gaps.mean() ** (1 - recipe.mean_share)
     costs = costs / jnp.sqrt(1 + (costs / recipe.ceiling) ** 2)

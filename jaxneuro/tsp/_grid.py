@@ -46,7 +46,30 @@ def check_matrix(distances: Any) -> None:
 def as_distances(distances: Any) -> Float[Array, "cities cities"]:
     distances = as_float(distances)
     check_matrix(distances)
+    return without_diagonal(distances)
+
+
+def without_diagonal(distances: Array) -> Array:
     return jnp.where(jnp.eye(len(distances), dtype=bool), 0, distances)
+
+
+def compressed(distances: Array) -> Array:
+    """The distances, with roads longer than any detour brought closer, in order, so as not to drown the rest.
+
+    No two cities are further apart than the longest ways to and from the first one, so distances that obey
+    the triangle inequality do not change.
+    """
+    floor = jnp.minimum(distances.min(), 0)
+    roads = distances - floor
+
+    def relax(ways: Array, _: None) -> tuple[Array, None]:  # Bellman and Ford's rounds
+        return jnp.stack([(ways[0, :, None] + roads).min(0), (roads + ways[1, None]).min(1)]), None
+
+    ways, _ = jax.lax.scan(relax, jnp.stack([roads[0], roads[:, 0]]), length=len(roads))
+    reach = jnp.maximum(ways.max(axis=1).sum(), jnp.where(roads > 0, roads, jnp.inf).min())
+    long = (roads > reach) & jnp.isfinite(roads)
+    reach = jnp.where(jnp.isfinite(reach), reach, 1)
+    return jnp.where(long, floor + reach * (2 - reach / jnp.where(long, roads, reach)), distances)
 
 
 @saveable("tsp.TourWeights")

@@ -11,7 +11,7 @@ from jaxtyping import Array, Float, PRNGKeyArray
 from jaxneuro import dynamics
 from jaxneuro._arrays import as_float, matmul
 from jaxneuro._saveable import saveable
-from jaxneuro.tsp._grid import Restart, TourWeights, as_distances, read_tour
+from jaxneuro.tsp._grid import Restart, TourWeights, as_distances, compressed, read_tour
 from jaxneuro.tsp._problem import ten_cities
 
 # The published constants are for the ten cities, so every map is scaled to their mean distance.
@@ -96,7 +96,7 @@ def _scaled(distances: Array) -> Array:
 
 def hopfield_tank_network(distances: Any, constants: Constants | None = None) -> dynamics.Network:
     """The circuit du/dt = −u − ∂E/∂V. Neuron i · N + x stands for city x at position i."""
-    costs, c = _scaled(as_distances(distances)), constants or Constants.paper()
+    costs, c = _scaled(compressed(as_distances(distances))), constants or Constants.paper()
     size = len(costs)
     near = TourWeights.from_costs(c.D * costs, -c.B * (1 - jnp.eye(size)), size)
     weights = _PenaltyWeights(near, as_float(c.A), as_float(c.C))

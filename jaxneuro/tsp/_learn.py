@@ -13,7 +13,7 @@ from jaxtyping import Array, Float, PRNGKeyArray, PyTree
 from jaxneuro import training
 from jaxneuro._arrays import as_float, matmul, require
 from jaxneuro.tsp._anneal import Recipe, anneal_frames
-from jaxneuro.tsp._grid import check_matrix, film, mark_forbidden, read_tour
+from jaxneuro.tsp._grid import check_matrix, compressed, film, read_tour, without_diagonal
 from jaxneuro.tsp._hopfield_tank import Constants, hopfield_tank_network, hopfield_tank_start
 
 _BATCH = 16
@@ -53,7 +53,7 @@ def soft_loss(frames: Float[Array, "frames positions cities"], distances: Any) -
     """
     frames = as_float(frames)
     shares = frames / (frames.sum(axis=2, keepdims=True) + _EMPTY)
-    costs = _relative(mark_forbidden(as_float(distances)))
+    costs = _relative(compressed(without_diagonal(as_float(distances))))
     lengths = jnp.sum(matmul(shares, costs) * jnp.roll(shares, -1, axis=1), axis=(1, 2))
     decided = jnp.sum(shares**2, axis=2).mean(axis=1)
     length = jnp.trapezoid(lengths, decided) + decided[0] * lengths[0] + (1 - decided[-1]) * lengths[-1]
@@ -135,7 +135,7 @@ def learn(
     constants = constants or Constants.graded()
     require(constants, lambda c: (c > 0) & np.isfinite(c), "the constants to learn must be positive")
     order_key, score_key, train_key = jax.random.split(key, 3)
-    family = jax.random.permutation(order_key, jax.vmap(mark_forbidden)(family))
+    family = jax.random.permutation(order_key, jax.vmap(without_diagonal)(family))
     held_out, train = jnp.split(family, [len(family) // _HELD_OUT])
     if optimizer is None:
         updates = max(epochs, 1) * -(-len(train) // _BATCH)
