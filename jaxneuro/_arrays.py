@@ -1,8 +1,10 @@
 """Conversions and checks that kernels and drivers apply to their arguments."""
 
+import functools
 from collections.abc import Callable
 from typing import Any
 
+import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -78,3 +80,22 @@ def as_pytree_callable(function: Callable[..., Any]) -> Callable[..., Any]:
     """Wrap a plain function so that it is no leaf, which `jax.jit` and `jax.grad` would reject."""
     is_leaf = jax.tree_util.all_leaves([function])
     return jax.tree_util.Partial(function) if is_leaf else function
+
+
+def jit(function: Callable[..., Any]) -> Callable[..., Any]:
+    """`equinox.filter_jit`, for which a Python float is data too, so that a new one compiles nothing.
+
+    Whole numbers stay static, since they may be shapes: pass one that is a quantity through `as_float`.
+    """
+    compiled = eqx.filter_jit(function)
+
+    @functools.wraps(function)
+    def call(*args: Any, **kwargs: Any) -> Any:
+        args, kwargs = jax.tree.map(_float_as_array, (args, kwargs))
+        return compiled(*args, **kwargs)
+
+    return call
+
+
+def _float_as_array(leaf: Any) -> Any:
+    return jnp.asarray(float(leaf)) if isinstance(leaf, float) else leaf

@@ -2,6 +2,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+import scipy.stats
 
 from jaxneuro import dynamics
 
@@ -49,3 +50,13 @@ def test_bad_noise_is_refused():
             dynamics.simulate_noisy(KEY, net, [0.0], 1.0, noise=noise, step=0.1)
     with pytest.raises(ValueError, match="fixed step"):
         dynamics.integrate(lambda t, y, _: y, jnp.ones(1), 1.0, noise=dynamics.Noise(KEY, 1.0))
+
+
+@pytest.mark.parametrize("make", [jax.random.key, lambda i: jax.random.fold_in(KEY, i)])
+def test_jitter_is_uniform_and_unrelated_between_keys_ticks_and_neurons(make):
+    draw = jax.vmap(jax.vmap(lambda i, tick: dynamics.jitter(make(i), tick, (4096,)), (None, 0)), (0, None))
+    rows = np.asarray(jax.jit(draw)(jnp.arange(8), jnp.arange(8)), float).reshape(64, -1)
+    assert scipy.stats.kstest(rows.ravel(), "uniform", (-(3**0.5), 2 * 3**0.5)).pvalue > 1e-3
+    for series in rows, rows**2:
+        shifted = np.concatenate([np.roll(series, lag, axis=1) for lag in (0, 1, 2, 64)])
+        assert np.abs(np.corrcoef(shifted) - np.eye(256)).max() < 5.5 / 4096**0.5

@@ -5,7 +5,7 @@ from jaxneuro.dynamics._assignment import Assignment
 from jaxneuro.dynamics._grossberg import CohenGrossberg
 from jaxneuro.dynamics._integrate import Solution, integrate
 from jaxneuro.dynamics._network import Network, check, energy, field, output, velocity
-from jaxneuro.dynamics._noise import Noise
+from jaxneuro.dynamics._noise import Noise, jitter
 from jaxneuro.dynamics._parametrize import parametrize
 from jaxneuro.dynamics._schedules import CustomSchedule, Geometric, Piecewise, Ramp, Schedule, Sine, value_at
 from jaxneuro.dynamics._simulate import Run, settle, simulate, simulate_noisy
@@ -43,6 +43,7 @@ __all__ = [
     "equilibrium",
     "field",
     "integrate",
+    "jitter",
     "output",
     "parametrize",
     "settle",
