@@ -2,7 +2,6 @@
 
 import math
 import operator
-import re
 import textwrap
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -11,6 +10,7 @@ import jax
 import numpy as np
 
 from jaxneuro import dynamics
+from jaxneuro.hardware import _wrapper
 from jaxneuro.hardware._circuit import Circuit
 from jaxneuro.hardware._signals import Measured, Scaled
 from jaxneuro.hardware._simulate import BOLTZMANN, checked
@@ -38,7 +38,7 @@ def to_spice(
         title: for the first line.
         names: one for each neuron, written as comments.
         amplifier: SPICE text to stand in place of the built-in `.subckt amplifier in out inv ctl`, such as a
-            wrapper round a vendor's model. It is copied as it is, so it must be text that you trust.
+            wrapper round a vendor's model. It is copied, so it must be text that you trust.
             Each instance passes those of the built-in parameters that it declares.
         points: the fewest time steps that the simulator may take.
         tolerance: SPICE's `reltol`. The absolute tolerances follow it and the circuit's own scale, and so
@@ -59,8 +59,9 @@ def to_spice(
         noise_step = min(float(circuit.time_constants.min()) / 50, step)
     c, every = jax.device_get(circuit), range(circuit.size)
     parameters = _parameters(c)
+    subcircuit = list(_subcircuit(c)) if amplifier is None else _wrapper.cleaned(amplifier)
     if amplifier is not None:
-        declared = _declared(amplifier)
+        declared = _wrapper.declared(subcircuit)
         parameters = {name: values for name, values in parameters.items() if name in declared}
     lines = [
         # SPICE obeys some first lines, such as .include, so the user's words never come first.
@@ -69,7 +70,7 @@ def to_spice(
         *(f"* n{k}: {_label(name)}" for k, name in enumerate([] if names is None else names)),
         "",
         "* Pins: input, normal output, inverted output, and a voltage that multiplies the gain.",
-        *(_subcircuit(c) if amplifier is None else _copied(amplifier)),
+        *subcircuit,
         "",
         *_neurons(c, parameters, noise_step),
         "",
@@ -83,23 +84,6 @@ def to_spice(
         ".end",
     ]
     return "\n".join(lines) + "\n"
-
-
-def _declared(amplifier: str) -> list[str]:
-    """The parameters of a user's subcircuit."""
-    lines = (re.sub(r"^\*.*|(;|\s\$).*", "", line.strip()) for line in amplifier.lower().splitlines())
-    text = "\n".join(filter(None, lines)).replace("\n+", " ")
-    found = re.search(r"^\.subckt\s+amplifier\s(.*)", text, re.MULTILINE)
-    if found is None or len(re.split(r"params\s*:|\b\w+\s*=", found[1])[0].split()) != 4:
-        raise ValueError(
-            "the amplifier's text must define `.subckt amplifier in out inv ctl`, with four pins"
-        )
-    return re.findall(r"\b(\w+)\s*=", found[1])
-
-
-def _copied(amplifier: str) -> list[str]:
-    """A user's lines, but for any .end, at which a simulator would stop reading."""
-    return [line for line in amplifier.splitlines() if line.lower().split()[:1] != [".end"]]
 
 
 def _label(text: Any) -> str:
@@ -128,11 +112,16 @@ def _options(c: Any, tolerance: float, *, smooth: bool) -> str:
     gain = float(np.abs(c.gain).max())
     volts = 1e-3 * tolerance * min(1.0, 1 / gain if gain else 1.0)
     siemens = max(float(np.abs(c.leak).max()), float(c.normal.max()), float(c.inverted.max())) or 1e-3
-    seed = "" if c.noise_seed is None else f" seed={int(c.noise_seed[0]) + 1}"
+    seed = "" if c.noise_seed is None else f" seed={_seed(c.noise_seed)}"
     return (
         f".options reltol={tolerance:g} trtol={trtol:g} vntol={volts:.1e} abstol={volts * siemens:.1e} "
         f"chgtol={1e3 * volts * float(c.capacitance.min()):.1e} noinit nopage{seed}"
     )
+
+
+def _seed(halves: np.ndarray) -> int:
+    """Both halves of a circuit's seed as the positive 31-bit number that ngspice takes."""
+    return ((int(halves[0]) << 24) + int(halves[1])) % (2**31 - 1) + 1
 
 
 def _refuse(part: Any) -> ValueError:
@@ -265,7 +254,8 @@ def _neurons(c: Any, parameters: dict[str, np.ndarray], noise_step: float | None
         if noise_step is not None:  # resistors are silent in a transient analysis
             siemens = float(c.normal[k].sum() + c.inverted[k].sum() + abs(c.leak[k]))
             amperes = math.sqrt(2 * BOLTZMANN * float(c.temperature) * siemens / noise_step)
-            yield f"Inoise{k} 0 n{k} DC 0 TRNOISE({amperes:.6g} {noise_step:.6g} 0 0)"
+            # Normal values, each held for a step. TRNOISE would ignore the seed.
+            yield f"Inoise{k} 0 n{k} DC 0 TRRANDOM(2 {noise_step:.6g} 0 {amperes:.6g} 0)"
 
 
 def _synapses(c: Any) -> Iterator[str]:

@@ -1,5 +1,6 @@
 """Running the ngspice program."""
 
+import os
 import re
 import shutil
 import subprocess
@@ -48,22 +49,33 @@ def has_ngspice() -> bool:
     return shutil.which("ngspice") is not None
 
 
-def run_spice(netlist: str, *, behavior: str | None = None, seconds: float | None = None) -> Waveforms:
+def run_spice(
+    netlist: str,
+    *,
+    behavior: str | None = None,
+    seconds: float | None = None,
+    folder: str | os.PathLike[str] | None = None,
+) -> Waveforms:
     """Run the text of a netlist with one transient analysis. A netlist can run commands: use only your own.
 
     Args:
-        behavior: ngspice's `ngbehavior`, such as "ps" for a vendor's PSpice model.
+        behavior: ngspice's `ngbehavior`, such as "ps" for a vendor's PSpice model. It applies to the whole
+            netlist, so the model may be pasted or included.
         seconds: give up after this long.
+        folder: where the names in `.include` and `.lib` lines start from; by default the working folder.
     """
     if not has_ngspice():
         raise SpiceError("ngspice is not on the path; install it, for example with `apt-get install ngspice`")
-    with tempfile.TemporaryDirectory() as folder:
-        source, raw = Path(folder, "circuit.cir"), Path(folder, "circuit.raw")
+    with tempfile.TemporaryDirectory() as scratch:
+        source, raw = Path(scratch, "circuit.cir"), Path(scratch, "circuit.raw")
         source.write_text(netlist, "utf-8")
-        settings = ["-D", "filetype=binary", *(["-D", f"ngbehavior={behavior}"] if behavior else [])]
+        settings = ["-D", "filetype=binary"]
+        if behavior:  # without the a, for all, ngspice translates only the files that are included
+            settings += ["-D", f"ngbehavior={behavior.lower()}a"]
         try:
             done = subprocess.run(
                 ["ngspice", "--no-spiceinit", "--batch", *settings, "--rawfile", raw, source],
+                cwd=folder,
                 stdin=subprocess.DEVNULL,
                 capture_output=True,
                 encoding="utf-8",

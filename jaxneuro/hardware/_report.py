@@ -12,6 +12,7 @@ from jaxtyping import Array, Bool, Float
 from jaxneuro._arrays import as_float, matmul, require
 from jaxneuro.hardware._circuit import RESISTORS, Circuit, Vector, check, injected
 from jaxneuro.hardware._crossbar import ports, product, sources
+from jaxneuro.hardware._signals import steepest_slope
 from jaxneuro.hardware._simulate import State, checked, transient, unloaded
 
 _SAMPLES = 1001
@@ -118,7 +119,7 @@ class Part(NamedTuple):
 
     kind: str
     value: float
-    """To four figures. An amplifier's is its gain · swing."""
+    """To four figures. An amplifier's is its voltage gain where its curve is steepest."""
     unit: str
     quantity: int
 
@@ -136,7 +137,7 @@ def parts(circuit: Circuit) -> list[Part]:
         ("capacitor", "F"): c.capacitance,
         ("current source", "A"): c.current[c.current != 0],
         ("input transconductor", "A/V"): [] if c.input_gain is None else c.input_gain[c.input_gain != 0],
-        ("amplifier", "V/V"): c.gain * c.swing,
+        ("amplifier", "V/V"): c.gain * c.swing * np.asarray(steepest_slope(circuit.curve, c.size)),
         ("buffer", "V/V"): [2] * int((c.leak < 0).sum()),
     }
     return [

@@ -73,6 +73,20 @@ def peak_output(curve: dynamics.Amplifier) -> Array:
     return jnp.where(peak > 0, peak, 1)
 
 
+@eqx.filter_jit
+def steepest_slope(curve: dynamics.Amplifier, size: int) -> Float[Array, " neurons"]:
+    """Each neuron's slope, at a gain of 1, where its curve is steepest."""
+    ones = jnp.ones(size)
+    if isinstance(curve, dynamics.Linear):
+        return ones
+    if isinstance(curve, Measured):
+        looks = (curve.inputs[1:] + curve.inputs[:-1]) / 2
+    else:
+        looks = as_float(np.sinh(np.linspace(-4, 4, 801)))
+    slopes = jax.vmap(lambda z: jax.jvp(lambda v: curve(v, jnp.ones(())), (z * ones,), (ones,))[1])(looks)
+    return slopes[jnp.nanargmax(jnp.abs(slopes), axis=0), jnp.arange(size)]
+
+
 def peak_value(signal: Array | dynamics.Schedule, span: Array) -> Array:
     """The largest size of a signal, or of each neuron's, judged at its corners and over `span` seconds."""
     if not isinstance(signal, dynamics.Schedule):
