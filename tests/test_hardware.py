@@ -209,6 +209,28 @@ def test_yield_and_its_interval_match_the_binomial(circuit):
     assert perfect[:3] == pytest.approx((1, 0.025**0.1, 1))
 
 
+def test_monte_carlo_takes_the_options_of_every_driver(circuit):
+    def sampled(**options):
+        return hardware.monte_carlo(KEY, circuit, shifted, is_low, chunk=16, **options)
+
+    def shifted(key, c):
+        return hardware.random_offset(key, c, 1.0)
+
+    def is_low(chip):
+        return chip.offset < 1
+
+    reports = []
+    whole = sampled(restarts=4000, progress=reports.append)
+    assert len(whole.passed) == 4000 and not whole.stopped and reports[-1].done == 1
+    cut, timed = sampled(chips=4000, stop=lambda: True), sampled(seconds=0)
+    assert cut.stopped and not timed.stopped
+    for part in cut, timed:
+        count = len(part.passed)
+        np.testing.assert_array_equal(part.passed, whole.passed[:count])
+        exact = scipy.stats.binomtest(part.passed.sum(), count).proportion_ci()
+        assert count < 4000 and (part.low, part.high) == pytest.approx(exact)
+
+
 def test_report_matches_a_lone_rc_and_ohms_law(circuit):
     lone = hardware.build(dynamics.Network(np.zeros((3, 3)), [2e-4, 0, 0], 1e4, 1e-9), supply=5.0)
     lone = lone.replace(current=[2e-4, 0, 0])
@@ -239,6 +261,24 @@ def test_parts_list():
         "1 × current source, 1 µA",
         "2 × amplifier, 30 V/V",
     ]
+
+
+@pytest.mark.parametrize(
+    "curve",
+    [
+        dynamics.Tanh(),
+        dynamics.Unipolar(),
+        dynamics.Linear(low=0),
+        hardware.Measured([-2, -0.1, 0.3, 2], [1, 0.6, -0.6, -1]),
+        jax.nn.sigmoid,
+    ],
+)
+def test_the_listed_gain_is_the_steepest_slope(curve):
+    c = hardware.build(dynamics.Network(WEIGHTS, gain=3.0, amplifier=curve), supply=5.0)
+    v = np.linspace(-1, 1, 2001)
+    slopes = np.diff(c.swing[0] * c.curve(jnp.array(v), c.gain[0])) / np.diff(v)
+    (listed,) = (part.value for part in hardware.parts(c) if part.kind == "amplifier")
+    assert listed == pytest.approx(max(slopes, key=abs), rel=2e-3)
 
 
 def test_a_saved_chip_writes_the_same_netlist(tmp_path):

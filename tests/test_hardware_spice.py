@@ -101,6 +101,74 @@ def test_the_netlists_noise_has_the_variance_kt_over_c():
 
 
 @needs_ngspice
+def test_one_key_gives_a_netlist_one_noise():
+    def waveform(seed):
+        circuit = hardware.thermal_noise(KEY, built(gain=0.0, current=0.0)).replace(noise_seed=seed)
+        return hardware.run_spice(hardware.to_spice(circuit, np.zeros(3), 1e-5, points=50)).trajectory[-1]
+
+    first, again, *others = map(waveform, [(5, 7), (5, 7), (5, 8), (6, 7)])
+    np.testing.assert_array_equal(first, again)
+    assert len({*first, *others[0], *others[1]}) == 9
+
+
+# A clipping amplifier, in words that ngspice knows only once it has translated them.
+PSPICE = """.SUBCKT clipper in out PARAMS: gain=1 swing=5
+E1 out 0 VALUE={IF(V(in)>100, 0, LIMIT(gain*swing*V(in), -swing, swing))}
+.ENDS
+"""
+WRAPPER = """.subckt amplifier in out inv ctl params: gain=1 swing=5
+X1 in out clipper params: gain={gain} swing={swing}
+Einv inv 0 out 0 -1
+.ends
+"""
+
+
+@needs_ngspice
+@pytest.mark.parametrize(
+    ("model_at", "first_lines"),
+    [
+        (None, PSPICE),
+        ("out put/model.lib", ".include model.lib\n"),
+        ("own parts/model.lib", ".INC model.lib\n"),
+        ("own parts/v 2/model.lib", '.include "v 2/model.lib"\n'),
+        ("model.lib", ".include\u00a0model.lib\n"),
+    ],
+)
+def test_command_checks_a_pspice_model_pasted_or_included(cli, tmp_path, monkeypatch, model_at, first_lines):
+    monkeypatch.chdir(tmp_path)
+    for folder in "out put", "own parts/v 2":
+        (tmp_path / folder).mkdir(parents=True)
+    if model_at:
+        (tmp_path / model_at).write_text(PSPICE)
+    (tmp_path / "own parts/amp.cir").write_text(first_lines + WRAPPER, "utf-8")
+    io.save("net", network(amplifier=dynamics.Linear(-1, 1)))
+    options = ["--amplifier", "own parts/amp.cir", "--behavior", "ps", "--check", "--json"]
+    result = cli("spice", "net", "--out", "out put/a.cir", "--duration", "40u", *options)
+    assert result.exit_code == 0, result.output
+    assert json.loads(result.stdout)["ngspice_difference"] < 1e-3
+
+
+@pytest.mark.parametrize(
+    ("plain", "typeset"),
+    [
+        (" ", "\u00a0"),
+        (" ", "\u202f"),
+        ("-1", "−1"),
+        ("10u", "10μ"),
+        ("X1", "\ufeffX\u200b1"),
+        ("s\n", "s\x1a\n"),
+    ],
+)
+def test_an_amplifier_pasted_from_a_data_sheet_gives_the_plain_netlist(plain, typeset):
+    text = WRAPPER.replace(".ends", "C1 out 0 10u\n.ends")
+    clean, pasted = (
+        hardware.to_spice(built(), V0, DURATION, amplifier=own)
+        for own in (text, text.replace(plain, typeset))
+    )
+    assert pasted == clean
+
+
+@needs_ngspice
 def test_a_users_amplifier_replaces_ours():
     own = ".SUBCKT amplifier in out inv ctl\nVout out 0 2\nVinv inv 0 -2\n.ENDS"
     c = built()
@@ -185,6 +253,32 @@ def test_command_writes_a_netlist_that_ends_where_it_reports(cli, saved, tmp_pat
     assert sum(part["quantity"] for part in report["parts"] if part["kind"] == "resistor") == 10
     assert len(parts.read_text("utf-8").splitlines()) == len(report["parts"]) + 1
     assert picture.read_bytes().startswith(b"\x89PNG")
+
+
+@needs_ngspice
+def test_command_fails_a_check_that_rounding_decides(cli, tmp_path):
+    # A flip-flop beside a lone neuron, which gives it the shape that the other tests have compiled.
+    io.save(tmp_path / "latch", dynamics.Network([[0, -1, 0], [-1, 0, 0], [0, 0, 0]], gain=3.0))
+    command = (
+        "spice",
+        tmp_path / "latch",
+        "--out",
+        tmp_path / "a.cir",
+        "--supply",
+        5,
+        "--time-constant",
+        "10u",
+    )
+    for options in ["--start", 0], ["--duration", "1n"]:
+        result = cli(*command, *options, "--check")
+        assert result.exit_code == 0 and "Has not settled" in result.stdout
+    result = cli(*command, "--start", 0.1, "--check", "--json")
+    report = json.loads(result.stdout)
+    assert result.exit_code == 1 and "unstable" in result.stderr and "--start" in result.stderr
+    assert report["ngspice_difference"] > 4 and report["ngspice_agrees"] is False
+    assert not report["settled"] and report["settling_time"] is None
+    result = cli(*command, "--start", "0.1,0,0", "--check", "--temperature", 300)
+    assert result.exit_code == 0 and "Settles in" in result.stdout
 
 
 def test_command_takes_a_circuit_and_a_start(cli, tmp_path):

@@ -115,14 +115,13 @@ def _check_outputs(inputs: list[Path], outputs: list[Path], plot: Path | None) -
         raise io.FileError(plot, f"a picture's name must end in one of {', '.join(_PICTURES)}")
     for count, path in enumerate(outputs):
         io.check_writable(path)
-        if any(_overwrites(path, other) for other in (*inputs, *outputs[:count])):
+        if any(_same_file(path, other) for other in (*inputs, *outputs[:count])):
             raise io.FileError(path, "writing here would overwrite another file of this command")
 
 
-def _overwrites(path: Path, other: Path) -> bool:
-    """Whether two names are one file. A terminal, a pipe or /dev/null holds nothing to lose."""
+def _same_file(path: Path, other: Path) -> bool:
     if os.path.exists(path) and os.path.exists(other):
-        return path.is_file() and path.samefile(other)
+        return path.samefile(other)
     return os.path.realpath(path) == os.path.realpath(other)
 
 

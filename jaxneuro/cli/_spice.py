@@ -1,13 +1,14 @@
 """`jaxneuro spice`."""
 
 import re
+import sys
 from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from jaxneuro.cli import _shell
+from jaxneuro.cli import _shell, _spice_check
 
 if TYPE_CHECKING:
     from jaxneuro import hardware
@@ -89,7 +90,7 @@ def command(
     parts: Annotated[
         Path | None, typer.Option(metavar="FILE", help="Write the parts list (.csv, .tsv).")
     ] = None,
-    check: Annotated[bool, typer.Option("--check", help="Run ngspice and compare its waveforms.")] = False,
+    check: Annotated[bool, typer.Option("--check", help="Fail unless ngspice's waveforms agree.")] = False,
     behavior: Annotated[
         str | None, typer.Option(metavar="MODE", help="ngspice's ngbehavior for --check, such as ps.")
     ] = None,
@@ -112,7 +113,7 @@ def command(
             raise io.FileError(parts, "a parts list's name must end in .csv or .tsv")
         if check and not hardware.has_ngspice():
             raise ValueError("--check needs the ngspice program, which is not on the path")
-        subcircuit = None if amplifier is None else read_text(amplifier)
+        subcircuit = amplifier and _spice_check.with_includes_found(read_text(amplifier), amplifier, out)
         ohms = resistance and _quantities("--resistance", resistance, "OHMS")
         scaling = {"supply": supply, "resistance": ohms, "time_constant": time_constant}
         design = _circuit(network, scaling | {"prune": prune or None})
@@ -157,16 +158,16 @@ def command(
         run = hardware.simulate(circuit, v0, duration, save=_POINTS, probe=False) if check or plot else None
         if run is not None and not run.ok:
             raise ValueError(f"wrote {out}, but there are no waveforms to check or plot: {_UNFINISHED}")
-        spice, difference = None, None
-        if run is not None and check:
-            spice = hardware.run_spice(netlist, behavior=behavior)
-            difference = float(np.abs(spice.at(run.times).trajectory - run.trajectory).max())
+        spice = hardware.run_spice(netlist, behavior=behavior, folder=out.parent) if check else None
+        comparison = spice and _spice_check.compare(circuit, run, spice)
+        difference = comparison and comparison.difference
         if as_json:
             _shell.print_json(
                 {"netlist": str(out), "neurons": circuit.size, "start": v0, "duration": duration}
                 | {name: getattr(circuit, name) for name in ("supply", "volt_scale", "time_scale")}
                 | report._asdict()
                 | {"parts": [part._asdict() for part in listed], "ngspice_difference": difference}
+                | {"ngspice_agrees": comparison and comparison.agrees}
             )
         else:
             _print_text(out, circuit, duration, report, listed, difference)
@@ -176,6 +177,10 @@ def command(
             _shell.save_picture(
                 plot, lambda draw: draw.waveforms(run) if spice is None else draw.beside_spice(run, spice)
             )
+        # With the user's amplifier ngspice runs another circuit, and the difference is the finding.
+        if comparison and not comparison.agrees and amplifier is None:
+            cause = _spice_check.cause(circuit, run, comparison)
+            _shell.fail(f"the check failed, by {hardware.engineering(difference, 'V')}: {cause}", status=1)
 
 
 def _circuit(path: Path, options: dict[str, Any]) -> "hardware.Circuit":
@@ -232,12 +237,14 @@ def _print_text(
         )
     else:
         print(f"Has not settled by the end, where it draws {si(report.power, 'W')}")
+        print("  It is still moving or is balanced between two states: see --duration and --start")
+    ohm = "Ω" if "Ω".encode(sys.stdout.encoding or "utf-8", "ignore") else "ohm"
     for kind in dict.fromkeys(part.kind for part in listed):
         same = [part for part in listed if part.kind == kind]
         if len(same) <= _LISTED_PARTS:
-            print(*(f"  {part}" for part in same), sep="\n")
+            print("\n".join(f"  {part}" for part in same).replace("Ω", ohm))
         else:
-            ends = " to ".join(si(part.value, part.unit) for part in (same[0], same[-1]))
+            ends = " to ".join(si(part.value, part.unit) for part in (same[0], same[-1])).replace("Ω", ohm)
             print(f"  {sum(part.quantity for part in same):,} × {kind}, {len(same):,} values from {ends}")
     if difference is not None:
         noise = "" if circuit.temperature is None else ", with noise of its own"

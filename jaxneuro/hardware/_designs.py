@@ -50,8 +50,10 @@ class Converter(eqx.Module):
         return simulate(self.driven(chip, x), jnp.zeros(chip.size), self.duration, **options)
 
     def read(self, v: Any) -> Int[Array, "*batch"]:
-        """The code that node voltages spell, along their last axis."""
-        return jnp.dot((jnp.asarray(v) > 0).astype(int), 2 ** jnp.arange(self.circuit.size))
+        """The code that node voltages spell, along their last axis; −1 for those of a failed run."""
+        v = jnp.asarray(v)
+        code = jnp.dot((v > 0).astype(int), 2 ** jnp.arange(self.circuit.size))
+        return jnp.where(jnp.isfinite(v).all(axis=-1), code, -1)
 
     def convert(self, chip: Circuit, x: Any) -> Int[Array, "*batch"]:
         """The code for each input `x`, in steps; it should be round(x). A failed run gives −1."""
@@ -65,9 +67,10 @@ class Converter(eqx.Module):
         return (np.arange(points) + 0.382) * top / points - 0.5
 
     def accuracy(self, chip: Circuit, points: int = 600) -> Float[Array, ""]:
-        """The share of the ramp that is converted rightly."""
+        """The share of the ramp that is converted rightly; NaN if a run failed."""
         x = self.ramp(points)
-        return (self.convert(chip, x) == np.round(x).astype(int)).mean()
+        codes = self.convert(chip, x)
+        return jnp.where(codes < 0, jnp.nan, codes == np.round(x).astype(int)).mean()
 
     def loss(self, chip: Circuit) -> Float[Array, ""]:
         """How far the chip's amplifiers are driven from where the design's are, in steps, for `calibrate`.

@@ -39,7 +39,7 @@ class _Problem(eqx.Module):
         return self.trim(unravel(jnp.zeros_like(flat).at[self.unknown].set(changes)))
 
     def errors(self, changes: Array, start: Array, measured: Array) -> Array:
-        """One run's errors, in units of an outlier; infinite where the solver gave up."""
+        """One run's errors, in units of an outlier; NaN if the solver gave up."""
         run = simulate(
             self.circuit(changes), start, self.times[-1], save=self.times, adjoint=diffrax.ForwardMode()
         )

@@ -12,6 +12,7 @@ from jaxtyping import Array, Bool, Float
 from jaxneuro._arrays import as_float, matmul, require
 from jaxneuro.hardware._circuit import RESISTORS, Circuit, Vector, check, injected
 from jaxneuro.hardware._crossbar import ports, product, sources
+from jaxneuro.hardware._rest import longest_time_constant, stays
 from jaxneuro.hardware._signals import steepest_slope
 from jaxneuro.hardware._simulate import State, checked, transient, unloaded
 
@@ -24,9 +25,9 @@ class Report(NamedTuple):
     """What one answer costs, in seconds, watts and joules."""
 
     ok: Bool[Array, ""]
-    """Whether the solver reached the end."""
+    """Whether the solver reached the end. If not, every figure is NaN."""
     settled: Bool[Array, ""]
-    """Whether the run came to rest. If not, the settling time and the energy are too low."""
+    """Whether the run came to rest at a stable state. If not, the settling time and the energy are NaN."""
     settling_time: Float[Array, ""]
     """When the last node came for good within the band about its final voltage."""
     power: Float[Array, ""]
@@ -42,10 +43,8 @@ class Report(NamedTuple):
 
 def default_duration(circuit: Circuit) -> Float[Array, ""]:
     """Thirty of the longest time constant, after every schedule that ends has ended."""
-    constants = jnp.where(jnp.isfinite(circuit.time_constants), circuit.time_constants, 0)
-    longest = (constants if circuit.pole is None else jnp.maximum(constants, 1 / circuit.pole)).max()
     ends = [end for schedule in circuit.schedules if (end := schedule.end()) is not None]
-    return jnp.max(jnp.array([0.0, *ends])) + _PATIENCE * jnp.where(longest > 0, longest, circuit.time_scale)
+    return jnp.max(jnp.array([0.0, *ends])) + _PATIENCE * longest_time_constant(circuit)
 
 
 def report(circuit: Circuit, v0: Any, duration: Any = None, *, band: Any = 0.01, idle: Any = 0.0) -> Report:
@@ -89,14 +88,16 @@ def _report(circuit: Circuit, v0: Vector, duration: Array, band: Array, idle: Ar
     fall = jnp.where(excess[last] > 0, excess[last] - excess[last + 1], 1)
     settling_time = times[last] + (times[last + 1] - times[last]) * jnp.maximum(excess[last], 0) / fall
     spans = jnp.diff(jnp.minimum(times, settling_time))
+    still = jnp.abs(v[_SAMPLES * 9 // 10 :] - v[-1:]).max() <= allowed / 2
+    settled = solution.ok & still & stays(circuit, crossbar, duration, solution.state, allowed)
     return Report(
         ok=solution.ok,
-        settled=solution.ok & (jnp.abs(v[_SAMPLES * 9 // 10 :] - v[-1:]).max() <= allowed / 2),
-        settling_time=settling_time,
+        settled=settled,
+        settling_time=jnp.where(settled, settling_time, jnp.nan),
         power=power[-1],
         peak_power=power.max(),
         heat=heat[-1],
-        energy=(spans * (power[1:] + power[:-1]) / 2).sum(),
+        energy=jnp.where(settled, (spans * (power[1:] + power[:-1]) / 2).sum(), jnp.nan),
         v=v[-1],
     )
 

@@ -10,7 +10,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
-from jaxtyping import Array, Bool, Float, PRNGKeyArray
+from jaxtyping import Array, Bool, Float, PRNGKeyArray, PyTree
 
 from jaxneuro import training
 from jaxneuro._arrays import as_float, is_traced, require
@@ -32,16 +32,25 @@ def sensitivity(result: Callable[[Circuit], Any], circuit: Circuit) -> Changes:
     """The change of `result(circuit)` for a relative change of each component, value · ∂result/∂value.
 
     A hundredth of it is the effect of 1%. Resistors count as conductances, so the sign for ohms is the
-    opposite. Offsets, which are normally zero, are per volt. The result's axes come first.
+    opposite. Offsets, which are normally zero, are per volt. The result's axes come first. Where it is
+    not finite, as after a simulation that failed, its sensitivities are NaN.
     """
     check(circuit)
     values = components(circuit, COMPONENTS)
 
-    def changed(changes: Changes) -> Array:
+    def changed(changes: Changes) -> tuple[PyTree, PyTree]:
         fields = {name: x + changes[name] * (1 if name == "offset" else x) for name, x in values.items()}
-        return result(circuit.replace(**fields))
+        return (result(circuit.replace(**fields)),) * 2
 
-    return jax.jacrev(changed)(jax.tree.map(jnp.zeros_like, values))
+    def where_finite(value: Array, slopes: Changes) -> Changes:
+        finite = jnp.isfinite(value)
+        return {
+            name: jnp.where(jnp.expand_dims(finite, tuple(range(finite.ndim, x.ndim))), x, jnp.nan)
+            for name, x in slopes.items()
+        }
+
+    slopes, value = jax.jacrev(changed, has_aux=True)(jax.tree.map(jnp.zeros_like, values))
+    return jax.tree.map(where_finite, value, slopes)
 
 
 class Trim(eqx.Module):

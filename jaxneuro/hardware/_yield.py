@@ -1,5 +1,6 @@
 """Many chips of one design."""
 
+import warnings
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -9,28 +10,36 @@ import numpy as np
 import scipy.special
 from jaxtyping import Array, PRNGKeyArray
 
-from jaxneuro import restarts
 from jaxneuro._arrays import whole
 from jaxneuro.hardware._circuit import Circuit, check
+from jaxneuro.hardware._failures import watched
+from jaxneuro.restarts import Algorithm, Progress, Reading, chunk_size, search
 
 Process = Callable[[PRNGKeyArray, Circuit], Circuit]
 """Makes one chip from a key and the design, such as `lambda key, c: hardware.mismatch(key, c, 0.05)`."""
 
-_CHUNK = 128
-_CHUNK_CROSSPOINTS = 2**17
+_CHIPS = 1000
+_SOLVER_NUMBERS = 1024  # the least that a chip counts as, since it may be simulated many times over
 
 
 class Yield(NamedTuple):
-    """The share of chips that work, with its exact (Clopper-Pearson) confidence interval."""
+    """The share of chips that were seen to work, with its exact (Clopper-Pearson) confidence interval."""
 
     share: float
     low: float
     high: float
+    """It allows for every chip that `failed` to work."""
     passed: np.ndarray
     """Each chip's verdict; chip i is `process(jax.random.fold_in(key, i), circuit)`."""
+    failed: np.ndarray
+    """The chips for which a simulation failed. They have no verdict, and have not passed."""
+    stopped: bool
+    """Whether `stop` or Ctrl-C ended the sampling."""
+    device: str
 
     def __str__(self) -> str:
-        return f"{self.share:.1%} ({self.low:.1%} to {self.high:.1%}) of {len(self.passed):,} chips"
+        unknown = f"; the simulation failed for {self.failed.sum():,}" if self.failed.any() else ""
+        return f"{self.share:.1%} ({self.low:.1%} to {self.high:.1%}) of {len(self.passed):,} chips{unknown}"
 
 
 def sample(key: PRNGKeyArray, circuit: Circuit, process: Process, chips: int) -> Circuit:
@@ -46,33 +55,67 @@ def monte_carlo(
     process: Process,
     works: Callable[[Circuit], Any],
     *,
-    chips: int = 1000,
+    chips: int | None = None,
+    restarts: int | None = None,
+    seconds: float | None = None,
     confidence: float = 0.95,
-    progress: Callable[[restarts.Progress], None] | None = None,
+    progress: Callable[[Progress], Any] | None = None,
+    stop: Callable[[], bool] | None = None,
+    chunk: int | None = None,
 ) -> Yield:
     """The yield of a design: the share of chips from `process(key, circuit)` for which `works(chip)` holds.
 
-    `works` returns booleans, all of which must be true. Chips run in batches, so memory does not grow with
-    their number.
+    `works` returns booleans, all of which must be true. A chip for which a simulation fails does not pass,
+    whatever `works` makes of it. `seconds`, `stop` and Ctrl-C end the sampling after the chunks under way.
+
+    Args:
+        chips: how many to make; by default 1,000, or as many as `seconds` allows.
+        restarts: the same count, under the name that it has in every driver.
+        confidence: that of the interval.
+        chunk: the chips that run together on a device. Give fewer if `works` takes long.
     """
     check(circuit)
     if not 0 < confidence < 1:
         raise ValueError(f"confidence must lie between 0 and 1, got {confidence}")
-    chips, chunk = whole(chips, "chips", 1), max(1, min(_CHUNK, _CHUNK_CROSSPOINTS // circuit.size**2))
-    verdicts = []
-    for batch in restarts.run(key, _verdict, chips, circuit, process, works, chunk=chunk):
-        verdicts.append(batch)
-        if progress is not None:
-            progress(restarts.Progress("sampling chips", min(1, len(verdicts) * chunk / chips), np.inf))
-    passed = np.concatenate(verdicts)
-    good, tail = int(passed.sum()), (1 - confidence) / 2
-    low = scipy.special.betaincinv(good, chips - good + 1, tail) if good else 0
-    high = scipy.special.betaincinv(good + 1, chips - good, 1 - tail) if good < chips else 1
-    return Yield(good / chips, float(low), float(high), passed)
+    if chips is not None and restarts is not None:
+        raise ValueError("chips and restarts are the same count: give one of them")
+    count = restarts if chips is None else whole(chips, "chips", 1)
+    if count is None and seconds is None:
+        count = _CHIPS
+    found = search(
+        key,
+        _TESTING,
+        (circuit, process, works),
+        restarts=count,
+        seconds=seconds,
+        chunk=chunk_size(max(circuit.size**2, _SOLVER_NUMBERS)) if chunk is None else chunk,
+        progress=progress,
+        stop=stop,
+        stage="sampling chips",
+    )
+    passed, failed = found.records
+    total, good, possible = len(passed), int(passed.sum()), int((passed | failed).sum())
+    if failed.any():
+        warnings.warn(
+            f"the simulation failed for {failed.sum():,} of {total:,} chips, which count as not passing: "
+            "simulate one of them to see its `result`",
+            RuntimeWarning,
+            stacklevel=2,
+        )
+    tail = (1 - confidence) / 2
+    low = scipy.special.betaincinv(good, total - good + 1, tail) if good else 0
+    high = scipy.special.betaincinv(possible + 1, total - possible, 1 - tail) if possible < total else 1
+    return Yield(good / total, float(low), float(high), passed, failed, found.stopped, found.device)
 
 
-def _verdict(key: PRNGKeyArray, circuit: Circuit, process: Process, works: Callable[[Circuit], Any]) -> Array:
-    verdict = jnp.asarray(works(process(key, circuit)))
+def _test_chip(key: PRNGKeyArray, bench: tuple[Circuit, Process, Callable]) -> tuple[Array, Array]:
+    """Whether one chip passed, and whether its simulation failed."""
+    circuit, process, works = bench
+    verdict, failed = watched(works, process(key, circuit))
+    verdict = jnp.asarray(verdict)
     if verdict.dtype != bool:
         raise ValueError(f"works must return true or false, got {verdict.dtype} values")
-    return verdict.all()
+    return verdict.all() & ~failed, failed
+
+
+_TESTING = Algorithm(_test_chip, None, lambda outcome, _: Reading(jnp.array(jnp.inf), record=outcome))

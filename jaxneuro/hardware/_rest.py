@@ -1,0 +1,69 @@
+"""Whether a circuit would stay where a run left it.
+
+A run alone cannot tell. One that is too short barely moves, and one that is balanced between two states
+never does.
+"""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax.flatten_util import ravel_pytree
+from jaxtyping import Array, Bool, Float
+
+from jaxneuro._arrays import matmul
+from jaxneuro.hardware._circuit import Circuit
+from jaxneuro.hardware._crossbar import Ports
+from jaxneuro.hardware._simulate import State, _Equation, _field
+
+Square = Float[Array, "states states"]
+
+_HORIZON = 1000.0  # of the longest time constant
+_MOST_GROWTH = 10.0  # of a disturbance by then; one along a line of equilibria neither grows nor dies
+_FORGOTTEN = 1e-3
+_DOUBLINGS = 48
+
+
+def longest_time_constant(circuit: Circuit) -> Float[Array, ""]:
+    """That of the slowest node or amplifier, or the network's unit of time if none has one."""
+    constants = jnp.where(jnp.isfinite(circuit.time_constants), circuit.time_constants, 0)
+    longest = (constants if circuit.pole is None else jnp.maximum(constants, 1 / circuit.pole)).max()
+    return jnp.where(longest > 0, longest, circuit.time_scale)
+
+
+def stays(circuit: Circuit, crossbar: Ports, t: Array, state: State, volts: Array) -> Bool[Array, ""]:
+    """Whether, with the inputs held as at `t`, no node would move by over `volts` and no disturbance grow."""
+    circuit, crossbar, t, state = jax.lax.stop_gradient((circuit, crossbar, t, state))
+    flat, unravel = ravel_pytree(state)
+    leak = circuit.leak if crossbar.rows.ndim == 1 else jnp.diag(circuit.leak)
+    equation = _Equation(circuit, crossbar.across[:, ::2] - crossbar.across[:, 1::2], crossbar.rows + leak)
+
+    def velocity(flat: Array) -> Array:
+        return ravel_pytree(_field(t, unravel(flat), equation))[0]
+
+    horizon, n = _HORIZON * longest_time_constant(circuit), circuit.size
+    growth, move = _linear_flow(horizon * jax.jacfwd(velocity)(flat), horizon * velocity(flat))
+    return (jnp.abs(growth[:n, :n]).max() < _MOST_GROWTH) & (jnp.abs(move[:n]).max() <= volts)
+
+
+def _linear_flow(jacobian: Square, velocity: Array) -> tuple[Square, Array]:
+    """exp(J), and where dx/dt = J x + `velocity` takes x from 0 in one unit of time, by scaling and squaring.
+
+    It carries exp(J t) − 1, which keeps the slow nodes of a stiff circuit from being rounded away as they
+    are in `expm`, and it stops once every disturbance has died or overflowed.
+    """
+    one = jnp.eye(len(velocity), dtype=velocity.dtype)
+    first = 1 / jnp.maximum(16 * jnp.abs(jacobian).sum(axis=1).max(), 1)
+    small = first * jacobian
+    series = one + small / 2 + matmul(small, small) / 6
+
+    def doubled(time: Array, change: Square, move: Array) -> tuple[Array, Square, Array]:
+        return 2 * time, 2 * change + matmul(change, change), 2 * move + matmul(change, move)
+
+    def double_if_needed(_: Any, flow: tuple[Array, Square, Array]) -> tuple[Array, Square, Array]:
+        needed = (flow[0] < 1) & (jnp.abs(one + flow[1]).max() > _FORGOTTEN)
+        return jax.lax.cond(needed, doubled, lambda *same: same, *flow)
+
+    start = first, matmul(small, series), first * matmul(series, velocity)
+    _, change, move = jax.lax.fori_loop(0, _DOUBLINGS, double_if_needed, start)
+    return one + change, move
