@@ -1,3 +1,6 @@
+import struct
+import zlib
+
 import numpy as np
 import pytest
 from hypothesis import given
@@ -42,6 +45,63 @@ def test_photographs_are_turned_upright_and_scaled(tmp_path):
     assert np.array_equal(io.read_bitmap(tmp_path / "a.jpg", (3, 4)).ink, INK)
 
 
+@pytest.mark.parametrize("orientation", range(1, 9))
+def test_every_orientation_of_every_format_is_turned_upright(orientation, tmp_path):
+    stored = [
+        INK,
+        INK[:, ::-1],
+        INK[::-1, ::-1],
+        INK[::-1],
+        INK.T,
+        INK.T[::-1],
+        INK.T[::-1, ::-1],
+        INK.T[:, ::-1],
+    ]
+    paper, exif = ~stored[orientation - 1], Image.Exif()
+    exif[0x0112] = orientation
+    grey = Image.fromarray(paper).convert("L")
+    for image in *map(grey.convert, ("1", "L", "P", "RGBA")), Image.fromarray(paper * np.uint16(60_000)):
+        for name, options in ("a.tif", {}), ("b.tif", {"compression": "tiff_lzw"}), ("a.png", {}):
+            image.save(tmp_path / name, exif=exif, **options)
+            assert np.array_equal(io.read_bitmap(tmp_path / name).ink, INK)
+
+
+def png(ink, paper, bits, transparent):
+    """Written by the standard, since Pillow writes few depths."""
+
+    def chunk(name, body):
+        return struct.pack(">I", len(body)) + name + body + struct.pack(">I", zlib.crc32(name + body))
+
+    samples = np.array([paper, ink])[INK.astype(int)].reshape(3, -1, 1)
+    rows = np.packbits((samples >> np.arange(bits)[::-1] & 1).reshape(3, -1), axis=1)
+    header = struct.pack(">IIBB3x", 4, 3, bits, {1: 0, 2: 4, 3: 2, 4: 6}[len(ink)])
+    colour = chunk(b"tRNS", np.array(paper, ">u2").tobytes()) if transparent else b""
+    pixels = zlib.compress(np.pad(rows, ((0, 0), (1, 0))).tobytes())
+    return (
+        b"\x89PNG\r\n\x1a\n" + chunk(b"IHDR", header) + colour + chunk(b"IDAT", pixels) + chunk(b"IEND", b"")
+    )
+
+
+@pytest.mark.parametrize(
+    ("bits", "channels"), [(2, 1), (4, 1), *((bits, n) for bits in (8, 16) for n in (1, 2, 3, 4))]
+)
+def test_transparency_is_background_at_every_depth(bits, channels, tmp_path):
+    white, alpha = 2**bits - 1, channels in (2, 4)
+    for ink, paper in (white // 3, 0), (white, 0), (2 * white // 3, white // 3 + (bits == 16)), (0, white):
+        colours = [ink] * (channels - alpha) + [white] * alpha, [paper] * (channels - alpha) + [0] * alpha
+        (tmp_path / "a.png").write_bytes(png(*colours, bits, transparent=not alpha))
+        assert np.array_equal(io.read_bitmap(tmp_path / "a.png").ink, INK)
+
+
+@pytest.mark.parametrize("separator", ["", ",", ";", "\t"])
+@given(hnp.arrays(bool, hnp.array_shapes(min_dims=2, max_dims=2, min_side=2)).filter(np.any))
+def test_blank_rows_and_columns_of_a_grid_are_kept(tmp_path, separator, ink):
+    text = "".join(separator.join(row) + "\n" for row in np.where(ink, "#", "" if separator else " "))
+    for variant in text, f"My picture\n\n{text}\n", text.replace("\n", "\r\n").removesuffix("\r\n"):
+        (tmp_path / "a.txt").write_bytes(variant.encode())
+        assert np.array_equal(io.read_bitmap(tmp_path / "a.txt").ink, ink)
+
+
 @pytest.mark.parametrize(
     "text",
     [
@@ -49,6 +109,7 @@ def test_photographs_are_turned_upright_and_scaled(tmp_path):
         "\ufeffLetter F\r\n\r\nxxxo\r\nXOOO\r\nXXOX\r\n\r\n",
         "# my letter\n  # # # .\n  # . . .\n\n  # # . #\n",
         "###\n#\n## #\n",
+        "\n### \n#  \n## # \n \n",
         "1110\n1000\n1101\n",
         "```text\n1110\n1000\n1101\n```\n",
         " 1  1 +1 -1\n 1 -1 -1 -1\n 1  1 -1  1\n",
@@ -57,6 +118,7 @@ def test_photographs_are_turned_upright_and_scaled(tmp_path):
         "Title;;;;\n;1,0;1,0;1,0;0,0\n;1;0;0;0;\n;1;1;0;1\n",
         '"TRUE"\t"TRUE"\ttrue\tFALSE\n1\t0\t0\t0\n1\t1\t0\t1\n',
         "x,x,x,\nx,,,\nx,x,,x\n",
+        ",,,\nTitle,,,\nx,x,x,\n \nx,,,\n\nx,x,,x\n",
         "1,1,1,\n1,,,\n1,1,,1\n",
     ],
 )

@@ -1,8 +1,9 @@
 """Black-and-white pictures typed as text, or saved from a spreadsheet."""
 
 import functools
+import itertools
 import re
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -16,7 +17,29 @@ _SYMBOLS = (
     | {"?": _UNKNOWN, "": _EMPTY, " ": _EMPTY}
 )
 _NUMBERS = {1.0: _ON, 0.0: _OFF, -1.0: _MINUS}
+_LAYOUT = ' \t\xa0;|,"'
 _HELP = "write # X * or 1 for ink, . - 0 or -1 for background, and ? for unknown"
+
+Line = tuple[int, str]
+"""A line's number and its text."""
+
+
+class Grid(NamedTuple):
+    """Which cells are ink, which are known, and the lines that were no rows."""
+
+    ink: np.ndarray
+    known: np.ndarray
+    left_out: list[str]
+
+
+class _Style(NamedTuple):
+    """How a grid is written."""
+
+    separator: str | None
+    drawn: bool
+    """Whether a symbol stands for the background, so that spaces and empty cells are only layout."""
+    letter_o: str
+    """What o stands for: background beside other ink, or else ink."""
 
 
 @functools.lru_cache(256)
@@ -39,60 +62,107 @@ def _is_title(line: str) -> bool:
     return letters >= 2 and 4 * letters > len(text)
 
 
-def _split(line: str, separator: str | None, spaced: bool) -> list[str]:
-    if separator is not None:
-        return [cell.strip().strip('"').strip() for cell in line.split(separator)]
-    if not spaced:
-        return list(line.rstrip())
-    words = line.split()
-    return list(words[0]) if len(words) == 1 and _cell(words[0]) != _MINUS else words
-
-
-def read_grid(path: PathLike) -> tuple[np.ndarray, np.ndarray]:
-    """Which cells of a text grid are ink, and which are known."""
-    lines = [line for line in enumerate(read_text(path).split("\n"), 1) if not line[1].startswith("```")]
-    while lines and (not lines[0][1].strip() or _is_title(lines[0][1])):
-        del lines[0]
-    while lines and not lines[-1][1].strip():
-        lines.pop()
-    body = "\n".join(line for _, line in lines)
-    if len(body) > 8 * MAX_CELLS:
-        raise FileError(path, f"the grid is past the limit of {MAX_CELLS:,} cells")
-    trimmed = "\n".join(line.strip() for _, line in lines)
+def _style_of(lines: list[Line]) -> _Style:
+    body, trimmed = "\n".join(line for _, line in lines), "\n".join(line.strip() for _, line in lines)
     separator = next((mark for mark in "\t;|," if mark in trimmed), None)
-    letter_o = "0" if re.search("[#xX*@+1█■●]", body) else "1"  # background beside other ink
-    # Where a symbol stands for the background, spaces and empty cells are only layout.
+    letter_o = "0" if re.search("[#xX*@+1█■●]", body) else "1"
     drawn = bool(re.search(r"(?i)[-.0–−_·□○░]|false", body) or (letter_o == "0" and re.search("[oO]", body)))
-    drawn |= separator is None and bool(re.fullmatch(r"[1\s]*", body))
-    rows = []
-    for number, line in lines:
-        cells = [letter_o if cell in ("o", "O") else cell for cell in _split(line, separator, drawn)]
-        while drawn and cells and not cells[-1]:
-            cells.pop()
-        values: list[Any] = list(map(_cell, cells))
-        if None in values:
-            raise FileError(path, f"{cells[values.index(None)][:20]!r} is no pixel: {_HELP}", number)
-        if values or not drawn:
-            rows.append((number, values))
-    width = max((len(values) for _, values in rows), default=0)
+    if separator is None and not drawn and "\t" in body and all(len(row) <= 1 for row in trimmed.split("\n")):
+        separator = "\t"  # with one mark in a row, no tab lies between two
+    return _Style(separator, drawn or (separator is None and bool(re.fullmatch(r"[1\s]*", body))), letter_o)
+
+
+def _cells(path: PathLike, line: Line, style: _Style) -> list[Any]:
+    number, text = line
+    if style.separator is not None:
+        cells = [cell.strip().strip('"').strip() for cell in text.split(style.separator)]
+    elif style.drawn:
+        words = text.split()
+        cells = list(words[0]) if len(words) == 1 and _cell(words[0]) != _MINUS else words
+    else:
+        cells = list(text.rstrip().ljust(len(text)))
+    while style.drawn and cells and not cells[-1]:
+        cells.pop()
+    values = [_cell(style.letter_o if cell in ("o", "O") else cell) for cell in cells]
+    if None in values:
+        raise FileError(path, f"{cells[values.index(None)][:20]!r} is no pixel: {_HELP}", number)
+    return values
+
+
+def _drawn_rows(path: PathLike, lines: list[Line], style: _Style) -> dict[int, list[int]]:
+    """The rows by line number, where every pixel has a symbol."""
+    rows = {line[0]: cells for line in lines if (cells := _cells(path, line, style))}
+    for (above, expected), (number, cells) in itertools.pairwise(rows.items()):
+        if len(cells) != len(expected):
+            raise FileError(
+                path, f"this row has {len(cells)} pixels, but line {above} has {len(expected)}", number
+            )
+    return rows
+
+
+def _blank_backed_rows(path: PathLike, lines: list[Line], style: _Style) -> dict[int, list[int]]:
+    """The rows by line number, where the background is blank.
+
+    Spaces after the last mark are pixels if they bring all rows to one width. A blank line above or below
+    the marks is a row if it spans the picture.
+    """
+    if style.separator is not None:  # a blank row has its separators
+        lines = [(number, text) for number, text in lines if text.strip() or style.separator in text]
+    rows = {line[0]: _cells(path, line, style) for line in lines if line[1]}
+    marked = {number: text for number, text in lines if text.strip()}
+    if style.separator is None and len({len(text) for text in marked.values()}) > 1:
+        width = max(len(text.rstrip()) for text in marked.values())
+    else:
+        width = max((len(rows[number]) for number in marked), default=0)
+    spanning = [number for number, cells in rows.items() if number in marked or len(cells) >= width]
+    if not spanning:
+        return {}
+    return {
+        number: rows.get(number, [])[:width] for number, _ in lines if spanning[0] <= number <= spanning[-1]
+    }
+
+
+def read_grid(path: PathLike) -> Grid:
+    """Read a text grid."""
+    everything = list(enumerate(read_text(path).removesuffix("\n").split("\n"), 1))
+    lines = [line for line in everything if not line[1].startswith("```")]
+    heading = itertools.takewhile(lambda line: not line[1].strip(_LAYOUT) or _is_title(line[1]), lines)
+    last_title = max((number for number, text in heading if text.strip(_LAYOUT)), default=0)
+    lines = [line for line in lines if line[0] > last_title]
+    if len(lines) > MAX_CELLS or sum(len(text) for _, text in lines) > 8 * MAX_CELLS:
+        raise FileError(path, f"the grid is past the limit of {MAX_CELLS:,} cells")
+    style = _style_of(lines)
+    rows = (_drawn_rows if style.drawn else _blank_backed_rows)(path, lines, style)
+    width = max(map(len, rows.values()), default=0)
     if not width:
         raise FileError(path, f"no grid was found: {_HELP}")
     if width * len(rows) > MAX_CELLS:
         raise FileError(path, f"the grid is past the limit of {MAX_CELLS:,} cells")
     grid = np.full((len(rows), width), _EMPTY, np.int8)
-    for row, (number, values) in zip(grid, rows, strict=True):
-        if drawn and len(values) != len(rows[0][1]):
-            cause = f"this row has {len(values)} pixels, but line {rows[0][0]} has {len(rows[0][1])}"
-            raise FileError(path, cause, number)
-        row[: len(values)] = values
-    if drawn:
+    for row, cells in zip(grid, rows.values(), strict=True):
+        row[: len(cells)] = cells
+
+    def refuse(cells: np.ndarray, cause: str) -> None:
+        if cells.any():
+            raise FileError(
+                path, f"{cause}; write ? for an unknown pixel", list(rows)[cells.any(axis=1).argmax()]
+            )
+
+    if style.drawn:
         grid = grid[:, (grid != _EMPTY).any(axis=0)]
-        for index in np.flatnonzero((grid == _EMPTY).any(axis=1))[:1]:
-            raise FileError(path, "a cell is empty; write ? for an unknown pixel", rows[index][0])
+        refuse(grid == _EMPTY, "a cell is empty")
     if (grid == _MINUS).any():
-        for index in np.flatnonzero((grid == _OFF).any(axis=1))[:1]:
-            raise FileError(path, "the grid mixes 0 and -1; write ? for an unknown pixel", rows[index][0])
-    return grid == _ON, grid != _UNKNOWN
+        refuse(grid == _OFF, "the grid mixes 0 and -1")
+    return Grid(
+        grid == _ON, grid != _UNKNOWN, _described([line for line in everything if line[0] not in rows])
+    )
+
+
+def _described(lines: list[Line]) -> list[str]:
+    """The lines that were left out, in words."""
+    worded = [f"line {number} ({text.strip()[:20]!r})" for number, text in lines if text.strip(_LAYOUT)]
+    empty = len(lines) - len(worded)
+    return worded + [f"{empty:,} empty line{'s' * (empty > 1)}"] * bool(empty)
 
 
 def format_grid(ink: np.ndarray) -> str:
