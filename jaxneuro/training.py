@@ -11,9 +11,11 @@ import jax.numpy as jnp
 import optax
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray, PyTree
 
-from jaxneuro._arrays import as_float, require
+from jaxneuro._arrays import as_float, is_traced, jit, require
 
 __all__ = ["Options", "Result", "State", "minimize", "minimize_stochastic", "start"]
+
+_GROWTH = 10.0
 
 
 class Options(TypedDict, total=False):
@@ -31,8 +33,9 @@ class Options(TypedDict, total=False):
     target: Any
     """Stop once an epoch's loss is this low."""
     growth: float
-    """A run has diverged if its loss ends more than this many times its starting size above the start.
-    The default is 10; `math.inf` leaves only overflow and NaN."""
+    """A run has diverged if its loss rises by more than this many times an untrained model's: the larger of
+    the first loss and that of zero parameters. One that has come back down by this factor, to below 1, has
+    not. The default is 10; `math.inf` leaves only overflow and NaN."""
     project: Callable[[PyTree], PyTree] | None
     """Applied to the parameters after each step, to keep a constraint."""
     record: Callable[[PyTree], PyTree] | None
@@ -140,11 +143,16 @@ def _minimize(
     if unknown := sorted(options.keys() - Options.__annotations__.keys()):
         raise TypeError(f"unknown option {unknown[0]!r}; choose from {', '.join(Options.__annotations__)}")
     given: dict[str, Any] = {name: value for name, value in options.items() if value is not None}
-    for name, count in {"epochs": epochs, **given}.items():
-        if name in ("epochs", "batch_size", "patience") and operator.index(count) < 1:
+    for name, count in {"epochs": epochs, "batch_size": given.get("batch_size", 1)}.items():
+        if operator.index(count) < 1:
             raise ValueError(f"{name} must be at least 1, got {count}")
+    require(given.get("patience"), lambda patience: patience >= 1, "patience must be at least 1")
     require(given.get("weight_decay"), lambda decay: decay >= 0, "weight_decay must not be negative")
-    given |= {name: as_float(given[name]) for name in ("weight_decay", "target") if name in given}
+    given = {"growth": _GROWTH} | given
+    if not is_traced(given["growth"]) and given["growth"] == math.inf:
+        del given["growth"]
+    numbers = given.keys() & {"weight_decay", "patience", "target", "growth"}
+    given |= {name: as_float(given[name]) for name in numbers}
     shapes = [jnp.shape(leaf) for leaf in jax.tree.leaves(data)]
     if data is not None and not (len({shape[:1] for shape in shapes}) == 1 and shapes[0] and shapes[0][0]):
         raise ValueError(f"the arrays of data must share a first axis that is not empty, got shapes {shapes}")
@@ -185,7 +193,20 @@ def _rows(data: PyTree, index: Any) -> PyTree:
     return jax.tree.map(lambda column: column[index], data)
 
 
-@eqx.filter_jit
+def _blew_up(first: Array, peak: Array, end: Array, growth: Array, untrained: Callable[[], Array]) -> Array:
+    """Whether a finite loss has run away; `Options.growth` gives the rule.
+
+    The first loss alone is no measure. Trained parameters have next to none, and a fresh optimiser's first
+    steps multiply it by thousands. Where zero is itself the minimum, only their recovery tells them apart.
+    """
+    first, peak, end = jax.lax.stop_gradient((first, peak, end))
+    risen = (end - first > growth * jnp.abs(first)) & (end >= jnp.minimum(peak / growth, 1))
+    plain = jax.lax.cond(_in_any_run(risen), lambda: jax.lax.stop_gradient(untrained()), lambda: first)
+    scale = jnp.maximum(jnp.abs(first), jnp.where(jnp.isfinite(plain), jnp.abs(plain), 0))
+    return risen & (scale != 0) & (end - first > growth * scale)
+
+
+@jit
 def _run(
     key: PRNGKeyArray | None,
     loss: Callable[..., Array],
@@ -198,9 +219,9 @@ def _run(
     *,
     weight_decay: Array | None = None,
     validation: Callable[[PyTree], Array] | None = None,
-    patience: int | None = None,
+    patience: Array | None = None,
     target: Array | None = None,
-    growth: float = 10.0,
+    growth: Array | None = None,
     project: Callable[[PyTree], PyTree] | None = None,
     record: Callable[[PyTree], PyTree] | None = None,
 ) -> Result:
@@ -300,10 +321,12 @@ def _run(
     diverged = state.diverged | ~finite
     if keeps_best:
         diverged |= ~jnp.isfinite(state.best_score)
-    if growth < math.inf:
+    if growth is not None:
         ran = jnp.maximum(state.epoch - before.epoch - 1, 0)  # the best may date from before a blow-up
         end = jnp.fmax(last, losses[ran]) if keeps_best else last
-        diverged |= (first != 0) & (end - first > growth * jnp.abs(first))
+        diverged |= _blew_up(
+            first, jnp.nanmax(losses), end, growth, lambda: evaluate(optax.tree.zeros_like(params))
+        )
     return Result(
         params=eqx.combine(jax.tree.map(lambda leaf: jnp.where(diverged, jnp.nan, leaf), params), fixed),
         loss=jnp.where(diverged, jnp.inf, last),

@@ -153,6 +153,15 @@ def test_elman_follows_its_equation_and_learns_what_needs_memory(tmp_path):
     np.testing.assert_allclose(ff.forecast(params, series, 8), series[:8], atol=0.15)
 
 
+def test_a_trained_network_can_be_trained_further():
+    xor, adam = [0, 1, 1, 0], optax.adam(0.05)
+    for seed in range(4):
+        params = ff.train(ff.init(jax.random.key(seed), (2, 5, 1)), X, xor, adam, epochs=300).params
+        again = ff.train(params, X, xor, adam, epochs=100)
+        assert not again.diverged
+        np.testing.assert_allclose(again.params(X)[:, 0], xor, atol=0.01)
+
+
 def test_a_fit_in_segments_is_the_same_and_can_be_stopped(monkeypatch):
     x = np.linspace(0, 1, 40)
     options = {"hidden": [3], "optimizer": "adam", "epochs": 60, "restarts": 3}

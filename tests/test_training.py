@@ -57,6 +57,37 @@ def test_a_sweep_reports_divergence_run_by_run():
     assert result.loss.argmin() == 0 and result.epochs[2] < 20 == result.epochs[0]
 
 
+def test_fine_tuning_is_no_divergence_in_any_units():
+    def line(w, unit, goal):
+        return (unit * (w - goal)) ** 2
+
+    def tuned(unit, goal, optimizer, epochs):
+        return training.minimize(line, goal + 1e-4, optimizer, unit, goal, epochs=epochs)
+
+    adam = optax.adam(0.05, eps=1e-20)
+    unstable = optax.chain(optax.normalize_by_update_norm(), optax.scale(1.0))
+    for unit in 1e-3, 1.0, 1e3:
+        kicked = tuned(unit, 3.0, adam, 1)
+        assert not kicked.diverged and kicked.params == pytest.approx(2.95, abs=1e-3)
+        assert tuned(unit, 3.0, unstable, 50).diverged
+    assert abs(tuned(1.0, 0.0, adam, 50).params) < 0.01 and tuned(1.0, 0.0, unstable, 50).diverged
+
+
+def test_new_numbers_compile_nothing():
+    traces = []
+
+    def loss(w, goal):
+        traces.append(goal)
+        return (w - goal) ** 2
+
+    for n in 1, 2:
+        traces.clear()
+        options = {"weight_decay": 0.1 * n, "patience": 5 * n, "target": -n, "growth": 5 * n}
+        result = training.minimize(loss, 0.0, SGD, 3.0 * n, epochs=50, **options)
+        assert result.params == pytest.approx(3 * n / (1 + 0.1 * n), rel=1e-2)
+    assert not traces
+
+
 def test_early_stopping_returns_the_best_and_a_run_can_be_continued():
     options = {"validation": lambda w: jnp.abs(w - 1.5), "patience": 4, "record": lambda w: w}
     path = 3 * (1 - 0.8 ** np.arange(1, 8))
