@@ -28,7 +28,9 @@ def bit_errors(neurons: int = 1000) -> None:
     print_header(["load", "bits wrong after one step", "theory", "exactly, for this size"])
     for load in 0.105, 0.138, 0.185, 0.37, 0.61:
         count = round(load * neurons)
-        margins = [np.asarray(memory.margins(memory.store(spins(k, count, neurons)))) for k in range(10)]
+        margins = [
+            np.asarray(memory.margins(memory.store(spins(k, count, neurons), "hebb"))) for k in range(10)
+        ]
         errors = [np.mean(m < 0) + np.mean(m == 0) / 2 for m in margins]
         crosstalk = stats.binom((neurons - 1) * (count - 1), 0.5)
         tie = (neurons - 1) * (count - 2) / 2
@@ -41,7 +43,9 @@ def hebb() -> None:
     for neurons in 1000, 4000:
         for load in 0.12, 0.1379, 0.15, 0.17:
             sets = (spins(k, round(load * neurons), neurons) for k in range(4))
-            ends = np.array([np.diagonal(memory.recall(memory.store(x), x[:24]).overlaps) for x in sets])
+            ends = np.array(
+                [np.diagonal(memory.recall(memory.store(x, "hebb"), x[:24]).overlaps) for x in sets]
+            )
             found, theory = ends > 0.9, memory.hebb_overlap(load)
             overlap = f"{ends[found].mean():.3f}" if found.any() else ""
             print_row([neurons, str(load), mean(found.mean(axis=1), 2), overlap, f"{theory:.3f}"])
@@ -79,7 +83,7 @@ def sequences(neurons: int = 3000) -> None:
     print_header(["load", "sequences, of 4, still running after 400 steps"])
     for load in 0.25, 0.26, 0.28, 0.29:
         sets = (spins(k, round(load * neurons), neurons) for k in range(4))
-        ends = [memory.replay(memory.store_sequence(x), x[0], 400).overlap[-1] for x in sets]
+        ends = [memory.replay(memory.store_sequence(x, "hebb"), x[0], 400).overlap[-1] for x in sets]
         print_row([str(load), int(np.sum(np.array(ends) > 0.5))])
 
 

@@ -66,7 +66,7 @@ def compare(noise: float) -> None:
     probes = patterns[np.arange(PROBES) % PATTERNS] * flips
     sums = patterns.T @ patterns - PATTERNS * np.eye(NEURONS)
     exact = np.array([plain_loop(sums, probe) for probe in probes])
-    mem = memory.store(patterns)
+    mem = memory.store(patterns, "hebb")
     ours = timed(lambda: memory.recall(mem, probes).state, 10)
     peers = {
         "batched NumPy": batched_numpy(sums),

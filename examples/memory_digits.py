@@ -13,7 +13,7 @@ from jaxneuro import io, memory, plot
 files = sorted((Path(__file__).parent / "digits").glob("*.txt"))
 digits = np.stack([io.read_bitmap(file).ink for file in files])
 probes = memory.corrupt(jax.random.key(0), np.tile(digits[3], (200, 1, 1)), probability=0.25)
-results = memory.recall(memory.store(digits), probes, synchronous=True, trajectory=True)
+results = memory.recall(memory.store(digits, "hebb"), probes, synchronous=True, trajectory=True)
 
 right = np.asarray(results.stored & (results.nearest == 3))
 steps = np.asarray(results.steps)

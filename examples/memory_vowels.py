@@ -8,7 +8,7 @@ import numpy as np
 from jaxneuro import io, memory, plot
 
 vowels = np.stack([io.read_bitmap(Path(__file__).parent / "vowels" / f"{v}.txt").ink for v in "AEIOU"])
-three, five = memory.store(vowels[:3]), memory.store(vowels)
+three, five = memory.store(vowels[:3], "hebb"), memory.store(vowels, "hebb")
 damaged = vowels[:3].copy()
 damaged[:, 1, 1:3] ^= True
 recalled = memory.recall(three, damaged)

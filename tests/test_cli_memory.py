@@ -50,6 +50,60 @@ def test_the_default_rule_is_pairwise_only_where_that_recalls_well(cli):
     assert np.array_equal(memory.recall(mem, probes).state, mem.patterns)
 
 
+def test_a_probe_that_resembles_nothing_is_no_match(cli):
+    cli("store", *VOWELS, "--out", "m")
+    vowels = np.asarray(io.load("m").patterns)
+
+    def recalled(probe, *options):
+        io.write_bitmap("probe.txt", probe)
+        return cli("recall", "m", "probe.txt", *options).stdout
+
+    assert "No match: the probe differs from I.txt in 8 of 25 pixels" in recalled(~vowels[0])
+    blank, noise = np.zeros((5, 5), bool), np.random.default_rng(0).random((10, 5, 5)) < 0.5
+    for probe in *~vowels, blank, ~blank, *noise:
+        report = json.loads(recalled(probe, "--json"))
+        assert report["match"] is None
+        assert report["probe_distance"] == (probe != vowels).sum(axis=(1, 2)).min()
+    for vowel, file in zip(vowels, VOWELS, strict=True):
+        assert f"Recalled {file.name}" in recalled(vowel ^ np.diag([True, False, True, False, True]))
+
+
+def test_a_blank_page_is_no_line_drawing_but_a_very_noisy_copy_is(cli):
+    line, blank = np.eye(32, dtype=bool), np.zeros((32, 32), bool)
+    noise = np.random.default_rng(0).random((32, 32)) < 0.2
+    pictures = {"down": line, "up": line[::-1], "blank": blank, "noisy": line ^ noise, "specks": noise}
+    for name, picture in pictures.items():
+        io.write_bitmap(f"{name}.png", picture)
+
+    def match(name):
+        return json.loads(cli("recall", "m", f"{name}.png", "--json").stdout)["match"]
+
+    cli("store", "down.png", "up.png", "--out", "m", "--rule", "exponential")
+    assert [match(name) for name in ("noisy", "blank", "specks")] == ["down.png", None, None]
+    cli("store", "down.png", "blank.png", "--out", "m", "--rule", "exponential")
+    assert [match(name) for name in ("noisy", "blank", "specks")] == ["down.png", "blank.png", "blank.png"]
+
+
+def test_both_commands_say_how_they_read_their_files(cli):
+    Path("a.txt").write_text("Letter A\n" + VOWELS[0].read_text() + "\n")
+    io.write_bitmap("e.png", np.kron(io.read_bitmap(VOWELS[1]).ink, np.ones((2, 3))))
+    assert cli("store", "a.txt", "e.png", "--size", "5", "--out", "m").stderr == (
+        "Read 1 text grid of 5x5 with marked cells as ink, 1 image of 15x10 with dark pixels as ink, "
+        "scaled to 5x5; left out line 1 ('Letter A') of a.txt, 1 empty line of a.txt\n"
+    )
+    assert cli("recall", "m", VOWELS[0]).stderr == "Read 1 text grid of 5x5 with marked cells as ink\n"
+    image = {
+        "file": "e.png",
+        "kind": "image",
+        "width": 15,
+        "height": 10,
+        "ink": "dark pixels",
+        "left_out": [],
+    }
+    for command in ("recall", "m", "e.png", "--resize"), ("store", "e.png", "--size", "5", "--out", "m"):
+        assert json.loads(cli(*command, "--json").stdout)["read"] == [image]
+
+
 def test_store_says_what_it_cannot_recall(cli):
     assert "cannot recall 5 of the pictures" in cli("store", *VOWELS, "--out", "m", "--rule", "Hebb").stderr
     result = cli("store", *VOWELS, VOWELS[0], "--out", "m")

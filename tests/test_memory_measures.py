@@ -25,7 +25,7 @@ def test_storkey_holds_61_patterns_of_200_where_hebb_holds_none():
     curve = memory.capacity(KEY, 200, [61], "storkey", probes=2)
     assert curve.stable.shape == (1, 8) and curve.stable.mean() == pytest.approx(0.97, abs=0.025)
     assert curve.overlap.mean() > 0.98 and 0 < curve.bit_error.mean() < 0.001
-    assert not np.any(memory.stable(memory.store(spins(0, 61, 200))))
+    assert not np.any(memory.stable(memory.store(spins(0, 61, 200), "hebb")))
 
 
 def test_a_cubic_memory_holds_most_of_360_patterns_of_100():
@@ -36,7 +36,7 @@ def test_a_cubic_memory_holds_most_of_360_patterns_of_100():
 def test_crosstalk_is_the_other_patterns_field():
     patterns = spins(0, 61, 200).astype(float)
     others = patterns[1:].T @ patterns[1:] - 60 * np.eye(200)
-    crosstalk = np.asarray(memory.crosstalk(memory.store(patterns)))
+    crosstalk = np.asarray(memory.crosstalk(memory.store(patterns, "hebb")))
     np.testing.assert_allclose(crosstalk[0], others @ patterns[0] / 200, atol=1e-6)
     assert crosstalk.var() == pytest.approx(61 / 200, rel=0.1)
 
@@ -44,7 +44,7 @@ def test_crosstalk_is_the_other_patterns_field():
 def test_sequences_fail_near_load_0269():
     for count, survives in [(345, True), (480, False)]:
         frames = spins(2, count, 1500)
-        replay = jax.device_get(memory.replay(memory.store_sequence(frames), frames[0], 200))
+        replay = jax.device_get(memory.replay(memory.store_sequence(frames, "hebb"), frames[0], 200))
         assert (replay.nearest[-1] == 200 and replay.overlap[-1] > 0.9) == survives
 
 
@@ -56,7 +56,7 @@ def test_fixed_points_and_basins_match_brute_force():
         for i in list(range(8)) * 10:
             x[i] = np.sign(sums[i] @ x) or x[i]
         ends.append(tuple(x))
-    mem = memory.store(patterns)
+    mem = memory.store(patterns, "hebb")
     found = memory.attractors(mem)
     assert dict(zip(map(tuple, found.points.state), found.sizes, strict=True)) == {
         e: ends.count(e) for e in ends
@@ -82,7 +82,7 @@ def test_corrupt_flips_exactly_as_many_bits_as_asked():
 
 
 def test_damage_degrades_recall_gradually():
-    mem = memory.store(spins(4, 5, 200))
+    mem = memory.store(spins(4, 5, 200), "hebb")
     overlap, recalled = (
         np.mean(x, axis=1) for x in jax.device_get(memory.robustness(KEY, mem, [0, 0.5, 0.9, 1]))
     )

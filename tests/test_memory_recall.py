@@ -40,7 +40,7 @@ def hebb_sums(patterns):
 def test_recall_is_the_plain_loop(zero, whole_matrix, seed):
     patterns, probes = np.split(spins(seed, 16, NEURONS), [12])
     sums, order = hebb_sums(patterns), np.random.default_rng(seed).permutation(NEURONS)
-    mem = memory.from_weights(sums / NEURONS, patterns) if whole_matrix else memory.store(patterns)
+    mem = memory.from_weights(sums / NEURONS, patterns) if whole_matrix else memory.store(patterns, "hebb")
     result = memory.recall(mem, probes, zero=zero, order=order if zero == "plus" else None, trajectory=True)
     result = jax.device_get(result)
     for k, probe in enumerate(probes):
@@ -55,6 +55,7 @@ def test_recall_is_the_plain_loop(zero, whole_matrix, seed):
         assert (np.diff(energies) <= 0).all()
         distances = (patterns != states[-1]).sum(axis=1)
         assert (result.nearest[k], result.distance[k]) == (distances.argmin(), distances.min())
+        assert result.probe_distance[k] == (patterns[distances.argmin()] != probe).sum()
 
 
 @pytest.mark.parametrize(
@@ -63,6 +64,7 @@ def test_recall_is_the_plain_loop(zero, whole_matrix, seed):
         ("polynomial", {"degree": 2}, lambda m: -np.sum(m**2) / (2 * 15)),
         ("polynomial", {"degree": 5}, lambda m: -np.sum(m**5) / (5 * 15**4)),
         ("exponential", {}, lambda m: -scipy.special.logsumexp(m)),
+        ("exponential", {"sharp": True}, lambda m: -m.max()),
     ],
 )
 def test_dense_memories_descend_their_energies(rule, options, energy):
@@ -92,7 +94,7 @@ def test_projection_ties_are_ties_in_double_precision_too(x64):
 
 def test_the_result_tells_the_outcomes_apart():
     patterns = spins(2, 3, NEURONS)
-    mem, mixture = memory.store(patterns), np.sign(patterns.sum(axis=0))
+    mem, mixture = memory.store(patterns, "hebb"), np.sign(patterns.sum(axis=0))
     result = memory.recall(mem, [patterns[1], -patterns[2], mixture, spins(3, NEURONS)], max_steps=0)
     flags = [result.stored, result.inverse, result.spurious, result.out_of_steps]
     assert np.array_equal(flags, np.eye(4))
@@ -124,7 +126,7 @@ def test_known_pixels_are_clamped_and_the_rest_ignored():
     probes = np.where(known, patterns, np.nan)
     probes[0, 0] *= -1
     result = memory.recall(memory.store(patterns), probes, known=known)
-    assert result.converged.all() and result.distance.tolist() == [1, 0, 0]
+    assert result.converged.all() and result.distance.tolist() == result.probe_distance.tolist() == [1, 0, 0]
     assert np.array_equal(result.state[:, known], probes[:, known])
 
 
@@ -140,8 +142,10 @@ def test_recall_under_jit_and_vmap_and_in_several_batches():
     assert eager.converged.all() and result.converged.tolist() == [False] + [True] * 66
 
 
-def test_sampling_gives_boltzmanns_distribution_and_each_probe_its_own_order():
-    mem = memory.store(spins(7, 3, 4))
+@pytest.mark.parametrize("diagonal", [None, [2, -3, 0.5, 40]])
+def test_sampling_gives_boltzmanns_distribution_and_each_probe_its_own_order(diagonal):
+    mem = memory.store(spins(7, 3, 4), "hebb")
+    mem = mem if diagonal is None else memory.from_weights(mem.weights + np.diag(diagonal), mem.patterns)
     states = np.array(list(itertools.product([-1, 1], repeat=4)))
     probes = np.tile([1, -1, 1, -1], (4000, 1))
     result = memory.sample(KEY, mem, probes, temperature=1.5, max_steps=15)
@@ -149,13 +153,13 @@ def test_sampling_gives_boltzmanns_distribution_and_each_probe_its_own_order():
     energies = -np.einsum("si,ij,sj->s", states, mem.weights, states) / 2
     np.testing.assert_allclose(shares, scipy.special.softmax(-energies / 1.5), atol=0.02)
     assert (result.steps == 15).all()
-    cold = memory.sample(KEY, memory.store(np.ones((3, 4), int)), probes)
+    cold = memory.sample(KEY, memory.store(np.ones((3, 4), int), "hebb"), probes)
     assert cold.converged.all() and abs(cold.stored.mean() - 0.5) < 0.03
 
 
 def test_retrieval_ends_at_temperature_1_and_mixtures_at_046():
     patterns = np.repeat(np.int8(list(itertools.product([-1, 1], repeat=3))).T, 1000, axis=1)
-    mem, probes = memory.store(patterns), jnp.array([patterns[0], np.sign(patterns.sum(axis=0))])
+    mem, probes = memory.store(patterns, "hebb"), jnp.array([patterns[0], np.sign(patterns.sum(axis=0))])
     overlaps = {
         t: memory.sample(KEY, mem, probes, temperature=t, synchronous=True).overlaps
         for t in (0.4, 0.52, 0.8, 1.2)

@@ -5,6 +5,8 @@ import jax
 import numpy as np
 import pytest
 import scipy.optimize
+from hypothesis import given
+from hypothesis import strategies as st
 
 from jaxneuro import dynamics, io, memory
 
@@ -24,10 +26,10 @@ def vowels(letters):
 
 
 def test_the_hand_worked_matrices():
-    three = memory.store([[-1, -1, 1], [1, 1, 1]])
+    three = memory.store([[-1, -1, 1], [1, 1, 1]], "hebb")
     np.testing.assert_allclose(3 * three.weights, [[0, 2, 0], [2, 0, 0], [0, 0, 0]], rtol=1e-6)
     pattern = np.array([1, 1, 1, -1])
-    four = memory.store([pattern, -pattern])
+    four = memory.store([pattern, -pattern], "hebb")
     assert np.array_equal(4 * four.weights, 2 * hollow(np.outer(pattern, pattern)))
     assert (4 * memory.field(four, pattern)).tolist() == [6, 6, 6, -6]
     result = memory.recall(four, [pattern, *(pattern * (1 - 2 * np.eye(4, dtype=int)))], max_steps=1)
@@ -36,7 +38,7 @@ def test_the_hand_worked_matrices():
 
 
 def test_small_integer_types_do_not_overflow():
-    assert memory.store(np.ones((300, 2), np.int8)).weights[0, 1] == 150
+    assert memory.store(np.ones((300, 2), np.int8), "hebb").weights[0, 1] == 150
 
 
 def test_storkey_follows_its_definition():
@@ -60,13 +62,48 @@ def test_projection_of_repeated_and_dependent_patterns(copies):
     assert memory.stable(mem).all()
 
 
+@pytest.mark.parametrize("count", [5, 24, 40])
+@given(st.integers(0, 2**32), st.sampled_from([0.02, 0.1, 0.5]))
+def test_every_stored_pattern_is_a_fixed_point_by_default_and_by_projection(count, seed, unlike):
+    patterns = np.random.default_rng(seed).random((count, 25)) < unlike  # with copies and near copies
+    projected = memory.store(patterns, "projection")
+    assert np.all(memory.stable(memory.store(patterns))) and np.all(memory.stable(projected))
+    signs = 2.0 * patterns - 1
+    np.testing.assert_allclose(projected.weights, hollow(np.linalg.pinv(signs, rtol=1e-9) @ signs), atol=1e-4)
+    if count < 12:  # a synapse that is only rounding would need a resistor that cannot be built
+        assert not np.asarray(projected.weights)[
+            np.abs(np.linalg.pinv(signs, rtol=1e-9) @ signs) < 1e-12
+        ].any()
+
+
+@pytest.mark.parametrize("patterns", [vowels("AEIOU").reshape(5, 25), spins(0, 40, 25) > 0])
+def test_the_default_mends_any_one_bit_of_few_patterns_or_of_many(patterns, tmp_path):
+    io.save(tmp_path / "memory", memory.add(memory.store(patterns[:-1]), patterns[-1]))
+    mem = io.load(tmp_path / "memory")
+    assert jax.tree.structure(mem) == jax.tree.structure(memory.store(patterns))
+    result = memory.recall(mem, patterns[:, None] ^ np.eye(25, dtype=bool))
+    assert (result.state == patterns[:, None]).all() and (result.probe_distance == 1).all()
+
+
+@pytest.mark.parametrize("platform", ["cuda", "tpu"])
+def test_the_projection_rule_and_its_gradient_export(platform):
+    def total(patterns):
+        net = memory.to_network(memory.store(patterns, "projection"), resistance=patterns[0, 0] ** 2)
+        return net.weights.sum() + memory.store_sequence(patterns, "projection").weights.sum()
+
+    exported = jax.export.export(jax.jit(jax.value_and_grad(total)), platforms=[platform])(
+        np.ones((2, 4), "f")
+    )
+    assert exported.platforms == (platform,) and "callback" not in exported.mlir_module()
+
+
 def test_large_images_that_differ_by_a_pixel_or_two_stay_apart():
     patterns = np.repeat(spins(2, 1, 300, 300), 3, axis=0)
     patterns[1, 0, 0] *= -1
     patterns[2, 5, :3] *= -1
     probes = patterns.copy()
     probes[:, 100:130] *= -1
-    mem = memory.store(patterns, "projection")
+    mem = jax.jit(memory.store)(patterns)
     assert np.array_equal(memory.recall(mem, probes).state, patterns)
     with pytest.raises(ValueError, match="90,000 neurons"):
         _ = mem.weights
@@ -138,9 +175,9 @@ def test_xor_needs_degree_three():
 
 
 def test_three_vowels_are_held_and_five_are_not():
-    three = memory.store(vowels("AEI"))
+    three = memory.store(vowels("AEI"), "hebb")
     assert three.weights[0, 1] == np.float32(1 / 25)
-    assert memory.stable(three).all() and not memory.stable(memory.store(vowels("AEIOU"))).all()
+    assert memory.stable(three).all() and not memory.stable(memory.store(vowels("AEIOU"), "hebb")).all()
 
 
 def test_a_memory_recalls_as_a_circuit():
@@ -153,7 +190,7 @@ def test_a_memory_recalls_as_a_circuit():
     net = memory.to_network(mem, gain=7.0, resistance=1e4, capacitance=1e-9)
     v = np.random.default_rng(0).normal(size=25) / 7
     np.testing.assert_allclose(dynamics.velocity(net, v) * 1e-5, mem.weights @ np.tanh(7 * v) - v, atol=1e-5)
-    large = memory.store(spins(5, 3, 1100))
+    large = memory.store(spins(5, 3, 1100), "hebb")
     weights = memory.to_network(large, gain=4.0).weights
     assert isinstance(weights, dynamics.LowRank)
     np.testing.assert_allclose(weights.dense(), large.weights, atol=1e-8)
@@ -178,7 +215,7 @@ def test_a_modern_update_is_attention_and_has_gradients(x64):
 
 def test_a_sequence_of_similar_frames_replays(tmp_path):
     frames = vowels("AEIOU")
-    io.save(tmp_path / "film", memory.store_sequence(frames, "projection", cyclic=False))
+    io.save(tmp_path / "film", memory.store_sequence(frames, cyclic=False))
     film = io.load(tmp_path / "film")
     replay = memory.replay(film, frames[1], 5)
     assert replay.nearest.tolist() == [1, 2, 3, 4, 4, 4]
@@ -186,7 +223,7 @@ def test_a_sequence_of_similar_frames_replays(tmp_path):
     flat = 2 * frames.reshape(5, -1) - 1
     np.testing.assert_allclose(film.weights @ flat[0], flat[1], atol=1e-5)
     np.testing.assert_allclose(
-        memory.store_sequence(flat).weights, np.roll(flat, -1, 0).T @ flat / 25, rtol=1e-6
+        memory.store_sequence(flat, "hebb").weights, np.roll(flat, -1, 0).T @ flat / 25, rtol=1e-6
     )
     with pytest.raises(ValueError, match="patterns 0 and 2 are the same"):
         memory.store_sequence(frames[[0, 1, 0]])

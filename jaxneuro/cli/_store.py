@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from jaxneuro.cli import _shell
+from jaxneuro.cli._pictures import Pictures
 
 if TYPE_CHECKING:
     import numpy as np
@@ -45,7 +46,8 @@ def command(
 
         if out.suffix.lower() in io.BITMAP_SUFFIXES:  # as in `store --out *.png`
             raise io.FileError(out, "a memory is no picture; name it like memory.safetensors")
-        patterns = _read(images, _shape(size))
+        pictures = Pictures(_shape(size))
+        patterns = _read(images, pictures)
         names = [path.name for path in images]
         names = names if len(set(names)) == len(names) else list(map(str, images))
         if rule is None:
@@ -57,8 +59,9 @@ def command(
         height, width = mem.shape
         if as_json:
             report = {"names": names, "rule": mem.rule, "width": width, "height": height, "unstable": lost}
-            _shell.print_json(report)
+            _shell.print_json(report | {"read": pictures.readings})
         else:
+            print(pictures.summary(), file=sys.stderr)
             count = f"{len(names):,} picture{'s' * (len(names) > 1)}"
             print(f"Stored {count} of {width}x{height} pixels by the {mem.rule} rule")
         for warning in _warnings(patterns, names, lost):
@@ -76,7 +79,7 @@ def _store_by_trial(patterns: "np.ndarray", names: list[str], seed: int) -> "mem
 
     from jaxneuro import memory
 
-    dense = memory.store(patterns, "exponential", names=names)
+    dense = memory.store(patterns, "exponential", sharp=True, names=names)
     if dense.count > _PROJECTION_LOAD * dense.size:
         return dense
     pairwise = memory.store(patterns, "projection", names=names)
@@ -84,8 +87,7 @@ def _store_by_trial(patterns: "np.ndarray", names: list[str], seed: int) -> "mem
     clean = patterns[np.arange(count) * len(patterns) // count]
     result = memory.recall(pairwise, memory.corrupt(jax.random.key(seed), clean, probability=_TRIAL_NOISE))
     mended = (np.asarray(result.state) == clean).all(axis=(1, 2)).mean()
-    # Among pictures a pixel apart, a dense memory may keep only the middle one.
-    return pairwise if mended >= _TRIAL_PASS or not np.all(memory.stable(dense)) else dense
+    return pairwise if mended >= _TRIAL_PASS else dense
 
 
 def _shape(size: str | None) -> tuple[int, int] | None:
@@ -96,14 +98,14 @@ def _shape(size: str | None) -> tuple[int, int] | None:
     return int(found[2] or found[1]), int(found[1])
 
 
-def _read(images: list[Path], shape: tuple[int, int] | None) -> "np.ndarray":
+def _read(images: list[Path], pictures: Pictures) -> "np.ndarray":
     import numpy as np
 
     from jaxneuro import io
 
     patterns: list[Any] = []
     for path in images:
-        ink, known = io.read_bitmap(path, shape)
+        ink, known = pictures.read(path)
         if not known.all():
             raise io.FileError(path, "a picture to be stored cannot have unknown pixels (?)")
         if patterns and ink.shape != patterns[0].shape:

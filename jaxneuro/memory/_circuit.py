@@ -64,7 +64,14 @@ def _settle(memory: Memory, net: dynamics.Network, probes: Array, valid: Array) 
         run = dynamics.settle(net, probe / dynamics.value_at(net.gain, 0.0))
         spins = jnp.where(run.v > 0, 1, -1).astype(rows.dtype)
         return describe(
-            memory, rows, spins, memory._summary(rows, spins), run.ok & valid, jnp.bool_(False), run.steps
+            memory,
+            rows,
+            probe,
+            spins,
+            memory._summary(rows, spins),
+            run.ok & valid,
+            jnp.bool_(False),
+            run.steps,
         )
 
     return in_batches(one, (probes, valid), 16 * memory.size)

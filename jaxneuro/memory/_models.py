@@ -141,6 +141,13 @@ class Projection(Factored):
     basis: Float[Array, "neurons rank"]
     rule: ClassVar[str] = "projection"
 
+    @property
+    def weights(self) -> Float[Array, "neurons neurons"]:
+        """The dense matrix. What is only rounding is zero in it, so that it needs no resistor."""
+        weights, lengths = super().weights, jnp.linalg.norm(self._rows(), axis=1)
+        rounding = jnp.abs(weights) < 64 * _epsilon(weights) * jnp.outer(lengths, lengths)
+        return weights - jax.lax.stop_gradient(jnp.where(rounding, weights, 0))
+
     def _rows(self) -> Rows:
         return jnp.asarray(self.basis)
 
@@ -207,18 +214,24 @@ class Polynomial(Memory):
 class Exponential(Memory):
     """A dense memory with energy −log Σ_p exp(ξ^p · x); the logarithm keeps it finite.
 
+    If `sharp`, the energy is the largest term's, −max_p ξ^p · x, so every stored pattern is a lowest state.
+
     Reference: Demircigil and others, "On a model of associative memory with huge storage capacity", 2017.
     """
 
+    sharp: bool = eqx.field(static=True, default=False)
     rule: ClassVar[str] = "exponential"
 
     def _fields(self, summary: Array, rows: Rows, spins: Spins) -> tuple[Spins, Any]:
+        if self.sharp:
+            on, off = (jnp.max(summary[None] + rows * (spin - spins[:, None]), axis=1) for spin in (1, -1))
+            return (on - off) / 2, 0.0
         vote, own = matmul(rows, jax.nn.softmax(summary)), math.tanh(1) * spins
         without_own = (vote - own) / (1 - vote * own)
         return jnp.arctanh(math.tanh(1) * without_own), 32 * _epsilon(rows)
 
     def _energy(self, summary: Array, rows: Rows) -> Float[Array, ""]:
-        return -jax.nn.logsumexp(summary)
+        return -(summary.max() if self.sharp else jax.nn.logsumexp(summary))
 
 
 def require_memory(memory: Any) -> Memory:

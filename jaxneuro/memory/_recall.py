@@ -10,7 +10,7 @@ import numpy as np
 from jaxtyping import Array, Bool, Float, Int, Int8, PRNGKeyArray
 
 from jaxneuro._arrays import as_float, flag, is_traced, matmul, require, whole
-from jaxneuro.memory._models import Memory, Projection, Rows, Spins, require_memory
+from jaxneuro.memory._models import Matrix, Memory, Projection, Rows, Spins, require_memory
 from jaxneuro.memory._patterns import (
     Binary,
     as_array,
@@ -49,6 +49,9 @@ class Recall(NamedTuple):
     """The state at the start and after each of `max_steps` steps, the last one repeated after `steps`."""
     energies: Float[Array, "*batch times"] | None = None
     """The energy along `trajectory`."""
+    probe_distance: Int[Array, "*batch"] | None = None
+    """The known bits by which the probe differs from the pattern `nearest`. Noise too can end on a stored
+    pattern, and this tells it from a damaged copy."""
 
     @property
     def spurious(self) -> Bool[Array, "*batch"]:
@@ -86,7 +89,7 @@ def recall(
         probes: ±1, 0/1 or booleans, in the patterns' shape, with any batch axes in front. A traced probe
             with other values is not run, and gives `converged=False`.
         synchronous: update all neurons at once, which can end in a 2-cycle. By default they update one at
-            a time, and with symmetric weights the energy never rises.
+            a time, and with symmetric weights and no negative diagonal the energy never rises.
         order: the order of one-at-a-time updates, as a permutation of the flattened neurons.
         zero: what a neuron does in a zero field: "keep" its state, or go to "plus" one.
         known: a mask of the pixels to clamp. The probe's other values are ignored: those neurons start as
@@ -129,9 +132,10 @@ def sample(
     """Recall in a new random order each pass, and at a `temperature` if one is given.
 
     At temperature T a neuron turns on with probability 1 / (1 + exp(−2 field / T)), so that one-at-a-time
-    updates sample exp(−E / T). Such a run takes all `max_steps` passes, and `converged` says whether its last
-    state would be a fixed point when cold. Probe i draws from `fold_in(key, i)`. The other options are those
-    of `recall`.
+    updates sample exp(−E / T) if the weights are symmetric. They leave out a neuron's weight on itself,
+    which only adds a constant to E. Such a run takes all `max_steps` passes, and `converged` says whether its
+    last state would be a fixed point when cold. Probe i draws from `fold_in(key, i)`. The other options are
+    those of `recall`.
     """
     settings = _settings(memory, synchronous, zero, max_steps, trajectory)
     temperature = as_float(temperature)
@@ -176,9 +180,16 @@ def _reshaped(result: Recall, batch: tuple[int, ...]) -> Recall:
 
 
 def describe(
-    memory: Memory, rows: Rows, spins: Spins, summary: Array, converged: Any, cycled: Any, steps: Any
+    memory: Memory,
+    rows: Rows,
+    clue: Array,
+    spins: Spins,
+    summary: Array,
+    converged: Any,
+    cycled: Any,
+    steps: Any,
 ) -> Recall:
-    """Compare one final state with the stored patterns."""
+    """Compare one final state with the stored patterns. `clue` is its probe, with 0 for an unknown bit."""
     sums = matmul(memory.stored.spins.astype(spins.dtype), spins)
     stored = sums.max() == memory.size
     return Recall(
@@ -192,6 +203,7 @@ def describe(
         distance=(memory.size - sums.max().astype(int)) // 2,
         overlaps=sums / memory.size,
         energy=memory._energy(summary, rows),
+        probe_distance=jnp.sum(clue * memory.stored.spins[sums.argmax()] < 0),
     )
 
 
@@ -229,6 +241,8 @@ def _step(
         shuffle, heat = jax.random.split(jax.random.fold_in(jax.random.fold_in(key, number), now.steps))
         order = jax.random.permutation(shuffle, memory.size)
         noise = jax.random.logistic(heat, (memory.size,)) * settings.temperature / (2 * memory._unit)
+        if isinstance(memory, Matrix) and not settings.synchronous:  # the other memories have no diagonal
+            noise -= jnp.where(settings.temperature > 0, jnp.diagonal(rows) * neurons.spins, 0)
         neurons = neurons._replace(noise=noise.astype(rows.dtype))
         repeats = settings.synchronous & (settings.temperature == 0)
     if settings.synchronous:
@@ -262,9 +276,9 @@ def _run(key: Any, memory: Memory, probes: Array, free: Any, valid: Array, setti
         waiting = queue.at[taken + jnp.cumsum(vacant) - 1].get(mode="fill", fill_value=count)
         return jnp.where(vacant, waiting, slots), taken + vacant.sum(), everyone, history
 
-    def finish(end: _Progress, valid: Array, history: Any) -> Recall:
+    def finish(end: _Progress, clue: Array, valid: Array, history: Any) -> Recall:
         spins = end.spins.astype(rows.dtype)
-        result = describe(memory, rows, spins, end.summary, end.fixed & valid, end.cycled, end.steps)
+        result = describe(memory, rows, clue, spins, end.summary, end.fixed & valid, end.cycled, end.steps)
         if history is None:
             return result
         states = history[jnp.minimum(jnp.arange(settings.recorded), end.steps)]
@@ -280,7 +294,8 @@ def _run(key: Any, memory: Memory, probes: Array, free: Any, valid: Array, setti
         *_, everyone, history = jax.lax.while_loop(
             lambda carry: (carry[0] < count).any(), advance, (slots, len(slots), everyone, history)
         )
-    return in_batches(finish, (everyone, valid, history), numbers)
+    clues = probes if free is None else jnp.where(free, 0, probes)
+    return in_batches(finish, (everyone, clues, valid, history), numbers)
 
 
 def field(memory: Memory, states: Any) -> Float[Array, "*batch"]:

@@ -5,18 +5,18 @@ from typing import Any
 import equinox as eqx
 import jax
 import jax.numpy as jnp
-import numpy as np
 import optax
 from jaxtyping import Array, Float, Int8
 
 from jaxneuro import training
-from jaxneuro._arrays import is_traced, matmul
+from jaxneuro._arrays import matmul
 
 Spins = Int8[Array, "patterns neurons"]
 Weights = Float[Array, "neurons neurons"]
 
 # Momentum starts low, since overshooting the margin leaves larger weights and smaller basins.
 _NESTEROV = optax.inject_hyperparams(optax.sgd)(1.0, momentum=lambda step: step / (step + 10), nesterov=True)
+_ROUNDING = 128  # singular values below this many roundings of the largest count as zero
 _SHORTFALL = 0.1  # training stops once no margin can be this far below 1
 
 
@@ -37,27 +37,44 @@ def storkey(spins: Spins, weights: Weights) -> Weights:
     return jax.lax.scan(add, weights, spins.astype(weights.dtype))[0]
 
 
-def on_host(function: Any, spins: Spins, shape: tuple[int, ...]) -> Array:
-    """`function(spins)` in NumPy's float64, which similar patterns need and JAX may not have."""
-    dtype = jnp.result_type(float)
+def _span(patterns: Array) -> tuple[Array, Array]:
+    """Orthonormal columns that span the patterns, then columns of zeros; and the pseudo-inverse, roughly.
 
-    def compute(values: Any) -> np.ndarray:
-        return function(np.asarray(values, np.float64)).astype(dtype, order="C")
+    The decomposition is of the patterns themselves. Their Gram matrix would square the condition number,
+    and single precision would then merge large pictures that differ by a pixel.
+    """
+    _, values, mixtures = jnp.linalg.svd(patterns.T, full_matrices=False)
+    kept = values > _ROUNDING * jnp.finfo(values.dtype).eps * values[0]
+    mixtures = jnp.where(kept, 1 / values, 0)[:, None] * mixtures
+    # Mixing the patterns keeps the columns in their span, and a Newton-Schulz step mends their angles.
+    basis = matmul(patterns.T, mixtures.T)
+    basis = 1.5 * basis - 0.5 * matmul(basis, matmul(basis.T, basis))
+    return basis, matmul(basis, mixtures)
 
-    if is_traced(spins):
-        return jax.pure_callback(compute, jax.ShapeDtypeStruct(shape, dtype), spins, vmap_method="sequential")
-    return jnp.asarray(compute(spins))
+
+@jax.jit
+def projection_basis(spins: Spins) -> Float[Array, "neurons rank"]:
+    """Columns B such that B Bᵀ is the projector onto the patterns, off the diagonal.
+
+    Reference: Personnaz, Guyon and Dreyfus, "Information storage and retrieval in spin-glass like neural
+    networks", 1985.
+    """
+    basis = _span(spins.astype(float))[0]
+    # A neuron that the others say nothing about has no synapses, where rounding would leave it noise. The
+    # projector passes it unchanged in any vector, a far finer test than that its diagonal entry is 1.
+    trials = jax.random.normal(jax.random.key(0), (len(basis), 2), basis.dtype)
+    change = jnp.abs(trials - matmul(basis, matmul(basis.T, trials))).max(axis=1)
+    unchanged = change < 16 * jnp.finfo(basis.dtype).eps * len(basis) ** 0.5
+    alone = unchanged & (jnp.sum(basis**2, axis=1) > 0.99)
+    return jnp.where(alone[:, None], 0, basis)
 
 
-def projection_basis(patterns: np.ndarray) -> np.ndarray:
-    """Columns B such that B Bᵀ is the projector onto the patterns, off the diagonal."""
-    few = len(patterns) <= patterns.shape[1]
-    values, vectors = np.linalg.eigh(patterns @ patterns.T if few else patterns.T @ patterns)
-    kept = values > values[-1] * len(values) * np.finfo(float).eps
-    basis = patterns.T @ (vectors * kept / np.sqrt(np.where(kept, values, 1))) if few else vectors * kept
-    # A neuron that the others say nothing about has no synapses, where rounding would leave it noise.
-    basis[np.einsum("ij,ij->i", basis, basis) > 1 - 1e-7] = 0
-    return basis
+@jax.jit
+def pseudo_inverse(spins: Spins) -> Float[Array, "neurons patterns"]:
+    """The Moore-Penrose inverse D of the patterns X, after one step D ← 2 D − D X D against rounding."""
+    patterns = spins.astype(float)
+    duals = _span(patterns)[1]
+    return 2 * duals - jnp.linalg.multi_dot([duals, patterns, duals], precision="highest")
 
 
 def _margins(weights: Weights, patterns: Array) -> Array:

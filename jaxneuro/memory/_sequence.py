@@ -6,14 +6,13 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
-import scipy.linalg
 from jaxtyping import Array, Float, Int
 
 from jaxneuro._arrays import flag, is_traced, matmul, whole
 from jaxneuro._saveable import saveable
 from jaxneuro.memory._models import check_weights_size
 from jaxneuro.memory._patterns import Patterns, check_recorded, from_spins, in_batches
-from jaxneuro.memory._rules import on_host
+from jaxneuro.memory._rules import pseudo_inverse
 from jaxneuro.memory._sweep import Neurons, decide
 
 
@@ -60,11 +59,12 @@ class Replay(NamedTuple):
     """ξ · x / N with that pattern."""
 
 
-def store_sequence(patterns: Any, rule: str = "hebb", *, cyclic: bool = True) -> Sequence:
+def store_sequence(patterns: Any, rule: str = "projection", *, cyclic: bool = True) -> Sequence:
     """Store patterns so that each leads to the next. The last leads to the first, or if not `cyclic` stays.
 
-    Hebb's asymmetric rule holds 0.269 N random patterns; "projection" holds up to N independent ones, however
-    similar. A pattern may not appear twice, since the state alone decides what follows.
+    "projection" holds up to N independent patterns, however similar; "hebb", the asymmetric form of Hebb's
+    rule, holds 0.269 N random ones. A pattern may not appear twice, since the state alone decides what
+    follows.
 
     Reference: Düring, Coolen and Sherrington, "Phase diagram and storage capacity of sequence processing
     neural networks", 1998.
@@ -77,10 +77,7 @@ def store_sequence(patterns: Any, rule: str = "hebb", *, cyclic: bool = True) ->
         for index, row in enumerate(np.asarray(stored.spins)):
             if (seen := first.setdefault(row.tobytes(), index)) != index:
                 raise ValueError(f"patterns {seen} and {index} are the same, so what follows is ambiguous")
-    if rule == "hebb":
-        return Sequence(stored, None, cyclic)
-    duals = on_host(scipy.linalg.pinv, stored.spins, stored.spins.shape[::-1])
-    return Sequence(stored, duals, cyclic)
+    return Sequence(stored, None if rule == "hebb" else pseudo_inverse(stored.spins), cyclic)
 
 
 def replay(sequence: Sequence, probes: Any, steps: int) -> Replay:
