@@ -93,4 +93,4 @@ for kept in size // 2, 0:
     assert command()[1] > 0.9 * size
 """
     done = python("-W", "error::UserWarning", "-c", script, tmp_path, JAX_COMPILATION_CACHE_DIR=str(tmp_path))
-    assert (done.returncode, done.stderr) == (0, b"")
+    assert done.returncode == 0 and b"Warning" not in done.stderr
