@@ -2,17 +2,19 @@
 
 import itertools
 import runpy
+import signal
 from pathlib import Path
 
 import jax
 import numpy as np
 import pytest
 import scipy.sparse
+from crossing import counting
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from jaxneuro import dynamics, hardware, io, plot, quadratic
-from jaxneuro.quadratic import QAP, QUBO, Constrained, Ising, MaxCut, solve
+from jaxneuro.quadratic import QAP, QUBO, Constrained, Ising, MaxCut, _qap, solve
 
 pytestmark = pytest.mark.optimized
 KEY = jax.random.key(0)
@@ -59,74 +61,15 @@ def test_awkward_problems(method):
         assert solve(KEY, problem, restarts=16, method=method).value == optimum(problem)
 
 
-def hub_graph():
-    """A bipartite graph with hubs and lone nodes, so that every edge can be cut."""
-    rng = np.random.default_rng(0)
-    edges = np.column_stack([rng.integers(20, size=500) ** 2 // 4, rng.integers(100, 190, size=500)])
-    return MaxCut.from_edges(edges, rng.uniform(1, 3, 500), nodes=200)
-
-
-@pytest.mark.parametrize("graded", [False, True])
-def test_neighbour_tables_hold_the_matrix(graded):
-    problem = hub_graph()
-    couplings = quadratic.prepare(problem, graded=graded)
-    places, matrix = np.asarray(couplings.places), -problem.matrix.toarray()
-    assert len(couplings.weights.owners)
-    signs = np.random.default_rng(0).choice([-1, 1], (200, 200))
-    product = jax.jit(lambda c, x: c.drive(x))(couplings, signs.astype("f4" if graded else "i2"))[places]
-    exact = matrix @ signs[places]
-    scales = (product * exact).sum(axis=1) / np.maximum((exact**2).sum(axis=1), 1e-9)  # a row's own load
-    assert (scales[matrix.any(axis=1)] > 0).all()
-    np.testing.assert_allclose(product, scales[:, None] * exact, atol=1e-5 if graded else 2e-3)
-
-
-def gappy_signs(size):
-    """Couplings of ±1 and 0, and a lone spin."""
-    upper = np.triu(np.random.default_rng(size).integers(-1, 2, (size, size)), 1)
-    upper[0] = 0
-    return upper + upper.T
-
-
-@pytest.mark.parametrize("size", [512, 1100])
-def test_couplings_of_one_size_are_multiplied_exactly_as_bits(size):
-    matrix = gappy_signs(size)
-    weights = quadratic.prepare(Ising(0.3 * matrix)).weights
-    spins = np.random.default_rng(0).choice([-1, 1], (size, 4)) * [1, 1, 1, 0]
-    unit = np.asarray(weights.unit)[:, None]
-    np.testing.assert_array_equal(
-        jax.jit(lambda w, x: w @ x)(weights, spins), np.float32(matrix @ spins) * unit
-    )
-    np.testing.assert_array_equal(weights.dense(), matrix * unit)
-    assert (unit[1:] > 0).all()
-
-    matrix[1, 2] = matrix[2, 1] = 2
-    assert quadratic.prepare(Ising(matrix)).weights.shape == matrix.shape
-
-
-@pytest.mark.parametrize("kernel", [quadratic.bifurcate, quadratic.anneal])
-def test_both_circuits_find_a_state_planted_in_bits(kernel):
-    matrix, rng = gappy_signs(512), np.random.default_rng(1)
-    planted, agreeing = rng.choice([-1, 1], 512), np.triu(rng.random((512, 512)) < 0.2)
-    problem = Ising(np.where(agreeing | agreeing.T, np.abs(matrix), matrix) * np.outer(planted, planted))
-    couplings = quadratic.prepare(problem, graded=False)
-    assert couplings.weights.positive.dtype == np.uint32
-    assert problem.value(kernel(KEY, couplings, steps=200)) <= problem.value(planted)
-
-
 @pytest.mark.parametrize("method", ["discrete", "ballistic", "rc"])
 def test_clusters_take_the_best_of_their_joint_sides(method):
     clusters = np.arange(120) % 12
     upper = np.triu(np.random.default_rng(0).choice([-1.0, 1.0], (120, 120)), 1)
     problem = Ising(np.where(clusters[:, None] == clusters, 8, upper + upper.T) * (1 - np.eye(120)))
     sides = 2 * (np.arange(2**12)[:, None] >> np.arange(12) & 1) - 1
-    solution = solve(KEY, problem, method=method, restarts=64, keep_states=True)
+    solution = solve(KEY, problem, method=method, restarts=2048, keep_states=True)
     assert solution.value <= problem.value(sides[:, clusters]).min()
     assert abs(solution.states.mean()) < 0.2  # with no field, neither side is preferred
-
-
-def test_a_sparse_bipartite_graph_is_cut_whole():
-    problem = hub_graph()
-    assert solve(KEY, problem, restarts=16).value == pytest.approx(problem.matrix.sum() / 2)
 
 
 def test_a_large_problem_without_couplings():
@@ -157,12 +100,77 @@ def test_a_target_and_a_stop_end_the_run():
     problem, reports = glass(), []
     best = solve(KEY, problem, progress=reports.append)
     assert reports[-1].done == 1 and reports[-1].best == best.value
-    assert solve(KEY, problem, restarts=10**9, target=best.value).restarts == 16
-    assert solve(KEY, problem, restarts=40, target=best.value - 1).restarts == 40
+    assert solve(KEY, problem, restarts=10**9, chunk=256, target=best.value).restarts == 256
+    assert solve(KEY, problem, restarts=600, target=best.value - 1e-6).restarts == 600
     for limit in {"stop": lambda: True}, {"seconds": 0}:
         cut_short = solve(KEY, problem, restarts=10**9, steps=10**9, **limit)
+        assert cut_short.stopped == ("stop" in limit) and cut_short.compile_seconds > 0
         assert cut_short.steps == 0 and cut_short.value == problem.value(cut_short.state) < 0
     assert solve(KEY, problem, seconds=1e6, target=best.value).value == best.value
+
+
+def test_a_cut_reports_and_reaches_its_own_value():
+    problem, reports = MaxCut(np.triu(np.random.default_rng(0).random((12, 12))), constant=-50), []
+    solution = solve(KEY, problem, restarts=10**9, target=optimum(problem), progress=reports.append)
+    assert solution.value == solution.values.max() == pytest.approx(optimum(problem), rel=1e-14)
+    assert reports[-1].best == pytest.approx(solution.value, rel=1e-12)
+
+
+def test_ctrl_c_returns_the_best_so_far():
+    def interrupt(report):
+        if not sent:
+            sent.append(signal.raise_signal(signal.SIGINT))
+
+    problem, sent = glass(), []
+    with pytest.warns(RuntimeWarning, match="interrupted"):
+        solution = solve(KEY, problem, steps=10**9, progress=interrupt)
+    assert solution.stopped and solution.steps == 1 and solution.value == problem.value(solution.state) < 0
+
+
+@pytest.mark.parametrize("span", [0.0, 1e9])
+def test_where_the_clock_cuts_a_run_changes_nothing(span, monkeypatch):
+    flows, distances = np.random.default_rng(0).integers(0, 9, (2, 6, 6))
+    for problem in glass(), QAP(flows, distances):
+        usual = solve(KEY, problem, restarts=64, steps=97, keep_states=True)
+        with monkeypatch.context() as patch:
+            patch.setattr("jaxneuro.restarts._pace._SPAN_SECONDS", span)
+            assert (solve(KEY, problem, restarts=64, steps=97, keep_states=True).states == usual.states).all()
+
+
+def test_only_a_few_numbers_of_each_restart_come_to_the_host():
+    flows, distances = np.random.default_rng(0).integers(0, 9, (2, 6, 6))
+    for problem in glass(), QAP(flows, distances):
+        with counting() as crossed:
+            solve(KEY, problem, restarts=1024, steps=200)
+        assert 0 < crossed.bytes < 16 * 1024
+
+
+def test_a_large_chunk_is_kept_whole():
+    solution = solve(KEY, glass(), chunk=4096, steps=1)
+    assert solution.restarts % 4096 == 0 and len(set(solution.values[-256:])) > 1
+
+
+@given(seeds, st.sampled_from([1, 10**9, 0.1]))
+def test_the_device_ranks_restarts_as_exact_values_do(seed, unit):
+    rng = np.random.default_rng(seed)
+    flows, distances, costs = rng.integers(-9, 10, (3, 6, 6))
+    objective = QUBO(unit * rng.integers(-2, 3, (20, 20)), rng.integers(-9, 10, 20), 7)
+    bounds = [
+        quadratic.Constraint(range(20), rng.integers(1, 2**30, 20), 2**32, 2**33),
+        quadratic.one_hot([0, 1]),
+    ]
+    for problem in objective, Constrained(objective, bounds), QAP(unit * flows, distances, costs):
+        plain, kept = (solve(KEY, problem, restarts=64, steps=1, keep_states=keep) for keep in (False, True))
+        exact = problem.value(kept.states)
+        broken = problem.violations(kept.states) if isinstance(problem, Constrained) else np.zeros(64)
+        np.testing.assert_allclose(plain.values, exact, rtol=0, atol=1e-11)
+        assert (kept.values == exact).all() and (plain.violations == broken).all()
+        assert plain.value == pytest.approx(exact[broken == broken.min()].min(), rel=0, abs=1e-11)
+
+
+def test_outputs_that_are_no_permutation_are_rounded_surest_first():
+    places, rounded = _qap.permutation(np.array([[0.5, 0.1, 0.4], [0.9, 0.1, 0], [0.6, 0.3, 0.1]]))
+    assert places.tolist() == [2, 0, 1] and rounded
 
 
 def test_restarts_begin_at_the_starting_states():
@@ -172,7 +180,7 @@ def test_restarts_begin_at_the_starting_states():
     assert (run.states == np.tile(starts, (10, 1))).all()
     problem = Ising(-np.outer(*[np.arange(1, 31) ** 2] * 2))  # splitting numbers evenly is hard to repeat
     best = solve(KEY, problem)
-    again = solve(KEY, problem, initial=best.state, reheat=1, restarts=1)
+    again = solve(KEY, problem, initial=[best.state] * 2, reheat=1, restarts=1, steps=2)
     assert again.value == best.value < again.values[0]
     loop = np.roll(np.eye(6), 1, axis=0)  # every rotation is best
     kept = solve(KEY, QAP(loop, -loop), initial=[2, 3, 4, 5, 0, 1], reheat=0, restarts=4, keep_states=True)

@@ -128,7 +128,7 @@ class Constrained:
         return self.objective.size
 
     @functools.cached_property
-    def _system(self) -> tuple[Any, np.ndarray, np.ndarray]:
+    def system(self) -> tuple[Any, np.ndarray, np.ndarray]:
         """The constraints' coefficients as rows of a matrix, and their two bounds."""
         none = np.zeros(0, np.int64)
         starts = np.cumsum([0, *(len(c.variables) for c in self.constraints)])
@@ -139,7 +139,7 @@ class Constrained:
         return rows, low, high
 
     def _sums(self, states: Any) -> np.ndarray:
-        return (self._system[0] @ (self.objective.check_states(states) == 1).T).T
+        return (self.system[0] @ (self.objective.check_states(states) == 1).T).T
 
     def value(self, states: Any) -> Any:
         """The objective's value, without penalties."""
@@ -147,7 +147,7 @@ class Constrained:
 
     def violations(self, states: Any) -> Any:
         """How many constraints a state breaks, or each state of a batch."""
-        sums, (_, low, high) = self._sums(states), self._system
+        sums, (_, low, high) = self._sums(states), self.system
         return ((sums < low) | (sums > high)).sum(axis=-1)
 
     def with_slack(self, state: Any) -> np.ndarray:
@@ -167,7 +167,7 @@ class Constrained:
         With S a constraint's sum, its slack included, the penalty is strength · (S − high)² for an equality,
         and strength · (S − high)(S − high + 1) / 2 otherwise, which is zero at two values of S.
         """
-        (rows, low, high), cost = self._system, self.objective.to_qubo()
+        (rows, low, high), cost = self.system, self.objective.to_qubo()
         slack = [_slack(constraint) for constraint in self.constraints]
         weights = np.array([weight for own in slack for weight in own], float)
         starts = np.cumsum([0, *map(len, slack)])

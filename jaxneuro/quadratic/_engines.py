@@ -1,136 +1,173 @@
-"""What the driver needs from each kind of problem: a kernel, its effort, and states in and out of it."""
+"""Each kind of problem as an algorithm for the search driver, with its effort and its states in and out."""
 
-import abc
 import dataclasses
-from typing import Any
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
+import jax
 import jax.numpy as jnp
 import numpy as np
-import scipy  # its subpackages load on first use
+from jaxtyping import Array, PRNGKeyArray, PyTree
 
+from jaxneuro.quadratic import _qap, _spins
 from jaxneuro.quadratic._constraints import Constrained
+from jaxneuro.quadratic._costs import Violations, assignment_cost_of, energy_of
 from jaxneuro.quadratic._couplings import prepare
+from jaxneuro.quadratic._neighbours import Neighbours
 from jaxneuro.quadratic._problems import Binary
-from jaxneuro.quadratic._qap import QAP, assign_leg, prepare_qap
-from jaxneuro.quadratic._spins import CIRCUITS
-from jaxneuro.restarts import Batched, Kernel, chunk_size
+from jaxneuro.quadratic._qap import QAP
+from jaxneuro.quadratic._schedule import MAX_STEPS, Schedule
+from jaxneuro.restarts import Algorithm, Reading, Span, chunk_size
 
 Problem = Binary | Constrained | QAP
 
-_DEFAULT_WORK = 4e9  # about two seconds on one core
-_MOST_RESTARTS = 256
-_CHUNK = 16
-_CHUNK_SPINS = 2**22  # spins times restarts; with their copies on the host, each takes about 50 bytes
+SECOND = 2e9
+"""The `work` that a core does in about a second."""
+_VECTOR = 16  # restarts of spins that fill a CPU's vectors
 
 
-class Engine(abc.ABC):
+class Model(NamedTuple):
+    """A problem, as the devices hold it."""
+
+    network: PyTree
+    advance: Callable[[PRNGKeyArray, PyTree, Schedule, PyTree], PyTree]
+    cost: Any
+    violations: Violations | None
+    begin: Any = None
+    settling: Any = None
+    """With `begin`, as in a `Schedule`."""
+    keep_states: bool = False
+
+
+class Engine(NamedTuple):
     """A problem, made ready for `solve`."""
 
-    model: Any
-    """The problem as the kernel takes it."""
-    kernel: Kernel
-    """Takes `(key, state, leg, model)` and returns the next state."""
+    algorithm: Algorithm
+    model: Model
+    scale: float
+    constant: float
+    """A state's value, or minus its cut, is `scale` times its cost on the device, plus this."""
+    encode: Callable[[np.ndarray], np.ndarray]
+    """From the problem's states to starts for `init`."""
+    decode: Callable[[np.ndarray], np.ndarray]
+    """From answers to the problem's states."""
     chunk: int
+    narrowest: int
+    """Fewer restarts than this take no less time."""
+    work: float
+    """The cost of a step of that many."""
     steps: int
-    """The cooling steps of a restart, by default."""
+    """The steps of a restart, by default."""
     most_steps: int
     """Beyond this many steps, time is better spent on more restarts."""
 
-    def __init__(self, objective: Binary | QAP) -> None:
-        self.objective, self.rounding = objective, objective.rounding
-        self.sign = -1 if isinstance(objective, Binary) and objective.maximize else 1
 
-    @property
-    def work(self) -> float:
-        """The cost of a step of one chunk."""
-        return self.model.work * self.chunk / _CHUNK
+class Record(NamedTuple):
+    """What comes to the host from every restart."""
 
-    @property
-    def restarts(self) -> int:
-        """The restarts of a run, by default."""
-        pairs = int(
-            np.clip(_DEFAULT_WORK / (2 * self.work * self.steps), 1, _MOST_RESTARTS / (2 * self.chunk))
-        )
-        return 2 * pairs * self.chunk
-
-    def score(self, states: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Each state's value, and how many constraints it breaks."""
-        return self.objective.value(states), np.zeros(len(states), int)
-
-    @abc.abstractmethod
-    def start(self, count: int, initial: np.ndarray | None) -> np.ndarray:
-        """The kernel's states for restarts from rest, or from these states of the problem."""
-
-    @abc.abstractmethod
-    def read(self, state: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """The problem's states, and whether each had to be rounded."""
+    cost: Any
+    remainder: Any
+    violations: Any
+    rounded: Any
+    answer: Any
 
 
-class _Spins(Engine):
-    def __init__(self, problem: Binary | Constrained, method: str) -> None:
-        self._constrained = problem if isinstance(problem, Constrained) else None
-        self._binary = problem.objective if isinstance(problem, Constrained) else problem
-        super().__init__(self._binary)
-        circuit = CIRCUITS[method]
-        whole = problem.to_qubo() if isinstance(problem, Constrained) else problem
-        couplings = prepare(whole, graded=circuit.graded)
-        self._places, self._order = np.asarray(couplings.places), circuit.order
-        self.model = dataclasses.replace(couplings, places=jnp.asarray([]))  # padded sizes share one kernel
-        spins = len(self._places)
-        self.kernel = Batched(circuit.advance)
-        self.chunk = min(_CHUNK, 1 << max(0, (_CHUNK_SPINS // spins).bit_length() - 1))
-        step = float(circuit.step(self.model))
-        duration = np.clip(3 * spins, 500, 1500)
-        self.steps = round(min(duration / step, max(duration, 5 * _DEFAULT_WORK / self.work)))
-        self.most_steps = round(max(duration, spins**2 / 12) / step)
-
-    def score(self, states: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        values, violations = super().score(states)
-        return values, violations if self._constrained is None else self._constrained.violations(states)
-
-    def start(self, count: int, initial: np.ndarray | None) -> np.ndarray:
-        state = np.zeros((count, self._order, len(self.model.fields)), self.model.fields.dtype)
-        if initial is not None:
-            bits = initial if self._constrained is None else list(map(self._constrained.with_slack, initial))
-            state[:, 0, self._places] = np.where(np.equal(bits, 1), 1, -1)
-        return state
-
-    def read(self, state: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        bits = (state[:, 0] > 0)[:, self._places[: self._binary.size]]
-        return self._binary.from_bits(bits), np.zeros(len(state), bool)
+def _reading(model: Model, answers: Array, rounded: Array) -> Reading:
+    cost, remainder = model.cost(answers)
+    broken = jnp.zeros(len(answers), jnp.int32) if model.violations is None else model.violations(answers)
+    ranking = jnp.stack([broken.astype(cost.dtype), cost], axis=1)
+    kept = answers if model.keep_states else None
+    return Reading(ranking, answers, Record(cost, remainder, broken, rounded, kept), remainder)
 
 
-class _Assignments(Engine):
-    def __init__(self, problem: QAP) -> None:
-        super().__init__(problem)
-        self.model, self.kernel = prepare_qap(problem), assign_leg
-        self.chunk = chunk_size(8 * problem.size**2, most=_CHUNK)
-        self.steps = int(np.clip(50 * problem.size, 300, 2000))
-        self.most_steps = max(self.steps, 10 * problem.size**2)
+def _advance(keys: PRNGKeyArray, state: PyTree, span: Span, model: Model) -> PyTree:
+    return model.advance(keys, state, Schedule(span, model.begin, model.settling), model.network)
 
-    def start(self, count: int, initial: np.ndarray | None) -> np.ndarray:
-        size = self.objective.size
-        state = np.zeros((count, 2 * size + 2, size), self.model.current.dtype)
-        if initial is not None:
-            state[:, :size] = np.eye(size)[initial] - 1
-        return state
 
-    def read(self, state: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        outputs = np.nan_to_num(state[:, self.objective.size + 2 :])
-        nearest = np.array([scipy.optimize.linear_sum_assignment(x, maximize=True)[1] for x in outputs])
-        return nearest, (nearest != outputs.argmax(axis=2)).any(axis=1)
+def _init_spins(keys: PRNGKeyArray, model: Model, starts: Array | None = None) -> _spins.State:
+    return _spins.start(model.network, len(keys), starts)
+
+
+def _read_spins(state: _spins.State, model: Model) -> Reading:
+    bits = _spins.bits(state)
+    return _reading(model, bits, jnp.zeros(len(bits), bool))
+
+
+def _init_assignments(keys: PRNGKeyArray, model: Model, starts: Array | None = None) -> _qap.State:
+    return jax.vmap(lambda _, places: _qap.start(model.network, places))(keys, starts)
+
+
+def _read_assignments(state: _qap.State, model: Model) -> Reading:
+    outputs = jax.vmap(_qap.outputs, (0, None))(state, model.network)
+    return _reading(model, *jax.vmap(_qap.permutation)(outputs))
+
+
+_SPINS = Algorithm(_init_spins, _advance, _read_spins, batched=True)
+_ASSIGNMENTS = Algorithm(_init_assignments, _advance, _read_assignments, batched=True)
+_advance_assignments = jax.vmap(_qap.advance, (0, 0, None, None))
+
+
+def _for_spins(problem: Binary | Constrained, circuit: _spins.Circuit) -> Engine:
+    constrained = problem if isinstance(problem, Constrained) else None
+    objective = problem.objective if isinstance(problem, Constrained) else problem
+    ising = objective.to_ising()
+    couplings = prepare(ising if constrained is None else constrained.to_qubo(), graded=circuit.graded)
+    (places, stiffness), rows = jax.device_get((couplings.places, couplings.stiffness)), len(couplings.fields)
+    own = places[: objective.size]  # slack follows
+    cost, scale = energy_of(ising, own, rows, dense=not isinstance(couplings.weights, Neighbours))
+    violations = None if constrained is None else Violations.of(*constrained.system, own)
+
+    def encode(states: np.ndarray) -> np.ndarray:
+        starts = np.zeros((len(states), rows), np.int8)
+        bits = states if constrained is None else list(map(constrained.with_slack, states))
+        starts[:, places] = np.where(np.equal(bits, 1), 1, -1)
+        return starts
+
+    network = dataclasses.replace(couplings, places=jnp.asarray([]))  # padded sizes share one program
+    step, duration = float(circuit.step(stiffness)), np.clip(3 * len(places), 500, 1500)
+    return Engine(
+        _SPINS,
+        Model(network, circuit.advance, cost, violations),
+        scale,
+        ising.constant,
+        encode,
+        lambda bits: objective.from_bits(bits[..., own]),
+        chunk=chunk_size(4 * rows, least=_VECTOR),
+        narrowest=_VECTOR,
+        work=couplings.work,
+        steps=round(min(duration / step, max(duration, 10 * SECOND / couplings.work))),
+        most_steps=round(min(max(duration, len(places) ** 2 / 12) / step, MAX_STEPS)),
+    )
+
+
+def _for_assignments(problem: QAP) -> Engine:
+    layout, (cost, scale) = _qap.prepare_qap(problem), assignment_cost_of(problem)
+    steps = int(np.clip(50 * problem.size, 300, 2000))
+    return Engine(
+        _ASSIGNMENTS,
+        Model(layout, _advance_assignments, cost, None),
+        scale,
+        0.0,
+        lambda places: places.astype(np.int32),
+        lambda places: places.astype(int),
+        chunk=chunk_size(8 * problem.size**2),
+        narrowest=1,
+        work=layout.work / _VECTOR,
+        steps=steps,
+        most_steps=max(steps, 10 * problem.size**2),
+    )
 
 
 def engine_for(problem: Problem, method: str | None) -> Engine:
     if isinstance(problem, QAP):
         if method not in (None, "rc"):
             raise ValueError(f'the only method for a QAP is "rc", got {method!r}')
-        return _Assignments(problem)
+        return _for_assignments(problem)
     if not isinstance(problem, Binary | Constrained):
         raise ValueError(
             f"expected an Ising, QUBO, MaxCut, Constrained or QAP problem, got a {type(problem).__name__}; "
             "say what it means, as in QUBO(matrix) or MaxCut.from_networkx(graph)"
         )
-    if method is not None and method not in CIRCUITS:
-        raise ValueError(f"method must be one of {', '.join(CIRCUITS)}, got {method!r}")
-    return _Spins(problem, method or "bifurcation")
+    if method is not None and method not in _spins.CIRCUITS:
+        raise ValueError(f"method must be one of {', '.join(_spins.CIRCUITS)}, got {method!r}")
+    return _for_spins(problem, _spins.CIRCUITS[method or "bifurcation"])

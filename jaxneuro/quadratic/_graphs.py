@@ -37,7 +37,8 @@ def nodes(graph: Any, name: str) -> list[Any]:
 
 def vartype(graph: Any) -> str | None:
     """SPIN or BINARY, if `dimod.to_networkx_graph` wrote the graph; it marks every node."""
-    return getattr(next(iter(graph.nodes.values()), {}).get("vartype"), "name", None)
+    _, mark = next(iter(graph.nodes(data="vartype")), (None, None))
+    return getattr(mark, "name", None)
 
 
 def dimod_names(graph: Any, weight: str | None, linear: str) -> tuple[str | None, str]:

@@ -1,25 +1,25 @@
 """Quadratic assignment: the problem, and its network on the salesman's winner-take-all amplifier."""
 
 import dataclasses
-from collections.abc import Callable
 from typing import Any, NamedTuple
 
-import diffrax
 import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
 import scipy.sparse
-from jaxtyping import Array, Float, PRNGKeyArray, PyTree
+from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
 from jaxneuro import dynamics
-from jaxneuro._arrays import as_float, matmul
-from jaxneuro.quadratic._leg import Leg, travel, whole_run
+from jaxneuro._arrays import as_float, jit, matmul
 from jaxneuro.quadratic._problems import square
+from jaxneuro.quadratic._schedule import Schedule, UnitEuler, follow
 
 MAX_FACILITIES = 1000
 
 Grid = Float[Array, "facilities places"]
+State = tuple[Float[Array, " neurons"], tuple[Float[Array, " facilities"], Float[Array, " places"]]]
+"""The voltages, and the amplifier's offsets."""
 
 # No constant has a unit. Pairs are the values at the start and at the end of cooling.
 _TEMPERATURE = (0.07, 0.03)
@@ -162,8 +162,8 @@ def prepare_qap(problem: QAP) -> Layout:
     return Layout(weights, as_float(-linear / scale))
 
 
-def _network(layout: Layout, progress: Array, noise: Any, hold: Any) -> dynamics.Network:
-    cooled, settled = jnp.minimum(progress, 1), jnp.maximum(progress - 1, 0)
+def _network(layout: Layout, phase: Any, noise: Any, hold: Any) -> dynamics.Network:
+    cooled, settled = jnp.minimum(phase, 1), jnp.maximum(phase - 1, 0)
     feedback = (
         dynamics.Ramp(*_FEEDBACK, 1.0)(cooled) * layout.weights.feedback + hold + _LAST_FEEDBACK * settled
     )
@@ -176,24 +176,51 @@ def _network(layout: Layout, progress: Array, noise: Any, hold: Any) -> dynamics
     )
 
 
-def assign_leg(key: PRNGKeyArray, state: Array, leg: Leg, layout: Layout) -> Array:
-    """Advance one restart, whose state is a grid of voltages, then two rows of offsets, then the outputs."""
-    size = len(layout.current)
+def start(layout: Layout, places: Int[Array, " facilities"] | None = None) -> State:
+    """A restart at rest, or on a permutation."""
+    rest = jnp.zeros_like(layout.current)
+    voltages = rest if places is None else jax.nn.one_hot(places, len(rest), dtype=rest.dtype) - 1
+    return voltages.ravel(), (rest[0], rest[0])
+
+
+def advance(key: PRNGKeyArray, state: State, schedule: Schedule, layout: Layout) -> State:
+    size, dtype = len(layout.current), layout.current.dtype
     # Restarts differ in their feedback: with little of it, a small network takes the same path every time.
-    hold = _HOLD / size * jax.random.uniform(jax.random.fold_in(key, 1), dtype=state.dtype) ** 2
+    hold = _HOLD / size * jax.random.uniform(jax.random.fold_in(key, 1), dtype=dtype) ** 2
 
-    def change(progress: Array, state: PyTree, draw: Callable[[int], Array]) -> PyTree:
-        rates = dynamics.field(progress, state, _network(layout, progress, draw(size * size)[:, 0], hold))
-        return jax.tree.map(lambda rate: _STEP * rate, rates)
+    def change(step: Array, phase: Array, state: State) -> State:
+        net = _network(layout, phase, dynamics.jitter(key, step, (size * size,), dtype), hold)
+        return jax.tree.map(lambda rate: _STEP * rate, dynamics.field(phase, state, net))
 
-    start = state[:size].ravel(), (state[size], state[size + 1])
-    v, offsets = travel(key[None], change, start, leg, diffrax.Euler())
-    net = _network(layout, leg.end.astype(v.dtype), 0.0, hold)
-    output, _ = net.amplifier.respond(v, dynamics.value_at(net.gain, 0), offsets)
-    return jnp.concatenate([v.reshape(size, size), jnp.stack(offsets), output.reshape(size, size)])
+    return follow(schedule, change, state, UnitEuler())
 
 
-@eqx.filter_jit
+def outputs(state: State, layout: Layout) -> Grid:
+    """What the amplifier makes of a state at its last gain."""
+    net = _network(layout, jnp.array(2, layout.current.dtype), 0.0, 0.0)
+    output, _ = net.amplifier.respond(state[0], dynamics.value_at(net.gain, 0), state[1])
+    return output.reshape(layout.current.shape)
+
+
+def permutation(grid: Grid) -> tuple[Int[Array, " facilities"], Bool[Array, ""]]:
+    """Each facility's place, and whether any had to give way: the surest choose first, among free places."""
+    grid = jnp.nan_to_num(grid)
+
+    def choose(free: Array, facility: Array) -> tuple[Array, Array]:
+        place = jnp.where(free, grid[facility], -1).argmax()
+        return free.at[place].set(False), place
+
+    order = jnp.argsort(-grid.max(axis=1))
+    _, chosen = jax.lax.scan(choose, jnp.ones(len(grid), bool), order)
+    places = jnp.zeros_like(chosen).at[order].set(chosen)
+    return places, (places != grid.argmax(axis=1)).any()
+
+
+@jit
+def _run(key: PRNGKeyArray, layout: Layout, schedule: Schedule) -> Grid:
+    return outputs(advance(key, start(layout), schedule, layout), layout)
+
+
 def assign(key: PRNGKeyArray, layout: Layout, *, steps: int = 1000) -> Grid:
     """Run the assignment network once, on what `prepare_qap` returns, and return its grid of outputs.
 
@@ -202,6 +229,4 @@ def assign(key: PRNGKeyArray, layout: Layout, *, steps: int = 1000) -> Grid:
     where X is exp(gain · v), scaled so that each row and column sums to 1. The gain rises while the noise
     falls, and γ rises in the end. An output near 1 at [i, k] puts facility i at place k.
     """
-    size = len(layout.current)
-    state = jnp.zeros((2 * size + 2, size), layout.current.dtype)
-    return whole_run(lambda state, leg: assign_leg(key, state, leg, layout), state, steps)[size + 2 :]
+    return _run(key, layout, Schedule.whole(steps))

@@ -1,26 +1,25 @@
 """The driver: from a problem to the best state that the network finds."""
 
-import itertools
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
 from jaxtyping import PRNGKeyArray
 
-from jaxneuro._devices import place
-from jaxneuro.quadratic._engines import Engine, Problem, engine_for
-from jaxneuro.quadratic._leg import SETTLING, Leg, settling_steps
-from jaxneuro.restarts import Budget, Progress, device_name, lanes, stream
+from jaxneuro._arrays import as_float, whole
+from jaxneuro.quadratic._constraints import Constrained
+from jaxneuro.quadratic._costs import RESOLUTION
+from jaxneuro.quadratic._engines import SECOND, Engine, Problem, engine_for
+from jaxneuro.quadratic._schedule import MAX_STEPS, SETTLING
+from jaxneuro.restarts import Budget, Found, Progress, lanes, search
 
 REHEAT = 0.5
-_LEG_WORK = 3e8  # about a sixth of a second on one core
-_LEG_STEPS = (10, 20_000)
+_MOST_RESTARTS = 256  # by default
+_DEFAULT_WORK = 2 * SECOND
+_SETTLING_WORK = 0.5 * SECOND  # a stop waits for it
 _FIRST_STEPS = 100
-_MEMORY = 0.7  # the weight that the timing of earlier legs keeps after each new one
-# How fast the runs before the last one grow, and the most of the time left that one of them may take.
-_TRIALS = (4, 0.06)
-_TRIALS_FOR_A_TARGET = (2, 0.25)
+_FIRST_WORK = 0.25 * SECOND  # a dearer trial run would take time that the long one needs
 
 
 class Solution(NamedTuple):
@@ -33,16 +32,20 @@ class Solution(NamedTuple):
     feasible: bool
     """Whether the state keeps every constraint."""
     values: np.ndarray
-    """Each restart's value."""
+    """Each restart's value. Without `keep_states` it is the device's, to 14 digits of the terms' total."""
     violations: np.ndarray
     """How many constraints each restart broke."""
     states: np.ndarray | None
     """Each restart's state, if `keep_states` was set."""
     rounded: bool
-    """For a QAP, whether the outputs were no permutation, so that `state` is the nearest one to them."""
+    """For a QAP, whether the outputs were no permutation, so that `state` had to be rounded to one."""
     steps: int
     """The steps of the longest restart."""
     device: str
+    compile_seconds: float = 0.0
+    """The part of the time that went to compiling."""
+    stopped: bool = False
+    """Whether `stop` or Ctrl-C ended the search."""
 
     @property
     def restarts(self) -> int:
@@ -67,13 +70,13 @@ def solve(
 ) -> Solution:
     """Find a good state of an `Ising`, `QUBO`, `MaxCut`, `Constrained` or `QAP` by batched restarts.
 
-    Without `seconds`, one key gives one result on one kind of device, and more restarts never give a worse
-    one. Feasible states come before all others. No local search follows the network.
+    Without `seconds`, one key and one number of restarts give one result on one kind of device, and more
+    restarts never give a worse one. Feasible states come before all others. No local search follows.
 
     Args:
-        restarts: runs of the network; by default from two chunks to 256, fewer for a larger problem, or
-            as many as `seconds` allows.
-        steps: the cooling steps of a restart. By default they follow from the spectrum, or from `seconds`.
+        restarts: runs of the network; by default up to 256, fewer for a larger problem, but enough to fill
+            every core or device; or as many as `seconds` allows.
+        steps: the steps of a restart. By default they follow from the spectrum, or from `seconds`.
         seconds: spend this long. Compiling, and settling the restarts under way, happen even if they take
             longer.
         target: stop after the first chunk that has a feasible state of this value or better.
@@ -82,9 +85,10 @@ def solve(
         method: "bifurcation", the default, which is "discrete" or "ballistic" as the spectrum suggests;
             either of those; or "rc", which is a QAP's only method.
         keep_states: return every restart's state.
-        chunk: restarts that run together on a device. The default suits a CPU; accelerators want hundreds.
+        chunk: restarts that run together on a device. The default fills the device that is present.
         progress: called with a `restarts.Progress` several times a second.
         stop: polled as often; when it returns true, the restarts under way settle and the best is returned.
+            Ctrl-C does the same.
 
     Examples:
         >>> import jax
@@ -95,175 +99,109 @@ def solve(
     """
     budget = Budget(seconds, stop)
     for name, count in {"restarts": restarts, "steps": steps, "chunk": chunk}.items():
-        if count is not None and not (isinstance(count, int | np.integer) and count >= 1):
-            raise ValueError(f"{name} must be a whole number of at least 1, got {count}")
+        if count is not None:
+            whole(count, name, 1, MAX_STEPS)
     if not 0 <= reheat <= 1:
         raise ValueError(f"reheat must lie between 0 and 1, got {reheat}")
-    if target is not None and math.isnan(target):
-        raise ValueError("target must be a number, got nan")
-    engine = engine_for(problem, method)
-    record = _Record(engine, target, keep_states)
-    if initial is not None:
-        initial = np.atleast_2d(engine.objective.check_states(initial))
-        if not len(initial):
-            raise ValueError("initial holds no state")
-        record.offer(initial, np.zeros(len(initial), bool))
-    search = _Search(key, engine, record, budget, chunk or engine.chunk, progress or (lambda _: None))
-    if seconds is None:
-        restarts, steps = restarts or engine.restarts, steps or engine.steps
-    search.run(restarts, steps, initial, 0.0 if initial is None else 1 - reheat)
-    return record.solution(search.longest)
+    with budget.catching_interrupt():
+        engine = engine_for(problem, method)
+        judge = _Judge(problem, engine)
+        starts = None if initial is None else np.atleast_2d(judge.objective.check_states(initial))
+        given = None if starts is None else judge.best(starts)
+        chunk = engine.chunk if chunk is None else min(chunk, restarts or chunk)
+        if restarts is None and seconds is None:
+            restarts = _default_restarts(engine, chunk)
+        trials = steps is None and (target is not None or _FIRST_STEPS * engine.work < _FIRST_WORK)
+        steps = steps or (engine.steps if seconds is None else engine.most_steps)
+        begin = 0 if starts is None else 1 - reheat
+        settling = int(np.clip(_SETTLING_WORK / engine.work, 4, SETTLING))
+        model = engine.model._replace(
+            begin=as_float(begin), settling=np.int32(settling), keep_states=bool(keep_states)
+        )
+        found = search(
+            key,
+            engine.algorithm,
+            model,
+            steps=0 if begin == 1 else steps,
+            restarts=restarts,
+            seconds=budget,
+            target=None if target is None else judge.cost_to_reach(target, given),
+            initial=None if starts is None else engine.encode(starts),
+            chunk=chunk,
+            progress=progress and (lambda now: progress(now._replace(best=judge.so_far(now.best, given)))),
+            settling=settling,
+            first_steps=_FIRST_STEPS if trials else None,
+            stage="annealing",
+        )
+        return judge.solution(found, given)
 
 
-class _Best(NamedTuple):
+def _default_restarts(engine: Engine, chunk: int) -> int:
+    """About two seconds of work, rounded up so that no core or device idles."""
+    affordable = engine.narrowest * _DEFAULT_WORK / (engine.work * engine.steps)
+    width = chunk * lanes()
+    return width * math.ceil(int(np.clip(affordable, 2 * engine.narrowest, _MOST_RESTARTS)) / width)
+
+
+class _Scored(NamedTuple):
     state: np.ndarray
     value: float
-    violations: float
-    rounded: bool
+    feasible: bool
 
 
-class _Record:
-    """The restarts so far, and the best among them and the starting states."""
+class _Judge:
+    """Turns the device's costs into the problem's values and back, and computes exact ones on the host."""
 
-    def __init__(self, engine: Engine, target: float | None, keep_states: bool) -> None:
-        self._engine, self.target, self._keep_states = engine, target, keep_states
-        self._chunks: list[tuple[np.ndarray, ...]] = []
-        self.best = _Best(np.zeros(0), engine.sign * np.inf, np.inf, False)
-        self.count = 0
+    def __init__(self, problem: Problem, engine: Engine) -> None:
+        self.problem, self.engine = problem, engine
+        self.objective = problem.objective if isinstance(problem, Constrained) else problem
+        self.sign = -1 if getattr(self.objective, "maximize", False) else 1
 
-    def offer(self, states: np.ndarray, rounded: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        engine = self._engine
-        values, violations = engine.score(states)
-        for new in map(_Best, states, values, violations, rounded):
-            gain = engine.sign * (self.best.value - new.value)  # ties go to the earlier one, in any unit
-            if (new.violations, engine.rounding) < (self.best.violations, gain):
-                self.best = new
-        return values, violations
+    def value(self, cost: Any) -> Any:
+        return self.sign * (cost * self.engine.scale + self.engine.constant)
 
-    def add(self, states: np.ndarray, rounded: np.ndarray) -> None:
-        self._chunks.append(
-            (*self.offer(states, rounded), states if self._keep_states else states[:0].copy())
-        )
-        self.count += len(states)
+    def best(self, states: np.ndarray) -> _Scored:
+        """The first of the states that break the fewest constraints and, but for rounding, cost least."""
+        if not len(states):
+            raise ValueError("initial holds no state")
+        costs, broken = self.sign * self.objective.value(states), np.zeros(len(states), int)
+        if isinstance(self.problem, Constrained):
+            broken = self.problem.violations(states)
+        ranked = np.where(broken == broken.min(), costs, np.inf)
+        first = np.argmax(ranked <= ranked.min() + self.objective.rounding)
+        return _Scored(states[first], float(self.sign * costs[first]), not broken[first])
 
-    def on_target(self) -> bool:
-        if self.target is None or self.best.violations:
-            return False
-        return self._engine.sign * (self.best.value - self.target) <= self._engine.rounding
-
-    def solution(self, steps: int) -> Solution:
-        values, violations, states = map(np.concatenate, zip(*self._chunks, strict=True))
-        state, value, broken, rounded = self.best
-        kept = states if self._keep_states else None
-        return Solution(
-            state.astype(int),
-            float(value),
-            not broken,
-            values,
-            violations,
-            kept,
-            bool(rounded),
-            steps,
-            device_name(),
-        )
-
-
-class _Search:
-    """Runs rounds of as many chunks as fit side by side, each round leg by leg."""
-
-    def __init__(
-        self,
-        key: PRNGKeyArray,
-        engine: Engine,
-        record: _Record,
-        budget: Budget,
-        chunk: int,
-        progress: Callable[[Progress], Any],
-    ) -> None:
-        self.key, self.engine, self.record, self.budget = key, engine, record, budget
-        self.chunk, self.progress, self.model = chunk, progress, place(engine.model)
-        self.leg_steps = int(np.clip(_LEG_WORK // engine.work, *_LEG_STEPS))
-        self.timed = np.zeros(2)
-        """The seconds and the steps of recent legs."""
-        self.compiled, self.stopped, self.longest = False, False, 0
-
-    def _spent(self) -> bool:
-        self.stopped = self.stopped or self.budget.spent()
-        return self.stopped
-
-    def run(self, restarts: int | None, steps: int | None, initial: np.ndarray | None, begin: float) -> None:
-        engine, record, chunk = self.engine, self.record, self.chunk
-        width, total = chunk * lanes(), restarts or math.inf
-        for trial in itertools.count():
-            wanted = int(min(width, total - record.count))
-            ids = (record.count + np.arange(-(-wanted // chunk) * chunk)).reshape(-1, chunk)
-            states = [
-                engine.start(chunk, None if initial is None else initial[i % len(initial)]) for i in ids
-            ]
-            length, deadline = self._plan(trial, restarts, steps, width)
-            for leg in self._legs(begin, length, deadline):
-                self._advance(ids, states, leg)
-                share = (record.count + wanted * min(float(leg.end), 1)) / total
-                share = max(share, self.budget.elapsed() / (self.budget.seconds or math.inf))
-                self.progress(Progress("annealing", min(share, 1), record.best.value))
-            for state in states:
-                record.add(*engine.read(state[: int(min(chunk, total - record.count))]))
-                if record.on_target():
-                    return
-            if record.count == total or self._spent() or self._affordable(self.budget.seconds) < 1:
-                return
-
-    def _plan(
-        self, trial: int, restarts: int | None, steps: int | None, width: int
-    ) -> tuple[int, float | None]:
-        """The most cooling steps of the next round, and the time by which it must have ended."""
-        seconds = self.budget.seconds
-        if steps is not None or seconds is None:
-            return steps or self.engine.steps, seconds
-        longest = self.engine.most_steps
-        if restarts is not None:
-            now, rounds = self.budget.elapsed(), -(-(restarts - self.record.count) // width)
-            return longest, now + (seconds - now) / rounds
-        # Short runs come first: they give an early answer, and reach an easy target soon.
-        growth, share = _TRIALS if self.record.target is None else _TRIALS_FOR_A_TARGET
-        short = _FIRST_STEPS * growth ** min(trial, 40)
-        return (min(short, longest) if short < share * self._affordable(seconds) else longest), seconds
-
-    def _affordable(self, deadline: float | None) -> float:
-        """The cooling steps that leave time to settle by the deadline."""
-        if deadline is None or not self.timed.all():
+    def cost_to_reach(self, target: float, given: _Scored | None) -> float:
+        limit = self.sign * target + self.objective.rounding
+        if given is not None and given.feasible and self.sign * given.value <= limit:
             return math.inf
-        steps = (deadline - self.budget.elapsed()) / self.timed[0] * self.timed[1]
-        return max(0, steps - settling_steps(int(max(steps, 0))))
+        return (limit - self.engine.constant) / self.engine.scale + RESOLUTION
 
-    def _legs(self, begin: float, steps: int, deadline: float | None) -> Iterator[Leg]:
-        """Cool in `steps`, or faster if the deadline demands it, then settle."""
-        taken, at = 0, begin
-        for end in 1.0, 2.0:
-            left = steps if end == 1 else settling_steps(taken)
-            while at < end:
-                if self._spent():
-                    left = 0 if end == 1 else min(left, SETTLING)
-                elif end == 1:
-                    left = int(min(steps - taken, self._affordable(deadline)))
-                if not left:
-                    break
-                count = min(left, self.leg_steps)
-                if deadline is not None and not self.timed.all():
-                    count = min(count, _FIRST_STEPS)
-                until = end if count == left else at + (end - at) * count / left
-                numbers: Any = map(np.asarray, (at, until, np.int32(count), np.uint32(taken % 2**32)))
-                yield Leg(*numbers)
-                taken, at, left = taken + count, until, left - count
-            at = end
-            if end == 1:
-                self.longest = max(self.longest, taken)
+    def so_far(self, cost: float, given: _Scored | None) -> float:
+        start = [given.value] if given is not None and given.feasible else []
+        return min([self.value(cost), *start], key=lambda value: self.sign * value)
 
-    def _advance(self, ids: np.ndarray, states: list[np.ndarray], leg: Leg) -> None:
-        began = self.budget.elapsed()
-        chunks = ((c, own, (states[c],)) for c, own in enumerate(ids))
-        for c, state in stream(self.key, self.engine.kernel, chunks, leg, self.model, ahead=len(ids)):
-            states[c] = state
-        if self.compiled:
-            self.timed = _MEMORY * self.timed + (self.budget.elapsed() - began, int(leg.steps))
-        self.compiled = True
+    def solution(self, found: Found, given: _Scored | None) -> Solution:
+        records, state = found.records, self.engine.decode(found.answer)
+        best = self.best(np.stack([state] if given is None else [given.state, state]))
+        states = None if records.answer is None else self.engine.decode(records.answer)
+        if states is None:
+            costs = records.cost.astype(float) + records.remainder
+            values = np.where(costs == found.cost[-1], self.objective.value(state), self.value(costs))
+        else:
+            rows = np.ascontiguousarray(records.answer).view(f"V{records.answer[0].nbytes}").ravel()
+            _, distinct, copies = np.unique(rows, return_index=True, return_inverse=True)
+            values = self.objective.value(states[distinct])[copies]
+        return Solution(
+            best.state.astype(int),
+            best.value,
+            best.feasible,
+            values,
+            records.violations.astype(int),
+            states,
+            bool(records.rounded[found.index]) and np.array_equal(best.state, state),
+            found.steps,
+            found.device,
+            found.compile_seconds,
+            found.stopped,
+        )

@@ -3,28 +3,34 @@
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-import diffrax
-import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float, Int, PRNGKeyArray, PyTree
+from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
 from jaxneuro import dynamics
+from jaxneuro._arrays import jit
 from jaxneuro.quadratic._couplings import Couplings, scaled
-from jaxneuro.quadratic._leg import Leg, between, travel, whole_run
+from jaxneuro.quadratic._packed import SideBySide, signs
 from jaxneuro.quadratic._problems import Binary
+from jaxneuro.quadratic._schedule import Schedule, UnitEuler, between, follow
 from jaxneuro.quadratic._signs import Signs
 
-State = Float[Array, "restarts order spins"]
-"""Each spin's voltage and, in the second-order circuit, its change in a step."""
+
+class State(NamedTuple):
+    """A batch of restarts. They come last, so that a CPU's vectors run across them."""
+
+    voltages: Float[Array, " spins*restarts"]
+    """Flat, or XLA would not vectorise their loops."""
+    momenta: Float[Array, "spins restarts"]
+    """Each voltage's change in a step, in the second-order circuit."""
 
 
 class _Recipe(NamedTuple):
     """No constant has a unit. Pairs are the values at the start and at the end of cooling."""
 
     leak: tuple[float, float]
-    recoil: tuple[float, float]
+    self_inhibition: tuple[float, float]
     noise: tuple[float, float]
     damping: float
 
@@ -35,8 +41,8 @@ _QUIETEST = 1e-5  # linear amplifiers have no chaos of their own, so their resta
 _DRIVE = 0.61
 _STEP = 1.04
 _GLASSY = 2.0  # the highest eigenvalue of random couplings
-_MOST_THAW = 4.0
-_THAW_ENDS = 0.6
+_MOST_WEAKENING = 4.0
+_FULL_STRENGTH = 0.6  # the phase at which the couplings reach it
 _LAST_GAIN = 1e4
 _LAST_PUSH = 0.15
 
@@ -46,95 +52,101 @@ _RC_STEP = 0.8
 _RC_TIME = 300.0
 
 
-class _Rails(diffrax.Euler):
+def start(couplings: Couplings, restarts: int, spins: Int[Array, "restarts spins"] | None = None) -> State:
+    """Restarts at rest, or on the rails that `spins` name."""
+    rest = jnp.zeros((len(couplings.fields), restarts), couplings.fields.dtype)
+    return State((rest if spins is None else spins.T.astype(rest.dtype)).ravel(), rest)
+
+
+def bits(state: State) -> Bool[Array, "restarts spins"]:
+    return state.voltages.reshape(state.momenta.shape).T > 0
+
+
+def _noise(keys: PRNGKeyArray, step: Array, like: Array) -> Float[Array, "spins restarts"]:
+    return jax.vmap(lambda key: dynamics.jitter(key, step, like.shape[:1], like.dtype), out_axes=1)(keys)
+
+
+class _Rails(UnitEuler):
     """Semi-implicit Euler for (x, dx/dt), in which x stops dead at ±1."""
 
-    def step(self, terms: Any, t0: Any, t1: Any, y0: PyTree, args: Any, *_: Any) -> tuple:  # type: ignore[override]
-        (x, y), probe = y0
-        dt = terms.contr(t0, t1)
+    def move(self, rates: Callable[[list[Array]], list[Array]], state: list[Array]) -> list[Array]:
+        x, y = state
         y = jnp.where(jnp.abs(x).reshape(y.shape) < 1, y, 0)
-        y = y + terms.vf_prod(t0, ((x, y), probe), args, dt)[0][1]
-        x = x + terms.vf_prod(t0, ((x, y), probe), args, dt)[0][0]
-        y1 = (jnp.clip(x, -1, 1), y), probe
-        return y1, None, {"y0": y0, "y1": y1}, None, diffrax.RESULTS.successful
+        y = y + rates([x, y])[1]
+        return [jnp.clip(x + y.ravel(), -1, 1), y]
 
 
-def bifurcation_step(couplings: Couplings) -> Array:
+def _bifurcation_step(stiffness: Any) -> Any:
     """The longest step at which the stiffest mode does not ring."""
-    return _STEP / jnp.sqrt(1 + couplings.stiffness / 2)
+    return _STEP / (1 + stiffness / 2) ** 0.5
 
 
-def bifurcate_leg(keys: PRNGKeyArray, state: State, leg: Leg, couplings: Couplings) -> State:
-    h, shape = bifurcation_step(couplings), (state.shape[2], len(keys))
-    recipe, loudness = _COMPARATORS, couplings.lightness[:, None] ** 2
-    shares = jax.vmap(lambda key: jax.random.uniform(jax.random.fold_in(key, 1), dtype=state.dtype))(keys)
+def _advance_bifurcation(keys: PRNGKeyArray, state: State, schedule: Schedule, couplings: Couplings) -> State:
+    h, dtype = _bifurcation_step(couplings.stiffness), state.voltages.dtype
+    recipe, loudness = _COMPARATORS, couplings.mobility[:, None] ** 2
+    shares = jax.vmap(lambda key: jax.random.uniform(jax.random.fold_in(key, 1), dtype=dtype))(keys)[None]
     if couplings.graded:
-        recipe, loudness = _GRADED, _QUIETEST ** (shares[None] ** 3)
+        recipe, loudness = _GRADED, _QUIETEST ** (shares**3)
     # Clusters of spins would freeze at once, so couplings start weak, in each restart to another degree.
-    thaw = _MOST_THAW * shares * jnp.log(couplings.highest.clip(min=_GLASSY) / _GLASSY)
+    weakening = _MOST_WEAKENING * shares * jnp.log(couplings.highest.clip(min=_GLASSY) / _GLASSY)
 
-    def change(progress: Array, state: tuple[Array, Array], draw: Callable[[int], Array]) -> PyTree:
-        x, y = state[0].reshape(shape), state[1]
-        signs = (x > 0).astype(jnp.int16) - (x < 0)  # 0 at rest, so that only the noise picks a side
-        drive = couplings.drive(x if couplings.graded else signs)
+    def change(step: Array, phase: Array, state: State) -> State:
+        x, y = state.voltages.reshape(state.momenta.shape), state.momenta
+        drive = couplings.drive(x)
         # In the end even the weakest net input must carry its spin to the rail.
-        gain = jnp.where(progress > 1.3, _LAST_GAIN ** ((progress - 1.3) / 0.4), 0)
-        recoil = between(progress, *recipe.recoil)
+        gain = jnp.where(phase > 1.3, _LAST_GAIN ** ((phase - 1.3) / 0.4), 0)
         force = (
-            _DRIVE * jnp.exp(thaw * jnp.minimum(progress / _THAW_ENDS - 1, 0)) * drive
+            _DRIVE * jnp.exp(weakening * jnp.minimum(phase / _FULL_STRENGTH - 1, 0)) * drive
             + jnp.clip(gain * drive, -_LAST_PUSH, _LAST_PUSH)
-            - between(progress, *recipe.leak) * x
-            - recoil * signs
+            - between(phase, *recipe.leak) * x
+            - between(phase, *recipe.self_inhibition) * signs(x, dtype)
         )
-        kick = h**1.5 * between(progress, *recipe.noise) * loudness * draw(len(x))
-        return y.ravel(), h * h * force - h * recipe.damping * y + kick
+        kick = h**1.5 * between(phase, *recipe.noise) * loudness * _noise(keys, step, x)
+        return State(y.ravel(), h * h * force - h * recipe.damping * y + kick)
 
-    # XLA vectorises the voltages' loops only if they are flat.
-    x, y = travel(keys, change, (state[:, 0].T.ravel(), state[:, 1].T), leg, _Rails())
-    return jnp.stack([x.reshape(shape).T, y.T], axis=1)
+    return follow(schedule, change, state, _Rails())
 
 
-def rc_step(couplings: Couplings) -> Array:
-    return _RC_STEP / couplings.stiffness.clip(min=1.6)
+def _rc_step(stiffness: Any) -> Any:
+    return _RC_STEP / stiffness.clip(min=1.6)
 
 
-def anneal_leg(keys: PRNGKeyArray, state: State, leg: Leg, couplings: Couplings) -> State:
-    h = rc_step(couplings)
+def _advance_rc(keys: PRNGKeyArray, state: State, schedule: Schedule, couplings: Couplings) -> State:
+    h = _rc_step(couplings.stiffness)
     weights = couplings.weights.dense() if isinstance(couplings.weights, Signs) else couplings.weights
+    batch = SideBySide(weights, *state.momenta.shape)
 
-    def change(progress: Array, v: Array, draw: Callable[[int], Array]) -> Array:
-        noise = between(progress, *_RC_NOISE) * couplings.lightness[:, None] * draw(len(v)) / jnp.sqrt(h)
-        gain = dynamics.Geometric(*_RC_GAIN, 1.0)(progress) * 30 ** jnp.maximum(progress - 1, 0)
-        net = dynamics.Network(weights, couplings.fields[:, None] + noise, gain=gain)
-        return h * dynamics.field(progress, (v, None), net)[0]
+    def change(step: Array, phase: Array, v: Array) -> Array:
+        loudness = between(phase, *_RC_NOISE) * couplings.mobility[:, None] / jnp.sqrt(h)
+        current = couplings.fields[:, None] + loudness * _noise(keys, step, state.momenta)
+        gain = dynamics.Geometric(*_RC_GAIN, 1.0)(phase) * 30 ** jnp.maximum(phase - 1, 0)
+        return h * dynamics.field(phase, (v, None), dynamics.Network(batch, current.ravel(), gain=gain))[0]
 
-    return travel(keys, change, state[:, 0].T, leg, diffrax.Euler()).T[:, None]
+    return state._replace(voltages=follow(schedule, change, state.voltages, UnitEuler()))
 
 
 class Circuit(NamedTuple):
-    advance: Callable[[PRNGKeyArray, State, Leg, Couplings], State]
-    order: int
-    step: Callable[[Couplings], Array]
+    advance: Callable[[PRNGKeyArray, State, Schedule, Couplings], State]
+    step: Callable[[Any], Any]
+    """The length of a step, given the couplings' stiffness."""
     graded: bool | None = None
 
 
 CIRCUITS = {
-    "bifurcation": Circuit(bifurcate_leg, 2, bifurcation_step),
-    "discrete": Circuit(bifurcate_leg, 2, bifurcation_step, graded=False),
-    "ballistic": Circuit(bifurcate_leg, 2, bifurcation_step, graded=True),
-    "rc": Circuit(anneal_leg, 1, rc_step, graded=True),
+    "bifurcation": Circuit(_advance_bifurcation, _bifurcation_step),
+    "discrete": Circuit(_advance_bifurcation, _bifurcation_step, graded=False),
+    "ballistic": Circuit(_advance_bifurcation, _bifurcation_step, graded=True),
+    "rc": Circuit(_advance_rc, _rc_step, graded=True),
 }
 
 
-@eqx.filter_jit
-def _run(key: PRNGKeyArray, couplings: Couplings, steps: int, circuit: Circuit) -> Int[Array, "*keys spins"]:
+@jit
+def _run(key: PRNGKeyArray, couplings: Couplings, schedule: Schedule, circuit: Circuit) -> Array:
     if not isinstance(couplings, Couplings):
         raise ValueError(f"expected what quadratic.prepare returns, got a {type(couplings).__name__}")
     key = key if jax.dtypes.issubdtype(key.dtype, jax.dtypes.prng_key) else jax.random.wrap_key_data(key)
-    keys = key.ravel()
-    state = jnp.zeros((len(keys), circuit.order, len(couplings.fields)), couplings.fields.dtype)
-    state = whole_run(lambda state, leg: circuit.advance(keys, state, leg, couplings), state, steps)
-    return jnp.where(state[:, 0, couplings.places] > 0, 1, -1).reshape(*key.shape, -1)
+    state = circuit.advance(key.ravel(), start(couplings, key.size), schedule, couplings)
+    return jnp.where(bits(state)[:, couplings.places], 1, -1).reshape(*key.shape, -1)
 
 
 def bifurcate(key: PRNGKeyArray, couplings: Couplings, *, steps: int = 1000) -> Int[Array, "*keys spins"]:
@@ -155,7 +167,7 @@ def bifurcate(key: PRNGKeyArray, couplings: Couplings, *, steps: int = 1000) -> 
     Reference: Goto and others, "High-performance combinatorial optimization based on classical
     mechanics", 2021, whose discrete and ballistic forms have no b, γ or noise.
     """
-    return _run(key, couplings, steps, CIRCUITS["bifurcation"])
+    return _run(key, couplings, Schedule.whole(steps), CIRCUITS["bifurcation"])
 
 
 def anneal(key: PRNGKeyArray, couplings: Couplings, *, steps: int = 1000) -> Int[Array, "*keys spins"]:
@@ -163,7 +175,7 @@ def anneal(key: PRNGKeyArray, couplings: Couplings, *, steps: int = 1000) -> Int
 
     The gain rises while the noise falls. The arguments are those of `bifurcate`.
     """
-    return _run(key, couplings, steps, CIRCUITS["rc"])
+    return _run(key, couplings, Schedule.whole(steps), CIRCUITS["rc"])
 
 
 def annealed_network(

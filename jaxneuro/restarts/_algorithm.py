@@ -35,6 +35,8 @@ class Reading(NamedTuple):
     """It stays on the device, unless it is the best."""
     record: PyTree = None
     """What the caller wants from every restart."""
+    remainder: Array | None = None
+    """What rounding took off the cost's last number. It breaks ties, and the host adds it back."""
 
 
 class Algorithm(NamedTuple):

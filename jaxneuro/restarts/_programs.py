@@ -56,7 +56,7 @@ class Summary(NamedTuple):
     """What a chunk has found, with a first axis of devices."""
 
     cost: Array
-    """The best restart's, as a vector."""
+    """The best restart's, as a vector, followed by its remainder."""
     index: Array
     answer: PyTree
     records: PyTree
@@ -107,6 +107,8 @@ def _read(setting: Setting, first: Array, state: PyTree) -> Summary:
     reading: Reading = setting.each(lambda state: setting.algorithm.read(state, setting.problem), state)
     costs = jnp.reshape(reading.cost, (setting.chunk, -1))
     costs = jnp.where(jnp.isnan(costs).any(axis=1, keepdims=True), jnp.inf, costs)
+    remainder = jnp.zeros_like(costs[:, 0]) if reading.remainder is None else reading.remainder
+    costs = jnp.column_stack([costs, jnp.nan_to_num(remainder)])
     leading = setting.ids(first) < setting.count
     for column in costs.T:
         leading &= column == jnp.where(leading, column, jnp.inf).min()

@@ -158,7 +158,7 @@ class _Board:
         for summary, (costs, numbers) in zip(summaries, fetched, strict=True):
             for row, (cost, number) in enumerate(zip(costs.tolist(), numbers.tolist(), strict=True)):
                 if number < self._programs.count:
-                    yield _Best(tuple(cost), number, summary.answer, row)
+                    yield _Best((*cost[:-2], cost[-2] + cost[-1]), number, summary.answer, row)
 
     def _reached(self, best: _Best | None) -> bool:
         if best is None or self.target is None:

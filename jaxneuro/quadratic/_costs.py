@@ -1,0 +1,155 @@
+"""The costs by which a device ranks restarts.
+
+Single precision cannot rank the states of a problem with large penalties, and JAX passes nothing wider
+unless the user asks it to. So numbers travel as two single-precision parts, and are summed in double. A cost
+is a share of its problem's `scale`, rounded to `RESOLUTION`: equal values then tie, and whole ones are exact.
+"""
+
+import math
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import scipy.sparse
+from jaxtyping import Array, Bool, Float32, Int
+
+from jaxneuro.quadratic._problems import Ising, Matrix, entries
+from jaxneuro.quadratic._qap import QAP
+
+RESOLUTION = 2.0**-48
+_COARSE = 2.0**-24
+_AT_ONCE = 2**20  # terms in memory
+_FEWEST = 256  # short lists are padded to this length, so that small problems share a compiled program
+
+Costs = tuple[Float32[Array, "*restarts"], Float32[Array, "*restarts"]]
+"""The nearest multiple of 2⁻²⁴, and the remainder."""
+
+
+class _Wide(NamedTuple):
+    high: Array
+    low: Array
+
+    @classmethod
+    def of(cls, values: np.ndarray) -> "_Wide":
+        high = values.astype(np.float32)
+        return cls(jnp.asarray(high), jnp.asarray((values - high).astype(np.float32)))
+
+    def joined(self) -> Array:
+        return self.high.astype(jnp.float64) + self.low.astype(jnp.float64)
+
+
+def _parts(cost: Array) -> Costs:
+    cost = jnp.round(cost / RESOLUTION) * RESOLUTION
+    high = jnp.round(cost / _COARSE) * _COARSE
+    return high.astype(jnp.float32), (cost - high).astype(jnp.float32)
+
+
+def _scale(bound: float) -> float:
+    """A power of two above `bound`, by which numbers divide exactly."""
+    return math.ldexp(1, math.frexp(bound)[1])
+
+
+def _padded(values: np.ndarray) -> np.ndarray:
+    return np.pad(values, (0, max(0, _FEWEST - len(values))))
+
+
+class _Listed(NamedTuple):
+    """The entries of a sparse matrix."""
+
+    rows: Int[Array, " entries"]
+    columns: Int[Array, " entries"]
+    values: _Wide
+
+    @classmethod
+    def of(cls, rows: np.ndarray, columns: np.ndarray, values: np.ndarray) -> "_Listed":
+        rows, columns, values = map(_padded, (rows, columns, values))
+        return cls(jnp.asarray(rows, jnp.int32), jnp.asarray(columns, jnp.int32), _Wide.of(values))
+
+    def at_once(self) -> int:
+        return max(1, _AT_ONCE // len(self.rows))
+
+
+class Energy(NamedTuple):
+    """An Ising problem's energy, less its constant."""
+
+    pairs: _Wide | _Listed
+    """What multiplies s_i s_j."""
+    linear: _Wide
+
+    def __call__(self, bits: Bool[Array, "restarts spins"]) -> Costs:
+        with jax.enable_x64():
+            pairs, spins = self.pairs, 2 * bits.astype(jnp.float64) - 1
+            if isinstance(pairs, _Wide):
+                rows = max(1, _AT_ONCE // len(pairs.high))
+                inputs = jax.lax.map(lambda row: spins @ row.joined(), pairs, batch_size=rows)
+                coupled = (inputs.T * spins).sum(axis=1)
+            else:
+                values = pairs.values.joined()
+                coupled = jax.lax.map(
+                    lambda own: jnp.where(own[pairs.rows] == own[pairs.columns], values, -values).sum(),
+                    bits,
+                    batch_size=pairs.at_once(),
+                )
+            return _parts(coupled + spins @ self.linear.joined())
+
+
+def energy_of(ising: Ising, places: np.ndarray, spins: int, *, dense: bool) -> tuple[Energy, float]:
+    """The energy of so many spins, among which the problem's stand at `places`, and its scale."""
+    matrix, linear = ising.matrix, np.zeros(spins)
+    scale = _scale(np.abs(entries(matrix)).sum() / 2 + np.abs(ising.linear).sum())
+    linear[places] = ising.linear / -scale
+    if dense:  # then the spins keep their order
+        matrix = matrix.toarray() if scipy.sparse.issparse(matrix) else matrix
+        matrix = np.pad(matrix, (0, spins - ising.size))
+        matrix /= -2 * scale
+        return Energy(_Wide.of(matrix), _Wide.of(linear)), scale
+    upper = scipy.sparse.triu(matrix, format="coo")
+    pairs = _Listed.of(places[upper.row], places[upper.col], upper.data / -scale)
+    return Energy(pairs, _Wide.of(linear)), scale
+
+
+class Violations(NamedTuple):
+    """Counts the broken constraints low ≤ A x ≤ high. The sums are whole, so their order does not matter."""
+
+    matrix: _Listed
+    low: _Wide
+    high: _Wide
+
+    @classmethod
+    def of(cls, rows: Matrix, low: np.ndarray, high: np.ndarray, places: np.ndarray) -> "Violations":
+        listed = rows.tocoo()
+        matrix = _Listed.of(listed.row, places[listed.col], listed.data)
+        return cls(matrix, _Wide.of(_padded(low)), _Wide.of(_padded(high)))
+
+    def __call__(self, bits: Bool[Array, "restarts spins"]) -> Int[Array, " restarts"]:
+        def count(own: Array) -> Array:
+            terms = jnp.where(own[self.matrix.columns], self.matrix.values.joined(), 0)
+            sums = jax.ops.segment_sum(terms, self.matrix.rows, len(self.low.high))
+            return ((sums < self.low.joined()) | (sums > self.high.joined())).sum(dtype=jnp.int32)
+
+        with jax.enable_x64():
+            return jax.lax.map(count, bits, batch_size=self.matrix.at_once())
+
+
+class AssignmentCost(NamedTuple):
+    flows: _Wide
+    distances: _Wide
+    costs: _Wide
+
+    def __call__(self, places: Int[Array, "restarts facilities"]) -> Costs:
+        def cost(own: Array) -> Array:
+            moving = self.flows.joined() * self.distances.joined()[own][:, own]
+            return moving.sum() + jnp.take_along_axis(self.costs.joined(), own[:, None], axis=1).sum()
+
+        with jax.enable_x64():
+            return _parts(jax.vmap(cost)(places))
+
+
+def assignment_cost_of(problem: QAP) -> tuple[AssignmentCost, float]:
+    """The cost, and its scale."""
+    longest = np.abs(problem.distances).max()
+    scale = _scale(np.abs(problem.flows).sum() * longest + np.abs(problem.costs).max(axis=1).sum())
+    unit = _scale(longest) if longest else 0.0
+    parts = problem.flows * unit / scale, problem.distances / _scale(longest), problem.costs / scale
+    return AssignmentCost(*map(_Wide.of, parts)), scale
