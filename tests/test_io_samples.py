@@ -5,17 +5,15 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from jaxneuro import io
-from jaxneuro.io import _numbers, _samples
+from jaxneuro.io import _numbers
 
 
 @pytest.fixture
 def read(tmp_path):
-    def read(text, target=(), header=None, classify=None):
+    def read(text, target=(), header=None, classify=None, **options):
         (tmp_path / "a.csv").write_bytes(text.encode())
-        table = _samples.read_samples(tmp_path / "a.csv", header, [t for t in target if not t.isdecimal()])
-        targets = _samples.find_columns(table, target)
-        x = _samples.numbers(table, _samples.input_columns(table, [], [], targets)[0]).tolist()
-        return (x, _samples.read_targets(table, targets, classify)[0].tolist()) if target else x
+        found = io.read_patterns(tmp_path / "a.csv", target, header=header, classify=classify, **options)
+        return (found.x.tolist(), found.y.tolist()) if target else found.x.tolist()
 
     return read
 
@@ -86,7 +84,6 @@ def test_rows_that_look_like_something_else_are_kept(read):
         ("x,k\n1,a\n2,?\n3,b", ["k"], "line 3: column 'k': .* missing"),
         ("x,k\n1,a\n2,A\n3,b", ["k"], "line 3: column 'k': .* letter case"),
         ("x,y\n1,1.5\n2,oops\n3,2.5", ["y"], "line 3: column 'y': 'oops' is not a number"),
-        ("x,sex,y\n1,m,1\n2,f,2\n3,m,4", ["y"], "line 2: column 'sex': 'm' is not a number"),
         ("x,y\n1,$15\n2,$20\n3,$24", ["y"], r"line 2: column 'y': '\$15' is not a number"),
         ("name,x,y\nA,1,2\nB,3,4\nTotal,4,6", [], "line 4: the row 'Total' seems to sum up"),
         ("x,y,y\n1,2,3", ["y"], "2 columns are headed 'y'"),
@@ -99,8 +96,7 @@ def test_doubt_names_the_place_and_the_cause(read, text, target, message):
 
 
 @settings(max_examples=300)
-@given(st.lists(st.text("01234.,-e", max_size=6), min_size=1, max_size=3), st.booleans())
-def test_the_quick_way_reads_numbers_as_the_careful_way_does(cells, semicolons):
-    if (quick := _numbers._parse_plain(cells, semicolons)) is not None:
-        careful = _numbers.parse_numbers([*cells, "−1"], semicolons=semicolons)
-        assert quick.tolist() == careful[:-1].tolist()
+@given(st.lists(st.text("01234.,-e", max_size=6), min_size=1, max_size=3), st.sampled_from(".,"))
+def test_the_quick_way_reads_numbers_as_the_careful_way_does(cells, mark):
+    if (quick := _numbers._parse_plain(cells, mark, {})) is not None:
+        assert quick.tolist() == _numbers.parse_numbers([*cells, "−1"], mark, {})[:-1].tolist()

@@ -10,7 +10,6 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from jaxneuro import io, tsp
-from jaxneuro.io import _samples
 
 TSPLIB = "TYPE: TSP\nDIMENSION: {}\nEDGE_WEIGHT_TYPE: EUC_2D\nNODE_COORD_SECTION\n1 0 0\n2 3 4\n3 5 1\nEOF\n"
 EXPLICIT = (
@@ -30,9 +29,8 @@ SIZED = {
 
 
 def read_patterns(path):
-    table = _samples.read_samples(path)
-    columns, _ = _samples.input_columns(table, [], [], [table.width - 1])
-    return _samples.numbers(table, columns), _samples.read_targets(table, [table.width - 1], None)
+    found = io.read_patterns(path, ["-1"])
+    return found.x, found.y
 
 
 read_tour = functools.partial(io.read_tour, problem=tsp.Problem.from_points([[0, 0], [1, 0], [0, 1]]))

@@ -1,11 +1,12 @@
 """`jaxneuro cluster`."""
 
+import math
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
-from jaxneuro.cli import _shell, _tables
+from jaxneuro.cli import _reading, _shell, _tables
 
 
 def command(
@@ -18,7 +19,12 @@ def command(
     ] = None,
     inputs: _tables.Inputs = None,
     ignore: _tables.Ignore = None,
-    header: _tables.Header = None,
+    categories: _tables.Categories = None,
+    missing: _tables.Missing = None,
+    header: _reading.Header = None,
+    decimal: _reading.Decimal = None,
+    skip: _reading.Skip = None,
+    encoding: _reading.Encoding = "utf-8",
     scale: Annotated[
         bool, typer.Option(help="Divide each column by its range, so that units do not matter.")
     ] = True,
@@ -37,14 +43,15 @@ def command(
         import numpy as np
 
         from jaxneuro import competitive, io
-        from jaxneuro.io import _samples
 
         if (clusters is None) == (grid is None):
             raise ValueError("give either --clusters K or --map ROWSxCOLUMNS")
         shape = grid and _tables.whole_numbers(grid, "--map", "10x10")
-        table = _samples.read_samples(file, header)
-        columns, left_out = _samples.input_columns(table, inputs or [], ignore or [])
-        x, names = _samples.numbers(table, columns, _tables.TEXT_ADVICE), _samples.column_names(table)
+        patterns = io.read_patterns(
+            file, inputs=inputs or (), ignore=ignore or (), categories=categories or (),
+            missing=missing, header=header, decimal=decimal, skip=skip, encoding=encoding,
+        )  # fmt: skip
+        x, names = patterns.filled(), patterns.names
         units = np.where(scale & (np.ptp(x, axis=0) > 0), np.ptp(x, axis=0), 1)
         key = jax.random.key(seed)
         result: Any
@@ -60,19 +67,26 @@ def command(
                 report = {"prototypes": (result.weights * units).reshape(-1, len(units))} | {
                     name: getattr(result, name) for name in ("quantization_error", "topographic_error")
                 }
-        used, unused = [names[c] for c in columns], [names[c] for c in left_out]
+        used, unused = patterns.inputs.names(names), [names[c] for c in patterns.left_out]
         try:
             if out is not None:
-                _tables.write_beside(out, table, columns, x, ["cluster"], result.labels[:, None].tolist())
+                patterns.write(out, ["cluster"], result.labels[:, None].tolist())
         finally:
             if as_json:
                 facts = {"inputs": used, "left_out": unused, "scaled": scale, "device": result.device}
                 _shell.print_json(
-                    {"labels": result.labels} | report | facts | {"interrupted": session.interrupted()}
+                    {
+                        "labels": result.labels,
+                        "lines": patterns.lines,
+                        "read": _reading.as_json(patterns.reading),
+                    }
+                    | report
+                    | facts
+                    | {"interrupted": session.interrupted()}
                 )
             else:
-                _tables.print_reading(table, used, unused)
-                _print_text(report, result.labels if out is None else None, scale)
+                print(_reading.as_line(patterns.reading))
+                _print_text(report, used, result.labels if out is None else None, scale)
         if plot is not None:
             _shell.save_picture(
                 plot,
@@ -84,12 +98,24 @@ def command(
             )
 
 
-def _print_text(report: dict[str, Any], labels: Any, scaled: bool) -> None:
+def _told_apart(values: list[float]) -> list[str]:
+    """The values with five digits, or as many as show their spread to three."""
+    size, spread = max(map(abs, values)), max(values) - min(values)
+    digits = min(15, max(5, 3 + math.ceil(math.log10(size / spread)))) if spread else 7
+    while digits < 15 and len({f"{value:.{digits}g}" for value in values}) < len(
+        {f"{value:.12g}" for value in values}
+    ):
+        digits += 1
+    return [f"{value:.{digits}g}" for value in values]
+
+
+def _print_text(report: dict[str, Any], names: list[str], labels: Any, scaled: bool) -> None:
     units = ", with each column divided by its range" * scaled
     if "sizes" in report:
-        print("\ncluster     rows  prototype")
-        for k, (size, prototype) in enumerate(zip(report["sizes"], report["prototypes"], strict=True)):
-            print(f"{k:>7} {size:>8,}  {_tables.listed([f'{value:.5g}' for value in prototype])}")
+        print(f"\ncluster     rows  prototype ({_tables.listed(names)})")
+        prototypes = zip(*map(_told_apart, report["prototypes"].T.tolist()), strict=True)
+        for k, (size, prototype) in enumerate(zip(report["sizes"], prototypes, strict=True)):
+            print(f"{k:>7} {size:>8,}  {_tables.listed(prototype)}")
         print(f"\nSSE {report['sse']:.5g}{units}")
     else:
         print(f"\nQuantisation error {report['quantization_error']:.5g}{units}")

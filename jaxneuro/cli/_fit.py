@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from jaxneuro.cli import _shell, _tables
+from jaxneuro.cli import _reading, _shell, _tables
 
 if TYPE_CHECKING:
     from jaxneuro import feedforward, io
@@ -28,9 +28,14 @@ def command(
     out: Annotated[Path | None, typer.Option(metavar="MODEL", help="Save the model for `predict`.")] = None,
     inputs: _tables.Inputs = None,
     ignore: _tables.Ignore = None,
-    header: _tables.Header = None,
+    categories: _tables.Categories = None,
+    missing: _tables.Missing = None,
+    header: _reading.Header = None,
+    decimal: _reading.Decimal = None,
+    skip: _reading.Skip = None,
+    encoding: _reading.Encoding = "utf-8",
     task: Annotated[
-        Task | None, typer.Option(help="By default, text and a few repeated whole numbers are classes.")
+        Task | None, typer.Option(help="Whether the target holds quantities or classes, if in doubt.")
     ] = None,
     holdout: Annotated[
         float | None, typer.Option(min=0, max=0.9, help="The share of rows kept for testing.  [default: 0.2]")
@@ -58,21 +63,21 @@ def command(
         import jax
 
         from jaxneuro import feedforward, io
-        from jaxneuro.io import _samples
 
         layers = None if hidden is None else _tables.whole_numbers(hidden, "--hidden", "8 or 32,16")
-        table = _samples.read_samples(file, header, [name for name in target if not _samples.is_number(name)])
-        targets = _samples.find_columns(table, target)
-        columns, left_out = _samples.input_columns(table, inputs or [], ignore or [], targets)
-        _samples.check_distinct_names(table, columns + targets)
-        x = _samples.numbers(table, columns, _tables.TEXT_ADVICE)
-        y, classify = _samples.read_targets(
-            table, targets, None if task is None else task == Task.classification
-        )
+        if out is not None:
+            io.check_network_name(out)
+        patterns = io.read_patterns(
+            file, target, inputs=inputs or (), ignore=ignore or (), categories=categories or (),
+            classify=None if task is None else task == Task.classification,
+            missing=missing, header=header, decimal=decimal, skip=skip, encoding=encoding,
+        )  # fmt: skip
+        y, classify = patterns.y, patterns.classify
         if holdout is None:
-            holdout = 0.2 if len(x) >= _FEWEST_TO_HOLD_OUT else 0.0
+            holdout = 0.2 if len(y) >= _FEWEST_TO_HOLD_OUT else 0.0
         splitting, training = jax.random.split(jax.random.key(seed))
-        kept, held = feedforward.split(splitting, len(x), holdout, y if classify else None)
+        kept, held = feedforward.split(splitting, len(y), holdout, y if classify else None)
+        x = patterns.filled(kept)
         with io.blamed_on(file), session.working() as progress:
             fit = feedforward.fit(
                 training,
@@ -93,13 +98,14 @@ def command(
                 stop=session.interrupted,
             )
             predictions = fit.model.predict(x)
-        names = _samples.column_names(table)
+        names = patterns.names
         model = dataclasses.replace(
             fit.model,
-            inputs=tuple(names[c] for c in columns),
-            targets=tuple(names[c] for c in targets),
+            inputs=tuple(names[c] for c in patterns.inputs.columns),
+            targets=tuple(names[c] for c in patterns.targets),
             columns=tuple(names),
-            headed=table.header is not None,
+            headed=patterns.table.header is not None,
+            categories=tuple(patterns.inputs.categories) if any(patterns.inputs.categories) else None,
         )
         training_errors, held_errors = (
             _tables.errors(model, predictions[rows], y[rows]) if len(rows) else {} for rows in (kept, held)
@@ -108,11 +114,12 @@ def command(
             "task": "classification" if classify else "regression",
             "rows": len(x),
             "training_rows": len(kept),
-            "held_out_rows": held,
+            "held_out_rows": patterns.rows[held],
             "training": training_errors,
             "inputs": model.inputs,
             "targets": model.targets,
-            "left_out": [names[c] for c in left_out],
+            "left_out": [names[c] for c in patterns.left_out],
+            "read": _reading.as_json(patterns.reading),
             "labels": model.labels,
             "sizes": model.sizes,
             "optimizer": fit.optimizer,
@@ -127,14 +134,18 @@ def command(
             if out is not None:
                 io.save(out, model)
         finally:
-            _shell.print_json(report) if as_json else _print_text(table, report, held_errors)
+            _shell.print_json(report) if as_json else _print_text(
+                patterns.reading, model, report, held_errors
+            )
         if plot is not None:
             _shell.save_picture(plot, lambda figures: _draw(figures, fit, model, x, y))
 
 
-def _print_text(table: "io.Table", report: dict[str, Any], held_errors: dict[str, float]) -> None:
-    _tables.print_reading(table, report["inputs"], report["left_out"])
-    target = ("" if table.header else "column ") + _tables.listed(report["targets"])
+def _print_text(
+    reading: "io.Reading", model: "feedforward.Model", report: dict[str, Any], held_errors: dict[str, float]
+) -> None:
+    print(_reading.as_line(reading))
+    target = ("" if model.headed else "column ") + _tables.listed(report["targets"])
     if labels := report["labels"]:
         doubt = "" if isinstance(labels[0], str) else " (if these are quantities, add --task regression)"
         print(f"Classes of {target}: {_tables.listed(labels)}{doubt}")

@@ -5,17 +5,27 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from jaxneuro.cli import _quadratic, _shell
+from jaxneuro.cli import _quadratic, _reading, _shell
 
 if TYPE_CHECKING:
     from jaxneuro import quadratic
 
 
 def command(
-    file: Annotated[Path, typer.Argument(help="A Gset file, a list of edges or a Matrix Market file.")],
+    file: Annotated[Path, typer.Argument(help="Edges, an adjacency matrix, or a Gset, DIMACS or .mtx file.")],
     format: Annotated[
-        str | None, typer.Option(help="gset, edges or mtx, if the file leaves it in doubt.")
+        str | None, typer.Option(help="gset, dimacs, mtx, edges or matrix, if the file leaves it in doubt.")
     ] = None,
+    source: Annotated[str | None, _reading.column("--from", "each edge's first node")] = None,
+    to: Annotated[str | None, _reading.column("--to", "each edge's second node")] = None,
+    weight: Annotated[str | None, _reading.column("--weight", "weights, or none")] = None,
+    repeats: Annotated[
+        str | None, typer.Option(help="add or once: how edges between the same two nodes count.")
+    ] = None,
+    header: _reading.Header = None,
+    decimal: _reading.Decimal = None,
+    skip: _reading.Skip = None,
+    encoding: _reading.Encoding = "utf-8",
     method: _quadratic.Method = "bifurcation",
     out: _quadratic.Out = None,
     plot: _shell.Plot = None,
@@ -30,7 +40,19 @@ def command(
     """Split the graph in FILE into two sides, with the most weight between them."""
     _quadratic.run(
         file,
-        lambda io: io.read_graph(file, format=format),
+        lambda io, report: io.read_graph(
+            file,
+            format=format,
+            source=source,
+            target=to,
+            weight=weight,
+            repeats=repeats,
+            header=header,
+            decimal=decimal,
+            skip=skip,
+            encoding=encoding,
+            report=report,
+        ),
         _describe,
         initial=initial,
         out=out,

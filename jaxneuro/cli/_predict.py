@@ -1,16 +1,12 @@
 """`jaxneuro predict`."""
 
-import contextlib
 import sys
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
 
 import typer
 
-from jaxneuro.cli import _shell, _tables
-
-if TYPE_CHECKING:
-    from jaxneuro import feedforward, io
+from jaxneuro.cli import _reading, _shell, _tables
 
 
 def command(
@@ -19,7 +15,11 @@ def command(
     out: Annotated[
         Path | None, typer.Option(metavar="FILE", help="Write the table with the predictions (.csv, .tsv).")
     ] = None,
-    header: _tables.Header = None,
+    missing: _tables.Missing = None,
+    header: _reading.Header = None,
+    decimal: _reading.Decimal = None,
+    skip: _reading.Skip = None,
+    encoding: _reading.Encoding = "utf-8",
     plot: _shell.Plot = None,
     seed: _shell.Seed = 0,
     as_json: _shell.AsJson = False,
@@ -27,14 +27,14 @@ def command(
     """Apply MODEL to each row of TABLE. If the table has the target too, measure the errors."""
     with _shell.session([model_file, file], [out], plot):
         from jaxneuro import feedforward, io
-        from jaxneuro.io import _samples
 
         model = io.load(model_file)
         if not isinstance(model, feedforward.Model):
             raise io.FileError(model_file, f"this holds a {type(model).__name__}, not a model saved by `fit`")
-        table = _samples.read_samples(file, header, model.inputs if model.headed and model.inputs else ())
-        columns, targets = _samples.model_columns(table, model)
-        x, y = _samples.numbers(table, columns), _known_targets(table, targets, model)
+        patterns = io.read_patterns_for(
+            model, file, missing=missing, header=header, decimal=decimal, skip=skip, encoding=encoding
+        )
+        x, y = patterns.x, patterns.y
         with io.blamed_on(file):
             predictions = model.predict(x)
         errors = {} if y is None else _tables.errors(model, predictions, y)
@@ -42,15 +42,23 @@ def command(
         try:
             if out is not None:
                 names = model.targets or map(str, range(1, len(rows[0]) + 1))
-                _tables.write_beside(out, table, columns, x, [f"predicted {name}" for name in names], rows)
+                patterns.write(out, [f"predicted {name}" for name in names], rows)
         finally:
             if as_json:
                 classes = model.labels and {"labels": model.labels, "probabilities": model.probabilities(x)}
                 _shell.print_json(
-                    {"predictions": predictions, "lines": table.lines} | (classes or {}) | errors
+                    {
+                        "predictions": predictions,
+                        "lines": patterns.lines,
+                        "read": _reading.as_json(patterns.reading),
+                    }
+                    | (classes or {})
+                    | errors
                 )
             else:
-                print("\n".join("\t".join(map(_shown, row)) for row in rows))
+                shown = dict(zip(patterns.rows, ("\t".join(map(_shown, row)) for row in rows), strict=True))
+                print("\n".join(shown.get(k, "") for k in range(patterns.table.height)))
+                print(_reading.as_line(patterns.reading), file=sys.stderr)
                 if errors:
                     print(f"On these {len(x):,} rows: {_tables.describe(errors)}", file=sys.stderr)
         if plot is not None:
@@ -59,18 +67,3 @@ def command(
 
 def _shown(value: Any) -> str:
     return repr(value) if isinstance(value, float) else _shell.printable(str(value))
-
-
-def _known_targets(table: "io.Table", columns: list[int], model: "feedforward.Model") -> Any:
-    """The targets, or None unless every row has them: they are what a user predicts for want of."""
-    from jaxneuro import io
-    from jaxneuro.io import _samples
-
-    with contextlib.suppress(io.FileError):
-        if columns and model.labels and isinstance(model.labels[0], str):
-            cells = table.column(columns[0])
-            unknown = any(not cell or _samples.MISSING.fullmatch(cell) for cell in {*cells} - {*model.labels})
-            return None if unknown else cells
-        if columns:
-            return table.numbers(columns)
-    return None

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from jaxneuro.cli import _quadratic, _shell
+from jaxneuro.cli import _quadratic, _reading, _shell
 
 if TYPE_CHECKING:
     from jaxneuro import quadratic
@@ -13,6 +13,7 @@ if TYPE_CHECKING:
 
 def command(
     file: Annotated[Path, typer.Argument(help="A QAPLIB file: the size, then two matrices.")],
+    encoding: _reading.Encoding = "utf-8",
     out: _quadratic.Out = None,
     plot: _shell.Plot = None,
     initial: _quadratic.Initial = None,
@@ -26,7 +27,7 @@ def command(
     """Put each facility in FILE at its own place, so that flows times distances are least."""
     _quadratic.run(
         file,
-        lambda io: io.read_qap(file),
+        lambda io, report: io.read_qap(file, encoding=encoding, report=report),
         _describe,
         initial=initial,
         out=out,

@@ -7,10 +7,10 @@ from typing import TYPE_CHECKING, Annotated, Any, NamedTuple
 
 import typer
 
-from jaxneuro.cli import _shell
+from jaxneuro.cli import _reading, _shell
 
 if TYPE_CHECKING:
-    from jaxneuro import quadratic
+    from jaxneuro import io, quadratic
 
 Restarts = Annotated[int | None, typer.Option(min=1, help="Runs of the network.")]
 Steps = Annotated[int | None, typer.Option(min=1, help="Steps in each run.")]
@@ -45,7 +45,7 @@ def exact(value: float) -> int | float:
 
 def run(
     file: Path,
-    read: Callable[[Any], Any],
+    read: Callable[[Any, Any], Any],
     describe: Callable[[Any, "quadratic.Solution"], Report],
     *,
     initial: Path | None,
@@ -56,13 +56,14 @@ def run(
     as_json: bool,
     **options: Any,
 ) -> None:
-    """Solve the problem that `read(jaxneuro.io)` returns; `options` go to `quadratic.solve`."""
+    """Solve the problem that `read(jaxneuro.io, report)` returns; `options` go to `quadratic.solve`."""
     with _shell.session([file], [out], plot) as session:
         import jax
 
         from jaxneuro import io, quadratic
 
-        problem = read(io)
+        readings: list[io.Reading] = []
+        problem = read(io, readings.append)
         given = None if initial is None else io.read_state(initial, problem)
         with session.working() as progress:
             solution = quadratic.solve(
@@ -79,18 +80,24 @@ def run(
             if out is not None:
                 io.write_state(out, problem, solution.state)
         finally:  # neither a full disk nor a closed pipe costs the other output
-            _print(report, solution, as_json, session.interrupted())
+            _print(readings[0], report, solution, as_json, session.interrupted())
         if plot is not None:
             _shell.save_picture(plot, report.draw)
 
 
-def _print(report: Report, solution: "quadratic.Solution", as_json: bool, interrupted: bool) -> None:
+def _print(
+    reading: "io.Reading", report: Report, solution: "quadratic.Solution", as_json: bool, interrupted: bool
+) -> None:
     hits = int((solution.values == solution.value).sum())
     if as_json:
         effort = {name: getattr(solution, name) for name in ("restarts", "steps", "device")}
-        _shell.print_json(report.fields | effort | {"restarts_at_best": hits, "interrupted": interrupted})
+        _shell.print_json(
+            report.fields
+            | effort
+            | {"read": _reading.as_json(reading), "restarts_at_best": hits, "interrupted": interrupted}
+        )
     else:
-        print(f"{report.listing}\n\n{report.summary}")
+        print(f"{report.listing}\n\n{_reading.as_line(reading)}\n{report.summary}")
         print(
             f"{hits:,} of {solution.restarts:,} restarts reached it, in up to {solution.steps:,} steps on "
             f"{solution.device}{'; interrupted' if interrupted else ''}"

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from jaxneuro.cli import _quadratic, _shell
+from jaxneuro.cli import _quadratic, _reading, _shell
 
 if TYPE_CHECKING:
     from jaxneuro import quadratic
@@ -17,6 +17,8 @@ def command(
         str | None,
         typer.Option(help="biqmac (off-diagonal entries count twice), triples (once), qbsolv or mtx."),
     ] = None,
+    decimal: _reading.Decimal = None,
+    encoding: _reading.Encoding = "utf-8",
     method: _quadratic.Method = "bifurcation",
     out: _quadratic.Out = None,
     plot: _shell.Plot = None,
@@ -31,7 +33,9 @@ def command(
     """Find bits x that minimise x'Qx for the matrix in FILE."""
     _quadratic.run(
         file,
-        lambda io: io.read_qubo(file, format=format),
+        lambda io, report: io.read_qubo(
+            file, format=format, decimal=decimal, encoding=encoding, report=report
+        ),
         _describe,
         initial=initial,
         out=out,

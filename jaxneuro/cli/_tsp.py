@@ -7,10 +7,10 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from jaxneuro.cli import _shell
+from jaxneuro.cli import _reading, _shell
 
 if TYPE_CHECKING:
-    from jaxneuro import tsp
+    from jaxneuro import io, tsp
 
 _CITY = "a name, or a number counted from 1"
 
@@ -26,9 +26,25 @@ def command(
         str | None,
         typer.Option(help="What a table holds, if its header does not say: xy, latlon, lonlat or matrix."),
     ] = None,
+    x: Annotated[str | None, _reading.column("--x", "x")] = None,
+    y: Annotated[str | None, _reading.column("--y", "y")] = None,
+    z: Annotated[str | None, _reading.column("--z", "z")] = None,
+    lat: Annotated[str | None, _reading.column("--lat", "latitudes")] = None,
+    lon: Annotated[str | None, _reading.column("--lon", "longitudes")] = None,
+    name: Annotated[str | None, _reading.column("--name", "the cities' names")] = None,
+    no_road: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="MARK", help="What marks a missing road in a matrix: such as -1, 0 or blank; or none."
+        ),
+    ] = None,
     forbidden: Annotated[
         float | None, typer.Option(metavar="DISTANCE", help="Forbid exactly the roads this long or longer.")
     ] = None,
+    header: _reading.Header = None,
+    decimal: _reading.Decimal = None,
+    skip: _reading.Skip = None,
+    encoding: _reading.Encoding = "utf-8",
     tour: Annotated[
         Path | None, typer.Option(metavar="FILE", help="Start from this route, such as an earlier --out.")
     ] = None,
@@ -48,7 +64,12 @@ def command(
 
         from jaxneuro import io, tsp
 
-        problem = io.read_tsp(file, kind=kind, forbidden=forbidden)
+        readings: list[io.Reading] = []
+        problem = io.read_tsp(
+            file, kind=kind, x=x, y=y, z=z, lat=lat, lon=lon, name=name, no_road=no_road or (),
+            forbidden=forbidden, header=header, decimal=decimal, skip=skip, encoding=encoding,
+            report=readings.append,
+        )  # fmt: skip
         given = None if tour is None else io.read_tour(tour, problem)
 
         def checkpoint(route: Any, closed: bool) -> None:
@@ -76,7 +97,7 @@ def command(
             if out is not None:
                 io.write_tour(out, problem, solution.tour, closed=solution.closed)
         finally:  # neither a full disk nor a closed pipe costs the other output
-            (_print_json if as_json else _print_text)(problem, solution, session.interrupted())
+            (_print_json if as_json else _print_text)(problem, readings[0], solution, session.interrupted())
         if plot is not None:
             _shell.save_picture(
                 plot, lambda figures: figures.route(problem, solution.tour, closed=solution.closed)
@@ -91,7 +112,9 @@ def _city(problem: "tsp.Problem", text: str | None) -> int | str | None:
     return int(text) - 1
 
 
-def _print_json(problem: "tsp.Problem", solution: "tsp.Solution", interrupted: bool) -> None:
+def _print_json(
+    problem: "tsp.Problem", reading: "io.Reading", solution: "tsp.Solution", interrupted: bool
+) -> None:
     fields = (
         "tour",
         "length",
@@ -109,12 +132,15 @@ def _print_json(problem: "tsp.Problem", solution: "tsp.Solution", interrupted: b
             "names": problem.names and [problem.names[city] for city in solution.tour],
             "metric": problem.metric or "matrix",
             "stages": [{"name": stage.name, "length": stage.length} for stage in solution.stages],
+            "read": _reading.as_json(reading),
             "interrupted": interrupted,
         }
     )
 
 
-def _print_text(problem: "tsp.Problem", solution: "tsp.Solution", interrupted: bool) -> None:
+def _print_text(
+    problem: "tsp.Problem", reading: "io.Reading", solution: "tsp.Solution", interrupted: bool
+) -> None:
     cities = [*solution.tour, solution.tour[0]] if solution.closed else solution.tour
     names = (
         str(city + 1) if problem.names is None else _shell.printable(problem.names[city]) for city in cities
@@ -125,8 +151,9 @@ def _print_text(problem: "tsp.Problem", solution: "tsp.Solution", interrupted: b
         problem.metric or ("directed distances" if problem.directed else "given distances"),
     )
     shape = "round trip" if solution.closed else "open path"
+    print(f"\n{_reading.as_line(reading)}")
     print(
-        f"\nLength {problem.format_length(solution.length)}: {shape} of {problem.size:,} cities, by {measure}"
+        f"Length {problem.format_length(solution.length)}: {shape} of {problem.size:,} cities, by {measure}"
     )
     if solution.restarts:
         sample = (

@@ -5,7 +5,7 @@ from jaxneuro.feedforward._fit import Fit, fit
 from jaxneuro.feedforward._graph import Graph, Unit, init_graph
 from jaxneuro.feedforward._layers import Network, apply, damage, init, init_perceptron, neuron
 from jaxneuro.feedforward._lbfgs import lbfgs
-from jaxneuro.feedforward._model import Model, Scaling
+from jaxneuro.feedforward._model import Model, Scaling, indicators
 from jaxneuro.feedforward._rules import (
     backpropagation,
     delta_rule,
@@ -44,6 +44,7 @@ __all__ = [
     "fit",
     "forecast",
     "hebb",
+    "indicators",
     "init",
     "init_elman",
     "init_graph",

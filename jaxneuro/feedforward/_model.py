@@ -1,5 +1,6 @@
 """A fitted network together with its scaling, labels and column names."""
 
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import equinox as eqx
@@ -13,6 +14,27 @@ from jaxneuro._saveable import saveable
 from jaxneuro.feedforward._layers import Network, as_inputs
 
 _BLOCK = 2**22  # numbers in the widest layer, for one block of rows
+_TRUTH = {"0": "false", "no": "false", "1": "true", "yes": "true"}
+
+
+def indicators(cells: Iterable[Any], categories: Sequence[str]) -> np.ndarray:
+    """A row for each cell, with 1 in the column of its category and 0 in the others; NaN if it has none.
+
+    Letter case does not matter. Two categories need only the second's column, and "false" and "true" may
+    also be spelt 0 and 1, or no and yes.
+
+    Examples:
+        >>> from jaxneuro import feedforward
+        >>> feedforward.indicators(["Red", "blue"], ["blue", "green", "red"]).tolist()
+        [[0.0, 0.0, 1.0], [1.0, 0.0, 0.0]]
+    """
+    places = {category.casefold(): k for k, category in enumerate(categories)}
+    if list(places) == ["false", "true"]:
+        places |= {word: places[truth] for word, truth in _TRUTH.items()}
+    rows = np.vstack([np.eye(len(categories)), np.full(len(categories), np.nan)])[
+        :, int(len(categories) == 2) :
+    ]
+    return rows[[places.get(str(cell).casefold(), -1) for cell in cells]]
 
 
 @saveable("feedforward.Scaling")
@@ -47,6 +69,8 @@ class Model(eqx.Module):
     """All the columns of that table, in its order."""
     headed: bool = eqx.field(static=True, default=False)
     """Whether those names came from a header; if not, they are positions counted from 1."""
+    categories: tuple[tuple[str, ...] | None, ...] | None = eqx.field(static=True, default=None)
+    """For each input column, its categories, or None if it holds numbers. See `encode`."""
 
     @property
     def sizes(self) -> tuple[int, ...]:
@@ -57,7 +81,25 @@ class Model(eqx.Module):
         outputs = self.network(self.input_scaling.apply(as_inputs(x, self.sizes[0])))
         return jax.nn.softmax(outputs) if self.output_scaling is None else self.output_scaling.invert(outputs)
 
+    def encode(self, rows: Any) -> np.ndarray:
+        """The network's inputs for rows of numbers and categories; a category becomes `indicators`."""
+        rows = np.array(rows, object, ndmin=2)
+        categories = self.categories or (None,) * self.sizes[0]
+        if rows.shape[1:] != (len(categories),):
+            raise ValueError(
+                f"expected a row of {len(categories)} values for each pattern, got shape {rows.shape}"
+            )
+        blocks = []
+        for cells, known in zip(rows.T, categories, strict=True):
+            blocks.append(cells[:, None].astype(float) if known is None else indicators(cells, known))
+            if known is not None and np.isnan(blocks[-1]).any():
+                unknown = cells[np.isnan(blocks[-1][:, 0])][0]
+                raise ValueError(f"{unknown!r} is none of the categories {', '.join(known)[:200]}")
+        return np.hstack(blocks)
+
     def _outputs(self, x: Any) -> np.ndarray:
+        if self.categories is not None and np.asarray(x).dtype.kind in "OU":
+            x = self.encode(x)
         shape, x = np.shape(x), as_rows(x, "the inputs")
         if x.shape[1] != self.sizes[0]:
             raise ValueError(f"expected a row of {self.sizes[0]} inputs for each pattern, got shape {shape}")
@@ -72,7 +114,10 @@ class Model(eqx.Module):
         return outputs
 
     def predict(self, x: Any) -> np.ndarray:
-        """A label or a float64 value for each row of `x`; a row of values if there are several targets."""
+        """A label or a float64 value for each row of `x`; a row of values if there are several targets.
+
+        Rows that hold categories are encoded first.
+        """
         outputs = self._outputs(x)
         if self.output_scaling is None:
             return np.array(self.labels)[outputs.argmax(axis=1)]

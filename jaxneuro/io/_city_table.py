@@ -1,207 +1,264 @@
-"""Tables of cities: coordinates, or a matrix of distances."""
+"""Tables of cities: which columns are the coordinates, or whether it is a matrix of distances."""
 
 import dataclasses
 import re
-import unicodedata
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
 from jaxneuro import tsp
-from jaxneuro.io._files import FileError, blamed_on
-from jaxneuro.io._numbers import is_number
+from jaxneuro.io import _angles
+from jaxneuro.io._files import FileError
+from jaxneuro.io._header import words_of
+from jaxneuro.io._numbers import GAPS, is_text, looks_numeric
+from jaxneuro.io._reading import Reading
+from jaxneuro.io._records import BETWEEN
+from jaxneuro.io._roads import parse_roads
+from jaxneuro.io._square import Square, as_square, counts_up
 from jaxneuro.io._table import Table
 
 KINDS = ("xy", "latlon", "lonlat", "matrix")
 
+Axes = dict[str, list[int]]
+"""The columns of x, y and perhaps z, or of the latitude and the longitude."""
+
 _HEADINGS = {
-    "latitude": {"lat", "latitude", "latitud", "latitudine", "breite", "breitengrad"},
-    "longitude": {
-        "lon",
-        "lng",
-        "long",
-        "longitude",
-        "longitud",
-        "longitudine",
-        "lange",
-        "laenge",
-        "langengrad",
-    },
-    "x": {"x", "xcoord", "coordx", "easting"},
-    "y": {"y", "ycoord", "coordy", "northing"},
-    "z": {"z", "zcoord", "coordz"},
+    "latitude": "lat latitude latitud latitudine breite breitengrad",
+    "longitude": "lon lng long longitude longitud longitudine lange laenge langengrad",
+    "x": "x xcoord coordx easting",
+    "y": "y ycoord coordy northing",
+    "z": "z zcoord coordz",
 }
+_AXIS_OF = {word: axis for axis, words in _HEADINGS.items() for word in words.split()}
 _NAME_HEADINGS = ("name", "city", "capital", "stop", "place", "location", "label", "address", "id")
-_ADVICE = "head the columns x and y, or latitude and longitude, or give a square matrix of distances"
+_HEMISPHERE_HEADINGS = {"ns", "ew", "n", "e", "hemisphere", "hem", *_AXIS_OF}
+_PAIR = re.compile(
+    r"(?:POINT ?)?[(\[]?\s*([^,;]+?)\s*[,;]\s*([^,;]+?)\s*[)\]]?|(?:POINT ?)?\(?(\S+) (\S+?)\)?"
+)
+_ADVICE = (
+    "head the columns x and y, or choose them with --x and --y or --lat and --lon; "
+    "for distances, add --kind matrix"
+)
 
 
-def parse_cities(table: Table, kind: str | None, forbidden: float | None, title: str) -> tsp.Problem:
-    """The problem that a table describes. `kind` settles what the header does not."""
-    with blamed_on(table.path):
-        if kind != "matrix" and (found := _headed_axes(table, kind) or _unheaded_axes(table, kind)):
-            return _from_coordinates(table, *found, title)
-        return _from_matrix(table, forbidden, title)
+def _axis(heading: str) -> tuple[str | None, list[str]]:
+    """The axis that a heading names, if just one, and its other words but for a unit in brackets."""
+    words = words_of(re.sub(r"(?<=\S)\s*[(\[].*", "", heading))
+    words = words if _AXIS_OF.keys() & words else words_of(heading)
+    axes = {_AXIS_OF[word] for word in words if word in _AXIS_OF}
+    return axes.pop() if len(axes) == 1 else None, [word for word in words if word not in _AXIS_OF]
 
 
-def _words(heading: str) -> set[str]:
-    plain = unicodedata.normalize("NFKD", heading).encode("ascii", "ignore").decode()
-    return set(re.findall(r"[a-z]+", re.sub(r"(?<=[a-z]{2})(?=[A-Z])", " ", plain).lower()))
+def names_axes(cells: list[str]) -> bool:
+    """Whether a row is a header that names coordinates."""
+    axes = {_axis(cell)[0] for cell in cells[:200]}
+    return {"x", "y"} <= axes or {"latitude", "longitude"} <= axes
 
 
-def _headed_axes(table: Table, kind: str | None) -> tuple[list[int], bool] | None:
-    """The coordinate columns that the header names, and whether they are latitude and longitude."""
-    if table.header is None or (kind is None and _lists_its_own_columns(table)):
-        return None
-    words = [_words(heading) for heading in table.header]
-    found = {axis: [c for c, seen in enumerate(words) if seen & names] for axis, names in _HEADINGS.items()}
-    on_globe = bool(found["latitude"] and found["longitude"])
-    if on_globe and not (kind == "xy" and found["x"] and found["y"]):
-        axes = ["longitude", "latitude"] if kind == "xy" else ["latitude", "longitude"]
-    elif found["x"] and found["y"] and kind in (None, "xy"):
-        axes = ["x", "y", "z"] if found["z"] else ["x", "y"]
-    else:
-        return None
-    for axis in axes:
-        if len(found[axis]) > 1:
-            headings = " and ".join(repr(table.header[c]) for c in found[axis][:2])
-            raise ValueError(f"both {headings} could be the {axis}; rename one")
-    columns = [found[axis][0] for axis in axes]
-    return (columns, axes[0] == "latitude") if len(set(columns)) == len(columns) else None
-
-
-def _lists_its_own_columns(table: Table) -> bool:
-    """Whether the header names the rows' cities, even if they are called x and y."""
-    assert table.header is not None
-    if table.width == len(table.rows) + 1:
-        return sorted(table.header[1:]) == sorted(table.column(0))
-    return table.width == len(table.rows) > 3 and _has_empty_diagonal(table.rows)
-
-
-def _unheaded_axes(table: Table, kind: str | None) -> tuple[list[int], bool] | None:
-    """The coordinate columns of a table that does not name them; None if it may be a matrix."""
-    if kind is None and (table.header is not None or _has_corner(table)):
-        return None
-    columns = [c for c in range(table.width) if not _is_text(table.column(c))]
-    if (
-        kind is None
-        and len(columns) > 2
-        and _has_empty_diagonal([[row[c] for c in columns] for row in table.rows[:3]])
-    ):
-        return None
-    if len(columns) == 3 and _counts_up(table.column(columns[0])):
-        columns = columns[1:]
-    if (
-        kind is None
-        and len(columns) == len(table.rows) == 2
-        and _has_empty_diagonal([r[-2:] for r in table.rows])
-    ):
-        raise ValueError(
-            "two rows with a zero diagonal could be points or distances; set the kind to xy or matrix"
+def parse_cities(
+    table: Table,
+    kind: str | None,
+    chosen: Mapping[str, str],
+    no_road: Sequence[str],
+    forbidden: float | None,
+    title: str,
+) -> tuple[tsp.Problem, Reading]:
+    """The problem that a table describes. `chosen` holds the columns that the user named, by their parts."""
+    table.check_no_summary()
+    axes = {part: table.find([name]) for part, name in chosen.items() if part != "name"}
+    notes: list[str] = []
+    if not axes:
+        square = as_square(table)
+        if kind == "matrix" or (kind is None and _is_matrix(square)):
+            _check_square(square)
+            return parse_roads(square, no_road, forbidden, title)
+        table, axes, notes = _find_axes(table, kind, square)
+    tsp.check_size(table.height, matrix=False)
+    axes = _as_kind(axes, kind)
+    if on_globe := "latitude" in axes:
+        axes = _with_hemispheres(table, axes, ask="latitude" not in chosen)
+        points = np.column_stack(
+            [_angles.read_degrees(table, axes[a], k) for k, a in enumerate(_angles.AXES)]
         )
-    if len(columns) == 2 or (len(columns) == 3 and kind == "xy"):
-        return (columns[::-1] if kind == "lonlat" else columns), kind in ("latlon", "lonlat")
-    if kind is not None or len(columns) == len(table.rows) == 3:
+    else:
+        if any(len(columns) > 1 for columns in axes.values()):
+            raise ValueError("--x, --y and --z take one column each")
+        points = table.numbers([c for (c,) in axes.values()], alike=True)
+        if kind is None and _could_be_degrees(points):
+            notes.append("taken as x and y in a plane: if they are degrees, add --kind latlon or lonlat")
+    label = table.find([chosen["name"]])[:1] if "name" in chosen else _name_column(table, axes)
+    names = [cell or f"city {k}" for k, cell in enumerate(table.column(label[0]), 1)] if label else None
+    problem = tsp.Problem.from_points(
+        points, "great_circle" if on_globe else "euclidean", names=names, title=title
+    )
+    return problem, table.reading(
+        "places on the globe" if on_globe else "points", axes | {"names": label}, notes
+    )
+
+
+def _is_matrix(square: Square) -> bool:
+    """Whether a table can only be a matrix of distances."""
+    table = square.table
+    if square.named_twice:
+        return True
+    if not (square.is_square and square.has_blank_diagonal) or (table.header and names_axes(table.header)):
+        return False
+    if table.height == 2 and (table.header is None or table.width == 2):
+        if square.diagonal[0].strip("0.,") in GAPS:
+            raise ValueError(
+                "two rows with a zero diagonal could be points or distances; add --kind xy or matrix"
+            )
+        return False
+    return True
+
+
+def _check_square(square: Square) -> None:
+    if not square.is_square:
+        shape = f"{square.table.height:,} rows and {len(square.columns):,} columns of numbers"
+        raise ValueError(
+            f"{shape} are not a square matrix; for coordinates, give --x and --y or --lat and --lon"
+        )
+
+
+def _find_axes(table: Table, kind: str | None, square: Square) -> tuple[Table, Axes, list[str]]:
+    """The columns that the header names, or else the only ones that can be coordinates."""
+    globe, plane = ("latitude", "longitude"), ("x", "y", "z")
+    for wanted in (plane, globe) if kind == "xy" else (globe, plane):
+        if axes := _headed_axes(table, wanted):
+            return table, axes, []
+    if joined := _joined_axes(table, kind):
+        return joined
+    columns = [
+        c
+        for c, cells in enumerate(table.top)
+        if 2 * sum(map(looks_numeric, cells)) >= sum(map(bool, cells)) > 0
+    ]
+    if len(columns) == 3 and counts_up(table.column(columns[0])):
+        columns = columns[1:]
+    unheaded = table.header is None or table.commented_header
+    if len(square.columns) > 2 and square.has_blank_diagonal and kind is None and len(columns) != 2:
+        _check_square(square)
+    if (len(columns) == 2 and (kind or unheaded)) or (len(columns) == 3 and kind == "xy"):
+        return table, {axis: [c] for axis, c in zip("xyz", columns, strict=False)}, []
+    if table.header is None:
         raise ValueError(
             f"{len(columns)} columns of numbers, and no telling which are the coordinates; {_ADVICE}"
         )
-    return None
+    raise ValueError(f"the header {', '.join(table.header)[:80]} names no coordinates; {_ADVICE}")
 
 
-def _is_blank(cell: str) -> bool:
-    return cell in ("", "-", "–", "—")
-
-
-def _is_text(cells: Sequence[str]) -> bool:
-    filled = [cell for cell in cells[:100] if not _is_blank(cell)]
-    return 2 * sum(map(is_number, filled)) < len(filled)
-
-
-def _counts_up(cells: Sequence[str]) -> bool:
-    return any(all(cell == str(k) for k, cell in enumerate(cells, first)) for first in (0, 1))
-
-
-def _has_empty_diagonal(rows: list[list[str]]) -> bool:
-    diagonal = (row[k] for k, row in enumerate(rows) if k < len(row))
-    return all(
-        _is_blank(cell) or re.fullmatch(r"0([.,]0*)?(e\+0+)?|inf", cell, re.IGNORECASE) for cell in diagonal
-    )
-
-
-def _has_corner(table: Table) -> bool:
-    """Whether the first row and column hold the same numeric labels round a corner cell."""
-    corner, *labels = table.rows[0]
-    if is_number(corner) or len(labels) < 2 or labels != table.column(0)[1:]:
-        return False
-    return not (_is_blank(corner) and _is_blank(table.rows[1][1])) or _counts_up(labels)
-
-
-def _from_coordinates(table: Table, columns: list[int], on_globe: bool, title: str) -> tsp.Problem:
-    tsp.check_size(len(table.rows), matrix=False)
-    points = table.numbers(columns)
-    for row, axis in np.argwhere(np.abs(points) > [90, 360])[:1] if on_globe else ():
-        cause = f"{points[row, axis]:g} is no {('latitude', 'longitude')[axis]} in degrees"
-        raise table.error(row, columns[axis], cause)
-    others = [c for c in range(table.width) if c not in columns]
-    headed = [
-        c for name in _NAME_HEADINGS for c in others if table.header and name in _words(table.header[c])
+def _headed_axes(table: Table, wanted: Sequence[str]) -> Axes:
+    """The columns headed by these axes with the same other words, as stop_lat and stop_lon are."""
+    headed = [(c, *_axis(heading)) for c, heading in enumerate(table.header or ())]
+    found = [{c: rest for c, axis, rest in headed if axis == name} for name in wanted]
+    found = [
+        {c: rest for c, rest in one.items() if any(map(looks_numeric, table.top[c]))} or one for one in found
     ]
-    labelled = (
-        [c for c in headed if _is_text(table.column(c))]
-        + [c for c in others if _is_text(table.column(c))]
-        + headed
-    )
-    names = _names(table.column(labelled[0])) if labelled else None
-    return tsp.Problem.from_points(
-        points, "great_circle" if on_globe else "euclidean", names=names, title=title
-    )
+    pairs = [(a, b) for a in found[0] for b in found[1] if found[0][a] == found[1][b]]
+    if not pairs and wanted[0] == "latitude":  # no other quantity is called so
+        pairs = [(a, b) for a in found[0] for b in found[1]]
+    if len(pairs) > 1:
+        k = int(pairs[0][0] == pairs[1][0])
+        both = " and ".join(repr(table.names[pair[k]]) for pair in pairs[:2])
+        options = "--x and --y" if wanted[0] == "x" else "--lat and --lon"
+        raise ValueError(f"both {both} could be the {wanted[k]}; choose with {options}")
+    if not pairs:
+        return {}
+    heights = [c for third in found[2:] for c, rest in third.items() if rest == found[0][pairs[0][0]]]
+    return {axis: [c] for axis, c in zip(wanted, [*pairs[0], *heights], strict=False)}
 
 
-def _names(cells: Sequence[str]) -> list[str]:
-    return [cell or f"city {k}" for k, cell in enumerate(cells, 1)]
+def _joined_axes(table: Table, kind: str | None) -> tuple[Table, Axes, list[str]] | None:
+    """The table with its one column of pairs, such as "51.5, -0.12", cut in two."""
 
+    def pair(cell: str) -> list[str]:
+        found = _PAIR.fullmatch(cell) if len(cell) < 100 else None
+        parts = [part for part in found.groups() if part] if found else []
+        return parts if all(map(looks_numeric, parts)) else []
 
-def _from_matrix(table: Table, forbidden: float | None, title: str) -> tsp.Problem:
-    numbered = len(table.rows) == table.width + 1 and _counts_up(table.rows[0])
-    if table.header is None and (numbered or _has_corner(table)):
-        table = dataclasses.replace(table, header=table.rows[0], rows=table.rows[1:], lines=table.lines[1:])
-    size, header, labels = len(table.rows), table.header, table.column(0)
-    labelled = _is_text(labels) or (
-        header is not None and table.width == size + 1 and _lists_its_own_columns(table)
-    )
-    columns = list(range(labelled, table.width))
-    if len(columns) != size:
-        raise ValueError(
-            f"{size} rows and {len(columns)} columns of distances are not a square matrix; {_ADVICE}"
+    joined = [
+        c
+        for c, cells in enumerate(table.top)
+        if is_text(cells) and 2 * sum(map(bool, map(pair, cells))) > len(cells)
+    ]
+    if len(joined) != 1:
+        return None
+    (c,), records = joined, []
+    for row, cells in enumerate(table.rows):
+        if not pair(cells[c]):
+            raise table.error(row, c, f"{cells[c][:40]!r} is not a pair of coordinates{table.advice(row)}")
+        records.append(BETWEEN.join([*cells[:c], *pair(cells[c]), *cells[c + 1 :]]))
+    order = [_AXIS_OF[word] for word in re.findall("lat|lon|lng|\\b[xy]\\b", table.names[c].lower())]
+    first, notes = table.top[c][0], []
+    if kind is not None:
+        order = ["x", "y"]
+    elif first.startswith("POINT"):  # as WKT defines it
+        order = ["longitude", "latitude"]
+    elif sorted(order) not in (["latitude", "longitude"], ["x", "y"]):
+        if first.startswith("[") or not re.search(r"\d[.°]", first):  # GeoJSON has the longitude first
+            raise table.error(0, c, f"nothing says what {first!r} holds; add --kind xy, latlon or lonlat")
+        order, notes = (
+            ["latitude", "longitude"],
+            ["the latitude is taken to come first: if not, add --kind lonlat or xy"],
         )
-    tsp.check_size(size, matrix=True)
-    if labelled and header is not None:
-        columns = _match_columns(table, labels)
-    blank = np.array([[_is_blank(row[c]) for c in columns] for row in table.rows])
-    above = ~np.tri(size, dtype=bool)
-    half = next((side for side in (above, above.T) if blank[side].all() and size > 1), np.zeros_like(blank))
-    rows = [row.copy() for row in table.rows]
-    for row, column in np.argwhere(half | np.eye(size, dtype=bool)):
-        rows[row][columns[column]] = "0"
-    if size <= 3 and not labelled and header and not _has_empty_diagonal(table.rows):
-        raise ValueError(f"the header {', '.join(header)[:80]} names no coordinates; {_ADVICE}")
-    matrix = dataclasses.replace(table, rows=rows).numbers(columns, infinite=True)
-    for row, column in np.argwhere(matrix == -np.inf)[:1]:
-        raise table.error(row, columns[column], "a distance cannot be minus infinity")
-    names = labels if labelled else header
-    matrix = np.where(half, matrix.T, matrix)
-    return tsp.Problem.from_matrix(matrix, names=names and _names(names), title=title, forbidden=forbidden)
+    header = [*table.names[: c + 1], *table.names[c:]]
+    places = [*table.places[: c + 1], *table.places[c:]]
+    table = dataclasses.replace(table, header=header, records=records, places=places)
+    return table, {order[0]: [c], order[1]: [c + 1]}, notes
 
 
-def _match_columns(table: Table, labels: list[str]) -> list[int]:
-    """The column of each row's city."""
-    assert table.header is not None
-    headings = table.headings[1:]
-    if headings == [label.casefold() for label in labels]:
-        return list(range(1, table.width))
-    columns = {heading: c for c, heading in enumerate(headings, 1)}
-    matched = []
-    for line, label in zip(table.lines, labels, strict=True):
-        if label.casefold() not in columns:
-            raise FileError(table.path, f"no column of distances is headed {label[:40]!r}; {_ADVICE}", line)
-        matched.append(columns.pop(label.casefold()))
-    return matched
+def _as_kind(axes: Axes, kind: str | None) -> Axes:
+    """The axes in their order, renamed if the user says that x and y are degrees, or degrees x and y."""
+    if "latitude" in axes:
+        latitude, longitude = axes["latitude"], axes["longitude"]
+        return (
+            {"x": longitude, "y": latitude}
+            if kind == "xy"
+            else {"latitude": latitude, "longitude": longitude}
+        )
+    if kind in ("latlon", "lonlat"):
+        first, second = ("x", "y") if kind == "latlon" else ("y", "x")
+        return {"latitude": axes[first], "longitude": axes[second]}
+    return dict(sorted(axes.items()))
+
+
+def _with_hemispheres(table: Table, axes: Axes, *, ask: bool) -> Axes:
+    """The axes with their columns of N or S and of E or W, if there are both or the heading is known."""
+    sides = [
+        [
+            c
+            for c, cells in enumerate(table.top)
+            if any(cells) and {cell.lower() for cell in cells} <= {"", *names}
+        ]
+        for names in _angles.HEMISPHERES
+    ]
+    letters = [[c for c in columns if max(map(len, table.top[c])) == 1] for columns in sides]
+    axes = dict(axes)
+    for k, axis in enumerate(_angles.AXES):
+        headed = [c for c in sides[k] if _HEMISPHERE_HEADINGS & {*words_of(table.names[c])}]
+        columns = headed or (letters[k] if all(letters) else [])
+        if set(axes[axis]) & set(sides[k]):
+            continue
+        if len(columns) == 1:
+            axes[axis] = axes[axis] + columns
+        elif ask and (mixed := [c for c in columns or letters[k] if len(set(table.top[c])) > 1]):
+            side, angle = table.names[mixed[0]], table.names[axes[axis][0]]
+            advice = f"give --lat and --lon, with --{axis[:3]} '{angle},{side}' if it is"
+            raise FileError(table.path, f"{side!r} could be the hemisphere of the {axis}; {advice}")
+    return axes
+
+
+def _could_be_degrees(points: np.ndarray) -> bool:
+    if points.shape[1] != 2 or (points == np.rint(points)).all():
+        return False
+    lesser, greater = sorted(np.abs(points).max(axis=0))
+    return bool(lesser <= 90 and 1 < greater <= 180)
+
+
+def _name_column(table: Table, axes: Axes) -> list[int]:
+    """A column of text, best one headed as names are; or else numbers that are so headed."""
+    others = [c for c in range(table.width) if not any(c in columns for columns in axes.values())]
+    words = {c: words_of(table.header[c]) if table.header else [] for c in others}
+    headed = [c for name in _NAME_HEADINGS for c in others if name in words[c]]
+    headed.sort(key=lambda c: len(words[c]) > 1)  # city before country_name
+    return ([c for c in headed + others if is_text(table.top[c])] + headed)[:1]

@@ -3,6 +3,7 @@
 import contextlib
 import gzip
 import os
+import re
 import secrets
 import zlib
 from collections.abc import Iterator
@@ -12,6 +13,7 @@ PathLike = str | os.PathLike[str]
 
 MAX_CHARACTERS = 2**28
 """The longest text that is read, after decompression."""
+_NOT_TEXT = (".zip", ".bz2", ".xz", ".zst", ".7z", ".xlsx", ".xls", ".ods", ".parquet")
 
 
 class FileError(ValueError):
@@ -36,33 +38,84 @@ def blamed_on(path: PathLike, line: int | None = None) -> Iterator[None]:
         raise FileError(path, error, line) from None
 
 
-def read_text(path: PathLike) -> str:
-    """The UTF-8 text of a file, gzipped if its name ends in .gz, with every line ending as a line feed."""
-    opener = gzip.open if Path(path).suffix.lower() == ".gz" else open
+def is_gzipped(path: PathLike) -> bool:
+    return Path(path).suffix.lower() == ".gz"
+
+
+def suffix_of(path: PathLike) -> str:
+    """The suffix in lower case, before any .gz."""
+    return Path(str(path).lower().removesuffix(".gz")).suffix
+
+
+def read_text(path: PathLike, encoding: str | None = None, skip: str | None = None) -> str:
+    """The text of a file, gzipped if its name ends in .gz, with every line ending as a line feed.
+
+    Args:
+        encoding: any that Python knows; UTF-8 by default.
+        skip: lines to leave blank, counted from 1, such as "1-3,7".
+    """
+    if suffix_of(path) in _NOT_TEXT:
+        raise FileError(path, f"{suffix_of(path)} files are not read; save it as CSV, or unpack it")
     try:
-        with opener(path, "rt", encoding="utf-8-sig") as file:
-            text = file.read(MAX_CHARACTERS + 1)
-    except UnicodeDecodeError:
-        raise FileError(path, 'not UTF-8 text; from a spreadsheet, save it as "CSV UTF-8"') from None
+        with (gzip.open if is_gzipped(path) else open)(path, "rt", encoding=encoding or "utf-8") as file:
+            text = file.read(MAX_CHARACTERS + 1).removeprefix("\ufeff")
+    except LookupError:
+        raise FileError(path, f"{encoding!r} is no text encoding; try cp1252 or utf-16") from None
+    except UnicodeError:
+        raise _wrong_encoding(path, encoding) from None
     except (OSError, EOFError, zlib.error) as error:
         raise FileError(path, getattr(error, "strerror", None) or error) from None
     if len(text) > MAX_CHARACTERS:
         raise FileError(path, f"longer than the limit of {MAX_CHARACTERS:,} characters")
+    if "\0" in text:
+        raise _wrong_encoding(path, encoding)
+    text = _without_lines(text, skip) if skip else text
     if not text or text.isspace():
         raise FileError(path, "the file is empty")
     return text
 
 
+def _wrong_encoding(path: PathLike, encoding: str | None) -> FileError:
+    option = "" if encoding is None else "give its --encoding, such as cp1252 or utf-16, or "
+    return FileError(path, f'not {(encoding or "utf-8").upper()} text; {option}save it as "CSV UTF-8"')
+
+
+def _without_lines(text: str, skip: str) -> str:
+    spans = [re.fullmatch(r"\s*([1-9]\d{0,6})(?:-([1-9]\d{0,6}))?\s*", part) for part in skip.split(",")]
+    bounds = [(int(span[1]), int(span[2] or span[1])) for span in spans if span]
+    if len(bounds) < len(spans) or any(first > last for first, last in bounds):
+        raise ValueError(f"--skip takes lines counted from 1, such as 2 or 1-3,7; got {skip!r}")
+    lines = text.split("\n", max(last for _, last in bounds))
+    for first, last in bounds:
+        lines[first - 1 : last] = [""] * len(lines[first - 1 : last])
+    return "\n".join(lines)
+
+
 def _beside(target: Path) -> Path:
-    return target.with_name(f".{secrets.token_hex(6)}{target.suffix}")
+    return target.with_name(f".{secrets.token_hex(6)}{suffix_of(target)[:16]}")
+
+
+def _is_open_stream(path: Path) -> bool:
+    """Whether the shell holds this file open for us, so that replacing it would lose what it has."""
+    for descriptor in (1, 2):
+        with contextlib.suppress(OSError):
+            if os.path.samestat(path.stat(), os.fstat(descriptor)):
+                return True
+    return re.fullmatch(r"/dev/fd|/proc/\d+/fd", os.path.realpath(path.parent)) is not None
 
 
 def check_writable(path: PathLike) -> None:
     """Raise `FileError` now if `replacing(path)` would fail later."""
-    target = Path(path).resolve()
-    if target.exists() and not (target.is_file() and os.access(target, os.W_OK)):
-        raise FileError(path, "cannot be written: it is a folder, a device or read-only")
+    if suffix_of(path) in _NOT_TEXT:
+        raise FileError(path, f"{suffix_of(path)} files are not written; use .csv, or .csv.gz to compress")
+    if _is_open_stream(Path(path)):
+        raise FileError(path, "cannot be written: this command's output goes there; name a file of its own")
+    target = Path(os.path.realpath(path))
     try:
+        with contextlib.suppress(FileNotFoundError):
+            target.stat()  # fails for a name that is too long, or a loop of links
+            if not (target.is_file() and os.access(target, os.W_OK)):
+                raise FileError(path, "cannot be written: it is a folder, a device or read-only")
         trial = _beside(target)
         trial.touch(exist_ok=False)
         trial.unlink()
@@ -72,15 +125,23 @@ def check_writable(path: PathLike) -> None:
 
 @contextlib.contextmanager
 def replacing(path: PathLike) -> Iterator[Path]:
-    """Yield a temporary path with the same suffix, which replaces `path` once the block has succeeded."""
+    """Yield a temporary path with the same suffix, which replaces `path` once the block has succeeded.
+
+    If the name ends in .gz, what the block wrote is compressed.
+    """
     check_writable(path)
     target = Path(path).resolve()
-    temporary = _beside(target)
+    written, packed = _beside(target), _beside(target)
     try:
-        temporary.touch(target.stat().st_mode & 0o777 if target.exists() else 0o666, exist_ok=False)
-        yield temporary
-        temporary.replace(target)
+        mode = target.stat().st_mode & 0o777 if target.exists() else 0o666
+        written.touch(mode, exist_ok=False)
+        yield written
+        if is_gzipped(path):
+            packed.touch(mode, exist_ok=False)
+            packed.write_bytes(gzip.compress(written.read_bytes()))
+        (packed if is_gzipped(path) else written).replace(target)
     except OSError as error:
         raise FileError(path, f"cannot be written: {error.strerror}") from None
     finally:
-        temporary.unlink(missing_ok=True)
+        written.unlink(missing_ok=True)
+        packed.unlink(missing_ok=True)

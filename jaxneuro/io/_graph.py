@@ -1,136 +1,197 @@
-"""Graphs for Max-Cut: Gset files, edge lists and Matrix Market."""
+"""Graphs for Max-Cut: Gset, DIMACS and Matrix Market files, lists of edges and adjacency matrices."""
 
-import dataclasses
+import contextlib
 import itertools
 import re
 
 import numpy as np
+import scipy.sparse
 
 from jaxneuro import quadratic
 from jaxneuro.io import _triples
+from jaxneuro.io._edge_table import Edges, names_ends, numbered, parse_edges
 from jaxneuro.io._files import FileError, PathLike, blamed_on, read_text
 from jaxneuro.io._matrix_market import is_matrix_market, parse_matrix_market
 from jaxneuro.io._numbers import is_number
-from jaxneuro.io._table import Table
-from jaxneuro.io._triples import Triples
+from jaxneuro.io._reading import Reading, Report, counted
+from jaxneuro.io._table import Table, by_name, holding, parse_table
 
-_FORMATS = ("gset", "edges", "mtx")
-_ENDS = [("source", "target"), ("from", "to"), ("src", "dst"), ("node1", "node2"), ("u", "v"), ("i", "j")]
-_WEIGHTS = ("weight", "w", "value", "cost")
+_FORMATS = ("gset", "dimacs", "mtx", "edges", "matrix")
 _NETWORKX_DATA = re.compile(r"\{(?:'weight': ([^,{}]*))?\}")
-_WORDY_LINE = re.compile(r"^([^\w\n#]*+\w.*)", re.MULTILINE)
+_DIMACS_PROBLEM = re.compile(
+    r"^[ \t]*p[ \t]+[a-z]+(?=[ \t]+\d+[ \t]+\d+[ \t]*$)", re.IGNORECASE | re.MULTILINE
+)
+_TOP = 2**16  # characters in which a file says what it is
 
 
-def read_graph(path: PathLike, *, format: str | None = None) -> quadratic.MaxCut:
-    """Read a Gset file, a list of edges or a Matrix Market file. The graph's `labels` name its nodes.
+def read_graph(
+    path: PathLike,
+    *,
+    format: str | None = None,
+    source: str | None = None,
+    target: str | None = None,
+    weight: str | None = None,
+    repeats: str | None = None,
+    header: bool | None = None,
+    decimal: str | None = None,
+    skip: str | None = None,
+    encoding: str = "utf-8",
+    report: Report = None,
+) -> quadratic.MaxCut:
+    """Read a graph, whose `labels` name its nodes.
 
-    `format` ("gset", "edges" or "mtx") is needed only if the first line could be an edge or the counts.
+    `source`, `target` and `weight` choose columns, by heading or by number from 1; the weight may be "none".
+    `header`, `decimal`, `skip` and `encoding` are as for `read_table`.
+
+    Args:
+        format: "gset", "dimacs", "mtx", "edges" or "matrix", if the file leaves it in doubt.
+        repeats: whether edges between the same two nodes "add" up or count "once". By default they add up,
+            unless every edge is listed once in each direction.
+        report: is called with the `Reading`.
     """
     if format not in (None, *_FORMATS):
         raise ValueError(f"format must be one of {', '.join(_FORMATS)}, got {format!r}")
-    text = read_text(path)
+    if repeats not in (None, "add", "once"):
+        raise ValueError(f"--repeats must be add or once, got {repeats!r}")
+    if (source is None) != (target is None):
+        raise ValueError("give both --from and --to, or neither")
+    parts = {"from": source, "to": target, "weight": weight}
+    chosen = {part: str(column) for part, column in parts.items() if column is not None}
+    text = read_text(path, encoding, skip)
+
+    def parse(header: bool | None) -> Table:
+        named = holding(column for column in by_name(chosen.values()) if column.casefold() != "none")
+        known = named if source is not None else lambda cells: names_ends(cells) or named(cells)
+        return parse_table(path, text, known, header=header, decimal=decimal, max_rows=_triples.MAX_ROWS)
+
     with blamed_on(path):
-        if format == "mtx" or is_matrix_market(text):
-            matrix = parse_matrix_market(path, text)
-            return quadratic.MaxCut(matrix, labels=range(1, matrix.shape[0] + 1))
-        text = _triples.without(r"[%#](?!\w)", text) if "%" in text or "#" in text else text
-        text = _NETWORKX_DATA.sub(lambda found: found[1] or "1", text)
-        if format == "gset" or (format is None and _starts_with_counts(text)):
-            return _gset(path, text)
-        if (triples := _triples.parse_bare(path, text)) is None:
-            table = _edge_columns(_parse_edges(path, text))
-            ends = [cell for row in table.rows[:1000] for cell in row[:2] if cell]
-            if 5 * sum(map(is_number, ends)) < 4 * len(ends):  # more words than slips of the hand explain
-                return _named(table)
-            triples = _triples.from_table(table)
-        return _gset(path, text) if format is None and _counts_the_rest(triples) else _numbered(triples)
+        if format is None and is_matrix_market(text):
+            format = "mtx"
+        elif format is None and _DIMACS_PROBLEM.search(text, 0, _TOP):
+            format = "dimacs"
+        if chosen and format not in (None, "edges"):
+            raise ValueError(
+                f"--from, --to and --weight are for a list of edges, and this is read as {format}"
+            )
+        if format in ("mtx", "dimacs"):
+            edges: Edges | None = (_matrix_market if format == "mtx" else _dimacs)(path, text)
+        else:
+            text = _triples.without(r"%(?!\w)", text) if "%" in text else text
+            text = _NETWORKX_DATA.sub(lambda found: found[1] or "1", text) if "{" in text else text
+            edges = None if chosen or header or format == "matrix" else _plain(path, text, format, decimal)
+        edges = edges or parse_edges(parse, header, format, chosen)
+        if format is None and not chosen and header is None and _starts_with_counts(path, text, edges):
+            edges = _gset(path, text, decimal)
+        graph = _graph(edges, repeats)
+    if report is not None:
+        report(edges.reading)
+    return graph
 
 
-def _starts_with_counts(text: str) -> bool:
-    """Whether a line of two numbers comes before weighted edges, or announces that there are none."""
-    lines = [found[0] for found in itertools.islice(_triples.NUMERIC_LINE.finditer(text), 2)]
+def _plain(path: PathLike, text: str, format: str | None, decimal: str | None) -> Edges | None:
+    """The edges of a Gset file or of nothing but numbers; None for what needs the table reader."""
+    top = [_triples.CELL.findall(line.lstrip("# ")) for line in text[:_TOP].split("\n", 60)[:60]]
+    headed = max((len(cells) for cells in top if names_ends(cells)), default=0)
+    if format == "gset":
+        return _gset(path, text, decimal)
+    if format is None and (counts := _counts_line(text)):
+        if not headed and not re.search(r"[,;|\t] *$", counts):
+            return _gset(path, text, decimal)
+        with contextlib.suppress(FileError):  # or else it is an edge that lacks its weight
+            return _gset(path, text, decimal)
+    triples = _triples.parse_bare(path, text, decimal)
+    if triples is None or headed > 2:
+        return None
+    rows, width = triples.numbers.shape
+    if width not in (2, 3) or rows <= width + 1:  # it may be a matrix
+        return None
+    columns = {part: [f"column {c + 1}"] for c, part in enumerate(["from", "to", "weight"][:width])}
+    return numbered(triples, Reading("edges", rows, columns))
+
+
+def _counts_line(text: str) -> str | None:
+    """The line of two numbers that comes before weighted edges, or announces that there are none."""
+    lines = [found[0] for found in itertools.islice(_triples.NUMERIC_LINE.finditer(text, 0, _TOP), 2)]
     first, second = (_triples.CELL.findall(line.partition("#")[0]) for line in [*lines, "", ""][:2])
     if len(first) != 2 or not all(map(is_number, first + second[:2])):
-        return False
-    return len(second) > 2 if second else first[1] == "0" and len(text.split()) == 2
+        return None
+    found = len(second) > 2 if second else first[1] == "0" and len(text.split()) == 2
+    return lines[0] if found else None
 
 
-def _counts_the_rest(triples: Triples) -> bool:
-    """Whether the first row of a list without weights is Gset's counts."""
-    first, rest = triples.numbers[:1].ravel(), triples.numbers[1:]
-    if len(first) != 2 or not 0 < len(rest) == first[1] or rest.max() > first[0] or rest.min() < 1:
+def _starts_with_counts(path: PathLike, text: str, edges: Edges) -> bool:
+    """Whether the first of a list of numbered pairs is Gset's counts."""
+    if list(edges.reading.columns.values()) != [["column 1"], ["column 2"]] or isinstance(
+        edges.labels[0], str
+    ):
         return False
-    if first[1] <= first[0]:
-        raise triples.error(
-            0, "this could be an edge or the counts 'nodes edges'; give the format, gset or edges"
-        )
+    nodes, count = (edges.labels[place] for place in edges.pairs[0])
+    rest = edges.pairs[1:]
+    if not 0 < len(rest) == count or edges.labels[rest.max()] > nodes or edges.labels[rest.min()] < 1:
+        return False
+    if count <= nodes:
+        cause = "this could be an edge or the counts 'nodes edges'; add --format gset or edges"
+        raise FileError(path, cause, _triples.Counted(path, text, "nodes edges").line)
     return True
 
 
-def _gset(path: PathLike, text: str) -> quadratic.MaxCut:
-    file = _triples.Counted(path, text, "nodes edges")
-    nodes, edges = file.counts
-    triples = file.entries(edges, (3, 2))
-    return quadratic.MaxCut.from_edges(triples.pairs(1, nodes), triples.values, labels=range(1, nodes + 1))
+def _gset(path: PathLike, text: str, decimal: str | None) -> Edges:
+    file = _triples.Counted(path, text, "nodes edges", decimal)
+    nodes, count = file.counts
+    triples = file.entries(count, (3, 2))
+    return Edges(triples.pairs(1, nodes), triples.values, range(1, nodes + 1), Reading("a Gset file", count))
 
 
-def _parse_edges(path: PathLike, text: str) -> Table:
-    """The table reader finds its way by numbers, so pairs of names are first given their weight of 1."""
-    top = [found[0] for found in itertools.islice(_WORDY_LINE.finditer(text), 50)]
-    mark = next((mark for mark in "\t;|," if 2 * sum(mark in line for line in top) >= len(top)), " ")
-    numeric = [any(is_number(cell.strip('" ')) for cell in line.split(mark)) for line in top]
-    if all(numeric[-1:]) or 2 * sum(numeric) > len(top):
-        return _triples.parse_rows(path, text)
-    words = set(re.findall(r"\w+", " ".join(top).casefold()))
-    text = _WORDY_LINE.sub(
-        lambda line: f"{line[0].rstrip()}{mark}1" if mark in line[0].strip() else line[0], text
-    )
-    return _triples.parse_rows(path, text, next((ends for ends in _ENDS if words.issuperset(ends)), ()))
+def _dimacs(path: PathLike, text: str) -> Edges:
+    """`p edge nodes edges`, then `e i j` or `a i j weight`. Lines of `c` are comments, and of `n` nodes."""
+    if (problem := _DIMACS_PROBLEM.search(text)) is None:
+        raise FileError(path, "the line 'p edge nodes edges' is missing")
+    blank = "\n" * text.count("\n", 0, problem.start())
+    body = re.sub(r"(?im)^[ \t]*(?:[cn].*|[ea](?=[ \t]))", "", text[problem.end() :])
+    edges = _gset(path, blank + body, ".")
+    edges.reading.format = "a DIMACS file"
+    return edges
 
 
-def _edge_columns(table: Table) -> Table:
-    """The columns of the two ends, then that of the weights if there is one."""
-    header, columns = table.headings, range(table.width)
-    weights = [header.index(name) for name in _WEIGHTS if name in header and table.width > 2][:1]
-    ends = next((list(map(header.index, ends)) for ends in _ENDS if set(ends) <= set(header)), None)
-    if ends is None:
-        if table.width not in (2, 3):
-            widest = max(range(len(table.rows)), key=lambda row: sum(map(bool, table.rows[row])))
-            cause = "expected two nodes and perhaps a weight, or a header such as source,target,weight"
-            raise FileError(table.path, f"{cause}; got {table.width} columns", table.lines[widest])
-        order = sorted(columns, key=weights.__contains__)
-    else:
-        others = [c for c in columns if c not in ends and header[c] and any(map(is_number, table.column(c)))]
-        if not weights and len(others) > 1:
-            raise FileError(table.path, "several columns could hold the weights; head the right one 'weight'")
-        order = ends + (weights or others)
-    names = table.header and [table.header[c] for c in order]
-    return dataclasses.replace(table, header=names, rows=[[row[c] for c in order] for row in table.rows])
+def _matrix_market(path: PathLike, text: str) -> Edges:
+    matrix, reading = parse_matrix_market(path, text)
+    listed = scipy.sparse.coo_array(matrix)
+    listed.eliminate_zeros()
+    return Edges(np.column_stack(listed.coords), listed.data, range(1, matrix.shape[0] + 1), reading, True)
 
 
-def _named(table: Table) -> quadratic.MaxCut:
-    """Nodes in the order in which they first appear."""
-    for row, cells in enumerate(table.rows):
-        if not all(cells[:2]):
-            raise table.error(row, cells.index(""), "the cell is empty")
-    places: dict[str, int] = {}
-    edges = [[places.setdefault(name, len(places)) for name in row[:2]] for row in table.rows]
-    weights = table.numbers([2])[:, 0] if table.width > 2 else 1.0
-    return quadratic.MaxCut.from_edges(edges, weights, labels=list(places))
-
-
-def _numbered(triples: Triples) -> quadratic.MaxCut:
-    """Nodes in rising order, from 0 or 1 with any gaps filled, unless most numbers would be gaps."""
-    if not len(triples.numbers):
-        raise FileError(triples.path, "no edges were found")
-    if (width := triples.numbers.shape[1]) not in (2, 3):
-        raise triples.error(0, f"expected two nodes and perhaps a weight, got {width} columns")
-    ends = triples.numbers[:, :2]
-    for entry, column in np.argwhere((ends != np.rint(ends)) | (np.abs(ends) >= 2**53))[:1]:
-        raise triples.error(
-            entry, f"a node's number must be whole and below 2^53, got {ends[entry, column]:.15g}"
-        )
-    labels = np.unique(ends).astype(np.int64)
-    if labels[0] >= 0 and labels[-1] <= 2 * len(labels) + 10:
-        labels = np.arange(min(labels[0], 1), labels[-1] + 1)
-    return quadratic.MaxCut.from_edges(np.searchsorted(labels, ends), triples.values, labels=labels.tolist())
+def _graph(edges: Edges, repeats: str | None) -> quadratic.MaxCut:
+    """The graph, with a note in the reading of its size and of what became of repeated edges and loops."""
+    pairs, weights, labels, reading, is_matrix = edges
+    size, proper = len(labels), pairs[:, 0] != pairs[:, 1]
+    pairs, weights = pairs[proper].astype(np.int64), weights[proper]
+    keys = pairs.min(axis=1) * size + pairs.max(axis=1)
+    again = np.count_nonzero(np.diff(np.sort(keys)) == 0)
+    reading.notes.insert(0, f"{counted(size, 'node')} and {counted(len(keys) - again, 'edge')}")
+    if not proper.all():
+        reading.notes.append(f"left out {counted(int((~proper).sum()), 'loop')}, which no cut crosses")
+    if again:
+        order = np.argsort(keys, kind="stable")
+        pairs, weights, is_new = pairs[order], weights[order], np.diff(keys[order], prepend=-1) > 0
+        agree = np.allclose(weights, weights[is_new][np.cumsum(is_new) - 1], rtol=1e-6, atol=0)
+        both_ways = agree and 2 * again == len(pairs) and (pairs[::2] == pairs[1::2, ::-1]).all()
+        if is_matrix and both_ways:
+            repeats = "once"
+        if repeats == "once" and not agree:
+            raise ValueError(
+                "an edge is repeated with another weight, so it cannot count once; use --repeats add"
+            )
+        if repeats is None and not both_ways and is_matrix:
+            raise ValueError(
+                "the matrix is not symmetric; add --repeats add to sum the two directions, or --repeats once"
+            )
+        if repeats == "once" or (repeats is None and both_ways):
+            pairs, weights = pairs[is_new], weights[is_new]
+            reading.notes += ["edges listed both ways or again count once (--repeats add sums them)"] * (
+                not is_matrix
+            )
+        else:
+            reading.notes.append(
+                f"summed {counted(again, 'repeated edge')} (--repeats once counts each once)"
+            )
+    return quadratic.MaxCut.from_edges(pairs, weights, labels=labels)

@@ -2,7 +2,7 @@
 
 import contextlib
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 import numpy as np
 
@@ -17,6 +17,13 @@ _PATTERNS = {
     for mark, group in _OTHER.items()
 }
 _PLAIN = {mark: re.compile(rf"[0-9eE+\-{mark}]*") for mark in _OTHER}
+_PLACE = re.compile(r"""(?:POINT ?)?[(\[]?[NSEW]? ?[-+−]?\d+[.,°º][-+−\d.,;°º'"′″’” NSEW]*[)\]]?""")
+
+GAPS = frozenset(
+    ["", "?", "??", "-", "--", "---", "–", "—", ".", "..", "NA", "N/A", "n/a", "NaN", "nan", "NULL", "null"]
+    + [f"#{error}" for error in ("N/A", "DIV/0!", "VALUE!", "REF!", "NUM!", "NAME?", "NULL!")]
+)
+"""What people and programs write for a value that they lack."""
 
 
 class NumberError(ValueError):
@@ -41,48 +48,62 @@ def is_number(cell: str) -> bool:
     return bool(_readings(cell))
 
 
-def telling_cell(column: Sequence[str]) -> str | None:
-    """A cell that only one decimal mark fits, if the column holds nothing but numbers."""
-    telling = next((cell for cell in column if not cell.isdecimal() and len(_readings(cell)) == 1), None)
-    return telling if telling and all(map(is_number, column)) else None
+def looks_numeric(cell: str) -> bool:
+    """Whether a cell is a number, an angle or a pair of them, and so no heading."""
+    return is_number(cell) or _PLACE.fullmatch(cell) is not None
 
 
-def _parse_plain(cells: Sequence[str], semicolons: bool) -> np.ndarray | None:
-    """The usual case, quickly: bare numbers with one decimal mark that is beyond doubt."""
-    text = "".join(cells)
-    mark = "," if "," in text else "."
-    certain = mark not in text or (mark == "." and not semicolons)
-    if _PLAIN[mark].fullmatch(text) and (certain or any(len(_readings(cell)) == 1 for cell in cells[:1000])):
+def is_text(cells: Iterable[str]) -> bool:
+    """Whether most of the cells that hold anything are not numbers."""
+    known = [cell for cell in cells if cell not in GAPS]
+    return 2 * sum(map(is_number, known)) < len(known)
+
+
+def told_mark(cell: str) -> str | None:
+    """The decimal mark, if only one fits the cell."""
+    found = {} if cell.isdecimal() else _readings(cell)
+    return next(iter(found)) if len(found) == 1 else None
+
+
+def usual_mark(quantities: Iterable[Iterable[str]], separator: str) -> str | None:
+    """The decimal mark of cells such as 1.270, when no other cell tells it; None if it is in doubt.
+
+    Each of `quantities` holds the cells of one quantity. A mark may group thousands if whole numbers such as
+    950 stand beside it. Between commas that is rare, so a point is doubted only if it also ends in a zero.
+    """
+    marks = set()
+    for cells in map(set, quantities):
+        marked = [cell for cell in cells if len(set(_readings(cell).values())) == 2 and cell not in GAPS]
+        beside_whole = any(re.fullmatch(r"-?[1-9]\d\d?", cell) for cell in cells)
+        if marked and beside_whole and (separator != "," or any(cell.endswith("0") for cell in marked)):
+            return None
+        marks |= {"," if "," in cell else "." for cell in marked}
+    if marks <= {"."}:
+        return "."
+    return "," if marks == {","} and separator == ";" else None
+
+
+def _parse_plain(cells: Sequence[str], mark: str, fill: Mapping[str, float]) -> np.ndarray | None:
+    """The usual case, quickly: nothing but bare numbers and the cells of `fill`."""
+    if _PLAIN[mark].fullmatch("".join([cell for cell in cells if cell not in fill])):
         with contextlib.suppress(ValueError):
-            spelled = cells if mark == "." else (cell.replace(",", ".") for cell in cells)
-            return np.fromiter(map(float, spelled), float, len(cells))
+            values = [fill[cell] if cell in fill else float(cell.replace(",", ".")) for cell in cells]
+            return np.array(values, float)
     return None
 
 
-def parse_numbers(cells: Sequence[str], *, semicolons: bool) -> np.ndarray:
-    """Read cells from one file, letting those with a clear decimal mark decide the likes of 1,234.
-
-    With no such cell, a point is a decimal mark. So is a comma in a file separated by `semicolons`; but
-    there, either mark could group thousands if other cells are plain whole numbers of two or three digits.
-    """
-    if (plain := _parse_plain(cells, semicolons)) is not None:
+def parse_numbers(cells: Sequence[str], mark: str | None, fill: Mapping[str, float]) -> np.ndarray:
+    """Read cells, of which `fill` gives the value of some. The decimal `mark` decides the likes of 1,234."""
+    if mark is not None and (plain := _parse_plain(cells, mark, fill)) is not None:
         return plain
-    readings = {cell: _readings(cell) for cell in dict.fromkeys(cells)}
-    marks = {next(iter(found)) for found in readings.values() if len(found) == 1}
-    whole = any(cell.isdigit() and len(cell) in (2, 3) for cell in readings)
-    values = {}
-    for cell, found in readings.items():
+    values = dict(fill)
+    for cell in dict.fromkeys(cell for cell in cells if cell not in fill):
+        found = _readings(cell)
         if not found:
-            raise NumberError(
-                cells.index(cell), f"{cell[:40]!r} is not a number" if cell else "the cell is empty"
-            )
-        if len(found) == 1 or found["."] == found[","] or np.isnan(found["."]):
-            values[cell] = next(iter(found.values()))
-        elif len(marks) == 1:
-            values[cell] = found[next(iter(marks))]
-        elif not marks and (not whole if semicolons else "." in cell):
-            values[cell] = min(found.values(), key=abs)
-        else:
-            cause = f"{cell!r} could be {found['.']:g} or {found[',']:g}; save without thousands separators"
-            raise NumberError(cells.index(cell), f"{cause}, with decimal points and commas between cells")
+            cause = f"{cell[:40]!r} is not a number" if cell else "the cell is empty"
+            raise NumberError(cells.index(cell), cause)
+        if mark is None and len(found) == 2 and abs(found["."] - found[","]) > 0:
+            cause = f"{cell!r} could be {found['.']:g} or {found[',']:g}"
+            raise NumberError(cells.index(cell), f"{cause}; add --decimal point or --decimal comma")
+        values[cell] = found[mark] if mark in found else next(iter(found.values()))
     return np.fromiter(map(values.__getitem__, cells), float, len(cells))

@@ -7,15 +7,16 @@ import numpy as np
 from jaxneuro import quadratic
 from jaxneuro.io._files import FileError, PathLike, blamed_on, read_text
 from jaxneuro.io._numbers import NumberError, is_number, parse_numbers
+from jaxneuro.io._reading import Reading, Report
 from jaxneuro.io._triples import CELL
 
 
-def read_qap(path: PathLike) -> quadratic.QAP:
-    """Read the size n, the flows and the distances."""
+def read_qap(path: PathLike, *, encoding: str = "utf-8", report: Report = None) -> quadratic.QAP:
+    """Read the size n, the flows and the distances. `report` is called with the `Reading`."""
     cells: list[str] = []
     lines: list[int] = []
     size = 0
-    for line, row in enumerate(re.finditer(r".*\n?", read_text(path)), 1):
+    for line, row in enumerate(re.finditer(r".*\n?", read_text(path, encoding)), 1):
         words = CELL.findall(row[0].partition("#")[0])
         if not size and words and is_number(words[0]):  # titles may come first
             if not re.fullmatch(r"[0-9]{1,30}", words[0]):
@@ -35,8 +36,9 @@ def read_qap(path: PathLike) -> quadratic.QAP:
     if not size:
         raise FileError(path, "no numbers were found")
     try:
-        numbers = parse_numbers(cells, semicolons=False)
-        for index in np.flatnonzero(~np.isfinite(numbers))[:1]:
+        numbers = parse_numbers(cells, ".", {})
+        if not np.isfinite(numbers).all():
+            index = int(np.isfinite(numbers).argmin())
             raise NumberError(index, f"{cells[index][:40]} is not a finite number")
     except NumberError as error:
         raise FileError(path, error, lines[error.index]) from None
@@ -44,4 +46,11 @@ def read_qap(path: PathLike) -> quadratic.QAP:
         cause = f"two matrices of size {size} hold {2 * size * size:,} numbers, but {len(numbers):,} follow"
         raise FileError(path, cause, lines[-1] if lines else None)
     with blamed_on(path):
-        return quadratic.QAP(*numbers.reshape(-1, size, size))
+        problem = quadratic.QAP(*numbers.reshape(-1, size, size))
+    if report is not None:
+        report(
+            Reading(
+                "a QAPLIB file", 2 * size, notes=[f"the flows, then the distances, each {size:,} by {size:,}"]
+            )
+        )
+    return problem

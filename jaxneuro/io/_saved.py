@@ -8,7 +8,7 @@ import numpy as np
 import safetensors
 import safetensors.numpy
 
-from jaxneuro.io._files import FileError, PathLike, blamed_on, replacing
+from jaxneuro.io._files import FileError, PathLike, blamed_on, is_gzipped, replacing
 from jaxneuro.io._structure import decode, encode, kind_of
 
 VERSION = 1
@@ -28,12 +28,19 @@ def _checksum(metadata: dict[str, str], arrays: dict[str, np.ndarray]) -> str:
     return digest.hexdigest()
 
 
+def check_network_name(path: PathLike) -> None:
+    """Raise `FileError` for a name that `save` refuses."""
+    if is_gzipped(path):
+        raise FileError(path, "a saved network is not compressed, so its name cannot end in .gz")
+
+
 def save(path: PathLike, network: Any) -> None:
     """Write any of jaxneuro's networks, or a pytree, to one safetensors file, replacing it atomically.
 
     A network that holds a function, or an amplifier, schedule or operator of your own, raises a
     `ValueError` that names it.
     """
+    check_network_name(path)
     arrays: dict[str, np.ndarray] = {}
     description = encode(network, arrays)
     for name, values in arrays.items():

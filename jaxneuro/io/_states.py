@@ -7,7 +7,7 @@ import numpy as np
 
 from jaxneuro import quadratic
 from jaxneuro.io._files import FileError, PathLike, blamed_on, read_text
-from jaxneuro.io._table import parse_table, write_table
+from jaxneuro.io._table import holding, parse_table, write_table
 
 Problem = quadratic.Ising | quadratic.QUBO | quadratic.MaxCut | quadratic.QAP
 
@@ -34,7 +34,7 @@ def write_state(path: PathLike, problem: Problem, state: Any) -> None:
 def read_state(path: PathLike, problem: Problem) -> np.ndarray:
     """Read what `write_state` writes, with its rows and columns in any order."""
     header = _HEADERS[type(problem)]
-    table = parse_table(path, read_text(path), problem.size + 1, names=header)
+    table = parse_table(path, read_text(path), holding(header), max_rows=problem.size + 1)
     headings = table.headings
     if all(headings.count(name) == 1 for name in header):
         keys, values = map(headings.index, header)

@@ -1,22 +1,24 @@
 """Lists of `i j value` under a line of counts, which graphs and sparse matrices share."""
 
 import contextlib
+import io
 import itertools
 import re
-from collections.abc import Callable, Collection
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
 
 from jaxneuro import quadratic
 from jaxneuro.io._files import FileError, PathLike, blamed_on
-from jaxneuro.io._table import Table, parse_table
+from jaxneuro.io._table import holding, parse_table
 
 MAX_LINES = 15_000_000
-_MOST_TABLE_ROWS = 2_000_000  # the table reader holds every cell as text
+MAX_ROWS = 5_000_000  # the table reader holds every row as text
 
 CELL = re.compile(r'[^\s,;|"]+')
 NUMERIC_LINE = re.compile(r'^[ \t,;|"]*[0-9].*', re.MULTILINE)
+_PLAINLY_DECIMAL = re.compile(r"\.(?!\d{3}\b)|\b0\.|\d{4}\.")
 _ROW = re.compile(r"\S.*")
 
 
@@ -33,7 +35,8 @@ class Triples(NamedTuple):
     def pairs(self, first: int, size: int) -> np.ndarray:
         """The first two columns, which number `size` things from `first`, counted from 0."""
         pairs = self.numbers[:, :2] - first
-        for entry, column in np.argwhere((pairs != np.rint(pairs)) | (pairs < 0) | (pairs >= size))[:1]:
+        if (unfit := (pairs != np.rint(pairs)) | (pairs < 0) | (pairs >= size)).any():
+            entry, column = np.argwhere(unfit)[0]
             found = self.numbers[entry, column]
             raise self.error(entry, f"expected a number from {first} to {first + size - 1}, got {found:.15g}")
         return pairs.astype(np.int32)
@@ -53,36 +56,33 @@ def line_at(text: str, position: int) -> int:
     return text.count("\n", 0, position) + 1
 
 
-def parse_bare(path: PathLike, text: str) -> Triples | None:
-    """Rows of bare numbers between spaces or commas, quickly and in little memory; None for anything else."""
+def parse_bare(path: PathLike, text: str, decimal: str | None) -> Triples | None:
+    """Rows of up to three bare numbers, quickly and in little memory; None for anything else."""
     if text.count("\n") > MAX_LINES:
         raise FileError(path, f"more lines than the limit of {MAX_LINES:,}")
-    if not re.search(r"[^\s,;|]", text):
+    text = without(r"#(?!\w)", text) if "#" in text else text
+    if (first := re.search(r"[^\s,;|].{0,200}", text)) is None:
         return Triples(path, np.zeros((0, 3)), int)
+    # The table reader decides a mark that may group thousands, and has limits for wide rows.
+    doubtful = decimal not in (".", "point") and "." in text and _PLAINLY_DECIMAL.search(text) is None
+    if doubtful or decimal in (",", "comma") or len(CELL.findall(first[0])) > 3:
+        return None
 
     def line(entry: int) -> int:
         return line_at(text, next(itertools.islice(_ROW.finditer(text), entry, None)).start())
 
     with contextlib.suppress(ValueError):  # the table reader will make sense of it, or name the line
-        rows = (found[0] for found in _ROW.finditer(text))
+        rows = io.TextIOWrapper(io.BytesIO(text.encode()), "utf-8")
         numbers = np.loadtxt(rows, delimiter="," if "," in text else None, comments=None, ndmin=2)
-        if np.isfinite(numbers).all() and (numbers.shape[1] > 2 or "," not in text):
+        if np.isfinite(numbers).all():
             return Triples(path, numbers, line)
     return None
-
-
-def parse_rows(path: PathLike, text: str, names: Collection[str] = ()) -> Table:
-    return parse_table(path, text, _MOST_TABLE_ROWS, names=names)
-
-
-def from_table(table: Table) -> Triples:
-    return Triples(table.path, table.numbers(range(table.width)), table.lines.__getitem__)
 
 
 class Counted:
     """A file whose first numbers are counts, the first of which is the problem's size."""
 
-    def __init__(self, path: PathLike, text: str, meaning: str) -> None:
+    def __init__(self, path: PathLike, text: str, meaning: str, decimal: str | None = None) -> None:
         head = NUMERIC_LINE.search(text)
         cells = CELL.findall(head[0].partition("#")[0]) if head else []
         self.path, self.line = path, line_at(text, head.start()) if head else 1
@@ -92,11 +92,14 @@ class Counted:
         self.counts = [int(cell.partition(".")[0]) for cell in cells]
         with blamed_on(path, self.line):
             quadratic.check_size(self.counts[0])
-        self._body = "\n" * (self.line - 1) + text[head.end() :]
+        self._body, self._decimal = "\n" * (self.line - 1) + text[head.end() :], decimal
 
     def entries(self, count: int, widths: tuple[int, ...] = (3,)) -> Triples:
         """The rest of the file, which is refused if it is cut short or holds more than it says."""
-        triples = parse_bare(self.path, self._body) or from_table(parse_rows(self.path, self._body))
+        triples = parse_bare(self.path, self._body, self._decimal)
+        if triples is None:
+            table = parse_table(self.path, self._body, holding([]), decimal=self._decimal, max_rows=MAX_ROWS)
+            triples = Triples(self.path, table.numbers(range(table.width)), table.lines.__getitem__)
         found, width = triples.numbers.shape
         if found != count:
             raise FileError(self.path, f"{count:,} entries are announced, but {found:,} follow", self.line)

@@ -1,5 +1,6 @@
 """Salesman problems in, routes out."""
 
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -7,35 +8,74 @@ import numpy as np
 
 from jaxneuro import tsp
 from jaxneuro.io import _city_table, _tsplib
-from jaxneuro.io._files import FileError, PathLike, blamed_on, read_text
-from jaxneuro.io._table import parse_table, write_table
+from jaxneuro.io._files import FileError, PathLike, blamed_on, read_text, suffix_of
+from jaxneuro.io._reading import Report
+from jaxneuro.io._table import by_name, holding, parse_table, write_table
 
 _TABLE_SUFFIXES = (".csv", ".tsv")
 _ROW = "row"
 
 
-def read_tsp(path: PathLike, *, kind: str | None = None, forbidden: float | None = None) -> tsp.Problem:
+def read_tsp(
+    path: PathLike,
+    *,
+    kind: str | None = None,
+    x: str | None = None,
+    y: str | None = None,
+    z: str | None = None,
+    lat: str | None = None,
+    lon: str | None = None,
+    name: str | None = None,
+    no_road: str | float | Sequence[str | float] = (),
+    forbidden: float | None = None,
+    header: bool | None = None,
+    decimal: str | None = None,
+    skip: str | None = None,
+    encoding: str = "utf-8",
+    report: Report = None,
+) -> tsp.Problem:
     """Read a TSPLIB file, or a table of coordinates or distances; either may be gzipped.
 
+    `x`, `y`, `z`, `lat`, `lon` and `name` choose columns, by heading or by number from 1. `header`,
+    `decimal`, `skip` and `encoding` are as for `read_table`.
+
     Args:
-        kind: what a table holds, if its header does not say: "xy", "latlon", "lonlat" or "matrix".
-        forbidden: the distance from which roads in a matrix are forbidden; see `tsp.Problem.from_matrix`.
+        kind: what a table holds, if its header does not say: "xy", "latlon", "lonlat" or "matrix". For
+            TSPLIB coordinates, "xy" gives straight lines without rounding.
+        no_road: what marks a missing road in a matrix, such as -1 or "blank"; or "none".
+        forbidden: the distance from which roads in a matrix are forbidden.
+        report: is called with the `Reading`.
 
     Raises:
         FileError: naming the file, the line and the cause.
     """
     if kind not in (None, *_city_table.KINDS):
         raise ValueError(f"kind must be one of {', '.join(_city_table.KINDS)}, got {kind!r}")
-    text = read_text(path)
-    if _tsplib.is_tsplib(text):
-        if kind is not None:
-            raise FileError(path, "a TSPLIB file says what it holds, so it takes no kind")
-        problem = _tsplib.parse_problem(path, text, forbidden)
-    else:
-        table = parse_table(path, text, tsp.MAX_CITIES, tsp.MAX_MATRIX_CITIES + 1)
-        problem = _city_table.parse_cities(table, kind, forbidden, Path(path).name.split(".")[0])
-    if forbidden is not None and problem.table is None:
+    parts = {"x": x, "y": y, "z": z, "latitude": lat, "longitude": lon, "name": name}
+    chosen = {part: str(column) for part, column in parts.items() if column is not None}
+    axes = chosen.keys() - {"name"}
+    if axes and (kind == "matrix" or axes not in ({"x", "y"}, {"x", "y", "z"}, {"latitude", "longitude"})):
+        raise ValueError("coordinates need --x and --y, or else --lat and --lon; a matrix takes neither")
+    marks = [str(mark).strip() for mark in np.atleast_1d(np.array(no_road, object))]
+    text = read_text(path, encoding, skip)
+    with blamed_on(path):
+        if _tsplib.is_tsplib(text):
+            if chosen or kind not in (None, "xy"):
+                raise ValueError(
+                    "a TSPLIB file says what it holds, so it takes no columns, and no kind but xy"
+                )
+            problem, reading = _tsplib.parse_problem(path, text, marks, forbidden, exact=kind == "xy")
+        else:
+            known = holding(by_name(chosen.values())) if axes else _city_table.names_axes
+            limits = {"max_rows": tsp.MAX_CITIES, "max_columns": tsp.MAX_MATRIX_CITIES + 1}
+            table = parse_table(path, text, known, header=header, decimal=decimal, **limits)
+            del text
+            title = Path(path).name.split(".")[0]
+            problem, reading = _city_table.parse_cities(table, kind, chosen, marks, forbidden, title)
+    if (forbidden is not None or marks) and problem.table is None:
         raise FileError(path, "only a matrix of distances can have forbidden roads")
+    if report is not None:
+        report(reading)
     return problem
 
 
@@ -52,7 +92,7 @@ def read_tour(path: PathLike, problem: tsp.Problem) -> np.ndarray:
     if _tsplib.is_tsplib(text):
         listed, known = _tsplib.parse_tour(path, text), _numbers(problem)
     else:
-        table = parse_table(path, text, tsp.MAX_CITIES)
+        table = parse_table(path, text, holding([_ROW]), max_rows=tsp.MAX_CITIES)
         headings = table.headings
         if _ROW not in headings:
             raise FileError(path, f"expected a TSPLIB tour, or a table with a column headed {_ROW!r}")
@@ -70,7 +110,7 @@ def read_tour(path: PathLike, problem: tsp.Problem) -> np.ndarray:
 def write_tour(path: PathLike, problem: tsp.Problem, tour: Any, *, closed: bool = True) -> None:
     """Write a route as a table if the name ends in .csv or .tsv, and otherwise as a TSPLIB tour."""
     tour = problem.check_tour(tour)
-    if Path(path).suffix.lower() not in _TABLE_SUFFIXES:
+    if suffix_of(path) not in _TABLE_SUFFIXES:
         comment = f"{'Tour' if closed else 'Open path'} of length {problem.length(tour, closed=closed)}"
         _tsplib.write_tour(path, np.array(_numbers(problem))[tour], problem.title, comment)
         return

@@ -1,22 +1,27 @@
 """TSPLIB problems and tours, after Reinelt's "TSPLIB 95"."""
 
+import itertools
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
+import scipy.spatial
 
 from jaxneuro import tsp
+from jaxneuro.io._angles import AXES, LIMITS
 from jaxneuro.io._files import FileError, PathLike, blamed_on, replacing
+from jaxneuro.io._reading import Reading
+from jaxneuro.io._roads import close_roads, missing_roads
 
 _KEYWORD = re.compile(
     r"^[ \t]*(?:(?P<section>[A-Z_]+_SECTION|EOF)\b[ \t]*:?"
-    r"|(?P<key>[A-Z_]+(?=[ \t]*[:=])|NAME|TYPE|COMMENT|DIMENSION|EDGE_WEIGHT_[A-Z]+)"
+    r"|(?P<key>[A-Z_]+(?=[ \t]*[:=])|NAME|TYPE|COMMENT|DIMENSION|EDGE_(?:WEIGHT|DATA)_[A-Z]+)"
     r"\b[ \t]*[:=]?(?P<value>.*))",
     re.IGNORECASE | re.MULTILINE,
 )
 _SIGNATURE = re.compile(
-    r"^[ \t]*(?:(?:DIMENSION|EDGE_WEIGHT_TYPE)[ \t]*:|(?:NODE_COORD|EDGE_WEIGHT|TOUR)_SECTION\b)",
+    r"^[ \t]*(?:(?:DIMENSION|EDGE_WEIGHT_TYPE)[ \t]*:|(?:NODE_COORD|EDGE_WEIGHT|EDGE_DATA|TOUR)_SECTION\b)",
     re.IGNORECASE | re.MULTILINE,
 )
 _DISTANCE_TYPES = ["EXPLICIT", *(name for name in tsp.METRICS if name.isupper())]
@@ -102,32 +107,101 @@ class _Document:
 
 
 def is_tsplib(text: str) -> bool:
-    return _SIGNATURE.search(text) is not None
+    return _SIGNATURE.search(text, 0, 2**16) is not None
 
 
-def parse_problem(path: PathLike, text: str, forbidden: float | None) -> tsp.Problem:
+def parse_problem(
+    path: PathLike, text: str, no_road: Sequence[str], forbidden: float | None, *, exact: bool
+) -> tuple[tsp.Problem, Reading]:
+    """The problem in a file. `exact` gives straight lines between its coordinates, without rounding."""
     document = _Document(path, text)
-    if "TYPE" in document.entries:
-        document.choice("TYPE", ["TSP", "ATSP"])
-    for section in "FIXED_EDGES_SECTION", "EDGE_DATA_SECTION":
+    problem_type = document.choice("TYPE", ["TSP", "ATSP", "HCP"]) if "TYPE" in document.entries else "TSP"
+    for section in "FIXED_EDGES_SECTION", "FIXED_EDGES":
         if section in document.entries:
             raise FileError(path, f"{section} is not supported", document[section].line)
-    kind = document.choice("EDGE_WEIGHT_TYPE", _DISTANCE_TYPES)
-    size = document.dimension(matrix=kind == "EXPLICIT")
+    kind = "HCP" if problem_type == "HCP" else document.choice("EDGE_WEIGHT_TYPE", _DISTANCE_TYPES)
+    sparse = kind == "HCP" or "EDGE_DATA_SECTION" in document.entries
+    size = document.dimension(matrix=sparse or kind == "EXPLICIT")
     title = document.entries.get("NAME", _Entry(0, "")).text
-    with blamed_on(path):
-        if kind != "EXPLICIT":
-            cities = _cities(document, "NODE_COORD_SECTION", size, tsp.METRICS[kind].axes)
-            names = (
-                None if list(cities) == list(range(1, size + 1)) else [f"{number:.15g}" for number in cities]
+    reading = Reading(f"TSPLIB {kind}", size)
+    if kind in tsp.METRICS:
+        problem = _from_coordinates(document, size, kind, title, exact)
+        if exact:
+            reading.notes.append("distances are not rounded")
+        elif _rounding_erases(problem):
+            reading.notes.append(
+                "TSPLIB's rounding erases the distances between neighbours: add --kind xy to keep them"
             )
-            return tsp.Problem.from_points(list(cities.values()), kind, names=names, title=title)
+        if not sparse:
+            return problem, reading
+        matrix, points, names = problem.matrix(), problem.points, problem.names
+    else:
+        if exact:
+            raise FileError(path, f"--kind xy is for coordinates, and this file is {kind}")
         drawn = [name for name in ("DISPLAY_DATA_SECTION", "NODE_COORD_SECTION") if name in document.entries]
         cities = _cities(document, drawn[0], size, (2, 3)) if drawn else {}
-        display = [cities[number] for number in sorted(cities)] or None
-        return tsp.Problem.from_matrix(
-            _matrix(document, size), title=title, points=display, forbidden=forbidden
+        points, names = np.array([cities[number] for number in sorted(cities)]) if cities else None, None
+        matrix = np.ones((size, size)) if kind == "HCP" else _matrix(document, size)
+    if sparse:
+        if names is not None:
+            raise FileError(path, f"with an EDGE_DATA_SECTION, list the cities in order from 1 to {size}")
+        matrix[~_listed_roads(document, size, both_ways=problem_type != "ATSP")] = np.inf
+        reading.notes.append("only the listed roads exist" + ", each of length 1" * (kind == "HCP"))
+    close_roads(
+        matrix, no_road, lambda _, cause: FileError(path, cause, document["EDGE_WEIGHT_SECTION"].line)
+    )
+    problem = tsp.Problem.from_matrix(matrix, title=title, points=points, forbidden=forbidden)
+    reading.notes += [] if sparse else missing_roads(problem)
+    return problem, reading
+
+
+def _from_coordinates(document: _Document, size: int, kind: str, title: str, exact: bool) -> tsp.Problem:
+    metric = tsp.METRICS[kind]
+    cities = _cities(document, "NODE_COORD_SECTION", size, metric.axes)
+    points = np.array(list(cities.values()))
+    if metric.radians is not None and not exact and (outside := np.abs(points) > LIMITS).any():
+        city, axis = np.argwhere(outside)[0]
+        line, _ = next(itertools.islice(document.rows("NODE_COORD_SECTION"), city, None))
+        cause = f"{points[city, axis]:g} is no {AXES[axis]} in degrees; for points in a plane, add --kind xy"
+        raise FileError(document.path, cause, line)
+    names = None if list(cities) == list(range(1, size + 1)) else [f"{number:.15g}" for number in cities]
+    return tsp.Problem.from_points(points, "euclidean" if exact else kind, names=names, title=title)
+
+
+def _rounding_erases(problem: tsp.Problem) -> bool:
+    """Whether most cities lie within one unit of another, in a metric that rounds to whole units."""
+    assert problem.points is not None and problem.metric is not None
+    if problem.metric.startswith(("GEO", "XRAY")) or (problem.points == np.rint(problem.points)).all():
+        return False
+    points = np.unique(problem.points, axis=0)
+    return bool(np.median(scipy.spatial.KDTree(points).query(points, [2])[0]) < 1)
+
+
+def _listed_roads(document: _Document, size: int, *, both_ways: bool) -> np.ndarray:
+    """Which roads an EDGE_DATA_SECTION lists: as pairs, or as each city followed by its neighbours and -1."""
+    layout = document.choice("EDGE_DATA_FORMAT", ["EDGE_LIST", "ADJ_LIST"])
+    values, line = document.stream("EDGE_DATA_SECTION"), document["EDGE_DATA_SECTION"].line
+    if (unknown := ~np.isin(values, [-1, *range(1, size + 1)])).any():
+        raise FileError(
+            document.path,
+            f"a road leads to {values[unknown][0]:.15g}, which is no city from 1 to {size}",
+            line,
         )
+    ends = np.flatnonzero(values == -1)
+    if (
+        not len(ends)
+        or ends[-1] != len(values) - 1
+        or (layout == "EDGE_LIST" and (len(ends) > 1 or ends[0] % 2))
+    ):
+        raise FileError(document.path, f"the {layout} is cut short, or does not end in -1", line)
+    cities, roads = values.astype(int) - 1, np.zeros((size, size), bool)
+    if layout == "EDGE_LIST":
+        roads[cities[:-1:2], cities[1::2]] = True
+    else:
+        for first, end in zip([0, *ends[:-1] + 1], ends, strict=True):
+            if first < end:
+                roads[cities[first], cities[first + 1 : end]] = True
+    return roads | roads.T if both_ways else roads
 
 
 def _cities(document: _Document, section: str, size: int, axes: tuple[int, ...]) -> dict[float, np.ndarray]:

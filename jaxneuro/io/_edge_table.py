@@ -1,0 +1,203 @@
+"""Tables of edges, and adjacency matrices: which column is which."""
+
+import re
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from jaxneuro.io._files import FileError
+from jaxneuro.io._numbers import GAPS, is_number, is_text
+from jaxneuro.io._reading import Reading, listed
+from jaxneuro.io._square import Square, as_square, check_names_match
+from jaxneuro.io._table import Table
+from jaxneuro.io._triples import Triples
+
+_ENDS = [
+    *[("source", "target"), ("from", "to"), ("src", "dst"), ("src", "dest"), ("source", "destination")],
+    *[("origin", "destination"), ("u", "v"), ("i", "j"), ("1", "2"), ("nodea", "nodeb")],
+]
+_WEIGHTS = ("weight", "weights", "edgeweight", "w", "value", "cost")
+_NO_WEIGHTS = ("", "id", "edgeid", "index", "key", "label", "type", "timeset", "timestamp", "date", "year")
+_TIMES = (6e8, 4e9)  # seconds since 1970, from 1989 to 2096
+
+
+class Edges(NamedTuple):
+    pairs: np.ndarray
+    """Places in `labels`."""
+    weights: np.ndarray
+    labels: Sequence[Any]
+    reading: Reading
+    is_matrix: bool = False
+
+
+def _key(heading: str) -> str:
+    return re.sub(r"[\W_]", "", heading.casefold())
+
+
+def _headed_ends(cells: list[str]) -> list[int]:
+    """The columns of the ends, headed such as from and to, FromNodeId and ToNodeId, or id1 and id2."""
+    keys = [_key(cell) for cell in cells[:200]]
+    stems = ["" if key.isdecimal() else re.sub(r"node|vertex|id$|^id", "", key) for key in keys]
+    for names in keys, stems:
+        for ends in _ENDS:
+            if all(names.count(end) == 1 for end in ends) and not keys[names.index(ends[0])].isdecimal():
+                return [names.index(end) for end in ends]
+    return []
+
+
+def names_ends(cells: list[str]) -> bool:
+    return bool(_headed_ends(cells))
+
+
+def parse_edges(
+    parse: Callable[[bool | None], Table], header: bool | None, format: str | None, chosen: Mapping[str, str]
+) -> Edges:
+    """The edges in the table that `parse(header)` gives. `chosen` holds the columns that the user named."""
+    table = parse(header)
+    if format != "edges" and not chosen:
+        square = as_square(table)
+        if format == "matrix" or _is_matrix(square):
+            return _from_matrix(square)
+    ends, weights = _columns(table, chosen)
+    if header is None and not weights and not _is_numbered(table, ends):
+        table = _check_first_row(table, ends, parse)
+        ends, weights = _columns(table, chosen)
+    reading = table.reading("edges", {"from": ends[:1], "to": ends[1:], "weight": weights})
+    if _is_numbered(table, ends):
+        triples = Triples(table.path, table.numbers(ends + weights), table.lines.__getitem__)
+        return numbered(triples, reading, weight_is_named=table.header is not None or "weight" in chosen)
+    return _named(table, ends, weights, reading)
+
+
+def _is_numbered(table: Table, ends: list[int]) -> bool:
+    """Whether the nodes are numbers, with no more words than slips of the hand explain."""
+    cells = [cell for c in ends for cell in table.top[c] if cell]
+    return 5 * sum(map(is_number, cells)) >= 4 * len(cells)
+
+
+def _columns(table: Table, chosen: Mapping[str, str]) -> tuple[list[int], list[int]]:
+    """The columns of the two ends, and that of the weights if there is one."""
+    keys = [_key(heading) for heading in table.header or ()]
+    if "weight" in chosen:
+        weights = [] if chosen["weight"].casefold() == "none" else table.find([chosen["weight"]])
+    else:
+        weights = [keys.index(name) for name in _WEIGHTS if name in keys and table.width > 2][:1]
+    ends = (
+        table.find([chosen["from"], chosen["to"]]) if "from" in chosen else _headed_ends(table.header or [])
+    )
+    unheaded = table.header is None or (table.commented_header and not ends)
+    if not ends:
+        ends = [
+            c for c in range(table.width) if c not in weights and (unheaded or keys[c] not in _NO_WEIGHTS)
+        ]
+        if len(ends) < 2 or (len(ends) > 2 and not (table.width == 3 or (unheaded and "weight" in chosen))):
+            cause = f"expected two nodes and perhaps a weight, got {table.width} columns"
+            advice = "choose with --from, --to and --weight, or add --format matrix"
+            widest = max(range(len(table.top[0])), key=lambda row: sum(map(bool, table.row(row))))
+            raise FileError(table.path, f"{cause}; {advice}", table.lines[widest])
+        ends = ends[:2]
+    if len(ends) != 2 or len(weights) > 1 or set(weights) & set(ends):
+        raise ValueError("--from, --to and --weight take one column each, and not the same one")
+    if weights or "weight" in chosen:
+        return ends, weights
+    others = [c for c in range(table.width) if c not in ends]
+    if unheaded and len(others) == 1 and not is_text(table.top[others[0]]):
+        return ends, others
+    numeric = [c for c in others if any(map(is_number, table.top[c]))]
+    if doubtful := [c for c in others if unheaded or (c in numeric and keys[c] not in _NO_WEIGHTS)]:
+        names = listed([repr(table.names[c]) for c in doubtful])
+        raise FileError(table.path, f"{names} could hold the weights; add --weight COLUMN, or --weight none")
+    return ends, []
+
+
+def _check_first_row(table: Table, ends: list[int], parse: Callable[[bool | None], Table]) -> Table:
+    """In pairs of names, the first row is a header if its words are known, and an edge if they come again."""
+    if table.header is not None and table.width > 2:
+        return table
+    if table.header is not None and not (names_ends(table.header) or table.commented_header):
+        table = parse(False)
+    first = table.header or table.row(0)
+    rest = table if table.header else table.take(range(1, table.height))
+    recurs = any(not {first[c] for c in ends}.isdisjoint(rest.column(c)) for c in ends)
+    if (table.header is not None and not recurs) or (recurs and not names_ends(first)) or not rest.height:
+        return table
+    cause = f"{listed(first)} could be an edge or the columns' names; add --header or --no-header"
+    raise FileError(table.path, cause, None if table.header else table.lines[0])
+
+
+def _named(table: Table, ends: list[int], weights: list[int], reading: Reading) -> Edges:
+    """Nodes in the order in which they first appear."""
+    columns = [table.column(c) for c in ends]
+    for c, cells in zip(ends, columns, strict=True):
+        if "" in cells:
+            raise table.error(cells.index(""), c, "the cell is empty")
+    places: dict[str, int] = {}
+    nodes = [places.setdefault(name, len(places)) for pair in zip(*columns, strict=True) for name in pair]
+    values = table.numbers(weights)[:, 0] if weights else np.ones(table.height)
+    return Edges(np.reshape(nodes, (-1, 2)), values, list(places), reading)
+
+
+def numbered(triples: Triples, reading: Reading, *, weight_is_named: bool = False) -> Edges:
+    """Nodes in rising order, from 0 or 1 with any gaps filled, unless most numbers would be gaps."""
+    ends, weights = triples.numbers[:, :2], triples.values
+    if (unfit := (ends != np.rint(ends)) | (np.abs(ends) >= 2**53)).any():
+        cause = f"a node's number must be whole and below 2^53, got {ends[unfit][0]:.15g}"
+        raise triples.error(int(unfit.argmax()) // 2, cause)
+    if not weight_is_named and _TIMES[0] < weights.min() < weights.max() < _TIMES[1]:
+        raise triples.error(
+            0, "the third column could hold times or weights; add --weight 3, or --weight none"
+        )
+    ends = ends.astype(np.int64)
+    least, most = int(ends.min()), int(ends.max())
+    if (
+        least >= 0
+        and most <= 2 * ends.size + 10
+        and most <= 2 * np.count_nonzero(np.bincount(ends.ravel())) + 10
+    ):
+        return Edges(ends - min(least, 1), weights, range(min(least, 1), most + 1), reading)
+    labels, pairs = np.unique(ends, return_inverse=True)
+    return Edges(pairs.reshape(-1, 2), weights, labels.tolist(), reading)
+
+
+def _is_matrix(square: Square) -> bool:
+    """Whether a table can only be an adjacency matrix."""
+    table = square.table
+    if square.named_twice and table.height > 1:
+        return True
+    if not square.is_square or table.height < 2 or names_ends(table.header or []):
+        return False
+    if any(is_text(table.top[c]) for c in square.columns[:4]) or "weight" in table.headings:
+        return False
+    no_loops = all(cell in GAPS or not cell.strip("0.,") for cell in square.diagonal)
+    if table.width > 3:
+        return no_loops or _is_symmetric(square)
+    if no_loops or (table.height == 3 and _is_symmetric(square)):
+        raise ValueError("this could be a list of edges or an adjacency matrix; add --format edges or matrix")
+    return False
+
+
+def _is_symmetric(square: Square) -> bool:
+    corner = [
+        [square.table.row(k)[c] for c in square.columns[:8]] for k in range(min(8, square.table.height))
+    ]
+    return corner == list(map(list, zip(*corner, strict=True)))
+
+
+def _from_matrix(square: Square) -> Edges:
+    """An edge for each entry; a blank or a dash is no edge."""
+    table = square.table
+    if not square.is_square:
+        raise ValueError(f"{table.height:,} rows and {len(square.columns):,} columns are not a square matrix")
+    table.check_no_summary()
+    check_names_match(square, "weights")
+    matrix = square.values(dict.fromkeys(["", "-", "–", "—"], 0.0))
+    if (unknown := ~np.isfinite(matrix)).any():
+        row, column, cell = square.first(unknown)
+        raise table.error(row, column, f"{cell!r} is no weight; write 0 for no edge")
+    labels = square.names or range(1, table.height + 1)
+    if len(set(labels)) < len(labels):
+        raise ValueError("two nodes of the matrix have one name")
+    return Edges(
+        np.argwhere(matrix), matrix[matrix != 0], labels, square.reading("an adjacency matrix", []), True
+    )

@@ -1,0 +1,98 @@
+"""Cutting text into rows of cells.
+
+A row is kept as a record: one string, unquoted, with `BETWEEN` between its cells. A list of cells would take
+fifteen times the memory, and NumPy reads records directly.
+"""
+
+import csv
+import itertools
+import re
+from collections.abc import Iterator
+
+from jaxneuro.io._files import FileError, PathLike
+from jaxneuro.io._numbers import is_number
+
+BETWEEN = "\0"
+BLANK = f"{BETWEEN} \t\u00a0"
+_LONGEST_LINE = 2**22
+_QUOTED = re.compile(r'"[^"]*"')
+_WORDY_LINE = re.compile(r"^[^\w\n]*+\w.{0,4000}", re.MULTILINE)
+_TWO_NUMBERS = re.compile(r"\d\s+[-+.]?\d")
+
+
+def cells_of(record: str, most: int = -1) -> list[str]:
+    """The trimmed cells of a record, or the first `most` of them."""
+    cells = record.split(BETWEEN, most)
+    return list(map(str.strip, cells if most < 0 else cells[:most]))
+
+
+def split(path: PathLike, text: str, separator: str) -> tuple[list[int], list[str]]:
+    """The first line and the record of each row that is not blank."""
+    lines, records = [], []
+    rows = enumerate(text.split("\n"), 1)
+    for line, row in rows:
+        if len(row) > _LONGEST_LINE:
+            raise FileError(path, f"the line is past the limit of {_LONGEST_LINE:,} characters", line)
+        if '"' in row and not (row.startswith("# ") and row.count('"') % 2):
+            record = BETWEEN.join(_unquote(path, line, row, rows, separator))
+        elif separator != " ":
+            record = row.replace(separator, BETWEEN)
+        else:  # str.split would also cut at the no-break spaces that group thousands
+            record = BETWEEN.join(row.split() if row.isascii() else re.findall(r"[^ \t]+", row))
+        if record.strip(BLANK):
+            lines.append(line)
+            records.append(record)
+    return lines, records
+
+
+def _unquote(
+    path: PathLike, line: int, row: str, rest: Iterator[tuple[int, str]], separator: str
+) -> list[str]:
+    """The cells of a row with quotation marks, which may go on over lines taken from `rest`."""
+
+    def pieces() -> Iterator[str]:
+        for _, piece in itertools.chain([(line, row)], rest):
+            yield (piece.replace("\t", " ").strip() if separator == " " else piece) + "\n"
+        raise csv.Error("the file ends inside a cell")
+
+    try:
+        return next(csv.reader(pieces(), delimiter=separator, skipinitialspace=True))
+    except csv.Error as error:
+        raise FileError(path, f"{error}; is a quotation mark left open?", line) from None
+
+
+def find_separator(text: str, headed: bool) -> str:
+    """The first of tab, semicolon, bar and comma that cuts most rows, best into numbers; or else spaces."""
+    lines = [found[0] for found in itertools.islice(_WORDY_LINE.finditer(text), 60)]
+    lines = [line for line in lines if not re.match(r"\s*#[# ]", line)] or lines
+    if _is_one_column([line.strip() for line in lines], headed):
+        return ";" if any("," in line for line in lines[1:]) else "\t"
+    # Titles are at the top, and what is quoted holds no separator.
+    lines = [_QUOTED.sub(_placeholder, line) for line in lines[len(lines) // 3 :]]
+    cutting = [mark for mark in "\t;|," if 2 * sum(mark in line.strip() for line in lines) >= len(lines)]
+    cells = {mark: [cell.strip() for line in lines for cell in line.split(mark)] for mark in cutting}
+    mark = next((mark for mark in cutting if any(map(is_number, cells[mark]))), [*cutting, " "][0])
+    if mark != " " and any(_TWO_NUMBERS.search(cell) and not is_number(cell) for cell in cells[mark]):
+        words = " ".join(lines).split()  # as in "1,5 2,5", or where spaces and tabs are mixed
+        if _share_of_numbers(words) > max(0.5, _share_of_numbers(cells[mark])):
+            return " "
+    return mark
+
+
+def _placeholder(quoted: re.Match[str]) -> str:
+    return "0" if is_number(quoted[0][1:-1]) else "text"
+
+
+def _share_of_numbers(cells: list[str]) -> float:
+    return sum(map(is_number, cells)) / len(cells)
+
+
+def _is_one_column(lines: list[str], headed: bool) -> bool:
+    """Whether the lines are single numbers, whose decimal commas or heading might pass for two columns."""
+    first, *rest = lines or [""]
+    if not is_number(first) and re.search(r"[\t;|,]", _QUOTED.sub("", first)):
+        return False
+    bare = [line for line in rest if " " not in line and is_number(line)]
+    if headed and not is_number(first):
+        return len(bare) == len(rest)
+    return 2 * sum("," not in line for line in bare) > len(rest)

@@ -1,0 +1,90 @@
+"""The targets in a table of patterns: classes or quantities."""
+
+import re
+from collections.abc import Sequence
+
+import numpy as np
+
+from jaxneuro import feedforward
+from jaxneuro.io._files import FileError
+from jaxneuro.io._header import words_of
+from jaxneuro.io._inputs import gaps_among
+from jaxneuro.io._numbers import is_number, is_text
+from jaxneuro.io._table import Table
+
+_CLASS_HEADINGS = {
+    "class",
+    "label",
+    "kind",
+    "type",
+    "category",
+    "species",
+    "variety",
+    "digit",
+    "group",
+    "cluster",
+}
+_PLAIN_HEADINGS = {"y", "target", "output"}
+_QUANTITY = re.compile(r"\W*\d")  # such as 12 kg or $5
+
+
+def target_gaps(table: Table, columns: Sequence[int], *, literal: bool) -> dict[int, np.ndarray]:
+    """Which cells of each column lack a value. If `literal`, the likes of NA are classes."""
+    gaps = {}
+    for c in columns:
+        cells = table.column(c)
+        marks = gaps_among(cells, literal=literal and is_text(cells[:1000]))
+        gaps[c] = np.array([cell in marks for cell in cells])
+    return gaps
+
+
+def read_targets(table: Table, columns: Sequence[int], classify: bool | None) -> tuple[np.ndarray, bool]:
+    """The labels or values to learn, and whether they are labels."""
+    if classify and len(columns) > 1:
+        raise FileError(table.path, "a classifier has one target column")
+    if len(columns) > 1 or classify is False:
+        return table.numbers(columns), False
+    cells = table.column(columns[0])
+    if is_text(cells[:1000]) or (classify and not all(map(is_number, set(cells)))):
+        _check_labels(table, columns[0], cells, trusted=bool(classify))
+        return np.array(cells, object), True
+    values = table.numbers(columns)[:, 0]
+    if (values == np.round(values)).all() and np.abs(values).max() < 2**53:
+        values = values.astype(np.int64)
+        return values, bool(classify or _are_classes(table, columns[0], values))
+    return values, bool(classify)
+
+
+def _are_classes(table: Table, column: int, values: np.ndarray) -> bool:
+    """Whether whole numbers are classes. A few that repeat may also be counts or grades."""
+    words, distinct = set(words_of(table.header[column]) if table.header else ()), len(np.unique(values))
+    if words & _CLASS_HEADINGS and 2 <= distinct <= len(values) / 2:
+        return True
+    if not feedforward.looks_like_labels(values):
+        return False
+    if distinct == 2 or (words <= _PLAIN_HEADINGS and distinct <= 10):
+        return True
+    cause = (
+        f"its {distinct} whole numbers, from {values.min()} to {values.max()}, could be classes or quantities"
+    )
+    advice = "add --task classification or --task regression"
+    raise FileError(table.path, f"the target {table.names[column][:40]!r}: {cause}; {advice}")
+
+
+def _check_labels(table: Table, column: int, cells: list[str], *, trusted: bool) -> None:
+    labels = dict.fromkeys(cells)
+    spellings: dict[str, str] = {}
+    for label in labels:
+        other = spellings.setdefault(label.casefold(), label)
+        if "\n" in label:
+            cause = "the label runs over several lines; is a quotation mark left open?"
+        elif not trusted and other != label:
+            cause = f"{label[:40]!r} differs from {other[:40]!r} only in letter case"
+            cause += "; if it is a class of its own, add --task classification"
+        else:
+            continue
+        raise table.error(cells.index(label), column, cause)
+    quantities = all(map(_QUANTITY.match, labels))
+    if not trusted and len(labels) > (min if quantities else max)(20, len(cells) / 2):
+        cause = f"{cells[0][:40]!r} is not a number, and {len(labels):,} different cells are unlike classes"
+        raise table.error(0, column, f"{cause}; if they are, add --task classification")
