@@ -9,6 +9,7 @@ from crossing import counting
 
 from jaxneuro import restarts
 from jaxneuro.restarts import Algorithm, Device, Reading
+from jaxneuro.restarts._pace import Pace
 
 KEY = jax.random.key(3)
 
@@ -86,6 +87,15 @@ def test_a_deadline_shortens_the_schedule_but_reaches_its_end():
     restarts.search(KEY, WALK, 2.0, steps=1, restarts=5, chunk=2)
     found = restarts.search(KEY, WALK, 2.0, steps=10**9, restarts=5, chunk=2, seconds=0.3, settling=3)
     assert found.steps < 10**9 and (found.records[2] == 1).all()
+
+
+def test_a_slow_first_span_does_not_end_the_schedule():
+    clock = restarts.Budget(5)
+    clock.elapsed = lambda: now
+    now = 0.0
+    for start, stop, end, _ in Pace(clock, settling=50, period=None).spans(10**9, deadline=5):  # noqa: B007
+        now += 0.01 * (stop - start) + 0.5 * (start == 0)
+    assert now == pytest.approx(5, abs=0.02) and end == pytest.approx(400, abs=2)
 
 
 @pytest.mark.parametrize("by_signal", [False, True])

@@ -12,6 +12,7 @@ _SPAN_SECONDS = 0.25  # long enough to hide the host's work, and short enough to
 _LONGEST_SPAN = 2**19
 _GROWTH = 16  # a span is at most this many times the steps that have been timed
 _MEMORY = 0.7  # the weight that the timing of earlier spans keeps after each new one
+_WARM_UP = 3  # spans: the first are short and cold, and a plan made from them would end a run far too soon
 
 
 class Pace:
@@ -20,10 +21,11 @@ class Pace:
     def __init__(self, budget: Budget, settling: int, period: int | None) -> None:
         self._budget, self._settling, self._period = budget, settling, period
         self._seconds = self._steps = 0.0
+        self._timed = 0
 
     def affordable(self, deadline: float | None) -> float:
         """The steps that leave time to settle by the deadline."""
-        if deadline is None or not self._seconds:
+        if deadline is None or self._timed <= _WARM_UP or not self._seconds:
             return math.inf
         return max(0, (deadline - self._budget.elapsed()) * self._steps / self._seconds - self._settling)
 
@@ -44,8 +46,10 @@ class Pace:
             if stop > taken:
                 began = self._budget.elapsed()
                 yield taken, stop, end, rate
-                self._seconds = _MEMORY * self._seconds + self._budget.elapsed() - began
-                self._steps = _MEMORY * self._steps + stop - taken
+                memory = _MEMORY if self._timed > _WARM_UP else 0
+                self._seconds = memory * self._seconds + self._budget.elapsed() - began
+                self._steps = memory * self._steps + stop - taken
+                self._timed += 1
             taken = stop
 
     def _length(self) -> int:
