@@ -71,9 +71,41 @@ def as_rows(x: Any, name: str) -> np.ndarray:
     return x
 
 
+def as_duration(duration: Any) -> Array:
+    """`duration` as an array, if it is one length of time."""
+    duration = as_float(duration)
+    if duration.ndim:
+        raise ValueError(f"duration must be one number, got shape {duration.shape}")
+    require(duration, lambda d: (d >= 0) & np.isfinite(d), "duration must be finite and not negative")
+    return duration
+
+
+def saved_times(save: Any, duration: Array) -> Array | None:
+    """The times that a simulation's `save` asks for: a count of evenly spaced ones, or the times."""
+    if save is None:
+        return None
+    if isinstance(save, int | np.integer):
+        if save < 2:
+            raise ValueError(f"save must be two or more points, or the times themselves, got {save}")
+        return jnp.linspace(0, 1, int(save)) * duration
+    times = as_float(save)
+    if times.ndim != 1 or not len(times):
+        raise ValueError(f"save must be a count or a list of times, got shape {times.shape}")
+    if not is_traced(times) and not is_traced(duration):
+        end = float(duration) * (1 + 1e-6)
+        require(times, lambda t: (t >= 0) & (t <= end), "saved times must lie between 0 and the duration")
+        require(np.diff(times), lambda gap: gap >= 0, "no gap between saved times may be negative")
+    return times
+
+
 def matmul(a: Array, b: Array) -> Array:
     """`a @ b` at full precision, which accelerators otherwise trade for speed."""
     return jnp.matmul(a, b, precision=jax.lax.Precision.HIGHEST)
+
+
+def without_gradient(tree: Any) -> Any:
+    """`jax.lax.stop_gradient` for a pytree in which some leaves are no arrays."""
+    return jax.tree.map(lambda x: jax.lax.stop_gradient(x) if eqx.is_array(x) else x, tree)
 
 
 def as_pytree_callable(function: Callable[..., Any]) -> Callable[..., Any]:

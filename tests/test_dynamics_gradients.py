@@ -1,6 +1,7 @@
 """Gradients through the RC equation, against closed forms and finite differences."""
 
 import diffrax
+import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -117,3 +118,60 @@ def test_any_parameters_build_a_physical_network():
     np.testing.assert_allclose(net.weights.dense(), [[0, -499.5], [-499.5, 0]])
     assert net.resistance > 0 and net.capacitance > 0 and net.gain.start > 0 and net.gain.duration == 5
     assert jax.grad(lambda p: dynamics.energy(build(p), [1, 1]))(params)["weights"].values[0] < 0
+
+
+def test_gradient_by_the_time_of_a_step_however_short_its_edge():
+    @jax.jit
+    @jax.grad
+    def slope(time, edge):
+        step = dynamics.Piecewise(jnp.stack([time, time + edge]), [0, 1])
+        return dynamics.simulate(dynamics.Network([[0]], step), [0], time_of_step + 1).v[0]
+
+    time_of_step = 1.0
+    for edge in [1e-9, *(k * 2.0**-23 for k in range(1, 6)), 1e-6, 1e-5, 1e-3, 0.3]:
+        assert slope(time_of_step, edge) == pytest.approx(-np.exp(-1) * np.expm1(edge) / edge, rel=1e-3), edge
+
+
+class Lagging(dynamics.Tanh):
+    lag: jax.Array
+
+    def init(self, v):
+        return jnp.zeros_like(v)
+
+    def respond(self, v, gain, state):
+        return state, (self(v, gain) - state) / self.lag
+
+
+def test_settle_waits_for_an_amplifier_that_lags_and_differentiates_through_it():
+    @jax.jit
+    def settled(weights, current, lag):
+        def output(current):
+            run = dynamics.settle(dynamics.Network(weights, current, amplifier=Lagging(lag)), current)
+            return run.output, run
+
+        return jax.jacrev(output, has_aux=True)(current)
+
+    current = np.array([0.1, -0.05])
+    for coupling, lag in [(0.8, 0.02), (0.8, 1.0), (0.5, 30.0), (0.0, 30.0)]:
+        weights = coupling * np.array([[0, 1], [1, 0]])
+        found, run = settled(weights, current, lag)
+        slopes = np.diag(1 / np.cosh(run.v) ** 2)
+        np.testing.assert_allclose(run.v, weights @ np.tanh(run.v) + current, atol=3e-4)
+        np.testing.assert_allclose(run.output, np.tanh(run.v), atol=3e-4)
+        np.testing.assert_allclose(found, slopes @ np.linalg.inv(np.eye(2) - weights @ slopes), rtol=2e-3)
+    assert not settled(np.array([[0, 2.0], [2, 0]]), np.zeros(2), 30.0)[1].ok
+
+
+@pytest.mark.parametrize("sides", [1, 2])
+def test_gradient_of_a_settled_assignment(sides):
+    rng, size = np.random.default_rng(0), 4 * sides
+    weights, current = rng.normal(size=(size, size)) / 3, rng.normal(size=size)
+    net = dynamics.Network(weights, gain=1.5, amplifier=dynamics.Assignment(2, 0.1, sides))
+
+    def settled(current):
+        run = dynamics.settle(eqx.tree_at(lambda net: net.current, net, current), np.zeros(size))
+        return run.v, run.v
+
+    found, v = jax.jit(jax.jacrev(settled, has_aux=True))(current)
+    slopes = jax.jit(jax.jacfwd(lambda v: dynamics.output(net, v)))(v)
+    np.testing.assert_allclose(found, np.linalg.inv(np.eye(size) - weights @ slopes), atol=2e-3)

@@ -43,6 +43,12 @@ def test_noise_on_a_pytree_in_any_units_has_a_gradient():
     assert quiet.tolist() == [1, 1]
 
 
+def test_hot_comparators_do_not_count_as_an_unstable_step():
+    net = dynamics.Network([[0, 2], [2, 0]], gain=50.0)
+    run = jax.vmap(lambda key: dynamics.simulate_noisy(key, net, [0, 0], 20.0, noise=1.0, step=0.1))
+    assert run(jax.random.split(KEY, 200)).ok.all()
+
+
 def test_bad_noise_is_refused():
     net = dynamics.Network([[0.0]])
     for noise, message in [(-1.0, "not negative"), ([1, 2], "one number or 1")]:

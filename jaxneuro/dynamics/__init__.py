@@ -2,13 +2,15 @@
 
 from jaxneuro.dynamics._amplifiers import Amplifier, CustomAmplifier, Linear, Tanh, Unipolar
 from jaxneuro.dynamics._assignment import Assignment
+from jaxneuro.dynamics._equation import Equation
 from jaxneuro.dynamics._grossberg import CohenGrossberg
 from jaxneuro.dynamics._integrate import Solution, integrate
 from jaxneuro.dynamics._network import Network, check, energy, field, output, velocity
 from jaxneuro.dynamics._noise import Noise, jitter
 from jaxneuro.dynamics._parametrize import parametrize
 from jaxneuro.dynamics._schedules import CustomSchedule, Geometric, Piecewise, Ramp, Schedule, Sine, value_at
-from jaxneuro.dynamics._simulate import Run, settle, simulate, simulate_noisy
+from jaxneuro.dynamics._settle import settle
+from jaxneuro.dynamics._simulate import Run, simulate, simulate_noisy
 from jaxneuro.dynamics._stability import Descent, Equilibrium, Kind, energy_descent, equilibria, equilibrium
 from jaxneuro.dynamics._weights import LowRank, Operator, Sparse
 
@@ -19,6 +21,7 @@ __all__ = [
     "CustomAmplifier",
     "CustomSchedule",
     "Descent",
+    "Equation",
     "Equilibrium",
     "Geometric",
     "Kind",

@@ -1,6 +1,7 @@
 """The winner-take-all amplifier of permutation problems."""
 
 import functools
+from typing import Any
 
 import equinox as eqx
 import jax
@@ -15,6 +16,10 @@ Offsets = tuple[Float[Array, " slots"], Float[Array, " sided_items"]]
 
 _EXPONENT_LIMIT = 40.0  # the product of two such exponentials still fits in float32
 _RESTING_SWEEPS = 200
+
+
+def _sweep(_: Any, logs: Array) -> Array:
+    return jax.nn.log_softmax(jax.nn.log_softmax(logs, axis=(0, 1)), axis=(1, 2))
 
 
 @saveable("dynamics.Assignment")
@@ -51,11 +56,8 @@ class Assignment(Amplifier):
         return (raw * slots[:, None] * items[None]).ravel(), (rate * jnp.log(slots), rate * jnp.log(items))
 
     def __call__(self, v: Vector, gain: Array) -> Vector:
-        def sweep(_: int, logs: Array) -> Array:
-            return jax.nn.log_softmax(jax.nn.log_softmax(logs, axis=(0, 1)), axis=(1, 2))
-
         logs = (gain * v).reshape(self.size, self.sides, self.size)
-        return jnp.exp(jax.lax.fori_loop(0, _RESTING_SWEEPS, sweep, logs)).ravel()
+        return jnp.exp(jax.lax.fori_loop(0, _RESTING_SWEEPS, _sweep, logs)).ravel()
 
     def integral(self, v: Vector, gain: Array) -> Vector:
         x = self(v, gain)

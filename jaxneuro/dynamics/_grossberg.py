@@ -9,12 +9,13 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from jaxneuro._arrays import as_float, as_pytree_callable, matmul, require
+from jaxneuro._arrays import as_duration, as_float, as_pytree_callable, matmul, require, saved_times
+from jaxneuro._masking import nan_unless
 from jaxneuro._saveable import saveable
 from jaxneuro.dynamics._amplifiers import Amplifier, Vector, integral_from_zero
 from jaxneuro.dynamics._integrate import integrate
-from jaxneuro.dynamics._network import Network, check
-from jaxneuro.dynamics._simulate import Run, check_duration, saved_times, time_constants
+from jaxneuro.dynamics._network import Network, check, time_constants
+from jaxneuro.dynamics._simulate import Run
 from jaxneuro.dynamics._weights import Operator
 
 Function = Callable[[Vector], Vector]
@@ -108,17 +109,17 @@ class CohenGrossberg(eqx.Module):
 
     def simulate(self, v0: Any, duration: Any, *, save: Any = None, **options: Any) -> Run:
         """Run from `v0`, as `dynamics.simulate` runs a network. `options` go to `integrate`."""
-        v0, duration = self._states(v0), as_float(duration)
+        v0, duration = self._states(v0), as_duration(duration)
         if v0.ndim != 1:
             raise ValueError(f"expected {self.size} states, got shape {v0.shape}; use jax.vmap for a batch")
         require(v0, np.isfinite, "states must be finite")
-        check_duration(duration)
         times = saved_times(save, duration)
         units: dict[str, Any] = {"time_unit": self.time_unit, "state_unit": self.state_unit}
-        end = eqx.filter_jit(integrate)(_field, v0, duration, self, times=times, **(units | options))
-        return Run(
-            end.state, self.activation(end.state), end.time, end.ok, end.steps, end.result, times, end.saved
-        )
+        end = integrate(_field, v0, duration, self, times=times, **(units | options))
+        states = jax.tree.map(lambda v: jnp.where(end.ok, v, 0), (end.state, end.saved))
+        outputs = jax.tree.map(jnp.vectorize(self.activation, signature="(n)->(n)"), states)
+        output, course = nan_unless(end.ok, outputs)
+        return Run(end.state, output, end.time, end.ok, end.steps, end.result, times, end.saved, course)
 
     def _states(self, v: Any) -> Array:
         v = as_float(v)

@@ -7,37 +7,34 @@ import diffrax
 import equinox as eqx
 import jax
 import jax.numpy as jnp
-import optax
-import optimistix
 from jaxtyping import Array, Bool, Float, Int, PyTree
 
-from jaxneuro._arrays import as_float
+from jaxneuro._arrays import as_float, jit
+from jaxneuro._masking import maskable
+from jaxneuro.dynamics import _probe
 from jaxneuro.dynamics._noise import Noise, NoiseTerm
+from jaxneuro.dynamics._steps import AdaptiveSteps, FixedSteps, were_too_long
 
 Field = Callable[[Float[Array, ""], PyTree, Any], PyTree]
 
 MAX_STEPS = 100_000
-_FIRST_STEP = 1e-2
-_PROBE_SLACK = 30.0  # gradients may be this many times less accurate than values
-_PROBE_CEILING = 1e6
-_PROBE_DECAYED = 1e-2
 
 
 class Solution(NamedTuple):
     """What `integrate` returns."""
 
     state: PyTree
-    """The state where the solver stopped."""
+    """The state where the solver stopped; NaN unless `ok`."""
     time: Float[Array, ""]
     """The time at which it stopped."""
     ok: Bool[Array, ""]
-    """Whether it reached the end with a finite state."""
+    """Whether it reached the end, by stable steps, with a finite state."""
     steps: Int[Array, ""]
     """Steps tried, rejected ones included."""
     result: diffrax.RESULTS
-    """diffrax's reason for stopping."""
+    """diffrax's reason for stopping; `dt_min_reached` if a fixed step was too long."""
     saved: PyTree
-    """The states at `times`, stacked; infinite at times that were not reached."""
+    """The states at `times`, stacked; NaN unless `ok`, and infinite at times after `until` held."""
 
 
 def default_tolerance(dtype: Any) -> float:
@@ -68,8 +65,11 @@ def integrate(
 ) -> Solution:
     """Solve d(state)/dt = field(t, state, args) from time 0 to `duration`, for any pytree state.
 
+    The state is held in single precision or more. A run that fails has `ok=False` and NaN states.
+
     Args:
-        step: a fixed step. Without it, steps adapt to `tolerance`.
+        step: a fixed step. Without it, steps adapt to `tolerance`. A solver that estimates its error, as the
+            default ones do, fails if the step is unstable. Euler's steps are taken as given.
         noise: adds `noise.amplitude` · dW to the equation, drawn from `noise.key`. It needs a fixed `step`.
         solver: a diffrax solver; Tsit5 by default, or Heun with `noise`.
         adjoint: how diffrax differentiates. The default serves `jax.grad`; `diffrax.ForwardMode()` serves
@@ -81,36 +81,94 @@ def integrate(
         times: rising times at which to save the state.
         corners: times at which the field is not smooth; adaptive steps land on them.
         longest_step: a limit on adaptive steps.
-        until: stop early once `until(t, state, args)` holds and the probe has died out.
-        probe: carry a small perturbation along, under the same error control. Near an equilibrium the
-            state has no error to control, so without it adaptive steps outgrow the time constants and
+        until: stop once `until(t, state, args)` holds: at the end of that fixed step, or within `tolerance`
+            of the moment if steps adapt. Gradients take the stopping time as fixed.
+        probe: carry a small perturbation along with adaptive steps, under the same error control. Near an
+            equilibrium the state has no error to control, so without it steps outgrow the time constants and
             gradients go wrong. Turning it off halves the work of a run that needs no gradient.
         throw: raise an error on failure, instead of returning `ok=False`.
     """
-    adjoint = _checked(adjoint)
-    if solver is None:
-        solver = diffrax.Tsit5() if noise is None else diffrax.Heun()
-    if noise is not None and step is None:
-        raise ValueError(
-            "noise needs a fixed step: pass step=, a tenth of the shortest time constant or less"
-        )
-    if step is None and not isinstance(solver, diffrax.AbstractAdaptiveSolver):
-        raise ValueError(f"{type(solver).__name__} cannot choose its own steps: pass step=")
+    quantities = {
+        "step": step,
+        "tolerance": tolerance,
+        "time_unit": time_unit,
+        "state_unit": state_unit,
+        "longest_step": longest_step,
+    }
+    state, duration, options = jax.tree.map(as_float, (state, duration, quantities))
+    options["times"], options["corners"] = (None if t is None else as_float(t) for t in (times, corners))
+    options |= {"noise": noise, "solver": solver, "until": until, "probe": probe, "max_steps": max_steps}
+    return _integrate(field, state, duration, args, adjoint, throw, options)
 
+
+@jit
+def _integrate(
+    field: Field, state: PyTree, duration: Array, args: Any, adjoint: Any, throw: bool, options: Any
+) -> Solution:
+    return concluded(lambda: solve(field, state, duration, args, adjoint=adjoint, **options), adjoint, throw)
+
+
+def concluded(run: Callable[[], Solution], adjoint: Any, throw: bool) -> Solution:
+    """The solution that `run` gives, whose states are NaN if it failed."""
+
+    def outcome() -> tuple[PyTree, Array, PyTree]:
+        solution = run()
+        return (solution.state, solution.saved), solution.ok, (solution.time, solution.steps, solution.result)
+
+    reverse_only = isinstance(_checked(adjoint), diffrax.RecursiveCheckpointAdjoint)
+    (state, saved), ok, (time, steps, result) = maskable(outcome, reverse_only=reverse_only)
+    solution = Solution(state, time, ok, steps, result, saved)
+    if throw:
+        solution = eqx.error_if(
+            solution, result == diffrax.RESULTS.dt_min_reached, "the fixed step is too long: shorten step="
+        )
+        solution = result.error_if(solution, ~diffrax.is_okay(solution.result))
+        solution = eqx.error_if(solution, ~ok, "the state overflowed, or an input is out of its range")
+    return solution
+
+
+def solve(
+    field: Field,
+    state: PyTree,
+    duration: Array,
+    args: Any,
+    *,
+    step: Any = None,
+    noise: Noise | None = None,
+    solver: diffrax.AbstractSolver | None = None,
+    adjoint: diffrax.AbstractAdjoint | None = None,
+    tolerance: Any = None,
+    time_unit: Any = 1.0,
+    state_unit: PyTree = 1.0,
+    times: Any = None,
+    corners: Any = None,
+    longest_step: Any = None,
+    until: Any = None,
+    at_rest: Any = None,
+    probe: PyTree = True,
+    max_steps: int = MAX_STEPS,
+) -> Solution:
+    """`integrate`, but a failed run keeps its last states.
+
+    `probe` may be the perturbation itself, and `at_rest(t, state, probe, args)` ends the run after a step.
+    """
+    solver = chosen_solver(solver, step, noise)
     dtype = jnp.result_type(*jax.tree.leaves(state))
     # A power of two scales times exactly, so that a step that ends just before a corner stays before it.
     time_unit = jnp.ldexp(dtype.type(0.5), jnp.frexp(jax.lax.stop_gradient(as_float(time_unit)))[1])
     units = jax.tree.broadcast(jax.lax.stop_gradient(state_unit), state)
-    if tolerance is None:
-        tolerance = default_tolerance(dtype)
+    units = jax.tree.map(lambda unit: jnp.asarray(unit, dtype), units)
+    scaled = _Scaled(args, time_unit, units)
 
     def to_solver_time(t: Any) -> Array:
         return (as_float(t) / time_unit).astype(dtype)
 
-    start = jax.tree.map(lambda y, unit: (y / unit).astype(dtype), state, units)
-    probe = probe and noise is None and (step is None or until is not None)
-    carried = _perturbation(start) if probe else None
-    terms: Any = diffrax.ODETerm(_Scaled(field))
+    start = jax.tree.map(jnp.divide, state, units)
+    way = None
+    if step is None and probe is not False:
+        way = _probe.linearisation(lambda y: scaled.rate(field, jnp.zeros((), dtype), y), start)
+    carried = None if way is None else _probe.direction(start) if probe is True else probe
+    terms: Any = diffrax.ODETerm(_Rates(field, way))
     if noise is not None:
         amplitude = jax.tree.map(
             lambda size, unit, y: jnp.broadcast_to(size / unit * jnp.sqrt(time_unit), y.shape).astype(dtype),
@@ -119,18 +177,21 @@ def integrate(
             start,
         )
         terms = diffrax.MultiTerm(terms, NoiseTerm(noise.key, (amplitude, None), to_solver_time(step)))
+
+    test = None if until is None else _Until(until)
+    watched = step is not None and is_watched(solver)
     controller: Any
     if step is not None:
-        controller = _FixedSteps(to_solver_time(step))
+        controller = FixedSteps(to_solver_time(step), watched)
     else:
-        longest, landings = jax.lax.stop_gradient(jax.tree.map(to_solver_time, (longest_step, corners)))
-        controller = _AdaptiveSteps(rtol=tolerance, atol=tolerance, dtmax=longest, norm=_error_norm)
-        if landings is not None and len(landings):
-            controller = diffrax.ClipStepSizeController(controller, jump_ts=landings)
+        tolerance = jnp.asarray(default_tolerance(dtype) if tolerance is None else tolerance, dtype)
+        limits = jax.lax.stop_gradient((tolerance, jax.tree.map(to_solver_time, longest_step)))
+        controller = AdaptiveSteps(*limits, _probe.error_norm, test)
+        if corners is not None and len(corners):
+            controller = diffrax.ClipStepSizeController(controller, jump_ts=to_solver_time(corners))
+    event = test if at_rest is None else _AtRest(at_rest)
 
-    forwards = as_float(duration) >= 0
-    if step is not None:
-        forwards &= as_float(step) > 0
+    forwards = duration >= 0 if step is None else (duration >= 0) & (step > 0)
     end = to_solver_time(jnp.where(forwards, duration, 0))
     saves = [diffrax.SubSaveAt(t1=True, fn=_without_probe)]
     if times is not None:
@@ -142,25 +203,49 @@ def integrate(
         end,
         None,
         (start, carried),
-        (args, time_unit, units),
-        saveat=diffrax.SaveAt(subs=saves),
+        scaled,
+        saveat=diffrax.SaveAt(subs=saves, controller_state=watched),
         stepsize_controller=controller,
-        adjoint=adjoint,
-        event=None if until is None else diffrax.Event(_AtRest(until)),
+        adjoint=_checked(adjoint),
+        event=None if event is None else diffrax.Event(event),
         max_steps=max_steps,
-        throw=throw,
+        throw=False,
     )
-    final = _restore(jax.tree.map(lambda y: y[0], solution.ys[0]), units)
+
+    result = solution.result
+    if watched:
+        too_long = were_too_long(solution.controller_state, solver.order(terms), noise is not None)
+        result = diffrax.RESULTS.where(too_long, diffrax.RESULTS.dt_min_reached, result)
+    final = scaled.restore(jax.tree.map(lambda y: y[0], solution.ys[0]))
     finite = jnp.stack([jnp.isfinite(y).all() for y in jax.tree.leaves(final)]).all()
-    saved = None if times is None else jax.vmap(_restore, (0, None))(solution.ys[1], units)
     return Solution(
         state=final,
         time=solution.ts[0][0] * time_unit,
-        ok=diffrax.is_okay(solution.result) & finite & forwards,
+        ok=diffrax.is_okay(result) & finite & forwards,
         steps=solution.stats["num_steps"],
-        result=solution.result,
-        saved=saved,
+        result=result,
+        saved=None if times is None else jax.vmap(scaled.restore)(solution.ys[1]),
     )
+
+
+def is_watched(solver: Any) -> bool:
+    """Whether the solver's fixed steps can be unstable, and it has an error estimate that would show it."""
+    return isinstance(solver, diffrax.AbstractAdaptiveSolver) and not isinstance(
+        solver, diffrax.AbstractImplicitSolver
+    )
+
+
+def chosen_solver(solver: Any, step: Any, noise: Noise | None) -> diffrax.AbstractSolver:
+    """The solver, or its default, if it suits the other two options."""
+    if noise is not None and step is None:
+        raise ValueError(
+            "noise needs a fixed step: pass step=, a tenth of the shortest time constant or less"
+        )
+    if solver is None:
+        return diffrax.Tsit5() if noise is None else diffrax.Heun()
+    if step is None and not isinstance(solver, diffrax.AbstractAdaptiveSolver):
+        raise ValueError(f"{type(solver).__name__} cannot choose its own steps: pass step=")
+    return solver
 
 
 def _checked(adjoint: diffrax.AbstractAdjoint | None) -> diffrax.AbstractAdjoint:
@@ -177,70 +262,48 @@ def _checked(adjoint: diffrax.AbstractAdjoint | None) -> diffrax.AbstractAdjoint
     return diffrax.RecursiveCheckpointAdjoint() if adjoint is None else adjoint
 
 
-def _error_norm(errors: tuple[PyTree, PyTree]) -> Array:
-    state, probe = errors
-    return optimistix.max_norm((state, jax.tree.map(lambda e: e / _PROBE_SLACK, probe)))
-
-
-def _perturbation(state: PyTree) -> PyTree:
-    """A fixed direction with no symmetry, so that it excites every mode."""
-    return jax.tree.map(lambda y: jnp.cos(jnp.arange(y.size, dtype=y.dtype) ** 1.5).reshape(y.shape), state)
-
-
-def _restore(state: PyTree, units: PyTree) -> PyTree:
-    return jax.tree.map(jnp.multiply, state, units)
-
-
-def _without_probe(t: Array, y: tuple[PyTree, PyTree], args: Any) -> PyTree:
+def _without_probe(t: Any, y: tuple[PyTree, PyTree], args: Any) -> PyTree:
     return y[0]
 
 
-# The controllers supply the first step themselves. Given `dt0`, diffrax checks its sign with a host callback,
-# and JAX keeps no program that has one in its compilation cache.
-class _FixedSteps(diffrax.ConstantStepSize):
-    step: Array
-
-    def init(self, terms: Any, t0: Any, t1: Any, y0: Any, dt0: Any, *rest: Any) -> Any:  # type: ignore[override]
-        return super().init(terms, t0, t1, y0, self.step, *rest)
-
-
-class _AdaptiveSteps(diffrax.PIDController):
-    def init(self, terms: Any, t0: Any, t1: Any, y0: Any, dt0: Any, *rest: Any) -> Any:  # type: ignore[override]
-        return super().init(terms, t0, t1, y0, jnp.full_like(t0, _FIRST_STEP), *rest)
-
-
 class _Scaled(eqx.Module):
+    """The user's `args`, with the units in which the solver counts time and state."""
+
+    args: Any
+    time_unit: Array
+    units: PyTree
+
+    def restore(self, state: PyTree) -> PyTree:
+        return jax.tree.map(jnp.multiply, state, self.units)
+
+    def rate(self, field: Field, s: Any, state: PyTree) -> PyTree:
+        rates = field(s * self.time_unit, self.restore(state), self.args)
+        return jax.tree.map(
+            lambda r, unit, y: (r * (self.time_unit / unit)).astype(y.dtype), rates, self.units, state
+        )
+
+
+class _Rates(eqx.Module):
     """The field in the solver's units, and its linearisation acting on the probe."""
 
     field: Field
+    way: _probe.Linearisation | None
 
-    def __call__(self, s: Any, y: tuple[PyTree, PyTree], packed: Any) -> tuple[PyTree, PyTree]:
-        args, time_unit, units = packed
+    def __call__(self, s: Any, y: tuple[PyTree, PyTree], scaled: _Scaled) -> tuple[PyTree, PyTree]:
+        if self.way is None:
+            return scaled.rate(self.field, s, y[0]), None
+        return _probe.rates(self.way, lambda state: scaled.rate(self.field, s, state), *y)
 
-        def rate(state: PyTree) -> PyTree:
-            rates = self.field(s * time_unit, _restore(state, units), args)
-            return jax.tree.map(
-                lambda r, unit, z: (r * (time_unit / unit)).astype(z.dtype), rates, units, state
-            )
 
-        state, probe = y
-        if probe is None:
-            return rate(state), None
-        state_rate, probe_rate = jax.jvp(rate, (state,), (probe,))
-        # On a chaotic orbit the probe would overflow; near the ceiling, its growth is cancelled.
-        size = optax.tree.vdot(probe, probe)
-        damping = jnp.maximum(optax.tree.vdot(probe, probe_rate), 0) / (size + _PROBE_CEILING**2)
-        return state_rate, jax.tree.map(lambda r, p: r - damping * p, probe_rate, probe)
+class _Until(eqx.Module):
+    test: Callable[..., Any]
+
+    def __call__(self, t: Any, y: tuple[PyTree, PyTree], args: _Scaled, **_: Any) -> Bool[Array, ""]:
+        return jnp.asarray(self.test(t * args.time_unit, args.restore(y[0]), args.args))
 
 
 class _AtRest(eqx.Module):
-    """The user's stopping test, held back while a perturbation would still matter."""
+    test: Callable[..., Any]
 
-    until: Callable[..., Bool[Array, ""]]
-
-    def __call__(self, t: Array, y: tuple[PyTree, PyTree], args: Any, **_: Any) -> Bool[Array, ""]:
-        inner, time_unit, units = args
-        state, probe = y
-        return self.until(t * time_unit, _restore(state, units), inner) & (
-            optimistix.max_norm(probe) < _PROBE_DECAYED
-        )
+    def __call__(self, t: Any, y: tuple[PyTree, PyTree], args: _Scaled, **_: Any) -> Bool[Array, ""]:
+        return self.test(t * args.time_unit, args.restore(y[0]), y[1], args.args)

@@ -100,6 +100,16 @@ def _charging(net: Network, t: Any, v: Vector, x: Vector) -> Vector:
     return inflow / net.capacitance
 
 
+def time_constants(net: Network, t: Any) -> Vector:
+    """Each neuron's R C; for one with no leak, the time in which its synapses move it across the knee."""
+    wobble = jnp.cos(jnp.arange(net.size) ** 1.5) * value_at(net.gain, t)
+    synaptic = jnp.abs(synaptic_current(net.weights, wobble)).max()
+    conductance = jnp.where(
+        jnp.isinf(net.resistance), jnp.where(synaptic > 0, synaptic, 1), 1 / net.resistance
+    )
+    return jnp.broadcast_to(net.capacitance / conductance, (net.size,))
+
+
 def output(net: Network, v: Any, t: Any = 0.0) -> Float[Array, "*batch neurons"]:
     """The amplifiers' outputs φ(v) at time `t`. Leading axes of `v` and `t` broadcast."""
     return _over_states(net, v, t, "(n)", lambda v, t: net.amplifier(v, value_at(net.gain, t)))

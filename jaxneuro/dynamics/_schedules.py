@@ -36,7 +36,8 @@ class Schedule(eqx.Module):
 
 def _progress(t: Array, start: Any, stop: Any) -> Array:
     """The share of an interval that has passed. `jnp.clip` would halve the slope where it rounds to 1."""
-    return jnp.where(t >= stop, 1, jnp.where(t < start, 0, (t - start) / (stop - start)))
+    length = jnp.where(stop > start, stop - start, 1)  # a short edge may round to none
+    return jnp.where(t >= stop, 1, jnp.where(t < start, 0, (t - start) / length))
 
 
 @saveable("dynamics.Ramp")
@@ -84,8 +85,7 @@ class Geometric(Schedule):
 class Piecewise(Schedule):
     """Straight lines through (times[k], values[k]), constant before the first and after the last.
 
-    Times must rise strictly: write a step as a short edge, as in SPICE's PWL source. A true jump would
-    hide the gradient with respect to its time.
+    Times must rise strictly: write a step as a short edge, as in SPICE's PWL source.
     """
 
     times: Float[Array, " points"] = eqx.field(converter=as_float)

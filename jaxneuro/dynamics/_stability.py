@@ -15,8 +15,8 @@ from jaxneuro._arrays import as_float, require
 from jaxneuro.dynamics._amplifiers import Vector
 from jaxneuro.dynamics._grossberg import CohenGrossberg, check_constant, knee
 from jaxneuro.dynamics._integrate import default_tolerance
-from jaxneuro.dynamics._network import Network, energy, velocity
-from jaxneuro.dynamics._simulate import Run, time_constants
+from jaxneuro.dynamics._network import Network, energy, time_constants, velocity
+from jaxneuro.dynamics._simulate import Run
 from jaxneuro.dynamics._weights import Operator
 
 Model = Network | CohenGrossberg

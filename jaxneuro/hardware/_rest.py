@@ -14,7 +14,7 @@ from jaxtyping import Array, Bool, Float
 from jaxneuro._arrays import matmul
 from jaxneuro.hardware._circuit import Circuit
 from jaxneuro.hardware._crossbar import Ports
-from jaxneuro.hardware._simulate import State, _Equation, _field
+from jaxneuro.hardware._simulate import State, rate
 
 Square = Float[Array, "states states"]
 
@@ -35,11 +35,9 @@ def stays(circuit: Circuit, crossbar: Ports, t: Array, state: State, volts: Arra
     """Whether, with the inputs held as at `t`, no node would move by over `volts` and no disturbance grow."""
     circuit, crossbar, t, state = jax.lax.stop_gradient((circuit, crossbar, t, state))
     flat, unravel = ravel_pytree(state)
-    leak = circuit.leak if crossbar.rows.ndim == 1 else jnp.diag(circuit.leak)
-    equation = _Equation(circuit, crossbar.across[:, ::2] - crossbar.across[:, 1::2], crossbar.rows + leak)
 
     def velocity(flat: Array) -> Array:
-        return ravel_pytree(_field(t, unravel(flat), equation))[0]
+        return ravel_pytree(rate(circuit, crossbar, t, unravel(flat)))[0]
 
     horizon, n = _HORIZON * longest_time_constant(circuit), circuit.size
     growth, move = _linear_flow(horizon * jax.jacfwd(velocity)(flat), horizon * velocity(flat))

@@ -4,7 +4,6 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-import equinox as eqx
 import jax
 import matplotlib
 import numpy as np
@@ -12,12 +11,14 @@ from matplotlib.axes import Axes
 from matplotlib.colors import ListedColormap
 
 from jaxneuro import dynamics
+from jaxneuro._arrays import jit
 from jaxneuro.dynamics import Kind
 from jaxneuro.plot._axes import ACCENT, INK, LINE, axes
 
 _ARROWS = 19
 _PATIENCE = 30  # of the slowest time constant at a stable equilibrium
 _STEPS = 1000
+_NEAR = 0.01  # of the axes
 _MARKERS = {
     Kind.STABLE_NODE: ("o", INK),
     Kind.STABLE_FOCUS: ("D", INK),
@@ -75,9 +76,10 @@ def phase_portrait(
     slowest = max([-1 / point.eigenvalues.real.max() for point in sinks] + [float(general.time_unit)])
     duration, fine = np.float64(_PATIENCE * slowest), grid(resolution)
     if sinks:
-        ends = np.asarray(_paths(model, fine.reshape(-1, 2), duration, None))
-        gaps = np.abs((ends[:, None] - np.array([point.v for point in sinks])) / span).max(axis=2)
-        basin = np.ma.masked_array(gaps.argmin(axis=1), ~(gaps.min(axis=1) < 0.01)).reshape(resolution, -1)
+        places = np.array([point.v for point in sinks])
+        ends = np.asarray(_ends(general, fine.reshape(-1, 2), duration, places, span))
+        gaps = np.abs((ends[:, None] - places) / span).max(axis=2)
+        basin = np.ma.masked_array(gaps.argmin(axis=1), ~(gaps.min(axis=1) < _NEAR)).reshape(resolution, -1)
         colours = ListedColormap(matplotlib.colormaps["Pastel1"]((np.arange(len(sinks)) + 1) % 8))
         ax.imshow(basin, colours, vmin=-0.5, vmax=len(sinks) - 0.5, extent=limits.ravel(), origin="lower")
     if np.allclose(general.coupling, general.coupling.T, rtol=1e-5, atol=0):
@@ -103,11 +105,29 @@ def phase_portrait(
     return ax
 
 
-@eqx.filter_jit
+@jit
+def _ends(model: dynamics.CohenGrossberg, starts: Any, duration: Any, sinks: Any, span: Any) -> Any:
+    """Where each start goes. A run stops close to a sink, and is NaN if it takes too many steps."""
+    units: dict[str, Any] = {"time_unit": model.time_unit, "state_unit": model.state_unit}
+    options = {"tolerance": 1e-4, "probe": False, "max_steps": _STEPS, **units}
+    return jax.vmap(
+        lambda v0: dynamics.integrate(_field, v0, duration, (model, sinks, span), until=_arrived, **options)
+    )(starts).state
+
+
+def _field(t: Any, v: Any, args: Any) -> Any:
+    return args[0].velocity(v)
+
+
+def _arrived(t: Any, v: Any, args: Any) -> Any:
+    _, sinks, span = args
+    return abs((v[None] - sinks) / span[None]).max(axis=1).min() < _NEAR / 2
+
+
+@jit
 def _paths(model: Any, starts: Any, duration: Any, times: Any) -> Any:
-    """The final state from each start, or its states at `times`."""
+    """The states from each start at `times`."""
     simulate = partial(dynamics.simulate, model) if isinstance(model, dynamics.Network) else model.simulate
-    runs = jax.vmap(
-        lambda v0: simulate(v0, duration, save=times, tolerance=1e-4, probe=False, max_steps=_STEPS)
-    )(starts)
-    return runs.v if times is None else runs.trajectory
+    return jax.vmap(lambda v0: simulate(v0, duration, save=times, tolerance=1e-4, probe=False))(
+        starts
+    ).trajectory

@@ -1,0 +1,63 @@
+"""The probe: a small perturbation that travels with the state, under the same error control.
+
+Near an equilibrium the state has no error to control, so without a probe adaptive steps outgrow the time
+constants and gradients go wrong.
+"""
+
+from collections.abc import Callable
+
+import jax
+import jax.numpy as jnp
+import optax
+import optimistix
+from jaxtyping import Array, PyTree
+
+Rate = Callable[[PyTree], PyTree]
+Linearisation = Callable[[Rate, PyTree, PyTree], tuple[PyTree, PyTree]]
+
+_SLACK = 30.0  # gradients may be this many times less accurate than values
+_CEILING = 1e6
+
+
+def direction(state: PyTree) -> PyTree:
+    """A fixed direction with no symmetry, so that it excites every mode."""
+    return jax.tree.map(lambda y: jnp.cos(jnp.arange(y.size, dtype=y.dtype) ** 1.5).reshape(y.shape), state)
+
+
+def error_norm(errors: tuple[PyTree, PyTree]) -> Array:
+    state, probe = errors
+    return optimistix.max_norm((state, jax.tree.map(lambda e: e / _SLACK, probe)))
+
+
+def _by_jacobian(rate: Rate, state: PyTree, probe: PyTree) -> tuple[PyTree, PyTree]:
+    return jax.jvp(rate, (state,), (probe,))
+
+
+def _by_transpose(rate: Rate, state: PyTree, probe: PyTree) -> tuple[PyTree, PyTree]:
+    """For a field with a `custom_vjp`. The transposed Jacobian has the same time constants."""
+    state_rate, pull_back = jax.vjp(rate, state)
+    return state_rate, pull_back(probe)[0]
+
+
+def linearisation(rate: Rate, state: PyTree) -> Linearisation | None:
+    """A way to differentiate `rate`, or None if JAX has none, and so there is no gradient to protect."""
+    batch = jax.tree.map(lambda y: jax.ShapeDtypeStruct((1, *y.shape), y.dtype), state)
+    for way in _by_jacobian, _by_transpose:
+        try:  # Without the vmap, forward mode through a custom_vjp would be refused only when it compiles.
+            jax.eval_shape(jax.vmap(lambda probe, way=way: way(rate, state, probe)), batch)
+        except (TypeError, ValueError, NotImplementedError):
+            continue
+        return way
+    return None
+
+
+def rates(way: Linearisation, rate: Rate, state: PyTree, probe: PyTree) -> tuple[PyTree, PyTree]:
+    """The rates of change of the state and of the probe."""
+    state_rate, probe_rate = way(rate, state, probe)
+    # A field may lack a slope at a point, as a norm does at zero.
+    probe_rate = jax.tree.map(lambda r: jnp.where(jnp.isfinite(r), r, 0), jax.lax.stop_gradient(probe_rate))
+    # On a chaotic orbit the probe would overflow; near the ceiling, its growth is cancelled.
+    size = optax.tree.vdot(probe, probe)
+    damping = jnp.maximum(optax.tree.vdot(probe, probe_rate), 0) / (size + _CEILING**2)
+    damped = jax.tree.map(lambda r, p: (r - damping * p).astype(p.dtype), probe_rate, probe)
+    return state_rate, jax.lax.stop_gradient(damped)

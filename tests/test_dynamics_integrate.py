@@ -1,0 +1,62 @@
+"""`integrate` on fields that users write, against closed forms."""
+
+import diffrax
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+from jaxneuro import dynamics
+
+
+def decay(t, y, rate):
+    return -rate * y
+
+
+def test_a_field_with_no_slope_at_the_start():
+    end = dynamics.integrate(lambda t, y, _: 1 - y * jnp.linalg.norm(y), jnp.zeros(1), 2.0)
+    assert end.ok and end.steps < 50 and end.state[0] == pytest.approx(np.tanh(2), rel=1e-5)
+
+
+def test_a_field_with_a_custom_vjp_has_its_gradient_even_at_rest():
+    leak = jax.custom_vjp(lambda y: -y)
+    leak.defvjp(lambda y: (-y, None), lambda _, cotangent: (-cotangent,))
+    slope = jax.grad(lambda i: dynamics.integrate(lambda t, y, i: leak(y) + i, 0.0, 30.0, i).state)
+    assert slope(0.0) == pytest.approx(1, rel=1e-3)
+
+
+def test_a_field_with_no_derivative_runs():
+    def field(t, y, _):
+        return jax.pure_callback(np.negative, y, y)
+
+    assert dynamics.integrate(field, 1.0, 1.0).state == pytest.approx(np.exp(-1), rel=1e-5)
+
+
+def below(t, y, level):
+    return y < level
+
+
+def test_until_stops_when_it_first_holds():
+    def run(level, **options):
+        return dynamics.integrate(lambda t, y, _: -y, 1.0, 10.0, level, until=below, **options)
+
+    levels = jnp.array([0.999, 0.5, 0.01, 2.0, 0.0])
+    expected = [-np.log(0.999), np.log(2), np.log(100), 0, 10]
+    ends = jax.vmap(run)(levels)
+    assert ends.ok.all() and (ends.state < levels)[:-1].all() and ends.steps.max() < 60
+    np.testing.assert_allclose(ends.time, expected, atol=1e-4)
+    stepped = run(0.5, step=0.25, solver=diffrax.Euler())
+    assert (stepped.time, stepped.state) == (0.75, 0.75**3)
+
+
+@pytest.mark.parametrize("dtype", [jnp.bfloat16, jnp.float16, jnp.int32])
+def test_a_narrow_state_is_integrated_in_single_precision(dtype):
+    end = dynamics.integrate(decay, jnp.ones(2, dtype), 3.0, 1.0)
+    np.testing.assert_allclose(end.state, np.exp(-3), rtol=1e-4)
+
+
+def test_fixed_euler_steps_hold_no_host_callback():
+    def run(y):
+        return dynamics.integrate(decay, y, 9.0, 0.5, step=0.5, solver=diffrax.Euler(), until=below)
+
+    assert "callback" not in jax.jit(jax.vmap(run)).lower(jnp.ones(3)).as_text()
