@@ -2,6 +2,7 @@
 
 import csv
 import json
+from pathlib import Path
 
 import jax
 import numpy as np
@@ -107,3 +108,46 @@ def test_bad_input_exits_2_with_one_message(cli, tmp_path, args, message):
     result = cli(*args.split())
     assert result.exit_code == 2 and message in result.stderr and result.stderr.count("\n") == 1
     assert not (tmp_path / "m").exists()
+
+
+def test_the_saved_model_remembers_categories_and_means(cli):
+    """The two inputs have the shapes of the regression above."""
+    colour, member = ["red", "blue", "Red", "blue"] * 15, ["TRUE", "TRUE", "FALSE"] * 20
+    y = [0.5 + 2 * (a != "blue") + (b == "TRUE") for a, b in zip(colour, member, strict=True)]
+    table = write("t.csv", {"colour": colour, "member": ["NA", *member[1:]], "y": y})
+    report = answer(cli("fit", table, "--target", "y", "--missing", "fill", "--out", "m", "--json"))
+    assert report["read"]["columns"]["as categories"] == ["colour", "member"]
+    assert io.load("m").predict([["RED", True], ["blue", 0]]) == pytest.approx([3.5, 0.5], abs=0.1)
+
+    new = write("new.csv", {"member": ["no", "yes", "yes"], "colour": ["red", "pink", "blue"]})
+    assert "line 3: column 'colour': 'pink' is none of" in cli("predict", "m", new).stderr
+    result = cli("predict", "m", new, "--missing", "drop", "--out", "p.csv")
+    first, dropped, last = result.stdout.splitlines()
+    assert [float(first), float(last)] == pytest.approx([2.5, 1.5], abs=0.1) and not dropped
+    assert (
+        io.read_table("p.csv").column(2) == [first, "", last] and "dropped 1 incomplete row" in result.stderr
+    )
+    filled = answer(cli("predict", "m", new, "--missing", "fill", "--json"))["predictions"]
+    means = io.load("m").input_scaling.offset
+    assert filled[1] == pytest.approx(io.load("m").predict([[means[0], 1]])[0])
+
+
+def test_cluster_keeps_the_text_of_other_cells_and_tells_prototypes_apart(cli):
+    carried = {
+        "id": "1E5",
+        "zip": "01134",
+        "phone": "+49301231",
+        "v": "1.10",
+        "d": "-1",
+        "f": "-1+A1",
+        "n": "é",
+    }
+    east, north = 500_000 + np.repeat([0.25, 1, 2], 20), np.full(60, "5400000.50")
+    write("t.csv", {name: [cell] * 60 for name, cell in carried.items()} | {"e": east, "north": north})
+    Path("t.csv").write_text(Path("t.csv").read_text("utf-8"), "utf-16")
+    options = "--clusters 3 --no-scale --inputs e,north --encoding utf-16 --out o.csv"
+    text = cli("cluster", "t.csv", *options.split()).stdout
+    assert text.startswith("Read 60 rows as patterns; inputs: e, north; left out: id, zip, phone")
+    assert all(f" {value}, 5400000" in text for value in ("500000.25", "500001", "500002"))
+    row = Path("o.csv").read_text("utf-8").splitlines()[1]
+    assert row == "1E5,01134,+49301231,1.10,-1,'-1+A1,é,500000.25,5400000.50,0"

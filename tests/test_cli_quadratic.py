@@ -82,3 +82,13 @@ def test_bad_input_gets_one_message(command, name, text, cause, cli, tmp_path):
     result = cli(command, tmp_path / name)
     assert result.exit_code == 2 and not result.stdout
     assert name in result.stderr and cause in result.stderr
+
+
+def test_maxcut_says_how_it_read_the_file_and_takes_columns(cli, tmp_path):
+    (path := tmp_path / "edges.csv").write_text("km;who;whom;age\n2;Zoë;b;7\n3;b;c;8\n", "cp1252")
+    options = ["--encoding", "cp1252", "--from", "who", "--to", "whom"]
+    asked = cli("maxcut", path, *options)
+    assert asked.exit_code == 2 and "'km', 'age' could hold the weights; add --weight" in asked.stderr
+    found = solved(cli, "maxcut", path, *options, "--weight", "km")
+    assert found["cut"] == 5 and found["nodes"][0] == "Zoë" and found["read"]["left_out"] == ["age"]
+    assert f"\n{found['read']['summary']}\nCut 5," in cli("maxcut", path, *options, "--weight", "km").stdout

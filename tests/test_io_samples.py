@@ -100,3 +100,86 @@ def test_doubt_names_the_place_and_the_cause(read, text, target, message):
 def test_the_quick_way_reads_numbers_as_the_careful_way_does(cells, mark):
     if (quick := _numbers._parse_plain(cells, mark, {})) is not None:
         assert quick.tolist() == _numbers.parse_numbers([*cells, "−1"], mark, {})[:-1].tolist()
+
+
+def numbered(heading, numbers):
+    return f"{heading},a\n" + "".join(f"{number},{k % 3}.5\n" for k, number in enumerate(numbers))
+
+
+@pytest.mark.parametrize(
+    ("text", "inputs"),
+    [
+        (numbered("CustomerID", [7, 90, 12]), 1),
+        (numbered("passenger", range(1, 9)), 1),
+        (numbered("n", [f"{7 * k % 20}.0" for k in range(20)]), 1),
+        (numbered("n", range(1, 9)).partition("\n")[2], 1),
+        (numbered("name", ["Ann", "Bob", "7-Eleven", "Dee"]), 1),
+        (numbered("ticket", [f"{'PC ' * (k % 4 == 0)}{1700 + k}" for k in range(60)]), 1),
+        (numbered("day", range(1, 9)), 2),
+        (numbered("born", range(1990, 1999)), 2),
+        (numbered("store_id", [1, 2, 1, 3]), 2),
+        (numbered("member", ["yes", "No", "no"]), 2),
+    ],
+    ids=lambda value: str(value)[:12],
+)
+def test_names_and_row_numbers_are_no_inputs(read, text, inputs):
+    assert len(read(text)[0]) == inputs
+    assert len(read(text, inputs=["1,2"])[0]) >= 2
+
+
+def test_a_counter_that_is_the_only_column_is_the_input(read):
+    assert read(numbered("n", range(6)), ["a"])[0] == [[k] for k in range(6)]
+
+
+def test_columns_are_numbered_as_in_the_file(read):
+    assert read(",a,b,c\n,1,2,3\n,4,5,6", inputs=["2,3"]) == [[1, 2], [4, 5]]
+    assert read("1\t2\t3.5\n4\t\t5\t6\n7\t8\t9", inputs=["2"]) == [[2], [5], [8]]
+
+
+def test_categories_and_booleans(read):
+    text = "sex,colour,ok,deck,y\nm,red,TRUE,1,.5\nf,Blue,false,3,.2\nM,green,True,1,.1\nf,blue,FALSE,2,.3"
+    assert read(text, ["y"])[0] == [
+        [1, 0, 0, 1, 1, 1],
+        [0, 1, 0, 0, 0, 3],
+        [1, 0, 1, 0, 1, 1],
+        [0, 1, 0, 0, 0, 2],
+    ]
+    assert read(text, ["y"], inputs=["ok"], categories=["deck"])[0][:2] == [[1, 1, 0, 0], [0, 0, 0, 1]]
+    assert read(text)[0] == [1, 1, 0.5] and read(text, categories=["sex"])[0] == [1, 1, 1, 0.5]
+    words = "p,x\ne,b\n" * 5
+    assert read(words) == read("class,cap\n" + words) == [[1, 1], [0, 0]] * 5
+    assert read("a,k\nx,+\ny,-\nx,-", ["k"]) == ([[0], [1], [0]], ["+", "-", "-"])
+
+
+def test_gaps_are_dropped_or_filled_only_when_told(tmp_path):
+    (path := tmp_path / "a.csv").write_text("a,sex,k\n1,m,x\n,f,y\n5,NA,x\n3,f,?\n6,f,y\n")
+    with pytest.raises(io.FileError, match=r"line 3: .*3 of 5 rows incomplete.*--missing drop"):
+        io.read_patterns(path, ["k"])
+    dropped, filled = (io.read_patterns(path, ["k"], missing=how) for how in ("drop", "fill"))
+    assert dropped.x.tolist() == [[1, 1], [6, 0]] and "3 incomplete rows (lines 3, 4, 5)" in str(
+        dropped.reading
+    )
+    assert filled.filled().tolist() == [[1, 1], [4, 0], [5, 1 / 3], [6, 0]] and filled.lines == [2, 3, 4, 6]
+    assert filled.filled([0, 1, 2])[1, 0] == 3 and "2 rows" in str(filled.reading)
+
+
+@pytest.mark.parametrize(
+    ("heading", "values", "classes"),
+    [("rooms", 15, None), ("stars", 5, None), ("y", 15, None), ("Type", 30, True), ("y", 3, True),
+     ("died", 2, True), ("rings", 28, False)],
+)  # fmt: skip
+def test_whole_numbers_are_classes_only_beyond_doubt(tmp_path, heading, values, classes):
+    (path := tmp_path / "a.csv").write_text(numbered(heading, list(range(values)) * 3))
+    if classes is None:
+        with pytest.raises(io.FileError, match="--task classification or --task regression"):
+            io.read_patterns(path, [heading])
+    assert io.read_patterns(path, [heading], classify=False if classes is None else None).classify == bool(
+        classes
+    )
+
+
+def test_a_row_of_units_is_neither_the_header_nor_data(read):
+    text = "length,mass\nm,kg\n1.5,2\n3,4"
+    with pytest.raises(io.FileError, match="--skip 2"):
+        read(text)
+    assert read(text, ["mass"], skip="2") == ([[1.5], [3]], [2, 4])

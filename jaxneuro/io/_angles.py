@@ -9,7 +9,10 @@ import numpy as np
 from jaxneuro.io._table import Table
 
 AXES = ("latitude", "longitude")
-HEMISPHERES = ({"n": 1, "north": 1, "s": -1, "south": -1}, {"e": 1, "east": 1, "w": -1, "west": -1})
+HEMISPHERES = [
+    {word: sign for side, sign in sides for word in (side[0], side, f"{side}ern")}
+    for sides in ([("north", 1), ("south", -1)], [("east", 1), ("west", -1)])
+]
 LIMITS = (90, 360)
 _PART = r"(\d+(?:[.,]\d+)?)"
 _ANGLE = re.compile(

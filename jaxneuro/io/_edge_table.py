@@ -7,7 +7,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from jaxneuro.io._files import FileError
-from jaxneuro.io._numbers import GAPS, is_number, is_text
+from jaxneuro.io._header import words_of
+from jaxneuro.io._numbers import is_number, is_text
 from jaxneuro.io._reading import Reading, listed
 from jaxneuro.io._square import Square, as_square, check_names_match
 from jaxneuro.io._table import Table
@@ -15,8 +16,9 @@ from jaxneuro.io._triples import Triples
 
 _ENDS = [
     *[("source", "target"), ("from", "to"), ("src", "dst"), ("src", "dest"), ("source", "destination")],
-    *[("origin", "destination"), ("u", "v"), ("i", "j"), ("1", "2"), ("nodea", "nodeb")],
+    *[("origin", "destination"), ("u", "v"), ("i", "j"), ("1", "2"), ("a", "b")],
 ]
+_NODE_WORDS = {"node", "vertex", "id"}
 _WEIGHTS = ("weight", "weights", "edgeweight", "w", "value", "cost")
 _NO_WEIGHTS = ("", "id", "edgeid", "index", "key", "label", "type", "timeset", "timestamp", "date", "year")
 _TIMES = (6e8, 4e9)  # seconds since 1970, from 1989 to 2096
@@ -37,12 +39,13 @@ def _key(heading: str) -> str:
 
 def _headed_ends(cells: list[str]) -> list[int]:
     """The columns of the ends, headed such as from and to, FromNodeId and ToNodeId, or id1 and id2."""
-    keys = [_key(cell) for cell in cells[:200]]
-    stems = ["" if key.isdecimal() else re.sub(r"node|vertex|id$|^id", "", key) for key in keys]
-    for names in keys, stems:
-        for ends in _ENDS:
-            if all(names.count(end) == 1 for end in ends) and not keys[names.index(ends[0])].isdecimal():
-                return [names.index(end) for end in ends]
+    headings = [words_of(cell) for cell in cells[:200]]
+    for first, second in _ENDS:
+        for words in sorted((words for words in headings if first in words), key=len):
+            twin, rest = [second if word == first else word for word in words], set(words) - {first}
+            telling = len(first) > 1 or (rest <= _NODE_WORDS and (rest or first in "ui"))
+            if telling and twin in headings:
+                return [headings.index(words), headings.index(twin)]
     return []
 
 
@@ -58,7 +61,16 @@ def parse_edges(
     if format != "edges" and not chosen:
         square = as_square(table)
         if format == "matrix" or _is_matrix(square):
-            return _from_matrix(square)
+            return _from_matrix(square, by_order=format == "matrix")
+    if (
+        table.header
+        and not table.header[0]
+        and is_text(table.top[0])
+        and not (chosen or names_ends(table.header))
+    ):
+        cause = "this could be a title or an edge whose weight is missing"
+        cause += f"; if a title, add --skip {table.header_line}"
+        raise FileError(table.path, cause, table.header_line)
     ends, weights = _columns(table, chosen)
     if header is None and not weights and not _is_numbered(table, ends):
         table = _check_first_row(table, ends, parse)
@@ -87,7 +99,8 @@ def _columns(table: Table, chosen: Mapping[str, str]) -> tuple[list[int], list[i
         table.find([chosen["from"], chosen["to"]]) if "from" in chosen else _headed_ends(table.header or [])
     )
     unheaded = table.header is None or (table.commented_header and not ends)
-    if not ends:
+    by_place = not ends
+    if by_place:
         ends = [
             c for c in range(table.width) if c not in weights and (unheaded or keys[c] not in _NO_WEIGHTS)
         ]
@@ -105,7 +118,9 @@ def _columns(table: Table, chosen: Mapping[str, str]) -> tuple[list[int], list[i
     if unheaded and len(others) == 1 and not is_text(table.top[others[0]]):
         return ends, others
     numeric = [c for c in others if any(map(is_number, table.top[c]))]
-    if doubtful := [c for c in others if unheaded or (c in numeric and keys[c] not in _NO_WEIGHTS)]:
+    if doubtful := [
+        c for c in others if unheaded or ((by_place or c in numeric) and keys[c] not in _NO_WEIGHTS)
+    ]:
         names = listed([repr(table.names[c]) for c in doubtful])
         raise FileError(table.path, f"{names} could hold the weights; add --weight COLUMN, or --weight none")
     return ends, []
@@ -119,11 +134,18 @@ def _check_first_row(table: Table, ends: list[int], parse: Callable[[bool | None
         table = parse(False)
     first = table.header or table.row(0)
     rest = table if table.header else table.take(range(1, table.height))
-    recurs = any(not {first[c] for c in ends}.isdisjoint(rest.column(c)) for c in ends)
+    nodes = {node for c in ends for node in rest.column(c)}
+    if table.header is not None:  # node1 and node2 are like node3
+        first, nodes = (
+            [re.sub(r"\d+$", "", name) for name in first],
+            {re.sub(r"\d+$", "", node) for node in nodes},
+        )
+    recurs = any(first[c] in nodes for c in ends)
+    first = table.header or first
     if (table.header is not None and not recurs) or (recurs and not names_ends(first)) or not rest.height:
         return table
     cause = f"{listed(first)} could be an edge or the columns' names; add --header or --no-header"
-    raise FileError(table.path, cause, None if table.header else table.lines[0])
+    raise FileError(table.path, cause, table.header_line or table.lines[0])
 
 
 def _named(table: Table, ends: list[int], weights: list[int], reading: Reading) -> Edges:
@@ -131,9 +153,15 @@ def _named(table: Table, ends: list[int], weights: list[int], reading: Reading) 
     columns = [table.column(c) for c in ends]
     for c, cells in zip(ends, columns, strict=True):
         if "" in cells:
-            raise table.error(cells.index(""), c, "the cell is empty")
+            row = cells.index("")
+            raise table.error(row, c, f"the cell is empty{table.advice(row)}")
     places: dict[str, int] = {}
     nodes = [places.setdefault(name, len(places)) for pair in zip(*columns, strict=True) for name in pair]
+    spellings: dict[str, str] = {}
+    if twin := next((name for name in places if spellings.setdefault(name.casefold(), name) != name), None):
+        reading.notes.append(
+            f"letter case tells nodes apart, as {spellings[twin.casefold()][:30]} and {twin[:30]}"
+        )
     values = table.numbers(weights)[:, 0] if weights else np.ones(table.height)
     return Edges(np.reshape(nodes, (-1, 2)), values, list(places), reading)
 
@@ -163,13 +191,13 @@ def numbered(triples: Triples, reading: Reading, *, weight_is_named: bool = Fals
 def _is_matrix(square: Square) -> bool:
     """Whether a table can only be an adjacency matrix."""
     table = square.table
-    if square.named_twice and table.height > 1:
+    if (square.named_twice and table.height > 1) or square.shares_names:
         return True
     if not square.is_square or table.height < 2 or names_ends(table.header or []):
         return False
     if any(is_text(table.top[c]) for c in square.columns[:4]) or "weight" in table.headings:
         return False
-    no_loops = all(cell in GAPS or not cell.strip("0.,") for cell in square.diagonal)
+    no_loops = square.has_zero_diagonal
     if table.width > 3:
         return no_loops or _is_symmetric(square)
     if no_loops or (table.height == 3 and _is_symmetric(square)):
@@ -184,13 +212,12 @@ def _is_symmetric(square: Square) -> bool:
     return corner == list(map(list, zip(*corner, strict=True)))
 
 
-def _from_matrix(square: Square) -> Edges:
+def _from_matrix(square: Square, *, by_order: bool) -> Edges:
     """An edge for each entry; a blank or a dash is no edge."""
     table = square.table
-    if not square.is_square:
-        raise ValueError(f"{table.height:,} rows and {len(square.columns):,} columns are not a square matrix")
     table.check_no_summary()
-    check_names_match(square, "weights")
+    square.check_square()
+    check_names_match(square, "weights", by_order=by_order)
     matrix = square.values(dict.fromkeys(["", "-", "–", "—"], 0.0))
     if (unknown := ~np.isfinite(matrix)).any():
         row, column, cell = square.first(unknown)

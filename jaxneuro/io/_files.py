@@ -13,6 +13,7 @@ PathLike = str | os.PathLike[str]
 
 MAX_CHARACTERS = 2**28
 """The longest text that is read, after decompression."""
+MAX_LINES = 30_000_000
 _NOT_TEXT = (".zip", ".bz2", ".xz", ".zst", ".7z", ".xlsx", ".xls", ".ods", ".parquet")
 
 
@@ -25,6 +26,12 @@ class FileError(ValueError):
 
     def __str__(self) -> str:
         return f"{self.path}{'' if self.line is None else f', line {self.line}'}: {self.cause}"
+
+    def advising(self, fault: str, advice: str) -> "FileError":
+        """This error with advice added, if its cause is that `fault`."""
+        return (
+            FileError(self.path, f"{self.cause}; {advice}", self.line) if fault in str(self.cause) else self
+        )
 
 
 @contextlib.contextmanager
@@ -67,6 +74,8 @@ def read_text(path: PathLike, encoding: str | None = None, skip: str | None = No
         raise FileError(path, getattr(error, "strerror", None) or error) from None
     if len(text) > MAX_CHARACTERS:
         raise FileError(path, f"longer than the limit of {MAX_CHARACTERS:,} characters")
+    if text.count("\n") > MAX_LINES:
+        raise FileError(path, f"more lines than the limit of {MAX_LINES:,}")
     if "\0" in text:
         raise _wrong_encoding(path, encoding)
     text = _without_lines(text, skip) if skip else text

@@ -1,6 +1,5 @@
 """Graphs for Max-Cut: Gset, DIMACS and Matrix Market files, lists of edges and adjacency matrices."""
 
-import contextlib
 import itertools
 import re
 
@@ -10,7 +9,7 @@ import scipy.sparse
 from jaxneuro import quadratic
 from jaxneuro.io import _triples
 from jaxneuro.io._edge_table import Edges, names_ends, numbered, parse_edges
-from jaxneuro.io._files import FileError, PathLike, blamed_on, read_text
+from jaxneuro.io._files import FileError, PathLike, blamed_on
 from jaxneuro.io._matrix_market import is_matrix_market, parse_matrix_market
 from jaxneuro.io._numbers import is_number
 from jaxneuro.io._reading import Reading, Report, counted
@@ -57,7 +56,7 @@ def read_graph(
         raise ValueError("give both --from and --to, or neither")
     parts = {"from": source, "to": target, "weight": weight}
     chosen = {part: str(column) for part, column in parts.items() if column is not None}
-    text = read_text(path, encoding, skip)
+    text = _triples.read_entries(path, encoding, skip)
 
     def parse(header: bool | None) -> Table:
         named = holding(column for column in by_name(chosen.values()) if column.casefold() != "none")
@@ -95,10 +94,14 @@ def _plain(path: PathLike, text: str, format: str | None, decimal: str | None) -
     if format == "gset":
         return _gset(path, text, decimal)
     if format is None and (counts := _counts_line(text)):
-        if not headed and not re.search(r"[,;|\t] *$", counts):
+        try:
             return _gset(path, text, decimal)
-        with contextlib.suppress(FileError):  # or else it is an edge that lacks its weight
-            return _gset(path, text, decimal)
+        except FileError as error:
+            if not headed and not re.search(r"[,;|\t] *$", counts):  # or else an edge's cell is empty
+                advice = (
+                    f"{counts.strip()[:40]!r} is read as Gset's counts: if it is an edge, it lacks its weight"
+                )
+                raise error.advising("announced", advice).advising("a number from 1", advice) from None
     triples = _triples.parse_bare(path, text, decimal)
     if triples is None or headed > 2:
         return None
@@ -112,7 +115,7 @@ def _plain(path: PathLike, text: str, format: str | None, decimal: str | None) -
 def _counts_line(text: str) -> str | None:
     """The line of two numbers that comes before weighted edges, or announces that there are none."""
     lines = [found[0] for found in itertools.islice(_triples.NUMERIC_LINE.finditer(text, 0, _TOP), 2)]
-    first, second = (_triples.CELL.findall(line.partition("#")[0]) for line in [*lines, "", ""][:2])
+    first, second = (_triples.CELL.findall(re.sub(r"\s#.*", "", line)) for line in [*lines, "", ""][:2])
     if len(first) != 2 or not all(map(is_number, first + second[:2])):
         return None
     found = len(second) > 2 if second else first[1] == "0" and len(text.split()) == 2

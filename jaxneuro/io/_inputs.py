@@ -19,6 +19,7 @@ MAX_CATEGORIES = 1000
 _MOST_UNASKED = 100  # categories; a column with more holds names
 _ROW_NAMES = {"id", "index", "idx", "unnamed"}
 _MEASURES = {"x", "y", "z", "t", "time", "step", "hour", "day", "week", "month", "year", "age"}
+_WHOLE = re.compile(r"[0-9]{1,30}([.,]0{1,2})?")
 _BOOLEANS = ({"false", "true"}, {"no", "yes"})
 _QUANTITY = re.compile(r"([-+]?[$€£¥]?) ?\d[\d.,]*(?: ?([%$€£¥]|°\w?)| ([^\W\d]{1,8}))?")  # $5, 12 kg
 
@@ -81,7 +82,7 @@ def choose_inputs(
         f"{kind}: {listed([table.names[c] for c in left_out if kinds[c] == kind])}"
         for kind in dict.fromkeys(kinds[c] for c in left_out)
     ]
-    notes = [f"--inputs would take the {', and the '.join(reasons)}"] * bool(reasons)
+    notes = [f"as {', as '.join(reasons)} (--inputs takes them)"] * bool(reasons)
     if not columns:
         raise FileError(table.path, "; ".join(["no column is left to serve as an input", *notes]))
     categories = [
@@ -114,17 +115,19 @@ def _kind(table: Table, column: int, *, named: bool) -> str:
 def _counts_rows(table: Table, column: int) -> bool:
     """Whether a column runs from 0 or 1 through the rows, or tells them apart under a heading like id."""
     top = table.top[column]
-    if not all(cell.isdecimal() and len(cell) < 30 for cell in top) or len(set(top)) < len(top):
+    if not all(map(_WHOLE.fullmatch, top)) or len(set(top)) < len(top):
         return False
     words = words_of(table.header[column]) if table.header else None
-    if words is not None and (not words or _ROW_NAMES & {words[0], words[-1]}):
+    if words is not None and (
+        words in ([], ["no"], ["nr"], ["number"]) or _ROW_NAMES & {words[0], words[-1]}
+    ):
         return True
     if words and _MEASURES & set(words):
         return False
     cells = table.column(column)
-    if not all(cell.isdecimal() and len(cell) < 30 for cell in cells):
+    if not all(map(_WHOLE.fullmatch, cells)):
         return False
-    numbers = list(map(int, cells))
+    numbers = [int(re.split("[.,]", cell)[0]) for cell in cells]
     order = numbers if table.height < 20 else sorted(numbers)  # a few small numbers may be shuffled by chance
     return table.height >= 5 and order[0] <= 1 and order == list(range(order[0], order[0] + len(order)))
 
@@ -168,10 +171,7 @@ def _numbers(table: Table, columns: list[int]) -> np.ndarray:
     try:
         return table.numbers(columns, fill=dict.fromkeys(GAPS, np.nan))
     except FileError as error:
-        if not str(error.cause).endswith("is not a number"):
-            raise
-        advice = "correct it, or name the column in --categories or --ignore"
-        raise FileError(table.path, f"{error.cause}; {advice}", error.line) from None
+        raise error.advising("is not a number", "a column can be named in --categories or --ignore") from None
 
 
 def filled(

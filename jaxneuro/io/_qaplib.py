@@ -1,5 +1,6 @@
 """QAPLIB problems: the size, then two matrices, as a stream of numbers in which line breaks mean nothing."""
 
+import itertools
 import re
 
 import numpy as np
@@ -10,6 +11,8 @@ from jaxneuro.io._numbers import NumberError, is_number, parse_numbers
 from jaxneuro.io._reading import Reading, Report
 from jaxneuro.io._triples import CELL
 
+_MOST_WORDS = 2**21  # on one line: more than the largest problem holds
+
 
 def read_qap(path: PathLike, *, encoding: str = "utf-8", report: Report = None) -> quadratic.QAP:
     """Read the size n, the flows and the distances. `report` is called with the `Reading`."""
@@ -17,7 +20,8 @@ def read_qap(path: PathLike, *, encoding: str = "utf-8", report: Report = None) 
     lines: list[int] = []
     size = 0
     for line, row in enumerate(re.finditer(r".*\n?", read_text(path, encoding)), 1):
-        words = CELL.findall(row[0].partition("#")[0])
+        found = itertools.islice(CELL.finditer(row[0].partition("#")[0]), _MOST_WORDS)
+        words = [word[0] for word in found]
         if not size and words and is_number(words[0]):  # titles may come first
             if not re.fullmatch(r"[0-9]{1,30}", words[0]):
                 raise FileError(path, f"the size must be a whole number, got {words[0][:40]}", line)

@@ -5,10 +5,10 @@ import re
 import scipy.sparse
 
 from jaxneuro import quadratic
-from jaxneuro.io._files import FileError, PathLike, blamed_on, read_text, suffix_of
+from jaxneuro.io._files import FileError, PathLike, blamed_on, suffix_of
 from jaxneuro.io._matrix_market import is_matrix_market, mirrored, parse_matrix_market
 from jaxneuro.io._reading import Reading, Report, counted
-from jaxneuro.io._triples import Counted, line_at, without
+from jaxneuro.io._triples import Counted, line_at, read_entries, without
 
 _FORMATS = ("biqmac", "triples", "qbsolv", "mtx")
 _SUFFIXES = {".sparse": "biqmac", ".qubo": "qbsolv", ".mtx": "mtx"}
@@ -31,7 +31,7 @@ def read_qubo(
     """
     if format not in (None, *_FORMATS):
         raise ValueError(f"format must be one of {', '.join(_FORMATS)}, got {format!r}")
-    text = read_text(path, encoding)
+    text = read_entries(path, encoding)
     announced = "mtx" if is_matrix_market(text) else "qbsolv" if _PROGRAM.search(text) else None
     if announced and format not in (None, announced):
         raise FileError(path, f"the file says that its format is {announced}, not {format}")

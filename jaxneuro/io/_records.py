@@ -10,7 +10,7 @@ import re
 from collections.abc import Iterator
 
 from jaxneuro.io._files import FileError, PathLike
-from jaxneuro.io._numbers import is_number
+from jaxneuro.io._numbers import is_number, looks_numeric
 
 BETWEEN = "\0"
 BLANK = f"{BETWEEN} \t\u00a0"
@@ -39,7 +39,7 @@ def split(path: PathLike, text: str, separator: str) -> tuple[list[int], list[st
             record = row.replace(separator, BETWEEN)
         else:  # str.split would also cut at the no-break spaces that group thousands
             record = BETWEEN.join(row.split() if row.isascii() else re.findall(r"[^ \t]+", row))
-        if record.strip(BLANK):
+        if record.strip(BLANK) and not record.startswith("```"):  # or the fence round a pasted table
             lines.append(line)
             records.append(record)
     return lines, records
@@ -67,16 +67,25 @@ def find_separator(text: str, headed: bool) -> str:
     lines = [line for line in lines if not re.match(r"\s*#[# ]", line)] or lines
     if _is_one_column([line.strip() for line in lines], headed):
         return ";" if any("," in line for line in lines[1:]) else "\t"
+    if _is_aligned_with_tabs(lines):
+        return " "
     # Titles are at the top, and what is quoted holds no separator.
     lines = [_QUOTED.sub(_placeholder, line) for line in lines[len(lines) // 3 :]]
     cutting = [mark for mark in "\t;|," if 2 * sum(mark in line.strip() for line in lines) >= len(lines)]
     cells = {mark: [cell.strip() for line in lines for cell in line.split(mark)] for mark in cutting}
-    mark = next((mark for mark in cutting if any(map(is_number, cells[mark]))), [*cutting, " "][0])
+    mark = next((mark for mark in cutting if any(map(looks_numeric, cells[mark]))), [*cutting, " "][0])
     if mark != " " and any(_TWO_NUMBERS.search(cell) and not is_number(cell) for cell in cells[mark]):
         words = " ".join(lines).split()  # as in "1,5 2,5", or where spaces and tabs are mixed
         if _share_of_numbers(words) > max(0.5, _share_of_numbers(cells[mark])):
             return " "
     return mark
+
+
+def _is_aligned_with_tabs(lines: list[str]) -> bool:
+    """Whether rows with the same count of numbers have different counts of tabs between them."""
+    rows = [line.strip() for line in lines if all(map(is_number, line.split()))]
+    tabs = {row.count("\t") for row in rows}
+    return len(tabs) > 1 and len({len(row.split()) for row in rows}) == 1 and 2 * len(rows) > len(lines)
 
 
 def _placeholder(quoted: re.Match[str]) -> str:

@@ -15,7 +15,7 @@ Blame = Callable[[np.ndarray, str], FileError]
 
 
 def parse_roads(
-    square: Square, no_road: Sequence[str], forbidden: float | None, title: str
+    square: Square, no_road: Sequence[str], forbidden: float | None, title: str, *, by_order: bool
 ) -> tuple[tsp.Problem, Reading]:
     """The problem that a square table describes."""
 
@@ -24,10 +24,18 @@ def parse_roads(
         return square.table.error(row, column, cause)
 
     tsp.check_size(square.table.height, matrix=True)
-    check_names_match(square, "distances")
+    check_names_match(square, "distances", by_order=by_order)
     words = ["" if mark.casefold() in ("blank", "empty") else mark for mark in no_road if not is_number(mark)]
-    matrix, notes = square.values(dict.fromkeys(words, np.inf)), []
+    notes = []
+    try:
+        matrix = square.values(dict.fromkeys(words, np.inf))
+    except FileError as error:
+        raise error.advising("is not a number", "if that means no road, give it to --no-road") from None
     if _mirror(matrix, marked=bool(words)):
+        if not square.has_blank_diagonal:
+            raise FileError(
+                square.table.path, "a triangle of distances needs its diagonal of zeros or blanks"
+            )
         notes.append("one triangle stands for both")
     if (gaps := np.isnan(matrix)).any():
         cell = square.first(gaps)[2]

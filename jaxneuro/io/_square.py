@@ -1,5 +1,7 @@
 """A square table, with a row and a column for each city or node."""
 
+import dataclasses
+import re
 from collections.abc import Mapping
 from typing import NamedTuple
 
@@ -8,6 +10,7 @@ import numpy as np
 from jaxneuro.io._files import FileError
 from jaxneuro.io._numbers import GAPS, is_number, is_text
 from jaxneuro.io._reading import Reading
+from jaxneuro.io._records import BETWEEN
 from jaxneuro.io._table import Table
 
 
@@ -15,13 +18,27 @@ class Square(NamedTuple):
     table: Table
     columns: list[int]
     """The column that goes with each row. There may be too few or too many."""
+    label: int | None
+    """The column of the rows' names."""
     names: list[str] | None
-    named_twice: bool
+    named_twice: bool = False
     """Whether the same names run across the top and down the side."""
 
     @property
     def is_square(self) -> bool:
         return len(self.columns) == self.table.height
+
+    @property
+    def shares_names(self) -> bool:
+        """Whether most headings name rows too, as in a matrix with a fault in it."""
+        shared = {name.casefold() for name in self.table.top[0]} & {*self.table.headings[1:]} - {""}
+        return len(shared) > max(2, min(len(self.table.top[0]), self.table.width) / 2)
+
+    def check_square(self) -> None:
+        if not self.is_square:
+            shape = f"{self.table.height:,} rows and {len(self.columns):,} columns of numbers"
+            advice = "--skip leaves out lines that are no part of it"
+            raise FileError(self.table.path, f"{shape} are not a square matrix; {advice}")
 
     @property
     def diagonal(self) -> list[str]:
@@ -31,10 +48,12 @@ class Square(NamedTuple):
     @property
     def has_blank_diagonal(self) -> bool:
         """Whether the diagonal holds nothing but gaps and one filler, such as 0, X or 9999."""
-        return (
-            self.table.height > 1
-            and len({cell.strip("0.,") for cell in self.diagonal if cell not in GAPS}) <= 1
-        )
+        fillers = {re.sub(r"[.,]0*(e\+0+)?$", "", cell) for cell in self.diagonal if cell not in GAPS}
+        return self.table.height > 1 and len(fillers) <= 1
+
+    @property
+    def has_zero_diagonal(self) -> bool:
+        return all(cell in GAPS or re.fullmatch(r"0([.,]0*(e\+0+)?)?", cell) for cell in self.diagonal)
 
     def values(self, fill: Mapping[str, float]) -> np.ndarray:
         """The matrix, with NaN for gaps and a zero diagonal. `fill` gives other values for some cells."""
@@ -50,9 +69,9 @@ class Square(NamedTuple):
         return row, self.columns[k], self.table.row(row)[self.columns[k]]
 
     def reading(self, format: str, notes: list[str]) -> Reading:
-        reading = self.table.reading(format, {"": range(self.table.width)}, notes)
-        labelled = self.table.width > len(self.columns)
-        reading.columns = {"names": [self.table.names[0] if labelled else "the header"]} if self.names else {}
+        label = [] if self.label is None else [self.label]
+        reading = self.table.reading(format, {"names": label, "entries": self.columns}, notes)
+        del reading.columns["entries"]
         return reading
 
 
@@ -62,36 +81,57 @@ def counts_up(cells: list[str] | tuple[str, ...]) -> bool:
 
 def as_square(table: Table) -> Square:
     """Find the names round a table that may be a matrix."""
-    if abs(table.height - table.width) > 1:
-        return Square(table, list(range(is_text(table.top[0]), table.width)), None, False)
+    if not -10 < table.height - table.width < 10:
+        return Square(table, list(range(is_text(table.top[0]), table.width)), None, None)
     if table.header is None and _starts_with_names(table):
         table = table.with_first_row_as_header()
-    labels = table.column(0)
-    folded = [label.casefold() for label in labels]
-    twice = table.header is not None and sorted(table.headings[1:]) == sorted(folded)
-    if not (
-        twice or is_text(labels) or (table.header and not table.header[0] and table.width > table.height)
-    ):
-        return Square(table, list(range(table.width)), table.header, False)
-    columns = list(range(1, table.width))
-    if twice and table.headings[1:] != folded:
-        places = {heading: c for c, heading in enumerate(table.headings[1:], 1)}
-        if len(places) < len(columns):
-            raise FileError(
-                table.path, "a name comes twice, so the rows and the columns must be in one order"
-            )
-        columns = [places[label] for label in folded]
-    return Square(table, columns, labels, twice)
+    table = _completed(table)
+    headings = table.headings
+    for label in dict.fromkeys([0, table.width - 1, min(1, table.width - 1)] if table.header else []):
+        folded = [name.casefold() for name in table.column(label)]
+        others = [c for c in range(table.width) if c != label]
+        if [headings[c] for c in others] == folded:
+            return Square(table, others, label, table.column(label), named_twice=True)
+        places = {headings[c]: c for c in others}
+        enough = table.height > 2 or table.height == len(others)
+        if enough and len(set(folded)) == len(folded) and places.keys() >= set(folded):
+            columns = [places[name] for name in folded]
+            if len(columns) == len(others) or all(is_text(table.top[c]) for c in set(others) - set(columns)):
+                return Square(table, columns, label, table.column(label), named_twice=True)
+    if is_text(table.top[0]) or (table.header and not table.header[0] and table.width > table.height):
+        return Square(table, list(range(1, table.width)), 0, table.column(0))
+    return Square(table, list(range(table.width)), None, table.header)
 
 
-def check_names_match(square: Square, entries: str) -> None:
-    """Refuse a matrix whose rows and columns are named differently, unless one side merely counts."""
+def _completed(table: Table) -> Table:
+    """A triangle without its diagonal, as in a mileage chart, with its empty row and column put back."""
+    labels, across = table.column(0), (table.header or [""])[1:]
+    if len(across) != len(labels) or len(labels) < 2 or labels == across or not table.header:
+        return table
+    if across[1:] == labels[:-1]:
+        header, records = [*table.header, labels[-1]], [across[0], *table.records]
+    elif across[:-1] == labels[1:]:
+        header = [table.header[0], labels[0], *across]
+        records = [record.replace(BETWEEN, 2 * BETWEEN, 1) for record in table.records] + across[-1:]
+    else:
+        return table
+    lines = [table.lines[0], *table.lines] if across[1:] == labels[:-1] else [*table.lines, table.lines[-1]]
+    return dataclasses.replace(
+        table, header=header, records=records, lines=lines, places=list(range(len(header)))
+    )
+
+
+def check_names_match(square: Square, entries: str, *, by_order: bool) -> None:
+    """Refuse a matrix whose rows and columns are named differently.
+
+    One side may merely count; and `by_order`, the two may have no name in common.
+    """
     table = square.table
     if table.header is None or square.named_twice or table.width == table.height:
         return
-    if not (counts_up(table.header[1:]) or counts_up(table.column(0))):
-        headings = set(table.headings[1:])
-        labels = table.column(0)
+    headings, labels = set(table.headings[1:]), table.column(0)
+    unrelated = by_order and headings.isdisjoint(map(str.casefold, labels))
+    if not (unrelated or counts_up(table.header[1:]) or counts_up(labels)):
         row = next((k for k, label in enumerate(labels) if label.casefold() not in headings), 0)
         raise FileError(
             table.path, f"no column of {entries} is headed {labels[row][:40]!r}", table.lines[row]
@@ -102,12 +142,8 @@ def _starts_with_names(table: Table) -> bool:
     """Whether the first row holds numbers that name the columns."""
     corner, *labels = first = table.row(0)
     if table.height == table.width + 1 > 3:
-        return (
-            counts_up(first)
-            and Square(
-                table.with_first_row_as_header(), list(range(table.width)), None, False
-            ).has_blank_diagonal
-        )
+        below = Square(table.with_first_row_as_header(), list(range(table.width)), None, None)
+        return counts_up(first) and below.has_blank_diagonal
     if is_number(corner) or len(labels) < 2 or labels != table.column(0)[1:]:
         return False
     # A symmetric matrix with a blank diagonal also has its first row down its side.

@@ -25,7 +25,7 @@ _SAMPLE = 60  # rows that decide the layout
 _BLOCK = 2**18  # cells that are held as text at one time
 _MARKS = {None: None, ".": ".", "point": ".", ",": ",", "comma": ","}
 _EXCEL_SEPARATOR = re.compile(r'\s*"?sep=([^\n"])"?[,;\t]*$', re.IGNORECASE | re.MULTILINE)
-_SUMMARY = re.compile(r"(grand )?(total[es]?|sum|summe|gesamt|average|mean):?", re.IGNORECASE)
+_SUMMARY = re.compile(r"((grand |sub)?total[es]?( [a-z]+)?|sum|summe|gesamt|average|mean):?", re.IGNORECASE)
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 _INERT = re.compile(r"-+|\+[\d ]+")
 
@@ -53,6 +53,7 @@ class Table:
     titles: int = 0
     comments: int = 0
     commented_header: bool = False
+    header_line: int | None = None
 
     @property
     def width(self) -> int:
@@ -181,7 +182,11 @@ class Table:
                     raise _numbers.NumberError(index, cause)
             except _numbers.NumberError as error:
                 row, column = divmod(error.index, len(columns))
-                raise self.error(first + row, columns[column], f"{error}{self.advice(first + row)}") from None
+                raise self.error(
+                    first + row,
+                    columns[column],
+                    f"{error}{self.advice(first + row) * ('--' not in str(error))}",
+                ) from None
             values[first : first + step] = block.reshape(-1, len(columns))
         return values
 
@@ -201,7 +206,7 @@ class Table:
                 f"; if this line names the columns add --header, and if it is a title --skip {self.lines[0]}"
             )
         if (row == 0 or row >= self.height - 3) and sum(map(_numbers.is_number, self.row(row))) == 0:
-            return f"; if this line holds units or a note, add --skip {self.lines[row]}"
+            return f"; if this line is no data, such as units or a note, add --skip {self.lines[row]}"
         return ""
 
     @functools.cached_property
@@ -335,6 +340,7 @@ def parse_table(
     if found is not None:
         comments.discard(start - 1)
     titles = start - (found is not None) - sum(k < start for k in comments)
+    header_line = found and lines[start - 1]
     lines, records = lines[start:], records[start:]
     if max(comments, default=-1) >= start:
         kept = [k not in comments for k in range(start, start + len(records))]
@@ -349,7 +355,7 @@ def parse_table(
     width = _checked_width(path, lines, widths, headings, max_columns, len(text))
     table = Table(
         path, headings and headings[:width], records, lines, list(range(width)), separator, _MARKS[decimal],
-        titles, len(comments), found is not None and found.commented,
+        titles, len(comments), found is not None and found.commented, header_line,
     )  # fmt: skip
     return _without_empty_columns(table)
 

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from jaxneuro import quadratic
-from jaxneuro.io._files import FileError, PathLike, blamed_on
+from jaxneuro.io._files import FileError, PathLike, blamed_on, read_text
 from jaxneuro.io._table import holding, parse_table
 
 MAX_LINES = 15_000_000
@@ -52,14 +52,20 @@ def without(pattern: str, text: str) -> str:
     return re.sub(rf"(?im)^[ \t]*(?:{pattern}).*", "", text)
 
 
+def read_entries(path: PathLike, encoding: str, skip: str | None = None) -> str:
+    """The text of a file with an entry on each line."""
+    text = read_text(path, encoding, skip)
+    if text.count("\n") > MAX_LINES:
+        raise FileError(path, f"more lines than the limit of {MAX_LINES:,}")
+    return text
+
+
 def line_at(text: str, position: int) -> int:
     return text.count("\n", 0, position) + 1
 
 
 def parse_bare(path: PathLike, text: str, decimal: str | None) -> Triples | None:
     """Rows of up to three bare numbers, quickly and in little memory; None for anything else."""
-    if text.count("\n") > MAX_LINES:
-        raise FileError(path, f"more lines than the limit of {MAX_LINES:,}")
     text = without(r"#(?!\w)", text) if "#" in text else text
     if (first := re.search(r"[^\s,;|].{0,200}", text)) is None:
         return Triples(path, np.zeros((0, 3)), int)

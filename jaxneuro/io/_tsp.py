@@ -8,6 +8,7 @@ import numpy as np
 
 from jaxneuro import tsp
 from jaxneuro.io import _city_table, _tsplib
+from jaxneuro.io._axes import names_axes
 from jaxneuro.io._files import FileError, PathLike, blamed_on, read_text, suffix_of
 from jaxneuro.io._reading import Report
 from jaxneuro.io._table import by_name, holding, parse_table, write_table
@@ -66,7 +67,7 @@ def read_tsp(
                 )
             problem, reading = _tsplib.parse_problem(path, text, marks, forbidden, exact=kind == "xy")
         else:
-            known = holding(by_name(chosen.values())) if axes else _city_table.names_axes
+            known = holding(by_name(chosen.values())) if axes else names_axes
             limits = {"max_rows": tsp.MAX_CITIES, "max_columns": tsp.MAX_MATRIX_CITIES + 1}
             table = parse_table(path, text, known, header=header, decimal=decimal, **limits)
             del text

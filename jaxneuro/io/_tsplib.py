@@ -24,6 +24,7 @@ _SIGNATURE = re.compile(
     r"^[ \t]*(?:(?:DIMENSION|EDGE_WEIGHT_TYPE)[ \t]*:|(?:NODE_COORD|EDGE_WEIGHT|EDGE_DATA|TOUR)_SECTION\b)",
     re.IGNORECASE | re.MULTILINE,
 )
+_MOST_NUMBERS = tsp.MAX_MATRIX_CITIES * (tsp.MAX_MATRIX_CITIES + 1) + 1
 _DISTANCE_TYPES = ["EXPLICIT", *(name for name in tsp.METRICS if name.isupper())]
 # layout: (it lists the upper triangle row by row, it includes the diagonal). Reading one triangle by columns
 # gives the same numbers as reading the other by rows.
@@ -88,9 +89,13 @@ class _Document:
 
     def rows(self, section: str) -> Iterator[tuple[int, np.ndarray]]:
         """The number of each line of a section that is not blank, and the values on it."""
-        first, text = self[section]
+        (first, text), count = self[section], 0
         for line, row in enumerate(re.finditer(r".*\n?", text), first):
-            if words := row[0].partition("#")[0].split():
+            if words := row[0].partition("#")[0].split(None, _MOST_NUMBERS):
+                if (count := count + len(words)) > _MOST_NUMBERS:
+                    raise FileError(
+                        self.path, f"{section} is past the limit of {_MOST_NUMBERS:,} numbers", line
+                    )
                 try:
                     values = np.array(words, dtype=float)
                 except ValueError as error:

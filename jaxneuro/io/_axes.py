@@ -1,0 +1,133 @@
+"""Finding the columns of coordinates by their headings and their cells."""
+
+import dataclasses
+import re
+from collections.abc import Sequence
+
+from jaxneuro.io._angles import AXES, HEMISPHERES
+from jaxneuro.io._files import FileError
+from jaxneuro.io._header import words_of
+from jaxneuro.io._numbers import is_text, looks_numeric
+from jaxneuro.io._records import BETWEEN
+from jaxneuro.io._table import Table
+
+Axes = dict[str, list[int]]
+"""The columns of x, y and perhaps z, or of the latitude and the longitude."""
+
+_HEADINGS = {
+    "latitude": "lat latitude latitud latitudine breite breitengrad",
+    "longitude": "lon lng long longitude longitud longitudine lange laenge langengrad",
+    "x": "x xcoord coordx easting",
+    "y": "y ycoord coordy northing",
+    "z": "z zcoord coordz",
+}
+_AXIS_OF = {word: axis for axis, words in _HEADINGS.items() for word in words.split()}
+_HEMISPHERE_HEADINGS = {"ns", "ew", "n", "e", "hemisphere", "hem", *_AXIS_OF}
+_PAIR = re.compile(
+    r"(?:POINT ?)?[(\[]?\s*([^,;]+?)\s*[,;]\s*([^,;]+?)\s*[)\]]?|(?:POINT ?)?\(?(\S+) (\S+?)\)?"
+)
+
+
+def _axis(heading: str) -> tuple[str | None, list[str]]:
+    """The axis that a heading names, if just one, and its other words but for a unit in brackets."""
+    words = words_of(re.sub(r"(?<=\S)\s*[(\[].*", "", heading))
+    words = words if _AXIS_OF.keys() & words else words_of(heading)
+    axes = {_AXIS_OF[word] for word in words if word in _AXIS_OF}
+    return axes.pop() if len(axes) == 1 else None, _but_axis(" ".join(words))
+
+
+def _but_axis(heading: str) -> list[str]:
+    return [word for word in words_of(heading) if word not in _AXIS_OF]
+
+
+def names_axes(cells: list[str]) -> bool:
+    """Whether a row is a header that names coordinates."""
+    axes = {_axis(cell)[0] for cell in cells[:200]}
+    return {"x", "y"} <= axes or {"latitude", "longitude"} <= axes
+
+
+def headed_axes(table: Table, wanted: Sequence[str]) -> Axes:
+    """The columns headed by these axes with the same other words, as stop_lat and stop_lon are."""
+    headed = [(c, *_axis(heading)) for c, heading in enumerate(table.header or ())]
+    found = [{c: rest for c, axis, rest in headed if axis == name} for name in wanted]
+    found = [
+        {c: rest for c, rest in one.items() if any(map(looks_numeric, table.top[c]))} or one for one in found
+    ]
+    pairs = [(a, b) for a in found[0] for b in found[1] if found[0][a] == found[1][b]]
+    if not pairs and wanted[0] == "latitude":  # no other quantity is called so
+        pairs = [(a, b) for a in found[0] for b in found[1]]
+    if len(pairs) > 1:
+        k = int(pairs[0][0] == pairs[1][0])
+        both = " and ".join(repr(table.names[pair[k]]) for pair in pairs[:2])
+        options = "--x and --y" if wanted[0] == "x" else "--lat and --lon"
+        raise ValueError(f"both {both} could be the {wanted[k]}; choose with {options}")
+    if not pairs:
+        return {}
+    x = pairs[0][0]
+    heights = [
+        c for third in found[2:] for c in third if _but_axis(table.names[c]) == _but_axis(table.names[x])
+    ]
+    return {axis: [c] for axis, c in zip(wanted, [*pairs[0], *heights], strict=False)}
+
+
+def joined_axes(table: Table, kind: str | None) -> tuple[Table, Axes, list[str]] | None:
+    """The table with its one column of pairs, such as "51.5, -0.12", cut in two."""
+
+    def pair(cell: str) -> list[str]:
+        found = _PAIR.fullmatch(cell) if len(cell) < 100 else None
+        parts = [part for part in found.groups() if part] if found else []
+        return parts if all(map(looks_numeric, parts)) else []
+
+    joined = [
+        c
+        for c, cells in enumerate(table.top)
+        if is_text(cells) and 2 * sum(map(bool, map(pair, cells))) > len(cells)
+    ]
+    if len(joined) != 1:
+        return None
+    (c,), records = joined, []
+    for row, cells in enumerate(table.rows):
+        if not pair(cells[c]):
+            raise table.error(row, c, f"{cells[c][:40]!r} is not a pair of coordinates{table.advice(row)}")
+        records.append(BETWEEN.join([*cells[:c], *pair(cells[c]), *cells[c + 1 :]]))
+    order = [_AXIS_OF[word] for word in re.findall("lat|lon|lng|\\b[xy]\\b", table.names[c].lower())]
+    first, notes = table.top[c][0], []
+    if kind is not None:
+        order = ["x", "y"]
+    elif first.startswith("POINT"):  # as WKT defines it
+        order = ["longitude", "latitude"]
+    elif sorted(order) not in (["latitude", "longitude"], ["x", "y"]):
+        if first.startswith("[") or not re.search(r"\d[.°]", first):  # GeoJSON has the longitude first
+            raise table.error(0, c, f"nothing says what {first!r} holds; add --kind xy, latlon or lonlat")
+        order = ["latitude", "longitude"]
+        notes.append("the latitude is taken to come first: if not, add --kind lonlat or xy")
+    header = [*table.names[: c + 1], *table.names[c:]]
+    places = [*table.places[: c + 1], *table.places[c:]]
+    table = dataclasses.replace(table, header=header, records=records, places=places)
+    return table, {order[0]: [c], order[1]: [c + 1]}, notes
+
+
+def hemisphere_columns(table: Table) -> list[list[int]]:
+    """The columns that hold nothing but north and south, and those of east and west."""
+    words = [{cell.lower() for cell in cells} - {""} for cells in table.top]
+    return [[c for c, seen in enumerate(words) if seen and seen <= side.keys()] for side in HEMISPHERES]
+
+
+def with_hemispheres(table: Table, axes: Axes, *, ask: bool) -> Axes:
+    """The axes with their columns of N or S and of E or W, if there are both or the heading is known."""
+    sides, axes = hemisphere_columns(table), dict(axes)
+    letters = [[c for c in columns if max(map(len, table.top[c])) == 1] for columns in sides]
+    doubtful = [c for c, heading in enumerate(table.headings) if "hemisphere" in heading]
+    for k, axis in enumerate(AXES):
+        headed = [c for c in sides[k] if _HEMISPHERE_HEADINGS & {*words_of(table.names[c])}]
+        columns = headed or (letters[k] if all(letters) else [])
+        if len(columns) == 1 and not set(axes[axis]) & set(sides[k]):
+            axes[axis] = axes[axis] + columns
+        doubtful += columns or letters[k]
+    used = [c for columns in axes.values() for c in columns]
+    unsigned = not any(cell.startswith(("-", "−")) for c in used for cell in table.top[c])
+    doubtful = [c for c in doubtful if c not in used and len(set(table.top[c])) > 1]
+    if ask and unsigned and doubtful:
+        advice = "give --lat and --lon, each with the column of its hemisphere after a comma if it has one"
+        raise FileError(table.path, f"{table.names[doubtful[0]]!r} could hold hemispheres; {advice}")
+    return axes
