@@ -39,7 +39,9 @@ def cities(problem):
 
 
 def roads(mark, diagonal="0"):
-    return f",a,b,c,d\na,{diagonal},4,{mark},6\nb,4,{diagonal},5,9\nc,{mark},5,{diagonal},3\nd,6,9,3,{diagonal}\n"
+    return ",a,b,c,d\na,=,4,_,6\nb,4,=,5,9\nc,_,5,=,3\nd,6,9,3,=".replace("_", f"{mark}").replace(
+        "=", f"{diagonal}"
+    )
 
 
 def shortest(problem):
@@ -273,8 +275,8 @@ def test_limits_are_checked_before_any_cell_is_converted(read, tmp_path, monkeyp
     monkeypatch.setattr("jaxneuro.tsp._problem.MAX_MATRIX_CITIES", 3)
     with pytest.raises(io.FileError, match="4 cities is past the limit"):
         read(io.read_tsp, roads(1))
-    monkeypatch.setattr("jaxneuro.io._table.MAX_CELLS", 1000)
-    monkeypatch.setattr("jaxneuro.io._table.split", None)
+    monkeypatch.setattr("jaxneuro.io._table_reader.MAX_CELLS", 1000)
+    monkeypatch.setattr("jaxneuro.io._table_reader.split", None)
     (tmp_path / "a.gz").write_bytes(gzip.compress(b"1,2,3,4\n" * 400))
     for reader in io.read_table, io.read_tsp, io.read_graph:
         with pytest.raises(io.FileError, match="more cells than the limit"):

@@ -124,10 +124,10 @@ def numbered(heading, numbers):
 )
 def test_names_and_row_numbers_are_no_inputs(read, text, inputs):
     assert len(read(text)[0]) == inputs
-    assert len(read(text, inputs=["1,2"])[0]) >= 2
 
 
-def test_a_counter_that_is_the_only_column_is_the_input(read):
+def test_a_counter_is_an_input_if_it_is_named_or_alone(read):
+    assert read(numbered("id", range(6)), inputs=["id"]) == [[k] for k in range(6)]
     assert read(numbered("n", range(6)), ["a"])[0] == [[k] for k in range(6)]
 
 

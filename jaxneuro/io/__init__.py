@@ -10,7 +10,8 @@ from jaxneuro.io._qubo import read_qubo
 from jaxneuro.io._reading import Reading
 from jaxneuro.io._saved import check_network_name, load, save
 from jaxneuro.io._states import read_state, write_state
-from jaxneuro.io._table import Table, read_table, write_table
+from jaxneuro.io._table import Table, write_table
+from jaxneuro.io._table_reader import read_table
 from jaxneuro.io._tsp import read_tour, read_tsp, write_tour
 
 __all__ = [

@@ -117,17 +117,18 @@ def with_hemispheres(table: Table, axes: Axes, *, ask: bool) -> Axes:
     """The axes with their columns of N or S and of E or W, if there are both or the heading is known."""
     sides, axes = hemisphere_columns(table), dict(axes)
     letters = [[c for c in columns if max(map(len, table.top[c])) == 1] for columns in sides]
-    doubtful = [c for c, heading in enumerate(table.headings) if "hemisphere" in heading]
+    headed_so = [c for c, heading in enumerate(table.headings) if "hemisphere" in heading]
+    doubtful = []
     for k, axis in enumerate(AXES):
         headed = [c for c in sides[k] if _HEMISPHERE_HEADINGS & {*words_of(table.names[c])}]
         columns = headed or (letters[k] if all(letters) else [])
         if len(columns) == 1 and not set(axes[axis]) & set(sides[k]):
             axes[axis] = axes[axis] + columns
-        doubtful += columns or letters[k]
+        if not any(cell.startswith(("-", "−")) for cell in table.top[axes[axis][0]]):
+            doubtful += (columns or letters[k]) + [c for c in headed_so if c not in sides[1 - k]]
     used = [c for columns in axes.values() for c in columns]
-    unsigned = not any(cell.startswith(("-", "−")) for c in used for cell in table.top[c])
     doubtful = [c for c in doubtful if c not in used and len(set(table.top[c])) > 1]
-    if ask and unsigned and doubtful:
+    if ask and doubtful:
         advice = "give --lat and --lon, each with the column of its hemisphere after a comma if it has one"
         raise FileError(table.path, f"{table.names[doubtful[0]]!r} could hold hemispheres; {advice}")
     return axes

@@ -13,7 +13,8 @@ from jaxneuro.io._files import FileError, PathLike, blamed_on
 from jaxneuro.io._matrix_market import is_matrix_market, parse_matrix_market
 from jaxneuro.io._numbers import is_number
 from jaxneuro.io._reading import Reading, Report, counted
-from jaxneuro.io._table import Table, by_name, holding, parse_table
+from jaxneuro.io._table import Table
+from jaxneuro.io._table_reader import by_name, holding, parse_table
 
 _FORMATS = ("gset", "dimacs", "mtx", "edges", "matrix")
 _NETWORKX_DATA = re.compile(r"\{(?:'weight': ([^,{}]*))?\}")
@@ -164,37 +165,39 @@ def _matrix_market(path: PathLike, text: str) -> Edges:
 
 
 def _graph(edges: Edges, repeats: str | None) -> quadratic.MaxCut:
-    """The graph, with a note in the reading of its size and of what became of repeated edges and loops."""
-    pairs, weights, labels, reading, is_matrix = edges
-    size, proper = len(labels), pairs[:, 0] != pairs[:, 1]
-    pairs, weights = pairs[proper].astype(np.int64), weights[proper]
-    keys = pairs.min(axis=1) * size + pairs.max(axis=1)
-    again = np.count_nonzero(np.diff(np.sort(keys)) == 0)
-    reading.notes.insert(0, f"{counted(size, 'node')} and {counted(len(keys) - again, 'edge')}")
-    if not proper.all():
-        reading.notes.append(f"left out {counted(int((~proper).sum()), 'loop')}, which no cut crosses")
-    if again:
-        order = np.argsort(keys, kind="stable")
-        pairs, weights, is_new = pairs[order], weights[order], np.diff(keys[order], prepend=-1) > 0
-        agree = np.allclose(weights, weights[is_new][np.cumsum(is_new) - 1], rtol=1e-6, atol=0)
-        both_ways = agree and 2 * again == len(pairs) and (pairs[::2] == pairs[1::2, ::-1]).all()
-        if is_matrix and both_ways:
-            repeats = "once"
-        if repeats == "once" and not agree:
-            raise ValueError(
-                "an edge is repeated with another weight, so it cannot count once; use --repeats add"
-            )
-        if repeats is None and not both_ways and is_matrix:
-            raise ValueError(
-                "the matrix is not symmetric; add --repeats add to sum the two directions, or --repeats once"
-            )
-        if repeats == "once" or (repeats is None and both_ways):
-            pairs, weights = pairs[is_new], weights[is_new]
-            reading.notes += ["edges listed both ways or again count once (--repeats add sums them)"] * (
-                not is_matrix
-            )
-        else:
-            reading.notes.append(
-                f"summed {counted(again, 'repeated edge')} (--repeats once counts each once)"
-            )
-    return quadratic.MaxCut.from_edges(pairs, weights, labels=labels)
+    """The graph, with a note in the reading of its size and of what became of loops and repeated edges."""
+    proper = edges.pairs[:, 0] != edges.pairs[:, 1]
+    edges = edges._replace(pairs=edges.pairs[proper].astype(np.int64), weights=edges.weights[proper])
+    keys = edges.pairs.min(axis=1) * len(edges.labels) + edges.pairs.max(axis=1)
+    distinct = int(np.count_nonzero(np.diff(np.sort(keys), prepend=-1)))
+    edges.reading.notes.insert(0, f"{counted(len(edges.labels), 'node')} and {counted(distinct, 'edge')}")
+    if loops := int((~proper).sum()):
+        edges.reading.notes.append(f"left out {counted(loops, 'loop')}, which no cut crosses")
+    if distinct < len(keys):
+        edges = _with_repeats(edges, keys, repeats)
+    return quadratic.MaxCut.from_edges(edges.pairs, edges.weights, labels=edges.labels)
+
+
+def _with_repeats(edges: Edges, keys: np.ndarray, repeats: str | None) -> Edges:
+    """The edges to add up, of which those between the same two nodes share a key."""
+    order = np.argsort(keys, kind="stable")
+    pairs, weights, is_new = edges.pairs[order], edges.weights[order], np.diff(keys[order], prepend=-1) > 0
+    agree = np.allclose(weights, weights[is_new][np.cumsum(is_new) - 1], rtol=1e-6, atol=0)
+    both_ways = agree and 2 * is_new.sum() == len(pairs) and (pairs[::2] == pairs[1::2, ::-1]).all()
+    once = edges._replace(pairs=pairs[is_new], weights=weights[is_new])
+    if edges.is_matrix and both_ways:
+        return once
+    if edges.is_matrix and repeats is None:
+        advice = "add --repeats add to sum the two directions" + ", or --repeats once" * agree
+        raise ValueError(f"the matrix is not symmetric; {advice}")
+    if repeats == "once" and not agree:
+        raise ValueError(
+            "an edge comes again with another weight, so it cannot count once; use --repeats add"
+        )
+    again = counted(int((~is_new).sum()), "repeated edge")
+    if repeats == "once" or (repeats is None and both_ways):
+        cause = "every edge is listed both ways, and counts once" if both_ways else f"left out {again}"
+        edges.reading.notes.append(f"{cause} (--repeats add sums them)")
+        return once
+    edges.reading.notes.append(f"summed {again} (--repeats once counts each once)")
+    return edges

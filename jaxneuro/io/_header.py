@@ -110,9 +110,8 @@ class Top:
         above = any(
             cell and looks_numeric(value) for cell, value in zip(cells, self.data[:_MOST_CELLS], strict=False)
         )
-        return (above or len(cells) != len(self.data)) and _filled(cells) + indexed >= min(
-            2, _filled(self.data)
-        )
+        enough = _filled(cells) + indexed >= min(2, _filled(self.data))
+        return enough and (above or len(cells) != len(self.data))
 
     def header(self, known: Known, *, required: bool) -> Header | None:
         """The row with `known` headings, or else the one that names most columns of numbers."""
@@ -135,25 +134,23 @@ class Top:
                 advice = f"add --skip {lower} if that holds units, or --skip {upper} if that is a title"
                 raise FileError(self.path, f"{cause}; {advice}", upper)
             return header
-        return Header(self.start(), self.rows[self.start()]) if required else None
+        if not required:
+            return None
+        row = next((k for k in range(self.start(), self.first) if self._is_full(self.rows[k])), self.first)
+        return Header(row, self.rows[row])
 
     def start(self) -> int:
         """The first row below the titles. One that could be data with a fault in it is no title."""
-        return next(k for k in range(self.first + 1) if k == self.first or self._could_be_data(k))
+        return next(k for k in range(self.first + 1) if k == self.first or self._could_be_data(self.rows[k]))
 
-    def _could_be_data(self, k: int) -> bool:
-        cells = self.rows[k]
-        if self.is_comment(cells) or not self.numbers:
+    def _could_be_data(self, cells: list[str]) -> bool:
+        if self.is_comment(cells):
             return False
-        if looks_numeric(cells[0]) or cells[0] in GAPS - {""}:
+        if looks_numeric(cells[0]) or (cells[0] and cells[0] in GAPS):
             return True
-        if len(cells) == len(self.data):
+        if self.numbers and len(cells) == len(self.data):
             return self.named_rows or self._is_full(cells)
-        names = {
-            cell for row in self.rows[self.first :] for cell in row[:2] if cell and not looks_numeric(cell)
-        }
-        return (
-            1 < len(cells) < len(self.data)
-            and (not self.spaced or not names.isdisjoint(cells))
-            and self.named_rows
-        )
+        if not self.spaced:
+            return self.numbers > 0 and self.named_rows and 1 < len(cells) < len(self.data)
+        names = {cell for row in self.rows[self.first :] for cell in row[:2] if not looks_numeric(cell)}
+        return len(cells) <= len(self.data) + 1 and not names.isdisjoint(cells[:2])  # as an edge's ends do

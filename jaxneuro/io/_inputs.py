@@ -11,7 +11,8 @@ from jaxneuro.io._files import FileError
 from jaxneuro.io._header import words_of
 from jaxneuro.io._numbers import GAPS, is_number, is_text
 from jaxneuro.io._reading import listed
-from jaxneuro.io._table import MAX_CELLS, Table
+from jaxneuro.io._table import Table
+from jaxneuro.io._table_reader import MAX_CELLS
 
 Categories = tuple[str, ...] | None
 
@@ -106,7 +107,8 @@ def _kind(table: Table, column: int, *, named: bool) -> str:
         return "row numbers" if not named and not words and _counts_rows(table, column) else "numbers"
     if not is_text(cells):  # with a few slips, which will be named; or codes, of which some have letters
         return "numbers" if named or len(words) < max(10, len(distinct) / 10) else "names"
-    if any({cell.casefold() for cell in distinct} <= pair for pair in _BOOLEANS):
+    distinct = {cell.casefold() for cell in distinct}
+    if any(distinct <= pair for pair in _BOOLEANS):
         return "booleans"
     repeated = len(distinct) < len(cells) and len(distinct) <= min(_MOST_UNASKED, max(4, len(cells) / 2))
     return "categories" if named or repeated else "names"
@@ -159,7 +161,9 @@ def input_values(
         if known is not None:
             cells = table.column(c)
             blocks[c] = feedforward.indicators(cells, known)
-            unknown = [row for row in np.flatnonzero(np.isnan(blocks[c][:, 0])) if cells[row] not in GAPS]
+            unknown = [
+                int(row) for row in np.flatnonzero(np.isnan(blocks[c][:, 0])) if cells[row] not in GAPS
+            ]
             if unknown and not unknown_is_gap:
                 cause = f"{cells[unknown[0]][:40]!r} is none of the model's categories, {listed(known)}"
                 raise table.error(unknown[0], c, f"{cause}; --missing drop or fill takes it for a gap")

@@ -11,7 +11,8 @@ from jaxneuro.io import _inputs, _samples, _targets
 from jaxneuro.io._files import FileError, PathLike
 from jaxneuro.io._numbers import GAPS
 from jaxneuro.io._reading import Reading
-from jaxneuro.io._table import Table, by_name, write_table
+from jaxneuro.io._table import Table, write_table
+from jaxneuro.io._table_reader import by_name
 
 
 class Patterns(NamedTuple):

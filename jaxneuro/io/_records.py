@@ -7,6 +7,7 @@ fifteen times the memory, and NumPy reads records directly.
 import csv
 import itertools
 import re
+import unicodedata
 from collections.abc import Iterator
 
 from jaxneuro.io._files import FileError, PathLike
@@ -18,6 +19,11 @@ _LONGEST_LINE = 2**22
 _QUOTED = re.compile(r'"[^"]*"')
 _WORDY_LINE = re.compile(r"^[^\w\n]*+\w.{0,4000}", re.MULTILINE)
 _TWO_NUMBERS = re.compile(r"\d\s+[-+.]?\d")
+
+
+def composed(text: str) -> str:
+    """The text with each accent stored in one way, or one name could pass for two."""
+    return text if text.isascii() else unicodedata.normalize("NFC", text)
 
 
 def cells_of(record: str, most: int = -1) -> list[str]:

@@ -10,7 +10,8 @@ from jaxneuro import feedforward
 from jaxneuro.io._files import FileError, PathLike
 from jaxneuro.io._numbers import is_text
 from jaxneuro.io._reading import counted, listed
-from jaxneuro.io._table import Table, read_table
+from jaxneuro.io._table import Table
+from jaxneuro.io._table_reader import read_table
 
 _SAY_WHICH = "add --header or --no-header"
 

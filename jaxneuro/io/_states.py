@@ -7,7 +7,8 @@ import numpy as np
 
 from jaxneuro import quadratic
 from jaxneuro.io._files import FileError, PathLike, blamed_on, read_text
-from jaxneuro.io._table import holding, parse_table, write_table
+from jaxneuro.io._table import write_table
+from jaxneuro.io._table_reader import holding, parse_table
 
 Problem = quadratic.Ising | quadratic.QUBO | quadratic.MaxCut | quadratic.QAP
 

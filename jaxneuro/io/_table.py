@@ -1,4 +1,4 @@
-"""The one table reader and writer: separators, titles and headers as people save them."""
+"""A table's cells, as text or as numbers; and writing tables."""
 
 import contextlib
 import csv
@@ -6,33 +6,20 @@ import dataclasses
 import functools
 import itertools
 import re
-import unicodedata
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from jaxneuro.io import _numbers
-from jaxneuro.io._files import FileError, PathLike, read_text, replacing, suffix_of
-from jaxneuro.io._header import Known, Top
+from jaxneuro.io._files import FileError, PathLike, replacing, suffix_of
 from jaxneuro.io._reading import Reading, counted, listed
-from jaxneuro.io._records import BETWEEN, BLANK, cells_of, find_separator, split
+from jaxneuro.io._records import BETWEEN, cells_of, composed
 
-MAX_ROWS = 1_000_000
-MAX_COLUMNS = 10_000
-MAX_CELLS = 60_000_000
-_SAMPLE = 60  # rows that decide the layout
 _BLOCK = 2**18  # cells that are held as text at one time
-_MARKS = {None: None, ".": ".", "point": ".", ",": ",", "comma": ","}
-_EXCEL_SEPARATOR = re.compile(r'\s*"?sep=([^\n"])"?[,;\t]*$', re.IGNORECASE | re.MULTILINE)
 _SUMMARY = re.compile(r"((grand |sub)?total[es]?( [a-z]+)?|sum|summe|gesamt|average|mean):?", re.IGNORECASE)
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 _INERT = re.compile(r"-+|\+[\d ]+")
-
-
-def _composed(text: str) -> str:
-    """The text with each accent stored in one way, or one name could pass for two."""
-    return text if text.isascii() else unicodedata.normalize("NFC", text)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -96,7 +83,7 @@ class Table:
         return [row[c].strip() for row in rows for c in columns]
 
     def column(self, index: int) -> list[str]:
-        return self._cells(map(_composed, self.records), [range(self.width)[index]])
+        return self._cells(map(composed, self.records), [range(self.width)[index]])
 
     def take(self, rows: Iterable[int]) -> "Table":
         rows = list(rows)
@@ -104,8 +91,24 @@ class Table:
             self, records=[self.records[k] for k in rows], lines=[self.lines[k] for k in rows]
         )
 
+    def without_empty_columns(self) -> "Table":
+        empty = [
+            c for c, cells in enumerate(self.top) if not any(cells) and not (self.header and self.header[c])
+        ]
+        filled = set()
+        for cells in self._blocks(empty) if empty else ():
+            filled |= {c for k, c in enumerate(empty) if any(cells[k :: len(empty)])}
+        kept = sorted(set(range(self.width)) - set(empty) | filled)
+        if len(kept) == self.width:
+            return self
+        if not kept:
+            raise FileError(self.path, "no rows were found")
+        records = [BETWEEN.join(self._cells([record], kept)) for record in self.records]
+        header, places = self.header and [self.header[c] for c in kept], [self.places[c] for c in kept]
+        return dataclasses.replace(self, header=header, records=records, places=places)
+
     def with_first_row_as_header(self) -> "Table":
-        header = list(map(_composed, self.row(0)))
+        header = list(map(composed, self.row(0)))
         return dataclasses.replace(self, header=header, records=self.records[1:], lines=self.lines[1:])
 
     def error(self, row: int, column: int, cause: str) -> FileError:
@@ -116,7 +119,7 @@ class Table:
 
     def named(self, wanted: Sequence[str]) -> list[int | None]:
         """The column of each name. Letter case matters only where it tells two columns apart."""
-        wanted = list(map(_composed, wanted))
+        wanted = list(map(composed, wanted))
         asked = set(wanted)
         exact: dict[str, list[int]] = {}
         folded: dict[str, list[int]] = {}
@@ -212,7 +215,7 @@ class Table:
     @functools.cached_property
     def _told_marks(self) -> set[str]:
         """The marks that the columns of numbers show, so that one reads the same alone as with the rest."""
-        columns = [set(cells[:_SAMPLE]) - _numbers.GAPS for cells in self.top[:200]]
+        columns = [set(cells[:60]) - _numbers.GAPS for cells in self.top[:200]]
         numeric = [cells for cells in columns if all(map(_numbers.is_number, cells))]
         return set(filter(None, map(_numbers.told_mark, itertools.chain(*numeric))))
 
@@ -224,15 +227,14 @@ class Table:
             return next(iter(self._told_marks)) if len(self._told_marks) == 1 else None
         if not any("." in record or "," in record for record in self.records):
             return "."
-        quantities: list[set[str]] = (
-            [set()] * len(columns) if alike or self.separator == ";" else [set() for _ in columns]
-        )
+        count = 1 if alike or self.separator == ";" else len(columns)
+        quantities: list[set[str]] = [set() for _ in range(count)]
         for cells in self._blocks(columns):
             if told := set(filter(None, map(_numbers.told_mark, set(cells)))):
                 return told.pop() if len(told) == 1 else None
             for k, quantity in enumerate(quantities):
-                quantity.update(cells[k :: len(columns)])
-        return _numbers.usual_mark({id(cells): cells for cells in quantities}.values(), self.separator)
+                quantity.update(cells[k::count])
+        return _numbers.usual_mark(quantities, self.separator)
 
     def _blocks(self, columns: list[int]) -> Iterator[list[str]]:
         step = max(1, _BLOCK // self.width)
@@ -261,160 +263,6 @@ class Table:
             [name for c, name in enumerate(self.names) if c not in used],
             [*[f"passed over {' and '.join(passed)}"] * bool(passed), *notes],
         )
-
-
-def read_table(
-    path: PathLike,
-    *,
-    header: bool | None = None,
-    names: Collection[str] = (),
-    encoding: str = "utf-8",
-    decimal: str | None = None,
-    skip: str | None = None,
-) -> Table:
-    """Read a table separated by commas, semicolons, tabs, bars or spaces, with or without a header.
-
-    Blank rows, empty columns, `#` comments and titles above the header are passed over; no other row is.
-
-    Args:
-        header: whether the first row names the columns. By default words above numbers do, as does a row
-            that holds all of `names`.
-        decimal: "point" or "comma", for a file whose cells leave the decimal mark in doubt.
-        skip: lines to leave out, counted from 1, such as "1-3,7".
-    """
-    return parse_table(path, read_text(path, encoding, skip), holding(names), header=header, decimal=decimal)
-
-
-def by_name(columns: Iterable[str]) -> list[str]:
-    """Those of a user's columns that are not given by number."""
-    return [column for column in columns if not re.fullmatch(r"[-\d, ]+", column)]
-
-
-def holding(names: Iterable[str]) -> Known:
-    """A test for a row that holds all these headings."""
-    wanted = [_composed(name).casefold() for name in names]
-
-    def known(cells: list[str]) -> bool:
-        found = {_composed(cell).casefold() for cell in cells}
-        return bool(wanted) and all(
-            name in found or ("," in name and not found.isdisjoint(map(str.strip, name.split(","))))
-            for name in wanted
-        )
-
-    return known
-
-
-def parse_table(
-    path: PathLike,
-    text: str,
-    known: Known,
-    *,
-    header: bool | None = None,
-    decimal: str | None = None,
-    max_rows: int = MAX_ROWS,
-    max_columns: int = MAX_COLUMNS,
-) -> Table:
-    if decimal not in _MARKS:
-        raise ValueError(f"--decimal must be point or comma, got {decimal!r}")
-    if declared := _EXCEL_SEPARATOR.match(text):
-        separator, text = declared[1], "\n" * declared[0].count("\n") + text[declared.end() :]
-    else:
-        first_line = text[:4000].strip().partition("\n")[0]
-        separator = find_separator(text, bool(header) or known([first_line.strip('"')]))
-    _check_length(path, text, separator, max_rows)
-    lines, records = split(path, text, separator)
-    if len(records) > max_rows + _SAMPLE:
-        raise FileError(path, f"more rows than the limit of {max_rows:,}", lines[max_rows])
-    if not records:
-        raise FileError(path, "no rows were found")
-
-    # Any number of comments may come first.
-    preamble = max(0, next((k for k, record in enumerate(records) if record[0] != "#"), 0) - _SAMPLE // 4)
-    window = slice(preamble, preamble + _SAMPLE)
-    sample = [cells_of(record, max_columns + 1) for record in [*records[window], records[-1]]]
-    top = Top(path, lines[window], sample[:-1], sample[-1], separator == " ")
-    found = None if header is False else top.header(known, required=bool(header))
-    start = preamble + (top.start() if found is None else found.row + 1)
-    hashed = [k for k, record in enumerate(records) if "#" in record[:8]]
-    comments = {k for k in hashed if k < preamble or top.is_comment(cells_of(records[k]))}
-    if found is not None:
-        comments.discard(start - 1)
-    titles = start - (found is not None) - sum(k < start for k in comments)
-    header_line = found and lines[start - 1]
-    lines, records = lines[start:], records[start:]
-    if max(comments, default=-1) >= start:
-        kept = [k not in comments for k in range(start, start + len(records))]
-        lines, records = list(itertools.compress(lines, kept)), list(itertools.compress(records, kept))
-    if not records:
-        raise FileError(path, "no rows were found below the header")
-
-    headings = found and [_composed(heading) for heading in found.headings]
-    widths = np.array([record.rstrip(BLANK).count(BETWEEN) + 1 for record in records])
-    if headings and top.named_rows and _lacks_a_corner(headings, widths, cells_of(records[0], 1)[0]):
-        headings = ["", *headings]
-    width = _checked_width(path, lines, widths, headings, max_columns, len(text))
-    table = Table(
-        path, headings and headings[:width], records, lines, list(range(width)), separator, _MARKS[decimal],
-        titles, len(comments), found is not None and found.commented, header_line,
-    )  # fmt: skip
-    return _without_empty_columns(table)
-
-
-def _check_length(path: PathLike, text: str, separator: str, max_rows: int) -> None:
-    """Refuse, before any row is made, a text that is surely past the limits."""
-    lines = text.count("\n")
-    if lines > 2 * max(max_rows, MAX_ROWS):  # every other line may be blank
-        raise FileError(path, f"more rows than the limit of {max_rows:,}")
-    if len(text) > MAX_CELLS:
-        padding = 2 * text.count("  ") if separator == " " else 0
-        if text.count(separator) - padding > MAX_CELLS:
-            raise FileError(path, f"more cells than the limit of {MAX_CELLS:,}")
-
-
-def _lacks_a_corner(headings: list[str], widths: np.ndarray, first_name: str) -> bool:
-    """Whether the rows' names have no heading, as R writes tables and people type matrices."""
-    one_more = widths == len(headings) + 1
-    return bool(
-        one_more.any() if first_name in headings else one_more.all() and headings[0].casefold() != "name"
-    )
-
-
-def _checked_width(
-    path: PathLike, lines: list[int], widths: np.ndarray, header: list[str] | None, most: int, characters: int
-) -> int:
-    widest = int(widths.argmax())
-    if header is not None and widths[widest] > len(header):
-        row = int(np.argmax(widths > len(header)))
-        raise FileError(path, f"{widths[row]} cells under a header of {len(header)}", lines[row])
-    width = max(int(widths[widest]), max((c + 1 for c, name in enumerate(header or ()) if name), default=0))
-    if width > most:
-        raise FileError(path, f"more columns than the limit of {most:,}", lines[widest])
-    if width * len(lines) > MAX_CELLS:
-        raise FileError(path, f"more cells than the limit of {MAX_CELLS:,}")
-    if width * len(lines) > 4 * characters + _SAMPLE**2:  # padding would take memory out of all proportion
-        raise FileError(
-            path, f"the table is {width} cells wide, but most rows are far shorter", lines[widest]
-        )
-    return width
-
-
-def _without_empty_columns(table: Table) -> Table:
-    empty = [
-        c for c, cells in enumerate(table.top) if not any(cells) and not (table.header and table.header[c])
-    ]
-    if empty:
-        filled = {
-            empty[k % len(empty)] for cells in table._blocks(empty) for k, cell in enumerate(cells) if cell
-        }
-        empty = [c for c in empty if c not in filled]
-    if not empty:
-        return table
-    places = sorted(set(table.places) - set(empty))
-    if not places:
-        raise FileError(table.path, "no rows were found")
-    records = [BETWEEN.join(table._cells([record], places)) for record in table.records]
-    header = table.header and [table.header[c] for c in places]
-    return dataclasses.replace(table, header=header, records=records, places=places)
 
 
 def write_table(path: PathLike, header: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:

@@ -11,13 +11,13 @@ import numpy as np
 
 from jaxneuro import quadratic
 from jaxneuro.io._files import FileError, PathLike, blamed_on, read_text
-from jaxneuro.io._table import holding, parse_table
+from jaxneuro.io._table_reader import holding, parse_table
 
 MAX_LINES = 15_000_000
 MAX_ROWS = 5_000_000  # the table reader holds every row as text
 
 CELL = re.compile(r'[^\s,;|"]+')
-NUMERIC_LINE = re.compile(r'^[ \t,;|"]*[0-9].*', re.MULTILINE)
+NUMERIC_LINE = re.compile(r'^[ \t,;|"]*[0-9].{0,4000}', re.MULTILINE)
 _PLAINLY_DECIMAL = re.compile(r"\.(?!\d{3}\b)|\b0\.|\d{4}\.")
 _ROW = re.compile(r"\S.*")
 

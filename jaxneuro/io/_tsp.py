@@ -11,7 +11,8 @@ from jaxneuro.io import _city_table, _tsplib
 from jaxneuro.io._axes import names_axes
 from jaxneuro.io._files import FileError, PathLike, blamed_on, read_text, suffix_of
 from jaxneuro.io._reading import Report
-from jaxneuro.io._table import by_name, holding, parse_table, write_table
+from jaxneuro.io._table import write_table
+from jaxneuro.io._table_reader import by_name, holding, parse_table
 
 _TABLE_SUFFIXES = (".csv", ".tsv")
 _ROW = "row"
