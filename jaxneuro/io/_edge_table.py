@@ -132,6 +132,8 @@ def _check_first_row(table: Table, ends: list[int], parse: Callable[[bool | None
         return table
     if table.header is not None and not (names_ends(table.header) or table.commented_header):
         table = parse(False)
+        if table.width != 2:
+            return table
     first = table.header or table.row(0)
     rest = table if table.header else table.take(range(1, table.height))
     nodes = {node for c in ends for node in rest.column(c)}
