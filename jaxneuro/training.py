@@ -1,8 +1,9 @@
 """The one training loop: any loss, any parameter pytree, any optax optimiser, compiled whole."""
 
+import functools
 import math
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple, TypedDict, Unpack
 
 import equinox as eqx
@@ -11,11 +12,12 @@ import jax.numpy as jnp
 import optax
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray, PyTree
 
-from jaxneuro._arrays import as_float, is_traced, jit, require
+from jaxneuro._arrays import as_float, jit, require
+from jaxneuro._epochs import in_any_run
 
 __all__ = ["Options", "Result", "State", "minimize", "minimize_stochastic", "start"]
 
-_GROWTH = 10.0
+_NUMBERS = ("weight_decay", "patience", "target", "growth")
 
 
 class Options(TypedDict, total=False):
@@ -54,6 +56,10 @@ class State(NamedTuple):
     best_epoch: Int[Array, ""]
     stopped: Bool[Array, ""]
     diverged: Bool[Array, ""]
+
+    @property
+    def ended(self) -> Bool[Array, ""]:
+        return self.stopped | self.diverged
 
 
 class Result(NamedTuple):
@@ -130,6 +136,14 @@ def minimize_stochastic(
     return _minimize(key, loss, params, optimizer, args, epochs, data, options)
 
 
+def checked_numbers(options: Mapping[str, Any]) -> dict[str, Any]:
+    """`Options` with their numbers as arrays, so that a new one compiles nothing."""
+    numbers = {name: as_float(options[name]) for name in _NUMBERS if options.get(name) is not None}
+    require(numbers.get("patience"), lambda patience: patience >= 1, "patience must be at least 1")
+    require(numbers.get("weight_decay"), lambda decay: decay >= 0, "weight_decay must not be negative")
+    return {**options, **numbers}
+
+
 def _minimize(
     key: PRNGKeyArray | None,
     loss: Callable[..., Array],
@@ -142,26 +156,20 @@ def _minimize(
 ) -> Result:
     if unknown := sorted(options.keys() - Options.__annotations__.keys()):
         raise TypeError(f"unknown option {unknown[0]!r}; choose from {', '.join(Options.__annotations__)}")
-    given: dict[str, Any] = {name: value for name, value in options.items() if value is not None}
+    given: dict[str, Any] = {
+        name: value for name, value in checked_numbers(options).items() if value is not None
+    }
     for name, count in {"epochs": epochs, "batch_size": given.get("batch_size", 1)}.items():
         if operator.index(count) < 1:
             raise ValueError(f"{name} must be at least 1, got {count}")
-    require(given.get("patience"), lambda patience: patience >= 1, "patience must be at least 1")
-    require(given.get("weight_decay"), lambda decay: decay >= 0, "weight_decay must not be negative")
-    given = {"growth": _GROWTH} | given
-    if not is_traced(given["growth"]) and given["growth"] == math.inf:
-        del given["growth"]
-    numbers = given.keys() & {"weight_decay", "patience", "target", "growth"}
-    given |= {name: as_float(given[name]) for name in numbers}
     shapes = [jnp.shape(leaf) for leaf in jax.tree.leaves(data)]
     if data is not None and not (len({shape[:1] for shape in shapes}) == 1 and shapes[0] and shapes[0][0]):
         raise ValueError(f"the arrays of data must share a first axis that is not empty, got shapes {shapes}")
     if data is None and "batch_size" in given:
         raise ValueError("batch_size needs data to take the batches from")
-    size = int(given.pop("batch_size", 0))
-    size = size if size and size < shapes[0][0] else 0
+    size, record = int(given.pop("batch_size", 0)), given.pop("record", None)
     state = params if isinstance(params, State) else start(params, optimizer)
-    return _run(key, loss, state, optimizer, args, int(epochs), data, size, **given)
+    return _run(Loop(key, loss, optimizer, data, size, args, **given), state, int(epochs), record)
 
 
 @eqx.filter_jit
@@ -174,17 +182,6 @@ def _start(trained: PyTree, optimizer: optax.GradientTransformation) -> State:
     return jax.tree.map(lambda x: x.astype(x.dtype) if getattr(x, "weak_type", False) else x, state)
 
 
-@jax.custom_batching.custom_vmap
-def _in_any_run(flag: Array) -> Array:
-    """`flag`; under `vmap`, whether it holds anywhere, so that `cond` still skips work and shares data."""
-    return flag
-
-
-@_in_any_run.def_vmap
-def _(_size: int, _batched: Any, flags: Array) -> tuple[Array, bool]:
-    return _in_any_run(flags.any()), False
-
-
 def _choose(flag: Array, yes: PyTree, no: PyTree) -> PyTree:
     return jax.tree.map(lambda a, b: jnp.where(flag, a, b), yes, no)
 
@@ -193,148 +190,177 @@ def _rows(data: PyTree, index: Any) -> PyTree:
     return jax.tree.map(lambda column: column[index], data)
 
 
-def _blew_up(first: Array, peak: Array, end: Array, growth: Array, untrained: Callable[[], Array]) -> Array:
-    """Whether a finite loss has run away; `Options.growth` gives the rule.
+class Loop(NamedTuple):
+    """The parts of the loop, for `minimize` and for drivers that take its steps a span at a time.
 
-    The first loss alone is no measure. Trained parameters have next to none, and a fresh optimiser's first
-    steps multiply it by thousands. Where zero is itself the minimum, only their recovery tells them apart.
+    The fields are as in `minimize_stochastic` and `Options`. Its states hold only the trained leaves.
     """
-    first, peak, end = jax.lax.stop_gradient((first, peak, end))
-    risen = (end - first > growth * jnp.abs(first)) & (end >= jnp.minimum(peak / growth, 1))
-    plain = jax.lax.cond(_in_any_run(risen), lambda: jax.lax.stop_gradient(untrained()), lambda: first)
-    scale = jnp.maximum(jnp.abs(first), jnp.where(jnp.isfinite(plain), jnp.abs(plain), 0))
-    return risen & (scale != 0) & (end - first > growth * scale)
+
+    key: PRNGKeyArray | None
+    loss: Callable[..., Array]
+    optimizer: optax.GradientTransformation
+    data: PyTree
+    batch_size: int
+    """0 for all the rows."""
+    args: tuple = ()
+    fixed: PyTree = None
+    """The leaves that are not trained."""
+    weight_decay: Any = None
+    validation: Callable[[PyTree], Array] | None = None
+    patience: Any = None
+    target: Any = None
+    growth: Any = 10.0
+    project: Callable[[PyTree], PyTree] | None = None
+
+    @property
+    def rows(self) -> int:
+        return 1 if self.data is None else len(jax.tree.leaves(self.data)[0])
+
+    @property
+    def steps(self) -> int:
+        """In an epoch."""
+        return math.ceil(self.rows / (self.batch_size or self.rows))
+
+    @property
+    def _keeps_best(self) -> bool:
+        return self.validation is not None or self.patience is not None
+
+    def whole(self, params: PyTree) -> PyTree:
+        """The trained leaves together with the others."""
+        return params if self.fixed is None else eqx.combine(params, self.fixed)
+
+    def _keys(self, epoch: Any) -> Any:
+        """One key for each step of an epoch, then one for its shuffle."""
+        return (
+            None
+            if self.key is None
+            else jax.random.split(jax.random.fold_in(self.key, epoch), self.steps + 1)
+        )
+
+    def _objective(self, params: PyTree, key: Any, batch: PyTree) -> Array:
+        leading = [key] * (key is not None) + [self.whole(params)] + [batch] * (self.data is not None)
+        value = self.loss(*leading, *self.args)
+        if self.weight_decay is not None:
+            value += (self.weight_decay * optax.tree.norm(params, squared=True)).astype(value.dtype)
+        return value
+
+    def evaluate(self, params: PyTree) -> Array:
+        """The loss on all the data, a batch at a time."""
+        keys, size, objective = self._keys(0), self.batch_size, functools.partial(self._objective, params)
+        if self.steps == 1:
+            return objective(_rows(keys, 0), self.data).astype(float)
+        whole, left = divmod(self.rows, size)
+        batches = jax.tree.map(lambda x: x[: whole * size].reshape(whole, size, *x.shape[1:]), self.data)
+        values = jax.lax.map(lambda each: objective(*each), (_rows(keys, slice(whole)), batches))
+        rest = left and objective(_rows(keys, whole), _rows(self.data, slice(whole * size, None)))
+        return (values.sum() * (size / self.rows) + rest * (left / self.rows)).astype(float)
+
+    def batches(self, epoch: Any) -> tuple[Any, Int[Array, "steps size"] | None]:
+        """The key and the rows of each step of an epoch; None for no key, and for all the rows."""
+        keys, rows = self._keys(epoch), self.rows
+        if self.steps == 1:
+            return _rows(keys, slice(1)), None
+        order = jnp.arange(self.steps * self.batch_size)
+        if keys is None:  # each epoch takes up where the last left off
+            order = (order + (epoch * (len(order) - rows)) % rows) % rows
+        else:
+            order = jax.random.permutation(keys[-1], rows)[order % rows]
+        return _rows(keys, slice(self.steps)), order.reshape(self.steps, -1)
+
+    def step(self, carry: tuple, batch: tuple) -> tuple[tuple, Array]:
+        """Update the parameters and the optimiser's state on one of `batches`, and give the loss before."""
+        (params, inner), (key, rows) = carry, batch
+        data = self.data if rows is None else _rows(self.data, rows)
+        value, grad = jax.value_and_grad(self._objective)(params, key, data)
+        changes, inner = optax.with_extra_args_support(self.optimizer).update(
+            grad, inner, params, value=value, grad=grad, value_fn=lambda p: self._objective(p, key, data)
+        )
+        params = optax.apply_updates(params, changes)
+        if self.project is not None:
+            params = eqx.filter(self.project(self.whole(params)), eqx.is_inexact_array)
+        return optax.tree.cast_like((params, inner), carry), value.astype(float)
+
+    def close(self, state: State, params: PyTree, value: Array) -> tuple[State, tuple[Array, Array]]:
+        """End an epoch that led to `params` with a mean loss of `value`; also give its loss and its score."""
+        measured = params if self.steps > 1 else state.params  # the parameters that `value` speaks for
+        old = state._replace(optimizer=None)
+        new = old._replace(params=params, epoch=old.epoch + 1, diverged=~jnp.isfinite(value))
+        if self.target is not None:
+            reached = value <= self.target
+            new = new._replace(params=_choose(reached, measured, params), stopped=reached)
+        score = value if self.validation is None else self.validation(self.whole(new.params)).astype(float)
+        if self._keeps_best:
+            best, best_score, best_epoch = _choose(
+                score < old.best_score,
+                (measured if self.validation is None else new.params, score, new.epoch),
+                (old.best, old.best_score, old.best_epoch),
+            )
+            new = new._replace(best=best, best_score=best_score, best_epoch=best_epoch)
+        if self.patience is not None:
+            new = new._replace(stopped=new.stopped | (new.epoch - new.best_epoch >= self.patience))
+        # Under vmap a run that has ended still comes here. It has no more use for its optimiser's state.
+        new, history = _choose(old.ended, (old, (jnp.nan, jnp.nan)), (new, (value, score)))
+        return new._replace(optimizer=state.optimizer), history
+
+    def result(self, state: State, losses: Array, scores: Array) -> Result:
+        """The outcome of a run whose latest epochs had these losses and scores."""
+        params = state.best if self._keeps_best else state.params
+        loss = self.evaluate(params)
+        finite = jnp.stack([jnp.isfinite(leaf).all() for leaf in (loss, *jax.tree.leaves(params))]).all()
+        diverged = state.diverged | ~finite
+        if self._keeps_best:
+            diverged |= ~jnp.isfinite(state.best_score)
+        latest = losses[jnp.maximum(jnp.sum(~jnp.isnan(losses)) - 1, 0)]
+        end = jnp.fmax(loss, latest) if self._keeps_best else loss  # the best may date from before a blow-up
+        diverged |= self._blew_up(*jax.lax.stop_gradient((params, state.first_loss, jnp.nanmax(losses), end)))
+        return Result(
+            params=self.whole(jax.tree.map(lambda leaf: jnp.where(diverged, jnp.nan, leaf), params)),
+            loss=jnp.where(diverged, jnp.inf, loss),
+            diverged=diverged,
+            stopped=state.stopped & ~diverged,
+            epochs=state.epoch,
+            losses=losses,
+            validation_losses=None if self.validation is None else scores,
+            records=None,
+            state=state._replace(params=self.whole(state.params)),
+        )
+
+    def _blew_up(self, params: PyTree, first: Array, peak: Array, end: Array) -> Array:
+        """Whether a finite loss has run away; `Options.growth` gives the rule.
+
+        The first loss alone is no measure. Trained parameters have next to none, and a fresh optimiser's
+        first steps multiply it by thousands. Where zero is itself the minimum, only recovery can tell.
+        """
+
+        def untrained() -> Array:
+            return jax.lax.stop_gradient(self.evaluate(optax.tree.zeros_like(params)))
+
+        risen = (end - first > self.growth * jnp.abs(first)) & (end >= jnp.minimum(peak / self.growth, 1))
+        plain = jax.lax.cond(in_any_run(risen), untrained, lambda: first)
+        scale = jnp.maximum(jnp.abs(first), jnp.where(jnp.isfinite(plain), jnp.abs(plain), 0))
+        return risen & (scale != 0) & (end - first > self.growth * scale)
 
 
 @jit
-def _run(
-    key: PRNGKeyArray | None,
-    loss: Callable[..., Array],
-    state: State,
-    optimizer: optax.GradientTransformation,
-    args: tuple,
-    epochs: int,
-    data: PyTree,
-    size: int,
-    *,
-    weight_decay: Array | None = None,
-    validation: Callable[[PyTree], Array] | None = None,
-    patience: Array | None = None,
-    target: Array | None = None,
-    growth: Array | None = None,
-    project: Callable[[PyTree], PyTree] | None = None,
-    record: Callable[[PyTree], PyTree] | None = None,
-) -> Result:
-    """The loop itself. A `size` of 0 means one step an epoch, on all the data."""
+def _run(loop: Loop, state: State, epochs: int, record: Callable[[PyTree], PyTree] | None) -> Result:
     trained, fixed = eqx.partition(state.params, eqx.is_inexact_array)
-    state = state._replace(params=trained)
-    update = optax.with_extra_args_support(optimizer).update
-    rows = len(jax.tree.leaves(data)[0]) if size else 1
-    steps = math.ceil(rows / size) if size else 1
-    keeps_best = validation is not None or patience is not None
-    nan = jnp.array(jnp.nan, float)
-
-    def keys(epoch: Any) -> Any:
-        """One key for each step of an epoch, then one for its shuffle."""
-        return None if key is None else jax.random.split(jax.random.fold_in(key, epoch), steps + 1)
-
-    def objective(params: PyTree, key: Any, batch: PyTree) -> Array:
-        leading = [key] * (key is not None) + [eqx.combine(params, fixed)] + [batch] * (data is not None)
-        value = loss(*leading, *args)
-        if weight_decay is not None:
-            value += (weight_decay * optax.tree.norm(params, squared=True)).astype(value.dtype)
-        return value
-
-    def evaluate(params: PyTree) -> Array:
-        """The loss on all the data, a batch at a time."""
-        first = keys(0)
-        if not size:
-            return objective(params, _rows(first, 0), data).astype(float)
-        whole, left = divmod(rows, size)
-        batches = jax.tree.map(lambda x: x[: whole * size].reshape(whole, size, *x.shape[1:]), data)
-        values = jax.lax.map(lambda each: objective(params, *each), (_rows(first, slice(whole)), batches))
-        rest = left and objective(params, _rows(first, whole), _rows(data, slice(whole * size, None)))
-        return (values.sum() * (size / rows) + rest * (left / rows)).astype(float)
-
-    def step(carry: tuple, key: Any, batch: PyTree) -> tuple[tuple, Array]:
-        params, inner = carry
-        value, grad = jax.value_and_grad(objective)(params, key, batch)
-        changes, inner = update(
-            grad, inner, params, value=value, grad=grad, value_fn=lambda p: objective(p, key, batch)
-        )
-        params = optax.apply_updates(params, changes)
-        if project is not None:
-            params = eqx.filter(project(eqx.combine(params, fixed)), eqx.is_inexact_array)
-        return optax.tree.cast_like((params, inner), carry), value.astype(float)
-
-    def sweep(state: State) -> tuple[tuple, Array]:
-        carry, own = (state.params, state.optimizer), keys(state.epoch)
-        if not size:
-            return step(carry, _rows(own, 0), data)
-        order = jnp.arange(steps * size)
-        if key is None:  # each epoch takes up where the last left off
-            order = (order + (state.epoch * (steps * size - rows)) % rows) % rows
-        else:
-            order = jax.random.permutation(own[-1], rows)[order % rows]
-        carry, values = jax.lax.scan(
-            lambda carry, each: step(carry, each[0], _rows(data, each[1])),
-            carry,
-            (_rows(own, slice(steps)), order.reshape(steps, size)),
-        )
-        return carry, values.mean()
+    loop, before, nan = loop._replace(fixed=fixed), state._replace(params=trained), jnp.array(jnp.nan, float)
 
     def advance(state: State) -> tuple[State, tuple[Array, Array]]:
-        (params, inner), value = sweep(state)
-        measured = params if size else state.params  # the parameters that `value` speaks for
-        new = state._replace(params=params, optimizer=inner, epoch=state.epoch + 1)
-        if target is not None:
-            new = new._replace(params=_choose(value <= target, measured, params), stopped=value <= target)
-        score = value if validation is None else validation(eqx.combine(new.params, fixed)).astype(float)
-        if keeps_best:
-            best, best_score, best_epoch = _choose(
-                score < state.best_score,
-                (measured if validation is None else new.params, score, new.epoch),
-                (state.best, state.best_score, state.best_epoch),
-            )
-            new = new._replace(best=best, best_score=best_score, best_epoch=best_epoch)
-        if patience is not None:
-            new = new._replace(stopped=new.stopped | (new.epoch - new.best_epoch >= patience))
-        new = new._replace(diverged=~jnp.isfinite(value))
-        # Under vmap a run that has ended still comes here. It has no more use for its optimiser's state.
-        ended = state._replace(optimizer=None), (nan, nan)
-        new, history = _choose(
-            state.stopped | state.diverged, ended, (new._replace(optimizer=None), (value, score))
-        )
-        return new._replace(optimizer=inner), history
+        carry, batches = (state.params, state.optimizer), loop.batches(state.epoch)
+        if loop.steps == 1:
+            (params, inner), values = loop.step(carry, _rows(batches, 0))
+        else:
+            (params, inner), values = jax.lax.scan(lambda *each: loop.step(*each), carry, batches)
+        return loop.close(state._replace(optimizer=inner), params, values.mean())
 
     def epoch(state: State, _: None) -> tuple[State, tuple]:
-        running = _in_any_run(~(state.stopped | state.diverged))
-        state, history = jax.lax.cond(running, advance, lambda state: (state, (nan, nan)), state)
-        return state, (*history, record and record(eqx.combine(state.params, fixed)))
-
-    before = state
-    state, (losses, scores, records) = jax.lax.scan(epoch, state, length=epochs)
-    first = jnp.where(before.epoch == 0, evaluate(before.params) if size else losses[0], before.first_loss)
-    params = state.best if keeps_best else state.params
-    last = evaluate(params)
-    finite = jnp.stack([jnp.isfinite(leaf).all() for leaf in (last, *jax.tree.leaves(params))]).all()
-    diverged = state.diverged | ~finite
-    if keeps_best:
-        diverged |= ~jnp.isfinite(state.best_score)
-    if growth is not None:
-        ran = jnp.maximum(state.epoch - before.epoch - 1, 0)  # the best may date from before a blow-up
-        end = jnp.fmax(last, losses[ran]) if keeps_best else last
-        diverged |= _blew_up(
-            first, jnp.nanmax(losses), end, growth, lambda: evaluate(optax.tree.zeros_like(params))
+        state, history = jax.lax.cond(
+            in_any_run(~state.ended), advance, lambda state: (state, (nan, nan)), state
         )
-    return Result(
-        params=eqx.combine(jax.tree.map(lambda leaf: jnp.where(diverged, jnp.nan, leaf), params), fixed),
-        loss=jnp.where(diverged, jnp.inf, last),
-        diverged=diverged,
-        stopped=state.stopped & ~diverged,
-        epochs=state.epoch,
-        losses=losses,
-        validation_losses=None if validation is None else scores,
-        records=records,
-        state=state._replace(params=eqx.combine(state.params, fixed), first_loss=first),
-    )
+        return state, (*history, record and record(loop.whole(state.params)))
+
+    state, (losses, scores, records) = jax.lax.scan(epoch, before, length=epochs)
+    first = losses[0] if loop.steps == 1 else loop.evaluate(before.params)
+    state = state._replace(first_loss=jnp.where(before.epoch == 0, first, before.first_loss))
+    return loop.result(state, losses, scores)._replace(records=records)

@@ -1,8 +1,11 @@
 """Winner-take-all learning and feature maps, against their definitions in NumPy."""
 
+import signal
+
 import jax
 import numpy as np
 import pytest
+from crossing import counting
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy.spatial.distance import cdist
@@ -56,6 +59,81 @@ def test_map_steps_follow_their_formulas(x64):
     np.testing.assert_allclose(jax.jit(competitive.map_batch_step)(WEIGHTS, DATA, 1.5), batch)
 
 
+@pytest.mark.parametrize("platform", ["cpu", "default"])
+def test_a_large_map_takes_its_rows_in_blocks_on_any_platform(platform, monkeypatch):
+    monkeypatch.setattr("jaxneuro.competitive._rows._BLOCK", 70 * 7)
+    monkeypatch.setattr("jax.lax.platform_dependent", lambda *args, **ways: ways[platform](*args))
+    weights = np.random.default_rng(1).normal(size=(7, 10, 2) if platform == "cpu" else (10, 7, 2))
+    grid, winners = np.argwhere(np.ones(weights.shape[:2])), cdist(DATA, weights.reshape(70, 2)).argmin(1)
+    near = np.exp(-cdist(grid, grid[winners], "sqeuclidean") / 8)
+    expected = near @ DATA / near.sum(1, keepdims=True)
+    np.testing.assert_allclose(
+        competitive.map_batch_step(weights, DATA, 2).reshape(70, 2), expected, atol=1e-5
+    )
+    doubled = np.tile(weights.reshape(70, 2), (2, 1))  # ties go to the first
+    assert np.array_equal(jax.jit(competitive.winner)(doubled, DATA), winners)
+
+
+@pytest.mark.parametrize("method", ["batch", "online"])
+def test_the_map_driver_is_the_kernel_however_it_is_cut(method, monkeypatch):
+    monkeypatch.setattr("jaxneuro.competitive._rows._BLOCK", 12 * 7)
+    options = {"method": method, "epochs": 4, "radius": (1.5, 0.5)}
+    with counting() as crossed:
+        whole = competitive.fit_map(KEY, DATA, (3, 4), initial=WEIGHTS, **options)
+    own = jax.random.split(jax.random.fold_in(KEY, 0))[1]
+    np.testing.assert_allclose(whole.weights, competitive.learn_map(own, WEIGHTS, DATA, **options), atol=1e-4)
+    monkeypatch.setattr("jaxneuro.restarts._pace._LONGEST_SPAN", 2)
+    with counting() as crossed_in_pieces:
+        cut = competitive.fit_map(KEY, DATA, (3, 4), initial=WEIGHTS, **options)
+    assert np.array_equal(cut.weights, whole.weights) and crossed_in_pieces.bytes == crossed.bytes
+    early = competitive.fit_map(KEY, DATA, (3, 4), initial=WEIGHTS, target=0.9, **options)
+    assert whole.quantization_error < early.quantization_error <= 0.9
+
+
+def test_the_cluster_driver_is_the_kernels_however_it_is_cut(monkeypatch):
+    seeding, shuffling, _ = jax.random.split(jax.random.fold_in(KEY, 0), 3)
+    path = competitive.learn(shuffling, competitive.init(seeding, DATA, 7), DATA)
+    whole = competitive.fit(KEY, DATA, 7, restarts=1)
+    order = cdist(whole.path[0], path[0]).argmin(1)
+    np.testing.assert_allclose(whole.path[:-1], path[:, order], atol=1e-5)
+    monkeypatch.setattr("jaxneuro.restarts._pace._LONGEST_SPAN", 2)
+    assert np.array_equal(competitive.fit(KEY, DATA, 7, restarts=1).path, whole.path)
+
+
+def test_clusters_start_where_they_are_told_and_report_in_the_datas_units():
+    corners, seen = 1e3 * np.array([[0, 0], [0, 1], [9, 0], [9, 1]]), []
+    stuck, good = corners.reshape(2, 2, 2).mean(0), corners.reshape(2, 2, 2).mean(1)
+    assert competitive.fit(KEY, corners, 2, initial=stuck, rate=1e-3).sse == pytest.approx(81e6)
+    best = competitive.fit(KEY, corners, 2, initial=[stuck, good], rate=1e-3, progress=seen.append)
+    assert best.sse == pytest.approx(1e6) and seen[-1].best == pytest.approx(1e6, rel=1e-3)
+
+
+@pytest.mark.parametrize("gap", [0, 1e4])
+def test_a_large_map_labels_every_row_with_its_nearest_unit(gap):
+    data = np.random.default_rng(2).normal(size=(200, 3)) + gap * (np.arange(200)[:, None] % 2)
+    found = competitive.fit_map(KEY, data, (10, 14), epochs=5)
+    distances = cdist(data, found.weights.reshape(140, 3))
+    np.testing.assert_allclose(distances[np.arange(200), found.labels], distances.min(1), atol=1e-6 * gap)
+    if not gap:
+        first, second = np.argwhere(np.ones((10, 14)))[distances.argsort(1)[:, :2].T]
+        assert found.topographic_error == (np.abs(first - second).max(1) > 1).mean() > 0
+
+
+def test_ctrl_c_gives_the_best_so_far():
+    def press(_):
+        if not pressed:
+            pressed.append(signal.raise_signal(signal.SIGINT))
+
+    pressed = []
+    with pytest.warns(RuntimeWarning, match="interrupted"):
+        found = competitive.fit_map(KEY, DATA, (3, 4), epochs=10**8, progress=press)
+    assert np.array_equal(found.labels, cdist(DATA, found.weights.reshape(12, 2)).argmin(1))
+    pressed = []
+    with pytest.warns(RuntimeWarning, match="interrupted"):
+        found = competitive.fit(KEY, DATA, 7, restarts=10**8, chunk=1, progress=press)
+    assert found.sizes.min() > 0 and np.array_equal(found.labels, cdist(DATA, found.prototypes).argmin(1))
+
+
 def test_map_measures(monkeypatch):
     monkeypatch.setattr("jaxneuro.competitive._rows._BLOCK", 12 * 7)
     first, second = GRID[DISTANCES.argsort(1)[:, :2].T]
@@ -86,6 +164,8 @@ def test_a_chain_orders_itself_along_an_arc(method):
         (lambda: competitive.fit(KEY, DATA, 2, form="lectures"), "form must be"),
         (lambda: competitive.fit_map(KEY, DATA, (1000, 1000)), "10,000 units"),
         (lambda: competitive.fit_map(KEY, DATA, (2, 2), radius=(1, 0)), "radius must be positive"),
+        (lambda: competitive.fit_map(KEY, DATA, (4, 3), initial=WEIGHTS), r"shape \(4, 3, 2\)"),
+        (lambda: competitive.fit(KEY, DATA, 2, epochs=0), "epochs must be"),
         (lambda: competitive.winner(DATA, [1, 2, 3]), "share their last axis"),
     ],
 )

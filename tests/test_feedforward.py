@@ -5,6 +5,7 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 import pytest
+from crossing import counting
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -162,22 +163,66 @@ def test_a_trained_network_can_be_trained_further():
         np.testing.assert_allclose(again.params(X)[:, 0], xor, atol=0.01)
 
 
-def test_a_fit_in_segments_is_the_same_and_can_be_stopped(monkeypatch):
-    x = np.linspace(0, 1, 40)
-    options = {"hidden": [3], "optimizer": "adam", "epochs": 60, "restarts": 3}
-    whole = ff.fit(KEY, 1e9 + 1e-3 * x, 1e-20 * x**2, **options)
-    monkeypatch.setattr("jaxneuro.feedforward._fit._SEGMENT", 60.5 * 1e5)
-    seen = []
-    longer = options | {"epochs": 120}
-    first = ff.fit(KEY, x, x**2, progress=seen.append, stop=lambda: len(seen) == 3, **longer)
-    both = ff.fit(KEY, x, x**2, **longer)
-    assert (len(first.losses), len(both.losses), seen[-1].done) == (60, 120, 0.5)
-    assert len(both.scores) == 3 and (both.scores < first.scores).all()
-    plain = ff.fit(KEY, x, x**2, **options).model
-    np.testing.assert_allclose(1e20 * whole.model.predict(1e9 + 1e-3 * x), plain.predict(x), atol=2e-3)
-    np.testing.assert_allclose(jax.jit(ff.apply)(plain, x)[:, 0], plain.predict(x), atol=1e-5)
+LEVELS = np.linspace(0, 1, 40)
+SMALL = {"hidden": [3], "optimizer": "adam", "epochs": 60, "restarts": 3, "batch_size": 8}
+
+
+def test_a_fit_is_the_training_loop_however_it_is_cut_and_in_any_units(monkeypatch):
+    x, y = LEVELS[:, None], LEVELS[:, None] ** 2
+    with counting() as crossed:
+        fit = ff.fit(KEY, x, y, **SMALL)
+    assert crossed.bytes < 4000 and len(fit.scores) == 3
+    own = jax.random.split(jax.random.fold_in(KEY, fit.scores.argmin()))
+    scaled, (kept, held) = (
+        (fit.model.input_scaling.apply(x), fit.model.output_scaling.apply(y)),
+        ff.split(KEY, 40, 0.15),
+    )
+    run = ff.train_shuffled(
+        own[1],
+        ff.init(own[0], (1, 3, 1)),
+        *(each[kept] for each in scaled),
+        optax.adam(optax.linear_schedule(0.02, 0.02 / 299, 298)),
+        epochs=60,
+        batch_size=8,
+        validation=[each[held] for each in scaled],
+    )
+    np.testing.assert_allclose(
+        [fit.losses, fit.validation_losses], [run.losses, run.validation_losses], rtol=1e-3
+    )
+    np.testing.assert_allclose(jax.jit(ff.apply)(fit.model, LEVELS), fit.model.predict(x)[:, None], atol=1e-5)
+    shifted = ff.fit(KEY, 1e9 + 1e-3 * x, 1e-20 * y, **SMALL).model
+    np.testing.assert_allclose(1e20 * shifted.predict(1e9 + 1e-3 * x), fit.model.predict(x), atol=2e-3)
+    monkeypatch.setattr("jaxneuro.restarts._pace._LONGEST_SPAN", 3)
+    assert np.array_equal(ff.fit(KEY, x, y, **SMALL).losses, fit.losses)
     with pytest.raises(ff.DivergenceError):
-        ff.fit(KEY, x, x**2, rate=1e6, **options)
+        ff.fit(KEY, x, y, rate=1e6, **SMALL | {"batch_size": None})
+
+
+@pytest.mark.parametrize("options", [SMALL, {"hidden": [3]}])
+def test_a_fit_that_is_stopped_gives_the_best_so_far(options):
+    whole, seen = ff.fit(KEY, LEVELS, LEVELS**2, **options), []
+    for limit in (
+        {"stop": lambda: True},
+        {"seconds": 0},
+        {"stop": lambda: len(seen) > 1, "progress": seen.append},
+    ):
+        fit = ff.fit(KEY, LEVELS, LEVELS**2, **options, **limit)
+        assert 0 < len(fit.losses) < len(whole.losses) and np.isfinite(fit.losses).all()
+        assert whole.scores.min() < fit.scores.min() and fit.validation_losses.min() in fit.scores
+        assert np.isfinite(fit.model.predict(LEVELS)).all()
+    enough = ff.fit(KEY, LEVELS, LEVELS**2, target=0.2, **options)
+    assert enough.scores.min() <= 0.2 and len(enough.losses) < len(whole.losses)
+
+
+def test_a_fit_goes_on_from_an_initial_model():
+    x, labels = np.arange(8.0), list("aaabbbcc")
+    first = ff.fit(KEY, x, labels, hidden=[], epochs=200)
+    again = ff.fit(KEY, x[3:], labels[3:], epochs=5, rate=1e-4, initial=first.model)
+    assert again.model.labels == ("a", "b", "c") and again.model.input_scaling == first.model.input_scaling
+    np.testing.assert_allclose(again.model.probabilities(x), first.model.probabilities(x), atol=1e-3)
+    for rows, y, message in (x[:1], ["d"], "no class 'd'"), ([[1, 2]], ["a"], "has 1 inputs"):
+        with pytest.raises(ValueError, match=message):
+            ff.fit(KEY, rows, y, initial=first.model)
 
 
 @given(st.lists(st.integers(0, 3), min_size=1, max_size=60), st.floats(0, 0.9))

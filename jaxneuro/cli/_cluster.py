@@ -63,7 +63,9 @@ def command(
                 result = result._replace(prototypes=result.prototypes * units, path=result.path * units)
                 report = {"prototypes": result.prototypes, "sizes": result.sizes, "sse": result.sse}
             else:
-                result = competitive.fit_map(key, x / units, shape or ())
+                result = competitive.fit_map(
+                    key, x / units, shape or (), progress=progress, stop=session.interrupted
+                )
                 report = {"prototypes": (result.weights * units).reshape(-1, len(units))} | {
                     name: getattr(result, name) for name in ("quantization_error", "topographic_error")
                 }

@@ -1,9 +1,8 @@
 """Kohonen's feature map: the winner's neighbours on a grid learn with it."""
 
-import math
-import operator
+import functools
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import equinox as eqx
 import jax
@@ -11,11 +10,9 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
-from jaxneuro._arrays import as_float, as_rows, matmul, require
-from jaxneuro._saveable import saveable
-from jaxneuro.competitive._rows import each_row, matching, normalized, squared_distances
-from jaxneuro.competitive._winner import MAX_UNITS, online, winner
-from jaxneuro.restarts import device_name
+from jaxneuro._arrays import as_float, matmul, require
+from jaxneuro.competitive._rows import block_rows, lowest, matching, two_nearest
+from jaxneuro.competitive._winner import online, winner
 
 Weights = Float[Array, "rows columns features"]
 
@@ -38,7 +35,7 @@ def init_map(key: PRNGKeyArray, data: Any, shape: Sequence[int]) -> Weights:
 
 @eqx.filter_jit
 def _principal_grid(key: PRNGKeyArray, data: Array, shape: tuple[int, ...]) -> Weights:
-    centred = data - data.mean(axis=0)
+    centred = data - data.mean(axis=0, keepdims=True)
     first, second = jax.random.split(key)
     axes = jax.random.normal(first, (min(2, data.shape[1]), data.shape[1]), data.dtype)
 
@@ -55,8 +52,12 @@ def _principal_grid(key: PRNGKeyArray, data: Array, shape: tuple[int, ...]) -> W
     axes *= matmul(centred, axes.T).std(axis=0)[:, None]
     sides = np.stack(np.meshgrid(*(np.linspace(-1, 1, n) * (n > 1) for n in shape), indexing="ij"), axis=-1)
     places = jnp.asarray(sides[..., :: 1 if shape[0] >= shape[1] else -1][..., : len(axes)], data.dtype)
-    noise = 0.01 * centred.std(axis=0) * jax.random.normal(second, (*shape, data.shape[1]), data.dtype)
-    return data.mean(axis=0) + matmul(places, axes) + noise
+    noise = (
+        0.01
+        * centred.std(axis=0)[None, None]
+        * jax.random.normal(second, (*shape, data.shape[1]), data.dtype)
+    )
+    return data.mean(axis=0)[None, None] + matmul(places, axes) + noise
 
 
 def _bell(size: int, centre: Any, radius: Any, dtype: Any) -> Array:
@@ -70,43 +71,66 @@ def map_step(weights: Any, x: Any, rate: Any, radius: Any) -> Weights:
     rows, columns, _ = weights.shape
     row, column = divmod(winner(_flat(weights), x), columns)
     near = jnp.outer(_bell(rows, row, radius, x.dtype), _bell(columns, column, radius, x.dtype))
-    return weights + (rate * near).astype(x.dtype)[..., None] * (x - weights)
+    return weights + (rate * near).astype(x.dtype)[..., None] * (x[None, None] - weights)
 
 
-def _scores(prototypes: Array, centre: Array) -> Any:
-    """A function that ranks the units by distance with one matrix product; `centre` spares its precision."""
-    prototypes = prototypes - centre
-    half = 0.5 * jnp.sum(prototypes**2, axis=1)
-    return lambda row: half - matmul(row - centre, prototypes.T)
+def _sums_by_product(values: Array, groups: Array, count: int) -> Array:
+    return matmul(jax.nn.one_hot(groups, count, dtype=values.dtype, axis=0), values)
 
 
-def map_batch_step(weights: Any, data: Any, radius: Any) -> Weights:
-    """Learn all patterns at once: each unit becomes their mean, weighted by h from each one's winner."""
-    weights, data = _on_grid(weights, data)
-    rows, columns, features = weights.shape
-    score = _scores(_flat(weights), data.mean(axis=0))
-    winners = each_row(lambda row: score(row).argmin(), data, rows * columns)
-    counted = jnp.pad(data, ((0, 0), (0, 1)), constant_values=1)
-    sums = jax.ops.segment_sum(counted, winners, rows * columns).reshape(rows, columns, features + 1)
-    down, across = (_bell(n, jnp.arange(n)[:, None], radius, data.dtype) for n in (rows, columns))
-    sums = jnp.einsum("ri,cj,ijf->rcf", down, across, sums, precision="highest")
+def tally(weights: Weights, data: Array, first: Any, centre: Array) -> Float[Array, "units features+1"]:
+    """For the block of rows from `first`: the sum of those that each unit wins, and last their count.
+
+    One matrix product ranks the units, and `centre` spares its precision.
+    """
+    prototypes = _flat(weights) - centre[None]
+    units, size = len(prototypes), min(block_rows(len(prototypes)), len(data))
+    start = jnp.minimum(first, len(data) - size)  # the last block reaches back, over rows that do not count
+    block, counts = jax.lax.dynamic_slice_in_dim(data, start, size), start + jnp.arange(size) >= first
+    scores = 0.5 * jnp.sum(prototypes**2, axis=1)[None] - matmul(block - centre[None], prototypes.T)
+    values = jnp.where(counts[:, None], jnp.pad(block, ((0, 0), (0, 1)), constant_values=1), 0)
+    # A GPU adds a scatter's floats in any order, so that a run would not repeat.
+    return jax.lax.platform_dependent(
+        values,
+        jax.vmap(lowest)(scores),
+        cpu=functools.partial(jax.ops.segment_sum, num_segments=units),
+        default=functools.partial(_sums_by_product, count=units),
+    )
+
+
+def smoothed(weights: Weights, sums: Float[Array, "units features+1"], radius: Any) -> Weights:
+    """Each unit at the mean of the tallied rows, weighted by h. One that none reaches stays."""
+    rows, columns, _ = weights.shape
+    down, across = (
+        jax.vmap(_bell, (None, 0, None, None))(n, jnp.arange(n), radius, sums.dtype) for n in (rows, columns)
+    )
+    sums = jnp.einsum("ri,cj,ijf->rcf", down, across, sums.reshape(rows, columns, -1), precision="highest")
     reached = sums[..., -1:] > 1e-20
     return jnp.where(reached, sums[..., :-1] / jnp.where(reached, sums[..., -1:], 1), weights)
 
 
-def _assess(weights: Array, data: Array) -> tuple[Int[Array, " patterns"], Array]:
-    """Each pattern's winner, and whether the runner-up is not next to it."""
-    units, columns = math.prod(weights.shape[:2]), weights.shape[1]
+def map_batch_step(weights: Any, data: Any, radius: Any) -> Weights:
+    """Learn all patterns at once: each unit becomes their mean, weighted by h from each one's winner."""
+    return _batch_step(*_on_grid(weights, data), as_float(radius))
 
-    def two(row: Array) -> tuple[Array, Array]:
-        distances = squared_distances(_flat(weights), row)
-        first = distances.argmin()
-        return first, jnp.where(jnp.arange(units) == first, jnp.inf, distances).argmin()
 
-    first, second = each_row(two, data, units)
-    return first, (abs(first // columns - second // columns) > 1) | (
-        abs(first % columns - second % columns) > 1
+@jax.jit
+def _batch_step(weights: Weights, data: Array, radius: Array) -> Weights:
+    units, centre = len(_flat(weights)), data.mean(axis=0)
+    sums, _ = jax.lax.scan(
+        lambda sums, first: (sums + tally(weights, data, first, centre), None),
+        jnp.zeros((units, data.shape[1] + 1), data.dtype),
+        jnp.arange(0, len(data), block_rows(units)),
     )
+    return smoothed(weights, sums, radius)
+
+
+@functools.partial(jax.jit, static_argnames="rough")
+def assess(weights: Array, data: Array, rough: bool = False) -> tuple[Int[Array, " patterns"], Array]:
+    """Each pattern's winner, and whether the runner-up is not next to it."""
+    (first, second), columns = two_nearest(_flat(weights), data, rough), weights.shape[1]
+    down, across = abs(first // columns - second // columns), abs(first % columns - second % columns)
+    return first, (down > 1) | (across > 1)
 
 
 def quantization_error(weights: Any, data: Any) -> Float[Array, ""]:
@@ -117,7 +141,7 @@ def quantization_error(weights: Any, data: Any) -> Float[Array, ""]:
 
 def topographic_error(weights: Any, data: Any) -> Float[Array, ""]:
     """The share of patterns whose two nearest units are not neighbours; diagonal neighbours count."""
-    return _assess(*_on_grid(weights, data))[1].mean()
+    return assess(*_on_grid(weights, data))[1].mean()
 
 
 def u_matrix(weights: Any) -> Float[Array, "rows columns"]:
@@ -147,79 +171,29 @@ def learn_map(
     "batch" repeats `map_batch_step`. "online" shuffles the rows for `map_step`, and its rate falls to zero.
     """
     weights, data = _on_grid(weights, data)
+    return _learn_map(key, weights, data, epochs, check_radius(radius), as_float(rate), method)
+
+
+def check_radius(radius: Any) -> Float[Array, " 2"]:
     require(radius, lambda radius: (radius > 0) & (radius < np.inf), "the radius must be positive")
-    return _learn_map(key, weights, data, epochs, as_float(radius), as_float(rate), method)
+    if (radius := as_float(radius)).shape != (2,):
+        raise ValueError(f"the radius must be a pair, its first value and its last, got shape {radius.shape}")
+    return radius
+
+
+def shrunk(radius: Float[Array, " 2"], done: Array) -> Array:
+    """σ, once this share of the run is done."""
+    return radius[0] * (radius[1] / radius[0]) ** done
 
 
 @eqx.filter_jit
 def _learn_map(
     key: PRNGKeyArray, weights: Array, data: Array, epochs: int, radius: Array, rate: Array, method: str
 ) -> Weights:
-    def sigma(done: Array) -> Array:
-        return radius[0] * (radius[1] / radius[0]) ** done
-
+    sigma = functools.partial(shrunk, radius)
     if method == "online":
         return online(key, lambda w, x, t: map_step(w, x, rate * (1 - t), sigma(t)), weights, data, epochs)[0]
     if method != "batch" or epochs < 1:
         raise ValueError(f"expected at least one epoch of 'batch' or 'online', got {epochs} of {method!r}")
     radii = sigma(jnp.arange(1, epochs + 1) / epochs)
     return jax.lax.scan(lambda w, radius: (map_batch_step(w, data, radius), None), weights, radii)[0]
-
-
-@saveable("competitive.FeatureMap")
-class FeatureMap(NamedTuple):
-    """A trained map in the data's units."""
-
-    weights: np.ndarray
-    """Of shape (rows, columns, features)."""
-    labels: np.ndarray
-    """Each row's winner, as row × columns + column."""
-    quantization_error: float
-    topographic_error: float
-    device: str
-
-
-@eqx.filter_jit
-def _fit(
-    key: PRNGKeyArray, data: Array, shape: tuple[int, ...], options: dict[str, Any]
-) -> tuple[Array, ...]:
-    first, second = jax.random.split(key)
-    weights = learn_map(second, init_map(first, data, shape), data, **options)
-    return weights, *_assess(weights, data)
-
-
-def fit_map(
-    key: PRNGKeyArray,
-    data: Any,
-    shape: Sequence[int],
-    *,
-    method: str = "batch",
-    epochs: int | None = None,
-    radius: tuple[float, float] | None = None,
-    rate: float = 0.5,
-) -> FeatureMap:
-    """Train a map of `shape` (rows, columns) from `init_map`; a chain has one row.
-
-    By default σ falls from a quarter of the longer side to 0.65, over 30 batch epochs, or online over as
-    many as present 20,000 patterns. A smaller last σ lowers the quantisation error and raises the other.
-    """
-    data, shape = as_rows(data, "the data"), tuple(map(operator.index, shape))
-    if len(shape) != 2 or min(shape) < 1 or math.prod(shape) > MAX_UNITS:
-        raise ValueError(f"a map has rows and columns, and from 1 to {MAX_UNITS:,} units; got {shape}")
-    radius = (max(max(shape) / 4, 1.0), 0.65) if radius is None else radius
-    require(radius, lambda radius: (radius > 0) & (radius < np.inf), "the radius must be positive")
-    require(rate, lambda rate: (rate > 0) & (rate <= 1), "the rate must be above 0 and at most 1")
-    if epochs is None:
-        epochs = math.ceil(20_000 / len(data)) if method == "online" else 30
-    unit, centre, size = normalized(data)
-    options = {
-        "epochs": epochs,
-        "radius": tuple(map(as_float, radius)),
-        "rate": as_float(rate),
-        "method": method,
-    }
-    weights, labels, apart = jax.device_get(_fit(key, as_float(unit), shape, options))
-    error = size * np.linalg.norm(unit - _flat(weights)[labels], axis=1).mean()
-    return FeatureMap(
-        weights.astype(float) * size + centre, labels, float(error), float(apart.mean()), device_name()
-    )

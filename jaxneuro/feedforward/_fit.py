@@ -1,31 +1,31 @@
 """The driver: scale the data, train restarts and return the best model."""
 
+import dataclasses
 import itertools
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import jax
 import numpy as np
 import optax
-from jaxtyping import Array, PRNGKeyArray
+from jaxtyping import PRNGKeyArray
 
-from jaxneuro import training
-from jaxneuro._arrays import as_float, as_rows, require
+from jaxneuro._arrays import as_float, as_rows, require, whole
 from jaxneuro.activations import Activation
 from jaxneuro.feedforward._data import as_labels, looks_like_labels, scaling_of, split
-from jaxneuro.feedforward._layers import check_sizes, init
-from jaxneuro.feedforward._lbfgs import lbfgs
+from jaxneuro.feedforward._layers import check_sizes
 from jaxneuro.feedforward._model import Model
+from jaxneuro.feedforward._restart import TRAINING, Plan, Variant
 from jaxneuro.feedforward._rules import check_settings
 from jaxneuro.feedforward._train import (
     Batch,
     DivergenceError,
     cross_entropy,
     mean_squared_error,
-    train_shuffled,
+    require_slopes,
 )
-from jaxneuro.restarts import Budget, Progress, chunk_size, device_name, stream
+from jaxneuro.restarts import Budget, Progress, chunk_size, search
 
 OPTIMIZERS = ("adam", "lbfgs", "sgd")
 MAX_WEIGHTS = 2**26
@@ -34,7 +34,7 @@ _SMALL = 4_000_000  # rows × weights up to which a regression takes full-batch 
 _FEWEST = 12  # rows from which a regression can spare three for validation
 _LUCK = 10  # on n validation rows, a restart with no decay must score 1 + _LUCK / n times as well
 _DECAYS = (0, 1, 0, 3, 0, 0.3, 0, 10)  # λ × rows, restart by restart, for validation to choose among
-_SEGMENT = 1e10  # rows × weights × epochs between looks at the progress
+_LOOKS = 50  # times in a run that it is compared with a target
 
 
 class Fit(NamedTuple):
@@ -48,56 +48,6 @@ class Fit(NamedTuple):
     optimizer: str
     weight_decay: float
     device: str
-
-
-class _Plan(NamedTuple):
-    """What one restart needs to know. The arrays can change without a new compilation."""
-
-    sizes: tuple[int, ...]
-    activation: Activation
-    classify: bool
-    optimizer: str | optax.GradientTransformation
-    rate: Array
-    momentum: Array
-    steps: Array
-    batch_size: int | None
-    patience: int | None
-
-    def solver(self) -> optax.GradientTransformation:
-        if self.optimizer == "adam":
-            return optax.adam(lambda step: self.rate * (1 - step / self.steps))
-        if self.optimizer == "sgd":
-            return optax.sgd(self.rate, self.momentum)
-        return lbfgs() if self.optimizer == "lbfgs" else self.optimizer
-
-
-def _start(key: PRNGKeyArray, plan: _Plan) -> training.State:
-    return training.start(
-        init(jax.random.split(key)[0], plan.sizes, activation=plan.activation), plan.solver()
-    )
-
-
-def _advance(
-    key: PRNGKeyArray,
-    state: training.State | None,
-    weight_decay: Array | None,
-    plan: _Plan,
-    epochs: int,
-    data: Batch,
-    held: Batch | None,
-) -> training.Result:
-    return train_shuffled(
-        jax.random.split(key)[1],
-        _start(key, plan) if state is None else state,
-        *data,
-        plan.solver(),
-        epochs=epochs,
-        loss=cross_entropy if plan.classify else mean_squared_error,
-        batch_size=plan.batch_size,
-        weight_decay=weight_decay,
-        validation=held,
-        patience=plan.patience,
-    )
 
 
 def fit(
@@ -117,10 +67,16 @@ def fit(
     validation: float | None = None,
     patience: int | None = None,
     restarts: int | None = None,
+    seconds: float | None = None,
+    target: float | None = None,
+    initial: Model | None = None,
+    chunk: int | None = None,
     progress: Callable[[Progress], None] | None = None,
     stop: Callable[[], bool] | None = None,
 ) -> Fit:
     """Fit a multilayer perceptron to the rows of `x`. Options left as None are chosen from the data's size.
+
+    `restarts`, `seconds`, `chunk`, `progress` and `stop` are those of `restarts.search`.
 
     Args:
         y: a label for each row, or a value or row of values.
@@ -129,133 +85,143 @@ def fit(
         optimizer: "lbfgs", "adam" (whose `rate` falls to zero), "sgd" (with `momentum`), or one from optax.
         weight_decay: by default none; but with validation, every second L-BFGS restart tries one.
         validation: the share of rows kept from the training to stop it early and to choose a restart.
-        progress: called with a `restarts.Progress` every few seconds.
-        stop: polled as often; when it returns true, the best model so far is returned.
+        target: end once a restart's score, as in `Fit.scores`, is this low.
+        initial: a model to train further, with its layers, scaling and labels.
 
     Raises:
         DivergenceError: if every restart diverged.
     """
-    x = as_rows(x, "the inputs")
-    classify = looks_like_labels(y) if classify is None else classify
-    labels, y = as_labels(y) if classify else (None, as_rows(y, "the targets"))
+    budget, x = Budget(seconds, stop), as_rows(x, "the inputs")
+    if initial is None:
+        blank, y, sizes = _new_model(x, y, classify, hidden)
+    elif (hidden, activation, classify) == (None, None, None):
+        blank, y, sizes = initial, _targets_for(initial, x, y), initial.network.sizes
+    else:
+        raise ValueError("an initial model settles hidden, activation and classify")
     if len(x) != len(y):
         raise ValueError(f"there are {len(x)} rows of inputs but {len(y)} of targets")
-    hidden = ((128,) if classify else (32,)) if hidden is None else hidden
-    sizes = check_sizes((x.shape[1], *hidden, y.shape[1] if labels is None else len(labels)))
-    weights = sum((m + 1) * n for m, n in itertools.pairwise(sizes))
+    classify, weights = blank.labels is not None, sum((m + 1) * n for m, n in itertools.pairwise(sizes))
+    activation = activation or ("relu" if classify else "tanh")
+    require_slopes(*[activation] * (len(sizes) - 2))
+
     if optimizer is None:
         small = not classify and rate is None and batch_size is None and len(x) * weights <= _SMALL
         optimizer = "lbfgs" if small else "adam"
-    if isinstance(optimizer, str) and optimizer not in OPTIMIZERS:
-        raise ValueError(f"unknown optimizer {optimizer!r}; choose from {', '.join(OPTIMIZERS)}")
-    if rate is not None and optimizer not in ("adam", "sgd"):
-        raise ValueError("only the optimizers adam and sgd take a rate")
+    _check_optimizer(optimizer, rate)
     searching = optimizer == "lbfgs"
-    restarts = (8 if searching else 1) if restarts is None else restarts
-    if min(restarts, 1 if batch_size is None else batch_size, 1 if epochs is None else epochs) < 1:
-        raise ValueError("restarts, epochs and batch_size must be at least 1")
-    if restarts * weights > (most := MAX_WEIGHTS // 16 if searching else MAX_WEIGHTS):
-        raise ValueError(f"{restarts:,} restarts of {weights:,} weights is past the limit of {most:,}")
+    count = (8 if searching else 1) if restarts is None else whole(restarts, "restarts", 1)
+    if count * weights > (most := MAX_WEIGHTS // 16 if searching else MAX_WEIGHTS):
+        raise ValueError(f"{count:,} restarts of {weights:,} weights is past the limit of {most:,}")
 
     if validation is None:
         validation = 0.0 if classify or len(x) < _FEWEST else max(0.15, 3 / len(x))
     kept, held = split(key, len(x), validation, y if classify else None)
-    inputs, outputs = scaling_of(x), None if classify else scaling_of(y, exact=True)
+    batch_size, epochs = _schedule(len(kept), weights, classify, searching, batch_size, epochs)
+    patience = 200 if patience is None and searching else patience
+    plan = Plan(
+        _patterns(blank, x[kept], y[kept]),
+        _patterns(blank, x[held], y[held]) if len(held) else None,
+        sizes,
+        activation,
+        blank.network,
+        cross_entropy if classify else mean_squared_error,
+        optimizer,
+        *check_settings((0.02 if optimizer == "adam" else 0.01) if rate is None else rate, momentum),
+        epochs,
+        batch_size,
+        None if patience is None else as_float(whole(patience, "patience", 1)),
+    )
+    variants = _variants(weight_decay, searching, len(kept), len(held))
+    steps = math.ceil(len(kept) / batch_size)
+    found = search(
+        key,
+        TRAINING,
+        plan,
+        steps=epochs * steps - 1,
+        settling=1,
+        restarts=count if seconds is None else restarts,
+        seconds=budget,
+        target=target,
+        period=None if target is None else steps * math.ceil(epochs / _LOOKS),
+        initial=jax.tree.map(as_float, variants),
+        chunk=chunk_size(batch_size * sum(sizes[1:]) + weights, count // 2) if chunk is None else chunk,
+        progress=progress,
+        stage="training",
+    )
+    if not np.isfinite(found.cost).all():
+        raise DivergenceError("training diverged in every restart; lower the learning rate")
+    network, ran, curves = found.answer
+    return Fit(
+        dataclasses.replace(blank, network=jax.device_put(network)),
+        curves[:ran, 0],
+        curves[:ran, 1] if len(held) else None,
+        found.records,
+        optimizer if isinstance(optimizer, str) else "optax",
+        0.0 if variants.weight_decay is None else float(variants.weight_decay.take(found.index, mode="wrap")),
+        found.device,
+    )
 
-    def patterns(rows: np.ndarray) -> Batch:
-        return as_float(inputs.apply(x[rows])), as_float(
-            y[rows] if outputs is None else outputs.apply(y[rows])
-        )
 
-    if batch_size is None and not searching:
-        batch_size = min(max(64, len(kept) // 200), 512)
-    steps = math.ceil(len(kept) / (batch_size or len(kept)))
+def _new_model(
+    x: np.ndarray, y: Any, classify: bool | None, hidden: Sequence[int] | None
+) -> tuple[Model, np.ndarray, tuple[int, ...]]:
+    """A model that lacks only its network; the targets as values or class numbers; and the layers' sizes."""
+    classify = looks_like_labels(y) if classify is None else classify
+    labels, y = as_labels(y) if classify else (None, as_rows(y, "the targets"))
+    hidden = ((128,) if classify else (32,)) if hidden is None else hidden
+    sizes = check_sizes((x.shape[1], *hidden, y.shape[1] if labels is None else len(labels)))
+    return Model(None, scaling_of(x), None if classify else scaling_of(y, exact=True), labels), y, sizes
+
+
+def _targets_for(model: Model, x: np.ndarray, y: Any) -> np.ndarray:
+    """The targets as the values or class numbers of a trained model, whose inputs `x` must fit."""
+    if not isinstance(model, Model):
+        raise ValueError(f"initial must be the model of an earlier fit, got a {type(model).__name__}")
+    inputs, *_, outputs = model.network.sizes
+    if x.shape[1] != inputs:
+        raise ValueError(f"the initial model has {inputs} inputs, but the rows have {x.shape[1]}")
+    if model.labels is None:
+        if (y := as_rows(y, "the targets")).shape[1] != outputs:
+            raise ValueError(f"the initial model has {outputs} outputs, but the targets have {y.shape[1]}")
+        return y
+    numbers = {label: number for number, label in enumerate(model.labels)}
+    try:
+        return np.array([numbers[label] for label in np.ravel(y).tolist()])
+    except KeyError as error:
+        raise ValueError(f"the initial model has no class {error}") from None
+
+
+def _patterns(model: Model, x: np.ndarray, y: np.ndarray) -> Batch:
+    outputs = model.output_scaling
+    return as_float(model.input_scaling.apply(x)), as_float(y if outputs is None else outputs.apply(y))
+
+
+def _check_optimizer(optimizer: Any, rate: float | None) -> None:
+    if isinstance(optimizer, str) and optimizer not in OPTIMIZERS:
+        raise ValueError(f"unknown optimizer {optimizer!r}; choose from {', '.join(OPTIMIZERS)}")
+    if rate is not None and optimizer not in ("adam", "sgd"):
+        raise ValueError("only the optimizers adam and sgd take a rate")
+
+
+def _schedule(
+    rows: int, weights: int, classify: bool, searching: bool, batch_size: int | None, epochs: int | None
+) -> tuple[int, int]:
+    """The rows of a batch, and the epochs."""
+    if batch_size is None:
+        batch_size = rows if searching else min(max(64, rows // 200), 512)
+    batch_size = min(whole(batch_size, "batch_size", 1), rows)
     if epochs is None:
         updates = min(max(600, 2_000_000 // weights), 3000) if classify else 6000
-        epochs = 1000 if searching else max(20, math.ceil(updates / steps))
-    if patience is None and searching:
-        patience = 200
+        epochs = 1000 if searching else max(20, math.ceil(updates / math.ceil(rows / batch_size)))
+    return batch_size, whole(epochs, "epochs", 1)
+
+
+def _variants(weight_decay: float | None, searching: bool, kept: int, held: int) -> Variant:
+    """The weight decays that the restarts take in turn, and their handicaps."""
     require(
         weight_decay, lambda decay: (decay >= 0) & (decay < np.inf), "weight_decay must be finite and ≥ 0"
     )
-    plan = _Plan(
-        sizes,
-        activation or ("relu" if classify else "tanh"),
-        classify,
-        optimizer,
-        *check_settings((0.02 if optimizer == "adam" else 0.01) if rate is None else rate, momentum),
-        as_float(epochs * steps),
-        batch_size,
-        patience,
-    )
-    data, budget = (patterns(kept), patterns(held) if len(held) else None), Budget(stop=stop)
-    chunk = chunk_size((batch_size or len(kept)) * sum(sizes[1:]), max(1, restarts // 2))
-    segment = max(1, int(_SEGMENT / (1 + 4 * searching) / (len(kept) * weights * chunk + 1e5 * steps)))
-    ids = np.arange(-(-restarts // chunk) * chunk).reshape(-1, chunk)
-    decays = np.full(ids.shape, weight_decay or 0.0, float)
-    if weight_decay is None and searching and len(held):
-        decays = np.resize(_DECAYS, ids.shape) / len(kept)
-    runs: dict[int, training.Result] = {}
-    for done in _run(key, plan, data, runs, ids, decays, epochs, segment):
-        if progress is not None:
-            progress(Progress("training", done, float(_scores(runs)[:restarts].min())))
-        if budget.spent():
-            break
-
-    scores = _scores(runs)[:restarts]
-    if not np.isfinite(scores.min()):
-        raise DivergenceError("training diverged in every restart; lower the learning rate")
-    # On a few validation rows an overfitted network often wins by luck, so it must win clearly.
-    handicap = np.where(decays.flat[:restarts] > 0, 1, 1 + _LUCK / max(len(held), 1))
-    index, place = divmod(int((scores * handicap).argmin()), chunk)
-    run = jax.tree.map(lambda leaf: leaf[place], runs[index])
-    return Fit(
-        Model(jax.device_put(run.params), inputs, outputs, labels),
-        run.losses[: run.epochs],
-        None if run.validation_losses is None else run.validation_losses[: run.epochs],
-        scores,
-        optimizer if isinstance(optimizer, str) else "optax",
-        float(decays[index, place]),
-        device_name(),
-    )
-
-
-def _scores(runs: dict[int, training.Result]) -> np.ndarray:
-    return np.concatenate(
-        [
-            run.loss
-            if run.validation_losses is None
-            else np.where(run.diverged, np.inf, run.state.best_score)
-            for run in runs.values()
-        ]
-    )
-
-
-def _run(
-    key: PRNGKeyArray,
-    plan: _Plan,
-    data: tuple,
-    runs: dict[int, training.Result],
-    ids: np.ndarray,
-    decays: np.ndarray,
-    epochs: int,
-    segment: int,
-) -> Iterator[float]:
-    """Fill `runs` with each chunk's latest result, `segment` epochs at a time, yielding the share done."""
-    before = 0
-    for after in range((epochs - 1) % segment + 1, epochs + 1, segment):
-        live = [
-            c for c in range(len(ids)) if not before or not (runs[c].stopped | runs[c].state.diverged).all()
-        ]
-        chunks = (
-            (c, ids[c], (runs[c].state if before else None, decays[c] if decays.any() else None))
-            for c in live
-        )
-        for c, run in stream(key, _advance, chunks, plan, after - before, *data):
-            if before:
-                curves = [(each.losses, each.validation_losses) for each in (runs[c], run)]
-                losses, scores = jax.tree.map(lambda *parts: np.concatenate(parts, axis=1), *curves)
-                run = run._replace(losses=losses, validation_losses=scores)
-            runs[c] = run
-            yield (before + (after - before) * (c + 1) / len(ids)) / epochs
-        before = after
+    if weight_decay is None and searching and held:
+        # On a few validation rows an overfitted network often wins by luck, so it must win clearly.
+        return Variant(np.divide(_DECAYS, kept), np.where(_DECAYS, 1, 1 + _LUCK / held))
+    return Variant(np.array([weight_decay], float) if weight_decay else None, np.ones(1))

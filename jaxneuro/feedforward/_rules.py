@@ -11,7 +11,7 @@ import optax
 from jaxtyping import Array, Float, PRNGKeyArray
 
 from jaxneuro import activations, training
-from jaxneuro._arrays import as_float, matmul, require
+from jaxneuro._arrays import as_float, jit, matmul, require
 from jaxneuro.feedforward._layers import Network
 from jaxneuro.feedforward._train import Batch, Loss, checked, residuals, squared_error, train
 
@@ -39,7 +39,7 @@ def _error_without_slope(params: Network, batch: Batch) -> Array:
     return 0.5 * jnp.sum(residuals(outputs, batch[1]) ** 2)
 
 
-@eqx.filter_jit
+@jit
 def _descend(params: Any, batch: Batch, rate: Array, momentum: Array, options: dict) -> training.Result:
     return train(params, *batch, optax.sgd(rate, momentum), **options)
 
@@ -49,7 +49,8 @@ def _rule(
 ) -> training.Result:
     rate, momentum = check_settings(rate, momentum)
     options = {"loss": loss, "batch_size": 1, **options}
-    return _descend(params, checked(params, options["loss"], x, y, options), rate, momentum, options)
+    batch = checked(params, options["loss"], x, y, options)
+    return _descend(params, batch, rate, momentum, training.checked_numbers(options))
 
 
 def check_settings(rate: Any, momentum: Any) -> tuple[Array, Array]:

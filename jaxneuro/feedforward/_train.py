@@ -59,7 +59,7 @@ def cross_entropy(params: Any, batch: Batch) -> Array:
     return optax.softmax_cross_entropy(logits, targets).mean()
 
 
-def _require_slopes(*activations: Activation) -> None:
+def require_slopes(*activations: Activation) -> None:
     if "step" in activations or "sign" in activations:
         raise ValueError(
             "step and sign units have no slope to descend; use perceptron_rule or logistic units"
@@ -71,13 +71,13 @@ def _patterns(params: Any, loss: Loss, x: Any, y: Any) -> Batch:
     require(x, np.isfinite, "the inputs must be finite")
     require(y, np.isfinite, "the targets must be finite")
     if isinstance(params, Graph):
-        _require_slopes(*(unit.activation for unit in params.units))
+        require_slopes(*(unit.activation for unit in params.units))
     if isinstance(params, Network | Elman):
         x, outputs = as_inputs(x, params.sizes[0]), params.sizes[-1]
         layers = params.layers if isinstance(params, Elman) else params
-        _require_slopes(*[layers.activation] * (len(layers.weights) - 1))
+        require_slopes(*[layers.activation] * (len(layers.weights) - 1))
         if loss in (squared_error, mean_squared_error):
-            _require_slopes(layers.output)
+            require_slopes(layers.output)
         if isinstance(params, Elman) and x.ndim == 2:  # batches are of whole sequences
             x, y = x[None], y[None]
         if loss is cross_entropy and outputs == 1:

@@ -1,0 +1,130 @@
+"""One restart of `fit`, as an algorithm for the search driver. A step is one batch."""
+
+import math
+from typing import Any, NamedTuple
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import optax
+from jaxtyping import Array, Float, Int, PRNGKeyArray
+
+from jaxneuro import training
+from jaxneuro._epochs import through_epochs
+from jaxneuro.activations import Activation
+from jaxneuro.feedforward._layers import Network, init
+from jaxneuro.feedforward._lbfgs import lbfgs
+from jaxneuro.feedforward._train import Batch, Loss
+from jaxneuro.restarts import Algorithm, Reading, Span
+
+_JUDGED = 2**22  # rows × neurons on which a restart's loss is taken, so that a stop need not wait for all
+
+
+class Plan(NamedTuple):
+    """What the restarts share."""
+
+    data: Batch
+    held: Batch | None
+    sizes: tuple[int, ...]
+    activation: Activation
+    start: Network | None
+    loss: Loss
+    optimizer: str | optax.GradientTransformation
+    rate: Array
+    momentum: Array
+    epochs: int
+    batch_size: int
+    patience: Array | None
+
+
+class Variant(NamedTuple):
+    """What differs between restarts, besides their keys."""
+
+    weight_decay: Any
+    handicap: Any
+    """The factor on its score when restarts are compared."""
+
+
+class _Run(NamedTuple):
+    variant: Variant
+    state: training.State
+    """Its parameters are those at the end of the last epoch."""
+    params: Network
+    batches: Int[Array, "steps size"] | None
+    """The rows of this epoch's steps."""
+    total: Float[Array, ""]
+    """The sum of this epoch's losses so far."""
+    curves: Float[Array, "epochs 2"]
+    """Each epoch's loss and score."""
+
+
+def _optimizer(plan: Plan, span: Span | None) -> optax.GradientTransformation:
+    def falling(step: Array) -> Array:
+        return plan.rate if span is None else plan.rate * (1 - span.progress(step) + span.rate)
+
+    if plan.optimizer == "adam":
+        return optax.adam(falling)
+    if plan.optimizer == "sgd":
+        return optax.sgd(plan.rate, plan.momentum)
+    return lbfgs() if plan.optimizer == "lbfgs" else plan.optimizer
+
+
+def _loop(plan: Plan, variant: Variant, span: Span | None = None) -> training.Loop:
+    return training.Loop(
+        None,
+        plan.loss,
+        _optimizer(plan, span),
+        plan.data,
+        plan.batch_size,
+        weight_decay=variant.weight_decay,
+        validation=None if plan.held is None else eqx.Partial(plan.loss, batch=plan.held),
+        patience=plan.patience,
+    )
+
+
+def _init(key: PRNGKeyArray, plan: Plan, variant: Variant) -> _Run:
+    params = plan.start or init(jax.random.split(key)[0], plan.sizes, activation=plan.activation)
+    loop = _loop(plan, variant)
+    batches = None if loop.steps == 1 else jnp.zeros((loop.steps, plan.batch_size), int)
+    curves = jnp.full((plan.epochs, 2), jnp.nan, float)
+    return _Run(variant, training.start(params, loop.optimizer), params, batches, jnp.zeros(()), curves)
+
+
+def _advance(key: PRNGKeyArray, run: _Run, span: Span, plan: Plan) -> _Run:
+    loop = _loop(plan, run.variant, span)
+
+    def begin(epoch: Array, run: _Run) -> _Run:
+        batches = None if loop.steps == 1 else loop._replace(key=jax.random.split(key)[1]).batches(epoch)[1]
+        return run._replace(params=run.state.params, batches=batches, total=jnp.zeros(()))
+
+    def step(epoch: Array, index: Array, run: _Run) -> _Run:
+        batch = None, None if run.batches is None else run.batches[index]
+        (params, inner), loss = loop.step((run.params, run.state.optimizer), batch)
+        first = jnp.where((epoch == 0) & (index == 0), loss, run.state.first_loss)
+        state = run.state._replace(optimizer=inner, first_loss=first)
+        return run._replace(state=state, params=params, total=run.total + loss)
+
+    def end(epoch: Array, steps: Array, run: _Run) -> _Run:
+        state, history = loop.close(run.state, run.params, run.total / steps)
+        return run._replace(state=state, curves=run.curves.at[epoch].set(jnp.stack(history)))
+
+    return through_epochs(
+        span.start, span.stop, loop.steps, run, begin, step, end, final=span.stop > span.end, ended=_ended
+    )
+
+
+def _ended(run: _Run, _: Plan | None = None) -> Array:
+    return run.state.ended
+
+
+def _read(run: _Run, plan: Plan) -> Reading:
+    x, y = plan.data
+    stride = math.ceil(len(x) * max(plan.sizes) / _JUDGED)
+    sample = plan._replace(data=(x[::stride], y[::stride]), batch_size=0)
+    result = _loop(sample, run.variant).result(run.state, *run.curves.T)
+    score = result.loss if plan.held is None else jnp.where(result.diverged, jnp.inf, run.state.best_score)
+    return Reading(score * run.variant.handicap, (result.params, result.epochs, run.curves), score)
+
+
+TRAINING = Algorithm(_init, _advance, _read, _ended)
+"""It needs one settling step, which ends the epoch that a stop or a deadline has cut short."""
