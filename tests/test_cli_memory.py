@@ -101,7 +101,11 @@ def test_both_commands_say_how_they_read_their_files(cli):
         "left_out": [],
     }
     for command in ("recall", "m", "e.png", "--resize"), ("store", "e.png", "--size", "5", "--out", "m"):
-        assert json.loads(cli(*command, "--json").stdout)["read"] == [image]
+        assert json.loads(cli(*command, "--json").stdout)["read"]["files"] == [image]
+    Path("wide.txt").write_text(VOWELS[0].read_text(), encoding="utf-16")
+    assert "--encoding" in cli("store", "wide.txt", "--out", "m").stderr
+    cli("store", "wide.txt", "--out", "m", "--encoding", "utf-16")
+    assert "Recalled wide.txt" in cli("recall", "m", "wide.txt", "--encoding", "utf-16").stdout
 
 
 def test_store_says_what_it_cannot_recall(cli):

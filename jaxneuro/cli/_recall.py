@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from jaxneuro.cli import _shell
+from jaxneuro.cli import _reading, _shell
 from jaxneuro.cli._pictures import Pictures
 
 if TYPE_CHECKING:
@@ -35,6 +35,7 @@ def command(
         float | None, typer.Option(min=0, help="Update in random order, at this temperature.")
     ] = None,
     steps: Annotated[int, typer.Option(min=1, help="The most passes over the neurons.")] = 100,
+    encoding: _reading.Encoding = "utf-8",
     plot: _shell.Plot = None,
     seed: _shell.Seed = 0,
     as_json: _shell.AsJson = False,
@@ -51,7 +52,7 @@ def command(
         mem = io.load(saved)
         if not isinstance(mem, memory.Memory) or len(mem.shape) > 2:
             raise io.FileError(saved, "this is no memory of pictures; make one with jaxneuro store")
-        pictures = Pictures((1, *mem.shape)[-2:] if resize else None)
+        pictures = Pictures((1, *mem.shape)[-2:] if resize else None, encoding)
         probe, known = _read(image, mem, pictures)
         if unknown is not None:
             known = known & ~_read(unknown, mem, pictures).ink
@@ -73,9 +74,9 @@ def command(
                 io.write_bitmap(out, state)
         finally:
             if as_json:
-                _shell.print_json(report | {"read": pictures.readings})
+                _shell.print_json(report | {"read": pictures.as_json()})
             else:
-                print(pictures.summary(), file=sys.stderr)
+                print(pictures.as_line(), file=sys.stderr)
                 if max(state.shape) <= _LARGEST_PRINTED:
                     print(io.format_grid(state), end="\n\n")
                 print(_verdict(report))

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from jaxneuro.cli import _shell
+from jaxneuro.cli import _reading, _shell
 from jaxneuro.cli._pictures import Pictures
 
 if TYPE_CHECKING:
@@ -34,6 +34,7 @@ def command(
     size: Annotated[
         str | None, typer.Option(metavar="WIDTHxHEIGHT", help="Scale every picture to this size.")
     ] = None,
+    encoding: _reading.Encoding = "utf-8",
     plot: _shell.Plot = None,
     seed: _shell.Seed = 0,
     as_json: _shell.AsJson = False,
@@ -46,7 +47,7 @@ def command(
 
         if out.suffix.lower() in io.BITMAP_SUFFIXES:  # as in `store --out *.png`
             raise io.FileError(out, "a memory is no picture; name it like memory.safetensors")
-        pictures = Pictures(_shape(size))
+        pictures = Pictures(_shape(size), encoding)
         patterns = _read(images, pictures)
         names = [path.name for path in images]
         names = names if len(set(names)) == len(names) else list(map(str, images))
@@ -59,9 +60,9 @@ def command(
         height, width = mem.shape
         if as_json:
             report = {"names": names, "rule": mem.rule, "width": width, "height": height, "unstable": lost}
-            _shell.print_json(report | {"read": pictures.readings})
+            _shell.print_json(report | {"read": pictures.as_json()})
         else:
-            print(pictures.summary(), file=sys.stderr)
+            print(pictures.as_line(), file=sys.stderr)
             count = f"{len(names):,} picture{'s' * (len(names) > 1)}"
             print(f"Stored {count} of {width}x{height} pixels by the {mem.rule} rule")
         for warning in _warnings(patterns, names, lost):

@@ -43,9 +43,10 @@ def read_bitmap(
     path: PathLike,
     shape: tuple[int, int] | None = None,
     *,
+    encoding: str | None = None,
     explain: Callable[[dict[str, Any]], None] | None = None,
 ) -> Bitmap:
-    """Read an image, or else a text grid, scaled to `shape` (rows, columns) if one is given.
+    """Read an image, or else a text grid in `encoding`, scaled to `shape` (rows, columns) if one is given.
 
     Grey and colour are split into dark and light by Otsu's threshold. Transparency is background, whatever
     the colour of the drawing. `explain` is told how the file was read: its `kind`, its `width` and `height`
@@ -60,7 +61,7 @@ def read_bitmap(
         bitmap = Bitmap(ink, np.ones_like(ink))
     else:
         kind, meaning = "text grid", "marked cells"
-        source, known, left_out = _read_other(path)
+        source, known, left_out = _read_other(path, encoding)
         bitmap = Bitmap(_scaled(source, shape) >= 0.5, _scaled(known, shape) > 0.5)
     if explain is not None:
         height, width = source.shape
@@ -68,9 +69,9 @@ def read_bitmap(
     return bitmap
 
 
-def _read_other(path: PathLike) -> Grid:
+def _read_other(path: PathLike, encoding: str | None) -> Grid:
     try:
-        return read_grid(path)
+        return read_grid(path, encoding)
     except FileError as error:
         if Path(path).suffix.lower() in BITMAP_SUFFIXES or not Path(path).is_file():
             raise

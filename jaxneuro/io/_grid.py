@@ -122,9 +122,9 @@ def _blank_backed_rows(path: PathLike, lines: list[Line], style: _Style) -> dict
     }
 
 
-def read_grid(path: PathLike) -> Grid:
+def read_grid(path: PathLike, encoding: str | None = None) -> Grid:
     """Read a text grid."""
-    everything = list(enumerate(read_text(path).removesuffix("\n").split("\n"), 1))
+    everything = list(enumerate(read_text(path, encoding).removesuffix("\n").split("\n"), 1))
     lines = [line for line in everything if not line[1].startswith("```")]
     heading = itertools.takewhile(lambda line: not line[1].strip(_LAYOUT) or _is_title(line[1]), lines)
     last_title = max((number for number, text in heading if text.strip(_LAYOUT)), default=0)
