@@ -2,6 +2,7 @@
 
 import sys
 import tempfile
+import time
 import warnings
 from collections.abc import Callable
 from functools import partial
@@ -152,9 +153,34 @@ def feature_map() -> None:
         print_row([name, f"{run.seconds:.3f}", run.compiling, *errors])
 
 
+def stopping() -> None:
+    """The wait for a result after a request to stop, made three seconds into a long training."""
+    x = np.random.default_rng(0).normal(size=(100_000, 10))
+    key = jax.random.key(0)
+    jobs = {
+        "a 60×60 map": partial(competitive.fit_map, key, x, (60, 60), epochs=1000),
+        "500 clusters": partial(competitive.fit, key, x, 500, restarts=1000),
+        "a 10:256:256:2 classifier": partial(
+            feedforward.fit, key, x, x[:, 0] > 0, hidden=(256, 256), epochs=1000
+        ),
+    }
+
+    def wait(job: Callable) -> float:
+        reports: list[float] = []
+        job(
+            progress=lambda _: reports.append(time.monotonic()),
+            stop=lambda: bool(reports) and time.monotonic() > reports[0] + 3,
+        )
+        return time.monotonic() - reports[0] - 3
+
+    print_header(["100,000 rows", "seconds from the request to the result"])
+    for name, job in jobs.items():
+        print_row([name, f"{wait(job):.2f}"])
+
+
 if __name__ == "__main__":
     warnings.simplefilter("ignore", ConvergenceWarning)
     describe_machine()
-    parts = {part.__name__: part for part in (henon, restarts, digits_command, digits, feature_map)}
+    parts = {part.__name__: part for part in (henon, restarts, digits_command, digits, feature_map, stopping)}
     for name in sys.argv[1:] or parts:
         parts[name]()

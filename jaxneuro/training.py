@@ -141,6 +141,9 @@ def checked_numbers(options: Mapping[str, Any]) -> dict[str, Any]:
     numbers = {name: as_float(options[name]) for name in _NUMBERS if options.get(name) is not None}
     require(numbers.get("patience"), lambda patience: patience >= 1, "patience must be at least 1")
     require(numbers.get("weight_decay"), lambda decay: decay >= 0, "weight_decay must not be negative")
+    growth = options.get("growth")
+    if growth is False or (isinstance(growth, float) and growth == math.inf):
+        return {**options, **numbers, "growth": False}  # static, so that the check is not even compiled
     return {**options, **numbers}
 
 
@@ -310,9 +313,14 @@ class Loop(NamedTuple):
         diverged = state.diverged | ~finite
         if self._keeps_best:
             diverged |= ~jnp.isfinite(state.best_score)
-        latest = losses[jnp.maximum(jnp.sum(~jnp.isnan(losses)) - 1, 0)]
-        end = jnp.fmax(loss, latest) if self._keeps_best else loss  # the best may date from before a blow-up
-        diverged |= self._blew_up(*jax.lax.stop_gradient((params, state.first_loss, jnp.nanmax(losses), end)))
+        if self.growth is not False:
+            latest = losses[jnp.maximum(jnp.sum(~jnp.isnan(losses)) - 1, 0)]
+            end = (
+                jnp.fmax(loss, latest) if self._keeps_best else loss
+            )  # the best may date from before a blow-up
+            diverged |= self._blew_up(
+                *jax.lax.stop_gradient((params, state.first_loss, jnp.nanmax(losses), end))
+            )
         return Result(
             params=self.whole(jax.tree.map(lambda leaf: jnp.where(diverged, jnp.nan, leaf), params)),
             loss=jnp.where(diverged, jnp.inf, loss),

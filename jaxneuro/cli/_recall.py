@@ -52,7 +52,8 @@ def command(
         mem = io.load(saved)
         if not isinstance(mem, memory.Memory) or len(mem.shape) > 2:
             raise io.FileError(saved, "this is no memory of pictures; make one with jaxneuro store")
-        pictures = Pictures((1, *mem.shape)[-2:] if resize else None, encoding)
+        height, width = (1, *mem.shape)[-2:]
+        pictures = Pictures((height, width) if resize else None, encoding)
         probe, known = _read(image, mem, pictures)
         if unknown is not None:
             known = known & ~_read(unknown, mem, pictures).ink

@@ -170,7 +170,8 @@ def _new_model(
     labels, y = as_labels(y) if classify else (None, as_rows(y, "the targets"))
     hidden = ((128,) if classify else (32,)) if hidden is None else hidden
     sizes = check_sizes((x.shape[1], *hidden, y.shape[1] if labels is None else len(labels)))
-    return Model(None, scaling_of(x), None if classify else scaling_of(y, exact=True), labels), y, sizes
+    outputs = None if classify else scaling_of(y, exact=True)
+    return Model(None, scaling_of(x), outputs, labels), y, sizes  # type: ignore[arg-type]
 
 
 def _targets_for(model: Model, x: np.ndarray, y: Any) -> np.ndarray:
