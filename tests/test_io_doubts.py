@@ -149,6 +149,8 @@ def test_tsplib_rounding_and_degrees(read):
     assert shortest(read(io.read_tsp, SQUARE.format("EUC_2D", 0.1))) == 0
     assert "rounding erases" in str(read.reading)
     assert shortest(read(io.read_tsp, SQUARE.format("EUC_2D", 0.1), kind="xy")) == pytest.approx(1.2)
+    quarter = read(io.read_tsp, "DIMENSION: 2\nEDGE_WEIGHT_TYPE: GEOM\nNODE_COORD_SECTION\n1 0 7.5\n2 0 97.5")
+    assert quarter.matrix()[0, 1] == pytest.approx(np.pi / 2 * 6371.0088)
     with pytest.raises(io.FileError, match="line 4: 730 is no latitude"):
         read(io.read_tsp, SQUARE.format("GEO", 730))
 

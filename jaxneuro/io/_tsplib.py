@@ -25,7 +25,8 @@ _SIGNATURE = re.compile(
     re.IGNORECASE | re.MULTILINE,
 )
 _MOST_NUMBERS = tsp.MAX_MATRIX_CITIES * (tsp.MAX_MATRIX_CITIES + 1) + 1
-_DISTANCE_TYPES = ["EXPLICIT", *(name for name in tsp.METRICS if name.isupper())]
+_METRICS = {"GEOM": "great_circle"} | {name: name for name in tsp.METRICS if name.isupper()}
+_DISTANCE_TYPES = ["EXPLICIT", *_METRICS]
 # layout: (it lists the upper triangle row by row, it includes the diagonal). Reading one triangle by columns
 # gives the same numbers as reading the other by rows.
 _TRIANGLES = {
@@ -129,8 +130,8 @@ def parse_problem(
     size = document.dimension(matrix=sparse or kind == "EXPLICIT")
     title = document.entries.get("NAME", _Entry(0, "")).text
     reading = Reading(f"TSPLIB {kind}", size)
-    if kind in tsp.METRICS:
-        problem = _from_coordinates(document, size, kind, title, exact)
+    if kind in _METRICS:
+        problem = _from_coordinates(document, size, _METRICS[kind], title, exact)
         if exact:
             reading.notes.append("distances are not rounded")
         elif _rounding_erases(problem):
@@ -176,7 +177,10 @@ def _from_coordinates(document: _Document, size: int, kind: str, title: str, exa
 def _rounding_erases(problem: tsp.Problem) -> bool:
     """Whether most cities lie within one unit of another, in a metric that rounds to whole units."""
     assert problem.points is not None and problem.metric is not None
-    if problem.metric.startswith(("GEO", "XRAY")) or (problem.points == np.rint(problem.points)).all():
+    if (
+        problem.metric.startswith(("GEO", "great", "XRAY"))
+        or (problem.points == np.rint(problem.points)).all()
+    ):
         return False
     points = np.unique(problem.points, axis=0)
     return bool(np.median(scipy.spatial.KDTree(points).query(points, [2])[0]) < 1)
