@@ -3,7 +3,7 @@
 import functools
 import math
 import operator
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from typing import Any, NamedTuple, TypedDict, Unpack
 
 import equinox as eqx
@@ -136,17 +136,6 @@ def minimize_stochastic(
     return _minimize(key, loss, params, optimizer, args, epochs, data, options)
 
 
-def checked_numbers(options: Mapping[str, Any]) -> dict[str, Any]:
-    """`Options` with their numbers as arrays, so that a new one compiles nothing."""
-    numbers = {name: as_float(options[name]) for name in _NUMBERS if options.get(name) is not None}
-    require(numbers.get("patience"), lambda patience: patience >= 1, "patience must be at least 1")
-    require(numbers.get("weight_decay"), lambda decay: decay >= 0, "weight_decay must not be negative")
-    growth = options.get("growth")
-    if growth is False or (isinstance(growth, float) and growth == math.inf):
-        return {**options, **numbers, "growth": False}  # static, so that the check is not even compiled
-    return {**options, **numbers}
-
-
 def _minimize(
     key: PRNGKeyArray | None,
     loss: Callable[..., Array],
@@ -159,12 +148,16 @@ def _minimize(
 ) -> Result:
     if unknown := sorted(options.keys() - Options.__annotations__.keys()):
         raise TypeError(f"unknown option {unknown[0]!r}; choose from {', '.join(Options.__annotations__)}")
-    given: dict[str, Any] = {
-        name: value for name, value in checked_numbers(options).items() if value is not None
-    }
+    given: dict[str, Any] = {name: value for name, value in options.items() if value is not None}
     for name, count in {"epochs": epochs, "batch_size": given.get("batch_size", 1)}.items():
         if operator.index(count) < 1:
             raise ValueError(f"{name} must be at least 1, got {count}")
+    require(given.get("patience"), lambda patience: patience >= 1, "patience must be at least 1")
+    require(given.get("weight_decay"), lambda decay: decay >= 0, "weight_decay must not be negative")
+    unchecked = isinstance(given.get("growth"), float) and given["growth"] == math.inf
+    given |= {name: as_float(given[name]) for name in _NUMBERS if name in given}
+    if unchecked:
+        given["growth"] = None
     shapes = [jnp.shape(leaf) for leaf in jax.tree.leaves(data)]
     if data is not None and not (len({shape[:1] for shape in shapes}) == 1 and shapes[0] and shapes[0][0]):
         raise ValueError(f"the arrays of data must share a first axis that is not empty, got shapes {shapes}")
@@ -313,7 +306,7 @@ class Loop(NamedTuple):
         diverged = state.diverged | ~finite
         if self._keeps_best:
             diverged |= ~jnp.isfinite(state.best_score)
-        if self.growth is not False:
+        if self.growth is not None:
             latest = losses[jnp.maximum(jnp.sum(~jnp.isnan(losses)) - 1, 0)]
             end = (
                 jnp.fmax(loss, latest) if self._keeps_best else loss

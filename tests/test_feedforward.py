@@ -154,6 +154,22 @@ def test_elman_follows_its_equation_and_learns_what_needs_memory(tmp_path):
     np.testing.assert_allclose(ff.forecast(params, series, 8), series[:8], atol=0.15)
 
 
+def test_a_new_rate_compiles_nothing():
+    traces = []
+
+    def loss(params, batch):
+        traces.append(None)
+        return ff.squared_error(params, batch)
+
+    for n in 1, 2:
+        traces.clear()
+        run = ff.backpropagation(
+            LINE, [[1, 0]], [0], rate=0.1 * n, momentum=0.1 * n, target=-n, epochs=1, loss=loss
+        )
+        assert run.params.weights[0][0, 0] == pytest.approx(1 - 0.1 * n)
+    assert not traces
+
+
 def test_a_trained_network_can_be_trained_further():
     xor, adam = [0, 1, 1, 0], optax.adam(0.05)
     for seed in range(4):

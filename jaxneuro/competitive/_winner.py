@@ -103,7 +103,7 @@ def learn(
     rate: Any = 0.1,
     decay: bool = True,
     by: str = "distance",
-) -> Float[Array, "epochs+1 units features"]:
+) -> Float[Array, "times units features"]:
     """The prototypes at the start and after each epoch of `step`. With `decay`, the rate falls to zero."""
     prototypes, data = matching(prototypes, data)
     return _path(key, prototypes, data, epochs, check_rate(rate), decay, by)

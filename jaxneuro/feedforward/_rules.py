@@ -11,9 +11,11 @@ import optax
 from jaxtyping import Array, Float, PRNGKeyArray
 
 from jaxneuro import activations, training
-from jaxneuro._arrays import as_float, jit, matmul, require
+from jaxneuro._arrays import as_float, matmul, require
 from jaxneuro.feedforward._layers import Network
-from jaxneuro.feedforward._train import Batch, Loss, checked, residuals, squared_error, train
+from jaxneuro.feedforward._train import Batch, Loss, residuals, squared_error, train
+
+_AT_REST = optax.sgd(1.0, momentum=0.0).init
 
 
 def hebb(x: Any, y: Any = None, rate: Any = 1.0) -> Float[Array, "outputs inputs"]:
@@ -39,18 +41,16 @@ def _error_without_slope(params: Network, batch: Batch) -> Array:
     return 0.5 * jnp.sum(residuals(outputs, batch[1]) ** 2)
 
 
-@jit
-def _descend(params: Any, batch: Batch, rate: Array, momentum: Array, options: dict) -> training.Result:
-    return train(params, *batch, optax.sgd(rate, momentum), **options)
+def _update(rate: Array, momentum: Array, *arguments: Any) -> tuple[Any, optax.OptState]:
+    return optax.sgd(rate, momentum).update(*arguments)
 
 
 def _rule(
     loss: Loss, params: Any, x: Any, y: Any, rate: Any, momentum: Any, options: dict
 ) -> training.Result:
-    rate, momentum = check_settings(rate, momentum)
-    options = {"loss": loss, "batch_size": 1, **options}
-    batch = checked(params, options["loss"], x, y, options)
-    return _descend(params, batch, rate, momentum, training.checked_numbers(options))
+    # The settings are leaves of this optimiser, where optax's own would hide them and compile again.
+    descent = optax.GradientTransformation(_AT_REST, eqx.Partial(_update, *check_settings(rate, momentum)))
+    return train(params, x, y, descent, **{"loss": loss, "batch_size": 1, **options})
 
 
 def check_settings(rate: Any, momentum: Any) -> tuple[Array, Array]:

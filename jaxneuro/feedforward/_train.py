@@ -95,7 +95,7 @@ def _keyless(loss: Loss, _key: PRNGKeyArray, params: Any, batch: Batch) -> Array
     return loss(params, batch)
 
 
-def checked(params: Any, loss: Loss, x: Any, y: Any, options: dict[str, Any]) -> Batch:
+def _checked(params: Any, loss: Loss, x: Any, y: Any, options: dict[str, Any]) -> Batch:
     """The patterns as float arrays. A pair of validation patterns in `options` is replaced by its score."""
     network = params.params if isinstance(params, training.State) else params
     if options.get("validation") is not None and not callable(options["validation"]):
@@ -112,7 +112,7 @@ def _train(
     loss: Loss,
     options: dict[str, Any],
 ) -> training.Result:
-    options["data"] = checked(params, loss, x, y, options)
+    options["data"] = _checked(params, loss, x, y, options)
     if key is None:
         return training.minimize(loss, params, optimizer, **options)
     return training.minimize_stochastic(key, eqx.Partial(_keyless, loss), params, optimizer, **options)
