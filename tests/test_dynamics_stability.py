@@ -7,6 +7,7 @@ import scipy.optimize
 
 from jaxneuro import dynamics
 from jaxneuro.dynamics import Kind
+from jaxneuro.dynamics._eigenvalues import by_shifted_qr
 
 
 def network(weights, resistance=1.0, capacitance=1.0, gain=1.0):
@@ -77,3 +78,15 @@ def test_competing_species_descend_to_coexistence():
     np.testing.assert_allclose(
         descent.energies, np.sum(exact * (exact @ coupling / 2 - growth), 1), atol=1e-4
     )
+
+
+def test_the_eigenvalues_for_accelerators_match_lapack():
+    rng, ring = np.random.default_rng(0), np.roll(np.eye(7), 1, axis=0)
+    general = rng.normal(size=(40, 7, 7))
+    awkward = [ring, ring - ring.T, np.eye(7), 0 * ring, np.ones((7, 7)), np.triu(general[0])]
+    stiff = np.geomspace(1, 1e4, 7)[:, None] * (general[:10] / 4 - np.eye(7))
+    matrices = np.float32([*general, *(general + general.mT), *awkward, *stiff, *(1e12 * general[:3])])
+    for batch in matrices, matrices[:5, :1, :1]:
+        for matrix, found in zip(batch, np.asarray(jax.jit(jax.vmap(by_shifted_qr))(batch)), strict=True):
+            gaps = np.abs(found[:, None] - np.linalg.eigvals(matrix.astype(float)))
+            assert gaps[scipy.optimize.linear_sum_assignment(gaps)].max() <= 2e-5 * np.abs(matrix).max()

@@ -1,9 +1,10 @@
 """Equilibria and their kinds, and Lyapunov's test of a trajectory."""
 
 import enum
+from functools import partial
 from typing import Any, NamedTuple
 
-import equinox as eqx
+import diffrax
 import jax
 import jax.numpy as jnp
 import lineax
@@ -11,9 +12,12 @@ import numpy as np
 import optimistix
 from jaxtyping import Array, Bool, Complex, Float, Int
 
-from jaxneuro._arrays import as_float, require
+from jaxneuro._arrays import as_float, jit, require, without_gradient
+from jaxneuro._masking import nan_unless
 from jaxneuro.dynamics._amplifiers import Vector
+from jaxneuro.dynamics._eigenvalues import eigenvalues
 from jaxneuro.dynamics._grossberg import CohenGrossberg, check_constant, knee
+from jaxneuro.dynamics._implicit import harmless, implicit_root
 from jaxneuro.dynamics._integrate import default_tolerance
 from jaxneuro.dynamics._network import Network, energy, time_constants, velocity
 from jaxneuro.dynamics._simulate import Run
@@ -45,7 +49,7 @@ class Equilibrium(NamedTuple):
 
     v: Vector
     ok: Bool[Array, ""]
-    """Whether one was found. If not, the other fields describe the last guess."""
+    """Whether one was found. If not, `v`, `jacobian` and `eigenvalues` are NaN."""
     jacobian: Float[Array, "neurons neurons"]
     """∂(dv_j/dt) / ∂v_i, per second."""
     eigenvalues: Complex[Array, " neurons"]
@@ -103,9 +107,10 @@ def equilibrium(model: Model, guess: Any) -> Equilibrium:
     return _equilibrium(model, guess)
 
 
-@eqx.filter_jit
+@jit
 def _equilibrium(model: Model, guess: Vector) -> Equilibrium:
-    volts, seconds = _units(model)
+    fixed, guess = without_gradient((model, guess))
+    volts, seconds = _units(fixed)
     start = guess / volts
     tolerance = 10 * default_tolerance(start.dtype)
     least_squares = lineax.AutoLinearSolver(well_posed=False)  # a line of equilibria has a singular Jacobian
@@ -113,18 +118,24 @@ def _equilibrium(model: Model, guess: Vector) -> Equilibrium:
         _imbalance,
         optimistix.Newton(tolerance, tolerance, linear_solver=least_squares),
         start,
-        model,
+        fixed,
         max_steps=_NEWTON_STEPS,
         throw=False,
     ).value
-    fixed, found = jax.lax.stop_gradient(z), jnp.isfinite(z).all()
-    jacobian = jax.jacfwd(lambda v: _velocity(model, v))(jnp.where(found, z, start) * volts)
-    finite = jnp.nan_to_num(jax.lax.stop_gradient(jacobian))
+    found = z * volts
+    finite = jnp.nan_to_num(jax.jacfwd(lambda v: _velocity(fixed, v))(found))
     # Rounding the state alone leaves an imbalance of this order.
-    reach = 1 + (jnp.abs(finite) * jnp.abs(fixed * volts)[None]).sum(axis=1) * (seconds / volts)
-    ok = found & (jnp.abs(_imbalance(fixed, model)) <= tolerance * reach).all()
+    reach = 1 + (jnp.abs(finite) * jnp.abs(found)[None]).sum(axis=1) * (seconds / volts)
+    ok = jnp.isfinite(z).all() & (jnp.abs(_imbalance(z, fixed)) <= tolerance * reach).all()
 
-    values = jnp.linalg.eigvals(finite)
+    values = eigenvalues(finite)
+    ok &= jnp.isfinite(values).all()
+
+    rate = partial(_velocity, harmless(model))
+    seconds = jnp.broadcast_to(seconds, found.shape)
+    v = implicit_root(rate, jnp.where(ok, found, 0), ok, seconds, diffrax.ImplicitAdjoint())
+    v, jacobian = nan_unless(ok, (v, jax.jacfwd(rate)(v)))
+
     values = values[jnp.argsort(-values.real)]
     eps = jnp.finfo(finite.dtype).eps
     zero = jnp.sqrt(eps) / seconds.max() + 10 * eps * jnp.abs(values).max()
@@ -134,7 +145,7 @@ def _equilibrium(model: Model, guess: Vector) -> Equilibrium:
         [Kind.NOT_FOUND, Kind.STABLE_NODE + spirals, Kind.SADDLE, Kind.UNSTABLE_NODE + spirals],
         Kind.MARGINAL.value,
     )
-    return Equilibrium(z * volts, ok, jacobian, values, kind)
+    return Equilibrium(v, ok, jacobian, jnp.where(ok, values, jnp.nan), kind)
 
 
 def equilibria(model: Model, guesses: Any = None) -> list[Equilibrium]:
@@ -161,7 +172,7 @@ def equilibria(model: Model, guesses: Any = None) -> list[Equilibrium]:
     return [point._replace(kind=Kind(point.kind)) for point in points]  # type: ignore[arg-type]
 
 
-@eqx.filter_jit
+@jit
 def _from_each(model: Model, guesses: Array) -> Equilibrium:
     batch = 1 << max(2**22 // model.size**2, 1).bit_length() - 1
     return jax.lax.map(lambda guess: _equilibrium(model, guess), guesses, batch_size=batch)
