@@ -7,9 +7,10 @@ import diffrax
 import equinox as eqx
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, Bool, Float, Int, PyTree
 
-from jaxneuro._arrays import as_float, jit
+from jaxneuro._arrays import as_float, is_traced, jit, require
 from jaxneuro._masking import maskable
 from jaxneuro.dynamics import _probe
 from jaxneuro.dynamics._noise import Noise, NoiseTerm
@@ -97,6 +98,9 @@ def integrate(
     }
     state, duration, options = jax.tree.map(as_float, (state, duration, quantities))
     options["times"], options["corners"] = (None if t is None else as_float(t) for t in (times, corners))
+    if times is not None and not is_traced(options["times"]):
+        gaps = np.diff(options["times"], prepend=0)
+        require(gaps, lambda gap: gap >= 0, "times must rise from 0, so no gap between them may be negative")
     options |= {"noise": noise, "solver": solver, "until": until, "probe": probe, "max_steps": max_steps}
     return _integrate(field, state, duration, args, adjoint, throw, options)
 
@@ -154,10 +158,8 @@ def solve(
     """
     solver = chosen_solver(solver, step, noise)
     dtype = jnp.result_type(*jax.tree.leaves(state))
-    # A power of two scales times exactly, so that a step that ends just before a corner stays before it.
-    time_unit = jnp.ldexp(dtype.type(0.5), jnp.frexp(jax.lax.stop_gradient(as_float(time_unit)))[1])
-    units = jax.tree.broadcast(jax.lax.stop_gradient(state_unit), state)
-    units = jax.tree.map(lambda unit: jnp.asarray(unit, dtype), units)
+    time_unit, state_unit = jax.tree.map(lambda unit: _power_of_two(unit, dtype), (time_unit, state_unit))
+    units = jax.tree.broadcast(state_unit, state)
     scaled = _Scaled(args, time_unit, units)
 
     def to_solver_time(t: Any) -> Array:
@@ -194,8 +196,11 @@ def solve(
     forwards = duration >= 0 if step is None else (duration >= 0) & (step > 0)
     end = to_solver_time(jnp.where(forwards, duration, 0))
     saves = [diffrax.SubSaveAt(t1=True, fn=_without_probe)]
+    loop, rows = _checked(adjoint), max_steps
     if times is not None:
-        saves.append(diffrax.SubSaveAt(ts=jnp.minimum(to_solver_time(times), end), fn=_without_probe))
+        forwards &= (jnp.diff(times, prepend=0) >= 0).all()
+        saves.append(diffrax.SubSaveAt(steps=True, fn=_without_probe))
+        loop, rows = _SavingAt(jnp.minimum(to_solver_time(times), end), loop, max_steps), len(times)
     solution = diffrax.diffeqsolve(  # noqa: TID251
         terms,
         solver,
@@ -206,9 +211,9 @@ def solve(
         scaled,
         saveat=diffrax.SaveAt(subs=saves, controller_state=watched),
         stepsize_controller=controller,
-        adjoint=_checked(adjoint),
+        adjoint=loop,
         event=None if event is None else diffrax.Event(event),
-        max_steps=max_steps,
+        max_steps=rows,
         throw=False,
     )
 
@@ -226,6 +231,15 @@ def solve(
         result=result,
         saved=None if times is None else jax.vmap(scaled.restore)(solution.ys[1]),
     )
+
+
+def _power_of_two(unit: Any, dtype: Any) -> Array:
+    """The power of two at or below `unit`, by which scaling is exact.
+
+    A step that ends just before a corner then stays before it. And a state is the same whether or not XLA
+    fuses its scaling into a sum, without which the gradient of a maximum can be 0 / 0.
+    """
+    return jnp.ldexp(dtype.type(0.5), jnp.frexp(jax.lax.stop_gradient(as_float(unit)))[1])
 
 
 def is_watched(solver: Any) -> bool:
@@ -264,6 +278,23 @@ def _checked(adjoint: diffrax.AbstractAdjoint | None) -> diffrax.AbstractAdjoint
 
 def _without_probe(t: Any, y: tuple[PyTree, PyTree], args: Any) -> PyTree:
     return y[0]
+
+
+class _SavingAt(diffrax.AbstractAdjoint):
+    """Runs `adjoint`'s loop so that it fills the rows set aside for steps with the states at `times`.
+
+    Handed the times directly, diffrax checks them with a host callback. JAX can neither export a program
+    that has one, nor keep it in its compilation cache.
+    """
+
+    times: Array
+    adjoint: diffrax.AbstractAdjoint
+    max_steps: int = eqx.field(static=True)
+
+    def loop(self, *, saveat: diffrax.SaveAt, max_steps: Any, **rest: Any) -> Any:  # type: ignore[override]
+        at_times = diffrax.SubSaveAt(ts=self.times, fn=_without_probe)
+        saveat = eqx.tree_at(lambda saveat: saveat.subs[1], saveat, at_times)
+        return self.adjoint.loop(saveat=saveat, max_steps=self.max_steps, **rest)
 
 
 class _Scaled(eqx.Module):
