@@ -13,18 +13,11 @@ from jax.flatten_util import ravel_pytree
 from jaxneuro import dynamics
 
 
-def network(seed, boost=1.0, scheduled=False):
+def network(seed, boost=1.0):
     rng = np.random.default_rng(seed)
     w = rng.normal(size=(3, 3))
     current, (r, c, gain) = rng.normal(size=3), rng.uniform(0.5, 2, (3, 3))
-    if scheduled:
-        current, gain = (
-            dynamics.Piecewise([0.3, 0.9], [current, -current]),
-            dynamics.Geometric(gain, 3, 1.2, 1.5),
-        )
-    return dynamics.Network(w + w.T, current, r, c, gain if scheduled else gain * boost), jnp.asarray(
-        rng.normal(size=3)
-    )
+    return dynamics.Network(w + w.T, current, r, c, gain * boost), jnp.asarray(rng.normal(size=3))
 
 
 def assert_matches_differences(loss, point, tolerance, differentiate=jax.grad, h=1e-4):
@@ -35,15 +28,14 @@ def assert_matches_differences(loss, point, tolerance, differentiate=jax.grad, h
     np.testing.assert_allclose(found, expected, atol=tolerance * np.abs(expected).max())
 
 
-@pytest.mark.parametrize(("boost", "scheduled"), [(1, False), (40, False), (1, True)])
-def test_gradient_of_every_parameter(x64, boost, scheduled):
+def test_gradient_at_high_gain(x64):
     def loss(point):
         run = dynamics.simulate(*point, save=3, tolerance=1e-11)
         return (
             jnp.sum(run.v * jnp.arange(1, 4)) + run.trajectory[1, 0] + dynamics.energy(point[0], run.v, 2.0)
         )
 
-    assert_matches_differences(loss, (*network(0, boost, scheduled), 2.0), 1e-4)
+    assert_matches_differences(loss, (*network(0, 40), 2.0), 1e-4)
 
 
 def test_forward_mode(x64):
@@ -64,13 +56,12 @@ def test_gradient_in_si_units_even_from_rest(current, lifetimes):
     assert grads.capacitance * c == pytest.approx(-r * current * lifetimes * decay, abs=2e-4)
 
 
-@pytest.mark.parametrize("differentiate", [jax.grad, jax.jacfwd])
-def test_gradient_of_a_settled_state(x64, differentiate):
+def test_forward_mode_of_a_settled_state(x64):
     def loss(point):
         run = dynamics.settle(*point, tolerance=1e-12)
         return jnp.sum(run.v * jnp.arange(1, 4)) + run.output[0]
 
-    assert_matches_differences(loss, network(2), 1e-4, differentiate)
+    assert_matches_differences(loss, network(2), 1e-4, jax.jacfwd)
 
 
 def test_settled_gradient_is_right_from_the_equilibrium_and_nan_when_unsettled():

@@ -1,6 +1,7 @@
-"""Every public kernel gives one result eagerly, under jit and under vmap, and compiles once.
+"""Every public kernel gives one result eagerly and under jit and vmap, and compiles once.
 
-None leaves a product of floats at the default precision, which accelerators reduce.
+Each is traced with checks for leaks, shapes and rank promotion, and exports for CUDA and TPU. None leaves a
+product of floats at the default precision, which accelerators reduce. test_gradients.py does the gradients.
 
 A kernel here is a function of a key and a 4 × 4 matrix, from which it makes its arguments.
 """
@@ -8,11 +9,13 @@ A kernel here is a function of a key and a 4 × 4 matrix, from which it makes it
 import functools
 import re
 
+import diffrax
 import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
 import pytest
+import strict
 
 from jaxneuro import (
     activations,
@@ -89,6 +92,10 @@ def flaws(key, m):
     return hardware.thermal_noise(key, chip), hardware.sample(key, chip, scatter, 2)
 
 
+def falling(t, y, rate):
+    return -rate * y
+
+
 def graph(key):
     units = [feedforward.Unit(list("abcd"), "tanh", "h"), feedforward.Unit(["h", "a"], "tanh", "y")]
     return feedforward.init_graph(key, units)
@@ -111,6 +118,11 @@ KERNELS = {
     ),
     "dynamics.simulate_noisy": lambda key, m: (
         dynamics.simulate_noisy(key, net(m), m[1], 1.0, noise=0.1, step=0.25).v
+    ),
+    "dynamics.integrate, jitter": lambda key, m: (
+        dynamics.integrate(
+            falling, dynamics.jitter(key, 3, (4,)), 1.0, m[0], step=0.25, solver=diffrax.Euler()
+        ).state
     ),
     "dynamics.settle": lambda key, m: dynamics.settle(net(m), m[1]).v,
     "dynamics.equilibrium": lambda key, m: dynamics.equilibrium(net(m), m[1])[:3],
@@ -212,27 +224,57 @@ def assert_same(found, expected):
         np.testing.assert_allclose(np.asarray(a, float), np.asarray(b, float), rtol=1e-3, atol=1e-4)
 
 
-def loose_products(lowered):
-    products = re.findall(r"(?m)stablehlo\.(?:dot_general|convolution).*f32>$", lowered.as_text())
+def loose_products(text):
+    products = re.findall(r"(?m)stablehlo\.(?:dot_general|convolution).*f32>(?: loc.*)?$", text)
     return [product for product in products if "HIGHEST" not in product]
 
 
-def test_a_product_at_the_default_precision_is_noticed():
-    assert loose_products(jax.jit(jnp.matmul).lower(*MATRICES))
+def test_each_kind_of_fault_is_noticed():
+    assert loose_products(strict.exported(jnp.matmul, *MATRICES)[1])
+    kept = []
+    for faulty, cause in [
+        (lambda m: m + m[0], "rank_promotion"),
+        (kept.append, "Leaked"),
+        (lambda m: dynamics.Tanh()(m, m), "Type-check"),
+        (lambda m: jax.pure_callback(np.sin, m, m), "callback"),
+    ]:
+        with pytest.raises(Exception, match=cause):
+            strict.exported(faulty, MATRICES[0])
 
 
 @pytest.mark.parametrize("kernel", KERNELS.values(), ids=KERNELS)
 def test_kernel(kernel, compilations):
-    cases = list(zip(KEYS, MATRICES, strict=True))
-    compiled = jax.jit(kernel)
-    first = kernel(*cases[0]), compiled(*cases[0])
-    assert compilations
+    first = kernel(KEYS[0], MATRICES[0])
+    second_case = KEYS[1], MATRICES[1]
     compilations.clear()
-    second = kernel(*cases[1]), compiled(*cases[1])
+    second = kernel(*second_case)
     assert not compilations
-    lowered = jax.jit(jax.vmap(kernel)).lower(KEYS, MATRICES)
-    assert not loose_products(lowered)
-    batched = jax.device_get(lowered.compile()(KEYS, MATRICES))
-    for index, (eager, jitted) in enumerate([first, second]):
-        assert_same(jitted, eager)
+    compiled, text = strict.exported(jax.vmap(kernel), KEYS, MATRICES)
+    assert compilations and not loose_products(text)
+    batched = jax.device_get(compiled(KEYS, MATRICES))
+    for index, eager in enumerate([first, second]):
         assert_same(jax.tree.map(lambda leaf, index=index: leaf[index], batched), eager)
+
+
+NUMBERS = {
+    "simulate, tolerance": lambda x: dynamics.simulate(net(MATRICES[0]), np.ones(4), x, tolerance=x * 1e-5),
+    "simulate_noisy": lambda x: dynamics.simulate_noisy(
+        KEYS[0], net(MATRICES[0]), np.ones(4), x, noise=x, step=x
+    ),
+    "settle": lambda x: dynamics.settle(net(MATRICES[0]), np.ones(4), max_duration=x, tolerance=x * 1e-5),
+    "integrate": lambda x: dynamics.integrate(
+        falling, x, x, float(x), step=x, solver=diffrax.Euler(), time_unit=x, state_unit=x
+    ),
+    "hardware.simulate, step": lambda x: hardware.simulate(circuit(MATRICES[0]), np.ones(4), x, step=x),
+    "energy, Assignment": lambda x: dynamics.energy(
+        dynamics.Network(MATRICES[0], x, gain=x, amplifier=dynamics.Assignment(2, x)), np.ones(4), x
+    ),
+}
+
+
+@pytest.mark.parametrize("call", NUMBERS.values(), ids=NUMBERS)
+def test_a_new_number_compiles_nothing(call, compilations):
+    call(0.5)
+    compilations.clear()
+    call(0.25), call(2), call(np.float64(0.75))
+    assert not compilations
