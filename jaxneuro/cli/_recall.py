@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from jaxneuro import io, memory
 
 _LARGEST_PRINTED = 64
-_CHANCE = 0.01  # the most that random pixels may have of passing for a stored picture
+_CHANCE = 0.02  # the most that random pixels may have of passing for a stored picture
 
 
 def command(
