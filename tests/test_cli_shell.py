@@ -63,7 +63,7 @@ def test_a_full_disk_is_one_message_and_costs_no_file(tmp_path):
 
 
 @pytest.mark.parametrize("place", ["network", "--out", "--parts", "--plot", "--amplifier"])
-@pytest.mark.parametrize("trouble", ["long"])
+@pytest.mark.parametrize("trouble", ["long", "loop"])
 def test_an_impossible_name_is_one_message(cli, tmp_path, place, trouble):
     io.save(tmp_path / "net", dynamics.Network([[0.0]]))
     (tmp_path / "a.cir").write_text("old")

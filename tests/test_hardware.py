@@ -231,6 +231,30 @@ def test_monte_carlo_takes_the_options_of_every_driver(circuit):
         assert count < 4000 and (part.low, part.high) == pytest.approx(exact)
 
 
+def test_new_numbers_compile_nothing(circuit):
+    def is_low(chip, most):
+        return chip.offset < most
+
+    def sampled(sigma, chips):
+        process = jax.tree_util.Partial(hardware.random_offset, sigma=sigma)
+        hardware.report(circuit, V0 * sigma, 1e-4 * sigma, band=sigma / 100, idle=sigma)
+        return hardware.monte_carlo(
+            KEY, circuit, process, jax.tree_util.Partial(is_low, most=1.0), chips=chips
+        )
+
+    def count(event, *_, **__):
+        events.append(event)
+
+    events, narrow = [], sampled(0.1, 500)
+    jax.monitoring.register_event_duration_secs_listener(count)
+    try:
+        wide = sampled(3.0, 700)
+    finally:
+        jax.monitoring.unregister_event_duration_listener(count)
+    assert narrow.share == 1 and wide.high < 0.4
+    assert not any(event.endswith("backend_compile_duration") for event in events)
+
+
 def test_report_matches_a_lone_rc_and_ohms_law(circuit):
     lone = hardware.build(dynamics.Network(np.zeros((3, 3)), [2e-4, 0, 0], 1e4, 1e-9), supply=5.0)
     lone = lone.replace(current=[2e-4, 0, 0])

@@ -1,8 +1,12 @@
 """Runs that fail or do not settle, and what is built on them."""
 
+import dataclasses
+
 import jax
+import jax.numpy as jnp
 import numpy as np
 import pytest
+import scipy.stats
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -48,3 +52,87 @@ def test_rest_at_the_origin_is_settled_where_numpys_eigenvalues_say(seed, second
     circuit = hardware.bandwidth(circuit, 10 ** (speed - seconds) / (2 * np.pi))
     settled = hardware.report(circuit, np.zeros(2), 10.0 ** (seconds - 6)).settled
     assert settled == (growth < 0) or abs(growth) < 0.01
+
+
+def stiff():
+    """Nodes of 1 ms behind amplifiers of 10 MHz, for which the solver gives up within 20 ms."""
+    return hardware.bandwidth(flip_flop(time_constant=1e-3), 1e7)
+
+
+def coarse(chip):
+    """The first node after fixed steps of 3 µs, which are unstable for a pole of 3 MHz but not of 30 kHz."""
+    return hardware.simulate(chip, V0, 3e-5, step=3e-6).v[0]
+
+
+def some_fast(key, circuit):
+    return hardware.bandwidth(circuit, jnp.where(jax.random.bernoulli(key, 0.25), 3e6, 3e4))
+
+
+compiled = jax.jit(coarse)
+# Each would pass a chip whose voltage is NaN.
+HIDING = {
+    "compiled before": lambda chip: ~(compiled(chip) < 0),
+    "under vmap and cond": lambda chip: jax.vmap(
+        lambda x: jax.lax.cond(x > 0, lambda: ~(compiled(chip) < 0), lambda: True)
+    )(chip.leak),
+}
+
+
+@pytest.mark.parametrize("name", HIDING)
+def test_a_chip_whose_simulation_fails_has_no_verdict(name):
+    assert compiled(hardware.bandwidth(flip_flop(), 3e4)) > 0
+    with pytest.warns(RuntimeWarning, match=r"failed for \d+ of 50 chips"):
+        found = hardware.monte_carlo(KEY, flip_flop(), some_fast, HIDING[name], chips=50)
+    fast = np.asarray(hardware.sample(KEY, flip_flop(), some_fast, 50).bandwidth[:, 0] > 1e6)
+    assert fast.any() and f"failed for {fast.sum()}" in str(found)
+    np.testing.assert_array_equal([found.failed, found.passed], [fast, ~fast])
+    assert found.low == pytest.approx(scipy.stats.binomtest((~fast).sum(), 50).proportion_ci().low)
+    assert found.share == (~fast).mean() and found.high == 1
+
+
+def test_monte_carlo_takes_a_loop_that_checkify_cannot():
+    def works(chip):
+        return jax.vmap(lambda x: jax.lax.while_loop(lambda x: x < 1, lambda x: 2 * x, x))(chip.leak) < 2
+
+    assert hardware.monte_carlo(KEY, flip_flop(), some_fast, works, chips=5).share == 1
+
+
+def test_nothing_is_tuned_on_a_simulation_that_fails():
+    def loss(chip):
+        return jax.nn.relu(1 - compiled(chip)) ** 2
+
+    tuned = hardware.design(KEY, flip_flop(), some_fast, loss, chips=16, epochs=2)
+    assert not tuned.ok and tuned.loss == np.inf and np.isnan(tuned.circuit.leak).all()
+
+
+def test_a_result_that_is_nan_has_no_sensitivity():
+    chip = flip_flop()
+    slopes = hardware.sensitivity(lambda c: {"loss": jnp.where(True, jnp.nan, c.gain), "leak": c.leak}, chip)
+    assert all(np.isnan(x).all() for x in slopes["loss"].values())
+    np.testing.assert_allclose(slopes["leak"]["leak"], np.diag(chip.leak))
+
+
+def test_a_report_that_fails_has_no_figures_and_can_be_masked():
+    report = hardware.report(stiff(), V0, 2e-2)
+    assert not report.ok and not report.settled and all(np.isnan(x).all() for x in report[2:])
+
+    @jax.jit
+    @jax.value_and_grad
+    def masked(leak, farads):
+        def cost(capacitance):
+            report = hardware.report(dataclasses.replace(chip, leak=leak, capacitance=capacitance), V0, 3e-4)
+            return jnp.where(report.ok, report.power + 1e4 * report.energy, 0)
+
+        return jax.vmap(cost)(farads[:, None] * chip.capacitance[None]).sum()
+
+    chip = flip_flop()
+    (one, slope), (two, twice) = (masked(chip.leak, jnp.array([1.0, other])) for other in (-1.0, 1.0))
+    assert two == pytest.approx(2 * float(one)) and np.abs(slope).min() > 0
+    np.testing.assert_allclose(2 * slope, twice, rtol=1e-4)
+
+
+def test_a_converter_that_fails_has_no_code_and_no_accuracy():
+    adc = hardware.converter(2, "triangular", time_constant=1e-2)
+    chip = hardware.bandwidth(adc.circuit, 1e7)
+    assert np.isnan(adc.accuracy(chip, 1))
+    assert adc.read([[np.nan, np.nan], [-1, 1]]).tolist() == [-1, 2]

@@ -140,9 +140,18 @@ def test_command_checks_a_pspice_model_pasted_or_included(cli, tmp_path, monkeyp
         (tmp_path / folder).mkdir(parents=True)
     if model_at:
         (tmp_path / model_at).write_text(PSPICE)
-    (tmp_path / "own parts/amp.cir").write_text(first_lines + WRAPPER, "utf-8")
+    (tmp_path / "own parts/amp.cir").write_text(f"* © 25 °C\n{first_lines}{WRAPPER}", "cp1252")
     io.save("net", network(amplifier=dynamics.Linear(-1, 1)))
-    options = ["--amplifier", "own parts/amp.cir", "--behavior", "ps", "--check", "--json"]
+    options = [
+        "--amplifier",
+        "own parts/amp.cir",
+        "--encoding",
+        "cp1252",
+        "--behavior",
+        "ps",
+        "--check",
+        "--json",
+    ]
     result = cli("spice", "net", "--out", "out put/a.cir", "--duration", "40u", *options)
     assert result.exit_code == 0, result.output
     assert json.loads(result.stdout)["ngspice_difference"] < 1e-3

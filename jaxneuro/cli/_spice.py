@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from jaxneuro.cli import _shell, _spice_check
+from jaxneuro.cli import _reading, _shell, _spice_check
 
 if TYPE_CHECKING:
     from jaxneuro import hardware
@@ -86,6 +86,7 @@ def command(
     amplifier: Annotated[
         Path | None, typer.Option(metavar="FILE", help="Your own `.subckt amplifier in out inv ctl`.")
     ] = None,
+    encoding: _reading.Encoding = "utf-8",
     title: Annotated[str | None, typer.Option(help="By default the network's file name.")] = None,
     parts: Annotated[
         Path | None, typer.Option(metavar="FILE", help="Write the parts list (.csv, .tsv).")
@@ -107,13 +108,14 @@ def command(
         import numpy as np
 
         from jaxneuro import hardware, io
-        from jaxneuro.io._files import read_text
 
         if parts is not None and parts.suffix.lower() not in (".csv", ".tsv"):
             raise io.FileError(parts, "a parts list's name must end in .csv or .tsv")
         if check and not hardware.has_ngspice():
             raise ValueError("--check needs the ngspice program, which is not on the path")
-        subcircuit = amplifier and _spice_check.with_includes_found(read_text(amplifier), amplifier, out)
+        subcircuit = None
+        if amplifier is not None:
+            subcircuit = _spice_check.with_includes_found(io.read_text(amplifier, encoding), amplifier, out)
         ohms = resistance and _quantities("--resistance", resistance, "OHMS")
         scaling = {"supply": supply, "resistance": ohms, "time_constant": time_constant}
         design = _circuit(network, scaling | {"prune": prune or None})

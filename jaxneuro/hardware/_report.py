@@ -3,15 +3,15 @@
 from collections import Counter
 from typing import Any, NamedTuple
 
-import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float
 
-from jaxneuro._arrays import as_float, matmul, require
+from jaxneuro._arrays import as_float, jit, matmul, require
+from jaxneuro._masking import Outcome, maskable, nan_unless
 from jaxneuro.hardware._circuit import RESISTORS, Circuit, Vector, check, injected
-from jaxneuro.hardware._crossbar import ports, product, sources
+from jaxneuro.hardware._crossbar import Ports, ports, product, sources
 from jaxneuro.hardware._rest import longest_time_constant, stays
 from jaxneuro.hardware._signals import steepest_slope
 from jaxneuro.hardware._simulate import State, checked, transient, unloaded
@@ -64,42 +64,51 @@ def report(circuit: Circuit, v0: Any, duration: Any = None, *, band: Any = 0.01,
     return _report(circuit, v0, duration, as_float(band), as_float(idle))
 
 
-@eqx.filter_jit
+@jit
 def _report(circuit: Circuit, v0: Vector, duration: Array, band: Array, idle: Array) -> Report:
     crossbar = ports(circuit)
     times = duration * jnp.linspace(0, 1, _SAMPLES) ** 2  # finest where a fast circuit does its work
     solution = transient(circuit, crossbar, v0, duration, times)
-
-    def watts(t: Array, state: State) -> tuple[Array, Array]:
-        v, x = state[0], unloaded(circuit, t, state)
-        supplied = crossbar.supplied(x, v)
-        received = matmul(crossbar.across, sources(x)) - product(crossbar.rows, v)
-        heat = (sources(x) * supplied).sum() + (v * (jnp.abs(circuit.leak) * v - received)).sum()
-        buffers = jnp.maximum(-circuit.leak, 0) * jnp.abs(v)
-        drawn = jnp.abs(supplied).sum() + (jnp.abs(injected(circuit, t)) + buffers).sum()
-        highest = jnp.maximum(jnp.abs(x), jnp.where(circuit.leak < 0, 2, 1) * jnp.abs(v)).max()
-        return drawn * jnp.maximum(circuit.supply, highest) + jnp.broadcast_to(idle, v.shape).sum(), heat
-
-    power, heat = jax.vmap(watts)(times, solution.saved)
     v = solution.saved[0]
     allowed = band * jnp.abs(v).max()
-    excess = jnp.abs(v - v[-1:]).max(axis=1) - allowed
-    last = jnp.where(excess > 0, jnp.arange(_SAMPLES), 0).max()
-    fall = jnp.where(excess[last] > 0, excess[last] - excess[last + 1], 1)
-    settling_time = times[last] + (times[last + 1] - times[last]) * jnp.maximum(excess[last], 0) / fall
-    spans = jnp.diff(jnp.minimum(times, settling_time))
     still = jnp.abs(v[_SAMPLES * 9 // 10 :] - v[-1:]).max() <= allowed / 2
     settled = solution.ok & still & stays(circuit, crossbar, duration, solution.state, allowed)
-    return Report(
-        ok=solution.ok,
-        settled=settled,
-        settling_time=jnp.where(settled, settling_time, jnp.nan),
-        power=power[-1],
-        peak_power=power.max(),
-        heat=heat[-1],
-        energy=jnp.where(settled, (spans * (power[1:] + power[:-1]) / 2).sum(), jnp.nan),
-        v=v[-1],
-    )
+
+    def figures() -> Outcome:
+        power, heat = jax.vmap(lambda t, state: _watts(circuit, crossbar, t, state))(times, solution.saved)
+        power += jnp.broadcast_to(idle, v0.shape).sum()
+        settling_time = _settling_time(times, v, band)
+        energy = jnp.trapezoid(power, jnp.minimum(times, settling_time))
+        return (settling_time, energy, power[-1], _peak(power), heat[-1]), jnp.isfinite(v).all(), None
+
+    (settling_time, energy, power, peak_power, heat), *_ = maskable(figures)
+    settling_time, energy = nan_unless(settled, (settling_time, energy))
+    return Report(solution.ok, settled, settling_time, power, peak_power, heat, energy, v[-1])
+
+
+def _peak(values: Array) -> Array:
+    """The largest. The gradient of `max` is 0 / 0 if XLA computes the values twice and rounds them apart."""
+    return values[values.argmax()]
+
+
+def _watts(circuit: Circuit, crossbar: Ports, t: Array, state: State) -> tuple[Array, Array]:
+    """The power that is drawn from the rails, and the part of it that heats the resistors."""
+    v, x = state[0], unloaded(circuit, t, state)
+    supplied = crossbar.supplied(x, v)
+    received = matmul(crossbar.across, sources(x)) - product(crossbar.rows, v)
+    heat = (sources(x) * supplied).sum() + (v * (jnp.abs(circuit.leak) * v - received)).sum()
+    buffers = jnp.maximum(-circuit.leak, 0) * jnp.abs(v)
+    drawn = jnp.abs(supplied).sum() + (jnp.abs(injected(circuit, t)) + buffers).sum()
+    highest = _peak(jnp.maximum(jnp.abs(x), jnp.where(circuit.leak < 0, 2, 1) * jnp.abs(v)))
+    return drawn * jnp.maximum(circuit.supply, highest), heat
+
+
+def _settling_time(times: Array, v: Float[Array, "times neurons"], band: Array) -> Array:
+    """When the last node enters the band for good, between the samples on either side."""
+    excess = jax.vmap(_peak)(jnp.abs(v - v[-1:])) - band * _peak(jnp.abs(v).ravel())
+    last = jnp.where(excess > 0, jnp.arange(len(times)), 0).max()
+    fall = jnp.where(excess[last] > 0, excess[last] - excess[last + 1], 1)
+    return times[last] + (times[last + 1] - times[last]) * jnp.maximum(excess[last], 0) / fall
 
 
 def engineering(value: Any, unit: str) -> str:
