@@ -8,6 +8,7 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.flatten_util import ravel_pytree
 from jaxtyping import Array, Bool, Float, Int, PyTree
 
 from jaxneuro._arrays import as_float, is_traced, jit, require
@@ -195,7 +196,7 @@ def solve(
 
     forwards = duration >= 0 if step is None else (duration >= 0) & (step > 0)
     end = to_solver_time(jnp.where(forwards, duration, 0))
-    saves = [diffrax.SubSaveAt(t1=True, fn=_without_probe)]
+    saves = [diffrax.SubSaveAt(t1=True, fn=_flat)]
     loop, rows = _checked(adjoint), max_steps
     if times is not None:
         forwards &= (jnp.diff(times, prepend=0) >= 0).all()
@@ -219,14 +220,13 @@ def solve(
 
     result = solution.result
     if watched:
-        too_long = were_too_long(solution.controller_state, solver.order(terms), noise is not None)
+        too_long = were_too_long(solution.controller_state, solver.order(terms) or 1, noise is not None)
         result = diffrax.RESULTS.where(too_long, diffrax.RESULTS.dt_min_reached, result)
-    final = scaled.restore(jax.tree.map(lambda y: y[0], solution.ys[0]))
-    finite = jnp.stack([jnp.isfinite(y).all() for y in jax.tree.leaves(final)]).all()
+    final = solution.ys[0][0]
     return Solution(
-        state=final,
+        state=scaled.restore(ravel_pytree(start)[1](final)),
         time=solution.ts[0][0] * time_unit,
-        ok=diffrax.is_okay(result) & finite & forwards,
+        ok=diffrax.is_okay(result) & jnp.isfinite(final).all() & forwards,
         steps=solution.stats["num_steps"],
         result=result,
         saved=None if times is None else jax.vmap(scaled.restore)(solution.ys[1]),
@@ -278,6 +278,11 @@ def _checked(adjoint: diffrax.AbstractAdjoint | None) -> diffrax.AbstractAdjoint
 
 def _without_probe(t: Any, y: tuple[PyTree, PyTree], args: Any) -> PyTree:
     return y[0]
+
+
+def _flat(t: Any, y: tuple[PyTree, PyTree], args: Any) -> Array:
+    """The state as one vector, which is quicker to compile than a leaf at a time."""
+    return ravel_pytree(y[0])[0]
 
 
 class _SavingAt(diffrax.AbstractAdjoint):
