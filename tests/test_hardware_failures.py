@@ -28,6 +28,20 @@ def test_a_flip_flop_balanced_between_its_states_has_not_settled(gain, start):
     assert not report.settled and np.isnan([report.settling_time, report.energy]).all()
 
 
+@given(st.floats(1.5, 30), st.floats(0.01, 2), st.sampled_from([0.0, 1e-5]))
+def test_a_flip_flop_that_only_rounding_tips_over_has_not_settled(gain, start, bias):
+    circuit, v0 = flip_flop(gain).replace(current=bias), np.full(2, start, np.float32)
+    v0[0] = np.nextafter(v0[0], 9)
+    assert not hardware.report(circuit, v0, 1e-3).settled
+    assert hardware.report(circuit, v0 * np.array([1.05, 1]), 1e-3).settled
+
+
+def test_a_latch_takes_one_time_of_regeneration_for_each_factor_of_e():
+    circuit = flip_flop()
+    late, early = (hardware.report(circuit, [volts, -volts]).settling_time for volts in (1e-6 / np.e, 1e-6))
+    assert late - early == pytest.approx(1e-5 / (3.0 - 1), rel=0.02)
+
+
 @pytest.mark.parametrize("duration", [0, 1e-12, 1e-9, 1e-7])
 def test_a_run_too_short_to_move_has_not_settled(duration):
     for gain in 0.5, 3.0:

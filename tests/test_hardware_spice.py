@@ -332,7 +332,7 @@ def test_command_builds_a_memory_that_recalls(cli, tmp_path):
         ("--supply 5%", "expected a number"),
         ("--supply nan", "expected a number"),
         ("--broken 60% --stuck 60%", "more than 1"),
-        ("--parts parts.xlsx", "must end in .csv or .tsv"),
+        ("--parts parts.txt", "must end in .csv or .tsv"),
         ("--duration 0", "duration must be positive"),
         ("--mismatch 5", "write 5% as 0.05"),
         ("--resistance 1000 1100", "net.safetensors: the resistors of neuron"),

@@ -12,7 +12,7 @@ from jaxneuro._arrays import as_float, jit, matmul, require
 from jaxneuro._masking import Outcome, maskable, nan_unless
 from jaxneuro.hardware._circuit import RESISTORS, Circuit, Vector, check, injected
 from jaxneuro.hardware._crossbar import Ports, ports, product, sources
-from jaxneuro.hardware._rest import longest_time_constant, stays
+from jaxneuro.hardware._rest import longest_time_constant, repeats, stays
 from jaxneuro.hardware._signals import steepest_slope
 from jaxneuro.hardware._simulate import State, checked, transient, unloaded
 
@@ -27,7 +27,8 @@ class Report(NamedTuple):
     ok: Bool[Array, ""]
     """Whether the solver reached the end. If not, every figure is NaN."""
     settled: Bool[Array, ""]
-    """Whether the run came to rest at a stable state. If not, the settling time and the energy are NaN."""
+    """Whether the run came to rest at a stable state that rounding did not choose. If not, the settling time
+    and the energy are NaN."""
     settling_time: Float[Array, ""]
     """When the last node came for good within the band about its final voltage."""
     power: Float[Array, ""]
@@ -73,6 +74,7 @@ def _report(circuit: Circuit, v0: Vector, duration: Array, band: Array, idle: Ar
     allowed = band * jnp.abs(v).max()
     still = jnp.abs(v[_SAMPLES * 9 // 10 :] - v[-1:]).max() <= allowed / 2
     settled = solution.ok & still & stays(circuit, crossbar, duration, solution.state, allowed)
+    settled &= repeats(circuit, crossbar, times, v)
 
     def figures() -> Outcome:
         power, heat = jax.vmap(lambda t, state: _watts(circuit, crossbar, t, state))(times, solution.saved)

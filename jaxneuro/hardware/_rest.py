@@ -1,9 +1,10 @@
 """Whether a circuit would stay where a run left it.
 
 A run alone cannot tell. One that is too short barely moves, and one that is balanced between two states
-never does.
+moves only by rounding.
 """
 
+import dataclasses
 from typing import Any
 
 import jax
@@ -14,7 +15,7 @@ from jaxtyping import Array, Bool, Float
 from jaxneuro._arrays import matmul
 from jaxneuro.hardware._circuit import Circuit
 from jaxneuro.hardware._crossbar import Ports
-from jaxneuro.hardware._simulate import State, rate
+from jaxneuro.hardware._simulate import State, rate, transient
 
 Square = Float[Array, "states states"]
 
@@ -22,6 +23,8 @@ _HORIZON = 1000.0  # of the longest time constant
 _MOST_GROWTH = 10.0  # of a disturbance by then; one along a line of equilibria neither grows nor dies
 _FORGOTTEN = 1e-3
 _DOUBLINGS = 48
+_LAST_DIGITS = 50.0  # rounding errors
+_SAME_COURSE = 0.1  # of the peak voltage
 
 
 def longest_time_constant(circuit: Circuit) -> Float[Array, ""]:
@@ -42,6 +45,21 @@ def stays(circuit: Circuit, crossbar: Ports, t: Array, state: State, volts: Arra
     horizon, n = _HORIZON * longest_time_constant(circuit), circuit.size
     growth, move = _linear_flow(horizon * jax.jacfwd(velocity)(flat), horizon * velocity(flat))
     return (jnp.abs(growth[:n, :n]).max() < _MOST_GROWTH) & (jnp.abs(move[:n]).max() <= volts)
+
+
+def repeats(circuit: Circuit, crossbar: Ports, times: Array, v: Float[Array, "times neurons"]) -> Any:
+    """Whether the run `v` takes the same course if its start and capacitors change in their last digits.
+
+    If not, it came so close to a saddle that rounding chose when it left, and which way.
+    """
+    if circuit.temperature is not None:  # noise chooses, as it would on the bench
+        return True
+    circuit, crossbar, times, v = jax.lax.stop_gradient((circuit, crossbar, times, v))
+    wobble = jnp.cos(jnp.arange(1, circuit.size + 1, dtype=v.dtype) ** 1.5)
+    factor = 1 + _LAST_DIGITS * jnp.finfo(v.dtype).eps * wobble
+    twin = dataclasses.replace(circuit, capacitance=circuit.capacitance * factor)
+    again = transient(twin, crossbar, v[0] * factor, times[-1], times).saved[0]
+    return jnp.abs(again - v).max() <= _SAME_COURSE * jnp.abs(v).max()
 
 
 def _linear_flow(jacobian: Square, velocity: Array) -> tuple[Square, Array]:
