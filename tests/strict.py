@@ -13,8 +13,6 @@ import pytest
 KNOWN = (
     "tsp.anneal_frames, soft_loss",
     "tsp.hopfield_tank, hopfield_tank_energy",
-    "quadratic.bifurcate",
-    "quadratic.anneal",
 )
 """Rows with a fault that is yet to be fixed."""
 

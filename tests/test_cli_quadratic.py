@@ -92,3 +92,79 @@ def test_maxcut_says_how_it_read_the_file_and_takes_columns(cli, tmp_path):
     found = solved(cli, "maxcut", path, *options, "--weight", "km")
     assert found["cut"] == 5 and found["nodes"][0] == "Zoë" and found["read"]["left_out"] == ["age"]
     assert f"\n{found['read']['summary']}\nCut 5," in cli("maxcut", path, *options, "--weight", "km").stdout
+
+
+PAIR = """Minimize
+ cost: - 3 größe + y + [ 2 größe^2 - 6 größe * y ] / 2 + 4
+Subject To
+ room: größe + y <= 4
+ {}
+Bounds
+ -1 <= größe <= 3
+General
+ größe
+Binary
+ y
+End
+"""
+PAIR_AS_MPS = """NAME pair
+OBJSENSE
+ MAX
+ROWS
+ N cost
+ L room
+COLUMNS
+ m 'MARKER' 'INTORG'
+ x cost 3 room 2
+ y cost 2 room 1.5
+ m 'MARKER' 'INTEND'
+RHS
+ b room 5.5
+RANGES
+ r room 1
+BOUNDS
+ UP b x 3
+ UP b y 3
+ENDATA
+"""
+
+
+def test_qubo_solves_programmes_by_name(cli, tmp_path):
+    (path := tmp_path / "pair.LP").write_text(PAIR.format(""), "utf-8-sig", newline="\r\n")
+    found = solved(cli, "qubo", path, "--out", tmp_path / "x.csv")
+    assert (
+        found["value"] == min(x * x - 3 * x * y - 3 * x + y + 4 for x in range(-1, 4) for y in (0, 1)) == -4
+    )
+    assert found["feasible"] and dict(zip(found["variables"], found["x"], strict=True)) == {
+        "größe": 3,
+        "y": 1,
+    }
+    assert "größe=3, y=1" in cli("qubo", path, "--initial", tmp_path / "x.csv", "--steps", 1).stdout
+    (path := tmp_path / "pair.txt").write_text(PAIR_AS_MPS)
+    assert solved(cli, "qubo", path, "--format", "mps")["value"] == 8
+
+
+def test_qubo_says_when_nothing_is_feasible_and_when_it_overruns(cli, tmp_path):
+    (path := tmp_path / "pair.lp").write_text(PAIR.format("odd: 2 größe + 4 y = 3"), "utf-8")
+    result = cli("qubo", path)
+    assert (
+        result.exit_code == 1 and "Broken constraints: odd" in result.stdout and "Value" not in result.stdout
+    )
+    result = cli("qubo", path, "--json", "--seconds", 0)
+    assert json.loads(result.stdout)["broken"] == ["odd"] and "compiling" in result.stderr
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "cause"),
+    [
+        ("flow.lp", PAIR.format("pipe: flow + y >= 1"), "flow is continuous"),
+        ("product.lp", PAIR.format("both: [ größe * y ] <= 1"), "linear constraint"),
+        ("prose.lp", "Dear all,\nsee below.\n", "LP"),
+        ("typo.mps", PAIR_AS_MPS.replace("2 room", "2 rom"), "rom"),
+        ("cut.mps", PAIR_AS_MPS[:120], "MPS"),
+    ],
+)
+def test_a_programme_that_cannot_be_taken_whole_is_refused(name, text, cause, cli, tmp_path):
+    (tmp_path / name).write_text(text, "utf-8")
+    result = cli("qubo", tmp_path / name)
+    assert result.exit_code == 2 and name in result.stderr and cause in result.stderr and not result.stdout

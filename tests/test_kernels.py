@@ -78,6 +78,13 @@ def couplings():
 
 
 @functools.cache
+def wiring():
+    with jax.ensure_compile_time_eval():
+        rows = [quadratic.at_least(range(20), 2), quadratic.at_most([0, 1], weight=2.0)]
+        return quadratic.prepare_constrained(quadratic.Constrained(quadratic.IQP(None, range(20)), rows))
+
+
+@functools.cache
 def layout():
     with jax.ensure_compile_time_eval():
         return quadratic.prepare_qap(quadratic.QAP(*np.abs(MATRICES)))
@@ -158,6 +165,7 @@ KERNELS = {
     ),
     "quadratic.bifurcate": lambda key, m: quadratic.bifurcate(key, couplings(), steps=20),
     "quadratic.anneal": lambda key, m: quadratic.anneal(key, couplings(), steps=20),
+    "quadratic.satisfy": lambda key, m: quadratic.satisfy(key, wiring(), steps=200),
     "quadratic.assign": lambda key, m: quadratic.assign(key, layout(), steps=10),
     "hardware.build, imperfections, sample": flaws,
     "hardware.simulate": lambda key, m: hardware.simulate(circuit(m), m[1], 1.0, step=0.25).v,

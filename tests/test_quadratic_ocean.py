@@ -65,3 +65,41 @@ class QuickSampler(HopfieldSampler):
 @dimod.testing.load_sampler_bqm_tests(QuickSampler)
 class TestDimodsOwnChecks(unittest.TestCase):
     pass
+
+
+def test_a_constrained_model_of_every_kind_matches_the_exact_solver():
+    a, b, s, n = (
+        *dimod.Binaries("ab"),
+        dimod.Spin(("s", 0)),
+        dimod.Integer("n", lower_bound=-2, upper_bound=3),
+    )
+    model = dimod.ConstrainedQuadraticModel()
+    model.set_objective(n * n - 5 * n + 2 * a * s - b + 0.5 * s * n + 7)
+    model.add_discrete(["x", "y", "z"], label="choice")
+    model.add_constraint(0.5 * n + a + 0.25 * s <= 1.5, label="room")
+    model.add_constraint(a * b + b * s + dimod.Binary("y") >= 2, label="product")
+    model.add_constraint(a + b == 0, label="wish", weight=0.75, penalty="quadratic")
+    model.add_constraint(n - s <= -1, label="hope", weight=0.5)
+    exact = dimod.ExactCQMSolver().sample_cqm(model).filter(lambda read: read.is_feasible)
+    reads = HopfieldSampler().sample_cqm(model, num_reads=64, seed=0)
+    assert len(reads) == 64 and reads.info["broken"] == ()
+    assert reads.filter(lambda read: read.is_feasible).first.energy == exact.first.energy
+    model.add_constraint(n >= 4, label="too much")
+    reads = HopfieldSampler().sample_cqm(model, num_reads=64, seed=0)
+    assert not reads.record.is_feasible.any() and reads.info["broken"] == ("too much",)
+
+
+@pytest.mark.parametrize(
+    ("objective", "side", "cause"),
+    [
+        (dimod.Real("flow"), dimod.Binary("a"), "'flow' is real"),
+        (dimod.Integer("n"), dimod.Binary("a"), "'n' needs bounds"),
+        (dimod.Binary("a"), dimod.Integer("n") * dimod.Binary("a"), "'row' multiplies"),
+    ],
+)
+def test_what_a_constrained_model_may_not_hold_is_named(objective, side, cause):
+    model = dimod.ConstrainedQuadraticModel()
+    model.set_objective(objective)
+    model.add_constraint(side <= 1, label="row")
+    with pytest.raises(ValueError, match=cause):
+        HopfieldSampler().sample_cqm(model)

@@ -97,13 +97,9 @@ def test_every_pair_of_bounds_is_penalised_on_both_sides():
 
 
 def test_a_constraint_is_held_in_its_lowest_terms():
-    held = Constraint([2, 0, 2], [3.0, 3.0, 3.0], 1, 8)
-    assert (held.variables.tolist(), held.coefficients.tolist(), held.low, held.high) == (
-        [0, 2],
-        [1, 2],
-        1,
-        2,
-    )
+    for unit in 1, 0.1, np.pi:
+        held = Constrained(3, [Constraint([2, 0, 2], unit * np.array([3, 3, 3]), unit, 8 * unit)]).rows
+        assert (held.matrix.toarray().tolist(), held.low, held.high, held.tolerance) == ([[1, 0, 2]], 1, 2, 0)
 
 
 @pytest.mark.filterwarnings("ignore::DeprecationWarning")
@@ -139,14 +135,10 @@ def test_at_most_one_takes_no_slack():
         (lambda: Ising(np.eye(2)).value([0, 1]), "holds -1 and 1"),
         (lambda: MaxCut([[0, 1], [2, 0]]), "symmetric or hold each edge once"),
         (lambda: MaxCut.from_edges([(0, -1)]), "numbered from 0"),
-        (lambda: quadratic.equality([0, 1], 3), "no state"),
-        (lambda: quadratic.equality([0, 1], 1, [0.5, 0.5]), "whole"),
         (lambda: Constraint([0, 1], 1, 2, 1), "no state"),
-        (lambda: Constraint([0, 1], 4, 1, 3), "no state"),
         (lambda: MaxCut.from_networkx(nx.Graph([(0, 1, {"cost": 3})])), "'cost'.*weight=None"),
         (lambda: MaxCut.from_networkx(nx.path_graph(2), weight="cost"), "no edge has a 'cost'"),
         (lambda: Ising.from_networkx(nx.path_graph(2), field="h"), "no node has a 'h'"),
-        (lambda: quadratic.one_hot([]), "no state"),
         (lambda: quadratic.one_hot([True, False]), "mask"),
         (lambda: Constrained(2, [quadratic.one_hot([1, 2])]), "numbered from 0 to 1"),
         (lambda: QAP(np.eye(2), np.eye(3)), "shape"),

@@ -160,7 +160,8 @@ def test_the_device_ranks_restarts_as_exact_values_do(seed, unit):
         quadratic.one_hot([0, 1]),
     ]
     for problem in objective, Constrained(objective, bounds), QAP(unit * flows, distances, costs):
-        plain, kept = (solve(KEY, problem, restarts=64, steps=1, keep_states=keep) for keep in (False, True))
+        options = {"restarts": 64, "steps": 1, "method": None if isinstance(problem, QAP) else "bifurcation"}
+        plain, kept = (solve(KEY, problem, keep_states=keep, **options) for keep in (False, True))
         exact = problem.value(kept.states)
         broken = problem.violations(kept.states) if isinstance(problem, Constrained) else np.zeros(64)
         np.testing.assert_allclose(plain.values, exact, rtol=0, atol=1e-11)
@@ -189,7 +190,7 @@ def test_restarts_begin_at_the_starting_states():
 
 @settings(max_examples=8)
 @given(seeds)
-def test_constrained_problems_match_brute_force(seed):
+def test_penalties_match_brute_force(seed):
     rng = np.random.default_rng(seed)
     objective, weights = QUBO(rng.normal(size=(9, 9))), rng.integers(1, 20, 9)
     for problem in (
@@ -198,14 +199,17 @@ def test_constrained_problems_match_brute_force(seed):
         Constrained(MaxCut(np.triu(objective.matrix)), [quadratic.equality(range(9), 4)]),
         Constrained(QUBO(np.diag(-rng.integers(1, 30, 9))), [quadratic.at_most(range(9), 40, weights)]),
     ):
-        solution = solve(KEY, problem)
+        solution = solve(KEY, problem, restarts=512, method="bifurcation")
         assert solution.feasible and solution.value == pytest.approx(optimum(problem))
 
 
 def test_a_global_constraint_does_not_swing_every_spin():
     cheapest = np.random.default_rng(0).permutation(64)
     solution = solve(
-        KEY, Constrained(QUBO(np.diag(cheapest)), [quadratic.equality(range(64), 20)]), restarts=32
+        KEY,
+        Constrained(QUBO(np.diag(cheapest)), [quadratic.equality(range(64), 20)]),
+        restarts=32,
+        method="bifurcation",
     )
     assert (solution.state == (cheapest < 20)).all() and not solution.violations.any()
 
@@ -283,5 +287,5 @@ def test_bad_options_name_their_cause():
 
 def test_a_two_sided_constraint_holds_from_below():
     problem = Constrained(QUBO(np.eye(8)), [quadratic.Constraint(np.arange(8), np.ones(8, int), 3, 5)])
-    solution = solve(KEY, problem, restarts=16)
+    solution = solve(KEY, problem, restarts=16, method="bifurcation")
     assert solution.feasible and solution.value == 3

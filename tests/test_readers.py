@@ -16,6 +16,7 @@ EXPLICIT = (
     "TYPE: ATSP\nDIMENSION: {}\nEDGE_WEIGHT_TYPE: EXPLICIT\nEDGE_WEIGHT_FORMAT: FULL_MATRIX\n"
     "EDGE_WEIGHT_SECTION\n0 1 2\n3 0 4\n5 6 0\n"
 )
+MPS = "ROWS\n N z\n L c\nCOLUMNS\n x z 2 c 1\nRHS\n b c 7\nBOUNDS\n BV b x\nENDATA\n"
 SIZED = {
     "cities.tsp": ("read_tsp", TSPLIB),
     "roads.atsp": ("read_tsp", EXPLICIT),
@@ -41,6 +42,8 @@ SAMPLES = {name: (getattr(io, reader), text.format(3)) for name, (reader, text) 
     "route.csv": (read_tour, "order,row,name\n1,1,a\n2,3,c\n3,2,b\n"),
     "edges.csv": (io.read_graph, "from,to,weight\nA,B,1.5\nB,C,2\n"),
     "patterns.csv": (read_patterns, "id,x,y,kind\n1,0.5,2,a\n2,1.5,3,b\n3,2.5,1,a\n"),
+    "plan.lp": (io.read_programme, "Max\n z: 2 x + y\nst\n c: x + 3 y <= 7\nBinary\n x\nGeneral\n y\nEnd\n"),
+    "plan.mps": (io.read_programme, MPS),
     "drawn.txt": (io.read_bitmap, "#.#\n.?.\n##.\n"),
     "cells.csv": (io.read_bitmap, "1,0,1\n0,1,0\n"),
 }

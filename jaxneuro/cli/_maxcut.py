@@ -5,12 +5,13 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from jaxneuro.cli import _quadratic, _reading, _shell
+from jaxneuro.cli import _quadratic, _reading
 
 if TYPE_CHECKING:
     from jaxneuro import quadratic
 
 
+@_quadratic.command
 def command(
     file: Annotated[Path, typer.Argument(help="Edges, an adjacency matrix, or a Gset, DIMACS or .mtx file.")],
     format: Annotated[
@@ -26,19 +27,10 @@ def command(
     decimal: _reading.Decimal = None,
     skip: _reading.Skip = None,
     encoding: _reading.Encoding = "utf-8",
-    method: _quadratic.Method = "bifurcation",
-    out: _quadratic.Out = None,
-    plot: _shell.Plot = None,
-    initial: _quadratic.Initial = None,
-    target: _quadratic.Target = None,
-    restarts: _quadratic.Restarts = None,
-    steps: _quadratic.Steps = None,
-    seconds: _shell.Seconds = None,
-    seed: _shell.Seed = 0,
-    as_json: _shell.AsJson = False,
-) -> None:
+    method: _quadratic.Method = None,
+) -> _quadratic.Job:
     """Split the graph in FILE into two sides, with the most weight between them."""
-    _quadratic.run(
+    return _quadratic.Job(
         file,
         lambda io, report: io.read_graph(
             file,
@@ -54,16 +46,7 @@ def command(
             report=report,
         ),
         _describe,
-        initial=initial,
-        out=out,
-        plot=plot,
-        seconds=seconds,
-        seed=seed,
-        as_json=as_json,
-        target=target,
-        restarts=restarts,
-        steps=steps,
-        method=method,
+        method,
     )
 
 

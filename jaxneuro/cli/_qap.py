@@ -5,39 +5,22 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from jaxneuro.cli import _quadratic, _reading, _shell
+from jaxneuro.cli import _quadratic, _reading
 
 if TYPE_CHECKING:
     from jaxneuro import quadratic
 
 
+@_quadratic.command
 def command(
     file: Annotated[Path, typer.Argument(help="A QAPLIB file: the size, then two matrices.")],
     encoding: _reading.Encoding = "utf-8",
-    out: _quadratic.Out = None,
-    plot: _shell.Plot = None,
-    initial: _quadratic.Initial = None,
-    target: _quadratic.Target = None,
-    restarts: _quadratic.Restarts = None,
-    steps: _quadratic.Steps = None,
-    seconds: _shell.Seconds = None,
-    seed: _shell.Seed = 0,
-    as_json: _shell.AsJson = False,
-) -> None:
+) -> _quadratic.Job:
     """Put each facility in FILE at its own place, so that flows times distances are least."""
-    _quadratic.run(
+    return _quadratic.Job(
         file,
         lambda io, report: io.read_qap(file, encoding=encoding, report=report),
         _describe,
-        initial=initial,
-        out=out,
-        plot=plot,
-        seconds=seconds,
-        seed=seed,
-        as_json=as_json,
-        target=target,
-        restarts=restarts,
-        steps=steps,
     )
 
 

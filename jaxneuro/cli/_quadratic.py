@@ -1,6 +1,10 @@
 """What `maxcut`, `qubo` and `qap` share: their options, and solving and reporting."""
 
+import functools
+import inspect
+import sys
 import textwrap
+import time
 from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, NamedTuple
@@ -12,13 +16,11 @@ from jaxneuro.cli import _reading, _shell
 if TYPE_CHECKING:
     from jaxneuro import io, quadratic
 
-Restarts = Annotated[int | None, typer.Option(min=1, help="Runs of the network.")]
-Steps = Annotated[int | None, typer.Option(min=1, help="Steps in each run.")]
-Target = Annotated[float | None, typer.Option(metavar="VALUE", help="Stop at this value or a better one.")]
-Initial = Annotated[Path | None, typer.Option(metavar="FILE", help="Start from an earlier --out.")]
-Out = Annotated[Path | None, typer.Option(metavar="FILE", help="Write the answer as a table (.csv, .tsv).")]
-Method = Annotated[str, typer.Option(help="The circuit: bifurcation, discrete, ballistic or rc.")]
+Method = Annotated[
+    str | None, typer.Option(help="The circuit: bifurcation, discrete, ballistic, rc or constraints.")
+]
 
+_OVERRUN = 1.1  # times --seconds
 _MOST_LISTED = 1000
 
 
@@ -30,10 +32,20 @@ class Report(NamedTuple):
     draw: Callable[[Any], Any]
 
 
-def listed(title: str, items: Iterable[object]) -> str:
+class Job(NamedTuple):
+    """What a command makes of its own options."""
+
+    file: Path
+    read: Callable[[Any, Any], Any]
+    """`read(jaxneuro.io, report)` gives the problem."""
+    describe: Callable[[Any, "quadratic.Solution"], Report]
+    method: str | None = None
+
+
+def listed(title: str, items: Iterable[object], whole_list: str = "--out") -> str:
     """A wrapped list, cut short if it is very long."""
     words = [_shell.printable(str(item)) for item in items]
-    more = f" and {len(words) - _MOST_LISTED:,} more (see --out)" if len(words) > _MOST_LISTED else ""
+    more = f" and {len(words) - _MOST_LISTED:,} more (see {whole_list})" if len(words) > _MOST_LISTED else ""
     text = f"{title}: {', '.join(words[:_MOST_LISTED]) or 'none'}{more}"
     return textwrap.fill(text, 100, subsequent_indent="  ", break_on_hyphens=False)
 
@@ -43,39 +55,66 @@ def exact(value: float) -> int | float:
     return int(value) if value.is_integer() and abs(value) < 2**53 else value + 0.0
 
 
-def run(
-    file: Path,
-    read: Callable[[Any, Any], Any],
-    describe: Callable[[Any, "quadratic.Solution"], Report],
-    *,
-    initial: Path | None,
-    out: Path | None,
-    plot: Path | None,
-    seconds: float | None,
-    seed: int,
-    as_json: bool,
-    **options: Any,
+def command(own: Callable[..., Job]) -> Callable[..., None]:
+    """A command with the options of `own`, followed by those of `_run`."""
+    _, *shared = inspect.signature(_run).parameters.values()
+
+    @functools.wraps(own, assigned=("__doc__",))
+    def whole(**options: Any) -> None:
+        common = {option.name: options.pop(option.name) for option in shared}
+        _run(own(**options), **common)
+
+    parameters = [*inspect.signature(own).parameters.values(), *shared]
+    vars(whole).update(__signature__=inspect.Signature(parameters))
+    return whole
+
+
+def _run(
+    job: Job,
+    out: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Write the answer as a table (.csv, .tsv).")
+    ] = None,
+    plot: _shell.Plot = None,
+    initial: Annotated[Path | None, typer.Option(metavar="FILE", help="Start from an earlier --out.")] = None,
+    target: Annotated[
+        float | None, typer.Option(metavar="VALUE", help="Stop at this value or a better one.")
+    ] = None,
+    restarts: Annotated[int | None, typer.Option(min=1, help="Runs of the network.")] = None,
+    steps: Annotated[int | None, typer.Option(min=1, help="Steps in each run.")] = None,
+    seconds: _shell.Seconds = None,
+    seed: _shell.Seed = 0,
+    as_json: _shell.AsJson = False,
 ) -> None:
-    """Solve the problem that `read(jaxneuro.io, report)` returns; `options` go to `quadratic.solve`."""
-    with _shell.session([file], [out], plot) as session:
+    began = time.monotonic()
+    with _shell.session([job.file], [out], plot) as session:
         import jax
 
         from jaxneuro import io, quadratic
 
         readings: list[io.Reading] = []
-        problem = read(io, readings.append)
+        problem = job.read(io, readings.append)
         given = None if initial is None else io.read_state(initial, problem)
+        reading = time.monotonic() - began
         with session.working() as progress:
             solution = quadratic.solve(
                 jax.random.key(seed),
                 problem,
-                initial=given,
+                restarts=restarts,
+                steps=steps,
                 seconds=session.seconds_left(seconds, plot),
+                target=target,
+                initial=given,
+                method=job.method,
                 progress=progress,
                 stop=session.interrupted,
-                **options,
             )
-        report = describe(problem, solution)
+        if seconds is not None and (took := time.monotonic() - began) > _OVERRUN * seconds:
+            print(
+                f"jaxneuro: took {took:.1f} s, not {seconds:g}: starting and reading took {reading:.1f} s, "
+                f"compiling {solution.compile_seconds:.1f} s, and the first restarts always settle",
+                file=sys.stderr,
+            )
+        report = job.describe(problem, solution)
         try:
             if out is not None:
                 io.write_state(out, problem, solution.state)
@@ -83,12 +122,14 @@ def run(
             _print(readings[0], report, solution, as_json, session.interrupted())
         if plot is not None:
             _shell.save_picture(plot, report.draw)
+    if not solution.feasible:
+        _shell.fail("found no state that keeps every constraint", 1)
 
 
 def _print(
     reading: "io.Reading", report: Report, solution: "quadratic.Solution", as_json: bool, interrupted: bool
 ) -> None:
-    hits = int((solution.values == solution.value).sum())
+    hits = int(((solution.values == solution.value) & (solution.violations == len(solution.broken))).sum())
     if as_json:
         effort = {name: getattr(solution, name) for name in ("restarts", "steps", "device")}
         _shell.print_json(

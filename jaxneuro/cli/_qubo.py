@@ -1,61 +1,78 @@
 """`jaxneuro qubo`."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from jaxneuro.cli import _quadratic, _reading, _shell
+from jaxneuro.cli import _quadratic, _reading
 
 if TYPE_CHECKING:
     from jaxneuro import quadratic
 
 
+@_quadratic.command
 def command(
-    file: Annotated[Path, typer.Argument(help="A Biq Mac .sparse, qbsolv .qubo or Matrix Market file.")],
+    file: Annotated[
+        Path, typer.Argument(help="A .sparse (Biq Mac), .qubo (qbsolv), .mtx, .lp or .mps file.")
+    ],
     format: Annotated[
         str | None,
-        typer.Option(help="biqmac (off-diagonal entries count twice), triples (once), qbsolv or mtx."),
+        typer.Option(
+            help="biqmac (off-diagonal entries count twice), triples (once), qbsolv, mtx, lp or mps."
+        ),
     ] = None,
     decimal: _reading.Decimal = None,
     encoding: _reading.Encoding = "utf-8",
-    method: _quadratic.Method = "bifurcation",
-    out: _quadratic.Out = None,
-    plot: _shell.Plot = None,
-    initial: _quadratic.Initial = None,
-    target: _quadratic.Target = None,
-    restarts: _quadratic.Restarts = None,
-    steps: _quadratic.Steps = None,
-    seconds: _shell.Seconds = None,
-    seed: _shell.Seed = 0,
-    as_json: _shell.AsJson = False,
-) -> None:
-    """Find bits x that minimise x'Qx for the matrix in FILE."""
-    _quadratic.run(
-        file,
-        lambda io, report: io.read_qubo(
-            file, format=format, decimal=decimal, encoding=encoding, report=report
-        ),
-        _describe,
-        initial=initial,
-        out=out,
-        plot=plot,
-        seconds=seconds,
-        seed=seed,
-        as_json=as_json,
-        target=target,
-        restarts=restarts,
-        steps=steps,
-        method=method,
-    )
+    method: _quadratic.Method = None,
+) -> _quadratic.Job:
+    """Find bits x that minimise x'Qx for the matrix in FILE, or solve its integer programme."""
+
+    def read(io: Any, report: Any) -> Any:
+        if io.is_programme(file, format):
+            return io.read_programme(file, format=format, encoding=encoding, report=report)
+        return io.read_qubo(file, format=format, decimal=decimal, encoding=encoding, report=report)
+
+    return _quadratic.Job(file, read, _describe, method)
 
 
-def _describe(problem: "quadratic.QUBO", solution: "quadratic.Solution") -> _quadratic.Report:
+def _describe(
+    problem: "quadratic.QUBO | quadratic.Constrained", solution: "quadratic.Solution"
+) -> _quadratic.Report:
+    from jaxneuro import quadratic
+
+    if isinstance(problem, quadratic.Constrained):
+        return _describe_programme(problem, solution)
     value = _quadratic.exact(solution.value)
     ones = [name for name, bit in zip(problem.labels or (), solution.state, strict=True) if bit]
     return _quadratic.Report(
         {"x": solution.state, "value": value},
         _quadratic.listed("Variables at 1", ones),
         f"Value {value}, with {len(ones):,} of {problem.size:,} variables at 1",
+        lambda figures: figures.restart_values(solution),
+    )
+
+
+def _describe_programme(
+    problem: "quadratic.Constrained", solution: "quadratic.Solution"
+) -> _quadratic.Report:
+    value, names, count = (
+        _quadratic.exact(solution.value),
+        list(problem.labels or ()),
+        len(problem.constraints),
+    )
+    chosen = [f"{name}={x}" for name, x in zip(names, solution.state, strict=True) if x]
+    listing = _quadratic.listed("Variables other than 0", chosen)
+    summary = f"Value {value}, keeping all {count:,} constraints"
+    if not solution.feasible:
+        listing += "\n" + _quadratic.listed("Broken constraints", solution.broken, "--json")
+        summary = (
+            f"Nothing feasible was found. This state breaks {len(solution.broken):,} of {count:,} constraints"
+        )
+    outcome = {"value": value, "feasible": solution.feasible, "broken": solution.broken}
+    return _quadratic.Report(
+        {"x": solution.state, "variables": names} | outcome,
+        listing,
+        summary,
         lambda figures: figures.restart_values(solution),
     )

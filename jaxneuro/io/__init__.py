@@ -5,6 +5,7 @@ from jaxneuro.io._files import FileError, blamed_on, check_writable, read_text, 
 from jaxneuro.io._graph import read_graph
 from jaxneuro.io._grid import format_grid
 from jaxneuro.io._patterns import read_patterns, read_patterns_for
+from jaxneuro.io._programmes import is_programme, read_programme
 from jaxneuro.io._qaplib import read_qap
 from jaxneuro.io._qubo import read_qubo
 from jaxneuro.io._reading import Reading
@@ -25,11 +26,13 @@ __all__ = [
     "check_network_name",
     "check_writable",
     "format_grid",
+    "is_programme",
     "load",
     "read_bitmap",
     "read_graph",
     "read_patterns",
     "read_patterns_for",
+    "read_programme",
     "read_qap",
     "read_qubo",
     "read_state",

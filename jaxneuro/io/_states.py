@@ -10,14 +10,26 @@ from jaxneuro.io._files import FileError, PathLike, blamed_on, read_text
 from jaxneuro.io._table import write_table
 from jaxneuro.io._table_reader import holding, parse_table
 
-Problem = quadratic.Ising | quadratic.QUBO | quadratic.MaxCut | quadratic.QAP
+Problem = (
+    quadratic.Ising
+    | quadratic.QUBO
+    | quadratic.MaxCut
+    | quadratic.QAP
+    | quadratic.IQP
+    | quadratic.Constrained
+)
 
 _HEADERS = {
     quadratic.Ising: ("variable", "spin"),
     quadratic.QUBO: ("variable", "x"),
+    quadratic.IQP: ("variable", "x"),
     quadratic.MaxCut: ("node", "side"),
     quadratic.QAP: ("facility", "place"),
 }
+
+
+def _header(problem: Problem) -> tuple[str, str]:
+    return _HEADERS[type(problem.objective if isinstance(problem, quadratic.Constrained) else problem)]
 
 
 def _names(problem: Problem) -> list[Any]:
@@ -29,12 +41,12 @@ def _names(problem: Problem) -> list[Any]:
 def write_state(path: PathLike, problem: Problem, state: Any) -> None:
     """Write a CSV or TSV table. Facilities and places are numbered from 1, as in QAPLIB."""
     values = problem.check_states(state) + isinstance(problem, quadratic.QAP)
-    write_table(path, _HEADERS[type(problem)], zip(_names(problem), values.tolist(), strict=True))
+    write_table(path, _header(problem), zip(_names(problem), values.tolist(), strict=True))
 
 
 def read_state(path: PathLike, problem: Problem) -> np.ndarray:
     """Read what `write_state` writes, with its rows and columns in any order."""
-    header = _HEADERS[type(problem)]
+    header = _header(problem)
     table = parse_table(path, read_text(path), holding(header), max_rows=problem.size + 1)
     headings = table.headings
     if all(headings.count(name) == 1 for name in header):

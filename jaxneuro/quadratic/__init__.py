@@ -1,16 +1,20 @@
-"""Quadratic problems on the Hopfield circuit: Ising, QUBO, Max-Cut and assignment.
+"""Quadratic problems on the Hopfield circuit: Ising, QUBO, Max-Cut, constraints and assignment.
 
 The sampler for D-Wave's Ocean is in `jaxneuro.quadratic.ocean`, which needs the `dimod` extra.
 """
 
-from jaxneuro.quadratic._constraints import Constrained, Constraint, at_most, equality, one_hot
+from jaxneuro.quadratic._constraints import Constrained, Constraint, at_least, at_most, equality, one_hot
 from jaxneuro.quadratic._couplings import Couplings, prepare
+from jaxneuro.quadratic._integers import IQP
+from jaxneuro.quadratic._neurons import Latched, satisfy
 from jaxneuro.quadratic._problems import MAX_VARIABLES, QUBO, Ising, MaxCut, check_size
 from jaxneuro.quadratic._qap import MAX_FACILITIES, QAP, Layout, assign, check_facilities, prepare_qap
 from jaxneuro.quadratic._solve import Solution, solve
 from jaxneuro.quadratic._spins import anneal, annealed_network, bifurcate
+from jaxneuro.quadratic._wiring import Wiring, prepare_constrained
 
 __all__ = [
+    "IQP",
     "MAX_FACILITIES",
     "MAX_VARIABLES",
     "QAP",
@@ -19,12 +23,15 @@ __all__ = [
     "Constraint",
     "Couplings",
     "Ising",
+    "Latched",
     "Layout",
     "MaxCut",
     "Solution",
+    "Wiring",
     "anneal",
     "annealed_network",
     "assign",
+    "at_least",
     "at_most",
     "bifurcate",
     "check_facilities",
@@ -32,6 +39,8 @@ __all__ = [
     "equality",
     "one_hot",
     "prepare",
+    "prepare_constrained",
     "prepare_qap",
+    "satisfy",
     "solve",
 ]

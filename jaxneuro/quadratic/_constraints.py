@@ -1,184 +1,279 @@
-"""Linear constraints on binary variables, and the penalties that stand for them."""
+"""Linear constraints, hard and soft, and the problems that have them."""
 
 import dataclasses
 import functools
-from collections.abc import Iterable
-from typing import Any
+import math
+from collections.abc import Hashable, Iterable, Sequence
+from typing import Any, TypedDict, Unpack
 
 import numpy as np
 import scipy.sparse
 
-from jaxneuro.quadratic._problems import QUBO, Binary, check_size, real
+from jaxneuro.quadratic._integers import IQP, LARGEST, Encoding
+from jaxneuro.quadratic._penalties import Penalties, default_strength
+from jaxneuro.quadratic._problems import QUBO, Binary, check_size, entries, real
+from jaxneuro.quadratic._rows import Rows
 
-_MARGIN = 1.1
+
+def _positions(variables: Any) -> np.ndarray:
+    variables = np.asarray(variables).ravel()
+    if variables.dtype == bool:
+        raise ValueError("variables must be positions, not a mask: pass np.flatnonzero(mask)")
+    if variables.dtype.kind not in "iu" and len(wrong := variables[real(variables, "variables") % 1 != 0]):
+        raise ValueError(f"variables must be whole numbers, got {wrong[0]}")
+    return variables.astype(np.int64)
 
 
-def _whole(values: Any, name: str) -> np.ndarray:
-    values = real(values, name)
-    if len(wrong := values[(values != np.rint(values)) | (np.abs(values) > 2**40)]):
-        raise ValueError(f"{name} must be whole and at most 2^40, got {wrong[0]}; change the unit")
-    return values.astype(np.int64)
+def _number(value: Any, name: str) -> float:
+    if not isinstance(value, int | float) and (np.ndim(value) or np.asarray(value).dtype.kind not in "biuf"):
+        raise ValueError(f"{name} must be one real number, got {value!r}")
+    return float(value)
 
 
 @dataclasses.dataclass(frozen=True, eq=False, init=False)
 class Constraint:
-    """low ≤ Σ coefficients · x[variables] ≤ high, in whole numbers. A spin of −1 counts as 0.
+    """low ≤ Σ coefficients · x[variables] ≤ high, in any unit. A spin of −1 counts as 0.
 
-    A bound may be infinite. The fields hold the same constraint in its lowest terms.
+    Args:
+        low: may be infinite, as may `high`.
+        weight: makes the constraint soft. It may then be broken, at this cost for each unit by which the sum
+            misses its bounds.
+        squared: a soft constraint costs `weight` times the square of the miss.
+        name: what a result calls it if it is broken; by default, its position in the problem's list.
     """
 
     variables: np.ndarray
     coefficients: np.ndarray
-    low: int
-    high: int
+    low: float
+    high: float
+    weight: float | None
+    squared: bool
+    name: Hashable
 
-    def __init__(self, variables: Any, coefficients: Any, low: Any, high: Any) -> None:
-        if np.asarray(variables).dtype == bool:
-            raise ValueError("variables must be positions, not a mask: pass np.flatnonzero(mask)")
-        variables, coefficients = _whole(variables, "variables").ravel(), _whole(coefficients, "coefficients")
-        if coefficients.ndim and coefficients.size != variables.size:
+    def __init__(
+        self,
+        variables: Any,
+        coefficients: Any,
+        low: Any,
+        high: Any,
+        *,
+        weight: float | None = None,
+        squared: bool = False,
+        name: Hashable = None,
+    ) -> None:
+        variables, low, high = _positions(variables), _number(low, "a bound"), _number(high, "a bound")
+        if isinstance(coefficients, int):
+            coefficients = np.full(len(variables), float(coefficients))
+        elif not (coefficients := real(coefficients, "coefficients")).ndim:
+            coefficients = np.full(len(variables), coefficients)
+        if coefficients.size != variables.size:
             raise ValueError(f"expected one coefficient or {variables.size}, got {coefficients.size}")
-        variables, places = np.unique(variables, return_inverse=True)
-        coefficients = np.bincount(places, np.broadcast_to(coefficients.ravel(), places.shape)).astype(int)
-        unit = int(np.gcd.reduce(coefficients)) or 1
-        least, most = int(coefficients.clip(max=0).sum()), int(coefficients.clip(min=0).sum())
-        if low != -np.inf:
-            least = max(least, int(_whole(low, "the bound")))
-        if high != np.inf:
-            most = min(most, int(_whole(high, "the bound")))
-        least, most = -(-least // unit), most // unit
-        if least > most:
-            raise ValueError(f"no state has a sum from {low} to {high}")
-        vars(self).update(variables=variables, coefficients=coefficients // unit, low=least, high=most)
+        if not low <= high or low == math.inf or high == -math.inf:
+            raise ValueError(f"no state has a sum from {low:g} to {high:g}")
+        if weight is not None and not 0 < _number(weight, "weight") < math.inf:
+            raise ValueError(
+                f"weight must be positive and finite, or None for a hard constraint; got {weight}"
+            )
+        if squared and weight is None:
+            raise ValueError("squared is for a soft constraint: give it a weight")
+        vars(self).update(variables=variables, coefficients=coefficients.ravel(), low=low, high=high)
+        vars(self).update(weight=weight, squared=bool(squared), name=name)
 
 
-def equality(variables: Any, total: Any, coefficients: Any = 1) -> Constraint:
-    """Σ coefficients · x[variables] = total. Its penalty is the square of the difference."""
-    return Constraint(variables, coefficients, total, total)
+class _Options(TypedDict, total=False):
+    weight: float | None
+    squared: bool
+    name: Hashable
 
 
-def one_hot(variables: Any) -> Constraint:
-    """Exactly one of the variables is 1."""
-    return equality(variables, 1)
+def equality(variables: Any, total: Any, coefficients: Any = 1, **options: Unpack[_Options]) -> Constraint:
+    """Σ coefficients · x[variables] = total. The options are `Constraint`'s."""
+    return Constraint(variables, coefficients, total, total, **options)
 
 
-def at_most(variables: Any, limit: Any = 1, coefficients: Any = 1) -> Constraint:
-    """Σ coefficients · x[variables] ≤ limit.
-
-    "At most one" costs a penalty for each pair that is on. A larger limit takes about log₂(limit) slack
-    variables, which `solve` keeps out of its results.
-    """
-    return Constraint(variables, coefficients, -np.inf, limit)
+def one_hot(variables: Any, **options: Unpack[_Options]) -> Constraint:
+    """Exactly one of the variables is 1. The options are `Constraint`'s."""
+    return equality(variables, 1, **options)
 
 
-def _slack(constraint: Constraint) -> list[int]:
-    """Weights of bits whose sums, or one more, reach every gap between an allowed sum and `high`."""
-    widest = constraint.high - constraint.low
-    weights = [2**k for k in range(1, widest.bit_length())]
-    if weights and constraint.low > constraint.coefficients.clip(max=0).sum():
-        weights[-1] = widest - 1 - sum(weights[:-1])  # a wider gap would excuse a sum below `low`
-    return weights
+def at_most(variables: Any, limit: Any = 1, coefficients: Any = 1, **options: Unpack[_Options]) -> Constraint:
+    """Σ coefficients · x[variables] ≤ limit. The options are `Constraint`'s."""
+    return Constraint(variables, coefficients, -math.inf, limit, **options)
+
+
+def at_least(
+    variables: Any, bound: Any = 1, coefficients: Any = 1, **options: Unpack[_Options]
+) -> Constraint:
+    """Σ coefficients · x[variables] ≥ bound. The options are `Constraint`'s."""
+    return Constraint(variables, coefficients, bound, math.inf, **options)
+
+
+def _as_rows(constraints: tuple[Constraint, ...], size: int) -> Rows:
+    if not all(isinstance(constraint, Constraint) for constraint in constraints):
+        raise ValueError("expected a list of one_hot(), equality(), at_most(), at_least() or Constraint()")
+    columns = np.concatenate([np.zeros(0, np.int64), *(own.variables for own in constraints)])
+    if len(wrong := columns[columns // size != 0]):
+        raise ValueError(f"variables are numbered from 0 to {size - 1}, got {wrong[0]}")
+    values = np.concatenate([np.zeros(0), *(own.coefficients for own in constraints)])
+    starts = np.cumsum([0, *(len(own.variables) for own in constraints)])
+    matrix = scipy.sparse.csr_array((values, columns, starts), shape=(len(constraints), size))
+    numbers = [(own.low, own.high, own.weight or 0, own.squared) for own in constraints]
+    low, high, weights, squared = np.array(numbers, float).reshape(-1, 4).T
+    return Rows.of(matrix, low, high, weights, squared > 0)
+
+
+def _bounded(objective: IQP, rows: Rows) -> IQP:
+    """The objective, with the bounds that the rows imply wherever its own are too wide."""
+    own = np.stack([objective.low, objective.high])
+    if (np.abs(own) <= LARGEST).all():
+        return objective
+    bounds = np.where(np.abs(own) > LARGEST, rows.implied_bounds(*own), own)
+    if len(wide := np.flatnonzero((np.abs(bounds) > LARGEST).any(axis=0))):
+        raise ValueError(
+            f"variable {objective.name(wide[0])} needs bounds within ±{LARGEST:,}, "
+            "and the constraints imply none"
+        )
+    return objective.within(*bounds)
 
 
 @dataclasses.dataclass(frozen=True, eq=False, init=False)
 class Constrained:
-    """An Ising, QUBO or Max-Cut objective under constraints, which `solve` turns into penalties.
+    """An Ising, QUBO, Max-Cut or IQP objective under linear constraints.
 
     Args:
-        objective: a problem, or the number of bits if any feasible state will do.
-        constraints: from `one_hot`, `equality`, `at_most` and `Constraint`.
-        strength: the least that a broken constraint costs. By default it is a tenth more than any one
-            variable can change the objective.
+        objective: a problem, or the number of bits if only the constraints matter.
+        constraints: from `one_hot`, `equality`, `at_most`, `at_least` and `Constraint`.
+        strength: the least that a broken constraint costs in `to_qubo`; constraint neurons need none.
 
     Examples:
         >>> from jaxneuro import quadratic
-        >>> choice = quadratic.Constrained(3, [quadratic.one_hot([0, 1, 2])])
-        >>> choice.violations([[0, 1, 0], [1, 1, 0]])
-        array([0, 1])
+        >>> choice = quadratic.Constrained(3, [quadratic.one_hot([0, 1, 2], name="pick one")])
+        >>> choice.violations([[0, 1, 0], [1, 1, 0]]), choice.broken([1, 1, 0])
+        (array([0, 1]), ('pick one',))
     """
 
-    objective: Binary
+    objective: Binary | IQP
     constraints: tuple[Constraint, ...]
-    strength: float
+    rows: Rows = dataclasses.field(repr=False)
 
     def __init__(
-        self, objective: Binary | int, constraints: Iterable[Constraint], *, strength: float | None = None
+        self,
+        objective: Binary | IQP | int,
+        constraints: Iterable[Constraint],
+        *,
+        strength: float | None = None,
     ) -> None:
         if isinstance(objective, int | np.integer):
             check_size(int(objective))
             objective = QUBO(scipy.sparse.csr_array((objective, objective)))
-        if not isinstance(objective, Binary):
-            raise ValueError(f"expected an Ising, QUBO or MaxCut objective, got a {type(objective).__name__}")
+        if not isinstance(objective, Binary | IQP):
+            raise ValueError(
+                f"expected an Ising, QUBO, MaxCut or IQP objective, got a {type(objective).__name__}"
+            )
         constraints = tuple(constraints)
-        for constraint in constraints:
-            if not isinstance(constraint, Constraint):
-                raise ValueError("expected a list of one_hot(), equality(), at_most() or Constraint()")
-            if len(wrong := constraint.variables[constraint.variables // objective.size != 0]):
-                raise ValueError(f"variables are numbered from 0 to {objective.size - 1}, got {wrong[0]}")
-        if strength is None:
-            ising = objective.to_ising()
-            strength = _MARGIN * 2 * (abs(ising.matrix).sum(axis=1) + abs(ising.linear)).max() or 1.0
-        if not 0 < strength < np.inf:
-            raise ValueError(f"strength must be positive and finite, got {strength}")
-        vars(self).update(objective=objective, constraints=constraints, strength=float(strength))
+        rows = _as_rows(constraints, objective.size)
+        objective = _bounded(objective, rows) if isinstance(objective, IQP) else objective
+        vars(self).update(objective=objective, constraints=constraints, rows=rows)
+        if strength is not None:
+            if not 0 < strength < np.inf:
+                raise ValueError(f"strength must be positive and finite, got {strength}")
+            vars(self).update(strength=float(strength))
 
     @property
     def size(self) -> int:
-        """The number of variables, without slack."""
+        """The number of variables."""
         return self.objective.size
 
-    @functools.cached_property
-    def system(self) -> tuple[Any, np.ndarray, np.ndarray]:
-        """The constraints' coefficients as rows of a matrix, and their two bounds."""
-        none = np.zeros(0, np.int64)
-        starts = np.cumsum([0, *(len(c.variables) for c in self.constraints)])
-        columns = np.concatenate([none, *(c.variables for c in self.constraints)])
-        values = np.concatenate([none, *(c.coefficients for c in self.constraints)])
-        rows = scipy.sparse.csr_array((values, columns, starts), shape=(len(self.constraints), self.size))
-        low, high = np.array([(c.low, c.high) for c in self.constraints], np.int64).reshape(-1, 2).T
-        return rows, low, high
+    @property
+    def labels(self) -> Sequence[Hashable] | None:
+        return self.objective.labels
 
-    def _sums(self, states: Any) -> np.ndarray:
-        return (self.system[0] @ (self.objective.check_states(states) == 1).T).T
+    @property
+    def maximize(self) -> bool:
+        return self.objective.maximize
+
+    @property
+    def is_puzzle(self) -> bool:
+        """Whether all feasible states are equally good."""
+        cost = self.cost()
+        return bool(self.rows.hard.all()) and not (entries(cost.matrix).any() or cost.linear.any())
+
+    @functools.cached_property
+    def rounding(self) -> float:
+        """Two values this close may differ by rounding alone."""
+        soft = self.rows.only(~self.rows.hard).on_bits(self.encoding)
+        return self.objective.rounding + 2 * np.finfo(float).eps * soft.penalties(soft.worst_misses()).sum()
+
+    def check_states(self, states: Any) -> np.ndarray:
+        return self.objective.check_states(states)
+
+    def numbers(self, states: Any) -> np.ndarray:
+        """States as the constraints count them."""
+        states = self.check_states(states)
+        return states if isinstance(self.objective, IQP) else states.clip(min=0)
+
+    def states(self, numbers: np.ndarray) -> np.ndarray:
+        """The inverse of `numbers`."""
+        return numbers if isinstance(self.objective, IQP) else self.objective.from_bits(numbers > 0)
+
+    def cost(self) -> QUBO:
+        """The objective as a polynomial to minimise, in the variables' `numbers`."""
+        return self.objective.cost() if isinstance(self.objective, IQP) else self.objective.to_qubo()
 
     def value(self, states: Any) -> Any:
-        """The objective's value, without penalties."""
-        return self.objective.value(states)
+        """The objective's value, made worse by what the soft constraints cost."""
+        soft = self.rows.only(~self.rows.hard)
+        paid = np.ascontiguousarray(soft.penalties(soft.misses(self.numbers(states)))).sum(axis=-1)
+        return self.objective.value(states) + (-1 if self.maximize else 1) * (
+            paid if paid.ndim else float(paid)
+        )
 
     def violations(self, states: Any) -> Any:
-        """How many constraints a state breaks, or each state of a batch."""
-        sums, (_, low, high) = self._sums(states), self.system
-        return ((sums < low) | (sums > high)).sum(axis=-1)
+        """How many hard constraints a state breaks, or each state of a batch."""
+        return ((self.rows.misses(self.numbers(states)) > 0) & self.rows.hard).sum(axis=-1)
+
+    def broken(self, state: Any, *, soft: bool = False) -> tuple[Hashable, ...]:
+        """The names of the hard constraints that one state breaks, or of the `soft` ones."""
+        (rows,) = np.nonzero((self.rows.misses(self.numbers(state)) > 0) & (self.rows.hard != soft))
+        return tuple(map(self._name, rows.tolist()))
+
+    def _name(self, row: int) -> Hashable:
+        return row if self.constraints[row].name is None else self.constraints[row].name
+
+    @functools.cached_property
+    def encoding(self) -> Encoding:
+        """The variables in terms of the first bits of `to_qubo`; `encoding.decode` reads them back."""
+        if isinstance(self.objective, IQP):
+            return Encoding.of(self.objective.low, self.objective.high)
+        return Encoding.of(np.zeros(self.size), np.ones(self.size))
+
+    @functools.cached_property
+    def strength(self) -> float:
+        """By default, a tenth more than any one bit can change the value."""
+        return default_strength(self.encoding.substituted(self.cost()), self.rows.on_bits(self.encoding))
+
+    @functools.cached_property
+    def _penalties(self) -> Penalties:
+        rows = self.rows.on_bits(self.encoding)
+        least, most = rows.reach()
+        if len(real_rows := np.flatnonzero(rows.tolerance)):
+            raise ValueError(
+                f"constraint {self._name(int(real_rows[0]))!r} is whole in no unit, so no QUBO is exact: "
+                "round its numbers"
+            )
+        if len(impossible := np.flatnonzero(rows.hard & (rows.low.clip(least) > rows.high.clip(max=most)))):
+            raise ValueError(f"no state keeps constraint {self._name(int(impossible[0]))!r}")
+        return Penalties.of(rows)
 
     def with_slack(self, state: Any) -> np.ndarray:
         """The bits of `to_qubo` for one state, with the slack that makes its penalty least."""
-        bits = list(self.objective.check_states(state) == 1)
-        for constraint, total in zip(self.constraints, self._sums(state), strict=True):
-            gap, chosen = constraint.high - total, []
-            for weight in reversed(_slack(constraint)):
-                chosen.append(gap >= weight)
-                gap -= weight * chosen[-1]
-            bits += reversed(chosen)
-        return np.array(bits, np.int8)
+        return self._penalties.bits(self.encoding.encode(self.numbers(state)[None])[0])
 
     def to_qubo(self) -> QUBO:
-        """The objective, as a cost, plus the penalties. Slack variables follow the others.
+        """The value, as a cost, plus penalties for the hard constraints. Slack bits follow the variables'.
 
-        With S a constraint's sum, its slack included, the penalty is strength · (S − high)² for an equality,
-        and strength · (S − high)(S − high + 1) / 2 otherwise, which is zero at two values of S.
+        With S a constraint's sum in its lowest terms, slack included, the penalty is strength · (S − high)²
+        for an equality, and strength · (S − high)(S − high + 1) / 2 otherwise, which is zero at two values of
+        S. So "at most one" takes no slack, and a larger limit about log₂(limit) bits.
         """
-        (rows, low, high), cost = self.system, self.objective.to_qubo()
-        slack = [_slack(constraint) for constraint in self.constraints]
-        weights = np.array([weight for own in slack for weight in own], float)
-        starts = np.cumsum([0, *map(len, slack)])
-        extra = scipy.sparse.csr_array((weights, np.arange(len(weights)), starts), (len(slack), len(weights)))
-        rows = scipy.sparse.hstack([rows, extra], format="csr", dtype=float)
-        below = high - 1.0 * (low < high)
-        strengths = self.strength / (1 + (low < high))
-        matrix = scipy.sparse.csr_array(cost.matrix, copy=True)
-        matrix.resize(rows.shape[1], rows.shape[1])
-        return QUBO(
-            matrix + rows.T @ (rows * strengths[:, None]),
-            np.pad(cost.linear, (0, len(weights))) - rows.T @ (strengths * (below + high)),
-            cost.constant + np.sum(strengths * below * high),
-        )
+        return self._penalties.qubo(self.encoding.substituted(self.cost()), self.strength)

@@ -14,8 +14,9 @@ import numpy as np
 import scipy.sparse
 from jaxtyping import Array, Bool, Float32, Int
 
-from jaxneuro.quadratic._problems import Ising, Matrix, entries
+from jaxneuro.quadratic._problems import Ising, entries
 from jaxneuro.quadratic._qap import QAP
+from jaxneuro.quadratic._rows import Rows
 
 RESOLUTION = 2.0**-48
 _COARSE = 2.0**-24
@@ -77,7 +78,7 @@ class Energy(NamedTuple):
     """What multiplies s_i s_j."""
     linear: _Wide
 
-    def __call__(self, bits: Bool[Array, "restarts spins"]) -> Costs:
+    def __call__(self, bits: Bool[Array, "restarts spins"], extra: Array | None = None) -> Costs:
         with jax.enable_x64():
             pairs, spins = self.pairs, 2 * bits.astype(jnp.float64) - 1
             if isinstance(pairs, _Wide):
@@ -91,13 +92,18 @@ class Energy(NamedTuple):
                     bits,
                     batch_size=pairs.at_once(),
                 )
-            return _parts(coupled + spins @ self.linear.joined())
+            return _parts(coupled + spins @ self.linear.joined() + (0 if extra is None else extra))
 
 
-def energy_of(ising: Ising, places: np.ndarray, spins: int, *, dense: bool) -> tuple[Energy, float]:
-    """The energy of so many spins, among which the problem's stand at `places`, and its scale."""
+def energy_of(
+    ising: Ising, places: np.ndarray, spins: int, *, dense: bool, extra: float = 0.0
+) -> tuple[Energy, float]:
+    """The energy of so many spins, among which the problem's stand at `places`, and its scale.
+
+    The scale leaves room for so much `extra` cost.
+    """
     matrix, linear = ising.matrix, np.zeros(spins)
-    scale = _scale(np.abs(entries(matrix)).sum() / 2 + np.abs(ising.linear).sum())
+    scale = _scale(np.abs(entries(matrix)).sum() / 2 + np.abs(ising.linear).sum() + extra)
     linear[places] = ising.linear / -scale
     if dense:  # then the spins keep their order
         matrix = matrix.toarray() if scipy.sparse.issparse(matrix) else matrix
@@ -109,27 +115,39 @@ def energy_of(ising: Ising, places: np.ndarray, spins: int, *, dense: bool) -> t
     return Energy(pairs, _Wide.of(linear)), scale
 
 
-class Violations(NamedTuple):
-    """Counts the broken constraints low ≤ A x ≤ high. The sums are whole, so their order does not matter."""
+class Misses(NamedTuple):
+    """Counts the hard rows that each restart breaks, and adds up what the soft ones cost."""
 
     matrix: _Listed
     low: _Wide
     high: _Wide
+    tolerance: _Wide
+    weights: _Wide
+    """As shares of the scale."""
+    hard: Bool[Array, " rows"]
+    squared: Bool[Array, " rows"]
 
     @classmethod
-    def of(cls, rows: Matrix, low: np.ndarray, high: np.ndarray, places: np.ndarray) -> "Violations":
-        listed = rows.tocoo()
-        matrix = _Listed.of(listed.row, places[listed.col], listed.data)
-        return cls(matrix, _Wide.of(_padded(low)), _Wide.of(_padded(high)))
+    def of(cls, rows: Rows, places: np.ndarray, scale: float) -> "Misses":
+        listed, (least, most) = rows.matrix.tocoo(), rows.reach()
+        beyond = 2 * np.maximum(most, -least) + 2 * rows.tolerance + 1  # stands for infinity
+        low = np.where(rows.hard, rows.low.clip(-beyond, beyond), rows.low.clip(min=-beyond))
+        high = np.where(rows.hard, rows.high.clip(-beyond, beyond), rows.high.clip(max=beyond))
+        numbers = (_Wide.of(_padded(own)) for own in (low, high, rows.tolerance, rows.weights / scale))
+        flags = (jnp.asarray(_padded(own)) for own in (rows.hard, rows.squared))
+        return cls(_Listed.of(listed.row, places[listed.col], listed.data), *numbers, *flags)
 
-    def __call__(self, bits: Bool[Array, "restarts spins"]) -> Int[Array, " restarts"]:
-        def count(own: Array) -> Array:
+    def __call__(self, bits: Bool[Array, "restarts spins"]) -> tuple[Int[Array, " restarts"], Array]:
+        def judge(own: Array) -> tuple[Array, Array]:
             terms = jnp.where(own[self.matrix.columns], self.matrix.values.joined(), 0)
-            sums = jax.ops.segment_sum(terms, self.matrix.rows, len(self.low.high))
-            return ((sums < self.low.joined()) | (sums > self.high.joined())).sum(dtype=jnp.int32)
+            sums = jax.ops.segment_sum(terms, self.matrix.rows, len(self.hard))
+            misses = jnp.maximum(self.low.joined() - sums, sums - self.high.joined())
+            broken = misses > self.tolerance.joined()
+            costs = self.weights.joined() * jnp.where(self.squared, misses**2, misses)
+            return (broken & self.hard).sum(dtype=jnp.int32), jnp.where(broken, costs, 0).sum()
 
         with jax.enable_x64():
-            return jax.lax.map(count, bits, batch_size=self.matrix.at_once())
+            return jax.lax.map(judge, bits, batch_size=self.matrix.at_once())
 
 
 class AssignmentCost(NamedTuple):

@@ -9,14 +9,16 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, PRNGKeyArray, PyTree
 
-from jaxneuro.quadratic import _qap, _spins
+from jaxneuro.quadratic import _neurons, _qap, _spins
 from jaxneuro.quadratic._constraints import Constrained
-from jaxneuro.quadratic._costs import Violations, assignment_cost_of, energy_of
+from jaxneuro.quadratic._costs import Energy, Misses, assignment_cost_of, energy_of
 from jaxneuro.quadratic._couplings import prepare
 from jaxneuro.quadratic._neighbours import Neighbours
+from jaxneuro.quadratic._presolve import Presolved
 from jaxneuro.quadratic._problems import Binary
 from jaxneuro.quadratic._qap import QAP
 from jaxneuro.quadratic._schedule import MAX_STEPS, Schedule
+from jaxneuro.quadratic._wiring import wiring_of
 from jaxneuro.restarts import Algorithm, Reading, Span, chunk_size
 
 Problem = Binary | Constrained | QAP
@@ -24,6 +26,7 @@ Problem = Binary | Constrained | QAP
 SECOND = 2e9
 """The `work` that a core does in about a second."""
 _VECTOR = 16  # restarts of spins that fill a CPU's vectors
+_WIDE_VECTOR = 64  # the fewest for which XLA vectorises the constraint network
 
 
 class Model(NamedTuple):
@@ -32,7 +35,7 @@ class Model(NamedTuple):
     network: PyTree
     advance: Callable[[PRNGKeyArray, PyTree, Schedule, PyTree], PyTree]
     cost: Any
-    violations: Violations | None
+    misses: Misses | None
     begin: Any = None
     settling: Any = None
     """With `begin`, as in a `Schedule`."""
@@ -60,6 +63,8 @@ class Engine(NamedTuple):
     """The steps of a restart, by default."""
     most_steps: int
     """Beyond this many steps, time is better spent on more restarts."""
+    most_restarts: int = 256
+    """By default."""
 
 
 class Record(NamedTuple):
@@ -73,18 +78,21 @@ class Record(NamedTuple):
 
 
 def _reading(model: Model, answers: Array, rounded: Array) -> Reading:
-    cost, remainder = model.cost(answers)
-    broken = jnp.zeros(len(answers), jnp.int32) if model.violations is None else model.violations(answers)
+    if model.misses is None:
+        broken, (cost, remainder) = jnp.zeros(len(answers), jnp.int32), model.cost(answers)
+    else:
+        broken, paid = model.misses(answers)
+        cost, remainder = model.cost(answers, paid)
     ranking = jnp.stack([broken.astype(cost.dtype), cost], axis=1)
     kept = answers if model.keep_states else None
     return Reading(ranking, answers, Record(cost, remainder, broken, rounded, kept), remainder)
 
 
-def _advance(keys: PRNGKeyArray, state: PyTree, span: Span, model: Model) -> PyTree:
+def _advance(keys: Array, state: PyTree, span: Span, model: Model) -> PyTree:
     return model.advance(keys, state, Schedule(span, model.begin, model.settling), model.network)
 
 
-def _init_spins(keys: PRNGKeyArray, model: Model, starts: Array | None = None) -> _spins.State:
+def _init_spins(keys: Array, model: Model, starts: Array | None = None) -> _spins.State:
     return _spins.start(model.network, len(keys), starts)
 
 
@@ -93,7 +101,16 @@ def _read_spins(state: _spins.State, model: Model) -> Reading:
     return _reading(model, bits, jnp.zeros(len(bits), bool))
 
 
-def _init_assignments(keys: PRNGKeyArray, model: Model, starts: Array | None = None) -> _qap.State:
+def _init_neurons(keys: Array, model: Model, starts: Array | None = None) -> _neurons.State:
+    return _neurons.start(model.network, len(keys), starts)
+
+
+def _read_neurons(state: _neurons.State, model: Model) -> Reading:
+    bits = _neurons.bits(state)
+    return _reading(model, bits, jnp.zeros(len(bits), bool))
+
+
+def _init_assignments(keys: Array, model: Model, starts: Array | None = None) -> _qap.State:
     return jax.vmap(lambda _, places: _qap.start(model.network, places))(keys, starts)
 
 
@@ -103,35 +120,82 @@ def _read_assignments(state: _qap.State, model: Model) -> Reading:
 
 
 _SPINS = Algorithm(_init_spins, _advance, _read_spins, batched=True)
+_NEURONS = Algorithm(_init_neurons, _advance, _read_neurons, batched=True)
 _ASSIGNMENTS = Algorithm(_init_assignments, _advance, _read_assignments, batched=True)
 _advance_assignments = jax.vmap(_qap.advance, (0, 0, None, None))
 
 
+def _scored(
+    presolved: Presolved, places: np.ndarray, spins: int, *, dense: bool
+) -> tuple[Energy, Misses, float, float]:
+    """What ranks a constrained problem's restarts, with its scale and its constant."""
+    ising, rows = presolved.cost.to_ising(), presolved.rows
+    soft = rows.only(~rows.hard)
+    cost, scale = energy_of(
+        ising, places, spins, dense=dense, extra=soft.penalties(soft.worst_misses()).sum()
+    )
+    return cost, Misses.of(rows, places, scale), scale, ising.constant
+
+
+def _for_neurons(problem: Constrained) -> Engine:
+    presolved = Presolved.of(problem)
+    wiring, encoding = wiring_of(presolved), presolved.encoding
+    bits, rows = len(wiring.costs), len(wiring.neurons.low)
+    dense = isinstance(wiring.couplings, jax.Array)
+    cost, misses, scale, constant = _scored(presolved, np.arange(encoding.size), bits, dense=dense)
+    steps = int(np.clip(min(40 * encoding.size, 8 * SECOND / wiring.work), 400, 3000))
+    return Engine(
+        _NEURONS,
+        Model(wiring, _neurons.advance, cost, misses),
+        scale,
+        constant,
+        lambda states: np.pad(encoding.encode(problem.numbers(states)), ((0, 0), (0, bits - encoding.size))),
+        lambda answers: problem.states(encoding.decode(answers[..., : encoding.size])),
+        chunk=chunk_size(4 * (bits + rows), least=_WIDE_VECTOR),
+        narrowest=_WIDE_VECTOR,
+        work=wiring.work,
+        steps=steps,
+        most_steps=max(2 * steps, 4 * encoding.size),
+        most_restarts=1024,
+    )
+
+
 def _for_spins(problem: Binary | Constrained, circuit: _spins.Circuit) -> Engine:
-    constrained = problem if isinstance(problem, Constrained) else None
-    objective = problem.objective if isinstance(problem, Constrained) else problem
-    ising = objective.to_ising()
-    couplings = prepare(ising if constrained is None else constrained.to_qubo(), graded=circuit.graded)
+    """A constrained problem runs as its QUBO, whose slack follows the variables' bits."""
+    couplings = prepare(
+        problem.to_qubo() if isinstance(problem, Constrained) else problem, graded=circuit.graded
+    )
     (places, stiffness), rows = jax.device_get((couplings.places, couplings.stiffness)), len(couplings.fields)
-    own = places[: objective.size]  # slack follows
-    cost, scale = energy_of(ising, own, rows, dense=not isinstance(couplings.weights, Neighbours))
-    violations = None if constrained is None else Violations.of(*constrained.system, own)
+    dense = not isinstance(couplings.weights, Neighbours)
+    if isinstance(problem, Constrained):
+        own = places[: problem.encoding.size]
+        cost, misses, scale, constant = _scored(
+            Presolved.on(problem, problem.encoding), own, rows, dense=dense
+        )
+    else:
+        ising, misses = problem.to_ising(), None
+        (cost, scale), constant = energy_of(ising, places, rows, dense=dense), ising.constant
 
     def encode(states: np.ndarray) -> np.ndarray:
         starts = np.zeros((len(states), rows), np.int8)
-        bits = states if constrained is None else list(map(constrained.with_slack, states))
+        bits = list(map(problem.with_slack, states)) if isinstance(problem, Constrained) else states
         starts[:, places] = np.where(np.equal(bits, 1), 1, -1)
         return starts
+
+    def decode(bits: np.ndarray) -> np.ndarray:
+        if isinstance(problem, Constrained):
+            return problem.states(problem.encoding.decode(bits[..., own]))
+        return problem.from_bits(bits[..., places])
 
     network = dataclasses.replace(couplings, places=jnp.asarray([]))  # padded sizes share one program
     step, duration = float(circuit.step(stiffness)), np.clip(3 * len(places), 500, 1500)
     return Engine(
         _SPINS,
-        Model(network, circuit.advance, cost, violations),
+        Model(network, circuit.advance, cost, misses),
         scale,
-        ising.constant,
+        constant,
         encode,
-        lambda bits: objective.from_bits(bits[..., own]),
+        decode,
         chunk=chunk_size(4 * rows, least=_VECTOR),
         narrowest=_VECTOR,
         work=couplings.work,
@@ -165,9 +229,12 @@ def engine_for(problem: Problem, method: str | None) -> Engine:
         return _for_assignments(problem)
     if not isinstance(problem, Binary | Constrained):
         raise ValueError(
-            f"expected an Ising, QUBO, MaxCut, Constrained or QAP problem, got a {type(problem).__name__}; "
-            "say what it means, as in QUBO(matrix) or MaxCut.from_networkx(graph)"
+            "expected an Ising, QUBO, MaxCut, IQP, Constrained or QAP problem, "
+            f"got a {type(problem).__name__}; say what it means, as in "
+            "QUBO(matrix) or MaxCut.from_networkx(graph)"
         )
-    if method is not None and method not in _spins.CIRCUITS:
-        raise ValueError(f"method must be one of {', '.join(_spins.CIRCUITS)}, got {method!r}")
+    if method not in (None, *_spins.CIRCUITS, "constraints"):
+        raise ValueError(f"method must be one of {', '.join(_spins.CIRCUITS)}, constraints, got {method!r}")
+    if method == "constraints" or (method is None and isinstance(problem, Constrained)):
+        return _for_neurons(problem if isinstance(problem, Constrained) else Constrained(problem, []))
     return _for_spins(problem, _spins.CIRCUITS[method or "bifurcation"])

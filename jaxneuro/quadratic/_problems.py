@@ -143,13 +143,17 @@ class Binary(abc.ABC):
         numbers = entries(self.matrix)
         return self.rounding < 1 and np.array_equal(numbers, np.rint(numbers))
 
-    def check_states(self, states: Any) -> np.ndarray:
-        """One state or a batch of them, as small integers."""
+    def check_shape(self, states: Any) -> np.ndarray:
         states = np.asarray(states)
         if states.ndim not in (1, 2) or states.shape[-1] != self.size:
             raise ValueError(
                 f"expected a state of {self.size} variables or a batch, got shape {states.shape}"
             )
+        return states
+
+    def check_states(self, states: Any) -> np.ndarray:
+        """One state or a batch of them, as small integers."""
+        states = self.check_shape(states)
         if len(wrong := states[(states != self.low) & (states != 1)]):
             raise ValueError(f"a state of {type(self).__name__} holds {self.low} and 1, got {wrong[0]}")
         return states.astype(np.int8)

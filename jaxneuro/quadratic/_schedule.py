@@ -7,7 +7,7 @@ import diffrax
 import equinox as eqx
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Float, Int, PyTree
+from jaxtyping import Array, Float, Int, PRNGKeyArray, PyTree
 
 from jaxneuro import dynamics
 from jaxneuro._arrays import as_float, whole
@@ -47,6 +47,15 @@ class Schedule(NamedTuple):
 def between(phase: Array, first: Any, last: Any) -> Array:
     """A value that goes from `first` to `last` while cooling, and to zero in the first half of settling."""
     return (first + (last - first) * jnp.minimum(phase, 1)) * jnp.clip(3 - 2 * phase, 0, 1)
+
+
+def noise(keys: Array, step: Array, like: Array) -> Float[Array, "neurons restarts"]:
+    return jax.vmap(lambda key: dynamics.jitter(key, step, like.shape[:1], like.dtype), out_axes=1)(keys)
+
+
+def typed(key: PRNGKeyArray) -> PRNGKeyArray:
+    """One key or an array of them, even if they came from `jax.random.PRNGKey`."""
+    return key if jax.dtypes.issubdtype(key.dtype, jax.dtypes.prng_key) else jax.random.wrap_key_data(key)
 
 
 class UnitEuler(diffrax.Euler):

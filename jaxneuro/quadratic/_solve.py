@@ -1,7 +1,7 @@
 """The driver: from a problem to the best state that the network finds."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,11 +11,11 @@ from jaxneuro._arrays import as_float, whole
 from jaxneuro.quadratic._constraints import Constrained
 from jaxneuro.quadratic._costs import RESOLUTION
 from jaxneuro.quadratic._engines import SECOND, Engine, Problem, engine_for
+from jaxneuro.quadratic._integers import IQP
 from jaxneuro.quadratic._schedule import MAX_STEPS, SETTLING
 from jaxneuro.restarts import Budget, Found, Progress, lanes, search
 
 REHEAT = 0.5
-_MOST_RESTARTS = 256  # by default
 _DEFAULT_WORK = 2 * SECOND
 _SETTLING_WORK = 0.5 * SECOND  # a stop waits for it
 _FIRST_STEPS = 100
@@ -26,15 +26,15 @@ class Solution(NamedTuple):
     """What `solve` returns."""
 
     state: np.ndarray
-    """Spins for an Ising problem, bits for a QUBO, sides for a cut, and a permutation for a QAP."""
+    """Spins for an Ising problem, bits for a QUBO, sides for a cut, an IQP's numbers, or a permutation."""
     value: float
-    """The state's exact value, from the original problem and without penalties."""
+    """The state's exact value, from the original problem, with what its soft constraints cost."""
     feasible: bool
-    """Whether the state keeps every constraint."""
+    """Whether the state keeps every hard constraint, as checked on the host."""
     values: np.ndarray
     """Each restart's value. Without `keep_states` it is the device's, to 14 digits of the terms' total."""
     violations: np.ndarray
-    """How many constraints each restart broke."""
+    """How many hard constraints each restart broke."""
     states: np.ndarray | None
     """Each restart's state, if `keep_states` was set."""
     rounded: bool
@@ -46,6 +46,8 @@ class Solution(NamedTuple):
     """The part of the time that went to compiling."""
     stopped: bool = False
     """Whether `stop` or Ctrl-C ended the search."""
+    broken: tuple[Hashable, ...] = ()
+    """The hard constraints that `state` breaks: their names, or else their positions."""
 
     @property
     def restarts(self) -> int:
@@ -54,7 +56,7 @@ class Solution(NamedTuple):
 
 def solve(
     key: PRNGKeyArray,
-    problem: Problem,
+    problem: Problem | IQP,
     *,
     restarts: int | None = None,
     steps: int | None = None,
@@ -68,22 +70,24 @@ def solve(
     progress: Callable[[Progress], Any] | None = None,
     stop: Callable[[], bool] | None = None,
 ) -> Solution:
-    """Find a good state of an `Ising`, `QUBO`, `MaxCut`, `Constrained` or `QAP` by batched restarts.
+    """Find a good state of an `Ising`, `QUBO`, `MaxCut`, `IQP`, `Constrained` or `QAP` by restarts.
 
     Without `seconds`, one key and one number of restarts give one result on one kind of device, and more
     restarts never give a worse one. Feasible states come before all others. No local search follows.
 
     Args:
-        restarts: runs of the network; by default up to 256, fewer for a larger problem, but enough to fill
+        restarts: runs of the network; by default hundreds, fewer for a larger problem, but enough to fill
             every core or device; or as many as `seconds` allows.
         steps: the steps of a restart. By default they follow from the spectrum, or from `seconds`.
         seconds: spend this long. Compiling, and settling the restarts under way, happen even if they take
             longer.
-        target: stop after the first chunk that has a feasible state of this value or better.
+        target: stop after the first chunk that has a feasible state of this value or better. Where only
+            hard constraints matter and `restarts` is not given, any feasible state is the target.
         initial: a starting state, or several that the restarts take in turn. The result is never worse.
         reheat: with `initial`, the share of the cooling that is run, from 0 (only settle) to 1.
         method: "bifurcation", the default, which is "discrete" or "ballistic" as the spectrum suggests;
-            either of those; or "rc", which is a QAP's only method.
+            either of those; "rc", which is a QAP's only method; or "constraints", the default for a
+            `Constrained` problem, which the others treat by penalties.
         keep_states: return every restart's state.
         chunk: restarts that run together on a device. The default fills the device that is present.
         progress: called with a `restarts.Progress` several times a second.
@@ -103,10 +107,13 @@ def solve(
             whole(count, name, 1, MAX_STEPS)
     if not 0 <= reheat <= 1:
         raise ValueError(f"reheat must lie between 0 and 1, got {reheat}")
+    problem = Constrained(problem, []) if isinstance(problem, IQP) else problem
+    if isinstance(problem, Constrained) and problem.is_puzzle and restarts is None and target is None:
+        target = problem.value(problem.states(problem.encoding.low.astype(int)))
     with budget.catching_interrupt():
         engine = engine_for(problem, method)
         judge = _Judge(problem, engine)
-        starts = None if initial is None else np.atleast_2d(judge.objective.check_states(initial))
+        starts = None if initial is None else np.atleast_2d(problem.check_states(initial))
         given = None if starts is None else judge.best(starts)
         chunk = engine.chunk if chunk is None else min(chunk, restarts or chunk)
         if restarts is None and seconds is None:
@@ -140,7 +147,7 @@ def _default_restarts(engine: Engine, chunk: int) -> int:
     """About two seconds of work, rounded up so that no core or device idles."""
     affordable = engine.narrowest * _DEFAULT_WORK / (engine.work * engine.steps)
     width = chunk * lanes()
-    return width * math.ceil(int(np.clip(affordable, 2 * engine.narrowest, _MOST_RESTARTS)) / width)
+    return width * math.ceil(int(np.clip(affordable, 2 * engine.narrowest, engine.most_restarts)) / width)
 
 
 class _Scored(NamedTuple):
@@ -154,8 +161,7 @@ class _Judge:
 
     def __init__(self, problem: Problem, engine: Engine) -> None:
         self.problem, self.engine = problem, engine
-        self.objective = problem.objective if isinstance(problem, Constrained) else problem
-        self.sign = -1 if getattr(self.objective, "maximize", False) else 1
+        self.sign = -1 if getattr(self.problem, "maximize", False) else 1
 
     def value(self, cost: Any) -> Any:
         return self.sign * (cost * self.engine.scale + self.engine.constant)
@@ -164,15 +170,15 @@ class _Judge:
         """The first of the states that break the fewest constraints and, but for rounding, cost least."""
         if not len(states):
             raise ValueError("initial holds no state")
-        costs, broken = self.sign * self.objective.value(states), np.zeros(len(states), int)
+        costs, broken = self.sign * self.problem.value(states), np.zeros(len(states), int)
         if isinstance(self.problem, Constrained):
             broken = self.problem.violations(states)
         ranked = np.where(broken == broken.min(), costs, np.inf)
-        first = np.argmax(ranked <= ranked.min() + self.objective.rounding)
+        first = np.argmax(ranked <= ranked.min() + self.problem.rounding)
         return _Scored(states[first], float(self.sign * costs[first]), not broken[first])
 
     def cost_to_reach(self, target: float, given: _Scored | None) -> float:
-        limit = self.sign * target + self.objective.rounding
+        limit = self.sign * target + self.problem.rounding
         if given is not None and given.feasible and self.sign * given.value <= limit:
             return math.inf
         return (limit - self.engine.constant) / self.engine.scale + RESOLUTION
@@ -187,11 +193,11 @@ class _Judge:
         states = None if records.answer is None else self.engine.decode(records.answer)
         if states is None:
             costs = records.cost.astype(float) + records.remainder
-            values = np.where(costs == found.cost[-1], self.objective.value(state), self.value(costs))
+            values = np.where(costs == found.cost[-1], self.problem.value(state), self.value(costs))
         else:
             rows = np.ascontiguousarray(records.answer).view(f"V{records.answer[0].nbytes}").ravel()
             _, distinct, copies = np.unique(rows, return_index=True, return_inverse=True)
-            values = self.objective.value(states[distinct])[copies]
+            values = self.problem.value(states[distinct])[copies]
         return Solution(
             best.state.astype(int),
             best.value,
@@ -204,4 +210,5 @@ class _Judge:
             found.device,
             found.compile_seconds,
             found.stopped,
+            self.problem.broken(best.state) if isinstance(self.problem, Constrained) else (),
         )

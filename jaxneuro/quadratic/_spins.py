@@ -13,7 +13,7 @@ from jaxneuro._arrays import jit
 from jaxneuro.quadratic._couplings import Couplings, scaled
 from jaxneuro.quadratic._packed import SideBySide, signs
 from jaxneuro.quadratic._problems import Binary
-from jaxneuro.quadratic._schedule import Schedule, UnitEuler, between, follow
+from jaxneuro.quadratic._schedule import Schedule, UnitEuler, between, follow, noise, typed
 from jaxneuro.quadratic._signs import Signs
 
 
@@ -62,10 +62,6 @@ def bits(state: State) -> Bool[Array, "restarts spins"]:
     return state.voltages.reshape(state.momenta.shape).T > 0
 
 
-def _noise(keys: PRNGKeyArray, step: Array, like: Array) -> Float[Array, "spins restarts"]:
-    return jax.vmap(lambda key: dynamics.jitter(key, step, like.shape[:1], like.dtype), out_axes=1)(keys)
-
-
 class _Rails(UnitEuler):
     """Semi-implicit Euler for (x, dx/dt), in which x stops dead at ±1."""
 
@@ -81,7 +77,7 @@ def _bifurcation_step(stiffness: Any) -> Any:
     return _STEP / (1 + stiffness / 2) ** 0.5
 
 
-def _advance_bifurcation(keys: PRNGKeyArray, state: State, schedule: Schedule, couplings: Couplings) -> State:
+def _advance_bifurcation(keys: Array, state: State, schedule: Schedule, couplings: Couplings) -> State:
     h, dtype = _bifurcation_step(couplings.stiffness), state.voltages.dtype
     recipe, loudness = _COMPARATORS, couplings.mobility[:, None] ** 2
     shares = jax.vmap(lambda key: jax.random.uniform(jax.random.fold_in(key, 1), dtype=dtype))(keys)[None]
@@ -101,7 +97,7 @@ def _advance_bifurcation(keys: PRNGKeyArray, state: State, schedule: Schedule, c
             - between(phase, *recipe.leak) * x
             - between(phase, *recipe.self_inhibition) * signs(x, dtype)
         )
-        kick = h**1.5 * between(phase, *recipe.noise) * loudness * _noise(keys, step, x)
+        kick = h**1.5 * between(phase, *recipe.noise) * loudness * noise(keys, step, x)
         return State(y.ravel(), h * h * force - h * recipe.damping * y + kick)
 
     return follow(schedule, change, state, _Rails())
@@ -111,14 +107,14 @@ def _rc_step(stiffness: Any) -> Any:
     return _RC_STEP / stiffness.clip(min=1.6)
 
 
-def _advance_rc(keys: PRNGKeyArray, state: State, schedule: Schedule, couplings: Couplings) -> State:
+def _advance_rc(keys: Array, state: State, schedule: Schedule, couplings: Couplings) -> State:
     h = _rc_step(couplings.stiffness)
     weights = couplings.weights.dense() if isinstance(couplings.weights, Signs) else couplings.weights
     batch = SideBySide(weights, *state.momenta.shape)
 
     def change(step: Array, phase: Array, v: Array) -> Array:
         loudness = between(phase, *_RC_NOISE) * couplings.mobility[:, None] / jnp.sqrt(h)
-        current = couplings.fields[:, None] + loudness * _noise(keys, step, state.momenta)
+        current = couplings.fields[:, None] + loudness * noise(keys, step, state.momenta)
         gain = dynamics.Geometric(*_RC_GAIN, 1.0)(phase) * 30 ** jnp.maximum(phase - 1, 0)
         return h * dynamics.field(phase, (v, None), dynamics.Network(batch, current.ravel(), gain=gain))[0]
 
@@ -144,7 +140,7 @@ CIRCUITS = {
 def _run(key: PRNGKeyArray, couplings: Couplings, schedule: Schedule, circuit: Circuit) -> Array:
     if not isinstance(couplings, Couplings):
         raise ValueError(f"expected what quadratic.prepare returns, got a {type(couplings).__name__}")
-    key = key if jax.dtypes.issubdtype(key.dtype, jax.dtypes.prng_key) else jax.random.wrap_key_data(key)
+    key = typed(key)
     state = circuit.advance(key.ravel(), start(couplings, key.size), schedule, couplings)
     return jnp.where(bits(state)[:, couplings.places], 1, -1).reshape(*key.shape, -1)
 

@@ -8,6 +8,7 @@ import jax
 import numpy as np
 import scipy.sparse
 
+from jaxneuro.quadratic._cqm import constrained_of
 from jaxneuro.quadratic._problems import Ising
 from jaxneuro.quadratic._solve import REHEAT, solve
 
@@ -30,7 +31,7 @@ _PARAMETERS = (
 
 
 class HopfieldSampler(dimod.Sampler, dimod.Initialized):
-    """Samples a binary quadratic model with `quadratic.solve`; each read is a restart.
+    """Samples binary and constrained quadratic models with `quadratic.solve`; each read is a restart.
 
     Examples:
         >>> from jaxneuro.quadratic.ocean import HopfieldSampler
@@ -69,11 +70,7 @@ class HopfieldSampler(dimod.Sampler, dimod.Initialized):
         to take. No `seed` means a fresh one, which `info["seed"]` reports. Unknown parameters warn.
         """
         self.remove_unknown_kwargs(**unknown)
-        variables, seed = list(bqm.variables), secrets.randbits(32) if seed is None else seed
-        if not 0 <= seed < 2**32:
-            raise ValueError(f"seed must be from 0 to 2^32 − 1, got {seed}")
-        if interrupt_function is not None and not callable(interrupt_function):
-            raise TypeError("interrupt_function must be callable")
+        variables, seed = list(bqm.variables), _checked_seed(seed, interrupt_function)
         info: dict[str, Any] = {"seed": seed, "steps": 0}
         idle, initial, reheat = num_sweeps == 0 or not variables, None, REHEAT
         if idle or initial_states is not None or initial_states_generator != "random":
@@ -101,6 +98,61 @@ class HopfieldSampler(dimod.Sampler, dimod.Initialized):
         states = np.where(solution.states == 1, np.int8(1), np.int8(min(bqm.vartype.value)))
         info |= {"device": solution.device, "steps": solution.steps}
         return dimod.SampleSet.from_samples_bqm((states, variables), bqm, info=info)
+
+    def sample_cqm(
+        self,
+        cqm: dimod.ConstrainedQuadraticModel,
+        time_limit: float | None = None,
+        *,
+        num_reads: int | None = None,
+        num_sweeps: int | None = None,
+        seed: int | None = None,
+        interrupt_function: Callable[[], bool] | None = None,
+        target: float | None = None,
+        **unknown: Any,
+    ) -> dimod.SampleSet:
+        """Sample a constrained model of binary, spin and integer variables, with constraint neurons.
+
+        The parameters are those of `sample`. As from Leap's hybrid sampler, the reads have `is_feasible` and
+        `is_satisfied`, and `first` is the one of least energy, feasible or not: filter them before taking it.
+        `info["broken"]` holds the labels of the hard constraints that the best read breaks.
+
+        Raises:
+            ValueError: for a real variable, an integer that nothing bounds, or a constraint that multiplies
+                integers.
+        """
+        self.remove_unknown_kwargs(**unknown)
+        variables, seed = list(cqm.variables), _checked_seed(seed, interrupt_function)
+        if not variables:
+            return dimod.SampleSet.from_samples_cqm([{}], cqm, info={"seed": seed, "steps": 0, "broken": ()})
+        solution = solve(
+            jax.random.key(seed),
+            constrained_of(cqm),
+            restarts=num_reads,
+            steps=num_sweeps,
+            seconds=time_limit,
+            target=target,
+            keep_states=True,
+            stop=interrupt_function,
+        )
+        assert solution.states is not None
+        states, reads = np.unique(solution.states[:, : len(variables)], axis=0, return_inverse=True)
+        spins = np.array([cqm.vartype(variable) is dimod.SPIN for variable in variables])
+        samples = np.where(spins, 2 * states - 1, states), variables
+        distinct = dimod.SampleSet.from_samples_cqm(samples, cqm)
+        broken = tuple(dict.fromkeys(solution.broken))
+        info = {"seed": seed, "device": solution.device, "steps": solution.steps, "broken": broken}
+        return dimod.SampleSet(
+            distinct.record[reads], distinct.variables, distinct.info | info, distinct.vartype
+        )
+
+
+def _checked_seed(seed: int | None, interrupt_function: Any) -> int:
+    if seed is not None and not 0 <= seed < 2**32:
+        raise ValueError(f"seed must be from 0 to 2^32 − 1, got {seed}")
+    if interrupt_function is not None and not callable(interrupt_function):
+        raise TypeError("interrupt_function must be callable")
+    return secrets.randbits(32) if seed is None else seed
 
 
 def _ising(bqm: dimod.BinaryQuadraticModel) -> Ising:

@@ -1,0 +1,214 @@
+"""Generated problems of the kinds that people bring to an annealer. Each takes a NumPy generator first."""
+
+import itertools
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import scipy.sparse
+import scipy.spatial
+
+from jaxneuro.quadratic import IQP, QUBO, Constrained, Ising, MaxCut, at_least, at_most, equality, one_hot
+
+Random = np.random.Generator
+
+INKALA = "8..........36......7..9.2...5...7.......457.....1...3...1....68..85...1..9....4.."
+"""Arto Inkala's Sudoku of 2012, with 21 clues."""
+
+
+def _grid(*shape: int) -> np.ndarray:
+    return np.arange(np.prod(shape)).reshape(shape)
+
+
+def random_edges(rng: Random, nodes: int, degree: float) -> np.ndarray:
+    return np.argwhere(np.triu(rng.random((nodes, nodes)) < degree / nodes, 1))
+
+
+def near_edges(rng: Random, nodes: int, degree: float) -> np.ndarray:
+    """Between points of the unit square that lie close together."""
+    tree = scipy.spatial.KDTree(rng.random((nodes, 2)))
+    return tree.query_pairs(np.sqrt(degree / nodes / np.pi), output_type="ndarray")
+
+
+def _laplacian(edges: np.ndarray, nodes: int) -> Any:
+    adjacency = MaxCut.from_edges(edges, nodes=nodes).matrix
+    return scipy.sparse.diags_array(adjacency.sum(axis=1)) - adjacency
+
+
+def knapsack(rng: Random, items: int) -> Constrained:
+    worth, weights = rng.integers(1, 101, (2, items))
+    return Constrained(IQP(None, worth, maximize=True), [at_most(range(items), weights.sum() // 2, weights)])
+
+
+def multiple_knapsack(rng: Random, items: int, limits: int) -> Constrained:
+    """An item's worth follows its weights, as in Chu and Beasley's instances, which makes them hard."""
+    weights = rng.integers(1, 101, (limits, items))
+    worth = weights.sum(axis=0) // limits + rng.integers(51, size=items)
+    return Constrained(
+        IQP(None, worth, maximize=True), [at_most(range(items), w.sum() // 2, w) for w in weights]
+    )
+
+
+def quadratic_knapsack(rng: Random, items: int, density: float) -> Constrained:
+    worth = np.triu(rng.integers(1, 101, (items, items)) * (rng.random((items, items)) < density))
+    weights = rng.integers(1, 51, items)
+    limit = int(weights.sum() * rng.uniform(0.2, 0.7))
+    return Constrained(IQP(worth, maximize=True), [at_most(range(items), limit, weights)])
+
+
+def _cover(costs: Any, rows: Any) -> Constrained:
+    return Constrained(IQP(None, costs), [at_least(row) for row in rows])
+
+
+def set_cover(rng: Random, elements: int, sets: int, density: float, dearest: int = 100) -> Constrained:
+    rows = [rng.choice(sets, 1 + rng.binomial(sets - 1, density), replace=False) for _ in range(elements)]
+    return _cover(rng.integers(1, dearest + 1, sets), rows)
+
+
+def read_cover(path: Path) -> Constrained:
+    """A set cover in the format of Beasley's OR-Library."""
+    _, sets, *rest = map(int, path.read_text().split())
+    costs, stream = rest[:sets], iter(rest[sets:])
+    return _cover(costs, [np.fromiter(stream, int, count) - 1 for count in stream])
+
+
+def set_partition(rng: Random, elements: int, sets: int, priced: bool = True) -> Constrained:
+    """Four partitions are planted."""
+    members = [part for _ in range(4) for part in np.array_split(rng.permutation(elements), elements // 4)]
+    members += [rng.choice(elements, rng.integers(2, 7), replace=False) for _ in range(sets - len(members))]
+    costs = [priced * (20 * len(own) + rng.integers(60)) for own in members]
+    rows = [one_hot([k for k, own in enumerate(members) if element in own]) for element in range(elements)]
+    return Constrained(IQP(None, costs), rows)
+
+
+def roster(rng: Random, nurses: int = 10, days: int = 14) -> Constrained:
+    """Early, late and night shifts to staff, with rest after a night and at most five days in a week."""
+    duty = _grid(nurses, days, 4)  # the last is a day off
+    dislike = rng.integers(1, 10, duty.shape) * (np.arange(4) < 3)
+    staff = nurses * np.array([3, 2, 2]) // 10
+    rules = [one_hot(day) for day in duty.reshape(-1, 4)]
+    rules += [equality(duty[:, day, shift], staff[shift]) for day in range(days) for shift in range(3)]
+    for own in duty:
+        rules += [at_most([today[2], *tomorrow[:2]]) for today, tomorrow in itertools.pairwise(own)]
+        rules += [at_most(week[:, :3], 5) for week in np.split(own, days // 7)]
+    return Constrained(IQP(None, dislike.ravel()), rules)
+
+
+def jobs(rng: Random, machines: int, count: int) -> Constrained:
+    """The generalised assignment problem."""
+    runs, hours = _grid(machines, count), rng.integers(5, 26, (machines, count))
+    limits = [
+        at_most(own, int(0.8 * took.sum() / machines), took) for own, took in zip(runs, hours, strict=True)
+    ]
+    return Constrained(IQP(None, rng.integers(10, 51, runs.size)), [*map(one_hot, runs.T), *limits])
+
+
+def depots(rng: Random, sites: int, customers: int) -> Constrained:
+    """Facility location: each customer is served by one open site, within its capacity."""
+    serves, demand = sites + _grid(sites, customers), rng.integers(5, 36, customers)
+    capacity = (rng.uniform(1, 4, sites) * demand.sum() / sites).astype(int)
+    haulage = 10 * demand * scipy.spatial.distance.cdist(rng.random((sites, 2)), rng.random((customers, 2)))
+    limits = [at_most([site, *serves[site]], 0, [-capacity[site], *demand]) for site in range(sites)]
+    costs = np.concatenate([rng.integers(300, 900, sites), haulage.ravel().round()])
+    return Constrained(IQP(None, costs), [*map(one_hot, serves.T), *limits])
+
+
+def programme(rng: Random, bits: int, rows: int, priced: bool = True) -> Constrained:
+    """Rows of both signs and of very different sizes, which a planted state only just keeps."""
+    planted, limits = rng.random(bits) < 0.35, []
+    for length in rng.integers(3, 16, rows):
+        own = rng.choice(bits, length, replace=False)
+        sizes = np.rint(10 ** rng.uniform(0.5, 2.7, length)) * np.where(rng.random(length) < 0.7, -1, 1)
+        limits.append(at_most(own, sizes @ planted[own] + rng.integers(20), sizes))
+    return Constrained(IQP(None, priced * np.rint(10 ** rng.uniform(1, 2.7, bits))), limits)
+
+
+def portfolio(rng: Random, assets: int, held: int, sectors: int = 8) -> Constrained:
+    """Half the variance less the return, under five factors, with at most a fifth in any sector."""
+    exposure = rng.normal([0.12, 0, 0, 0, 0], 0.08, (assets, 5))
+    covariance = exposure @ exposure.T + np.diag(rng.uniform(0.01, 0.06, assets))
+    sector = rng.integers(sectors, size=assets)
+    limits = [at_most(np.flatnonzero(sector == own), held // 5) for own in range(sectors)]
+    objective = QUBO(covariance / 2, -rng.normal(0.08, 0.05, assets))
+    return Constrained(objective, [equality(range(assets), held), *limits])
+
+
+def sudoku(rng: Random) -> Constrained:
+    """Inkala's, with its digits renamed."""
+    digit, names = _grid(9, 9, 9), rng.permutation(9)
+    boxes = digit.reshape(3, 3, 3, 3, 9).swapaxes(1, 2).reshape(9, 9, 9)
+    groups = [np.moveaxis(digit, axis, -1) for axis in range(3)] + [boxes.swapaxes(1, 2)]
+    clues = [[9 * cell + names[int(clue) - 1]] for cell, clue in enumerate(INKALA) if clue != "."]
+    return Constrained(digit.size, map(one_hot, [*np.reshape(groups, (-1, 9)), *clues]))
+
+
+def colouring(rng: Random, nodes: int, colours: int, degree: float) -> Constrained:
+    """One colouring is planted."""
+    planted, has = rng.permutation(nodes) % colours, _grid(nodes, colours)
+    edges = rng.permutation(np.argwhere(np.triu(planted[:, None] != planted)))[: round(degree * nodes / 2)]
+    return Constrained(
+        has.size, [*map(one_hot, has), *map(at_most, has[edges].swapaxes(1, 2).reshape(-1, 2))]
+    )
+
+
+def clauses(rng: Random, bits: int, ratio: float, heaviest: int | None = None) -> Constrained:
+    """Random 3-SAT; with `heaviest`, weighted Max-SAT."""
+    rows = []
+    for signs in rng.choice([-1, 1], (round(ratio * bits), 3)):
+        weight = heaviest and rng.integers(1, heaviest + 1)
+        rows.append(at_least(rng.choice(bits, 3, replace=False), 1 - np.sum(signs < 0), signs, weight=weight))
+    return Constrained(bits, rows)
+
+
+def independent_set(rng: Random, nodes: int, degree: float, weighted: bool = False) -> Constrained:
+    worth = rng.integers(20, 100, nodes) if weighted else np.ones(nodes)
+    return Constrained(IQP(None, worth, maximize=True), map(at_most, random_edges(rng, nodes, degree)))
+
+
+def bisection(rng: Random, nodes: int, geometric: bool = False) -> Constrained:
+    """The kinds of graph of Johnson and others, 1989."""
+    edges = near_edges(rng, nodes, 10) if geometric else random_edges(rng, nodes, 5)
+    return Constrained(QUBO(_laplacian(edges, nodes)), [equality(range(nodes), nodes // 2)])
+
+
+def districts(rng: Random, nodes: int, parts: int) -> Constrained:
+    """Parts of nearly equal size, with the most edges inside them."""
+    inside, place = (
+        MaxCut.from_edges(random_edges(rng, nodes, 6), nodes=nodes).matrix / 2,
+        _grid(nodes, parts),
+    )
+    rules = [*map(one_hot, place), *(at_most(part, nodes // parts + 1) for part in place.T)]
+    return Constrained(IQP(scipy.sparse.kron(inside, np.eye(parts)), maximize=True), rules)
+
+
+def tour(rng: Random, cities: int) -> Constrained:
+    roads = scipy.spatial.distance.squareform(scipy.spatial.distance.pdist(rng.random((cities, 2))))
+    visit, following = _grid(cities, cities), np.roll(np.eye(cities), 1, axis=0)
+    return Constrained(QUBO(np.kron(following, roads)), map(one_hot, [*visit, *visit.T]))
+
+
+def partition(rng: Random, count: int) -> Ising:
+    """The energy is the square of the difference between two heaps of numbers up to a million."""
+    numbers = rng.integers(1, 10**6 + 1, count)
+    return Ising(-2 * np.outer(numbers, numbers))
+
+
+def lattice(rng: Random, *shape: int) -> MaxCut:
+    """A torus with weights of ±1."""
+    sites = _grid(*shape)
+    edges = np.vstack(
+        [np.column_stack([sites.flat, np.roll(sites, 1, axis).flat]) for axis in range(len(shape))]
+    )
+    return MaxCut.from_edges(edges, rng.choice([-1, 1], len(edges)))
+
+
+def cut(rng: Random, nodes: int, degree: float, signed: bool = False, geometric: bool = False) -> MaxCut:
+    edges = (near_edges if geometric else random_edges)(rng, nodes, degree)
+    return MaxCut.from_edges(edges, rng.choice([-1, 1], len(edges)) if signed else 1, nodes=nodes)
+
+
+def hubs(rng: Random, nodes: int, links: int = 6, signed: bool = False) -> MaxCut:
+    """Early nodes gather many more edges than late ones."""
+    late = np.repeat(np.arange(1, nodes), links)
+    edges = np.unique(np.column_stack([late, (late * rng.random(len(late)) ** 1.5).astype(int)]), axis=0)
+    return MaxCut.from_edges(edges, rng.choice([-1, 1], len(edges)) if signed else 1, nodes=nodes)

@@ -1,0 +1,138 @@
+"""The constants of the constraint network. `benchmarks/tune_quadratic.py` fits them to generated problems."""
+
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float
+
+Ends = tuple[Any, Any]
+"""The values at the start and at the end of cooling."""
+
+
+class Recipe(NamedTuple):
+    """No constant has a unit. Those marked "log" are natural logarithms, and rates are for one step."""
+
+    objective: Ends
+    """Log: the gain on the objective, before the emphasis."""
+    rise: Any
+    """Log: the rate at which the emphasis rises while the bits are feasible."""
+    fall: Any
+    """Log: the rate at which it falls otherwise."""
+    noise: Ends
+    """Log."""
+    hardness: Ends
+    """Clipped to 0, for linear amplifiers, and to 1, for comparators."""
+    feedback: Ends
+    """From a neuron's voltage to itself."""
+    self_excitation: Any
+    """From its bit to itself."""
+    slew: Any
+    """Log: the strongest drive."""
+    momentum: Any
+    by_curvature: Any
+    """The power of the objective's highest eigenvalue by which the bits slow down."""
+
+    stiffness: Any
+    """Log: the penalty ρ of the augmented Lagrangian."""
+    by_length: Any
+    """With the next two, the powers of a row's three sizes that divide its stiffness."""
+    by_room: Any
+    by_crowding: Any
+    price_rate: Any
+    """Log."""
+    least_strength: Ends
+    """Log: the weight on a row's miss, before it has grown."""
+    growth: Ends
+    """Log: what that weight gains while the row is broken."""
+    compounding: Any
+    """Log: the share of itself that it also gains then."""
+    forgetting: Any
+    """Log: the share that it always loses."""
+    strength_by_room: Any
+    """With the next, the powers of two of a row's sizes that divide that weight."""
+    strength_by_crowding: Any
+
+
+NOTABLE = Recipe(
+    (0.7, 0.7), 1.0, 1.0, (0.5, 0.5), (0.3, 0.4), (0.1, 0.12), 0.06, 0.5, 0.2, 0.15,
+    0.7, 0.15, 0.15, 0.2, 0.7, (1.0, 1.0), (1.0, 1.0), 1.0, 1.0, 0.2, 0.2,
+)  # fmt: skip
+"""A change in each constant that makes a difference."""
+SCATTER = 0.7 * np.array(jax.tree.leaves(NOTABLE))
+"""The most by which a restart's constants differ from its recipe's, so that some suit an unusual problem."""
+
+_LOGARITHMS = (
+    *("objective", "rise", "fall", "noise", "slew", "stiffness", "price_rate"),
+    *("least_strength", "growth", "compounding", "forgetting"),
+)
+_RANGES = {"hardness": (0, 1), "momentum": (0, 0.95), "price_rate": (0, 1)}
+
+
+def values_at(constants: Float[Array, "constants restarts"], cooled: Any) -> Recipe:
+    """The values in use once the share `cooled` of the cooling is over: a row for each field, and no logs.
+
+    They are computed as one array, since XLA compiles every small operation apart.
+    """
+    places = jax.tree.unflatten(jax.tree.structure(NOTABLE), range(len(constants)))
+    first, last = constants[np.transpose([np.broadcast_to(own, 2) for own in places])]
+    values = first + (last - first) * cooled
+    values = jnp.where(np.isin(Recipe._fields, _LOGARITHMS)[:, None], jnp.exp(values), values)
+    ranges = np.array([_RANGES.get(name, (-np.inf, np.inf)) for name in Recipe._fields], values.dtype)
+    return Recipe(*values.clip(ranges[:, :1], ranges[:, 1:])[:, None])
+
+
+# fmt: off
+RECIPES = {
+    "feasibility": (
+        Recipe(
+            (0.0, 0.0), -20.0, -20.0, (-3.07, -2.22), (-1.56, 1.35), (-0.12, 0.09),
+            -0.09, -1.27, 0.21, 0.0, 1.85, 1.0, 0.53, 0.4, 0.46,
+            (-1.44, -1.4), (-7.38, 1.05), -7.72, -9.19, -0.13, -0.32,
+        ),
+        Recipe(
+            (0.0, 0.0), -20.0, -20.0, (-3.75, -3.23), (-1.79, 0.38), (-0.24, 0.08),
+            0.01, -1.49, 0.24, 0.0, 2.22, 1.03, 0.72, 0.25, 0.15,
+            (-1.46, -1.2), (-7.88, 2.29), -7.51, -9.01, -0.12, -0.35,
+        ),
+    ),
+    "packing": (
+        Recipe(
+            (-0.16, -2.51), -3.44, -5.69, (-3.41, -2.08), (-1.55, 0.16), (-0.21, 0.1),
+            -0.05, -1.9, 0.48, 0.3, 0.7, 0.79, 0.23, -0.08, -1.24,
+            (-1.38, 0.18), (-8.72, 0.73), -8.33, -11.05, 0.54, 0.04,
+        ),
+        Recipe(
+            (-0.37, -1.07), -7.95, -11.62, (-0.88, -2.77), (1.2, 1.9), (-0.36, -0.17),
+            -0.18, -0.34, 0.93, -0.07, -6.02, -0.21, 0.28, 0.63, -1.17,
+            (-1.2, -0.36), (-9.5, -6.62), -4.84, -7.35, -0.02, 0.14,
+        ),
+    ),
+    "linear": (
+        Recipe(
+            (0.42, -1.35), -3.51, -6.89, (-2.81, -2.38), (-0.97, 0.28), (0.02, 0.24),
+            0.01, -1.56, 0.22, 0.0, 0.99, 0.6, 0.38, -0.04, 0.06,
+            (-2.88, 1.05), (-5.87, -0.4), -5.71, -10.41, 0.44, -0.43,
+        ),
+        Recipe(
+            (-0.54, 1.36), -3.77, -5.12, (-1.81, -2.01), (1.77, 1.48), (0.17, -0.29),
+            -0.05, -0.41, 0.6, 0.0, -2.06, 0.2, 0.12, 0.14, 0.4,
+            (-1.21, -2.55), (-7.47, -0.88), -6.67, -6.75, 0.37, -0.55,
+        ),
+    ),
+    "quadratic": (
+        Recipe(
+            (-2.47, -0.5), -5.16, -8.28, (-3.81, -2.7), (-0.49, 1.02), (-0.25, -0.01),
+            -0.17, -1.11, 0.59, 0.68, -0.39, 0.68, 0.37, -0.18, -2.42,
+            (-4.35, -3.68), (-10.34, -3.82), -7.71, -12.81, 0.63, 0.48,
+        ),
+        Recipe(
+            (-3.01, 2.05), -7.08, -8.15, (-1.83, -1.81), (0.3, 1.83), (-0.18, -0.31),
+            -0.22, 0.34, 0.44, 0.91, -1.32, 0.21, 0.6, 0.27, -1.17,
+            (-4.57, -0.12), (-7.59, -5.41), -7.88, -5.96, 0.96, -0.43,
+        ),
+    ),
+}
+"""For each kind of problem, two recipes that fail on different instances."""
+# fmt: on

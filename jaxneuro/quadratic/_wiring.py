@@ -1,0 +1,254 @@
+"""A constrained problem without its units, as a device runs it."""
+
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import scipy  # its subpackages load on first use
+from jaxtyping import Array, Bool, Float, Int
+
+from jaxneuro._arrays import as_float
+from jaxneuro.quadratic._constraints import Constrained
+from jaxneuro.quadratic._integers import IQP, Encoding
+from jaxneuro.quadratic._lines import WIDEST, Lines
+from jaxneuro.quadratic._presolve import Presolved, are_packings
+from jaxneuro.quadratic._problems import Matrix
+from jaxneuro.quadratic._recipes import RECIPES
+from jaxneuro.quadratic._rows import Rows, each_entry
+
+_FULL_SCALE = 2**29  # a row's coefficients, as integers, add up to this in size
+_ENDLESS = 1e9  # stands for an infinite bound or price
+_DENSE_SHARE = 0.1  # of couplings that are not zero, above which a dense product is the faster
+_SOFTEST = 4.0  # an eigenvalue of the couplings, in units of the objective, that slows nothing
+
+
+class Neurons(NamedTuple):
+    """The constraint neurons: a column of numbers for each. A row's typical coefficient is 1."""
+
+    low: Float[Array, "rows 1"]
+    high: Float[Array, "rows 1"]
+    log_sizes: Float[Array, "3 rows 1"]
+    """The row's length, how many of its bits may be on (or off), and how many rows each of them is in."""
+    first_price: Float[Array, "rows 1"]
+    """The multiplier that best cancels the objective, for an equality."""
+
+
+class Meter(NamedTuple):
+    """The rows in fixed point, whose sums are exact, to tell a feasible state at every step."""
+
+    sums: Lines
+    low: Int[Array, "2 rows 1"]
+    """With `high`, bounds that pass every feasible state, and bounds that pass no other."""
+    high: Int[Array, "2 rows 1"]
+    unit: Float[Array, "rows 1"]
+    impossible: Int[Array, ""]
+    """The hard rows that no state keeps. They have no neuron."""
+
+
+class Softness(NamedTuple):
+    hard: Bool[Array, "rows 1"]
+    squared: Bool[Array, "rows 1"]
+    weights: Float[Array, "rows 1"]
+
+
+class Readout(NamedTuple):
+    """The problem's variables from the bits."""
+
+    low: Int[Array, " variables"]
+    owners: Int[Array, " bits"]
+    weights: Int[Array, " bits"]
+
+
+class Wiring(NamedTuple):
+    """What `satisfy` runs. The objective is ½ xᵀ couplings x + costsᵀx, in units of a typical bit's cost."""
+
+    couplings: Float[Array, "bits bits"] | Lines | None
+    costs: Float[Array, "bits 1"]
+    log_stiffness: Float[Array, ""]
+    first_output: Float[Array, ""]
+    """The level, common to all bits, that comes nearest to keeping the constraints."""
+    to_rows: Lines
+    to_bits: Lines
+    neurons: Neurons
+    meter: Meter
+    softness: Softness | None
+    recipes: Float[Array, "constants 2"]
+    """Each restart draws one of the two."""
+    readout: Readout | None
+
+    @property
+    def work(self) -> int:
+        """The cost of a step of 64 restarts, in the units of `Couplings.work`."""
+        bits, entries = len(self.costs), self.to_rows.entries + self.to_bits.entries
+        if isinstance(self.couplings, Lines):
+            entries += self.couplings.entries
+        dense = bits**2 if isinstance(self.couplings, jax.Array) else 0
+        return 10 * entries + 5 * dense + 200 * bits + 400 * len(self.neurons.low) + 30_000
+
+
+def _rounded(values: Any) -> np.ndarray:
+    """To about four digits, so that the input's last ones change nothing."""
+    fractions, exponents = np.frexp(values)
+    return np.ldexp(np.rint(fractions * 2**13) / 2**13, exponents)
+
+
+def _divided(rows: Rows, typical: np.ndarray) -> Rows:
+    matrix = scipy.sparse.csr_array(rows.matrix, copy=True)
+    matrix.data /= each_entry(typical, matrix)
+    low, high, tolerance = np.stack([rows.low, rows.high, rows.tolerance]) / typical
+    return Rows(matrix, low, high, tolerance, rows.weights * typical ** (1 + rows.squared), rows.squared)
+
+
+def _first_output(rows: Rows) -> float:
+    tail = 0.5 * 0.8 ** np.arange(40)
+    levels, totals = np.concatenate([tail, 1 - tail]), rows.matrix.sum(axis=1)
+    misses = [np.sum((totals * level - (totals * level).clip(rows.low, rows.high)) ** 2) for level in levels]
+    return float(levels[np.argmin(np.round(misses, 6))])
+
+
+def _log_sizes(rows: Rows) -> np.ndarray:
+    sizes, (least, most) = abs(rows.matrix), rows.reach()
+    lengths = sizes.sum(axis=1)
+    room = np.minimum(rows.high.clip(max=most) - least, most - rows.low.clip(min=least))
+    return np.log([lengths, room.clip(min=1), sizes @ sizes.sum(axis=0) / lengths])
+
+
+class _Objective(NamedTuple):
+    couplings: Matrix
+    costs: np.ndarray
+    prices: np.ndarray
+    weights: np.ndarray
+    """Of the soft rows."""
+    stiffness: float
+
+
+def _objective(presolved: Presolved, rows: Rows, level: float) -> _Objective:
+    """In units of the median force on a bit, less what the equalities take up."""
+    matrix = scipy.sparse.csr_array(presolved.cost.matrix)
+    costs = presolved.cost.linear + matrix.diagonal()
+    couplings = scipy.sparse.csr_array(matrix + matrix.T - 2 * scipy.sparse.diags_array(matrix.diagonal()))
+    couplings.eliminate_zeros()
+    largest = max(np.abs(numbers).max(initial=0) for numbers in (costs, couplings.data, rows.weights)) or 1.0
+    couplings, costs, weights = couplings / largest, costs / largest, rows.weights / largest
+
+    slopes, prices = costs + level * couplings.sum(axis=1), np.zeros(len(rows.low))
+    if (equalities := rows.hard & (rows.low == rows.high)).any():
+        prices[equalities] = -scipy.sparse.linalg.lsqr(rows.matrix[equalities].T, slopes, iter_lim=30)[0]
+    scatter = level * (1 - level) * (couplings * couplings).sum(axis=1)
+    forces = np.sqrt((slopes + rows.matrix.T @ prices) ** 2 + scatter)
+    forces = np.concatenate([forces[forces > 1e-6 * np.abs(slopes)], weights[~rows.hard]])
+    unit = _rounded(max(np.median(forces), 1e-15)) if len(forces) else 1.0
+    prices = np.round(prices / unit, 3)
+    return _Objective(couplings / unit, costs / unit, prices, weights / unit, _highest(couplings / unit))
+
+
+def _highest(couplings: Matrix) -> float:
+    """Roughly the highest eigenvalue."""
+    if not couplings.nnz:
+        return 0.0
+    if couplings.shape[0] <= 2 * WIDEST:
+        return float(_rounded(np.linalg.eigvalsh(couplings.toarray())[-1]))
+    start = np.cos(np.arange(couplings.shape[0]) ** 1.5)
+    return float(_rounded(scipy.sparse.linalg.eigsh(couplings, 1, which="LA", v0=start, tol=0.05)[0][0]))
+
+
+def kind_of(rows: Rows, couplings: Matrix, costs: np.ndarray) -> str:
+    """Which of the `RECIPES` suit a problem."""
+    if couplings.nnz:
+        return "quadratic"
+    if not costs.any():
+        return "feasibility"
+    return "packing" if are_packings(rows).all() else "linear"
+
+
+class _Layout(NamedTuple):
+    """The sizes on the device. All tiny problems have the same, and so share one compiled program."""
+
+    rows: int
+    bits: int
+    tiny: bool
+
+    def column(self, values: np.ndarray, fill: Any = 0, dtype: Any = None) -> Array:
+        padding = [(0, 0)] * (values.ndim - 1) + [(0, self.rows - values.shape[-1])]
+        padded = np.pad(values, padding, constant_values=fill)[..., None]
+        return as_float(padded) if dtype is None else jnp.asarray(padded.astype(dtype))
+
+    def lines(self, matrix: Matrix, shape: tuple[int, int], dtype: Any = None) -> Lines:
+        matrix = scipy.sparse.csr_array(matrix, copy=True)
+        matrix.resize(shape)
+        matrix.sort_indices()
+        return Lines.of(matrix, dtype or as_float(0.0).dtype, WIDEST if self.tiny else None)
+
+    def couplings(self, matrix: Matrix) -> Array | Lines | None:
+        if self.tiny or matrix.nnz > _DENSE_SHARE * self.bits**2:
+            return as_float(np.pad(matrix.toarray(), (0, self.bits - matrix.shape[0])))
+        return self.lines(matrix, matrix.shape) if matrix.nnz else None
+
+
+def _meter(rows: Rows, typical: np.ndarray, impossible: int, layout: _Layout) -> Meter:
+    """Its bounds give way, or tighten, by the most that rounding can add to a sum."""
+    scale, fixed = _FULL_SCALE / abs(rows.matrix).sum(axis=1), rows.matrix.copy()
+    exact = fixed.data * each_entry(scale, fixed)
+    fixed.data = np.rint(exact) - exact
+    over, under = fixed.maximum(0).sum(axis=1), fixed.minimum(0).sum(axis=1)
+    spare = np.where(rows.hard & (rows.tolerance == 0), 0.5, rows.tolerance)  # whole sums miss by 1 or more
+    low, high = (rows.low - spare) * scale, (rows.high + spare) * scale
+    lenient = np.array([np.floor(low + under), np.ceil(high + over)])
+    strict = np.where(rows.hard, [np.ceil(low + over), np.floor(high + under)], lenient)
+    low, high = np.stack([lenient, strict], axis=1).clip(-2 * _FULL_SCALE, 2 * _FULL_SCALE)
+    fixed.data = np.rint(exact)
+    return Meter(
+        layout.lines(fixed, (layout.rows, layout.bits), np.int32),
+        layout.column(low, dtype=np.int32),
+        layout.column(high, dtype=np.int32),
+        layout.column(1 / (scale * typical)),
+        jnp.int32(impossible),
+    )
+
+
+def wiring_of(presolved: Presolved) -> Wiring:
+    exact, impossible = presolved.open_rows()
+    typical = _rounded((exact.matrix * exact.matrix).sum(axis=1) / abs(exact.matrix).sum(axis=1))
+    rows, size = _divided(exact, typical), presolved.encoding.size
+    tiny = max(rows.matrix.shape) <= WIDEST
+    layout = _Layout(WIDEST, WIDEST, True) if tiny else _Layout(max(len(rows.low), 1), size, False)
+    level = _first_output(rows)
+    objective = _objective(presolved, rows, level)
+    recipes = RECIPES[kind_of(rows, objective.couplings, objective.costs)]
+    low, high = np.clip([rows.low, rows.high], -_ENDLESS, _ENDLESS)
+    softness = Softness(
+        layout.column(rows.hard, True, bool),
+        layout.column(rows.squared, False, bool),
+        layout.column(objective.weights),
+    )
+    return Wiring(
+        couplings=layout.couplings(objective.couplings),
+        costs=as_float(np.pad(objective.costs, (0, layout.bits - size))[:, None]),
+        log_stiffness=as_float(np.log(max(objective.stiffness / _SOFTEST, 1))),
+        first_output=as_float(level),
+        to_rows=layout.lines(rows.matrix, (layout.rows, layout.bits)),
+        to_bits=layout.lines(rows.matrix.T, (layout.bits, layout.rows)),
+        neurons=Neurons(*map(layout.column, (low, high, _log_sizes(rows), objective.prices))),
+        meter=_meter(exact, typical, impossible, layout),
+        softness=softness if tiny or not rows.hard.all() else None,
+        recipes=as_float(np.transpose(list(map(jax.tree.leaves, recipes)))),
+        readout=None,
+    )
+
+
+def _readout(problem: Constrained, encoding: Encoding) -> Readout:
+    low = problem.states(encoding.low.astype(np.int32))
+    spacing = 1 if isinstance(problem.objective, IQP) else 1 - problem.objective.low
+    owners = each_entry(np.arange(problem.size), encoding.matrix)
+    return Readout(
+        *(jnp.asarray(own.astype(np.int32)) for own in (low, owners, spacing * encoding.matrix.data))
+    )
+
+
+def prepare_constrained(problem: Constrained) -> Wiring:
+    """Presolve and scale a `Constrained` problem, and lay it out for `satisfy`."""
+    if not isinstance(problem, Constrained):
+        raise ValueError(f"expected a Constrained problem, got a {type(problem).__name__}")
+    presolved = Presolved.of(problem)
+    return wiring_of(presolved)._replace(readout=_readout(problem, presolved.encoding))
