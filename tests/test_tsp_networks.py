@@ -59,12 +59,13 @@ def test_long_roads_neither_drown_the_others_nor_are_forbidden(long):
 
 def test_the_gradient_by_the_distances_matches_finite_differences(x64):
     def output(distances):
-        return tsp.anneal(jax.random.key(0), distances, steps=6).output[0, 0]
+        return tsp.anneal(jax.random.key(0), distances, steps=6, recipe=tsp.Recipe(cold=2.0)).output[0, 0]
 
     distances, direction = np.random.default_rng(0).random((2, 5, 5))
     distances[0, 1], distances[2, 3] = np.inf, 50
     slope = (output(distances + 1e-7 * direction) - output(distances - 1e-7 * direction)) / 2e-7
-    assert jnp.vdot(jax.grad(output)(distances), direction) == pytest.approx(slope, rel=1e-4)
+    assert jnp.vdot(jax.grad(output)(distances), direction) == pytest.approx(float(slope), rel=1e-4)
+    assert abs(slope) > 1e-4
 
 
 def test_starting_voltages_are_independent_noise():
