@@ -5,7 +5,6 @@ from pathlib import Path
 import jax
 import matplotlib
 import pytest
-import strict
 from hypothesis import HealthCheck, settings
 from typer.testing import CliRunner
 
@@ -57,9 +56,3 @@ def pytest_runtest_setup(item):
     """Most tests spend their time compiling, so XLA optimises only for those marked `optimized`."""
     jax.config.update("jax_disable_most_optimizations", not item.get_closest_marker("optimized"))
     gc.freeze()
-
-
-def pytest_collection_modifyitems(items):
-    for item in items:
-        if getattr(item, "callspec", None) and item.callspec.id in strict.KNOWN:
-            item.add_marker(pytest.mark.xfail(reason="a known fault"))

@@ -10,12 +10,6 @@ import jax
 import jaxtyping
 import pytest
 
-KNOWN = (
-    "tsp.anneal_frames, soft_loss",
-    "tsp.hopfield_tank, hopfield_tank_energy",
-)
-"""Rows with a fault that is yet to be fixed."""
-
 _CHECKER = beartype.beartype(conf=beartype.BeartypeConf(is_pep484_tower=True))
 
 

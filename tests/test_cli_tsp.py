@@ -11,6 +11,8 @@ import pytest
 
 from jaxneuro import io, plot, tsp
 
+pytestmark = pytest.mark.optimized
+
 
 @pytest.fixture
 def ten(tmp_path):
@@ -29,28 +31,28 @@ def test_solves_draws_writes_and_resumes(cli, ten, tmp_path):
     assert found["length"] == pytest.approx(2.690671, abs=1e-6) and found["tour"][0] == 3
     assert io.read_tour(out, io.read_tsp(ten)).tolist() == found["tour"]
     assert matplotlib.image.imread(picture).std() > 0
-    resumed = json.loads(cli("tsp", ten, "--json", "--tour", out, "--out", out, "--seconds", 0).stdout)
+    resumed = json.loads(cli("tsp", ten, "--json", "--tour", out, "--out", out).stdout)
     assert resumed["stages"][0] == {"name": "given", "length": found["length"]}
 
 
 def test_text_output(cli, ten):
     text = cli("tsp", ten, "--start", 5).stdout
-    assert text.startswith("e > ") and "Length 2.690671" in text and "16 of 16 restarts" in text
+    assert text.startswith("e > ") and "Length 2.690671" in text and "nearest neighbour" in text
     assert "\x1b" not in text
 
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
 def test_an_interrupt_prints_the_best_so_far(cli, ten, monkeypatch, number):
-    solve = tsp.solve
+    solve, raised = tsp.solve, []
 
     def interrupt(state):
-        if state.stage == "annealing":
-            signal.raise_signal(number)
+        if not raised:
+            raised.append(signal.raise_signal(number))
 
     monkeypatch.setattr(
         tsp, "solve", lambda *args, **options: solve(*args, **options | {"progress": interrupt})
     )
-    found = json.loads(cli("tsp", ten, "--json", "--seconds", 600).stdout)
+    found = json.loads(cli("tsp", ten, "--json").stdout)
     assert found["interrupted"] and sorted(found["tour"]) == list(range(10))
 
 
@@ -62,7 +64,7 @@ def test_a_run_that_dies_resumes_from_its_checkpoint(cli, ten, tmp_path, monkeyp
             raise MemoryError
 
     with monkeypatch.context() as patch, pytest.raises(MemoryError):
-        patch.setattr("jaxneuro.tsp._solve._CHECKPOINT_SECONDS", 0)
+        patch.setattr("jaxneuro.restarts._search._CHECKPOINT_SECONDS", 0)
         patch.setattr(tsp, "solve", lambda *args, **options: solve(*args, **options | {"progress": die}))
         cli("tsp", ten, "--out", out)
     problem = io.read_tsp(ten)

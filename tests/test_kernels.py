@@ -159,7 +159,11 @@ KERNELS = {
     "tsp.anneal_frames, soft_loss": lambda key, m: tsp.soft_loss(
         tsp.anneal_frames(key, 1 + m, 3, steps=4), m
     ),
-    "tsp.anneal_window": lambda key, m: tsp.anneal_window(key, 1 + m, 1),
+    "tsp.road_network, soft_tour": lambda key, m: (
+        tsp.road_network(key, 3 + m + m.T)[1],
+        tsp.soft_tour(3 + m + m.T, steps=3),
+    ),
+    "tsp.settle_roads": lambda key, m: tsp.settle_roads(key, m.ravel()[:12].reshape(6, 2), steps=3),
     "tsp.hopfield_tank, hopfield_tank_energy": lambda key, m: tsp.hopfield_tank_energy(
         tsp.hopfield_tank(key, 1 + m, tsp.Constants.graded()._replace(duration=0.1), steps=10).output, 1 + m
     ),

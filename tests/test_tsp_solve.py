@@ -5,14 +5,18 @@ import itertools
 import jax
 import numpy as np
 import pytest
-from hypothesis import example, given
+from hypothesis import given
 from hypothesis import strategies as st
+from scipy.optimize import linear_sum_assignment
 from scipy.spatial.distance import cdist
 
 from jaxneuro import io, tsp
+from jaxneuro.tsp._prepare import prepare
+from jaxneuro.tsp._route import Route
 
 pytestmark = pytest.mark.optimized
 KEY = jax.random.key(0)
+SHORT = {"windows": 6000, "chunk": 8}  # the default chunk of small problems, whose programs these share
 
 
 def brute_force(distances, start=None, end=None, open_path=False):
@@ -41,11 +45,10 @@ def assert_optimal(distances, **ends):
 def test_ten_cities(seed):
     solution = tsp.solve(jax.random.key(seed), tsp.ten_cities())
     assert solution.length == pytest.approx(2.690671, abs=1e-6)
-    assert solution.valid_restarts == solution.restarts == 16 and not solution.rounded
-    assert [stage.name for stage in solution.stages] == ["annealing", "rewiring"]
+    assert solution.valid_restarts == solution.restarts > 1
+    assert [stage.name for stage in solution.stages] == ["nearest neighbour", "rewiring"]
 
 
-@example(200, True, {"end": 0})  # every restart ends on one poor tour
 @given(
     st.integers(0, 999),
     st.booleans(),
@@ -61,9 +64,7 @@ def test_ten_cities(seed):
     ),
 )
 def test_every_kind_of_route_matches_brute_force(seed, directed, ends):
-    # Sizes that share their compiled kernels: a path has a hub, and a chosen end merges with it.
-    pinned = sum(name in ends for name in ("start", "end")) if set(ends) - {"start"} else 1
-    assert_optimal(random_matrix(seed, 6 + pinned, directed), **ends)
+    assert_optimal(random_matrix(seed, 7, directed), **ends)
 
 
 @pytest.mark.parametrize("cities", [1, 2, 3])
@@ -81,7 +82,7 @@ def test_collinear_and_coincident_cities_in_any_unit(unit):
     assert tsp.solve(KEY, tsp.Problem.from_points(np.full((10, 2), unit))).length == 0
 
 
-@pytest.mark.parametrize("huge", [np.inf, 999_999, 1e12])
+@pytest.mark.parametrize("huge", [np.inf, 999_999, 1e12, 1e100])
 def test_forbidden_roads_are_avoided_or_reported(huge):
     distances = random_matrix(2, 7, directed=True)
     closed = np.random.default_rng(5).random((7, 7)) < 0.6
@@ -109,52 +110,80 @@ def test_a_long_road_is_a_road():
     assert tsp.solve(KEY, problem).length == 1_000_002
 
 
-def test_rounding_is_reported(monkeypatch):
-    monkeypatch.setattr(
-        "jaxneuro.tsp._start.anneal", lambda key, d: tsp.anneal(key, d, steps=1, recipe=tepid)
-    )
-    tepid = tsp.Recipe(*[0.1] * len(tsp.Recipe._fields))._replace(cold=100.0)
-    solution = tsp.solve(KEY, tsp.ten_cities(), windows=0)
-    assert solution.rounded and solution.valid_restarts == 0
-    assert sorted(solution.tour) == list(range(10))
-
-
 @pytest.mark.parametrize("ends", [{}, {"start": 0, "end": 1}])
-def test_a_grid_is_solved_from_a_sample_and_one_key_gives_one_tour(ends):
-    problem = tsp.Problem.from_points(list(itertools.product(range(12), range(14))))
-    first, second = (tsp.solve(KEY, problem, windows=15_000, **ends) for _ in range(2))
-    assert first.tour.tolist() == second.tour.tolist()
-    assert first.length <= (168 - len(ends) // 2) * 1.01
-    assert first.annealed_cities <= 64 and first.stages[0].length > first.stages[1].length == first.length
-    assert not ends or (first.tour[0], first.tour[-1]) == (0, 1)
-
-
-def test_the_network_does_the_rewiring():
-    points = np.random.default_rng(0).random((60, 2))
-
-    def at_random(key, costs, sides):
-        return jax.random.permutation(key, len(costs) // sides)
-
-    options = {"tour": np.arange(60), "windows": 8000}
-    network, control = (
-        tsp.solve(KEY, cdist(points, points), **options, **extra) for extra in ({}, {"reconnect": at_random})
-    )
-    assert network.length < 7 and control.length > 2 * network.length
-    assert network.restarts == 0 and network.stages[0].name == "given"
-
-
-def test_stopping_returns_a_whole_tour():
-    problem = tsp.Problem.from_points(np.random.default_rng(0).random((3000, 2)))
+def test_a_grid_is_solved_and_one_key_gives_one_tour(ends):
+    problem = tsp.Problem.from_points(list(itertools.product(range(10), range(12))))
     seen = []
-    solution = tsp.solve(KEY, problem, progress=seen.append, stop=lambda: seen[-1].stage == "rewiring")
-    assert sorted(solution.tour) == list(range(3000))
-    assert [step.stage for step in seen].count("rewiring") == 1
-    assert tsp.solve(KEY, problem, seconds=0).windows == 0
+    first, second = (
+        tsp.solve(KEY, problem, **SHORT, **ends, progress=watch) for watch in (None, seen.append)
+    )
+    assert first.tour.tolist() == second.tour.tolist()
+    assert first.stages[0].length > first.stages[1].length == first.length == 120 - len(ends) // 2
+    assert not ends or (first.tour[0], first.tour[-1]) == (0, 1)
+    assert seen[-1].best == pytest.approx(first.length, rel=1e-5)
+
+
+def test_a_hamiltonian_cycle_is_found_among_few_roads():
+    rng = np.random.default_rng(0)
+    ring, roads = rng.permutation(200), np.full((200, 200), np.inf)
+    roads[ring, np.roll(ring, 1)] = roads[tuple(rng.integers(200, size=(2, 200)))] = 1
+    solution = tsp.solve(KEY, np.minimum(roads, roads.T), target=200, **SHORT | {"windows": 10**6})
+    assert solution.length == 200 and solution.stages[0].length == np.inf
+
+
+def test_directed_ties_reach_the_assignment_bound():
+    lifted, dropped = np.random.default_rng(0).integers(6, size=(2, 100, 2))
+    distances = cdist(dropped, lifted, "chebyshev") + np.diag(np.full(100, np.inf))
+    bound = distances[linear_sum_assignment(distances)].sum()
+    assert tsp.solve(KEY, distances, target=bound).length == bound
+
+
+def test_given_tours_are_kept_or_bettered_and_a_target_ends_the_search():
+    distances = cdist(*[np.random.default_rng(0).random((60, 2))] * 2)
+    best = tsp.solve(KEY, distances, **SHORT)
+    kept = tsp.solve(KEY, distances, **SHORT | {"windows": 64}, tour=best.tour)
+    assert kept.length <= best.length == kept.stages[0].length and kept.stages[0].name == "given"
+    early = tsp.solve(
+        KEY, distances, **SHORT | {"windows": 10**9}, tour=np.arange(60), target=best.length * 1.01
+    )
+    assert early.length <= best.length * 1.01 and early.windows < 10**6 and early.stages[0].length > 20
+
+
+@pytest.mark.parametrize("metric", ["euclidean", "great_circle", "MAN_2D", "ATT", "GEO", "XRAY2"])
+def test_computed_costs_follow_the_metric(metric):
+    points = np.random.default_rng(0).uniform(0, 9 if tsp.METRICS[metric].radians else 360, (2100, 3))
+    problem = tsp.Problem.from_points(points[:, : 2 + (metric == "XRAY2")], metric)
+    roads, scale, shift = prepare(Route.of(problem, None, None, False))
+    tour = np.arange(2100)
+    cost = np.asarray(jax.jit(type(roads).cost)(roads, tour, np.roll(tour, -1)), float).sum()
+    assert cost * scale + shift == pytest.approx(
+        problem.length(tour), rel=1e-3 if metric in ("great_circle", "GEO") else 1e-5
+    )
+
+
+def test_many_cities_are_never_tabulated_and_stopping_returns_a_whole_path():
+    problem, seen = tsp.Problem.from_points(np.random.default_rng(0).random((3000, 2))), []
+    solution = tsp.solve(
+        KEY,
+        problem,
+        start=5,
+        end=7,
+        restarts=2,
+        progress=seen.append,
+        stop=lambda: seen and seen[-1].done > 0.02,
+    )
+    assert (
+        solution.stopped
+        and sorted(solution.tour) == list(range(3000))
+        and solution.tour[[0, -1]].tolist() == [5, 7]
+    )
+    assert solution.length < 1.1 * 0.72 * 3000**0.5 < solution.stages[0].length
+    assert seen[-1].best == pytest.approx(solution.length, rel=1e-4)
 
 
 @pytest.mark.parametrize(("name", "optimum"), [("berlin52.tsp", 7542), ("ftv33.atsp", 1286)])
 def test_published_instances(data, name, optimum):
-    assert optimum <= tsp.solve(KEY, io.read_tsp(data / "tsplib" / name)).length <= optimum * 1.02
+    assert tsp.solve(KEY, io.read_tsp(data / "tsplib" / name), target=optimum).length == optimum
 
 
 @pytest.mark.parametrize(

@@ -53,7 +53,7 @@ def command(
         typer.Option(metavar="FILE", help="Write the route: a table (.csv, .tsv) or a TSPLIB tour."),
     ] = None,
     plot: _shell.Plot = None,
-    restarts: _shell.Restarts = 16,
+    restarts: Annotated[int | None, typer.Option(min=1, help="Tours to work on side by side.")] = None,
     seconds: _shell.Seconds = None,
     seed: _shell.Seed = 0,
     as_json: _shell.AsJson = False,
@@ -121,8 +121,6 @@ def _print_json(
         "closed",
         "restarts",
         "valid_restarts",
-        "annealed_cities",
-        "rounded",
         "windows",
         "device",
     )
@@ -155,19 +153,10 @@ def _print_text(
     print(
         f"Length {problem.format_length(solution.length)}: {shape} of {problem.size:,} cities, by {measure}"
     )
-    if solution.restarts:
-        sample = (
-            ""
-            if solution.annealed_cities == problem.size
-            else f" of {solution.annealed_cities} sampled cities"
-        )
-        rounded = "; the outputs were rounded to one" if solution.rounded else ""
-        print(f"{solution.valid_restarts} of {solution.restarts} restarts ended on a tour{sample}{rounded}")
     before = 0.0
     for stage in solution.stages:
         gain = f"  ({1 - stage.length / before:.1%} shorter)" if 0 < before < float("inf") else ""
-        print(f"  {stage.name:<15} {problem.format_length(stage.length)}{gain}")
+        print(f"  {stage.name:<17} {problem.format_length(stage.length)}{gain}")
         before = stage.length
-    print(
-        f"{solution.windows:,} windows rewired on {solution.device}{'; interrupted' if interrupted else ''}"
-    )
+    effort = f"{solution.windows:,} windows of {solution.restarts} tours settled on {solution.device}"
+    print(f"{effort}{'; interrupted' if interrupted else ''}")

@@ -2,11 +2,11 @@
 
 from typing import Any
 
+import jax
 import numpy as np
 from jaxtyping import PRNGKeyArray
 
 from jaxneuro.feedforward._model import Scaling
-from jaxneuro.restarts import host_generator
 
 MAX_CLASSES = 1000
 _FEW = 20
@@ -42,7 +42,7 @@ def split(key: PRNGKeyArray, rows: int, share: float, labels: Any = None) -> tup
         raise ValueError(f"the share of rows to hold out must be at least 0 and below 1, got {share}")
     held = np.zeros(rows, bool)
     if share:
-        order = host_generator(key).permutation(rows)
+        order = np.random.default_rng(np.asarray(jax.random.key_data(key))).permutation(rows)
         classes = np.zeros(rows) if labels is None else np.unique(np.ravel(labels), return_inverse=True)[1]
         if len(classes) != rows:
             raise ValueError(f"there are {rows} rows but {len(classes)} labels")

@@ -42,6 +42,8 @@ class Found(NamedTuple):
     stopped: bool
     """Whether `stop` or Ctrl-C ended the search."""
     compile_seconds: float
+    started_seconds: float
+    """When the first restarts were ready for their first step, by the budget's clock."""
     device: str
 
 
@@ -114,7 +116,7 @@ def search(
             board = _Board(programs, budget, target, stage, progress, checkpoint)
             rounds = _Rounds(programs, budget, pace, board, algorithm.merge is not None, period)
             rounds.run(steps, restarts, first_steps)
-            return board.found(rounds.longest, compiling)
+            return board.found(rounds.longest, compiling, rounds.started)
 
 
 def _numbers(key: PRNGKeyArray, algorithm: Algorithm, problem: PyTree, initial: PyTree) -> int:
@@ -203,7 +205,7 @@ class _Board:
             done = max(done, now / (self._budget.seconds or math.inf))
             self._progress(Progress(self._stage, min(done, 1), cost))
 
-    def found(self, steps: int, compiling: float) -> Found:
+    def found(self, steps: int, compiling: float, started: float) -> Found:
         best = self._best
         assert best is not None
         return Found(
@@ -215,6 +217,7 @@ class _Board:
             steps,
             self._budget.stopped,
             compiling,
+            started,
             device_name(),
         )
 
@@ -236,7 +239,7 @@ class _Rounds:
         self._programs, self._budget, self._pace, self._board = programs, budget, pace, board
         self._merges, self._period = merges, period
         self._width = programs.count if merges else programs.chunk * programs.width * programs.threads
-        self.longest = 0
+        self.longest, self.started = 0, 0.0
 
     def run(self, steps: int, restarts: int | None, first_steps: int | None) -> None:
         board, budget, seconds = self._board, self._budget, self._budget.seconds
@@ -259,6 +262,7 @@ class _Rounds:
     def _round(self, restarts: int, steps: int, deadline: float | None) -> None:
         programs, board = self._programs, self._board
         groups = programs.start(board.count, restarts)
+        self.started = self.started or self._budget.elapsed()
         for start, stop, end, rate in self._pace.spans(steps, deadline):
             groups, finished = programs.advance(groups, start, stop, end, rate)
             self.longest = max(self.longest, min(stop, end))

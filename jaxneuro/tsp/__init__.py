@@ -1,6 +1,6 @@
-"""The travelling salesman on the RC circuit: Hopfield and Tank's network, the annealed one, and a driver."""
+"""The travelling salesman on the RC circuit: a neuron for each road or each position, and a search."""
 
-from jaxneuro.tsp._anneal import Recipe, anneal, anneal_frames, anneal_window, annealed_network
+from jaxneuro.tsp._anneal import Recipe, anneal, anneal_frames, annealed_network
 from jaxneuro.tsp._grid import Restart, read_tour
 from jaxneuro.tsp._hopfield_tank import (
     Constants,
@@ -12,6 +12,9 @@ from jaxneuro.tsp._hopfield_tank import (
 from jaxneuro.tsp._learn import Learnt, learn, soft_loss
 from jaxneuro.tsp._metrics import METRICS
 from jaxneuro.tsp._problem import MAX_CITIES, MAX_MATRIX_CITIES, Problem, check_size, ten_cities
+from jaxneuro.tsp._road_network import RoadRecipe, settle_roads
+from jaxneuro.tsp._search import Tour, search
+from jaxneuro.tsp._soft import road_network, soft_tour
 from jaxneuro.tsp._solve import NoTourError, Solution, Stage, solve
 
 __all__ = [
@@ -24,11 +27,12 @@ __all__ = [
     "Problem",
     "Recipe",
     "Restart",
+    "RoadRecipe",
     "Solution",
     "Stage",
+    "Tour",
     "anneal",
     "anneal_frames",
-    "anneal_window",
     "annealed_network",
     "check_size",
     "hopfield_tank",
@@ -37,7 +41,11 @@ __all__ = [
     "hopfield_tank_start",
     "learn",
     "read_tour",
+    "road_network",
+    "search",
+    "settle_roads",
     "soft_loss",
+    "soft_tour",
     "solve",
     "ten_cities",
 ]

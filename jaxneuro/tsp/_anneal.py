@@ -3,20 +3,17 @@
 from typing import Any, NamedTuple
 
 import diffrax
-import equinox as eqx
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Float, Int, PRNGKeyArray
+from jaxtyping import Array, Float, PRNGKeyArray
 
 from jaxneuro import dynamics
+from jaxneuro._arrays import jit
 from jaxneuro.tsp._grid import Restart, TourWeights, as_distances, compressed, film, read_tour
 
 
 class Recipe(NamedTuple):
-    """The constants of the annealed network. None has a unit: costs are scaled by the neighbour gap.
-
-    The defaults are those for a whole problem.
-    """
+    """The constants of the annealed network. None has a unit: costs are scaled by the neighbour gap."""
 
     step: float = 0.69
     """The Euler step, in time constants."""
@@ -45,11 +42,6 @@ class Recipe(NamedTuple):
 
 
 WHOLE = Recipe()
-WINDOW = Recipe(0.562, 0.898, 0.638, 0.202, 1.82, 0.588, 0.12, 0.209, 0.0179, 10.3, 0.484, 0.00715)
-"""For a window of stretches that may be reversed."""
-DIRECTED_WINDOW = Recipe(0.746, 0.868, 0.76, 0.158, 4.65, 0.407, 0.119, 0.136, 0.0296, 5.0, 0.622, 0.00578)
-"""For a window of one-way stretches."""
-WINDOW_STEPS = 40
 
 
 def _reduced(costs: Array, same: Array) -> Array:
@@ -68,9 +60,9 @@ def _reduced(costs: Array, same: Array) -> Array:
     return jnp.where(same, jnp.inf, costs / (costs.mean() + 1e-9))
 
 
-def _neighbour_gap(costs: Array, sides: int) -> Array:
+def _neighbour_gap(costs: Array) -> Array:
     """Each city's mean cost over its few cheapest roads, in and out."""
-    count = min(2 * sides + 1, len(costs) - sides)
+    count = min(3, len(costs) - 1)
     rows = jnp.concatenate([costs, costs.T])
     rows = rows + 1e-5 * jnp.arange(len(costs), dtype=rows.dtype)[None] / len(costs)  # part equal costs
 
@@ -80,47 +72,33 @@ def _neighbour_gap(costs: Array, sides: int) -> Array:
         return found, found
 
     _, cheapest = jax.lax.scan(next_cheapest, jnp.full(len(rows), -jnp.inf, rows.dtype), length=count)
-    return cheapest.reshape(count * 2 * sides, -1).mean(axis=0)
-
-
-def _jitter(key: PRNGKeyArray, count: int) -> Float[Array, "2 count"]:
-    """Uniform noise of unit variance, from an integer hash of the key and each index.
-
-    It only has to break symmetry, and `jax.random.uniform` would add a fifth to a window's running and
-    compiling time.
-    """
-    bits = jnp.arange(2 * count, dtype=jnp.uint32).reshape(2, count)
-    for word in jax.random.key_data(key):
-        bits = (bits ^ word) * jnp.uint32(0x9E3779B1)
-        bits = (bits ^ (bits >> 15)) * jnp.uint32(0x85EBCA6B)
-        bits = bits ^ (bits >> 13)
-    return ((bits >> 8).astype(jnp.int32) / 2**23 - 1) * 3**0.5
+    return cheapest.reshape(count * 2, -1).mean(axis=0)
 
 
 def build_network(
-    key: PRNGKeyArray, costs: Array, steps: int, recipe: Recipe, sides: int = 1, sweeps: int = 3
+    key: PRNGKeyArray, costs: Array, steps: int, recipe: Recipe
 ) -> tuple[dynamics.Network, Array]:
-    """The network for a matrix of (sides × cities)² costs, and its starting voltages."""
-    size = len(costs) // sides
-    same = jnp.tile(jnp.eye(size, dtype=bool), (sides, sides))
-    costs = _reduced(compressed(costs) if sweeps > 1 else costs, same)
-    gaps = _neighbour_gap(costs, sides) + 1e-3
+    """The network for a matrix of costs, and its starting voltages."""
+    size = len(costs)
+    same = jnp.eye(size, dtype=bool)
+    costs = _reduced(compressed(costs), same)
+    gaps = _neighbour_gap(costs) + 1e-3
     costs = jnp.where(same, 0, costs) / gaps.mean() ** (1 - recipe.mean_share)
     costs = costs / jnp.sqrt(1 + (costs / recipe.ceiling) ** 2)
     hot = recipe.hot * (costs.mean() / 2 + 0.05) ** recipe.hot_growth
     costs = jnp.where(same, recipe.stay, costs)
     feedback = recipe.feedback * (1 + recipe.feedback_locality * (gaps / gaps.mean() - 1))
-    v0, bias = _jitter(key, size * len(costs)).astype(costs.dtype)
+    v0, bias = dynamics.jitter(key, 0, (2, size * size), costs.dtype)
     net = dynamics.Network(
-        TourWeights.from_costs(costs, same * jnp.tile(feedback, sides)[None], size),
+        TourWeights.from_costs(costs, same * feedback[None], size),
         recipe.bias * bias,
         gain=dynamics.Geometric(1 / hot, 1 / recipe.cold, steps * recipe.step, recipe.curve),
-        amplifier=dynamics.Assignment(size, recipe.step, sides, sweeps),
+        amplifier=dynamics.Assignment(size, recipe.step),
     )
     return net, recipe.noise * v0
 
 
-_build = eqx.filter_jit(build_network)
+_build = jit(build_network)
 
 
 def _cool(net: dynamics.Network, v0: Array, steps: int, recipe: Recipe) -> Array:
@@ -175,7 +153,7 @@ def anneal(key: PRNGKeyArray, distances: Any, *, steps: int | None = None, recip
     return _anneal(key, distances, _steps(len(distances), steps), recipe)
 
 
-@eqx.filter_jit
+@jit
 def _anneal(key: PRNGKeyArray, distances: Array, steps: int, recipe: Recipe) -> Restart:
     if len(distances) < 3:  # there is one tour, and nothing to decide
         return read_tour(jnp.eye(len(distances)), distances)
@@ -193,21 +171,7 @@ def anneal_frames(
     return _frames(key, distances, frames, _steps(len(distances), steps), recipe)
 
 
-@eqx.filter_jit
+@jit
 def _frames(key: PRNGKeyArray, distances: Array, frames: int, steps: int, recipe: Recipe) -> Array:
     net, v0 = annealed_network(key, distances, steps=steps, recipe=recipe)
     return film(net, v0, steps * recipe.step, steps, frames)
-
-
-@eqx.filter_jit
-def anneal_window(
-    key: PRNGKeyArray, costs: Array, sides: int, recipe: Recipe | None = None
-) -> Int[Array, " stretches"]:
-    """Order the stretches of a window with the annealed network.
-
-    `costs[a, b]` is the road from the exit of a to the entry of b. With two `sides`, its second half stands
-    for the same stretches reversed. Returns the strongest of them at each position, which may be no tour.
-    """
-    recipe = recipe or (WINDOW if sides == 2 else DIRECTED_WINDOW)
-    output = _cool(*build_network(key, costs, WINDOW_STEPS, recipe, sides, sweeps=1), WINDOW_STEPS, recipe)
-    return output.reshape(-1, len(costs)).argmax(axis=1)

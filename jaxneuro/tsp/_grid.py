@@ -53,6 +53,7 @@ def without_diagonal(distances: Array) -> Array:
     return jnp.where(jnp.eye(len(distances), dtype=bool), 0, distances)
 
 
+@jax.jit
 def compressed(distances: Array) -> Array:
     """The distances, with roads longer than any detour brought closer, in order, so as not to drown the rest.
 

@@ -3,13 +3,12 @@
 from typing import Any, NamedTuple
 
 import diffrax
-import equinox as eqx
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, PRNGKeyArray
 
 from jaxneuro import dynamics
-from jaxneuro._arrays import as_float, matmul
+from jaxneuro._arrays import as_float, jit, matmul
 from jaxneuro._saveable import saveable
 from jaxneuro.tsp._grid import Restart, TourWeights, as_distances, compressed, read_tour
 from jaxneuro.tsp._problem import ten_cities
@@ -140,7 +139,7 @@ def hopfield_tank(
     return _run(key, as_distances(distances), constants or Constants.paper(), steps)
 
 
-@eqx.filter_jit
+@jit
 def _run(key: PRNGKeyArray, distances: Array, constants: Constants, steps: int) -> Restart:
     net, v0 = hopfield_tank_network(distances, constants), hopfield_tank_start(key, len(distances), constants)
     duration = constants.duration

@@ -15,6 +15,14 @@ class Metric(NamedTuple):
     """How many coordinates a city may have."""
     radians: Callable[[np.ndarray], np.ndarray] | None = None
     """For places on the globe, the conversion of latitude and longitude."""
+    norm: float = 2
+    """The p-norm that the search measures with, between coordinates or points on the unit sphere."""
+    stretch: float | tuple[float, ...] = 1
+    """By which it multiplies each coordinate first."""
+    lift: float | None = None
+    """What it adds before rounding down, if it rounds."""
+    period: float = 0
+    """After which the first coordinate wraps round, if it does."""
 
 
 def _nearest(d: np.ndarray) -> np.ndarray:
@@ -65,18 +73,24 @@ def _diffractometer(*speeds: float) -> Metric:
             100 * np.max([turn / speed for turn, speed in zip(turns, speeds, strict=True)], axis=0)
         )
 
-    return Metric(distance, (3,))
+    return Metric(distance, (3,), None, np.inf, tuple(100 / speed for speed in speeds), 0.5, 360)
 
 
 METRICS = {
     "euclidean": Metric(_euclidean, (1, 2, 3)),
-    "great_circle": Metric(_great_circle, (2,), np.radians),
-    **{f"EUC_{n}D": Metric(lambda a, b: _nearest(np.sqrt(_squared(a, b))), (n,)) for n in (2, 3)},
-    **{f"MAN_{n}D": Metric(lambda a, b: _nearest(np.abs(a - b).sum(axis=0)), (n,)) for n in (2, 3)},
-    **{f"MAX_{n}D": Metric(lambda a, b: _nearest(np.abs(a - b).max(axis=0)), (n,)) for n in (2, 3)},
-    "CEIL_2D": Metric(lambda a, b: np.ceil(np.sqrt(_squared(a, b))), (2,)),
-    "ATT": Metric(lambda a, b: np.ceil(np.sqrt(_squared(a, b) / 10)), (2,)),
-    "GEO": Metric(_geo, (2,), _geo_radians),
+    "great_circle": Metric(_great_circle, (2,), np.radians, stretch=EARTH_RADIUS_KM),
+    **{f"EUC_{n}D": Metric(lambda a, b: _nearest(np.sqrt(_squared(a, b))), (n,), lift=0.5) for n in (2, 3)},
+    **{
+        f"MAN_{n}D": Metric(lambda a, b: _nearest(np.abs(a - b).sum(axis=0)), (n,), norm=1, lift=0.5)
+        for n in (2, 3)
+    },
+    **{
+        f"MAX_{n}D": Metric(lambda a, b: _nearest(np.abs(a - b).max(axis=0)), (n,), norm=np.inf, lift=0.5)
+        for n in (2, 3)
+    },
+    "CEIL_2D": Metric(lambda a, b: np.ceil(np.sqrt(_squared(a, b))), (2,), lift=0.999),
+    "ATT": Metric(lambda a, b: np.ceil(np.sqrt(_squared(a, b) / 10)), (2,), stretch=0.1**0.5, lift=0.999),
+    "GEO": Metric(_geo, (2,), _geo_radians, stretch=6378.388, lift=1),
     "XRAY1": _diffractometer(1, 1, 1),
     "XRAY2": _diffractometer(1.25, 1.5, 1.15),
 }

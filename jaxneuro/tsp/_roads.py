@@ -1,87 +1,161 @@
-"""The round trip that the driver really solves: some of a problem's cities, and a hub that closes a path."""
+"""The costs that the search sees, on the device, in arrays whose shapes serve many sizes of problem.
 
-from functools import cached_property
+The search knows only symmetric problems, over *stops*. In a directed problem city c is two stops, 2c to
+arrive at and 2c + 1 to leave from, *tied* together by a road that is never cut; roads between two arrivals
+or two departures are barred. The first few cities can be tied in a chain, to pin the ends of an open path.
 
-import numpy as np
-from scipy.spatial import KDTree
+A cost is a distance less a *potential* for each of its cities. That changes every tour alike, and makes
+good roads cost about 0, so that a road's cost says how much it is worth replacing.
+"""
 
-from jaxneuro.tsp._metrics import METRICS, on_sphere
-from jaxneuro.tsp._problem import Problem
+from typing import Any, NamedTuple
 
-HUB = -1
-"""The stop that joins the two ends of an open path, at no distance from any city."""
+import equinox as eqx
+import jax.numpy as jnp
+from jaxtyping import Array, Bool, Float, Int
 
-_NEIGHBOURS = 24
-_TABULATED = 1500  # up to this many stops, looking distances up in an 18 MB table beats computing them
-_ROWS_AT_ONCE = 256
+FORBIDDEN = 2.0**24
+"""The cost of a forbidden road. Other costs are scaled to about 1 or less."""
+POTENTIAL_SHARES = (0.5, 0.5, 1.0)
+"""In turn, each city's potential takes these shares of its cheapest cost."""
+_RANGE = 1e8  # costs grow as a logarithm from this many typical ones, where single precision is blind anyway
 
 
-class Roads:
-    """Costs and neighbours among stops 0, 1, …, where stop s is the city `cities[s]`.
+def _flat(table: Array, index: tuple[Any, ...]) -> Any:
+    flat = index[0]
+    for size, inner in zip(table.shape[1:], index[1:], strict=False):
+        flat = flat * size + inner
+    return flat
 
-    If there is a hub it is stop 0, and stops 1 to `pinned` are the chosen ends of the path, whose edges to
-    the hub are never cut. A forbidden road costs `penalty`, which outweighs any allowed tour.
+
+def take(table: Array, *index: Any) -> Array:
+    """`table[index]` by one flat index, unchecked. JAX's own way is slower to compile and to run."""
+    rows = table.reshape(-1, *table.shape[len(index) :])
+    return rows.at[_flat(table, index)].get(mode="promise_in_bounds", wrap_negative_indices=False)
+
+
+def put(table: Array, values: Any, wanted: Any, *index: Any) -> Array:
+    """`table` with these single entries set, where they are `wanted`."""
+    flat = jnp.where(wanted, _flat(table, index), table.size)
+    return table.ravel().at[flat].set(values, mode="drop", wrap_negative_indices=False).reshape(table.shape)
+
+
+def wrapped(place: Array, size: Any) -> Array:
+    """`place` modulo `size`, if it is at most one `size` out of range. Division is slow."""
+    return jnp.where(place < 0, place + size, jnp.where(place >= size, place - size, place))
+
+
+class Table(eqx.Module):
+    """Costs that are looked up."""
+
+    costs: Float[Array, "cities cities"]
+    may_be_directed: bool = eqx.field(static=True)
+
+    @property
+    def room(self) -> int:
+        """For stops."""
+        return len(self.costs) << self.may_be_directed
+
+    def cost(self, a: Array, b: Array) -> Array:
+        last = len(self.costs) - 1
+        return take(self.costs, jnp.minimum(a, last), jnp.minimum(b, last))
+
+    def candidates(self, stop: Array) -> Int[Array, " candidates"]:
+        return jnp.arange(self.room)
+
+
+class Points(NamedTuple):
+    """Costs that are computed from coordinates."""
+
+    columns: Float[Array, "cities 4"]
+    """Three coordinates and the potential."""
+    norm: Float[Array, " 3"]
+    """The weights of the straight, the city-block and the greatest of the three distances."""
+    period: Float[Array, ""]
+    """After which the first coordinate wraps round."""
+    quantum: Float[Array, ""]
+    """Distances are rounded to a multiple of this, unless it is 0."""
+    lift: Float[Array, ""]
+    """Added before rounding down, in quanta."""
+    hub: Int[Array, ""]
+    """A city at no distance from any other, or −1."""
+    near: Int[Array, "cities candidates"]
+
+    @property
+    def room(self) -> int:
+        return len(self.columns)
+
+    def cost(self, a: Array, b: Array) -> Array:
+        here, there = jnp.broadcast_arrays(take(self.columns, a), take(self.columns, b))
+        x, y, z = (jnp.abs(here[..., axis] - there[..., axis]) for axis in range(3))
+        x = jnp.minimum(x, jnp.abs(x - self.period))
+        norms = jnp.sqrt(x * x + y * y + z * z), x + y + z, jnp.maximum(jnp.maximum(x, y), z)
+        exact = self.norm[0] * norms[0] + self.norm[1] * norms[1] + self.norm[2] * norms[2]
+        distance = jnp.where(
+            self.quantum > 0, jnp.floor(exact / self.quantum + self.lift) * self.quantum, exact
+        )
+        return jnp.where((a == self.hub) | (b == self.hub), 0, distance) - (here[..., 3] + there[..., 3])
+
+    def candidates(self, stop: Array) -> Int[Array, " candidates"]:
+        return take(self.near, stop)
+
+
+class Roads(NamedTuple):
+    """A problem as the search takes it. Its arrays have room for more stops than it has."""
+
+    source: Table | Points
+    cities: Int[Array, ""]
+    directed: Int[Array, ""]
+    """1 or 0."""
+    pinned: Int[Array, ""]
+    """Cities 0 to this one follow one another."""
+
+    @property
+    def room(self) -> int:
+        return self.source.room
+
+    @property
+    def stops(self) -> Array:
+        return self.cities << self.directed
+
+    def tied(self, a: Array, b: Array) -> Bool[Array, "..."]:
+        later = jnp.maximum(a, b)
+        return (jnp.abs(a - b) == 1) & (
+            (later <= self.pinned << self.directed) | (later & self.directed == 1)
+        )
+
+    def cost(self, a: Array, b: Array) -> Array:
+        """The cost between two stops: −∞ if they are tied, and ∞ if the road is barred."""
+        if isinstance(self.source, Table) and self.source.may_be_directed:
+            leaves = (a & self.directed) == self.directed
+            origin, goal = jnp.where(leaves, a, b) >> self.directed, jnp.where(leaves, b, a) >> self.directed
+            cost, barred = self.source.cost(origin, goal), (a == b) | (~(a ^ b) & self.directed == 1)
+        else:
+            cost, barred = self.source.cost(a, b), a == b
+        return jnp.where(self.tied(a, b), -jnp.inf, jnp.where(barred, jnp.inf, cost))
+
+
+def as_costs(distances: Any, xp: Any) -> tuple[Any, Any, Any]:
+    """The costs for a matrix with ∞ for each road that is not there, in NumPy or JAX as `xp` says.
+
+    Also returns the factor and the shift that turn the cost of a tour back into its length.
     """
+    sizes = xp.where(distances != 0, xp.abs(distances), xp.inf).min(axis=1)
+    typical = xp.sort(sizes)[xp.isfinite(sizes).sum() // 4]  # a quarter of the cities have a shorter road
+    costs, shift = distances, 0
+    for share in POTENTIAL_SHARES:
+        leaving, arriving = (share * xp.nan_to_num(costs.min(axis=axis), posinf=0) for axis in (1, 0))
+        costs, shift = costs - (leaving[:, None] + arriving[None]), shift + (leaving + arriving).sum()
+    knee = _RANGE * xp.where(xp.isfinite(typical), typical, 1)
+    largest = xp.where(xp.isfinite(costs), xp.abs(costs), 0).max()
+    if xp is jnp or largest > knee:
+        bent = xp.sign(costs) * knee * (1 + xp.log(xp.maximum(xp.abs(costs), knee)) - xp.log(knee))
+        costs = xp.where(xp.abs(costs) > knee, bent, costs)
+        largest = xp.where(xp.isfinite(costs), xp.abs(costs), 0).max()
+    scale = xp.where(largest > 0, largest, 1)
+    return xp.minimum(costs / scale, FORBIDDEN).astype(xp.float32), scale, shift
 
-    def __init__(self, problem: Problem, cities: np.ndarray, pinned: int = 0) -> None:
-        self.problem, self.cities, self.pinned = problem, cities, pinned
-        self.size = len(cities)
-        self.has_hub = cities[0] == HUB
-        self.directed, self.penalty = problem.directed, np.inf
-        if (table := problem.table) is not None:
-            self.penalty = 4 * problem.size * (np.abs(table).max(where=np.isfinite(table), initial=0) or 1)
-        self._table: np.ndarray | None = None
-        if self.size <= _TABULATED:
-            self._table = self.cost(*np.ogrid[: self.size, : self.size])
 
-    def cost(self, a: np.ndarray, b: np.ndarray) -> np.ndarray:
-        """The cost from stops `a` to stops `b`, which broadcast against each other."""
-        if self._table is not None:
-            return self._table.take(a * self.size + b)
-        costs = self.problem.distance(self.cities[a], self.cities[b])
-        if self.has_hub:
-            costs = np.where((a == 0) | (b == 0), 0, costs)
-        return costs if self.problem.table is None else np.minimum(costs, self.penalty)
-
-    def total(self, tours: np.ndarray) -> np.ndarray:
-        return self.cost(tours, np.roll(tours, -1, axis=-1)).sum(axis=-1)
-
-    def takes_forbidden(self, tour: np.ndarray) -> bool:
-        return bool((self.cost(tour, np.roll(tour, -1)) >= self.penalty).any())
-
-    def is_pinned(self, a: np.ndarray, b: np.ndarray) -> np.ndarray:
-        """Whether the edge between `a` and `b` must stay."""
-        return (np.minimum(a, b) == 0) & (np.maximum(a, b) <= self.pinned)
-
-    def nearest(self, stops: np.ndarray, among: np.ndarray, count: int) -> np.ndarray:
-        """For each of `stops`, the `count` nearest of `among`, nearest first. Neither holds the hub."""
-        problem = self.problem
-        if problem.table is None:
-            assert problem.points is not None and problem.metric is not None
-            radians = METRICS[problem.metric].radians
-            points = problem.points[self.cities]
-            points = points if radians is None else on_sphere(radians(points.T)).T
-            points = (points - points[-1]) / (np.ptp(points, axis=0).max() or 1)
-            points += 1e-9 * np.random.default_rng(0).random(
-                points.shape
-            )  # equal points make a k-d tree quadratic
-            return among[KDTree(points[among]).query(points[stops], list(range(1, count + 1)))[1]]
-        rows = []
-        for block in np.array_split(stops, -(-len(stops) // _ROWS_AT_ONCE)):
-            costs = np.minimum(self.cost(block[:, None], among[None]), self.cost(among[None], block[:, None]))
-            costs[block[:, None] == among[None]] = -np.inf
-            rows.append(among[np.argsort(costs, axis=1, kind="stable")[:, :count]])
-        return np.concatenate(rows)
-
-    @cached_property
-    def neighbours(self) -> np.ndarray:
-        """Each stop's nearest others, nearest first. The hub's are spread over the map."""
-        stops = np.arange(int(self.has_hub), self.size)
-        near = self.nearest(stops, stops, min(_NEIGHBOURS + 1, len(stops)))[:, 1:]
-        return np.vstack([stops[-near.shape[1] :], near]) if self.has_hub else near
-
-    @cached_property
-    def unit(self) -> float:
-        """About the longest allowed road: the longest among the first stops, which are a fair sample."""
-        costs = self.cost(*np.ogrid[: min(self.size, 100), : min(self.size, 100)])
-        return float(np.abs(costs).max(where=costs < self.penalty, initial=0)) or 1.0
+def split_sum(costs: Array, axis: int | tuple[int, ...]) -> tuple[Array, Array]:
+    """How many roads are forbidden, and the cost of the others, which a plain sum would round away."""
+    return (costs > FORBIDDEN / 2).sum(axis), jnp.where(jnp.abs(costs) < FORBIDDEN / 2, costs, 0).sum(axis)

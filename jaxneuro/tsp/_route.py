@@ -1,16 +1,20 @@
 """Chosen ends and open paths, restated as a round trip."""
 
 import dataclasses
+import functools
+from typing import Any
 
 import numpy as np
 
 from jaxneuro.tsp._problem import Problem
-from jaxneuro.tsp._roads import HUB, Roads
+
+HUB = -1
+"""The city that joins the two ends of an open path, equally far from all others."""
 
 
 @dataclasses.dataclass(frozen=True)
 class Route:
-    """The kind of answer wanted. An open path is a round trip through a hub, pinned to any chosen ends."""
+    """The kind of answer wanted. An open path is a round trip through a hub, tied to any chosen ends."""
 
     problem: Problem
     start: int | None
@@ -27,51 +31,29 @@ class Route:
         return cls(problem, first, last, closed=last is None and not open_path)
 
     @property
-    def ends(self) -> list[int]:
-        """The cities that are pinned to the hub."""
-        return [] if self.closed else [city for city in (self.start, self.end) if city is not None]
+    def chain(self) -> list[int]:
+        """The cities that always follow one another: the end, the hub and the start."""
+        return [0] if self.closed else [city for city in (self.end, HUB, self.start) if city is not None]
 
-    def stops(self, rng: np.random.Generator) -> np.ndarray:
-        """The hub and its pinned ends, then the others shuffled, so that the first few are a fair sample."""
-        others = rng.permutation(np.setdiff1d(np.arange(self.problem.size), self.ends))
-        return others if self.closed else np.concatenate([[HUB], self.ends, others]).astype(np.intp)
+    @functools.cached_property
+    def cities(self) -> np.ndarray:
+        """The problem's city for each of the search's, which begin with the chain."""
+        return np.concatenate([self.chain, np.setdiff1d(np.arange(self.problem.size), self.chain)]).astype(
+            np.intp
+        )
 
-    def roads(self, stops: np.ndarray) -> Roads:
-        return Roads(self.problem, stops, len(self.ends))
+    def path(self, order: np.ndarray) -> np.ndarray:
+        """The problem's cities from the start to the end, for an order of the search's."""
+        cities = self.cities[order[: len(self.cities)]]
+        cities = np.roll(cities, -int(np.argmax(cities == ((self.start or 0) if self.closed else HUB))))
+        return cities if self.closed else cities[1:]
 
-    def _pinned_stretch(self) -> list[int]:
-        """The stops that always follow one another: the end, the hub and the start."""
-        if self.closed:
-            return [0]
-        return [len(self.ends)] * (self.end is not None) + [0] + [1] * (self.start is not None)
-
-    def contracted(self, roads: Roads) -> np.ndarray:
-        """The distances for the annealed network, in which the pinned stretch is one city."""
-        stretch, free = self._pinned_stretch(), np.arange(len(self.ends) + 1, roads.size)
-        costs = roads.cost(np.append(stretch[-1], free)[:, None], np.append(stretch[0], free)[None])
-        return np.where(costs < roads.penalty, costs / roads.unit, np.inf)
-
-    def expanded(self, tour: np.ndarray) -> np.ndarray:
-        """The order of stops for a tour of `contracted`."""
-        rest = np.roll(tour, -int(tour.argmin()))[1:] + len(self.ends)
-        return np.concatenate([self._pinned_stretch(), rest])
-
-    def path(self, roads: Roads, order: np.ndarray) -> np.ndarray:
-        """The cities of an order of stops, from the start to the end."""
-        cities = roads.cities[order]
-        anchor = (self.start or 0) if self.closed else HUB
-        cities = np.roll(cities, -int(np.argmax(cities == anchor)))
-        if self.closed:
-            return cities
-        forwards = self.start in (None, cities[1]) and self.end in (None, cities[-1])
-        return cities[1:] if forwards else cities[:0:-1]
-
-    def order(self, roads: Roads, tour: np.ndarray) -> np.ndarray:
-        """The order of stops for a user's tour."""
+    def order(self, tour: Any) -> np.ndarray:
+        """The order of the search's cities for a user's tour."""
         tour = self.problem.check_tour(tour)
         if not self.closed:
             for city, found, verb in (self.start, tour[0], "start"), (self.end, tour[-1], "end"):
                 if city not in (None, found):
                     raise ValueError(f"the given tour must {verb} at {self.problem.name(city)}")
             tour = np.append(0, tour + 1)
-        return np.argsort(roads.cities)[tour]
+        return np.argsort(self.cities)[tour]

@@ -1,25 +1,33 @@
-"""The driver: from a problem to the best tour that the network finds."""
+"""The driver: from a problem to the best tour that the search finds, on every core and device."""
 
+import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
+import jax.numpy as jnp
 import numpy as np
-from jaxtyping import PRNGKeyArray
+from jaxtyping import Array, PRNGKeyArray
 
-from jaxneuro.restarts import Budget, Progress, device_name, host_generator
-from jaxneuro.tsp import _start
-from jaxneuro.tsp._anneal import anneal_window
+from jaxneuro import restarts as driver
+from jaxneuro._arrays import whole
+from jaxneuro.restarts import Budget, Progress, Reading, Span
+from jaxneuro.tsp import _island, _tactics
+from jaxneuro.tsp._chart import below, fork, uniform
+from jaxneuro.tsp._island import Island, Reconnect, Task
+from jaxneuro.tsp._prepare import prepare
 from jaxneuro.tsp._problem import Problem
-from jaxneuro.tsp._rewire import RENEWED_UP_TO, Reconnect, Rewiring
-from jaxneuro.tsp._roads import Roads
+from jaxneuro.tsp._road_network import settle_roads
 from jaxneuro.tsp._route import Route
+from jaxneuro.tsp._search import BANK
+from jaxneuro.tsp._tours import city_order
+from jaxneuro.tsp._windows import STOPS
 
-_WINDOWS_A_SECOND = 15_000  # a rough rate, used only to size the population for a time budget
-_WINDOWS_A_MEMBER = 16  # for each city; with less effort than this, a tour is better off alone
+_ROUNDS_A_SECOND = 160  # a rough rate, used only to size the population for a time budget
+_WINDOWS_A_MEMBER = 12  # for each stop: with less effort than this, a restart is better left out
 _MOST_MEMBERS = 32
-_WINDOWS_A_LEVEL = 3  # for each city of each tour, while growing from the sample
-_CHECKPOINT_SECONDS = 20.0
+_MIGRATION = 24  # steps between exchanges of tours among the islands
+_TARGET_SLACK = 1e-6  # the relative rounding of a cost in single precision
 
 Checkpoint = Callable[[np.ndarray, bool], Any]
 
@@ -28,7 +36,7 @@ class Stage(NamedTuple):
     """The state of `solve` after one of its stages."""
 
     name: str
-    """One of "given", "annealing", "coarse to fine" and "rewiring"."""
+    """"nearest neighbour" or "given" for the first tours, and "rewiring" for the network's work."""
     length: float
     """The best length so far; infinite while every tour takes a forbidden road."""
     seconds: float
@@ -46,13 +54,12 @@ class Solution(NamedTuple):
     """Whether the length includes the way back to the start."""
     stages: tuple[Stage, ...]
     restart_lengths: np.ndarray
-    """Each restart's length over the annealed cities; infinite if it ended on no allowed tour."""
-    annealed_cities: int
-    """How many cities the restarts ran on: all of up to 100, or else a sample."""
-    rounded: bool
-    """Whether no restart ended on a tour, so that rewiring began from outputs rounded to one."""
+    """The length of each restart's best tour; infinite if it takes a forbidden road."""
     windows: int
-    """How many windows the network rewired."""
+    """How many windows the network settled."""
+    stopped: bool
+    """Whether `stop` or Ctrl-C ended the search."""
+    compile_seconds: float
     device: str
 
     @property
@@ -61,7 +68,7 @@ class Solution(NamedTuple):
 
     @property
     def valid_restarts(self) -> int:
-        """How many restarts ended on an allowed tour unaided."""
+        """How many restarts ended on an allowed tour."""
         return int(np.isfinite(self.restart_lengths).sum())
 
 
@@ -73,10 +80,6 @@ class NoTourError(ValueError):
         self.tour = tour
 
 
-def default_windows(cities: int) -> int:
-    return min(300 * cities, 300_000 + 20 * cities)
-
-
 def solve(
     key: PRNGKeyArray,
     distances: Any,
@@ -84,33 +87,38 @@ def solve(
     start: int | str | None = None,
     end: int | str | None = None,
     open_path: bool = False,
-    restarts: int = 16,
+    restarts: int | None = None,
     windows: int | None = None,
     seconds: float | None = None,
+    target: float | None = None,
     tour: Any = None,
+    initial: Any = None,
+    chunk: int | None = None,
     progress: Callable[[Progress], Any] | None = None,
     stop: Callable[[], bool] | None = None,
     checkpoint: Checkpoint | None = None,
-    reconnect: Reconnect = anneal_window,
+    reconnect: Reconnect = settle_roads,
 ) -> Solution:
-    """Find a short tour: batched restarts of the annealed network, then rewiring by the same network.
+    """Find a short route: the steps of `search`, with an island of restarts on each core or device.
 
     Args:
         distances: a `Problem`, or a square matrix with the road from a to b in `distances[a, b]`.
         start: the first city, by position or name.
         end: the last city. Unless it is `start`, it makes the route an open path.
         open_path: do not return to the start. Ends that are not chosen are free.
-        restarts: runs of the annealed network.
-        windows: how many windows to rewire, rounded up to whole batches. By default it grows with the
-            cities, or is unlimited when `seconds` is given.
-        seconds: stop after this time. Compiling and one batch of restarts happen even if they take longer.
-            Without it, one key gives one result on one kind of device.
-        tour: rewire this tour, instead of annealing. The result is never longer.
-        progress: called with a `restarts.Progress` after each batch.
-        stop: polled after each batch; when it returns true, the best tour so far is returned.
-        checkpoint: called with the best allowed tour so far and whether it is closed, about every 20
-            seconds of the last stage.
-        reconnect: the kernel that solves windows, for experiments and controls.
+        restarts: the tours that are worked on side by side. By default they grow with the effort.
+        windows: how many windows to settle, rounded up to whole steps. By default it grows with the cities
+            and the device, or is unlimited when `seconds` is given.
+        seconds: stop after this time. Compiling and the first tours happen even if they take longer.
+            Without it, the key, `restarts` and `windows` decide the result on one kind of device.
+        target: stop once a tour is this short, to about six digits.
+        tour: a tour that joins each island's first tours. The result is never longer.
+        initial: a row of tours, from which all restarts start in turn.
+        chunk: the restarts of an island.
+        progress: called with a `restarts.Progress` several times a second.
+        stop: polled as often; when it returns true, or on Ctrl-C, the best tour so far is returned.
+        checkpoint: called with the best allowed tour so far and whether it is closed, about every 20 seconds.
+        reconnect: the kernel that solves a bank of windows, for experiments and controls.
 
     Raises:
         NoTourError: if every tour found takes a forbidden road.
@@ -124,126 +132,155 @@ def solve(
     budget = Budget(seconds, stop)
     problem = distances if isinstance(distances, Problem) else Problem.from_matrix(distances)
     route = Route.of(problem, start, end, open_path)
-    if restarts < 1 or (windows is not None and windows < 0):
-        raise ValueError(f"restarts must be at least 1 and windows at least 0, got {restarts} and {windows}")
-    if windows is None and seconds is None:
-        windows = default_windows(problem.size)
-    search = _Search(key, route, budget, windows, progress or (lambda _: None), reconnect)
-    return search.run(restarts, tour, checkpoint or (lambda *_: None))
+    if tour is not None and initial is not None:
+        raise ValueError("give a tour or initial tours, not both")
+    given = [route.order(row) for row in ([tour] if tour is not None else () if initial is None else initial)]
+    if initial is not None and not given:
+        raise ValueError("initial holds no tour")
+    roads, scale, shift = prepare(route)
+    effort = _Effort.of(len(route.cities) << problem.directed, restarts, windows, seconds, chunk)
+    task = Task(roads, _tactics.TACTICS, reconnect, effort.bank)
+    starts = np.full((effort.restarts if initial is not None else effort.chunk, roads.room), -1, np.int32)
+    for row in range(len(starts) if initial is not None else len(given)):
+        starts[row, : len(route.cities)] = given[row % len(given)]
+    windows_a_step = effort.islands * effort.bank * task.rounds(effort.chunk)
+
+    def report(state: Progress) -> None:
+        assert progress is not None
+        progress(state._replace(best=state.best * scale + shift))
+
+    def save(best: _Answer) -> None:
+        if checkpoint is not None and math.isfinite(
+            _length(route, path := route.path(np.asarray(best.order)))
+        ):
+            checkpoint(path, route.closed)
+
+    found = driver.search(
+        key,
+        _ALGORITHM,
+        task,
+        steps=min(-(-effort.windows // windows_a_step), 2**30),
+        restarts=effort.restarts,
+        seconds=budget,
+        target=None if target is None else (target + _TARGET_SLACK * abs(target - shift) - shift) / scale,
+        initial=starts,
+        chunk=effort.chunk,
+        progress=None if progress is None else report,
+        checkpoint=None if checkpoint is None else save,
+        period=_MIGRATION,
+        stage="rewiring",
+    )
+    first, last = ([route.path(order) for order in orders] for orders in found.records)
+    if tour is not None:
+        first = first[:1]
+    first_lengths, lengths = ([_length(route, path) for path in paths] for paths in (first, last))
+    # Single precision may have preferred a tour that is a hair longer than the one that it came from.
+    best = min(zip(lengths + first_lengths, last + first, strict=True), key=lambda pair: pair[0])[1]
+    if math.isinf(_length(route, best)):
+        raise _no_tour(route, last[found.index])
+    stages = [Stage("given" if given else "nearest neighbour", min(first_lengths), found.started_seconds)]
+    if found.steps:
+        stages.append(Stage("rewiring", _length(route, best), budget.elapsed()))
+    return Solution(
+        best,
+        stages[-1].length,
+        route.closed,
+        tuple(stages),
+        np.array(lengths, float),
+        found.steps * windows_a_step,
+        found.stopped,
+        found.compile_seconds,
+        found.device,
+    )
 
 
-class _Search:
-    """The state that the stages of one `solve` share."""
+class _Effort(NamedTuple):
+    restarts: int
+    chunk: int
+    bank: int
+    windows: int
 
-    def __init__(
-        self,
-        key: PRNGKeyArray,
-        route: Route,
-        budget: Budget,
-        windows: int | None,
-        progress: Callable[[Progress], Any],
-        reconnect: Reconnect,
-    ) -> None:
-        self.route, self.budget, self.windows, self.progress = route, budget, windows, progress
-        sample_key, self.anneal_key, rewire_key = jax.random.split(key, 3)
-        self.roads = route.roads(route.stops(host_generator(sample_key)))
-        self.rewiring = Rewiring(rewire_key, self.roads, reconnect)
-        effort = (budget.seconds or 0) * _WINDOWS_A_SECOND if windows is None else windows
-        self.members = int(np.clip(effort // (_WINDOWS_A_MEMBER * self.roads.size), 1, _MOST_MEMBERS))
-        self.stages: list[Stage] = []
+    @property
+    def islands(self) -> int:
+        return -(-self.restarts // self.chunk)
 
-    def run(self, restarts: int, tour: Any, checkpoint: Checkpoint) -> Solution:
-        route, roads = self.route, self.roads
-        annealed = _start.Annealed(np.zeros((0, 0)), np.zeros(0), rounded=False)
-        rewires = self.rewiring.possible and self.windows != 0
-        if tour is not None:
-            copies = self.members if roads.size <= RENEWED_UP_TO else 1  # all but one will start afresh
-            orders = self._record("given", np.tile(route.order(roads, tour), (copies, 1)))
+    @classmethod
+    def of(
+        cls, stops: int, restarts: int | None, windows: int | None, seconds: float | None, chunk: int | None
+    ) -> "_Effort":
+        """Fill in what is not given. By default, each island takes as many rounds on any machine."""
+        bank = driver.chunk_size(STOPS**2, least=BANK)
+        if windows is not None:
+            each = whole(windows, "windows", 0) / (driver.lanes() if restarts is None else 2)
+        elif seconds is not None:
+            each = seconds * _ROUNDS_A_SECOND * bank
         else:
-            if rewires:
-                self.rewiring.warm_up()
-            whole = route.problem.size <= _start.WHOLE_LIMIT
-            annealed = self._anneal(roads if whole else route.roads(roads.cities[: _start.SAMPLE]), restarts)
-            orders = annealed.orders
-            orders = (
-                self._record("annealing", orders)
-                if whole
-                else self._record("coarse to fine", self._grow(orders))
-            )
-        if rewires:
-            orders = self._record("rewiring", self._rewire(orders, checkpoint))
-        path = self._best_path(orders)
-        _refuse_forbidden(route, path)
-        return Solution(
-            tour=path,
-            length=self.stages[-1].length,
-            closed=route.closed,
-            stages=tuple(self.stages),
-            restart_lengths=annealed.lengths,
-            annealed_cities=max(0, annealed.orders.shape[1] - (not route.closed)),
-            rounded=annealed.rounded,
-            windows=self.rewiring.windows,
-            device=device_name(),
-        )
-
-    def _best_path(self, orders: np.ndarray) -> np.ndarray:
-        return self.route.path(self.roads, orders[self.roads.total(orders).argmin()])
-
-    def _record(self, name: str, orders: np.ndarray) -> np.ndarray:
-        length = self.route.problem.length(self._best_path(orders), closed=self.route.closed)
-        self.stages.append(Stage(name, length, self.budget.elapsed()))
-        return orders
-
-    def _anneal(self, roads: Roads, restarts: int) -> _start.Annealed:
-        def carry_on(count: int, best: float) -> bool:
-            self.progress(Progress("annealing", count / restarts, best if roads is self.roads else np.inf))
-            return not self.budget.spent()
-
-        return _start.anneal_many(self.anneal_key, self.route, roads, restarts, self.members, carry_on)
-
-    def _grow(self, orders: np.ndarray) -> np.ndarray:
-        *coarse, _ = _start.levels(self.roads.size)
-        effort: float = _WINDOWS_A_LEVEL * len(orders)  # for each stop
-        if self.windows is not None:
-            effort = min(effort, self.windows / self.roads.size / 3)
-        total = effort * sum(coarse)
-        for level, size in enumerate(coarse):
-            roads = self.route.roads(self.roads.cities[:size])
-            until = effort * sum(coarse[: level + 1])
-
-            def carry_on(*_: Any, until: float = until) -> bool:
-                self.progress(
-                    Progress("coarse to fine", min(1, self.rewiring.windows / max(total, 1)), np.inf)
-                )
-                return self.rewiring.windows < until and not self.budget.spent()
-
-            orders = self.rewiring.improve(roads, _start.grow(roads, orders), carry_on)
-        return _start.grow(self.roads, orders)
-
-    def _rewire(self, orders: np.ndarray, checkpoint: Checkpoint) -> np.ndarray:
-        budget, windows = self.budget, np.inf if self.windows is None else self.windows
-        saved_at = 0.0
-
-        def carry_on(best: float, order: np.ndarray) -> bool:
-            nonlocal saved_at
-            if budget.elapsed() >= saved_at + _CHECKPOINT_SECONDS and not self.roads.takes_forbidden(order):
-                checkpoint(self.route.path(self.roads, order), self.route.closed)
-                saved_at = budget.elapsed()
-            share = max(self.rewiring.windows / windows, budget.elapsed() / (budget.seconds or np.inf))
-            self.progress(
-                Progress("rewiring", min(share, 1), best if best < self.roads.penalty / 2 else np.inf)
-            )
-            return self.rewiring.windows < windows and not budget.spent()
-
-        return self.rewiring.improve(self.roads, orders, carry_on)
+            each = min(150 * stops, 150_000 + 15 * stops) * bank / BANK
+        if chunk is None:
+            members = np.clip(each / (_WINDOWS_A_MEMBER * stops), 1, _MOST_MEMBERS * bank // BANK)
+            chunk = 1 << int(np.log2(members))
+            if restarts is not None:
+                islands = max(2, -(-whole(restarts, "restarts", 1) // (_MOST_MEMBERS * bank // BANK)))
+                chunk = -(-restarts // islands)
+        chunk = whole(chunk, "chunk", 1)
+        restarts = chunk * driver.lanes() if restarts is None else whole(restarts, "restarts", 1)
+        if windows is None:
+            windows = 2**60 if seconds is not None else int(each) * -(-restarts // chunk)
+        return cls(restarts, chunk, bank, windows)
 
 
-def _refuse_forbidden(route: Route, path: np.ndarray) -> None:
+class _State(NamedTuple):
+    island: Island
+    first: Array
+    """The places of the first tours."""
+
+
+class _Answer(NamedTuple):
+    order: Array
+    links: Array
+
+
+def _init(keys: PRNGKeyArray, task: Task, given: Array) -> _State:
+    island = _island.found(keys[0], task, given.astype(int))
+    return _State(island._replace(migrants=island.parents.links), island.parents.place)
+
+
+def _advance(keys: PRNGKeyArray, state: _State, span: Span, task: Task) -> _State:
+    def step(k: Array, island: Island) -> Island:
+        return _island.step(fork(keys[0], k), task, island, span.progress(k))
+
+    return state._replace(island=jax.lax.fori_loop(span.start, span.stop, step, state.island))
+
+
+def _read(state: _State, task: Task) -> Reading:
+    parents = state.island.parents
+    first, last = jax.vmap(jax.vmap(lambda place: city_order(task.roads, place)))(
+        jnp.stack([state.first, parents.place])
+    )
+    forbidden, cost = parents.totals()
+    return Reading(
+        jnp.stack([forbidden.astype(cost.dtype), cost], axis=1), _Answer(last, parents.links), (first, last)
+    )
+
+
+def _migrate(keys: PRNGKeyArray, state: _State, everyone: _Answer, task: Task) -> _State:
+    """Take the guides and mates of the next steps from a run of other restarts."""
+    members, count = len(keys), len(everyone.links)
+    own = (everyone.links == state.island.parents.links[:1]).all(axis=(1, 2)).argmax()
+    chosen = own + members + below(uniform(keys[0], 0), max(count - 2 * members + 1, 1)) + jnp.arange(members)
+    return state._replace(island=state.island._replace(migrants=everyone.links[chosen % count]))
+
+
+_ALGORITHM = driver.Algorithm(_init, _advance, _read, merge=_migrate, batched=True)
+
+
+def _length(route: Route, path: np.ndarray) -> float:
+    return route.problem.length(path, closed=route.closed)
+
+
+def _no_tour(route: Route, path: np.ndarray) -> NoTourError:
     problem = route.problem
-    if len(taken := np.flatnonzero(np.isinf(problem.legs(path, closed=route.closed)))):
-        a, b = (problem.name(city) for city in np.roll(path, -taken[0])[:2])
-        roads = "1 forbidden road," if len(taken) == 1 else f"{len(taken)} forbidden roads, such as"
-        raise NoTourError(
-            f"no allowed tour was found: the best takes {roads} {a} to {b}",
-            path,
-        )
+    taken = np.flatnonzero(np.isinf(problem.legs(path, closed=route.closed)))
+    a, b = (problem.name(city) for city in np.roll(path, -taken[0])[:2])
+    roads = "1 forbidden road," if len(taken) == 1 else f"{len(taken)} forbidden roads, such as"
+    return NoTourError(f"no allowed tour was found: the best takes {roads} {a} to {b}", path)

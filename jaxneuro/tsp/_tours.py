@@ -1,88 +1,92 @@
-"""A population of tours, and the bookkeeping that splices the network's answers into them."""
+"""Tours on the device, and the classical construction that starts each one."""
 
-import numpy as np
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
+
+from jaxneuro.tsp._chart import NEAREST, Chart, uniform
+from jaxneuro.tsp._roads import FORBIDDEN, Roads, put, split_sum, take, wrapped
 
 
-class Tours:
-    """`order[t]` lists tour t's stops, and `place[t, s]` is where stop s stands in it.
+class Tours(NamedTuple):
+    """Round trips of the stops. Each array may have a first axis of tours."""
 
-    `tried[t, s]` counts the windows that have cut beside stop s since one last shortened the tour there.
+    place: Int[Array, "*tours stops"]
+    """Where each stop stands in the tour, from 0."""
+    links: Int[Array, "*tours stops 2"]
+    """The two stops beside it, in either order."""
+    costs: Float[Array, "*tours stops 2"]
+    """The costs of those two roads; −∞ for a tie, and for a stop that is not there."""
+
+    def totals(self) -> tuple[Array, Array]:
+        """How many forbidden roads each tour takes, and the cost of its other roads."""
+        forbidden, cost = split_sum(self.costs, (-2, -1))
+        return forbidden >> 1, cost / 2
+
+
+def lacks(links: Int[Array, "... 2"], other: Array) -> Bool[Array, "..."]:
+    """Whether a stop with these links has no road to the `other`."""
+    return (links[..., 0] != other) & (links[..., 1] != other)
+
+
+def from_order(roads: Roads, order: Int[Array, " stops"]) -> Tours:
+    """The tour of the stops in this order. Those that are not there must come last, each in its own place."""
+    stop = jnp.arange(roads.room)
+    place = stop.at[order].set(stop)
+    links = take(order, wrapped(place[:, None] + jnp.array([[1, -1]]), roads.stops))
+    costs = roads.cost(stop[:, None], links)
+    return Tours(place, links, jnp.where(stop[:, None] < roads.stops, costs, -jnp.inf))
+
+
+def city_order(roads: Roads, place: Int[Array, " stops"]) -> Int[Array, " stops"]:
+    """The cities in the order of a tour, from city 0. Those that are not there come last."""
+    city = jnp.arange(roads.room)
+    along = (place[jnp.minimum(city << roads.directed, roads.room - 1)] - place[0]) % roads.stops
+    backwards = (place[1] - place[0]) % roads.stops != 1
+    along = jnp.where(backwards & (roads.directed + roads.pinned > 0), -along % roads.stops, along)
+    return city.at[jnp.where(city < roads.cities, along >> roads.directed, city)].set(city)
+
+
+def stop_order(roads: Roads, cities: Int[Array, " stops"]) -> Int[Array, " stops"]:
+    """The order of stops for an order of cities."""
+    place = jnp.arange(roads.room)
+    stops = (cities[place >> roads.directed] << roads.directed) + (place & roads.directed)
+    return jnp.where(place < roads.stops, stops, place)
+
+
+def ties(roads: Roads) -> Int[Array, "stops 2"]:
+    """The links that every tour has, with the stop itself for one that is missing."""
+    stop = jnp.arange(roads.room)[:, None]
+    beside = stop + jnp.array([[-1, 1]])
+    return jnp.where(roads.tied(stop, beside) & (beside >= 0), beside, stop)
+
+
+def nearest_neighbour(
+    key: PRNGKeyArray, roads: Roads, chart: Chart, kept: Int[Array, "stops 2"], noise: Any
+) -> Int[Array, " stops"]:
+    """A tour's order: along the `kept` links, and from each of their ends to the nearest end that is left.
+
+    `kept` is like `ties`, and includes them. Near costs are disturbed by up to `noise` gaps.
     """
+    stop = jnp.arange(roads.room)
+    ends = (kept == stop[:, None]).any(axis=1) & (stop < roads.stops)
+    first = jnp.where(ends, uniform(key, -1, roads.room), 0).argmax()
 
-    def __init__(self, order: np.ndarray, directed: bool) -> None:
-        self.order = np.array(order, dtype=np.intp)
-        self.place = np.argsort(self.order, axis=1)
-        self.tried = np.zeros(self.order.shape)
-        self.directed = directed
+    def visit(k: Array, state: tuple[Array, Array]) -> tuple[Array, Array]:
+        order, left = state
+        here = take(order, k - 1)
+        near = jnp.append(take(chart.near, here)[:NEAREST], take(kept, here))
+        costs = take(chart.costs, here)[:NEAREST] + noise * take(chart.gaps, here) * uniform(key, k, NEAREST)
+        costs = jnp.append(jnp.where(take(ends, near[:NEAREST]), costs, jnp.inf), jnp.full(2, -jnp.inf))
+        costs = jnp.where(take(left, near), costs, jnp.inf)
+        onward = jax.lax.cond(
+            costs.min() < FORBIDDEN / 2,
+            lambda: take(near, costs.argmin()),
+            lambda: jnp.where(left & ends, roads.cost(here, stop), jnp.inf).argmin(),
+        )
+        return put(order, onward, True, k), put(left, False, True, onward)
 
-    def replace(self, tour: int, order: np.ndarray) -> None:
-        self.order[tour] = order
-        self.place[tour, order] = np.arange(len(order))
-
-    def splice(self, tour: int, ends: np.ndarray, mates: np.ndarray) -> np.ndarray:
-        """Apply reconnections to one tour in turn, and say which of them still fitted.
-
-        Reconnection r cuts the edges (ends[r, 2c], ends[r, 2c + 1]) and joins end e to end mates[r, e]. It
-        was worked out on an earlier state of the tour, and fits if the edges that it changes are still there
-        and the result is one loop.
-
-        The work is done on a small tour in which each untouched run of stops is one item, so the cost is
-        one pass over the tour however many reconnections there are.
-        """
-        size = self.order.shape[1]
-        places = self.place[tour, ends]
-        starts = np.unique(np.concatenate([places.ravel(), places.ravel() + 1, [0, 1, size - 1, size]]))
-        items = _Loop(len(starts) - 1, self.directed)
-        work = zip(np.searchsorted(starts, places), mates.tolist(), strict=True)
-        fitted = np.array([items.reconnect(*job) for job in work])
-        if fitted.any():
-            lengths = np.diff(starts)[items.order]
-            forwards = np.roll(items.order, 1) == items.order - 1
-            step = np.where(forwards, 1, -1)
-            first = np.where(forwards, starts[items.order], starts[items.order + 1] - 1)
-            offsets = first - step * (np.cumsum(lengths) - lengths)
-            sources = np.repeat(offsets, lengths) + np.repeat(step, lengths) * np.arange(size)
-            self.replace(tour, self.order[tour][sources])
-        return fitted
-
-
-class _Loop:
-    """One closed tour of the items 0, 1, …, which starts in that order."""
-
-    def __init__(self, size: int, directed: bool) -> None:
-        self.every = np.arange(size)
-        self.order, self.place = self.every.copy(), self.every.copy()
-        self.directed = directed
-
-    def reconnect(self, ends: np.ndarray, mates: list[int]) -> bool:
-        size, place = len(self.order), self.place[ends].tolist()
-        cuts = []  # (the place before the cut, the end there)
-        for end in range(0, len(mates), 2):
-            if mates[end] == end + 1:
-                continue
-            if (place[end] + 1) % size == place[end + 1]:
-                cuts.append((place[end], end))
-            elif (place[end + 1] + 1) % size == place[end] and not self.directed:
-                cuts.append((place[end + 1], end + 1))
-            else:
-                return False
-        cuts.sort()
-        twice = np.concatenate([self.order, self.order])
-        onward = {}  # the end by which a stretch is entered: its stops, and the end by which it is left
-        for (before, head), (last, tail) in zip(
-            cuts, [*cuts[1:], (cuts[0][0] + size, cuts[0][1])], strict=True
-        ):
-            stretch = twice[before + 1 : last + 1]
-            onward[head ^ 1], onward[tail] = (stretch, tail), (stretch[::-1], head ^ 1)
-        entry = first = cuts[0][1] ^ 1
-        stretches = []
-        while True:
-            stretch, way_out = onward[entry]
-            stretches.append(stretch)
-            if (entry := mates[way_out]) == first:
-                break
-        if len(stretches) < len(cuts):
-            return False
-        self.order = np.concatenate(stretches)
-        self.place[self.order] = self.every
-        return True
+    start = jnp.where(stop == 0, first, stop), (stop < roads.stops) & (stop != first)
+    return jax.lax.fori_loop(1, roads.stops, visit, start)[0]

@@ -1,0 +1,193 @@
+"""The road network: a neuron for each road of a small problem, behind the spanning-tree amplifier."""
+
+from typing import Any, NamedTuple
+
+import diffrax
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Bool, Float, PRNGKeyArray
+
+from jaxneuro import dynamics
+from jaxneuro._arrays import Parameter, as_float, jit
+from jaxneuro.tsp import _bank
+from jaxneuro.tsp._chart import uniform
+from jaxneuro.tsp._roads import FORBIDDEN, take
+from jaxneuro.tsp._tree import SpanningTree, wanted_degrees
+
+STEPS = 20
+_CERTAIN = 1e4  # a cost that decides a road at any gain
+_NEAR_ROADS = 3
+
+
+class RoadRecipe(NamedTuple):
+    """The road network's constants, which `benchmarks/tune_road_network.py` fits. None has a unit.
+
+    Schedules list their values at evenly spaced times, and are geometric between them.
+    """
+
+    gains: tuple[float, ...] = (4.91, 15.6, 16.8, 23.4, 16.9)
+    """The amplifier's gain."""
+    sharpness: tuple[float, ...] = (3.12, 6.27, 4.56, 7.23, 5.53)
+    """The gain times the current that a unit of cost draws from its road."""
+    penalty: float = 0.17
+    """The inhibition between roads that share a stop, beside a self-excitation of 1."""
+    rate: float = 2.66
+    momentum: float = 0.457
+    step: float = 0.284
+    """The Euler step, in time constants."""
+    noise: tuple[float, float] = (0.00301, 0.0282)
+    """The spread of the costs' fixed disturbance, which breaks ties. Each window draws one in this range."""
+    ceiling: tuple[float, float] = (4.37, 10.6)
+    """Costs saturate here. Each window draws one too."""
+    forbidden: float = 1.18
+    """The cost of a forbidden road, and the ceiling, where the given order takes one."""
+    novelty: float = 0.0285
+    """The surcharge on the roads of the given order."""
+    slack_share: tuple[float, float] = (0.15, 0.6)
+    """How much the given order's costs count towards the unit, beside the gaps between near roads; drawn."""
+    threshold: float = 0.48
+    """The last voltage above which a road counts as taken."""
+    leaf: float = 0.309
+    """The surcharge that keeps the two ends of the path from taking a second road."""
+
+
+ROAD_RECIPE = RoadRecipe()
+
+
+class Knots(dynamics.Schedule):
+    """`base`, plus `pattern` times a factor that is geometric between evenly spaced knots."""
+
+    logs: Float[Array, " knots"]
+    duration: Parameter = eqx.field(converter=as_float)
+    pattern: Parameter = eqx.field(converter=as_float, default=1.0)
+    base: Parameter = eqx.field(converter=as_float, default=0.0)
+
+    def __call__(self, t: Float[Array, ""]) -> Array:
+        total = self.base + self.varying(t)
+        return total.ravel() if total.ndim else total
+
+    def varying(self, t: Any) -> Array:
+        last = len(self.logs) - 1
+        nearness = 1 - jnp.abs(jnp.clip(t / self.duration, 0, 1) * last - jnp.arange(last + 1.0))
+        factor = jnp.exp(jnp.sum(jnp.maximum(nearness, 0).astype(self.logs.dtype) * self.logs))
+        return self.pattern * factor
+
+    def corners(self) -> Float[Array, " corners"]:
+        return jnp.linspace(0, 1, len(self.logs))[1:] * self.duration
+
+    def end(self) -> Float[Array, ""]:
+        return self.duration
+
+
+class _RoadWeights(dynamics.Operator):
+    """Each road excites itself, and is inhibited by the roads at its two stops.
+
+    With N the stops × roads incidence matrix, W = 1 − penalty · Nᵀ N.
+    """
+
+    penalty: Parameter = eqx.field(converter=as_float)
+    shape: tuple[int, int] = eqx.field(static=True)
+
+    @property
+    def size(self) -> int:
+        return self.shape[0] * self.shape[1]
+
+    def __matmul__(self, x: Float[Array, " neurons"]) -> Float[Array, " neurons"]:
+        shares = x.reshape(self.shape)
+        return (shares - self.penalty * _bank.both_ends(_bank.fold(jnp.add, _bank.at_stops(shares)))).ravel()
+
+    def symmetrized(self) -> "_RoadWeights":
+        return self
+
+
+def _cheapest_above(costs: Array, floor: Array) -> Array:
+    """Each stop's cheapest cost above its `floor`, or the floor if it has none."""
+    around = _bank.at_stops(costs)
+    found = _bank.fold(jnp.minimum, jnp.where(around > floor[None], around, jnp.inf))
+    return jnp.where(found < FORBIDDEN / 2, found, floor)
+
+
+def _scaled(
+    key: PRNGKeyArray, costs: Float[Array, "roads bank"], recipe: RoadRecipe
+) -> Float[Array, "roads bank"]:
+    """Shift each stop's costs until its cheapest is about 0, and divide by what a wrong choice costs."""
+    stops, bank = _bank.count_stops(len(costs)), costs.shape[1]
+    free = jnp.where(costs == -jnp.inf, jnp.inf, costs)
+
+    def drawn(tick: int, low: float, high: float) -> Array:
+        return low * (high / low) ** uniform(key, tick, bank)
+
+    def climb(floor: Array, _: None) -> tuple[Array, Array]:
+        return (floor := _cheapest_above(free, floor)), floor
+
+    _, near = jax.lax.scan(climb, jnp.full((stops, bank), -FORBIDDEN, costs.dtype), length=_NEAR_ROADS + 1)
+    connected = near[0] > -FORBIDDEN
+    free = free - _bank.both_ends(jnp.where(connected, near[0] / 2, 0))
+    given = take(free, _bank.number(np.arange(stops - 1), np.arange(1, stops)))
+    slack = jnp.where(given < FORBIDDEN / 2, jnp.abs(given), 0).sum(axis=0)
+    unit = ((near[-1] - near[0]).sum(axis=0) + drawn(0, *recipe.slack_share) * slack) / jnp.maximum(
+        connected.sum(axis=0), 1
+    )
+
+    stuck = ((given > FORBIDDEN / 2) & (given < jnp.inf)).any(axis=0)
+    ceiling = jnp.where(stuck, recipe.forbidden, drawn(1, *recipe.ceiling))[None]
+    ratio = free / (jnp.where(unit > 0, unit, 1)[None] * ceiling)
+    scaled = ceiling * jnp.where(free < FORBIDDEN / 2, ratio / (1 + jnp.abs(ratio)), 1)
+    scaled += drawn(2, *recipe.noise)[None] * dynamics.jitter(key, 3, costs.shape, costs.dtype)
+    later, earlier = _bank.ends(stops)
+    at_ends = (later == stops - 1).astype(int) + (earlier == 0)
+    scaled += (recipe.leaf * at_ends + recipe.novelty * (later == earlier + 1))[:, None]
+    return jnp.where(jnp.isinf(costs), jnp.sign(costs) * _CERTAIN, scaled).astype(costs.dtype)
+
+
+def bank_network(
+    key: PRNGKeyArray, costs: Float[Array, "roads bank"], steps: int, recipe: RoadRecipe
+) -> tuple[dynamics.Network, Array]:
+    """The network for a bank of windows, and its starting voltages."""
+    gains, sharpness = (jnp.log(jnp.array(knots, costs.dtype)) for knots in (recipe.gains, recipe.sharpness))
+    duration = steps * recipe.step
+    bias = recipe.penalty * _bank.both_ends(
+        jnp.asarray(wanted_degrees(_bank.count_stops(len(costs))), costs.dtype)
+    )
+    current = Knots(sharpness - gains, duration, -_scaled(key, costs, recipe), bias)
+    net = dynamics.Network(
+        _RoadWeights(recipe.penalty, costs.shape),
+        current,
+        gain=Knots(gains, duration),
+        amplifier=SpanningTree(costs.shape[1], recipe.step, recipe.rate, recipe.momentum),
+    )
+    return net, current.varying(0.0).ravel()
+
+
+@jit
+def settle_roads(
+    key: PRNGKeyArray, costs: Float[Array, "roads bank"], recipe: RoadRecipe = ROAD_RECIPE, steps: int = STEPS
+) -> Bool[Array, "roads bank"]:
+    """The roads that the network takes in each window of a bank: those whose voltages end high."""
+    net, v0 = bank_network(key, costs, steps, recipe)
+    v, _ = _run_steps(net, v0.reshape(costs.shape), steps, recipe.step)
+    feedback = v - net.current.varying((steps - 1) * recipe.step)  # type: ignore[union-attr]
+    return jnp.where(jnp.isinf(costs), costs < 0, feedback > recipe.threshold)
+
+
+def _field(t: Array, state: tuple[Array, Any], net: dynamics.Network) -> tuple[Array, Any]:
+    rate, inner = dynamics.field(t, (state[0].ravel(), state[1]), net)
+    return rate.reshape(state[0].shape), inner
+
+
+def _run_steps(
+    net: dynamics.Network, v0: Float[Array, "roads bank"], steps: int, step: Any
+) -> tuple[Array, Any]:
+    """The state after Euler steps. The voltages keep two axes, without which XLA takes twice as long."""
+    return dynamics.integrate(
+        _field,
+        (v0, net.amplifier.init(v0.ravel())),
+        steps * step,
+        net,
+        solver=diffrax.Euler(),
+        step=step,
+        adjoint=diffrax.ForwardMode(),  # a plain loop, which keeps no checkpoints
+        max_steps=steps + 1,
+    ).state
