@@ -8,6 +8,7 @@ from jaxneuro.dynamics._integrate import Solution, integrate
 from jaxneuro.dynamics._network import Network, check, energy, field, output, velocity
 from jaxneuro.dynamics._noise import Noise, jitter
 from jaxneuro.dynamics._parametrize import parametrize
+from jaxneuro.dynamics._relax import Rest, relax, relax_energy, relax_field
 from jaxneuro.dynamics._schedules import CustomSchedule, Geometric, Piecewise, Ramp, Schedule, Sine, value_at
 from jaxneuro.dynamics._settle import settle
 from jaxneuro.dynamics._simulate import Run, simulate, simulate_noisy
@@ -32,6 +33,7 @@ __all__ = [
     "Operator",
     "Piecewise",
     "Ramp",
+    "Rest",
     "Run",
     "Schedule",
     "Sine",
@@ -49,6 +51,9 @@ __all__ = [
     "jitter",
     "output",
     "parametrize",
+    "relax",
+    "relax_energy",
+    "relax_field",
     "settle",
     "simulate",
     "simulate_noisy",

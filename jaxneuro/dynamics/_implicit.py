@@ -1,5 +1,6 @@
 """Derivatives of an equilibrium, by the implicit function theorem."""
 
+import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -7,6 +8,7 @@ import diffrax
 import equinox as eqx
 import jax
 import jax.numpy as jnp
+import jax.scipy.sparse.linalg
 import lineax
 from jax.flatten_util import ravel_pytree
 from jaxtyping import Array, Bool, PyTree
@@ -14,6 +16,8 @@ from jaxtyping import Array, Bool, PyTree
 from jaxneuro.dynamics._network import Network
 
 _RELAXATIONS = 5
+_DENSE = 512  # the largest state whose Jacobian is formed by default
+_BASIS, _CYCLES = 40, 200  # vectors that GMRES keeps, and the most times that it starts again
 _EXACT, _ROUGH = 1e-4, 1e-2  # residuals that are accepted from any solve, and from one that reports success
 
 
@@ -31,13 +35,14 @@ def implicit_root(
     found: PyTree,
     ok: Bool[Array, ""],
     seconds: PyTree,
-    adjoint: diffrax.ImplicitAdjoint,
+    adjoint: diffrax.ImplicitAdjoint | None = None,
     horizon: Array | None = None,
 ) -> PyTree:
     """`found`, with the derivatives of a root of `rate`. They are NaN unless `ok`, or if the solve fails.
 
     Args:
         seconds: each entry's time constant, which scales its equation.
+        adjoint: holds the linear solver. By default that is dense for a small state, and otherwise GMRES.
         horizon: for a rate that may conserve something, and so have a singular Jacobian: a time in which all
             else decays. The linearised equation then relaxes by backward Euler steps of this length.
     """
@@ -67,8 +72,13 @@ def implicit_root(
     return unravel(jax.lax.custom_root(imbalance, root, lambda _, y: y, solve_either_way))
 
 
-def _linear_solver(matrix: Any, like: Array, adjoint: diffrax.ImplicitAdjoint) -> Callable[[Array], Array]:
+def _linear_solver(
+    matrix: Any, like: Array, adjoint: diffrax.ImplicitAdjoint | None
+) -> Callable[[Array], Array]:
     """A function that solves matrix(x) = right, and gives NaN in place of a wrong x."""
+    if adjoint is None and like.size > _DENSE:
+        return functools.partial(_gmres, matrix)
+    adjoint = adjoint or diffrax.ImplicitAdjoint()
     shape = jax.ShapeDtypeStruct(like.shape, like.dtype)
     operator = lineax.FunctionLinearOperator(matrix, shape, adjoint.tags)
     factors = adjoint.linear_solver.init(operator, {})
@@ -80,3 +90,27 @@ def _linear_solver(matrix: Any, like: Array, adjoint: diffrax.ImplicitAdjoint) -
         return jnp.where(sound, answer.value, jnp.nan)
 
     return solve
+
+
+def _gmres(matrix: Callable[[Array], Array], right: Array) -> Array:
+    """Solve with products alone, for as long as the residual falls.
+
+    lineax's GMRES asks every entry to meet its tolerance, which single precision seldom allows.
+    """
+    length = jnp.linalg.norm(right)
+    goal = jnp.finfo(right.dtype).eps ** 0.8
+
+    def cycle(carry: tuple) -> tuple:
+        x, residual, _, count = carry
+        with jax.default_matmul_precision("highest"):
+            x, _ = jax.scipy.sparse.linalg.gmres(
+                matrix, right, x, tol=goal, restart=_BASIS, maxiter=1, solve_method="incremental"
+            )
+        return x, jnp.linalg.norm(matrix(x) - right), residual, count + 1
+
+    def unfinished(carry: tuple) -> Array:
+        _, residual, before, count = carry
+        return (residual > 2 * goal * length) & (residual < before) & (count < _CYCLES)
+
+    x, residual, *_ = jax.lax.while_loop(unfinished, cycle, (jnp.zeros_like(right), length, 2 * length, 0))
+    return jnp.where(residual <= _EXACT * length, x, jnp.nan)

@@ -41,15 +41,16 @@ def settle(
 
     Derivatives are those of the equilibrium, by the implicit function theorem, in forward or reverse mode.
     They are zero with respect to `v0`, so a layer takes its input as current.
-    Pass `adjoint=diffrax.ImplicitAdjoint(linear_solver=...)` to replace the dense linear solve; if that
-    solver fails, they are NaN.
+    Their linear solve is dense up to 512 neurons, and matrix-free above; if it fails, they are NaN.
+    `adjoint=diffrax.ImplicitAdjoint(linear_solver=...)` replaces it.
+
+    `relax` is quicker, where any stable resting state will do and its time does not matter.
     """
     v0 = as_float(v0)
     check(net, v0)
     if max_duration is not None:
         max_duration = as_duration(max_duration)
-    adjoint = diffrax.ImplicitAdjoint() if adjoint is None else adjoint
-    if not isinstance(adjoint, diffrax.ImplicitAdjoint):
+    if not isinstance(adjoint, diffrax.ImplicitAdjoint | None):
         raise ValueError(
             f"{type(adjoint).__name__} differentiates the steps taken, which is wrong for a run that stops "
             "early: use ImplicitAdjoint, or dynamics.simulate"
@@ -68,7 +69,7 @@ def _settle(
     v0: Vector,
     max_duration: Array | None,
     solver: Any,
-    adjoint: diffrax.ImplicitAdjoint,
+    adjoint: diffrax.ImplicitAdjoint | None,
     tolerance: Any,
     max_steps: int,
 ) -> Run:
