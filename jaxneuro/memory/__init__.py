@@ -2,6 +2,7 @@
 
 from jaxneuro.memory._circuit import recall_circuit, to_network
 from jaxneuro.memory._landscape import Attractors, attractors, fixed_points
+from jaxneuro.memory._layers import Association, Lookup, Pooling
 from jaxneuro.memory._measure import (
     Capacity,
     Robustness,
@@ -17,16 +18,20 @@ from jaxneuro.memory._measure import (
 from jaxneuro.memory._models import Memory, Quadratic
 from jaxneuro.memory._modern import Modern
 from jaxneuro.memory._recall import Recall, energy, field, recall, sample
+from jaxneuro.memory._retrieve import sparsemax
 from jaxneuro.memory._sequence import Replay, Sequence, replay, store_sequence
 from jaxneuro.memory._store import RULES, add, from_weights, store
 from jaxneuro.memory._theory import hebb_bit_error, hebb_overlap, theoretical_capacity
 
 __all__ = [
     "RULES",
+    "Association",
     "Attractors",
     "Capacity",
+    "Lookup",
     "Memory",
     "Modern",
+    "Pooling",
     "Quadratic",
     "Recall",
     "Replay",
@@ -51,6 +56,7 @@ __all__ = [
     "replay",
     "robustness",
     "sample",
+    "sparsemax",
     "stable",
     "store",
     "store_sequence",

@@ -1,0 +1,78 @@
+"""Memory layers, against attention written out, `Modern` and the projection's closed form."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+import scipy.special
+
+from jaxneuro import memory
+
+KEY = jax.random.key(0)
+RNG = np.random.default_rng(0)
+QUERIES, STORED = RNG.normal(size=(3, 4)).astype("f4"), RNG.normal(size=(2, 5, 4)).astype("f4")
+MASK = np.array([[True, True, False, True, False], [False] * 5])
+call = jax.jit(lambda layer, *args, **options: layer(*args, **options))
+
+
+def test_sparsemax_is_the_projection_on_the_simplex():
+    scores = RNG.normal(size=(200, 30)) * 10 ** RNG.uniform(-3, 1, (200, 1))
+    scores[::2] = scores[::2].round(1)  # ties
+    scores[::3, :7] = -np.inf
+    threshold = ((np.cumsum(-np.sort(-scores), axis=1) - 1) / np.arange(1, 31)).max(axis=1, keepdims=True)
+    np.testing.assert_allclose(memory.sparsemax(scores), np.maximum(scores - threshold, 0), atol=1e-5)
+    scores[0, 9] = np.nan
+    assert np.isnan(memory.sparsemax(scores)[0]).any()
+
+
+def test_heads_masks_and_several_updates_follow_the_equations():
+    layer = memory.Association(KEY, 4, values=2, outputs=5, heads=2, size=3, beta=[0.5, 2], steps=3)
+    values, allowed = STORED[..., :2] ** 2, np.tri(3, 5, 1, dtype=bool)
+    padded = [np.where(MASK[..., None], rows, np.nan) for rows in (STORED, values)]
+    found = call(layer, QUERIES, *padded, mask=MASK, allowed=allowed)
+    layer, answers = jax.device_get(layer), []
+    for head, beta in [(slice(3), 0.5), (slice(3, 6), 2)]:
+        state, keys = QUERIES @ layer.query[head].T, STORED[0] @ layer.key[head].T
+        for _ in range(3):
+            shares = scipy.special.softmax(
+                np.where(allowed & MASK[0], beta * state @ keys.T, -np.inf), axis=1
+            )
+            state = shares @ keys
+        answers.append(shares @ values[0] @ layer.value[head].T)
+    np.testing.assert_allclose(found, [np.hstack(answers) @ layer.output.T, np.zeros((3, 5))], atol=1e-5)
+
+
+@pytest.mark.parametrize("dtype", [jnp.bfloat16, jnp.float16, jnp.float32])
+def test_sparse_retrieval_is_exact_in_the_inputs_type(dtype):
+    patterns = RNG.normal(size=(20, 64)).astype(dtype)
+    probes = (patterns + 0.5 * RNG.normal(size=patterns.shape)).astype(dtype)
+    found = call(memory.Association(KEY, 64, sparse=True, project=False, steps=2), probes, patterns)
+    assert found.dtype == dtype and (np.asarray(found) == patterns).all()
+    for make in memory.Association, memory.Pooling, lambda *args: memory.Lookup(*args, 3):
+        assert jax.eval_shape(lambda x, make=make: make(KEY, 64)(x), probes).dtype == dtype
+
+
+@pytest.mark.parametrize("sparse", [False, True])
+def test_padding_and_empty_sets_leave_the_gradient_alone(sparse):
+    layer = memory.Pooling(KEY, 4, queries=2, sparse=sparse)
+    slopes = jax.jit(jax.grad(lambda layer, bags, mask: layer(bags, mask=mask).sum()))
+    padded = slopes(layer, np.where(MASK[..., None], STORED, np.nan), MASK)
+    plain = slopes(layer, STORED[0][MASK[0]][::-1], None)
+    jax.tree.map(lambda a, b: np.testing.assert_allclose(a, b, atol=1e-5, equal_nan=False), padded, plain)
+
+
+def test_a_lookup_without_projections_is_the_modern_memory():
+    layer = memory.Lookup(KEY, 4, 5, beta=2.0, project=False)
+    shares = memory.Modern(layer.patterns, 2.0).attention(QUERIES)
+    np.testing.assert_allclose(call(layer, QUERIES), shares @ layer.values, atol=1e-5)
+
+
+def test_wrong_arguments_are_named():
+    for options, cause in [({"beta": 0}, "beta"), ({"heads": 3}, "heads"), ({"steps": 0}, "steps")]:
+        with pytest.raises(ValueError, match=cause):
+            memory.Association(KEY, 4, **options)
+    layer = memory.Association(KEY, 4)
+    with pytest.raises(ValueError, match="mask must be booleans"):
+        layer(QUERIES, STORED, mask=MASK * 1.0)
+    with pytest.raises(ValueError, match="rows of 4 features"):
+        layer(QUERIES, STORED[..., :3])
