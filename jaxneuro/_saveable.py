@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import TypeVar
 
-PACKAGES = ("competitive", "dynamics", "feedforward", "hardware", "memory", "quadratic", "tsp")
+PACKAGES = ("competitive", "dynamics", "feedforward", "hardware", "layered", "memory", "quadratic", "tsp")
 """The only modules that loading a file may import."""
 
 CLASSES: dict[str, type] = {}

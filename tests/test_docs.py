@@ -35,6 +35,13 @@ def steps(page):
             yield from (("sh", line) for line in re.findall(r"(?m)^jaxneuro (.*)", text.replace("\\\n", "")))
 
 
+def skip_without_flax():
+    try:
+        importlib.import_module("flax.nnx")
+    except (ImportError, AttributeError, TypeError) as error:  # flax follows JAX's internals closely
+        pytest.skip(f"the rest of the page needs a flax that suits this JAX: {error}")
+
+
 LONG_RUNNING = ("README.md", "tsp.md", "tutorial-route.md")
 PAGES = [
     pytest.param(page, id=page.name, marks=[pytest.mark.optimized] * (page.name in LONG_RUNNING))
@@ -52,6 +59,8 @@ def test_page_runs(page, cli, tmp_path, monkeypatch):
     for language, text in steps(page):
         if ("run_spice" in text or "--check" in text) and not hardware.has_ngspice():
             pytest.skip("the rest of the page needs ngspice")
+        if "from flax" in text:
+            skip_without_flax()
         if language == "python":
             exec(compile(text, page.name, "exec"), names)
         else:

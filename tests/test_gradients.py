@@ -12,7 +12,7 @@ import pytest
 import strict
 from jax.tree_util import Partial
 
-from jaxneuro import competitive, dynamics, feedforward, hardware, memory, metrics, tsp
+from jaxneuro import competitive, dynamics, feedforward, hardware, layered, memory, metrics, tsp
 
 KEY = jax.random.key(0)
 M = np.random.default_rng(0).uniform(-1, 1, (4, 4))
@@ -82,6 +82,24 @@ def settled(net, v0):
     return dynamics.settle(net, v0, tolerance=1e-13)[:2]
 
 
+def relaxed(net, v0):
+    return dynamics.relax(net, v0, tolerance=1e-13).state
+
+
+def at_rest(net, x, current):
+    return layered.settle(net, x, current, tolerance=1e-13).layers
+
+
+def stack():
+    return layered.Network(
+        [M / 2, M[:3] / 2, M[:2, :3]], [POSITIVE[0] / 2, POSITIVE[1, :3] / 3, M[2, :2]], 0.3
+    )
+
+
+def pooled(layer, bag):
+    return layer(bag, mask=np.arange(4) > 0)
+
+
 def at_equilibrium(model, guess):
     point = dynamics.equilibrium(model, guess)
     return point.v, point.jacobian
@@ -132,7 +150,7 @@ def hopfield_tank(distances, constants):
     return output, tsp.hopfield_tank_energy(output, distances, constants)
 
 
-def layered(layers, elman, x, y):
+def forwards(layers, elman, x, y):
     output = feedforward.apply(layers, x)
     errors = [measure(output, y) for measure in (metrics.sse, metrics.rmse, metrics.max_error)]
     return errors, elman(x), feedforward.forecast(elman, x, 2), feedforward.neuron(x[0], y[0, 0], y)
@@ -152,6 +170,8 @@ CASES = {
     "simulate, adaptive": (simulated, lambda: (NETWORKS["annealed"](), M[3], 1.5, np.array([0.2, 1.0]))),
     **{f"simulate, {name}": (stepped, lambda m=NETWORKS[name]: (m(), M[3], 1.5)) for name in OTHERS},
     **{f"settle, {name}": (settled, lambda m=make: (m(), M[3])) for name, make in [*NETWORKS.items()][1:]},
+    "relax": (relaxed, lambda: (network(sparse(), dynamics.Unipolar()), M[3])),
+    "layered.settle": (at_rest, lambda: (stack(), M, M[:, :2])),
     "simulate_noisy": (noisy, lambda: (network(sparse(), dynamics.Tanh()), M[3], POSITIVE[0] / 5)),
     "equilibrium": (at_equilibrium, lambda: (network(low_rank(), soft_sign()), M[0])),
     "CohenGrossberg, integrate": (competing, lambda: (species(), M[3])),
@@ -161,10 +181,11 @@ CASES = {
     "tsp.anneal, soft_loss": (annealed, lambda: (POSITIVE, tsp.Recipe())),
     "tsp.hopfield_tank": (hopfield_tank, lambda: (POSITIVE, tsp.Constants.graded()._replace(duration=0.1))),
     "feedforward, metrics": (
-        layered,
+        forwards,
         lambda: (feedforward.init(KEY, (4, 3, 4)), feedforward.init_elman(KEY, (4, 3, 4)), M, M.T),
     ),
     "memory.Modern": (modern, lambda: (memory.Modern(M), M.T)),
+    "memory.Pooling": (pooled, lambda: (memory.Pooling(KEY, 4, heads=2, steps=2, sparse=True), M)),
     "competitive": (prototypes, lambda: (M.T[:2], M.T.reshape(2, 2, 4), M, 0.1)),
 }
 

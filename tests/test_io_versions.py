@@ -15,7 +15,7 @@ import numpy as np
 import pytest
 import safetensors
 
-from jaxneuro import _saveable, competitive, dynamics, hardware, io, memory, tsp
+from jaxneuro import _saveable, competitive, dynamics, hardware, io, layered, memory, tsp
 from jaxneuro import feedforward as ff
 from jaxneuro.io._saved import VERSION
 
@@ -52,6 +52,12 @@ def chip():
 
 def scaled_schedule():
     return dynamics.Network(W, hardware.Scaled(dynamics.Ramp(0, 1, 2), 3, 0.5))
+
+
+def layered_model():
+    return layered.Model(
+        layered.init(KEY, (2, 3, 2), feedback=0.3), ff.Scaling((1.0, 2.0), (0.5, 3.0)), None, (0, 1)
+    )
 
 
 def model():
@@ -92,6 +98,10 @@ CASES = {
     "elman": (lambda: ff.init_elman(KEY, (2, 3, 1)), outputs),
     "graph": (lambda: ff.Graph([ff.Unit(["a", "b"], "tanh", "y", [0.2, -0.1], 0.3)]), outputs),
     "model": (model, lambda model: model.probabilities(POINTS)),
+    "layered": (layered_model, lambda model: model.probabilities(POINTS)),
+    "synapses": (lambda: layered.to_network(layered_model().network, POINTS[0]), rates),
+    "pooling": (lambda: memory.Pooling(KEY, 2, heads=2, steps=2, sparse=True), outputs),
+    "lookup": (lambda: memory.Lookup(KEY, 2, 3, project=False), outputs),
     "clustering": (lambda: competitive.fit(KEY, POINTS, 2), lambda found: found.prototypes[found.labels]),
     "feature_map": (lambda: competitive.fit_map(KEY, POINTS, (1, 2)), lambda found: found.weights),
     "circuit": (chip, components),

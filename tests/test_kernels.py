@@ -23,6 +23,7 @@ from jaxneuro import (
     dynamics,
     feedforward,
     hardware,
+    layered,
     memory,
     metrics,
     quadratic,
@@ -132,6 +133,7 @@ KERNELS = {
         ).state
     ),
     "dynamics.settle": lambda key, m: dynamics.settle(net(m), m[1]).v,
+    "dynamics.relax": lambda key, m: dynamics.relax(net(m), m[1]).state,
     "dynamics.equilibrium": lambda key, m: dynamics.equilibrium(net(m), m[1])[:3],
     "dynamics.CohenGrossberg": lambda key, m: (
         (model := dynamics.CohenGrossberg.from_network(net(m))).simulate(m[1], 1.0).v,
@@ -154,6 +156,10 @@ KERNELS = {
     ),
     "memory.replay": lambda key, m: memory.replay(memory.store_sequence(signs(m)[:2]), signs(m)[0], 2),
     "memory.Modern": lambda key, m: (memory.Modern(m)(m.T, 2), memory.Modern(m).energy(m.T)),
+    "memory.Association, Pooling, Lookup, sparsemax": lambda key, m: (
+        memory.Pooling(key, 4, heads=2, steps=2, sparse=True)(m, mask=m[0] > 0),
+        memory.Lookup(key, 4, 4)(m),
+    ),
     "tsp.anneal": lambda key, m: tsp.anneal(key, 1 + m, steps=5).output,
     "tsp.annealed_network": lambda key, m: tsp.annealed_network(key, 1 + m),
     "tsp.anneal_frames, soft_loss": lambda key, m: tsp.soft_loss(
@@ -201,6 +207,11 @@ KERNELS = {
     ),
     "feedforward.perceptron_rule": lambda key, m: (
         feedforward.perceptron_rule(feedforward.init_perceptron(key, 4), m, m[0] > 0, epochs=2).params
+    ),
+    "layered.init, settle, equilibrium_propagation, to_network": lambda key, m: (
+        layered.settle(stack := layered.init(key, (4, 3, 4)), m).layers,
+        layered.equilibrium_propagation(stack, m, square),
+        dynamics.velocity(layered.to_network(stack, m[0]), jnp.ones(7)),
     ),
     "competitive.init, learn, step, winner": lambda key, m: competitive.winner(
         competitive.step(competitive.learn(key, competitive.init(key, m, 2), m, epochs=2)[-1], m[0], 0.1), m

@@ -20,6 +20,16 @@ class Task(enum.StrEnum):
     classification = "classification"
 
 
+class Kind(enum.StrEnum):
+    feedforward = "feedforward"
+    layered = "layered"
+
+
+class Gradient(enum.StrEnum):
+    propagation = "propagation"
+    implicit = "implicit"
+
+
 def command(
     file: _tables.TableFile,
     target: Annotated[
@@ -40,13 +50,19 @@ def command(
     holdout: Annotated[
         float | None, typer.Option(min=0, max=0.9, help="The share of rows kept for testing.  [default: 0.2]")
     ] = None,
+    network: Annotated[
+        Kind, typer.Option(help="A multilayer perceptron, or a Hopfield network in layers.")
+    ] = Kind.feedforward,
+    gradient: Annotated[
+        Gradient | None, typer.Option(help="How a layered network learns.  [default: propagation]")
+    ] = None,
     hidden: Annotated[
         str | None, typer.Option(metavar="SIZES", help="Hidden layers, such as 8 or 32,16; 0 for none.")
     ] = None,
     activation: Annotated[str | None, typer.Option(help="tanh, logistic, relu or linear.")] = None,
     optimizer: Annotated[str | None, typer.Option(help="lbfgs, adam or sgd.")] = None,
     rate: Annotated[float | None, typer.Option(help="The learning rate of adam or sgd.")] = None,
-    momentum: Annotated[float, typer.Option(help="The momentum of sgd.")] = 0.9,
+    momentum: Annotated[float | None, typer.Option(help="The momentum of sgd.  [default: 0.9]")] = None,
     weight_decay: Annotated[float | None, typer.Option(min=0, help="λ in loss + λ Σ w².")] = None,
     epochs: Annotated[int | None, typer.Option(min=1, help="Passes over the training rows.")] = None,
     batch_size: Annotated[int | None, typer.Option(min=1, help="Rows in each step.")] = None,
@@ -62,8 +78,10 @@ def command(
     with _shell.session([file], [out], plot) as session:
         import jax
 
-        from jaxneuro import feedforward, io
+        from jaxneuro import feedforward, io, layered
 
+        own = _own_options(network, activation=activation, momentum=momentum, gradient=gradient)
+        own |= {} if optimizer is None else {"optimizer": optimizer}
         layers = None if hidden is None else _tables.whole_numbers(hidden, "--hidden", "8 or 32,16")
         if out is not None:
             io.check_network_name(out)
@@ -79,16 +97,13 @@ def command(
         kept, held = feedforward.split(splitting, len(y), holdout, y if classify else None)
         x = patterns.filled(kept)
         with io.blamed_on(file), session.working() as progress:
-            fit = feedforward.fit(
+            fit = (layered.fit if network == Kind.layered else feedforward.fit)(
                 training,
                 x[kept],
                 y[kept],
                 hidden=() if layers == (0,) else layers,
-                activation=activation,
                 classify=classify,
-                optimizer=optimizer,
                 rate=rate,
-                momentum=momentum,
                 epochs=epochs,
                 batch_size=batch_size,
                 weight_decay=weight_decay,
@@ -96,6 +111,7 @@ def command(
                 restarts=restarts,
                 progress=progress,
                 stop=session.interrupted,
+                **own,
             )
             predictions = fit.model.predict(x)
         names = patterns.names
@@ -121,6 +137,10 @@ def command(
             "left_out": [names[c] for c in patterns.left_out],
             "read": _reading.as_json(patterns.reading),
             "labels": model.labels,
+            "network": str(network),
+            "gradient": str(gradient or Gradient.propagation)
+            if network == Kind.layered
+            else "backpropagation",
             "sizes": model.sizes,
             "optimizer": fit.optimizer,
             "weight_decay": fit.weight_decay,
@@ -141,6 +161,16 @@ def command(
             _shell.save_picture(plot, lambda figures: _draw(figures, fit, model, x, y))
 
 
+def _own_options(network: Kind, **options: Any) -> dict[str, Any]:
+    """Those of the options that were given, each of which suits only one kind of network."""
+    given = {name: value for name, value in options.items() if value is not None}
+    for name in given:
+        owner = Kind.layered if name == "gradient" else Kind.feedforward
+        if owner != network:
+            raise ValueError(f"--{name} needs --network {owner}")
+    return given
+
+
 def _print_text(
     reading: "io.Reading", model: "feedforward.Model", report: dict[str, Any], held_errors: dict[str, float]
 ) -> None:
@@ -153,8 +183,11 @@ def _print_text(
         print(f"Regression of {target}")
     among = f", best of {report['restarts']:,} restarts" * (report["restarts"] > 1)
     among += f" ({report['diverged']:,} diverged)" * bool(report["diverged"])
+    name = "Layered Hopfield network" if report["network"] == Kind.layered else "Network"
+    by = {"propagation": " by equilibrium propagation", "implicit": " by implicit gradients"}
+    among = by.get(report["gradient"], "") + among
     print(
-        f"Network {':'.join(map(str, report['sizes']))}, {report['epochs']:,} epochs of {report['optimizer']}"
+        f"{name} {':'.join(map(str, report['sizes']))}, {report['epochs']:,} epochs of {report['optimizer']}"
         f"{among}, on {report['device']}{'; interrupted' * report['interrupted']}\n"
     )
     print(f"Training, {report['training_rows']:,} rows: {_tables.describe(report['training'])}")

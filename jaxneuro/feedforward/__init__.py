@@ -1,11 +1,10 @@
 """Networks that learn from examples. Each is a pytree of weights: `init` makes one and `apply` runs it."""
 
-from jaxneuro.feedforward._data import looks_like_labels, split
-from jaxneuro.feedforward._fit import Fit, fit
+from jaxneuro._fitting import DivergenceError, Fit, Model, Scaling, indicators, looks_like_labels, split
+from jaxneuro.feedforward._fit import fit
 from jaxneuro.feedforward._graph import Graph, Unit, init_graph
 from jaxneuro.feedforward._layers import Network, apply, damage, init, init_perceptron, neuron
 from jaxneuro.feedforward._lbfgs import lbfgs
-from jaxneuro.feedforward._model import Model, Scaling, indicators
 from jaxneuro.feedforward._rules import (
     backpropagation,
     delta_rule,
@@ -16,7 +15,6 @@ from jaxneuro.feedforward._rules import (
 )
 from jaxneuro.feedforward._temporal import Elman, delay_embed, forecast, init_elman
 from jaxneuro.feedforward._train import (
-    DivergenceError,
     best,
     cross_entropy,
     mean_squared_error,

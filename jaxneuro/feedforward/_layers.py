@@ -1,9 +1,6 @@
 """The neuron, and layers of them: the perceptron and the multilayer perceptron."""
 
 import functools
-import itertools
-import math
-import operator
 from collections.abc import Sequence
 from typing import Any
 
@@ -14,6 +11,7 @@ from jaxtyping import Array, Float, PRNGKeyArray, PyTree
 
 from jaxneuro import activations
 from jaxneuro._arrays import as_float, matmul, require
+from jaxneuro._fitting import as_floats, as_inputs, check_layers, check_sizes, random_layers, sizes_of
 from jaxneuro._saveable import saveable
 from jaxneuro.activations import Activation
 
@@ -32,20 +30,6 @@ def neuron(weights: Any, threshold: Any, x: Any, activation: Activation = "step"
     return activations.get(activation)(gain * net)
 
 
-def as_inputs(x: Any, width: int) -> Array:
-    """`x` as floats, with a last axis of `width`. For a width of 1, a vector is one value a pattern."""
-    x = as_float(x)
-    if width == 1 and x.ndim <= 1 and x.shape != (1,):
-        x = x[..., None]
-    if x.shape[-1:] != (width,):
-        raise ValueError(f"expected {width} inputs along the last axis, got shape {x.shape}")
-    return x
-
-
-def _floats(arrays: Sequence[Any]) -> tuple[Array, ...]:
-    return tuple(map(as_float, arrays))
-
-
 @saveable("feedforward.Network")
 class Network(eqx.Module):
     """Layers of neurons. `weights[l][j, i]` carries input i of layer l into its neuron j.
@@ -53,8 +37,8 @@ class Network(eqx.Module):
     The weights and thresholds are the only leaves, so plain `jax.grad` and optax train it.
     """
 
-    weights: tuple[Array, ...] = eqx.field(converter=_floats)
-    thresholds: tuple[Array, ...] = eqx.field(converter=_floats)
+    weights: tuple[Array, ...] = eqx.field(converter=as_floats)
+    thresholds: tuple[Array, ...] = eqx.field(converter=as_floats)
     activation: Activation = eqx.field(static=True, default="tanh")
     """Of the hidden layers."""
     output: Activation = eqx.field(static=True, default="linear")
@@ -62,17 +46,11 @@ class Network(eqx.Module):
 
     def __check_init__(self) -> None:
         activations.get(self.activation), activations.get(self.output)
-        shapes = [w.shape for w in self.weights], [t.shape for t in self.thresholds]
-        layers = list(itertools.pairwise(self.sizes)) if all(w.ndim == 2 for w in self.weights) else []
-        if not layers or shapes != ([(n, m) for m, n in layers], [(n,) for _, n in layers]):
-            raise ValueError(
-                "each layer needs weights of shape (neurons, inputs) and thresholds of shape (neurons,), "
-                f"got {shapes[0]} and {shapes[1]}"
-            )
+        check_layers(self.weights, self.thresholds, "thresholds")
 
     @property
     def sizes(self) -> tuple[int, ...]:
-        return (*(w.shape[-1] for w in self.weights), *(w.shape[-2] for w in self.weights[-1:]))
+        return sizes_of(self.weights)
 
     def net_input(self, x: Any) -> Float[Array, "... outputs"]:
         """The output layer's c (Σ w h − θ), before its activation."""
@@ -96,15 +74,6 @@ def _net_input(network: Network, x: Array) -> Array:
     return x.T if by_columns else x
 
 
-def check_sizes(sizes: Sequence[int]) -> tuple[int, ...]:
-    sizes = tuple(map(operator.index, sizes))
-    if len(sizes) < 2 or min(sizes) < 1:
-        raise ValueError(
-            f"sizes must give the inputs, any hidden layers and the outputs, each ≥ 1, got {sizes}"
-        )
-    return sizes
-
-
 def init(
     key: PRNGKeyArray,
     sizes: Sequence[int],
@@ -123,17 +92,8 @@ def init(
         >>> apply(params, [[0, 1], [1, 1], [1, 0]]).shape
         (3, 1)
     """
-    weights, thresholds = _draw(key, check_sizes(sizes), scale)
+    weights, thresholds = random_layers(key, check_sizes(sizes), scale)
     return Network(weights, thresholds, activation, output, gain)
-
-
-@functools.partial(jax.jit, static_argnames="sizes")
-def _draw(key: PRNGKeyArray, sizes: tuple[int, ...], scale: Any) -> tuple[list[Array], list[Array]]:
-    shapes = [(n, m + 1) for m, n in itertools.pairwise(sizes)]
-    ends = list(itertools.accumulate(map(math.prod, shapes)))
-    draws = jnp.split(scale * jax.random.normal(key, (ends[-1],)), ends[:-1])
-    layers = [draw.reshape(shape) / math.sqrt(shape[1]) for draw, shape in zip(draws, shapes, strict=True)]
-    return [w[:, :-1] for w in layers], [w[:, -1] for w in layers]
 
 
 def init_perceptron(

@@ -1,6 +1,5 @@
 """Losses, and training on patterns through the one loop."""
 
-from collections.abc import Callable
 from typing import Any
 
 import equinox as eqx
@@ -12,17 +11,11 @@ from jaxtyping import Array, PRNGKeyArray
 
 from jaxneuro import training
 from jaxneuro._arrays import as_float, require
+from jaxneuro._fitting import Batch, DivergenceError, Loss, as_inputs
 from jaxneuro.activations import Activation
 from jaxneuro.feedforward._graph import Graph
-from jaxneuro.feedforward._layers import Network, as_inputs
+from jaxneuro.feedforward._layers import Network
 from jaxneuro.feedforward._temporal import Elman
-
-Batch = tuple[Array, Array]
-Loss = Callable[[Any, Batch], Array]
-
-
-class DivergenceError(ValueError):
-    """Training diverged, so there is no model."""
 
 
 def residuals(outputs: Array, targets: Any) -> Array:

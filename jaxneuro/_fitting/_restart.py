@@ -1,40 +1,42 @@
 """One restart of `fit`, as an algorithm for the search driver. A step is one batch."""
 
 import math
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
 import optax
-from jaxtyping import Array, Float, Int, PRNGKeyArray
+from jaxtyping import Array, Float, Int, PRNGKeyArray, PyTree
 
 from jaxneuro import training
 from jaxneuro._epochs import through_epochs
-from jaxneuro.activations import Activation
-from jaxneuro.feedforward._layers import Network, init
-from jaxneuro.feedforward._lbfgs import lbfgs
-from jaxneuro.feedforward._train import Batch, Loss
 from jaxneuro.restarts import Algorithm, Reading, Span
+
+Batch = tuple[Array, Array]
+Loss = Callable[[Any, Batch], Array]
 
 _JUDGED = 2**22  # rows × neurons on which a restart's loss is taken, so that a stop need not wait for all
 
 
 class Plan(NamedTuple):
-    """What the restarts share."""
+    """What the restarts share. Its functions are pytrees, so that their numbers are data."""
 
     data: Batch
     held: Batch | None
-    sizes: tuple[int, ...]
-    activation: Activation
-    start: Network | None
+    start: PyTree
+    """A network, or None for `new(key)`."""
+    new: Callable[[PRNGKeyArray], PyTree]
     loss: Loss
-    optimizer: str | optax.GradientTransformation
-    rate: Array
-    momentum: Array
+    optimizer: Callable[[Callable[[Array], Any]], optax.GradientTransformation]
+    """It is given a schedule that falls from 1 to 0 over the run."""
     epochs: int
     batch_size: int
     patience: Array | None
+    project: Callable[[PyTree], PyTree] | None = None
+    step_loss: Callable[[PRNGKeyArray, PyTree, Batch], Array] | None = None
+    """What the steps descend, if not the `loss` that judges the result."""
 
 
 class Variant(NamedTuple):
@@ -49,7 +51,7 @@ class _Run(NamedTuple):
     variant: Variant
     state: training.State
     """Its parameters are those at the end of the last epoch."""
-    params: Network
+    params: PyTree
     batches: Int[Array, "steps size"] | None
     """The rows of this epoch's steps."""
     total: Float[Array, ""]
@@ -58,32 +60,25 @@ class _Run(NamedTuple):
     """Each epoch's loss and score."""
 
 
-def _optimizer(plan: Plan, span: Span | None) -> optax.GradientTransformation:
-    def falling(step: Array) -> Array:
-        return plan.rate if span is None else plan.rate * (1 - span.progress(step) + span.rate)
-
-    if plan.optimizer == "adam":
-        return optax.adam(falling)
-    if plan.optimizer == "sgd":
-        return optax.sgd(plan.rate, plan.momentum)
-    return lbfgs() if plan.optimizer == "lbfgs" else plan.optimizer
-
-
 def _loop(plan: Plan, variant: Variant, span: Span | None = None) -> training.Loop:
+    def falling(step: Array) -> Any:
+        return 1.0 if span is None else 1 - span.progress(step) + span.rate
+
     return training.Loop(
         None,
         plan.loss,
-        _optimizer(plan, span),
+        plan.optimizer(falling),
         plan.data,
         plan.batch_size,
         weight_decay=variant.weight_decay,
         validation=None if plan.held is None else eqx.Partial(plan.loss, batch=plan.held),
         patience=plan.patience,
+        project=plan.project,
     )
 
 
 def _init(key: PRNGKeyArray, plan: Plan, variant: Variant) -> _Run:
-    params = plan.start or init(jax.random.split(key)[0], plan.sizes, activation=plan.activation)
+    params = plan.start or plan.new(jax.random.split(key)[0])
     loop = _loop(plan, variant)
     batches = None if loop.steps == 1 else jnp.zeros((loop.steps, plan.batch_size), int)
     curves = jnp.full((plan.epochs, 2), jnp.nan, float)
@@ -91,14 +86,15 @@ def _init(key: PRNGKeyArray, plan: Plan, variant: Variant) -> _Run:
 
 
 def _advance(key: PRNGKeyArray, run: _Run, span: Span, plan: Plan) -> _Run:
-    loop = _loop(plan, run.variant, span)
+    loop = _loop(plan, run.variant, span)._replace(loss=plan.step_loss or plan.loss)
 
     def begin(epoch: Array, run: _Run) -> _Run:
         batches = None if loop.steps == 1 else loop._replace(key=jax.random.split(key)[1]).batches(epoch)[1]
         return run._replace(params=run.state.params, batches=batches, total=jnp.zeros(()))
 
     def step(epoch: Array, index: Array, run: _Run) -> _Run:
-        batch = None, None if run.batches is None else run.batches[index]
+        own = None if plan.step_loss is None else jax.random.fold_in(key, ~(epoch * loop.steps + index))
+        batch = own, None if run.batches is None else run.batches[index]
         (params, inner), loss = loop.step((run.params, run.state.optimizer), batch)
         first = jnp.where((epoch == 0) & (index == 0), loss, run.state.first_loss)
         state = run.state._replace(optimizer=inner, first_loss=first)
@@ -119,7 +115,7 @@ def _ended(run: _Run, _: Plan | None = None) -> Array:
 
 def _read(run: _Run, plan: Plan) -> Reading:
     x, y = plan.data
-    stride = math.ceil(len(x) * max(plan.sizes) / _JUDGED)
+    stride = math.ceil(len(x) * max(run.params.sizes) / _JUDGED)
     sample = plan._replace(data=(x[::stride], y[::stride]), batch_size=0)
     result = _loop(sample, run.variant).result(run.state, *run.curves.T)
     score = result.loss if plan.held is None else jnp.where(result.diverged, jnp.inf, run.state.best_score)

@@ -10,8 +10,8 @@ import scipy.special
 from jaxtyping import Array
 
 from jaxneuro._arrays import as_float, as_rows
+from jaxneuro._fitting._layers import as_inputs
 from jaxneuro._saveable import saveable
-from jaxneuro.feedforward._layers import Network, as_inputs
 
 _BLOCK = 2**22  # numbers in the widest layer, for one block of rows
 _TRUTH = {"0": "false", "no": "false", "1": "true", "yes": "true"}
@@ -58,7 +58,8 @@ class Scaling(eqx.Module):
 class Model(eqx.Module):
     """What `fit` learns: a network in the data's own units. A classifier has `labels`."""
 
-    network: Network
+    network: Any
+    """A `feedforward.Network` or a `layered.Network`, which works in scaled units."""
     input_scaling: Scaling
     output_scaling: Scaling | None
     labels: tuple[Any, ...] | None = eqx.field(static=True, default=None)
@@ -131,4 +132,6 @@ class Model(eqx.Module):
         return scipy.special.softmax(self._outputs(x), axis=1)
 
 
-_apply = jax.jit(Network.__call__)
+@jax.jit
+def _apply(network: Any, x: Array) -> Array:
+    return network(x)

@@ -6,7 +6,7 @@ import jax
 import numpy as np
 from jaxtyping import PRNGKeyArray
 
-from jaxneuro.feedforward._model import Scaling
+from jaxneuro._fitting._model import Scaling
 
 MAX_CLASSES = 1000
 _FEW = 20
@@ -55,11 +55,12 @@ def split(key: PRNGKeyArray, rows: int, share: float, labels: Any = None) -> tup
 
 def scaling_of(x: np.ndarray, *, exact: bool = False) -> Scaling:
     """Centre each column, and divide it by its deviation."""
-    size = np.abs(x).max(axis=0)
+    low, high = x.min(axis=0), x.max(axis=0)
+    size = np.maximum(-low, high)
     size[size == 0] = 1
     unit = x / size  # squares of the original could overflow
-    constant = np.ptp(x, axis=0) == 0
+    constant = low == high
     offset, scale = np.where(constant, x[0], unit.mean(axis=0) * size), unit.std(axis=0) * size
     if not exact:
-        scale = np.maximum(scale, np.ptp(x, axis=0) / 6)
+        scale = np.maximum(scale, (high - low) / 6)
     return Scaling(tuple(offset.tolist()), tuple(np.where(constant, 0.0, scale).tolist()))
