@@ -210,7 +210,7 @@ def test_bounds_come_from_the_constraints_or_are_asked_for():
 def test_a_start_is_kept_and_a_puzzle_stops_once_solved():
     problem = Constrained(IQP(None, -np.arange(4), high=3), [at_most(range(4), 5)])
     assert (solve(KEY, problem, initial=[0, 0, 2, 3], reheat=0, **FEW).values == -13).all()
-    assert solve(KEY, Constrained(4, [quadratic.one_hot(range(4))]), seconds=1e6).feasible
+    assert solve(KEY, Constrained(4, [quadratic.one_hot(range(4))]), seconds=1e6, chunk=64).feasible
 
 
 def test_a_cover_with_side_limits_comes_near_the_proven_optimum():

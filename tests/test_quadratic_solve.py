@@ -14,7 +14,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from jaxneuro import dynamics, hardware, io, plot, quadratic
-from jaxneuro.quadratic import QAP, QUBO, Constrained, Ising, MaxCut, _qap, solve
+from jaxneuro.quadratic import QAP, QUBO, Constrained, Ising, MaxCut, _merging, _qap, _squares, solve
 
 pytestmark = pytest.mark.optimized
 KEY = jax.random.key(0)
@@ -179,7 +179,7 @@ def test_restarts_begin_at_the_starting_states():
     starts = np.array([[1] * 12, [-1] * 12])
     run = solve(KEY, ring, initial=starts, reheat=0, restarts=20, keep_states=True)
     assert (run.states == np.tile(starts, (10, 1))).all()
-    problem = Ising(-np.outer(*[np.arange(1, 31) ** 2] * 2))  # splitting numbers evenly is hard to repeat
+    problem = Ising(-np.outer(*[np.arange(30) ** 2] * 2))  # splitting numbers evenly is hard to repeat
     best = solve(KEY, problem)
     again = solve(KEY, problem, initial=[best.state] * 2, reheat=1, restarts=1, steps=2)
     assert again.value == best.value < again.values[0]
@@ -289,3 +289,37 @@ def test_a_two_sided_constraint_holds_from_below():
     problem = Constrained(QUBO(np.eye(8)), [quadratic.Constraint(np.arange(8), np.ones(8, int), 3, 5)])
     solution = solve(KEY, problem, restarts=16, method="bifurcation")
     assert solution.feasible and solution.value == 3
+
+
+def test_merging_finds_a_planted_ground_state_that_no_restart_does():
+    rng, chain = np.random.default_rng(0), np.arange(599)
+    hidden = rng.choice([-1, 1], 600)
+    couplings = scipy.sparse.coo_array((2 * hidden[:-1] * hidden[1:], (chain, chain + 1)), shape=(600, 600))
+    problem = Ising(couplings, 0.01 * hidden)
+    for posed in problem, problem.to_qubo():
+        alone, merged = (solve(KEY, posed, restarts=64, steps=10, merge=merge) for merge in (False, True))
+        assert merged.merged and not alone.merged and merged.states is None
+        assert merged.value == posed.value(merged.state) == pytest.approx(problem.value(hidden))
+        assert merged.values.min() == pytest.approx(alone.value) and alone.value > merged.value
+
+
+def test_only_local_couplings_count_as_a_lattice():
+    rng, sites = np.random.default_rng(0), np.arange(1600).reshape(40, 40)
+    edges = np.vstack([np.column_stack([sites.flat, np.roll(sites, 1, axis).flat]) for axis in (0, 1)])
+    assert _merging.is_lattice(MaxCut.from_edges(edges).to_ising())
+    assert not _merging.is_lattice(MaxCut.from_edges(rng.integers(1600, size=edges.shape)).to_ising())
+
+
+def test_numbers_split_as_evenly_as_dynamic_programming_can():
+    numbers, reached = np.random.default_rng(0).integers(1, 10**5, 30), 1
+    for number in numbers.tolist():
+        reached |= reached << number
+    target = 12345
+    misses = [
+        abs(2 * heap - numbers.sum() - target) for heap, bit in enumerate(bin(reached)[:1:-1]) if bit == "1"
+    ]
+    problem = Ising(-2 * np.outer(numbers, numbers), 2 * target * numbers, target**2).to_qubo()
+    solution = solve(KEY, problem, restarts=256)
+    assert solution.value == min(misses) ** 2
+    problem.matrix[3, 7] += 1
+    assert _squares.as_soft_equality(problem.to_ising()) is None

@@ -131,7 +131,7 @@ def _print(
 ) -> None:
     hits = int(((solution.values == solution.value) & (solution.violations == len(solution.broken))).sum())
     if as_json:
-        effort = {name: getattr(solution, name) for name in ("restarts", "steps", "device")}
+        effort = {name: getattr(solution, name) for name in ("restarts", "steps", "device", "merged")}
         _shell.print_json(
             report.fields
             | effort
@@ -139,7 +139,14 @@ def _print(
         )
     else:
         print(f"{report.listing}\n\n{_reading.as_line(reading)}\n{report.summary}")
-        print(
-            f"{hits:,} of {solution.restarts:,} restarts reached it, in up to {solution.steps:,} steps on "
-            f"{solution.device}{'; interrupted' if interrupted else ''}"
+        effort_and_end = (
+            f"in up to {solution.steps:,} steps on {solution.device}{'; interrupted' * interrupted}"
         )
+        if solution.merged:
+            nearest = exact(float(min(solution.values, key=lambda value: abs(value - solution.value))))
+            print(
+                f"Merged classically from {solution.restarts:,} restarts, whose best was {nearest},", end=" "
+            )
+        else:
+            print(f"{hits:,} of {solution.restarts:,} restarts reached it,", end=" ")
+        print(effort_and_end)

@@ -53,7 +53,7 @@ def _parsed(path: PathLike, text: str, format: str) -> Any:
         copy, log = Path(folder, f"model.{format}"), Path(folder, "log")
         copy.write_text(text, "utf-8")
         highs = highspy.Highs()
-        options = {"log_to_console": False, "log_file": str(log), "small_matrix_value": 1e-12}
+        options: dict[str, Any] = {"log_to_console": False, "log_file": str(log), "small_matrix_value": 1e-12}
         for name, value in options.items():
             highs.setOptionValue(name, value)
         failed = highs.readModel(str(copy)) == highspy.HighsStatus.kError

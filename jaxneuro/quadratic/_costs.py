@@ -133,9 +133,15 @@ class Misses(NamedTuple):
         beyond = 2 * np.maximum(most, -least) + 2 * rows.tolerance + 1  # stands for infinity
         low = np.where(rows.hard, rows.low.clip(-beyond, beyond), rows.low.clip(min=-beyond))
         high = np.where(rows.hard, rows.high.clip(-beyond, beyond), rows.high.clip(max=beyond))
-        numbers = (_Wide.of(_padded(own)) for own in (low, high, rows.tolerance, rows.weights / scale))
-        flags = (jnp.asarray(_padded(own)) for own in (rows.hard, rows.squared))
-        return cls(_Listed.of(listed.row, places[listed.col], listed.data), *numbers, *flags)
+        return cls(
+            _Listed.of(listed.row, places[listed.col], listed.data),
+            low=_Wide.of(_padded(low)),
+            high=_Wide.of(_padded(high)),
+            tolerance=_Wide.of(_padded(rows.tolerance)),
+            weights=_Wide.of(_padded(rows.weights / scale)),
+            hard=jnp.asarray(_padded(rows.hard)),
+            squared=jnp.asarray(_padded(rows.squared)),
+        )
 
     def __call__(self, bits: Bool[Array, "restarts spins"]) -> tuple[Int[Array, " restarts"], Array]:
         def judge(own: Array) -> tuple[Array, Array]:

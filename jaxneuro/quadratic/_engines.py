@@ -9,15 +9,16 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, PRNGKeyArray, PyTree
 
-from jaxneuro.quadratic import _neurons, _qap, _spins
+from jaxneuro.quadratic import _merging, _neurons, _qap, _spins
 from jaxneuro.quadratic._constraints import Constrained
 from jaxneuro.quadratic._costs import Energy, Misses, assignment_cost_of, energy_of
 from jaxneuro.quadratic._couplings import prepare
 from jaxneuro.quadratic._neighbours import Neighbours
 from jaxneuro.quadratic._presolve import Presolved
-from jaxneuro.quadratic._problems import Binary
+from jaxneuro.quadratic._problems import Binary, Ising
 from jaxneuro.quadratic._qap import QAP
 from jaxneuro.quadratic._schedule import MAX_STEPS, Schedule
+from jaxneuro.quadratic._squares import as_soft_equality
 from jaxneuro.quadratic._wiring import wiring_of
 from jaxneuro.restarts import Algorithm, Reading, Span, chunk_size
 
@@ -26,7 +27,7 @@ Problem = Binary | Constrained | QAP
 SECOND = 2e9
 """The `work` that a core does in about a second."""
 _VECTOR = 16  # restarts of spins that fill a CPU's vectors
-_WIDE_VECTOR = 64  # the fewest for which XLA vectorises the constraint network
+_WIDE_VECTOR = 32  # the fewest for which XLA vectorises the constraint network
 
 
 class Model(NamedTuple):
@@ -65,6 +66,9 @@ class Engine(NamedTuple):
     """Beyond this many steps, time is better spent on more restarts."""
     most_restarts: int = 256
     """By default."""
+    default_work: float = 2 * SECOND
+    lattice: Ising | None = None
+    """The problem, if its restarts are worth merging."""
 
 
 class Record(NamedTuple):
@@ -143,7 +147,7 @@ def _for_neurons(problem: Constrained) -> Engine:
     bits, rows = len(wiring.costs), len(wiring.neurons.low)
     dense = isinstance(wiring.couplings, jax.Array)
     cost, misses, scale, constant = _scored(presolved, np.arange(encoding.size), bits, dense=dense)
-    steps = int(np.clip(min(40 * encoding.size, 8 * SECOND / wiring.work), 400, 3000))
+    steps = int(np.clip(min(40 * encoding.size, 6 * SECOND / wiring.work), 400, 3000))
     return Engine(
         _NEURONS,
         Model(wiring, _neurons.advance, cost, misses),
@@ -157,6 +161,15 @@ def _for_neurons(problem: Constrained) -> Engine:
         steps=steps,
         most_steps=max(2 * steps, 4 * encoding.size),
         most_restarts=1024,
+        default_work=6 * SECOND,
+    )
+
+
+def _for_square(problem: Binary, square: Constrained) -> Engine:
+    engine = _for_neurons(square)
+    return engine._replace(
+        encode=lambda states: engine.encode(states == 1),
+        decode=lambda answers: problem.from_bits(engine.decode(answers) == 1),
     )
 
 
@@ -167,6 +180,7 @@ def _for_spins(problem: Binary | Constrained, circuit: _spins.Circuit) -> Engine
     )
     (places, stiffness), rows = jax.device_get((couplings.places, couplings.stiffness)), len(couplings.fields)
     dense = not isinstance(couplings.weights, Neighbours)
+    lattice = None
     if isinstance(problem, Constrained):
         own = places[: problem.encoding.size]
         cost, misses, scale, constant = _scored(
@@ -175,6 +189,7 @@ def _for_spins(problem: Binary | Constrained, circuit: _spins.Circuit) -> Engine
     else:
         ising, misses = problem.to_ising(), None
         (cost, scale), constant = energy_of(ising, places, rows, dense=dense), ising.constant
+        lattice = ising if _merging.is_lattice(ising) else None
 
     def encode(states: np.ndarray) -> np.ndarray:
         starts = np.zeros((len(states), rows), np.int8)
@@ -201,6 +216,7 @@ def _for_spins(problem: Binary | Constrained, circuit: _spins.Circuit) -> Engine
         work=couplings.work,
         steps=round(min(duration / step, max(duration, 10 * SECOND / couplings.work))),
         most_steps=round(min(max(duration, len(places) ** 2 / 12) / step, MAX_STEPS)),
+        lattice=lattice,
     )
 
 
@@ -237,4 +253,6 @@ def engine_for(problem: Problem, method: str | None) -> Engine:
         raise ValueError(f"method must be one of {', '.join(_spins.CIRCUITS)}, constraints, got {method!r}")
     if method == "constraints" or (method is None and isinstance(problem, Constrained)):
         return _for_neurons(problem if isinstance(problem, Constrained) else Constrained(problem, []))
+    if method is None and isinstance(problem, Binary) and (square := as_soft_equality(problem.to_ising())):
+        return _for_square(problem, square)
     return _for_spins(problem, _spins.CIRCUITS[method or "bifurcation"])

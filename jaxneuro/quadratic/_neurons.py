@@ -139,7 +139,7 @@ def advance_with(keys: Array, state: State, schedule: Schedule, wiring: Wiring, 
         return State(
             voltages=move,
             velocities=move,
-            prices=now.price_rate * (push / gain - state.prices),
+            prices=now.price_rate * (push * (1 / gain) - state.prices),
             strengths=grown,
             emphasis=emphasis.clip(-_MOST_EMPHASIS - state.emphasis, _MOST_EMPHASIS - state.emphasis),
             best_bits=jnp.where(better, on, state.best_bits),
@@ -151,11 +151,14 @@ def advance_with(keys: Array, state: State, schedule: Schedule, wiring: Wiring, 
 
 
 class _Latching(UnitEuler):
-    """Euler steps, except for the velocities and the latch, whose rates are their next values."""
+    """Euler steps between the rails. The rates of the velocities and the latch are their next values."""
 
     def move(self, rates: Callable[[list[Array]], list[Array]], state: list[Array]) -> list[Array]:
         held = State(False, True, False, False, False, True, True, True)  # type: ignore[arg-type]
-        return [new if own else old + new for own, old, new in zip(held, state, rates(state), strict=True)]
+        x, *rest = (
+            new if own else old + new for own, old, new in zip(held, state, rates(state), strict=True)
+        )
+        return [x.clip(0, 1), *rest]
 
 
 def advance(keys: Array, state: State, schedule: Schedule, wiring: Wiring) -> State:

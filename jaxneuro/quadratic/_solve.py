@@ -8,16 +8,19 @@ import numpy as np
 from jaxtyping import PRNGKeyArray
 
 from jaxneuro._arrays import as_float, whole
+from jaxneuro.quadratic import _merging
 from jaxneuro.quadratic._constraints import Constrained
 from jaxneuro.quadratic._costs import RESOLUTION
 from jaxneuro.quadratic._engines import SECOND, Engine, Problem, engine_for
 from jaxneuro.quadratic._integers import IQP
+from jaxneuro.quadratic._problems import Binary, Ising
 from jaxneuro.quadratic._schedule import MAX_STEPS, SETTLING
 from jaxneuro.restarts import Budget, Found, Progress, lanes, search
 
 REHEAT = 0.5
-_DEFAULT_WORK = 2 * SECOND
 _SETTLING_WORK = 0.5 * SECOND  # a stop waits for it
+_FAIR_STEPS = 2000
+_MERGING_SHARE = 0.2  # of the time, at most
 _FIRST_STEPS = 100
 _FIRST_WORK = 0.25 * SECOND  # a dearer trial run would take time that the long one needs
 
@@ -48,6 +51,8 @@ class Solution(NamedTuple):
     """Whether `stop` or Ctrl-C ended the search."""
     broken: tuple[Hashable, ...] = ()
     """The hard constraints that `state` breaks: their names, or else their positions."""
+    merged: bool = False
+    """Whether classical merging made `state` better than any restart. `values` are the network's own."""
 
     @property
     def restarts(self) -> int:
@@ -65,6 +70,7 @@ def solve(
     initial: Any = None,
     reheat: float = REHEAT,
     method: str | None = None,
+    merge: bool = True,
     keep_states: bool = False,
     chunk: int | None = None,
     progress: Callable[[Progress], Any] | None = None,
@@ -73,7 +79,8 @@ def solve(
     """Find a good state of an `Ising`, `QUBO`, `MaxCut`, `IQP`, `Constrained` or `QAP` by restarts.
 
     Without `seconds`, one key and one number of restarts give one result on one kind of device, and more
-    restarts never give a worse one. Feasible states come before all others. No local search follows.
+    restarts never give a worse one, unless they are merged. Feasible states come before all others. No local
+    search follows.
 
     Args:
         restarts: runs of the network; by default hundreds, fewer for a larger problem, but enough to fill
@@ -88,6 +95,8 @@ def solve(
         method: "bifurcation", the default, which is "discrete" or "ballistic" as the spectrum suggests;
             either of those; "rc", which is a QAP's only method; or "constraints", the default for a
             `Constrained` problem, which the others treat by penalties.
+        merge: on a large lattice, run more and shorter restarts, and then combine their best regions on the
+            host. That is a classical stage; the result says whether it helped.
         keep_states: return every restart's state.
         chunk: restarts that run together on a device. The default fills the device that is present.
         progress: called with a `restarts.Progress` several times a second.
@@ -116,14 +125,21 @@ def solve(
         starts = None if initial is None else np.atleast_2d(problem.check_states(initial))
         given = None if starts is None else judge.best(starts)
         chunk = engine.chunk if chunk is None else min(chunk, restarts or chunk)
+        lattice = engine.lattice if merge else None
         if restarts is None and seconds is None:
             restarts = _default_restarts(engine, chunk)
+        if lattice is not None and seconds is not None:
+            restarts = restarts or _population(engine, chunk, seconds)
+            merging = _merging.SECONDS_A_SPIN * lattice.size * min(restarts, _merging.POPULATION)
+            budget.seconds = seconds - min(merging, _MERGING_SHARE * seconds)
         trials = steps is None and (target is not None or _FIRST_STEPS * engine.work < _FIRST_WORK)
         steps = steps or (engine.steps if seconds is None else engine.most_steps)
         begin = 0 if starts is None else 1 - reheat
         settling = int(np.clip(_SETTLING_WORK / engine.work, 4, SETTLING))
         model = engine.model._replace(
-            begin=as_float(begin), settling=np.int32(settling), keep_states=bool(keep_states)
+            begin=as_float(begin),
+            settling=np.int32(settling),
+            keep_states=bool(keep_states) or lattice is not None,
         )
         found = search(
             key,
@@ -140,14 +156,24 @@ def solve(
             first_steps=_FIRST_STEPS if trials else None,
             stage="annealing",
         )
-        return judge.solution(found, given)
+        solution, budget.seconds = judge.solution(found, given), seconds
+        if lattice is not None and (target is None or judge.sign * (solution.value - target) > 0):
+            solution = judge.merged(solution, lattice, budget)
+        return solution if keep_states else solution._replace(states=None)
 
 
 def _default_restarts(engine: Engine, chunk: int) -> int:
-    """About two seconds of work, rounded up so that no core or device idles."""
-    affordable = engine.narrowest * _DEFAULT_WORK / (engine.work * engine.steps)
+    """A few seconds of work, rounded up so that no core or device idles."""
+    affordable = engine.narrowest * engine.default_work / (engine.work * engine.steps)
     width = chunk * lanes()
     return width * math.ceil(int(np.clip(affordable, 2 * engine.narrowest, engine.most_restarts)) / width)
+
+
+def _population(engine: Engine, chunk: int, seconds: float) -> int:
+    """As many restarts for merging as have time for a fair run, in whole rounds."""
+    affordable = engine.narrowest * lanes() * seconds * SECOND / (engine.work * _FAIR_STEPS)
+    width = chunk * lanes()
+    return width * max(1, int(min(affordable, _merging.POPULATION)) // width)
 
 
 class _Scored(NamedTuple):
@@ -212,3 +238,13 @@ class _Judge:
             found.stopped,
             self.problem.broken(best.state) if isinstance(self.problem, Constrained) else (),
         )
+
+    def merged(self, solution: Solution, lattice: Ising, budget: Budget) -> Solution:
+        assert isinstance(self.problem, Binary) and solution.states is not None
+        leading = solution.states[
+            np.argsort(self.sign * solution.values, kind="stable")[: _merging.POPULATION]
+        ]
+        spins = _merging.merge(lattice, lattice.from_bits(leading == 1), budget.spent)
+        best = self.best(np.stack([solution.state, self.problem.from_bits(spins == 1)]))
+        gained = best.value != solution.value
+        return solution._replace(state=best.state, value=best.value, merged=gained, stopped=budget.stopped)

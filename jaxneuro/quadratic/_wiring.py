@@ -79,12 +79,12 @@ class Wiring(NamedTuple):
 
     @property
     def work(self) -> int:
-        """The cost of a step of 64 restarts, in the units of `Couplings.work`."""
+        """The cost of a step of 32 restarts, in the units of `Couplings.work`."""
         bits, entries = len(self.costs), self.to_rows.entries + self.to_bits.entries
         if isinstance(self.couplings, Lines):
             entries += self.couplings.entries
         dense = bits**2 if isinstance(self.couplings, jax.Array) else 0
-        return 10 * entries + 5 * dense + 200 * bits + 400 * len(self.neurons.low) + 30_000
+        return 5 * entries + 3 * dense + 80 * bits + 200 * len(self.neurons.low) + 15_000
 
 
 def _rounded(values: Any) -> np.ndarray:
@@ -139,7 +139,7 @@ def _objective(presolved: Presolved, rows: Rows, level: float) -> _Objective:
     forces = np.sqrt((slopes + rows.matrix.T @ prices) ** 2 + scatter)
     forces = np.concatenate([forces[forces > 1e-6 * np.abs(slopes)], weights[~rows.hard]])
     unit = _rounded(max(np.median(forces), 1e-15)) if len(forces) else 1.0
-    prices = np.round(prices / unit, 3)
+    prices[:] = np.round(prices / unit, 3)
     return _Objective(couplings / unit, costs / unit, prices, weights / unit, _highest(couplings / unit))
 
 
@@ -158,7 +158,7 @@ def kind_of(rows: Rows, couplings: Matrix, costs: np.ndarray) -> str:
     if couplings.nnz:
         return "quadratic"
     if not costs.any():
-        return "feasibility"
+        return "feasibility" if rows.hard.all() else "soft"
     return "packing" if are_packings(rows).all() else "linear"
 
 

@@ -92,6 +92,7 @@ class HopfieldSampler(dimod.Sampler, dimod.Initialized):
             initial=initial,
             reheat=reheat,
             method=method,
+            merge=False,
             keep_states=True,
             stop=interrupt_function,
         )

@@ -1,0 +1,200 @@
+"""Other solvers of constrained problems. Each gets seconds of CPU time, and gives None if it does not apply.
+
+The samplers get a QUBO. Its penalty matters more than anything else, so short trials choose it, with the
+annealer's temperatures, and are not timed.
+"""
+
+import itertools
+import threading
+import time
+from collections.abc import Callable
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+import scipy.sparse
+
+from jaxneuro import quadratic
+
+_STRENGTHS = 4.0 ** -np.arange(9)  # times the default, which is safe
+_TRIAL_SECONDS = 0.06
+_MOST_FOR_TABU = 5000  # bits; it holds a dense matrix
+_DIGITS = 10**7  # CP-SAT takes whole costs
+
+
+class Found(NamedTuple):
+    states: np.ndarray
+    remark: str = ""
+
+
+def _constrained(problem: Any) -> quadratic.Constrained:
+    return problem if isinstance(problem, quadratic.Constrained) else quadratic.Constrained(problem, [])
+
+
+class _Penalised:
+    """A problem as dimod's model, at a share of the default strength."""
+
+    def __init__(self, problem: quadratic.Constrained, share: float) -> None:
+        import dimod
+
+        strength = share * problem.strength
+        ising = (
+            quadratic.Constrained(problem.objective, problem.constraints, strength=strength)
+            .to_qubo()
+            .to_ising()
+        )
+        pairs = scipy.sparse.triu(ising.matrix, format="coo")
+        self.problem = problem
+        self.model = dimod.BinaryQuadraticModel.from_numpy_vectors(
+            -ising.linear, (pairs.row, pairs.col, -pairs.data), 0, dimod.SPIN
+        )
+
+    def states(self, reads: Any) -> np.ndarray:
+        own = [reads.variables.index(bit) for bit in range(self.problem.encoding.size)]
+        return self.problem.states(self.problem.encoding.decode(reads.record.sample[:, own] > 0))
+
+    def rank(self, states: np.ndarray) -> tuple[int, float]:
+        costs = self.problem.value(states) * (-1 if self.problem.maximize else 1)
+        return min(zip(self.problem.violations(states).tolist(), costs.tolist(), strict=True))
+
+
+def _annealed(posed: _Penalised, betas: Any, reads: int, seconds: float) -> np.ndarray:
+    from dwave.samplers import SimulatedAnnealingSampler
+
+    sample = partial(SimulatedAnnealingSampler().sample, posed.model, beta_range=betas, seed=0)
+    sweeps = 20
+    while (took := sample(num_sweeps=sweeps).info["timing"]["sampling_ns"] / 1e9) < seconds / 50:
+        sweeps *= 4
+    return posed.states(sample(num_reads=reads, num_sweeps=max(1, round(sweeps * seconds / took / reads))))
+
+
+def _suits_samplers(problem: Any) -> bool:
+    """Soft clauses have smaller QUBOs than `to_qubo` writes, so it would be no fair test."""
+    return bool(_constrained(problem).rows.hard.all())
+
+
+def _candidates(problem: Any) -> list[_Penalised]:
+    problem = _constrained(problem)
+    varied = problem.rows.hard.any() and not problem.is_puzzle
+    return [_Penalised(problem, share) for share in (_STRENGTHS if varied else [1])]
+
+
+def annealer(problem: Any, seconds: float, reads: int) -> Found | None:
+    """dwave-samplers' simulated annealing, from its own range of temperatures or from a narrower one."""
+    from dwave.samplers.sa.sampler import default_beta_range
+
+    def ranges(posed: _Penalised) -> list[Any]:
+        hot, cold = default_beta_range(posed.model)
+        return [(hot, cold), (hot**0.5 * cold**0.5, cold), (hot**0.75 * cold**0.25, cold)]
+
+    def trial(choice: tuple[_Penalised, Any], length: float) -> tuple[int, float]:
+        return choice[0].rank(_annealed(*choice, 4, length))
+
+    if not _suits_samplers(problem):
+        return None
+    posed = min(_candidates(problem), key=lambda posed: trial((posed, None), _TRIAL_SECONDS))
+    best = min(
+        itertools.product([posed], ranges(posed)), key=lambda choice: trial(choice, 4 * _TRIAL_SECONDS)
+    )
+    return Found(_annealed(*best, reads, seconds))
+
+
+def tabu(problem: Any, seconds: float) -> Found | None:
+    """dwave-samplers' multistart tabu search."""
+    from dwave.samplers import TabuSampler
+
+    def run(posed: _Penalised, seconds: float) -> np.ndarray:
+        return posed.states(
+            TabuSampler().sample(posed.model, num_reads=2, timeout=round(500 * seconds), seed=0)
+        )
+
+    if problem.size > _MOST_FOR_TABU or not _suits_samplers(problem):
+        return None
+    return Found(run(min(_candidates(problem), key=lambda own: own.rank(run(own, _TRIAL_SECONDS))), seconds))
+
+
+def _pairs_and_costs(problem: quadratic.Constrained) -> tuple[Any, np.ndarray]:
+    """A problem on bits: the coefficient of each pair's product, and of each bit."""
+    cost = problem.cost()
+    matrix = scipy.sparse.csr_array(cost.matrix)
+    pairs = scipy.sparse.triu(matrix + matrix.T, 1, format="coo")
+    pairs.eliminate_zeros()
+    return pairs, cost.linear + matrix.diagonal()
+
+
+def _proof(proved: bool, began: float) -> str:
+    return f", proved in {time.process_time() - began:.1f} s" if proved else ""
+
+
+def highs(problem: Any, seconds: float) -> Found | None:
+    """HiGHS, through SciPy, for linear objectives under hard constraints."""
+    import scipy.optimize
+
+    if not isinstance(problem, quadratic.Constrained):
+        return None
+    (pairs, costs), rows, began = _pairs_and_costs(problem), problem.rows, time.process_time()
+    if pairs.nnz or not rows.hard.all():
+        return None
+    result = scipy.optimize.milp(
+        costs,
+        integrality=1,
+        bounds=(problem.encoding.low, problem.encoding.high),
+        constraints=(rows.matrix, rows.low, rows.high),
+        options={"time_limit": seconds, "mip_rel_gap": 0},
+    )
+    numbers = np.zeros((0, problem.size)) if result.x is None else np.rint(result.x)[None]
+    return Found(problem.states(numbers), _proof(result.status == 0, began))
+
+
+def cp_sat(problem: Any, seconds: float) -> Found | None:
+    """OR-Tools' CP-SAT, with its portfolio of eight workers, which share the CPU time."""
+    from ortools.sat.python import cp_model
+
+    if not isinstance(problem, quadratic.Constrained):
+        return None
+    model, rows, (pairs, costs) = cp_model.CpModel(), problem.rows, _pairs_and_costs(problem)
+    bits, weighted_sum = [model.new_bool_var("") for _ in costs], cp_model.LinearExpr.weighted_sum
+    terms, costs = list(bits), [*costs, *pairs.data]
+    for first, second, cost in zip(*pairs.coords, pairs.data, strict=True):
+        terms.append(both := model.new_bool_var(""))  # only the side that the objective presses on is tied
+        if cost > 0:
+            model.add_bool_or([~bits[first], ~bits[second], both])
+        else:
+            model.add_bool_and([bits[first], bits[second]]).only_enforce_if(both)
+    lows, highs = np.clip([rows.low, rows.high], -(2**40), 2**40).astype(int).tolist()
+    for row, (start, stop) in enumerate(itertools.pairwise(rows.matrix.indptr)):
+        own = [bits[k] for k in rows.matrix.indices[start:stop]]
+        total = weighted_sum(own, rows.matrix.data[start:stop].astype(int).tolist())
+        held = model.add_linear_constraint(total, lows[row], highs[row])
+        if not rows.hard[row]:  # a clause, which can only miss by 1
+            terms.append(excused := model.new_bool_var(""))
+            costs.append(rows.weights[row])
+            held.only_enforce_if(~excused)
+    unit = 1 if np.array_equal(costs, np.rint(costs)) else np.abs(costs).max() / _DIGITS
+    if any(costs):
+        model.minimize(weighted_sum(terms, np.rint(np.divide(costs, unit)).astype(int).tolist()))
+
+    solver, began = cp_model.CpSolver(), time.process_time()
+    solver.parameters.num_workers = 8
+    watchdog = threading.Thread(target=_stop_after, args=(solver, began + seconds), daemon=True)
+    watchdog.start()
+    status = solver.solve(model)
+    solved = status in (cp_model.OPTIMAL, cp_model.FEASIBLE)
+    numbers = np.array([[solver.value(bit) for bit in bits]]) if solved else np.zeros((0, len(bits)))
+    return Found(problem.states(numbers), _proof(status == cp_model.OPTIMAL, began))
+
+
+def _stop_after(solver: Any, deadline: float) -> None:
+    """CP-SAT's own limit is on wall time, and its threads may use any core."""
+    while time.process_time() < deadline:
+        time.sleep(0.05)
+    solver.stop_search()
+
+
+RIVALS: dict[str, Callable[[Any, float], Found | None]] = {
+    "long-anneal": partial(annealer, reads=1),
+    "short-anneals": partial(annealer, reads=50),
+    "tabu": tabu,
+    "HiGHS": highs,
+    "CP-SAT": cp_sat,
+}
