@@ -93,7 +93,11 @@ def test_the_commands_fit_save_and_predict(cli, tmp_path):
     table.write_text("a,b,signs\n" + "".join(f"{a},{b},{c}\n" for (a, b), c in zip(x, labels, strict=True)))
     command = "fit", table, "--target", "signs", "--network", "layered", "--hidden", "16"
     report = json.loads(cli(*command, "--out", file, "--json").stdout)
-    assert report["accuracy"] > 0.85 and report["gradient"] == "propagation"
+    assert (
+        report["training"]["accuracy"] > 0.98
+        and report["accuracy"] > 0.9
+        and report["gradient"] == "propagation"
+    )
     model = io.load(file)
     assert isinstance(model.network, layered.Network)
     assert cli("predict", file, table).stdout.split() == model.predict(x).tolist()

@@ -33,6 +33,7 @@ _Half = tuple[Array | None, ...]  # every second layer, with None for the others
 
 FEEDBACK = 0.02
 MAX_ROUNDS = 1000
+_BROAD, _WEAKEST = 512, 0.002  # the layer that gets all of FEEDBACK, and what the narrowest get
 _FAINTEST = 1e-4  # the least share of a nudge that may reach the first layer, for single precision to see it
 _LOOP_GAIN = 0.5  # what `stabilize` allows; the energy is convex below 1
 _POWER_STEPS = 8
@@ -85,7 +86,8 @@ class Rest(NamedTuple):
 def init(key: PRNGKeyArray, sizes: Sequence[int], *, feedback: float | None = None) -> Network:
     """A random network with `sizes` such as (784, 512, 10), counted from the inputs to the outputs.
 
-    `feedback` is 0.02 by default, and more above three hidden layers, so that a nudge reaches the first.
+    `feedback` is by default 0.02 with 512 neurons below the outputs, and down to 0.002 with fewer, which need
+    larger weights. From three hidden layers on it is more, so that a nudge still reaches the first.
 
     Examples:
         >>> net = init(jax.random.key(0), (2, 5, 1))
@@ -94,7 +96,9 @@ def init(key: PRNGKeyArray, sizes: Sequence[int], *, feedback: float | None = No
     """
     sizes = check_sizes(sizes)
     if feedback is None:
-        feedback = max(FEEDBACK, _FAINTEST ** (1 / max(len(sizes) - 3, 1)))
+        feedback = max(
+            FEEDBACK * min(sizes[-2] / _BROAD, 1), _WEAKEST, _FAINTEST ** (1 / max(len(sizes) - 3, 1))
+        )
     return stabilize(Network(*random_layers(key, sizes, 0.5), feedback))
 
 
