@@ -24,13 +24,13 @@ def test_relax_ends_on_stable_equilibria_in_any_units():
         assert np.linalg.eigvals((w + w.T) * gain * (1 - np.tanh(gain * v) ** 2)).real.max() < 1
 
 
-def test_neither_a_saddle_nor_an_oscillator_is_at_rest():
+def test_it_leaves_a_saddle_and_finds_no_rest_for_an_oscillator():
     latch, ring = np.kron(np.eye(3), [[0, 2], [2, 0]]), np.kron(np.eye(3), [[2, -3], [3, 2]])
-    for weights, v0 in [(latch, np.zeros(6)), (latch, np.tile([0.5, -0.5], 3)), (ring, np.ones(6))]:
-        rest = dynamics.relax(dynamics.Network(weights, np.zeros(6)), v0)
-        assert (
-            np.isnan(rest.state).all() if not rest.ok else weights is latch and np.abs(rest.state).min() > 1
-        )
+    for v0 in np.zeros(6), np.tile([0.5, -0.5], 3):
+        v = np.asarray(dynamics.relax(dynamics.Network(latch, np.zeros(6)), v0).state)
+        np.testing.assert_allclose(np.abs(v), 1.915008, rtol=1e-4)  # v = 2 tanh v
+    rest = dynamics.relax(dynamics.Network(ring, np.zeros(6)), np.ones(6))
+    assert not rest.ok and np.isnan(rest.state).all()
     with pytest.raises(ValueError, match="constant gain"):
         dynamics.relax(dynamics.Network(latch, dynamics.Ramp(0, 1, 1)), np.zeros(6))
 

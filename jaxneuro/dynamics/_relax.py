@@ -32,7 +32,7 @@ class Rest(NamedTuple):
 
 
 def relax(net: Network, v0: Any, *, tolerance: Any = None, max_steps: int = MAX_STEPS) -> Rest:
-    """A stable resting state of a network, far sooner than `settle` finds one, and with the same gradient.
+    """A stable resting state of a network, mostly far sooner than by `settle`, with the same gradient.
 
     It iterates v ← v + α R C dv/dt. That has the network's fixed points, and for symmetric weights or equal
     time constants its stable ones too. Of several, it may reach another than the circuit would from `v0`.

@@ -23,6 +23,7 @@ _LEAST_COSINE = 0.05  # keeps α from vanishing where the field turns sharply
 _OVERSHOOT = 10.0  # a step that multiplies the field by more is taken back
 _BLOCK = 10  # steps between measurements of the shortest time constant
 _ROUNDING = 100.0  # tolerances within which a field that has stopped falling counts as zero
+_KICK, _TRIES = 1e-2, 10  # how far a state is pushed off a saddle, and how often
 _DECAYED, _EXPLODED = 1e-2, 1e8  # lengths of a perturbation that began with entries of about 1
 
 
@@ -57,6 +58,21 @@ def _iterate(field: _Field, point: _Point, more: Callable[[_Point], Array], most
 
 def stable_root(field: _Field, y: Array, tolerance: Any, most: int) -> tuple[Array, Array, Array]:
     """Where the iteration ends, whether that is a stable root, and the steps taken. The unit of `y` is 1."""
+
+    def attempt(carry: tuple) -> tuple:
+        y, _, _, steps, tries = carry
+        y, still, probe, steps = _descend(field, y, tolerance, steps, most)
+        saddle = still & (_size(probe) >= _EXPLODED)  # the probe now points the way down
+        y = jnp.where(saddle, y + _KICK * probe / _size(probe), y)
+        return y, still & (jnp.linalg.norm(probe) <= _DECAYED), saddle, steps, tries + 1
+
+    start = y, jnp.array(False), jnp.array(True), jnp.int32(0), 0
+    y, ok, _, steps, _ = jax.lax.while_loop(lambda carry: carry[2] & (carry[4] < _TRIES), attempt, start)
+    return y, ok, steps
+
+
+def _descend(field: _Field, y: Array, tolerance: Any, steps: Array, most: int) -> tuple[Array, ...]:
+    """Where the iteration ends, whether that is a root, what becomes of a perturbation, and the steps."""
     probe = direction(y)
 
     def speed_at(y: Array) -> Array:
@@ -77,7 +93,7 @@ def stable_root(field: _Field, y: Array, tolerance: Any, most: int) -> tuple[Arr
         return ~carry[2] & (carry[0].steps < most) & jnp.isfinite(_size(carry[0].rate))
 
     speed = speed_at(y)
-    start = _Point(y, field(y), _FIRST / speed, jnp.int32(2))
+    start = _Point(y, field(y), _FIRST / speed, steps + 2)
     end, speed, still = jax.lax.while_loop(unfinished, block, (start, speed, jnp.array(False)))
 
     def undecided(point: _Point) -> Array:
@@ -85,4 +101,4 @@ def stable_root(field: _Field, y: Array, tolerance: Any, most: int) -> tuple[Arr
 
     linear = jax.linearize(field, end.y)[1]
     left = _iterate(linear, _Point(probe, linear(probe), _FIRST / speed, end.steps + 1), undecided, most)
-    return end.y, still & (jnp.linalg.norm(left.y) <= _DECAYED), left.steps
+    return end.y, still, left.y, left.steps
