@@ -30,9 +30,11 @@ OPTIMIZER = optax.adamw(optax.linear_schedule(0.01, 0, STEPS), weight_decay=1.0)
 class Design(NamedTuple):
     beta: float
     dropout: float
+    leak: float
+    """The embedding's slope below zero: 0 makes it a rectifier, and 1 linear."""
 
 
-DESIGNS = [Design(*each) for each in itertools.product([0.3, 3.0], [0.3, 0.75])]
+DESIGNS = [Design(*each) for each in itertools.product([0.3, 3.0], [0.3, 0.75], [0.0, 1.0])]
 
 
 class Bags(NamedTuple):
@@ -57,15 +59,15 @@ def scaled(bags: Bags, seen: np.ndarray) -> Bags:
     return bags._replace(instances=np.clip((bags.instances - known.mean(axis=0)) / deviation, -3, 3))
 
 
-def logits(model: tuple, instances: jax.Array, members: jax.Array) -> jax.Array:
+def logits(model: tuple, instances: jax.Array, members: jax.Array, leak: float) -> jax.Array:
     weights, biases, pooling, offset = model
-    embedded = jax.nn.relu(instances @ weights + biases)
+    embedded = jax.nn.leaky_relu(instances @ weights + biases, leak)
     return pooling(embedded[members], mask=members >= 0) @ offset[1:] + offset[0]
 
 
-def loss(key: jax.Array, model: tuple, bags: Bags, seen: jax.Array, dropout: jax.Array) -> jax.Array:
-    kept = 0.5 + dynamics.jitter(key, 0, bags.instances.shape) / 12**0.5 >= dropout
-    found = logits(model, bags.instances * kept / (1 - dropout), bags.members)
+def loss(key: jax.Array, model: tuple, bags: Bags, seen: jax.Array, design: Design) -> jax.Array:
+    kept = 0.5 + dynamics.jitter(key, 0, bags.instances.shape) / 12**0.5 >= design.dropout
+    found = logits(model, bags.instances * kept / (1 - design.dropout), bags.members, design.leak)
     return optax.sigmoid_binary_cross_entropy(found, bags.labels.astype(float)).mean(where=seen)
 
 
@@ -80,10 +82,8 @@ def trained_scores(key: jax.Array, bags: Bags, seen: jax.Array, design: Design) 
         pooling,
         jnp.zeros(WIDTH + 1),
     )
-    run = training.minimize_stochastic(
-        keys[2], loss, model, OPTIMIZER, bags, seen, design.dropout, epochs=STEPS
-    )
-    return logits(run.params, bags.instances, bags.members)
+    run = training.minimize_stochastic(keys[2], loss, model, OPTIMIZER, bags, seen, design, epochs=STEPS)
+    return logits(run.params, bags.instances, bags.members, design.leak)
 
 
 def area(scores: np.ndarray, labels: np.ndarray) -> float:

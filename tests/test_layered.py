@@ -93,13 +93,11 @@ def test_the_commands_fit_save_and_predict(cli, tmp_path):
     table.write_text("a,b,signs\n" + "".join(f"{a},{b},{c}\n" for (a, b), c in zip(x, labels, strict=True)))
     command = "fit", table, "--target", "signs", "--network", "layered", "--hidden", "16"
     report = json.loads(cli(*command, "--out", file, "--json").stdout)
-    assert (
-        report["training"]["accuracy"] > 0.98
-        and report["accuracy"] > 0.9
-        and report["gradient"] == "propagation"
-    )
+    assert report["training"]["accuracy"] > 0.98 and report["gradient"] == "propagation"
     model = io.load(file)
     assert isinstance(model.network, layered.Network)
+    fresh = np.array(list(itertools.product([-0.8, -0.5, -0.25, 0.25, 0.5, 0.8], repeat=2)))
+    assert ((model.predict(fresh) == "same") == (fresh.prod(axis=1) > 0)).all()
     assert cli("predict", file, table).stdout.split() == model.predict(x).tolist()
     assert "--activation needs --network feedforward" in cli(*command, "--activation", "tanh").stderr
     with pytest.raises(ValueError, match=r"no feedforward\.Network"):

@@ -146,8 +146,8 @@ def _relax(
 
     # What the field closes over becomes an argument, so that no derivative enters the loops.
     fixed = without_gradient(eqx.filter_closure_convert(scaled_field, start))
-    tolerance = default_tolerance(start.dtype) if tolerance is None else tolerance
-    found, ok, steps = stable_root(fixed, start / units, tolerance, max_steps)
+    allowed = default_tolerance(start.dtype) if tolerance is None else tolerance
+    found, ok, steps = stable_root(fixed, start / units, allowed, max_steps)
     ok &= sound
     found = jnp.where(ok, found, jnp.nan_to_num(start / units))
     root = implicit_root(scaled_field, found, ok, jnp.ones_like(start))

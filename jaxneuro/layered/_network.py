@@ -99,7 +99,8 @@ def init(key: PRNGKeyArray, sizes: Sequence[int], *, feedback: float | None = No
         feedback = max(
             FEEDBACK * min(sizes[-2] / _BROAD, 1), _WEAKEST, _FAINTEST ** (1 / max(len(sizes) - 3, 1))
         )
-    return stabilize(Network(*random_layers(key, sizes, 0.5), feedback))
+    weights, biases = random_layers(key, sizes, 0.5)
+    return stabilize(Network(weights, biases, feedback))
 
 
 @jax.jit
@@ -153,7 +154,7 @@ def settle(
 def _settle(net: Network, x: Array, current: Array, tolerance: Array, max_rounds: int) -> Rest:
     descent = Descent(net, input_drive(net, x), current)
 
-    def solve(_: Any, start: _Half) -> tuple[_Half, Array]:
+    def solve(_: Any, start: _Half) -> tuple[_Half, tuple[Array, Array]]:
         half, ok, rounds = _repeat(descent.round, start, tolerance, 1, max_rounds)
         return half, (ok.astype(float), rounds.astype(float))  # custom_root takes only floats
 
@@ -239,6 +240,6 @@ def _repeat(
     half, worst, count = jax.lax.while_loop(
         lambda carry: (carry[1] > 0).any() & (carry[2] < most),
         advance,
-        (start, jnp.ones_like(outputs[:, 0]), 0),
+        (start, jnp.ones_like(outputs[:, 0]), jnp.int32(0)),
     )
     return half, worst <= 0, count
