@@ -49,11 +49,11 @@ def multiple_knapsack(rng: Random, items: int, limits: int) -> Constrained:
     )
 
 
-def quadratic_knapsack(rng: Random, items: int, density: float) -> Constrained:
+def quadratic_knapsack(rng: Random, items: int, density: float, limits: int = 1) -> Constrained:
     worth = np.triu(rng.integers(1, 101, (items, items)) * (rng.random((items, items)) < density))
-    weights = rng.integers(1, 51, items)
-    limit = int(weights.sum() * rng.uniform(0.2, 0.7))
-    return Constrained(IQP(worth, maximize=True), [at_most(range(items), limit, weights)])
+    weights, share = rng.integers(1, 51, (limits, items)), rng.uniform(0.2, 0.7)
+    rows = [at_most(range(items), int(share * own.sum()), own) for own in weights]
+    return Constrained(IQP(worth, maximize=True), rows)
 
 
 def _cover(costs: Any, rows: Any) -> Constrained:
@@ -63,6 +63,12 @@ def _cover(costs: Any, rows: Any) -> Constrained:
 def set_cover(rng: Random, elements: int, sets: int, density: float, dearest: int = 100) -> Constrained:
     rows = [rng.choice(sets, 1 + rng.binomial(sets - 1, density), replace=False) for _ in range(elements)]
     return _cover(rng.integers(1, dearest + 1, sets), rows)
+
+
+def quadratic_cover(rng: Random, elements: int, sets: int) -> Constrained:
+    """Pairs of sets cost more, or less, than their sum."""
+    plain, pairs = set_cover(rng, elements, sets, 0.05, 50), np.triu(rng.integers(-6, 10, (sets, sets)), 1)
+    return Constrained(IQP(pairs, plain.cost().linear), plain.constraints)
 
 
 def read_cover(path: Path) -> Constrained:

@@ -59,7 +59,7 @@ LINEAR = [
     of(families.jobs, 6, 50),
     of(families.programme, 40, 30),
 ]
-QUADRATIC = [
+BALANCED = [
     of(families.bisection, 400, geometric=True),
     of(families.districts, 90, 4),
     of(families.tour, 13),
@@ -77,9 +77,15 @@ RECIPE_FAMILIES: dict[tuple[str, int], list[Family]] = {
     ("packing", 1): PACKINGS,
     ("linear", 0): [*LINEAR, of(families.set_partition, 40, 250)],
     ("linear", 1): [*LINEAR, of(families.depots, 8, 30), of(families.programme, 100, 60)],
-    ("quadratic", 0): QUADRATIC,
+    ("quadratic", 0): [of(families.quadratic_knapsack, 200, density) for density in (0.25, 0.5, 1)],
     ("quadratic", 1): [
-        *QUADRATIC,
+        of(families.quadratic_knapsack, 200, 0.5),
+        of(families.quadratic_knapsack, 120, 0.5, limits=4),
+        of(families.quadratic_cover, 80, 150),
+    ],
+    ("balanced", 0): BALANCED,
+    ("balanced", 1): [
+        *BALANCED,
         of(families.quadratic_knapsack, 120, 0.5),
         of(families.portfolio, 200, 30),
         of(families.bisection, 300),

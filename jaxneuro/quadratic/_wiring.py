@@ -156,7 +156,7 @@ def _highest(couplings: Matrix) -> float:
 def kind_of(rows: Rows, couplings: Matrix, costs: np.ndarray) -> str:
     """Which of the `RECIPES` suit a problem."""
     if couplings.nnz:
-        return "quadratic"
+        return "balanced" if (rows.low == rows.high).any() else "quadratic"
     if not costs.any():
         return "feasibility" if rows.hard.all() else "soft"
     return "packing" if are_packings(rows).all() else "linear"
