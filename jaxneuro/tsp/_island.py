@@ -7,10 +7,11 @@ A child that is no longer than its parent takes its place.
 """
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
 from jaxneuro.tsp import _moves, _walk, _windows
@@ -74,14 +75,10 @@ def found(key: PRNGKeyArray, task: Task, given: Int[Array, "tours stops"]) -> Is
     return Island(near, tours, _Children(tours, jnp.zeros(given.shape, jnp.float32), life), tours.links[:0])
 
 
-def step(key: PRNGKeyArray, task: Task, island: Island, progress: Any) -> Island:
+def step(key: PRNGKeyArray, task: Task, island: Island) -> Island:
     """Replace the children whose life is spent, rewire all, and promote those that match their parents."""
     members = len(island.parents.place)
     guides = jnp.concatenate([island.parents.links, island.migrants])
-    forbidden, cost = island.parents.totals()
-    survivors = jnp.ceil(members * task.tactics.survivors**progress).astype(int)
-    working = jnp.lexsort((cost, forbidden))
-
     children = jax.lax.while_loop(
         lambda children: children.life.min() <= 0,
         lambda children: _breed(key, task, island, guides, children),
@@ -91,7 +88,7 @@ def step(key: PRNGKeyArray, task: Task, island: Island, progress: Any) -> Island
 
     def one_round(k: Array, children: _Children) -> _Children:
         draws = uniform(key, k + 1, 3, task.bank)
-        owners = take(working, jax.lax.rem(jnp.arange(task.bank) + below(draws[0, 0], survivors), survivors))
+        owners = wrapped(np.arange(task.bank) % members + below(draws[0, 0], members), members)
         guide = jnp.where(draws[1] < task.tactics.own_guide, owners, below(draws[2], len(guides)))
         scene = _walk.Scene(
             task.roads, island.chart, children.tours, children.tried, dear, guides, task.tactics
@@ -105,7 +102,8 @@ def step(key: PRNGKeyArray, task: Task, island: Island, progress: Any) -> Island
 def _breed(key: PRNGKeyArray, task: Task, island: Island, mates: Array, children: _Children) -> _Children:
     """Replace the child with the least life."""
     roads, tactics, member = task.roads, task.tactics, children.life.argmin()
-    key, stop = fork(key, ~member), jnp.arange(roads.room)
+    # The key depends on the life, or with one member XLA would hoist all this out of its loop.
+    key, stop = fork(fork(key, ~member), children.life.min().astype(int)), jnp.arange(roads.room)
     draws = uniform(key, -2, 3)
     own = take(island.parents.links, member)
     mate = take(mates, wrapped(member + 1 + below(draws[0], max(len(mates) - 1, 1)), len(mates)))

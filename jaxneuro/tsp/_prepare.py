@@ -7,9 +7,8 @@ import scipy  # its subpackages load on first use
 
 from jaxneuro.tsp._metrics import METRICS, on_sphere
 from jaxneuro.tsp._roads import POTENTIAL_SHARES, Points, Roads, Table, as_costs
-from jaxneuro.tsp._route import HUB, Route
+from jaxneuro.tsp._route import HUB, TABULATED, Route
 
-_TABULATED = 2048  # up to this many cities, looking distances up beats computing them
 _FEWEST = 256
 _CANDIDATES = 12  # nearest cities, for each city that is given by coordinates
 _SAMPLES = 6  # each a quarter of the last, which give it two more candidates
@@ -24,14 +23,13 @@ class Prepared(NamedTuple):
 
 def _room(cities: int) -> int:
     """Sizes that round up to the same room share their compiled programs."""
-    step = max(_FEWEST, 1 << max(0, (cities - 1).bit_length() - (1 if cities <= _TABULATED else 3)))
+    step = max(_FEWEST, 1 << max(0, (cities - 1).bit_length() - (1 if cities <= TABULATED else 3)))
     return -(-cities // step) * step
 
 
 def prepare(route: Route) -> Prepared:
     problem, count = route.problem, len(route.cities)
-    tabulated = problem.table is not None or count <= _TABULATED
-    source, scale, shift = (_table if tabulated else _points)(route, _room(count))
+    source, scale, shift = (_points if route.computed else _table)(route, _room(count))
     numbers: Any = (np.asarray(int(x)) for x in (count, problem.directed, len(route.chain) - 1))
     return Prepared(Roads(source, *numbers), float(scale), float(shift))
 

@@ -5,9 +5,12 @@ import functools
 from typing import Any
 
 import numpy as np
+import scipy  # its subpackages load on first use
 
 from jaxneuro.tsp._problem import Problem
 
+TABULATED = 2048
+"""Below this many cities, looking distances up beats computing them."""
 HUB = -1
 """The city that joins the two ends of an open path, equally far from all others."""
 
@@ -35,12 +38,21 @@ class Route:
         """The cities that always follow one another: the end, the hub and the start."""
         return [0] if self.closed else [city for city in (self.end, HUB, self.start) if city is not None]
 
+    @property
+    def computed(self) -> bool:
+        """Whether the search computes distances, instead of looking them up."""
+        return self.problem.table is None and self.problem.size >= TABULATED
+
     @functools.cached_property
     def cities(self) -> np.ndarray:
-        """The problem's city for each of the search's, which begin with the chain."""
-        return np.concatenate([self.chain, np.setdiff1d(np.arange(self.problem.size), self.chain)]).astype(
-            np.intp
-        )
+        """The problem's city for each of the search's, which begin with the chain.
+
+        If distances are computed, the others follow region by region.
+        """
+        others = np.arange(self.problem.size)
+        if self.computed:
+            others = scipy.spatial.KDTree(self.problem.points).indices
+        return np.concatenate([self.chain, others[~np.isin(others, self.chain)]]).astype(np.intp)
 
     def path(self, order: np.ndarray) -> np.ndarray:
         """The problem's cities from the start to the end, for an order of the search's."""

@@ -120,8 +120,6 @@ def _orders(
     windows = _WINDOWS_A_STOP * roads.stops if windows is None else windows
     steps = -(-windows // (BANK * task.rounds(restarts)))
     first = _island.found(key, task, jnp.full((restarts, roads.room), -1))
-    last = jax.lax.fori_loop(
-        0, steps, lambda k, island: _island.step(fork(key, k), task, island, k / steps), first
-    )
+    last = jax.lax.fori_loop(0, steps, lambda k, island: _island.step(fork(key, k), task, island), first)
     places = jnp.stack([first.parents.place, last.parents.place])
     return jax.vmap(jax.vmap(lambda place: city_order(roads, place)))(places)

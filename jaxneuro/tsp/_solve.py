@@ -24,7 +24,7 @@ from jaxneuro.tsp._tours import city_order
 from jaxneuro.tsp._windows import STOPS
 
 _ROUNDS_A_SECOND = 160  # a rough rate, used only to size the population for a time budget
-_WINDOWS_A_MEMBER = 12  # for each stop: with less effort than this, a restart is better left out
+_WINDOWS_A_MEMBER = 18  # for each stop: with less effort than this, a restart is better left out
 _MOST_MEMBERS = 32
 _MIGRATION = 24  # steps between exchanges of tours among the islands
 _TARGET_SLACK = 1e-6  # the relative rounding of a cost in single precision
@@ -247,7 +247,7 @@ def _init(keys: PRNGKeyArray, task: Task, given: Array) -> _State:
 
 def _advance(keys: PRNGKeyArray, state: _State, span: Span, task: Task) -> _State:
     def step(k: Array, island: Island) -> Island:
-        return _island.step(fork(keys[0], k), task, island, span.progress(k))
+        return _island.step(fork(keys[0], k), task, island)
 
     return state._replace(island=jax.lax.fori_loop(span.start, span.stop, step, state.island))
 

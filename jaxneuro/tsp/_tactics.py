@@ -29,7 +29,7 @@ class Tactics(NamedTuple):
     """The demerit of a hop along the tour."""
     jump: float = 0.3
     """The greatest share of a window's hops that go to a dear road."""
-    guided: float = 0.5
+    guided: float = 0.7
     """The share of windows that follow another tour."""
     follow: float = 8.0
     """The merit of a road on which the two tours differ."""
@@ -51,8 +51,6 @@ class Tactics(NamedTuple):
     """How far the choice of a nearest neighbour is disturbed."""
     inherited: float = 100.0
     """The fruitless windows that a stop counts if it keeps its parent's roads."""
-    survivors: float = 1.0
-    """The share of the tours that still get windows at the end."""
 
 
 TACTICS = Tactics()

@@ -7,7 +7,10 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
 from jaxneuro.tsp._chart import NEAREST, Chart, uniform
-from jaxneuro.tsp._roads import FORBIDDEN, Roads, put, split_sum, take, wrapped
+from jaxneuro.tsp._roads import FORBIDDEN, Roads, Table, put, split_sum, take, wrapped
+
+_BLOCKS = (2**12, 2**15)  # of stops, in which the nearest is sought before all are
+_CHOICE = 8  # ends that a block must hold for its nearest to stand for the nearest of all
 
 
 class Tours(NamedTuple):
@@ -74,6 +77,18 @@ def nearest_neighbour(
     ends = (kept == stop[:, None]).any(axis=1) & (stop < roads.stops)
     first = jnp.where(ends, uniform(key, -1, roads.room), 0).argmax()
 
+    def scan(here: Array, left: Array, blocks: tuple[int, ...]) -> Array:
+        """The nearest end that is left. Points are numbered by region, so it is mostly near in number too."""
+        if not blocks or isinstance(roads.source, Table) or blocks[0] >= roads.room:
+            return jnp.where(left & ends, roads.cost(here, stop), jnp.inf).argmin()
+        block = jnp.clip(here - blocks[0] // 2, 0, roads.room - blocks[0]) + jnp.arange(blocks[0])
+        costs = jnp.where(take(left, block) & take(ends, block), roads.cost(here, block), jnp.inf)
+        return jax.lax.cond(
+            (costs < jnp.inf).sum() >= _CHOICE,
+            lambda: take(block, costs.argmin()),
+            lambda: scan(here, left, blocks[1:]),
+        )
+
     def visit(k: Array, state: tuple[Array, Array]) -> tuple[Array, Array]:
         order, left = state
         here = take(order, k - 1)
@@ -82,9 +97,7 @@ def nearest_neighbour(
         costs = jnp.append(jnp.where(take(ends, near[:NEAREST]), costs, jnp.inf), jnp.full(2, -jnp.inf))
         costs = jnp.where(take(left, near), costs, jnp.inf)
         onward = jax.lax.cond(
-            costs.min() < FORBIDDEN / 2,
-            lambda: take(near, costs.argmin()),
-            lambda: jnp.where(left & ends, roads.cost(here, stop), jnp.inf).argmin(),
+            costs.min() < FORBIDDEN / 2, lambda: take(near, costs.argmin()), lambda: scan(here, left, _BLOCKS)
         )
         return put(order, onward, True, k), put(left, False, True, onward)
 
