@@ -32,10 +32,13 @@ nav:
       - tutorial-layers.md
       - tutorial-circuit.md
       - tutorial-route.md
+      - tutorial-tours.md
   - Manual:
       - dynamics.md
       - memory.md
       - tsp.md
+      - road-network.md
+      - tsp-positions.md
       - tsp-learning.md
       - quadratic.md
       - hardware.md

@@ -1,4 +1,4 @@
-"""`jaxneuro tsp` from a cold start on TSPLIB, beside its peers at equal time and a random control."""
+"""`jaxneuro tsp` from a cold start on TSPLIB, beside its peers at equal time."""
 
 import argparse
 import csv
@@ -8,24 +8,13 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
-import jax
-import jax.numpy as jnp
 import numpy as np
 import tsp_peers
 from _common import DATA, cold_command, describe_machine, print_header, print_row
 
-from jaxneuro import io, tsp
+from jaxneuro import io
 
 PEERS = {"OR-Tools": tsp_peers.or_tools, "python-tsp": tsp_peers.python_tsp, "LKH": tsp_peers.lkh}
-QUICK = ["kro124p", "pr144", "si175", "rd400", "fl417", "pcb442"]
-"""Directed, clustered, a matrix, uniform, and two drilling boards."""
-
-
-def at_random(key: jax.Array, costs: jax.Array, sides: int) -> jax.Array:
-    """The control: a window's stretches in a random order, each facing a random way."""
-    count = len(costs) // sides
-    order, facing = jax.random.uniform(key, (2, count))
-    return jnp.argsort(order) + count * (facing * sides).astype(int)
 
 
 def run_peer(solver: Callable, distances: np.ndarray, seconds: float) -> tuple[list[int], float]:
@@ -33,10 +22,18 @@ def run_peer(solver: Callable, distances: np.ndarray, seconds: float) -> tuple[l
     return solver(distances, seconds), time.perf_counter() - began
 
 
+def _table() -> Iterator[dict[str, str]]:
+    return csv.DictReader((DATA / "tsplib" / "optima.csv").read_text().splitlines())
+
+
+def optima() -> dict[str, int]:
+    return {entry["name"]: int(entry["optimum"]) for entry in _table()}
+
+
 def chosen(args: argparse.Namespace) -> Iterator[tuple[Path, int]]:
     """The instances to run, each with its optimum."""
-    names = QUICK if args.quick else args.names
-    for entry in csv.DictReader((DATA / "tsplib" / "optima.csv").read_text().splitlines()):
+    names = args.names
+    for entry in _table():
         path = next((DATA / "tsplib").glob(f"{entry['name']}.*tsp"))
         sized = args.cities[0] <= int(entry["cities"]) <= args.cities[1]
         if entry["name"] in names if names else sized and (path.suffix == ".atsp") == args.directed:
@@ -48,20 +45,19 @@ def main() -> None:
     parser.add_argument("names", nargs="*", help="instances; by default, all within --cities")
     parser.add_argument("--cities", type=int, nargs=2, default=(1, 150), metavar=("LEAST", "MOST"))
     parser.add_argument("--directed", action="store_true")
-    parser.add_argument("--quick", action="store_true", help="one instance of each kind, for tuning")
     parser.add_argument("--seconds", type=float, help="a time budget, instead of the default effort")
+    parser.add_argument("--every", type=int, default=1, help="take only every so many, in the table's order")
     parser.add_argument("--seed", type=int, default=0)
-    parser.add_argument("--peers", nargs="*", choices=[*PEERS, "control"], default=[*PEERS, "control"])
+    parser.add_argument("--peers", nargs="*", choices=PEERS, default=list(PEERS))
     args = parser.parse_args()
     peers = [name for name in PEERS if name in args.peers]
-    control = "control" in args.peers
     options = ["--seed", args.seed, *(["--seconds", args.seconds] if args.seconds else [])]
 
     describe_machine()
-    print("Lengths are in percent over the optimum. The control rewires as many windows at random.")
-    headings = ["instance", "cities", "first stage", "jaxneuro", "seconds", "MB", *["control"] * control]
+    print("Lengths are in percent over the optimum.")
+    headings = ["instance", "cities", "first tour", "jaxneuro", "seconds", "MB"]
     print_header(headings + [f"{name}{unit}" for name in peers for unit in ("", " s")])
-    rows, instances = [], list(chosen(args))
+    rows, instances = [], list(chosen(args))[:: args.every]
     # The peers use one core each, so two run at once; none runs while jaxneuro does.
     with ProcessPoolExecutor(2, multiprocessing.get_context("spawn")) as pool:
         for first in range(0, len(instances), 2):
@@ -70,10 +66,6 @@ def main() -> None:
                 problem, ours = io.read_tsp(path), cold_command("tsp", path, *options)
                 lengths = ours.output["stages"][0]["length"], problem.length(ours.output["tour"])
                 row = [*(100 * (length / optimum - 1) for length in lengths), ours.seconds, ours.megabytes]
-                if control:
-                    key, windows = jax.random.key(args.seed), ours.output["windows"]
-                    length = tsp.solve(key, problem, windows=windows, reconnect=at_random).length
-                    row.append(100 * (length / optimum - 1))
                 pair.append((path, optimum, problem, ours.seconds, row))
             jobs = [
                 [pool.submit(run_peer, PEERS[name], problem.matrix(), seconds) for name in peers]

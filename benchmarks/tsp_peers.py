@@ -5,6 +5,8 @@ from collections.abc import Callable
 
 import numpy as np
 
+FORBIDDEN = 10**6  # the most that LKH's whole numbers leave room for
+
 
 def python_tsp(distances: np.ndarray, seconds: float) -> list[int]:
     """Simulated annealing with the package's defaults; it stops by itself once it has frozen."""
@@ -40,4 +42,18 @@ def lkh(distances: np.ndarray, seconds: float) -> list[int]:
     """One run of LKH through elkai, which has no time limit; on small instances it needs far less."""
     import elkai
 
-    return elkai.DistanceMatrix(distances.astype(int).tolist()).solve_tsp(runs=1)[:-1]
+    return elkai.DistanceMatrix(np.minimum(distances, FORBIDDEN).astype(int).tolist()).solve_tsp(runs=1)[:-1]
+
+
+def lkh_on_points(points: np.ndarray, trials: int) -> list[int]:
+    """So many trials of LKH on whole-number coordinates, with the options that its manual gives for speed."""
+    from elkai import _elkai
+
+    options = ["PROBLEM_FILE = :stdin:", "RUNS = 1", f"MAX_TRIALS = {trials}"]
+    if len(points) > 500:
+        options += ["CANDIDATE_SET_TYPE = DELAUNAY", "INITIAL_PERIOD = 100"]
+    head = ["TYPE : TSP", f"DIMENSION : {len(points)}", "EDGE_WEIGHT_TYPE : EUC_2D", "NODE_COORD_SECTION"]
+    rows = [f"{number} {x:.0f} {y:.0f}" for number, (x, y) in enumerate(points, 1)]
+    return [
+        city - 1 for city in _elkai.solve_problem("\n".join(options) + "\n", "\n".join(head + rows) + "\n")
+    ]

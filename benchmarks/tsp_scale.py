@@ -1,5 +1,6 @@
-"""`jaxneuro tsp` with its default effort on 10,000 and 100,000 uniform cities, from a cold start."""
+"""`jaxneuro tsp` on uniform cities, from a cold start: `python benchmarks/tsp_scale.py 10000 --seconds 60`."""
 
+import argparse
 import tempfile
 from pathlib import Path
 
@@ -8,17 +9,23 @@ from _common import cold_command, describe_machine, print_header, print_row
 
 from jaxneuro import io
 
+LKH_MEANS = {1000: 23.12, 10_000: 71.77, 100_000: 225.95}
+"""On the unit square, as the papers on neural solvers report them."""
+
 
 def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("cities", type=int, choices=LKH_MEANS)
+    parser.add_argument("--seconds", type=float, help="a time budget, instead of the default effort")
+    args = parser.parse_args()
     describe_machine()
-    print_header(["cities", "% over 0.7124 √(N · area)", "windows", "seconds", "MB"])
+    print_header(["cities", "first tour, % over LKH's mean", "jaxneuro", "windows", "seconds", "MB"])
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder) / "uniform.csv"
-        for count in 10_000, 100_000:
-            io.write_table(path, ["x", "y"], np.random.default_rng(count).random((count, 2)).tolist())
-            run = cold_command("tsp", path)
-            over = 100 * (run.output["length"] / (0.7124 * count**0.5) - 1)
-            print_row([count, over, run.output["windows"], run.seconds, run.megabytes])
+        io.write_table(path, ["x", "y"], np.random.default_rng(args.cities).random((args.cities, 2)).tolist())
+        run = cold_command("tsp", path, *(["--seconds", args.seconds] if args.seconds else []))
+    over = (100 * (stage["length"] / LKH_MEANS[args.cities] - 1) for stage in run.output["stages"])
+    print_row([args.cities, *over, run.output["windows"], run.seconds, run.megabytes])
 
 
 if __name__ == "__main__":
