@@ -43,6 +43,12 @@ def spin_steps(problem: Any, **options: Any) -> float:
     return quadratic.solve(KEY, problem, steps=200, **options).restarts * 200
 
 
+def clusterings(seconds: float, **options: Any) -> float:
+    count = 4 * restarts.lanes() * restarts.chunk_size(10 * len(ROWS))
+    competitive.fit(KEY, ROWS, 10, restarts=count, **options)
+    return count
+
+
 DRIVERS: dict[str, tuple[str, Callable[..., float]]] = {
     "tsp.solve": ("windows of 1,000 cities", lambda **o: tsp.solve(KEY, ROUTE, **o).windows),
     "quadratic.solve, dense": ("steps of 1,000 spins", lambda **o: spin_steps(DENSE, **o)),
@@ -52,7 +58,7 @@ DRIVERS: dict[str, tuple[str, Callable[..., float]]] = {
         "fits of 20 epochs",
         lambda **o: len(feedforward.fit(KEY, ROWS, ROWS[:, 0] > 0, epochs=20, **o).scores),
     ),
-    "competitive.fit": ("clusterings", lambda **o: len(competitive.fit(KEY, ROWS, 10, **o).errors)),
+    "competitive.fit": ("clusterings", clusterings),
     "hardware.monte_carlo": (
         "chips of 32 neurons",
         lambda **o: len(hardware.monte_carlo(KEY, hardware.build(NET), chip, works, **o).passed),

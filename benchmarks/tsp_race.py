@@ -1,4 +1,4 @@
-"""Draw length against time for jaxneuro and LKH on uniform cities. LKH runs on each core, and its best counts."""
+"""Draw length against time beside LKH on uniform cities. The best of an LKH on each core counts."""
 
 import argparse
 import multiprocessing

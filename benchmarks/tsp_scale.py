@@ -1,4 +1,4 @@
-"""`jaxneuro tsp` on uniform cities, from a cold start: `python benchmarks/tsp_scale.py 10000 --seconds 60`."""
+"""`jaxneuro tsp` on uniform cities, from a cold start."""
 
 import argparse
 import tempfile

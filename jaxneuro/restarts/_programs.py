@@ -30,7 +30,7 @@ class Setting(NamedTuple):
     key: PRNGKeyArray
     problem: PyTree
     initial: PyTree
-    count: Array
+    wanted: Any
     """Restarts from this number on only fill their chunk."""
     merged: int | None
     """The same number where it decides a shape."""
@@ -57,7 +57,7 @@ class Summary(NamedTuple):
 
     cost: Array
     """The best restart's, as a vector, followed by its remainder."""
-    index: Array
+    number: Array
     answer: PyTree
     records: PyTree
     answers: PyTree
@@ -109,7 +109,7 @@ def _read(setting: Setting, first: Array, state: PyTree) -> Summary:
     costs = jnp.where(jnp.isnan(costs).any(axis=1, keepdims=True), jnp.inf, costs)
     remainder = jnp.zeros_like(costs[:, 0]) if reading.remainder is None else reading.remainder
     costs = jnp.column_stack([costs, jnp.nan_to_num(remainder)])
-    leading = setting.ids(first) < setting.count
+    leading = setting.ids(first) < setting.wanted
     for column in costs.T:
         leading &= column == jnp.where(leading, column, jnp.inf).min()
     best = leading.argmax()
@@ -264,7 +264,7 @@ class Programs:
     def advance(self, groups: list[Group], *span: Any) -> tuple[list[Group], bool]:
         """The groups after the steps of `Span(*span)`, and whether all their restarts have finished."""
         states, flags = zip(*self._call(_advance, (self._span(*span),), groups), strict=True)
-        finished = self._algorithm.finished is not None and np.all(self.fetch(flags))
+        finished = self._algorithm.finished is not None and bool(np.all(self.fetch(flags)))
         return [Group(group.first, state) for group, state in zip(groups, states, strict=True)], finished
 
     def read(self, groups: list[Group]) -> list[Summary]:

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jaxtyping import PRNGKeyArray, PyTree
 
@@ -31,7 +32,7 @@ class Found(NamedTuple):
     """The best restart's. Of equals, the earliest wins."""
     cost: np.ndarray
     """Its cost, as a vector."""
-    index: int
+    index: int  # type: ignore[assignment]
     """Its number."""
     records: PyTree
     """The record of each restart that ran, stacked."""
@@ -156,7 +157,7 @@ class _Board:
         self.count = 0
 
     def _chunks(self, summaries: list[Summary]) -> Iterator[_Best]:
-        fetched = self._programs.fetch([(summary.cost, summary.index) for summary in summaries])
+        fetched = self._programs.fetch([(summary.cost, summary.number) for summary in summaries])
         for summary, (costs, numbers) in zip(summaries, fetched, strict=True):
             for row, (cost, number) in enumerate(zip(costs.tolist(), numbers.tolist(), strict=True)):
                 if number < self._programs.count:
@@ -285,7 +286,9 @@ class _Call(NamedTuple):
 
 
 _ONE_CALL = Algorithm(
-    lambda key, call: call.kernel(key, *call.shared), None, lambda result, _: Reading(0.0, None, result)
+    lambda key, call: call.kernel(key, *call.shared),
+    None,
+    lambda result, _: Reading(jnp.zeros(()), None, result),
 )
 
 

@@ -5,7 +5,7 @@ so that each instruction of a CPU serves several of them.
 """
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import jax.numpy as jnp
@@ -51,10 +51,10 @@ def both_ends(stops: Float[Array, "stops bank"]) -> Float[Array, "roads bank"]:
     return take(stops, later) + take(stops, earlier)
 
 
-def fold(combine: Callable[[Array, Array], Array], terms: Array | Sequence[Array]) -> Array:
+def fold(combine: Any, terms: Array | Sequence[Array]) -> Array:
     """Reduce the first axis, written out in pairs. XLA's own reductions take that axis a number at a time."""
     if len(terms) > _WRITTEN_OUT and isinstance(terms, Array):
-        return {jnp.add: jnp.sum, jnp.minimum: jnp.min, jnp.maximum: jnp.max}[combine](terms, axis=0)
+        return combine.reduce(terms, axis=0)
     parts = [terms[k] for k in range(len(terms))]
     while len(parts) > 1:
         parts = [*map(combine, parts[::2], parts[1::2]), *parts[len(parts) & ~1 :]]

@@ -88,7 +88,7 @@ def step(key: PRNGKeyArray, task: Task, island: Island) -> Island:
 
     def one_round(k: Array, children: _Children) -> _Children:
         draws = uniform(key, k + 1, 3, task.bank)
-        owners = wrapped(np.arange(task.bank) % members + below(draws[0, 0], members), members)
+        owners = wrapped(below(draws[0, 0], members) + np.arange(task.bank) % members, members)
         guide = jnp.where(draws[1] < task.tactics.own_guide, owners, below(draws[2], len(guides)))
         scene = _walk.Scene(
             task.roads, island.chart, children.tours, children.tried, dear, guides, task.tactics

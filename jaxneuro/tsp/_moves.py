@@ -53,7 +53,8 @@ def _partners(taken: Bool[Array, "roads bank"]) -> tuple[Array, Array]:
     code = _bank.fold(jnp.add, codes) + closing
     total, squares = code & 1023, (code >> 10) & 16383
     apart = jnp.round(jnp.sqrt(jnp.abs(2 * squares - total * total).astype(jnp.float32))).astype(code.dtype)
-    return tuple(jnp.where(code >> 24 == 2, (total + sign * apart) >> 1, -1) for sign in (-1, 1))
+    low, high = (jnp.where(code >> 24 == 2, (total + sign * apart) >> 1, -1) for sign in (-1, 1))
+    return low, high
 
 
 def _mates(low: Array, high: Array) -> tuple[Array, Array]:

@@ -42,7 +42,8 @@ def _table(route: Route, room: int) -> tuple[Table, float, float]:
     np.fill_diagonal(distances, np.inf)
     costs, scale, shift = as_costs(distances, np)
     ties = costs.diagonal(1)[: len(route.chain) - 1].sum()  # which the search leaves out of a tour's cost
-    table = Table(np.pad(costs, (0, room - len(costs))), route.problem.directed)
+    padded: Any = np.pad(costs, (0, room - len(costs)))
+    table = Table(padded, route.problem.directed)
     return table, scale, shift + scale * float(ties) - 2 * far
 
 
@@ -73,7 +74,8 @@ def _points(route: Route, room: int) -> tuple[Points, float, float]:
     padding = ((0, room - len(points)), (0, 0))
     columns: Any = np.pad(np.column_stack([points, potentials]), padding).astype(np.float32)
     indices: Any = np.asarray(hub), np.pad(near, padding)
-    return Points(columns, *(np.asarray(x, np.float32) for x in numbers), *indices), scale, scale * shift
+    numbers = [np.asarray(x, np.float32) for x in numbers]
+    return Points(columns, *numbers, *indices), scale, scale * shift
 
 
 def _candidates(points: np.ndarray, norm: float) -> np.ndarray:

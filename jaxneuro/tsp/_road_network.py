@@ -88,7 +88,7 @@ class _RoadWeights(dynamics.Operator):
     """
 
     penalty: Parameter = eqx.field(converter=as_float)
-    shape: tuple[int, int] = eqx.field(static=True)
+    shape: tuple[int, ...] = eqx.field(static=True)
 
     @property
     def size(self) -> int:

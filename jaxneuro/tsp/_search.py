@@ -22,7 +22,6 @@ from jaxneuro.tsp._tours import city_order
 
 BANK = 64
 """Windows that are settled at once: enough to fill a CPU's vectors, and few enough for its cache."""
-_WINDOWS_A_STOP = 12
 
 
 class Tour(NamedTuple):
@@ -71,7 +70,7 @@ def search(
             is ignored, and infinite entries are forbidden roads.
         cities: how many of the matrix's first cities are real. The rest of it is ignored.
         restarts: the tours that are worked on side by side.
-        windows: the effort; by default 12 for each city, or 24 if the roads are directed.
+        windows: the effort; by default N² / 16 for N cities, up to 20 N. A directed city counts twice.
         reconnect: the kernel that solves a bank of windows, for experiments and controls.
 
     Examples:
@@ -117,7 +116,8 @@ def _orders(
     table = Table(jnp.pad(as_costs(distances, jnp)[0], (0, -len(distances) % 32)), may_be_directed=True)
     roads = Roads(table, cities, (distances != distances.T).any().astype(int), jnp.array(0))
     task = Task(roads, TACTICS, reconnect, BANK)
-    windows = _WINDOWS_A_STOP * roads.stops if windows is None else windows
+    if windows is None:
+        windows = jnp.clip(roads.stops**2 // 16, 2 * BANK, 20 * roads.stops + 2 * BANK)
     steps = -(-windows // (BANK * task.rounds(restarts)))
     first = _island.found(key, task, jnp.full((restarts, roads.room), -1))
     last = jax.lax.fori_loop(0, steps, lambda k, island: _island.step(fork(key, k), task, island), first)
