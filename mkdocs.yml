@@ -36,6 +36,7 @@ nav:
   - Manual:
       - dynamics.md
       - memory.md
+      - memory-layers.md
       - tsp.md
       - road-network.md
       - tsp-positions.md
@@ -43,6 +44,7 @@ nav:
       - quadratic.md
       - hardware.md
       - feedforward.md
+      - layered.md
       - competitive.md
       - devices.md
   - Reference circuits:
