@@ -158,7 +158,7 @@ def module_group(
 
         each = jax.jit(results, compiler_options=OPTIONS) if traced else results
         return lambda key, candidates: np.array(
-            [np.mean(judge(each(jax.random.split(key, 16), np.abs(own)))) for own in candidates]
+            [np.mean(judge(each(jax.random.split(key, 16), np.abs(own).tolist()))) for own in candidates]
         )
 
     return Group(constants, 0.15 * np.maximum(np.abs(values), 0.05), own, trial_of, 12)

@@ -1,4 +1,4 @@
-"""The constants of the constraint network. `benchmarks/tune_quadratic.py` fits them to generated problems."""
+"""The constants of the constraint network. `benchmarks/tune_quadratic.py` refits them on generated ones."""
 
 from typing import Any, NamedTuple
 
