@@ -61,9 +61,9 @@ def place(tree: PyTree, spec: PartitionSpec = WHOLE) -> PyTree:
     return jax.tree.map(put, tree)
 
 
-def placeholders(tree: PyTree) -> PyTree:
-    """Stand-ins, for compiling, for arrays like these that are split between the devices."""
-    sharding = NamedSharding(mesh(), SPLIT) if len(devices()) > 1 else None
+def placeholders(tree: PyTree, spec: PartitionSpec) -> PyTree:
+    """Stand-ins, for compiling, for arrays like these that `place` has placed."""
+    sharding = NamedSharding(mesh(), spec) if len(devices()) > 1 else None
     return jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape, x.dtype, sharding=sharding), tree)
 
 

@@ -69,11 +69,11 @@ def test_failure_is_flagged_in_its_own_place_of_a_batch(search):
     assert found.length[0] == pytest.approx(2.690671)
 
 
-def test_the_search_and_its_gradient_export_for_accelerators(monkeypatch):
+def test_the_search_and_its_gradient_export_for_accelerators(monkeypatch, x64):
     monkeypatch.setattr(jax, "default_backend", lambda: "gpu")  # so that the batch is not taken in turn
     batch = jax.vmap(jax.value_and_grad(lambda d: tsp.search(KEY, d).length))
-    with jax.numpy_rank_promotion("raise"):
-        exported = jax.export.export(jax.jit(batch), platforms=("cuda", "tpu"))(np.ones((2, 5, 5), "f4"))
+    with jax.numpy_rank_promotion("raise"), jax.checking_leaks():
+        exported = jax.export.export(jax.jit(batch), platforms=("cuda", "tpu"))(np.ones((2, 5, 5)))
     assert "callback" not in exported.mlir_module()
 
 

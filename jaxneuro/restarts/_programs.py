@@ -209,13 +209,16 @@ class Programs:
         def lower(function: Callable[..., PyTree], shared: tuple, own: tuple) -> PyTree:
             lowered = self._jitted.lower(function, self._mesh, self._fixed, (self._arrays, *shared), own)
             self._compiled[function] = self._pool.submit(self._in_thread, lowered.compile)
-            return _devices.placeholders(lowered.out_info)
+            return lowered.out_info
 
         first = self._firsts(0)
-        state = lower(_init, (), (first,))
+        state = _devices.placeholders(lower(_init, (), (first,)), SPLIT)
         if algorithm.advance is not None:
             lower(_advance, (self._span(0, 0, 0, 0),), (first, state))
-        lower(_read, (), (first, state))
+        answers = _devices.placeholders(lower(_read, (), (first, state)).answers, WHOLE)
+        if algorithm.merge is not None:
+            groups = -(-self.count // (self.width * self.chunk))
+            lower(_merge, (place(np.uint32(0)), [answers] * groups), (first, state))
         sizes = [program.result().memory_analysis() for program in self._compiled.values()]
         need = max(
             (s.argument_size_in_bytes + s.output_size_in_bytes + s.temp_size_in_bytes for s in sizes if s),
@@ -241,10 +244,7 @@ class Programs:
         return span if self._mesh is None else place(span)
 
     def _call(self, function: Callable[..., PyTree], shared: tuple, own: Sequence[tuple]) -> list[PyTree]:
-        if function in self._compiled:
-            program = self._compiled[function].result()
-        else:
-            program = functools.partial(self._jitted, function, self._mesh, self._fixed)
+        program = self._compiled[function].result()
 
         def work(share: Sequence[tuple]) -> list[PyTree]:
             return jax.block_until_ready([program((self._arrays, *shared), tuple(one)) for one in share])

@@ -156,7 +156,7 @@ class _Walk:
         pair = _pair(take(goals, row), take(beyond, row, side))
         wanted = _pair(take(new_goal, row), take(new_beyond, row, side)) & take(usable, row, side)
         wanted &= window.size + wanted.sum() <= STOPS
-        reached = take(window.gains, source) + take(gain, row, side)
+        reached = (take(window.gains, source) + take(gain, row, side)).astype(window.gains.dtype)
         is_goal, is_beyond = wanted[0] & (slot == window.size), wanted[1] & (slot == window.size + wanted[0])
         return _Window(
             jnp.where(is_goal, pair[0], jnp.where(is_beyond, pair[1], window.stops)),
