@@ -2,6 +2,7 @@
 
 from jaxneuro.dynamics._amplifiers import Amplifier, CustomAmplifier, Linear, Tanh, Unipolar
 from jaxneuro.dynamics._assignment import Assignment
+from jaxneuro.dynamics._eigenvalues import eigenvalues
 from jaxneuro.dynamics._equation import Equation
 from jaxneuro.dynamics._grossberg import CohenGrossberg
 from jaxneuro.dynamics._integrate import Solution, integrate
@@ -9,6 +10,7 @@ from jaxneuro.dynamics._network import Network, check, energy, field, output, ve
 from jaxneuro.dynamics._noise import Noise, jitter
 from jaxneuro.dynamics._parametrize import parametrize
 from jaxneuro.dynamics._relax import Rest, relax, relax_energy, relax_field
+from jaxneuro.dynamics._rosenbrock import Rosenbrock
 from jaxneuro.dynamics._schedules import CustomSchedule, Geometric, Piecewise, Ramp, Schedule, Sine, value_at
 from jaxneuro.dynamics._settle import settle
 from jaxneuro.dynamics._simulate import Run, simulate, simulate_noisy
@@ -34,6 +36,7 @@ __all__ = [
     "Piecewise",
     "Ramp",
     "Rest",
+    "Rosenbrock",
     "Run",
     "Schedule",
     "Sine",
@@ -42,6 +45,7 @@ __all__ = [
     "Tanh",
     "Unipolar",
     "check",
+    "eigenvalues",
     "energy",
     "energy_descent",
     "equilibria",

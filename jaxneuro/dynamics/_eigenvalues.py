@@ -12,7 +12,7 @@ _PATIENCE = 60  # iterations for one eigenvalue
 
 
 def eigenvalues(matrix: Float[Array, "n n"]) -> Complex[Array, " n"]:
-    """In no particular order."""
+    """The eigenvalues of a general matrix, in no particular order, on any kind of device."""
     return jax.lax.platform_dependent(matrix, cpu=jnp.linalg.eigvals, default=by_shifted_qr)
 
 

@@ -14,6 +14,7 @@ from jaxneuro._arrays import without_gradient
 from jaxneuro.dynamics._amplifiers import Vector
 from jaxneuro.dynamics._integrate import Solution, chosen_solver, concluded, is_watched, solve
 from jaxneuro.dynamics._network import Network, check, field, time_constants
+from jaxneuro.dynamics._rosenbrock import Rosenbrock
 from jaxneuro.dynamics._schedules import Schedule, value_at
 from jaxneuro.dynamics._steps import amplifies
 
@@ -102,6 +103,7 @@ class Equation(eqx.Module):
         """`integrate` with these options. The solution's `state` and `saved` are pairs (state, outputs)."""
         step, solver, times = options.get("step"), options.get("solver"), options.get("times")
         as_given = step is not None and solver is not None and not is_watched(solver)
+        as_given &= not isinstance(solver, Rosenbrock)
 
         def run() -> Solution:
             start = self.start(v0)

@@ -15,11 +15,14 @@ from jaxneuro._arrays import as_float, is_traced, jit, require
 from jaxneuro._masking import maskable
 from jaxneuro.dynamics import _probe
 from jaxneuro.dynamics._noise import Noise, NoiseTerm
+from jaxneuro.dynamics._rosenbrock import Rosenbrock
 from jaxneuro.dynamics._steps import AdaptiveSteps, FixedSteps, were_too_long
 
 Field = Callable[[Float[Array, ""], PyTree, Any], PyTree]
 
 MAX_STEPS = 100_000
+
+_STIFF_SLACK = 10.0  # Rosenbrock's estimate is the error of order 2, far above that of the step that it keeps
 
 
 class Solution(NamedTuple):
@@ -72,7 +75,8 @@ def integrate(
     Args:
         step: a fixed step. Without it, steps adapt to `tolerance`. A solver that estimates its error, as the
             default ones do, fails if the step is unstable. Euler's steps are taken as given.
-        noise: adds `noise.amplitude` · dW to the equation, drawn from `noise.key`. It needs a fixed `step`.
+        noise: adds `noise.amplitude` · dW to the equation, drawn from `noise.key`. It needs a fixed `step`,
+            within which `Rosenbrock` holds the noise still and adapts its own.
         solver: a diffrax solver; Tsit5 by default, or Heun with `noise`.
         adjoint: how diffrax differentiates. The default serves `jax.grad`; `diffrax.ForwardMode()` serves
             `jax.jacfwd`. Adjoints that would be wrong here are refused.
@@ -167,11 +171,12 @@ def solve(
         return (as_float(t) / time_unit).astype(dtype)
 
     start = jax.tree.map(jnp.divide, state, units)
-    way = None
-    if step is None and probe is not False:
+    stiff = isinstance(solver, Rosenbrock)
+    adaptive, way = step is None or (stiff and noise is not None), None
+    if adaptive and probe is not False:
         way = _probe.linearisation(lambda y: scaled.rate(field, jnp.zeros((), dtype), y), start)
     carried = None if way is None else _probe.direction(start) if probe is True else probe
-    terms: Any = diffrax.ODETerm(_Rates(field, way))
+    terms: Any = diffrax.ODETerm(_Rates(field, None if stiff else way))
     if noise is not None:
         amplitude = jax.tree.map(
             lambda size, unit, y: jnp.broadcast_to(size / unit * jnp.sqrt(time_unit), y.shape).astype(dtype),
@@ -179,17 +184,21 @@ def solve(
             units,
             start,
         )
-        terms = diffrax.MultiTerm(terms, NoiseTerm(noise.key, (amplitude, None), to_solver_time(step)))
+        still = jax.tree.map(jnp.zeros_like, carried)
+        kicks = NoiseTerm(noise.key, (amplitude, still), to_solver_time(step), held=adaptive)
+        terms = diffrax.MultiTerm(terms, kicks)
 
     test = None if until is None else _Until(until)
-    watched = step is not None and is_watched(solver)
+    watched = not adaptive and is_watched(solver)
     controller: Any
-    if step is not None:
+    if not adaptive:
         controller = FixedSteps(to_solver_time(step), watched)
     else:
-        tolerance = jnp.asarray(default_tolerance(dtype) if tolerance is None else tolerance, dtype)
+        usual = default_tolerance(dtype) * (_STIFF_SLACK if stiff else 1)
+        tolerance = jnp.asarray(usual if tolerance is None else tolerance, dtype)
         limits = jax.lax.stop_gradient((tolerance, jax.tree.map(to_solver_time, longest_step)))
-        controller = AdaptiveSteps(*limits, _probe.error_norm, test)
+        grid = None if step is None else jax.lax.stop_gradient(to_solver_time(step))
+        controller = AdaptiveSteps(*limits, _probe.error_norm, test, grid)
         if corners is not None and len(corners):
             controller = diffrax.ClipStepSizeController(controller, jump_ts=to_solver_time(corners))
     event = test if at_rest is None else _AtRest(at_rest)
@@ -245,7 +254,7 @@ def _power_of_two(unit: Any, dtype: Any) -> Array:
 def is_watched(solver: Any) -> bool:
     """Whether the solver's fixed steps can be unstable, and it has an error estimate that would show it."""
     return isinstance(solver, diffrax.AbstractAdaptiveSolver) and not isinstance(
-        solver, diffrax.AbstractImplicitSolver
+        solver, diffrax.AbstractImplicitSolver | Rosenbrock
     )
 
 
@@ -327,7 +336,7 @@ class _Rates(eqx.Module):
 
     def __call__(self, s: Any, y: tuple[PyTree, PyTree], scaled: _Scaled) -> tuple[PyTree, PyTree]:
         if self.way is None:
-            return scaled.rate(self.field, s, y[0]), None
+            return scaled.rate(self.field, s, y[0]), jax.tree.map(jnp.zeros_like, y[1])
         return _probe.rates(self.way, lambda state: scaled.rate(self.field, s, state), *y)
 
 

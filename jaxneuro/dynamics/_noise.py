@@ -4,6 +4,7 @@ import math
 from typing import Any, NamedTuple
 
 import diffrax
+import equinox as eqx
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, PRNGKeyArray, PyTree
@@ -50,16 +51,21 @@ class NoiseTerm(diffrax.AbstractTerm):
     key: PRNGKeyArray
     amplitude: PyTree
     step: Array
+    held: bool = eqx.field(static=True, default=False)
+    """Whether the solver may take several steps within one `step`, over which the noise then holds still."""
 
     def vf(self, t: Any, y: PyTree, args: Any) -> PyTree:
         return self.amplitude
 
     def contr(self, t0: Any, t1: Any, **kwargs: Any) -> PyTree:
         leaves, structure = jax.tree.flatten(self.amplitude)
-        tick = jnp.round(_TICKS * t0 / self.step).astype(jnp.uint32)
-        keys = jax.random.split(jax.random.fold_in(self.key, tick), len(leaves))
+        if self.held:
+            tick, size = jnp.floor((t0 + t1) / 2 / self.step), (t1 - t0) / jnp.sqrt(self.step)
+        else:
+            tick, size = jnp.round(_TICKS * t0 / self.step), jnp.sqrt(t1 - t0)
+        keys = jax.random.split(jax.random.fold_in(self.key, tick.astype(jnp.uint32)), len(leaves))
         draws = [jax.random.normal(key, x.shape, x.dtype) for key, x in zip(keys, leaves, strict=True)]
-        return jax.tree.unflatten(structure, [jnp.sqrt(t1 - t0) * draw for draw in draws])
+        return jax.tree.unflatten(structure, [size * draw for draw in draws])
 
     def prod(self, vf: PyTree, control: PyTree) -> PyTree:
         return jax.tree.map(jnp.multiply, vf, control)

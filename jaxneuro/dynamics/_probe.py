@@ -29,6 +29,11 @@ def error_norm(errors: tuple[PyTree, PyTree]) -> Array:
     return optimistix.max_norm((state, jax.tree.map(lambda e: e / _SLACK, probe)))
 
 
+def capped(probe: Array) -> Array:
+    """The probe, scaled down if it has grown past the ceiling."""
+    return probe / jnp.maximum(jnp.abs(probe).max() / _CEILING, 1)
+
+
 def _by_jacobian(rate: Rate, state: PyTree, probe: PyTree) -> tuple[PyTree, PyTree]:
     return jax.jvp(rate, (state,), (probe,))
 

@@ -15,6 +15,7 @@ from jaxtyping import Array, Bool, PyTree
 
 _FIRST_STEP = 1e-2
 _MEMORY = 4  # steps
+_ON_GRID = 0.02  # of its spacing
 _NEGLIGIBLE = 1e-3  # a state of fewer units than this may be rounding error alone
 
 
@@ -94,13 +95,16 @@ class AdaptiveSteps(diffrax.PIDController):
     """Steps that meet a tolerance, and close in by bisection on the moment when `until` first holds."""
 
     until: Callable[[Array, PyTree, Any], Bool[Array, ""]] | None = None
+    grid: Array | None = None
+    """Steps land on its multiples."""
 
-    def __init__(self, tolerance: Any, longest: Any, norm: Any, until: Any) -> None:
+    def __init__(self, tolerance: Any, longest: Any, norm: Any, until: Any, grid: Any = None) -> None:
         super().__init__(rtol=tolerance, atol=tolerance, dtmax=longest, norm=norm)
-        self.until = until
+        self.until, self.grid = until, grid
 
     def init(self, terms: Any, t0: Any, t1: Any, y0: Any, dt0: Any, *rest: Any) -> Any:  # type: ignore[override]
         first, history = super().init(terms, t0, t1, y0, jnp.full_like(t0, _FIRST_STEP), *rest)
+        first = self._on_grid(t0, first)
         return first, (history, None if self.until is None else jnp.full_like(t0, jnp.inf))
 
     def adapt_step_size(  # type: ignore[override]
@@ -123,6 +127,7 @@ class AdaptiveSteps(diffrax.PIDController):
         # The steps after a corner move with it, and keep their lengths. So the gradient by a corner's time
         # is right even for an edge that is too short to sample.
         start = jnp.where(keep, t1, t0)
+        proposal = self._on_grid(jax.lax.stop_gradient(start), proposal)
         return (
             keep,
             start,
@@ -131,3 +136,9 @@ class AdaptiveSteps(diffrax.PIDController):
             (history, too_late),
             result,
         )
+
+    def _on_grid(self, start: Array, end: Array) -> Array:
+        if self.grid is None:
+            return end
+        line = (jnp.floor(start / self.grid + _ON_GRID) + 1) * self.grid
+        return jnp.minimum(end, line)

@@ -1,8 +1,18 @@
 """Networks as components: imperfections, yield, tuning by gradient, and SPICE."""
 
+from jaxneuro.hardware._analysis import (
+    OperatingPoint,
+    Response,
+    Spectrum,
+    frequency_response,
+    noise_spectrum,
+    operating_point,
+)
+from jaxneuro.hardware._board import op_amp
 from jaxneuro.hardware._build import MAX_NEURONS, build
 from jaxneuro.hardware._circuit import COMPONENTS, Circuit
 from jaxneuro.hardware._designs import Converter, converter, linear_program
+from jaxneuro.hardware._devices import inductors, inject_noise, read_noise, synapse_curve
 from jaxneuro.hardware._fit import fit
 from jaxneuro.hardware._imperfections import (
     bandwidth,
@@ -20,28 +30,40 @@ from jaxneuro.hardware._imperfections import (
     transfer_curve,
     wire_resistance,
 )
-from jaxneuro.hardware._netlist import to_spice
-from jaxneuro.hardware._ngspice import SpiceError, Waveforms, has_ngspice, run_spice
-from jaxneuro.hardware._report import Part, Report, default_duration, engineering, parts, report
+from jaxneuro.hardware._netlist import analysis_to_spice, to_spice
+from jaxneuro.hardware._ngspice import Analysis, SpiceError, Waveforms, has_ngspice, run_spice
+from jaxneuro.hardware._op_amp import OpAmp
+from jaxneuro.hardware._parts import Part, engineering, parts
+from jaxneuro.hardware._rails import Rails
+from jaxneuro.hardware._report import Report, default_duration, report
 from jaxneuro.hardware._signals import Measured, Scaled
 from jaxneuro.hardware._simulate import Run, simulate
+from jaxneuro.hardware._solution import Effort, time_to_solution
 from jaxneuro.hardware._tuning import Tuned, calibrate, design, parametrize, sensitivity
 from jaxneuro.hardware._yield import Yield, monte_carlo, sample
 
 __all__ = [
     "COMPONENTS",
     "MAX_NEURONS",
+    "Analysis",
     "Circuit",
     "Converter",
+    "Effort",
     "Measured",
+    "OpAmp",
+    "OperatingPoint",
     "Part",
+    "Rails",
     "Report",
+    "Response",
     "Run",
     "Scaled",
+    "Spectrum",
     "SpiceError",
     "Tuned",
     "Waveforms",
     "Yield",
+    "analysis_to_spice",
     "bandwidth",
     "build",
     "calibrate",
@@ -53,23 +75,32 @@ __all__ = [
     "engineering",
     "faults",
     "fit",
+    "frequency_response",
     "has_ngspice",
+    "inductors",
+    "inject_noise",
     "linear_program",
     "memristors",
     "mismatch",
     "monte_carlo",
+    "noise_spectrum",
     "offset",
+    "op_amp",
+    "operating_point",
     "output_resistance",
     "parametrize",
     "parts",
     "random_offset",
+    "read_noise",
     "report",
     "run_spice",
     "sample",
     "sensitivity",
     "simulate",
     "slew",
+    "synapse_curve",
     "thermal_noise",
+    "time_to_solution",
     "to_spice",
     "tolerance",
     "transfer_curve",

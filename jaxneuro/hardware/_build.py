@@ -10,8 +10,10 @@ from jaxtyping import Array
 
 from jaxneuro import dynamics
 from jaxneuro._arrays import as_float, is_traced, require
-from jaxneuro.hardware._circuit import Circuit, Matrix, Vector
+from jaxneuro.hardware._circuit import Circuit, Vector
+from jaxneuro.hardware._rails import RAIL_LAG, Rails
 from jaxneuro.hardware._signals import Measured, Scaled, peak_output, peak_value
+from jaxneuro.hardware._wiring import MAX_SPARSE_NEURONS, Wiring
 
 MAX_NEURONS = 4096
 
@@ -34,7 +36,8 @@ def build(
     positive. A neuron with no leak at all gets a buffer that cancels its load.
 
     Args:
-        net: a network whose amplifiers each see one neuron.
+        net: a network whose amplifiers each see one neuron, or are an `Assignment`, which becomes `Rails`.
+            `Sparse` weights give a sparse circuit.
         supply: the amplifiers' rail in volts. Node voltages become `circuit.volt_scale` times the network's.
         resistance: the lowest and the highest resistor, in ohms. It changes no waveform.
         time_constant: the longest R C in seconds. Times become `circuit.time_scale` times the network's.
@@ -49,8 +52,9 @@ def build(
     """
     if not isinstance(net, dynamics.Network):
         raise ValueError(f"expected a dynamics.Network, got a {type(net).__name__}")
-    if net.size > MAX_NEURONS:
-        raise ValueError(f"a circuit may have up to {MAX_NEURONS:,} neurons, got {net.size:,}")
+    most = MAX_SPARSE_NEURONS if isinstance(net.weights, dynamics.Sparse) else MAX_NEURONS
+    if net.size > most:
+        raise ValueError(f"a circuit with such weights may have up to {most:,} neurons, got {net.size:,}")
     dynamics.check(net)
     _check_amplifier(net)
     supply, time_constant = positive(supply, "supply"), positive(time_constant, "time_constant")
@@ -89,16 +93,21 @@ def resistance_range(ohms: Any) -> Array | None:
 
 def _check_amplifier(net: dynamics.Network) -> None:
     curve = net.amplifier
-    if type(curve) in (dynamics.Tanh, dynamics.Unipolar, dynamics.Linear, Measured):
+    if type(curve) in (dynamics.Tanh, dynamics.Unipolar, dynamics.Linear, dynamics.Assignment, Measured):
         return
     v = jnp.cos(jnp.arange(net.size) ** 1.5)
     alone = curve.init(v) is None
-    if alone and not is_traced(slopes := jax.jacfwd(curve)(v, jnp.ones(()))):
-        alone = not np.any(np.abs(slopes - np.diag(np.diag(slopes))) > 0)
+    if alone:  # any two neurons differ in some bit of their numbers
+        bits = np.arange(net.size)[None] >> np.arange(net.size.bit_length())[:, None] & 1
+        nudged = np.concatenate([bits, 1 - bits]) > 0
+        nudges = as_float(nudged * np.sqrt(np.arange(1, net.size + 1)))
+        moves = jax.vmap(lambda nudge: jax.jvp(lambda v: curve(v, jnp.ones(())), (v,), (nudge,))[1])(nudges)
+        alone = is_traced(moves) or not np.any(np.abs(np.asarray(moves)[~nudged]) > 0)
     if not alone:
         raise ValueError(
             f"this {type(curve).__name__} amplifier has a state or acts on several neurons at once, "
-            "and a circuit needs one plain amplifier for each neuron"
+            "and a circuit needs one plain amplifier for each neuron, or the row and column rails of an "
+            "Assignment. A spanning-tree amplifier has no circuit: for a salesman, build tsp.annealed_network"
         )
 
 
@@ -110,9 +119,9 @@ def _or(x: Array, otherwise: Any) -> Array:
 def _build(
     net: dynamics.Network, supply: Array | None, ohms: Array | None, time_constant: Array | None, prune: bool
 ) -> tuple[Circuit, Vector | None]:
-    weights = net.weights.dense() if isinstance(net.weights, dynamics.Operator) else net.weights
+    weights, wiring = _laid_out(net)
     ones = jnp.ones(net.size, weights.dtype)
-    total, load = ones / net.resistance, jnp.abs(weights).sum(1)
+    total, load = ones / net.resistance, wiring.node_sums(jnp.abs(weights))
     # A neuron with no leak puts no limit on the swing.
     resistance = jnp.where(total > 0, 1 / _or(total, 1), 0)
     span = (net.capacitance * resistance).max()
@@ -127,16 +136,16 @@ def _build(
         ratio, swing = _or(jnp.maximum(reach.max(), (gain > 0).all() / _or(gain.min(), 1)), 1), supply / peak
     volts, synapses = swing / ratio, weights / ratio
     if ohms is not None and prune:
-        synapses = jnp.where(_kept(jnp.abs(synapses), total, ohms[0] / ohms[1]), synapses, 0)
+        synapses = jnp.where(_kept(wiring, jnp.abs(synapses), total, ohms[0] / ohms[1]), synapses, 0)
     normal, inverted = jnp.maximum(synapses, 0), jnp.maximum(-synapses, 0)
-    load = (normal + inverted).sum(1)
+    load = wiring.node_sums(normal + inverted)
     leak = total - load
 
     seconds = jnp.ones_like(volts)
     if time_constant is not None:
         meeting = _or(total, load)
         seconds = time_constant / _or(jnp.where(meeting > 0, net.capacitance / _or(meeting, 1), 0).max(), 1)
-    scale, spread = (ones, None) if ohms is None else _impedance(normal + inverted, leak, ohms)
+    scale, spread = (ones, None) if ohms is None else _impedance(wiring, normal + inverted, leak, ohms)
 
     fields: dict[str, Any] = {"current": 0 * ones}
     if isinstance(net.current, dynamics.Schedule):
@@ -149,14 +158,19 @@ def _build(
         fields |= {"gain_control": Scaled(net.gain, 1 / level, seconds), "gain": level / volts * ones}
     else:
         fields["gain"] = net.gain / volts * ones
+    curve = net.amplifier
+    if isinstance(curve, dynamics.Assignment):
+        shortest = (net.capacitance / _or(total, _or(load, 1))).min()
+        curve = Rails(curve.size, RAIL_LAG * shortest * seconds, curve.sides)
     circuit = Circuit(
-        normal=normal * scale[:, None],
-        inverted=inverted * scale[:, None],
+        normal=normal * wiring.at_nodes(scale),
+        inverted=inverted * wiring.at_nodes(scale),
+        links=wiring.links,
         leak=leak * scale,
         capacitance=net.capacitance * seconds * scale,
         swing=swing * ones,
         offset=0 * ones,
-        curve=net.amplifier,
+        curve=curve,
         volt_scale=volts,
         time_scale=seconds,
         **fields,
@@ -164,23 +178,31 @@ def _build(
     return circuit, spread
 
 
-def _kept(synapses: Matrix, total: Vector, share: Array) -> Array:
+def _laid_out(net: dynamics.Network) -> tuple[Array, Wiring]:
+    weights = net.weights
+    if isinstance(weights, dynamics.Sparse):
+        links = jnp.stack([weights.rows, weights.columns]).astype(weights.values.dtype)
+        return weights.values, Wiring(links, net.size)
+    return weights.dense() if isinstance(weights, dynamics.Operator) else weights, Wiring(None, net.size)
+
+
+def _kept(wiring: Wiring, synapses: Array, total: Vector, share: Array) -> Array:
     """The synapses with at least `share` of their node's largest conductance, which may be its leak."""
     synapses, total, share = jax.lax.stop_gradient((synapses, total, share))
 
     def thinned(kept: Array) -> Array:  # a synapse left out passes its load to the leak
-        largest = jnp.maximum(synapses.max(1), jnp.abs(total - (synapses * kept).sum(1)))
-        return kept & (synapses >= share * largest[:, None])
+        largest = jnp.maximum(wiring.node_peaks(synapses), jnp.abs(total - wiring.node_sums(synapses * kept)))
+        return kept & (synapses >= share * wiring.at_nodes(largest))
 
     return jax.lax.while_loop(lambda kept: (thinned(kept) != kept).any(), thinned, synapses > 0)
 
 
-def _impedance(synapses: Matrix, leak: Vector, ohms: Array) -> tuple[Vector, Vector]:
+def _impedance(wiring: Wiring, synapses: Array, leak: Vector, ohms: Array) -> tuple[Vector, Vector]:
     """A factor for each node's parts, shared where possible, and how far its resistors overflow the range."""
-    conductances = jnp.column_stack([synapses, jnp.abs(leak)])
-    top = conductances.max(1)
+    top = jnp.maximum(wiring.node_peaks(synapses), jnp.abs(leak))
     top = _or(top, _or(top.max(), 1))
-    bottom = jnp.where(conductances > 0, conductances, top[:, None]).min(1)
+    weakest = -wiring.node_peaks(-_or(synapses, wiring.at_nodes(top)))
+    bottom = jnp.minimum(weakest, _or(jnp.abs(leak), top))
     least, most = 1 / (ohms[1] * bottom), 1 / (ohms[0] * top)
     shared = jnp.sqrt(least.max()) * jnp.sqrt(most.min())
     return jnp.clip(shared, least, most), least / most

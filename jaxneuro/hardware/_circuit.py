@@ -14,7 +14,10 @@ from jaxtyping import Array, Float
 from jaxneuro import dynamics
 from jaxneuro._arrays import as_float, require
 from jaxneuro._saveable import saveable
-from jaxneuro.hardware._signals import peak_output
+from jaxneuro.hardware._op_amp import OpAmp
+from jaxneuro.hardware._rails import Rails
+from jaxneuro.hardware._signals import Measured, peak_output
+from jaxneuro.hardware._wiring import Wiring
 
 Vector = Float[Array, " neurons"]
 Matrix = Float[Array, "neurons neurons"]
@@ -22,11 +25,19 @@ Matrix = Float[Array, "neurons neurons"]
 SYNAPSES = ("normal", "inverted")
 RESISTORS = (*SYNAPSES, "leak")
 AMPLIFIER = ("gain", "swing", "offset", "bandwidth", "slew", "output_resistance")
-PER_NEURON = ("leak", "capacitance", "current", "input_gain", *AMPLIFIER)
+PER_NEURON = ("leak", "capacitance", "current", "input_gain", "inductance", *AMPLIFIER)
 COMPONENTS = (*SYNAPSES, *PER_NEURON, "wire_resistance")
 """The fields that describe a physical part."""
 
-_POSITIVE = ("capacitance", "swing", "bandwidth", "slew")
+SIGNALS = ("input", "gain_control", "read_noise", "noise_current")
+
+_EXCLUDES = {
+    "op_amp": ("bandwidth", "slew"),
+    "wire_resistance": ("links", "synapse_curve", "read_noise"),
+    "synapse_curve": ("output_resistance",),
+    "inductance": ("output_resistance", "wire_resistance", "synapse_curve", "read_noise"),
+}
+_POSITIVE = ("capacitance", "inductance", "swing", "bandwidth", "slew")
 _NOT_NEGATIVE = (*SYNAPSES, "output_resistance", "wire_resistance", "temperature")
 _LINEAR_SHARE = 0.05  # of the swing: the error beyond which an amplifier with no stated bandwidth slews
 
@@ -42,9 +53,9 @@ class Circuit(eqx.Module):
     Resistors are held as conductances, with zero for an absent part. A field that is None is ideal.
     """
 
-    normal: Matrix
-    """Siemens from the normal output of amplifier i to node j, at [j, i]."""
-    inverted: Matrix
+    normal: Float[Array, "..."]
+    """Siemens from the normal output of amplifier i to node j: at [j, i], or for each of the `links`."""
+    inverted: Float[Array, "..."]
     """Siemens from the inverted output."""
     leak: Vector
     """Siemens to ground. A negative value is a resistor from a buffer of gain 2, which cancels load."""
@@ -81,21 +92,46 @@ class Circuit(eqx.Module):
     """Volts at a node for one unit of the network's v."""
     time_scale: Float[Array, ""] = eqx.field(converter=as_float, default=1.0)
     """Seconds for one unit of the network's time."""
+    links: Float[Array, "2 links"] | None = None
+    """The node j and the amplifier i of each synapse of a sparse circuit, held as floats too."""
+    op_amp: OpAmp | None = None
+    """The op-amp of which a board's amplifiers are made. Its bias and its input come through resistors."""
+    inductance: Vector | None = None
+    """Henries between the point where a neuron's resistors meet and its capacitor."""
+    synapse_curve: Measured | None = None
+    """A synapse's current over its conductance, against the volts across it."""
+    read_noise: dynamics.Schedule | None = None
+    """Each node's error, as a share of the root of the sum of the squares of its synapses' currents."""
+    noise_current: dynamics.Schedule | None = None
+    """Amperes of noise that are injected into each node."""
 
     @property
     def size(self) -> int:
         """The number of neurons."""
-        return self.normal.shape[-1]
+        return self.normal.shape[-1] if self.links is None else self.capacitance.shape[-1]
 
     @property
     def supply(self) -> Float[Array, ""]:
         """The highest rail of any amplifier, in volts."""
-        return (self.swing * peak_output(self.curve)).max()
+        return (self.swing * peak_output(self.curve)).max() if self.op_amp is None else self.op_amp.supply
+
+    @property
+    def wiring(self) -> Wiring:
+        """Where the synapses lie."""
+        return Wiring(self.links, self.size)
+
+    @property
+    def feeds(self) -> Vector:
+        """The siemens through which a board's bias and input reach each node. Ideal sources have none."""
+        if self.op_amp is None:
+            return jnp.zeros_like(self.leak)
+        return jnp.abs(self.current) / self.supply + (0 if self.input_gain is None else self.input_gain)
 
     @property
     def time_constants(self) -> Vector:
         """Each node's capacitance over all the conductance that meets there; infinite if there is none."""
-        return self.capacitance / ((self.normal + self.inverted).sum(-1) + jnp.maximum(self.leak, 0))
+        synapses = self.wiring.node_sums(self.normal + self.inverted)
+        return self.capacitance / (synapses + jnp.maximum(self.leak, 0) + self.feeds)
 
     @property
     def pole(self) -> Vector | None:
@@ -106,8 +142,9 @@ class Circuit(eqx.Module):
 
     @property
     def schedules(self) -> list[dynamics.Schedule]:
-        """Whichever of the input and the gain control vary in time."""
-        return [signal for signal in (self.input, self.gain_control) if isinstance(signal, dynamics.Schedule)]
+        """Whichever of the input, the gain control and the noises vary in time."""
+        signals = (getattr(self, name) for name in SIGNALS)
+        return [signal for signal in signals if isinstance(signal, dynamics.Schedule)]
 
     def replace(self, **fields: Any) -> "Circuit":
         """A copy with new values for some fields. One number stands for every neuron."""
@@ -125,10 +162,11 @@ def check(circuit: Circuit, v: Array | None = None) -> None:
     if not isinstance(circuit, Circuit):
         raise ValueError(f"expected a Circuit, got a {type(circuit).__name__}; hardware.build makes one")
     n = circuit.size
+    synapses = (n, n) if circuit.links is None else circuit.links.shape[-1:]
     for name in (*COMPONENTS, "temperature"):
         if (value := getattr(circuit, name)) is None:
             continue
-        shape = (n, n) if name in SYNAPSES else (n,) if name in PER_NEURON else ()
+        shape = synapses if name in SYNAPSES else (n,) if name in PER_NEURON else ()
         if value.shape != shape:
             raise ValueError(f"{name} must have shape {shape}, got {value.shape}; use jax.vmap for a batch")
         require(value, np.isfinite, f"{name} must be finite")
@@ -139,11 +177,17 @@ def check(circuit: Circuit, v: Array | None = None) -> None:
     for first, second in ("input", "input_gain"), ("temperature", "noise_seed"):
         if (getattr(circuit, first) is None) != (getattr(circuit, second) is None):
             raise ValueError(f"a circuit needs both {first} and {second}, or neither")
-    for name in "input", "gain_control":
+    for name in SIGNALS:
         if (signal := getattr(circuit, name)) is not None:
             shape = jax.eval_shape(lambda s=signal: dynamics.value_at(s, 0.0)).shape
             if shape not in ((), (1,), (n,)):
                 raise ValueError(f"{name} must be one number or {n}, got shape {shape}")
+    for name, others in _EXCLUDES.items():
+        clashes = [other for other in others if getattr(circuit, other) is not None]
+        if getattr(circuit, name) is not None and clashes:
+            raise ValueError(f"a circuit with {name} cannot also have {clashes[0]}")
+    if isinstance(circuit.curve, Rails) and circuit.curve.neurons != n:
+        raise ValueError(f"the rails serve {circuit.curve.neurons} neurons, but the circuit has {n}")
     if v is not None and v.shape != (n,):
         raise ValueError(f"expected {n} voltages, got shape {v.shape}; use jax.vmap for a batch")
     require(v, np.isfinite, "voltages must be finite")
@@ -165,16 +209,39 @@ def components(circuit: Circuit, parts: Sequence[str]) -> dict[str, Array]:
 
 
 def injected(circuit: Circuit, t: Any) -> Vector:
-    """The current that the bias and the input drive into each node."""
+    """The current that the bias, the input and any injected noise drive into each node at 0 V."""
+    current = circuit.current
+    if circuit.noise_current is not None:
+        current += dynamics.value_at(circuit.noise_current, t)
     if circuit.input is None or circuit.input_gain is None:
-        return circuit.current
-    return circuit.current + circuit.input_gain * dynamics.value_at(circuit.input, t)
+        return current
+    return current + circuit.input_gain * dynamics.value_at(circuit.input, t)
+
+
+def control_at(circuit: Circuit, t: Any) -> Any:
+    return 1 if circuit.gain_control is None else dynamics.value_at(circuit.gain_control, t)
 
 
 def gain_at(circuit: Circuit, t: Any) -> Vector:
-    return circuit.gain * (1 if circuit.gain_control is None else dynamics.value_at(circuit.gain_control, t))
+    return circuit.gain * control_at(circuit, t)
 
 
-def amplified(circuit: Circuit, t: Any, v: Vector) -> Vector:
-    """The volts towards which each normal output moves."""
-    return circuit.swing * circuit.curve(v + circuit.offset, gain_at(circuit, t))
+def schedules_end(circuit: Circuit) -> Float[Array, ""]:
+    """The time by which every schedule that ends has ended."""
+    ends = [end for schedule in circuit.schedules if (end := schedule.end()) is not None]
+    return jnp.max(jnp.array([0.0, *ends]))
+
+
+def held(circuit: Circuit, t: Any = None) -> Circuit:
+    """The circuit with no noise, and its input and gain fixed as at `t`; by default, once they have ended."""
+    t = schedules_end(circuit) if t is None else t
+    quiet: dict[str, Any] = dict.fromkeys(
+        ("gain_control", "read_noise", "noise_current", "temperature", "noise_seed")
+    )
+    if circuit.input is not None:
+        quiet["input"] = dynamics.value_at(circuit.input, t)
+    if circuit.gain_control is not None and circuit.op_amp is not None:  # a board keeps its gain resistors
+        level = control_at(circuit, t)
+        quiet["gain_control"] = dynamics.Ramp(level, level, circuit.time_scale)
+        return dataclasses.replace(circuit, **quiet)
+    return dataclasses.replace(circuit, gain=gain_at(circuit, t), **quiet)

@@ -11,10 +11,11 @@ from jax.flatten_util import ravel_pytree
 from jaxtyping import Array, PRNGKeyArray
 
 from jaxneuro._arrays import as_float, require
+from jaxneuro.hardware import _stages
 from jaxneuro.hardware._build import positive
 from jaxneuro.hardware._circuit import RESISTORS, SYNAPSES, Circuit, components
-from jaxneuro.hardware._crossbar import check_wired
 from jaxneuro.hardware._signals import Measured
+from jaxneuro.hardware._wires import check_wired
 
 MISMATCHED = (*RESISTORS, "capacitance", "current", "input_gain", "gain")
 
@@ -32,14 +33,37 @@ def _share(value: Any, name: str, below: float = np.inf) -> Array:
 def tolerance(
     key: PRNGKeyArray, circuit: Circuit, limit: Any, parts: Sequence[str] = (*RESISTORS, "capacitance")
 ) -> Circuit:
-    """Bought parts: each value lies anywhere within ±`limit` of its marking, in ohms for a resistor."""
+    """Bought parts: each value lies anywhere within ±`limit` of its marking, in ohms for a resistor.
+
+    On a board of op-amps, the resistors that set each gain, bias and input go with the leaks.
+    """
     limit = _share(limit, "tolerance", 1)
-    values = components(circuit, parts)
+    values = _bought(circuit, parts)
     flat, unravel = ravel_pytree(values)
     factors = unravel(1 + limit * jax.random.uniform(key, flat.shape, flat.dtype, -1, 1))
-    return circuit.replace(
-        **{name: x / factors[name] if name in RESISTORS else x * factors[name] for name, x in values.items()}
+    ohms = _in_ohms(circuit)
+    return _fitted(
+        circuit,
+        {name: x / factors[name] if name in ohms else x * factors[name] for name, x in values.items()},
     )
+
+
+def _in_ohms(circuit: Circuit) -> tuple[str, ...]:
+    return RESISTORS if circuit.op_amp is None else (*RESISTORS, *_stages.BOARD_RESISTORS)
+
+
+def _bought(circuit: Circuit, parts: Sequence[str]) -> dict[str, Array]:
+    """The named parts, with a board's own resistors as conductances."""
+    values = components(circuit, parts)
+    if circuit.op_amp is None:
+        return values
+    own = _stages.conductances(circuit)
+    return values | {name: x for name, x in own.items() if name in values or "leak" in values}
+
+
+def _fitted(circuit: Circuit, values: dict[str, Array]) -> Circuit:
+    """The circuit with new values for what `_bought` gave."""
+    return circuit.replace(**(values if circuit.op_amp is None else _stages.fields(circuit, values)))
 
 
 def mismatch(key: PRNGKeyArray, circuit: Circuit, sigma: Any, parts: Sequence[str] = MISMATCHED) -> Circuit:
@@ -67,18 +91,21 @@ def _decade(series: int) -> np.ndarray:
 
 
 def e_series(circuit: Circuit, series: int = 24, parts: Sequence[str] = RESISTORS) -> Circuit:
-    """Round to the nearest preferred value, by ratio, of E3, E6, E12, E24, E48, E96 or E192."""
+    """Round to the nearest preferred value, by ratio, of E3, E6, E12, E24, E48, E96 or E192.
+
+    On a board of op-amps, the resistors that set each gain, bias and input go with the leaks.
+    """
     if series not in _SERIES:
         raise ValueError(f"series must be one of {_SERIES}, got {series!r}")
-    return circuit.replace(**_preferred(components(circuit, parts), int(series)))
+    return _fitted(circuit, _preferred(_bought(circuit, parts), int(series), _in_ohms(circuit)))
 
 
 @eqx.filter_jit
-def _preferred(values: dict[str, Array], series: int) -> dict[str, Array]:
+def _preferred(values: dict[str, Array], series: int, in_ohms: tuple[str, ...]) -> dict[str, Array]:
     marked = np.outer(10.0 ** np.arange(-24, 24), _decade(series)[:-1]).ravel()
     fields = {}
     for name, value in values.items():
-        table = 1 / marked[::-1] if name in RESISTORS else marked
+        table = 1 / marked[::-1] if name in in_ohms else marked
         index = _nearest(jnp.log(jax.lax.stop_gradient(jnp.abs(value))), as_float(np.log(table)))
         fields[name] = _rounded(value, jnp.sign(value) * as_float(table)[index])
     return fields
@@ -121,7 +148,7 @@ def faults(
 def drift(circuit: Circuit, age: Any, exponent: Any = 0.05, since: Any = 1.0) -> Circuit:
     """Synapses `age` seconds after programming: G · (age / since)^(−exponent), unchanged before `since`.
 
-    `exponent` is one number, or a matrix with one for each weight.
+    `exponent` is one number, or one for each synapse, in the shape of `circuit.normal`.
     """
     ratio = jnp.maximum(_share(age, "age") / positive(since, "since"), 1)
     factor = ratio ** -as_float(exponent)
@@ -168,7 +195,7 @@ def transfer_curve(circuit: Circuit, inputs: Any, outputs: Any) -> Circuit:
 
 def wire_resistance(circuit: Circuit, ohms: Any) -> Circuit:
     """Lay the synapses out as a crossbar, with `ohms` of wire before each crosspoint of a row or column."""
-    check_wired(circuit)
+    check_wired(circuit.size)
     return circuit.replace(wire_resistance=ohms)
 
 

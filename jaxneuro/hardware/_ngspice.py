@@ -34,14 +34,50 @@ class Waveforms(NamedTuple):
         return _gathered({name: np.interp(times, self.times, y) for name, y in self.signals.items()})
 
 
-def _gathered(signals: dict[str, np.ndarray]) -> Waveforms:
-    def nodes(stem: str) -> np.ndarray:
-        columns: list[np.ndarray] = []
-        while (name := f"v({stem}{len(columns)})") in signals:
-            columns.append(signals[name])
-        return np.stack(columns, axis=-1) if columns else np.zeros((len(signals["time"]), 0))
+class Analysis(NamedTuple):
+    """An operating point, a frequency response or a noise spectrum, as ngspice computed it."""
 
-    return Waveforms(signals["time"], nodes("n"), nodes("o"), signals)
+    hertz: np.ndarray | None
+    """None for an operating point."""
+    v: np.ndarray
+    """The nodes' volts, or their phasors as frequencies × neurons. For noise, the chosen node's V/√Hz."""
+    output: np.ndarray
+    """The same for the normal outputs; empty for noise."""
+    signals: dict[str, np.ndarray]
+    """Everything that ngspice saved, under its own names."""
+
+
+def _numbered(signals: dict[str, np.ndarray], stem: str) -> np.ndarray:
+    columns: list[np.ndarray] = []
+    while (name := f"v({stem}{len(columns)})") in signals:
+        columns.append(signals[name])
+    return np.stack(columns, axis=-1) if columns else np.zeros((len(next(iter(signals.values()))), 0))
+
+
+def _gathered(signals: dict[str, np.ndarray]) -> Waveforms:
+    return Waveforms(signals["time"], _numbered(signals, "n"), _numbered(signals, "o"), signals)
+
+
+def _parsed(header: str, body: bytes) -> Waveforms | Analysis:
+    """The first plot of a binary raw file."""
+    names = re.findall(r"^\t\d+\t(\S+)\t", header, re.MULTILINE)
+    count = re.search(r"^No\. Points: *(\d+)", header, re.MULTILINE)
+    dtype = np.dtype(complex if re.search(r"^Flags: complex", header, re.MULTILINE) else float)
+    size = len(names) * (int(count[1]) if count else 0)
+    noise = "onoise_spectrum" in names  # its totals follow, as a second plot
+    if not size or len(body) < size * dtype.itemsize or (len(body) > size * dtype.itemsize and not noise):
+        raise SpiceError("ngspice gave no result: the netlist needs exactly one .tran, .op, .ac or .noise")
+    signals = dict(zip(names, np.frombuffer(body, dtype, size).reshape(-1, len(names)).T, strict=True))
+    if names[0] == "time":
+        return _gathered(signals)
+    v, output = _numbered(signals, "n"), _numbered(signals, "o")
+    if names[0] == "frequency":
+        return Analysis(
+            signals["frequency"].real, signals["onoise_spectrum"] if noise else v, output, signals
+        )
+    if size != len(names):
+        raise SpiceError("a sweep cannot be read: the netlist needs exactly one .tran, .op, .ac or .noise")
+    return Analysis(None, v[0], output[0], signals)
 
 
 def has_ngspice() -> bool:
@@ -55,8 +91,10 @@ def run_spice(
     behavior: str | None = None,
     seconds: float | None = None,
     folder: str | os.PathLike[str] | None = None,
-) -> Waveforms:
-    """Run the text of a netlist with one transient analysis. A netlist can run commands: use only your own.
+) -> Any:
+    """Run the text of a netlist with one analysis. A netlist can run commands: use only your own.
+
+    A transient gives `Waveforms`, and `.op`, `.ac` or `.noise` an `Analysis`.
 
     Args:
         behavior: ngspice's `ngbehavior`, such as "ps" for a vendor's PSpice model. It applies to the whole
@@ -90,9 +128,4 @@ def run_spice(
         raise SpiceError(
             "ngspice failed: " + " / ".join(n for n in notes if "Reference value" not in n)[:1000]
         )
-    description = header.decode(errors="replace")
-    names = re.findall(r"^\t\d+\t(\S+)\t", description, re.MULTILINE)
-    count = re.search(r"^No\. Points: *(\d+)", description, re.MULTILINE)
-    if names[:1] != ["time"] or count is None or len(body) != 8 * len(names) * int(count[1]) or not body:
-        raise SpiceError("ngspice gave no waveforms: the netlist needs exactly one analysis, a .tran")
-    return _gathered(dict(zip(names, np.frombuffer(body).reshape(-1, len(names)).T, strict=True)))
+    return _parsed(header.decode(errors="replace"), body)

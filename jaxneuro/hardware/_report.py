@@ -1,6 +1,5 @@
 """What a circuit costs: time, power and parts."""
 
-from collections import Counter
 from typing import Any, NamedTuple
 
 import jax
@@ -8,17 +7,17 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float
 
-from jaxneuro._arrays import as_float, jit, matmul, require
+from jaxneuro._arrays import as_float, jit, require
 from jaxneuro._masking import Outcome, maskable, nan_unless
-from jaxneuro.hardware._circuit import RESISTORS, Circuit, Vector, check, injected
-from jaxneuro.hardware._crossbar import Ports, ports, product, sources
+from jaxneuro.hardware import _stages
+from jaxneuro.hardware._circuit import Circuit, Vector, check, injected, schedules_end
+from jaxneuro.hardware._crossbar import both
+from jaxneuro.hardware._equation import Kirchhoff, State, check_jacobian
 from jaxneuro.hardware._rest import longest_time_constant, repeats, stays
-from jaxneuro.hardware._signals import steepest_slope
-from jaxneuro.hardware._simulate import State, checked, transient, unloaded
+from jaxneuro.hardware._simulate import checked, equation_for, transient
 
 _SAMPLES = 1001
 _PATIENCE = 30.0  # time constants
-_PREFIXES = dict(zip(range(-18, 13, 3), [*"afpnµm", "", *"kMGT"], strict=True))
 
 
 class Report(NamedTuple):
@@ -44,8 +43,7 @@ class Report(NamedTuple):
 
 def default_duration(circuit: Circuit) -> Float[Array, ""]:
     """Thirty of the longest time constant, after every schedule that ends has ended."""
-    ends = [end for schedule in circuit.schedules if (end := schedule.end()) is not None]
-    return jnp.max(jnp.array([0.0, *ends])) + _PATIENCE * longest_time_constant(circuit)
+    return schedules_end(circuit) + _PATIENCE * longest_time_constant(circuit)
 
 
 def report(circuit: Circuit, v0: Any, duration: Any = None, *, band: Any = 0.01, idle: Any = 0.0) -> Report:
@@ -59,25 +57,25 @@ def report(circuit: Circuit, v0: Any, duration: Any = None, *, band: Any = 0.01,
         idle: the watts that each amplifier takes for itself.
     """
     check(circuit)
+    check_jacobian(circuit)
     require(band, lambda share: (share > 0) & (share < 1), "band must lie between 0 and 1")
     require(idle, lambda watts: (watts >= 0) & np.isfinite(watts), "idle must be finite and not negative")
     v0, duration, _ = checked(circuit, v0, default_duration(circuit) if duration is None else duration)
-    return _report(circuit, v0, duration, as_float(band), as_float(idle))
+    return _report(equation_for(circuit, duration), v0, duration, as_float(band), as_float(idle))
 
 
 @jit
-def _report(circuit: Circuit, v0: Vector, duration: Array, band: Array, idle: Array) -> Report:
-    crossbar = ports(circuit)
+def _report(equation: Kirchhoff, v0: Vector, duration: Array, band: Array, idle: Array) -> Report:
     times = duration * jnp.linspace(0, 1, _SAMPLES) ** 2  # finest where a fast circuit does its work
-    solution = transient(circuit, crossbar, v0, duration, times)
+    solution = transient(equation, v0, duration, times)
     v = solution.saved[0]
     allowed = band * jnp.abs(v).max()
     still = jnp.abs(v[_SAMPLES * 9 // 10 :] - v[-1:]).max() <= allowed / 2
-    settled = solution.ok & still & stays(circuit, crossbar, duration, solution.state, allowed)
-    settled &= repeats(circuit, crossbar, times, v)
+    settled = solution.ok & still & stays(equation, duration, solution.state, allowed)
+    settled &= repeats(equation, times, v)
 
     def figures() -> Outcome:
-        power, heat = jax.vmap(lambda t, state: _watts(circuit, crossbar, t, state))(times, solution.saved)
+        power, heat = jax.vmap(lambda t, state: watts(equation, t, state))(times, solution.saved)
         power += jnp.broadcast_to(idle, v0.shape).sum()
         settling_time = _settling_time(times, v, band)
         energy = jnp.trapezoid(power, jnp.minimum(times, settling_time))
@@ -93,15 +91,19 @@ def _peak(values: Array) -> Array:
     return values[values.argmax()]
 
 
-def _watts(circuit: Circuit, crossbar: Ports, t: Array, state: State) -> tuple[Array, Array]:
+def watts(equation: Kirchhoff, t: Array, state: State) -> tuple[Array, Array]:
     """The power that is drawn from the rails, and the part of it that heats the resistors."""
-    v, x = state[0], unloaded(circuit, t, state)
-    supplied = crossbar.supplied(x, v)
-    received = matmul(crossbar.across, sources(x)) - product(crossbar.rows, v)
-    heat = (sources(x) * supplied).sum() + (v * (jnp.abs(circuit.leak) * v - received)).sum()
+    circuit, v, sources = equation.circuit, equation.junctions(t, state), equation.sources(t, state)
+    received, supplied = equation.crossbar.flows(*sources, v)
+    x, fed = both(*sources), injected(circuit, t) - circuit.feeds * v
+    heat = (x * supplied).sum() + (v * (jnp.abs(circuit.leak) * v - received)).sum()
+    heat += (fed**2 / jnp.where(circuit.feeds > 0, circuit.feeds, jnp.inf)).sum()
     buffers = jnp.maximum(-circuit.leak, 0) * jnp.abs(v)
-    drawn = jnp.abs(supplied).sum() + (jnp.abs(injected(circuit, t)) + buffers).sum()
-    highest = _peak(jnp.maximum(jnp.abs(x), jnp.where(circuit.leak < 0, 2, 1) * jnp.abs(v)))
+    drawn = jnp.abs(supplied).sum() + (jnp.abs(fed) + buffers).sum()
+    if circuit.op_amp is not None:
+        drawn += 2 * _stages.count(circuit) * circuit.op_amp.supply_current  # it passes from rail to rail
+        return drawn * circuit.supply, heat
+    highest = _peak(jnp.maximum(jnp.abs(x[0]), jnp.where(circuit.leak < 0, 2, 1) * jnp.abs(v)))
     return drawn * jnp.maximum(circuit.supply, highest), heat
 
 
@@ -111,49 +113,3 @@ def _settling_time(times: Array, v: Float[Array, "times neurons"], band: Array) 
     last = jnp.where(excess > 0, jnp.arange(len(times)), 0).max()
     fall = jnp.where(excess[last] > 0, excess[last] - excess[last + 1], 1)
     return times[last] + (times[last + 1] - times[last]) * jnp.maximum(excess[last], 0) / fall
-
-
-def engineering(value: Any, unit: str) -> str:
-    """Four figures with an SI prefix, for people to read; never for SPICE, where M is milli.
-
-    Examples:
-        >>> engineering(4.7e6, "Ω")
-        '4.7 MΩ'
-    """
-    value = float(f"{float(value):.4g}")
-    power = 3 * int(np.log10(abs(value)) // 3) if value and np.isfinite(value) else 0
-    power = power if power in _PREFIXES and unit else 0
-    return f"{value / 10.0**power:.4g} {_PREFIXES[power]}{unit}".strip()
-
-
-class Part(NamedTuple):
-    """A line of the parts list."""
-
-    kind: str
-    value: float
-    """To four figures. An amplifier's is its voltage gain where its curve is steepest."""
-    unit: str
-    quantity: int
-
-    def __str__(self) -> str:
-        return f"{self.quantity} × {self.kind}, {engineering(self.value, self.unit)}"
-
-
-def parts(circuit: Circuit) -> list[Part]:
-    """The parts list, by kind and then by value."""
-    check(circuit)
-    c = jax.device_get(circuit)
-    conductances = np.abs(np.concatenate([getattr(c, name).ravel() for name in RESISTORS]))
-    kinds = {
-        ("resistor", "Ω"): 1 / conductances[conductances > 0].astype(float),
-        ("capacitor", "F"): c.capacitance,
-        ("current source", "A"): c.current[c.current != 0],
-        ("input transconductor", "A/V"): [] if c.input_gain is None else c.input_gain[c.input_gain != 0],
-        ("amplifier", "V/V"): c.gain * c.swing * np.asarray(steepest_slope(circuit.curve, c.size)),
-        ("buffer", "V/V"): [2] * int((c.leak < 0).sum()),
-    }
-    return [
-        Part(kind, value, unit, quantity)
-        for (kind, unit), values in kinds.items()
-        for value, quantity in sorted(Counter(float(f"{value:.4g}") for value in values).items())
-    ]

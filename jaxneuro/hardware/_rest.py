@@ -14,8 +14,9 @@ from jaxtyping import Array, Bool, Float
 
 from jaxneuro._arrays import matmul
 from jaxneuro.hardware._circuit import Circuit
-from jaxneuro.hardware._crossbar import Ports
-from jaxneuro.hardware._simulate import State, rate, transient
+from jaxneuro.hardware._equation import Kirchhoff, State
+from jaxneuro.hardware._simulate import transient
+from jaxneuro.hardware._stages import closed_loop_gain
 
 Square = Float[Array, "states states"]
 
@@ -30,35 +31,42 @@ _SAME_COURSE = 0.1  # of the peak voltage
 def longest_time_constant(circuit: Circuit) -> Float[Array, ""]:
     """That of the slowest node or amplifier, or the network's unit of time if none has one."""
     constants = jnp.where(jnp.isfinite(circuit.time_constants), circuit.time_constants, 0)
+    if circuit.inductance is not None:  # ringing dies away in 2 L / R
+        constants = jnp.maximum(
+            constants, 2 * circuit.inductance * circuit.capacitance / circuit.time_constants
+        )
+    if circuit.op_amp is not None:
+        constants = jnp.maximum(constants, closed_loop_gain(circuit) / circuit.op_amp.unity)
     longest = (constants if circuit.pole is None else jnp.maximum(constants, 1 / circuit.pole)).max()
     return jnp.where(longest > 0, longest, circuit.time_scale)
 
 
-def stays(circuit: Circuit, crossbar: Ports, t: Array, state: State, volts: Array) -> Bool[Array, ""]:
+def stays(equation: Kirchhoff, t: Array, state: State, volts: Array) -> Bool[Array, ""]:
     """Whether, with the inputs held as at `t`, no node would move by over `volts` and no disturbance grow."""
-    circuit, crossbar, t, state = jax.lax.stop_gradient((circuit, crossbar, t, state))
+    equation, t, state = jax.lax.stop_gradient((equation, t, state))
     flat, unravel = ravel_pytree(state)
 
     def velocity(flat: Array) -> Array:
-        return ravel_pytree(rate(circuit, crossbar, t, unravel(flat)))[0]
+        return ravel_pytree(equation.field(t, unravel(flat)))[0]
 
-    horizon, n = _HORIZON * longest_time_constant(circuit), circuit.size
+    horizon, n = _HORIZON * longest_time_constant(equation.circuit), equation.circuit.size
     growth, move = _linear_flow(horizon * jax.jacfwd(velocity)(flat), horizon * velocity(flat))
     return (jnp.abs(growth[:n, :n]).max() < _MOST_GROWTH) & (jnp.abs(move[:n]).max() <= volts)
 
 
-def repeats(circuit: Circuit, crossbar: Ports, times: Array, v: Float[Array, "times neurons"]) -> Any:
+def repeats(equation: Kirchhoff, times: Array, v: Float[Array, "times neurons"]) -> Any:
     """Whether the run `v` takes the same course if its start and capacitors change in their last digits.
 
     If not, it came so close to a saddle that rounding chose when it left, and which way.
     """
-    if circuit.temperature is not None:  # noise chooses, as it would on the bench
+    if equation.circuit.temperature is not None:  # noise chooses, as it would on the bench
         return True
-    circuit, crossbar, times, v = jax.lax.stop_gradient((circuit, crossbar, times, v))
+    equation, times, v = jax.lax.stop_gradient((equation, times, v))
+    circuit = equation.circuit
     wobble = jnp.cos(jnp.arange(1, circuit.size + 1, dtype=v.dtype) ** 1.5)
     factor = 1 + _LAST_DIGITS * jnp.finfo(v.dtype).eps * wobble
     twin = dataclasses.replace(circuit, capacitance=circuit.capacitance * factor)
-    again = transient(twin, crossbar, v[0] * factor, times[-1], times).saved[0]
+    again = transient(dataclasses.replace(equation, circuit=twin), v[0] * factor, times[-1], times).saved[0]
     return jnp.abs(again - v).max() <= _SAME_COURSE * jnp.abs(v).max()
 
 

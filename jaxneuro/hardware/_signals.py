@@ -53,6 +53,12 @@ class Measured(dynamics.Amplifier):
     def __call__(self, v: Array, gain: Array) -> Array:
         return jnp.interp(gain * v, self.inputs, self.outputs)
 
+    def extended(self, z: Array) -> Array:
+        """The curve at `z`, carried on in straight lines beyond its ends."""
+        slopes = jnp.diff(self.outputs) / jnp.diff(self.inputs)
+        piece = jnp.searchsorted(self.inputs[1:-1], z, method="scan_unrolled")
+        return self.outputs[piece] + slopes[piece] * (z - self.inputs[piece])
+
     def integral(self, v: Array, gain: Array) -> Array:
         slopes = jnp.diff(self.outputs) / jnp.diff(self.inputs)
 

@@ -14,6 +14,7 @@ from jaxtyping import Array, Bool, Float, PRNGKeyArray, PyTree
 
 from jaxneuro import training
 from jaxneuro._arrays import as_float, is_traced, require
+from jaxneuro.hardware._analysis import operating_point
 from jaxneuro.hardware._build import resistance_range
 from jaxneuro.hardware._circuit import COMPONENTS, RESISTORS, Circuit, check, components
 from jaxneuro.hardware._yield import Process, sample
@@ -167,12 +168,27 @@ def _mean_loss(
     return jax.vmap(loss)(sample(key, trim(changes), process, chips)).mean()
 
 
+class _WithMargin(eqx.Module):
+    """A loss, plus the square of the stability margin's shortfall at each operating point."""
+
+    loss: Loss | None
+    margin: Array
+    guesses: Float[Array, "points neurons"]
+
+    def __call__(self, chip: Circuit) -> Array:
+        margins = jax.vmap(lambda v: operating_point(chip, v).margin)(self.guesses)
+        shortfall = (jax.nn.relu(self.margin - margins) ** 2).mean()
+        return shortfall if self.loss is None else shortfall + self.loss(chip)
+
+
 def design(
     key: PRNGKeyArray,
     circuit: Circuit,
     process: Process,
-    loss: Loss,
+    loss: Loss | None = None,
     *,
+    margin: Any = None,
+    at: Any = None,
     chips: int = 32,
     parts: Sequence[str] = TRIMMED,
     factor: Any = 4.0,
@@ -184,7 +200,17 @@ def design(
 
     `process(key, circuit)` makes a chip, as in `monte_carlo`, and `loss` is a smooth measure of how near it
     is to failing. The other options are those of `calibrate`.
+
+    Args:
+        margin: the stability margin to seek, as in `OperatingPoint`. The square of each chip's shortfall is
+            added to the loss, so scale the loss to be about 0.01 where it matters as much as 0.1 of margin.
+        at: the node voltages near which that operating point lies, or a row for each of several.
     """
+    if (margin is None) != (at is None) or (loss is None and margin is None):
+        raise ValueError("design needs a loss, or a margin and the voltages at= which it holds, or both")
+    if margin is not None:
+        require(margin, lambda ratio: (ratio > 0) & (ratio <= 1), "margin is a damping ratio, from 0 to 1")
+        loss = _WithMargin(loss, as_float(margin), jnp.atleast_2d(as_float(at)))
     start, trim = parametrize(circuit, parts, factor=factor, limits=limits)
     arguments = trim, process, loss, chips
     result = training.minimize_stochastic(

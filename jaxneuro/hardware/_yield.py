@@ -80,42 +80,51 @@ def monte_carlo(
     if chips is not None and restarts is not None:
         raise ValueError("chips and restarts are the same count: give one of them")
     count = restarts if chips is None else whole(chips, "chips", 1)
-    if count is None and seconds is None:
+    options = {"seconds": seconds, "chunk": chunk, "progress": progress, "stop": stop}
+    return tested(key, _TESTING, (circuit, process, works), count, confidence, **options)[0]
+
+
+def tested(
+    key: PRNGKeyArray,
+    test: Algorithm,
+    bench: tuple,
+    count: int | None,
+    confidence: float = 0.95,
+    **options: Any,
+) -> tuple[Yield, list[np.ndarray]]:
+    """The yield of the circuit `bench[0]`, and what `test` records after each chip's verdict and failure."""
+    if count is None and options["seconds"] is None:
         count = _CHIPS
-    found = search(
-        key,
-        _TESTING,
-        (circuit, process, works),
-        restarts=count,
-        seconds=seconds,
-        chunk=chunk_size(max(circuit.size**2, _SOLVER_NUMBERS)) if chunk is None else chunk,
-        progress=progress,
-        stop=stop,
-        stage="sampling chips",
-    )
-    passed, failed = found.records
+    if options["chunk"] is None:
+        options["chunk"] = chunk_size(max(bench[0].normal.size, _SOLVER_NUMBERS))
+    found = search(key, test, bench, restarts=count, stage="sampling chips", **options)
+    passed, failed, *others = found.records
     total, good, possible = len(passed), int(passed.sum()), int((passed | failed).sum())
     if failed.any():
         warnings.warn(
             f"the simulation failed for {failed.sum():,} of {total:,} chips, which count as not passing: "
             "simulate one of them to see its `result`",
             RuntimeWarning,
-            stacklevel=2,
+            stacklevel=3,
         )
     tail = (1 - confidence) / 2
     low = scipy.special.betaincinv(good, total - good + 1, tail) if good else 0
     high = scipy.special.betaincinv(possible + 1, total - possible, 1 - tail) if possible < total else 1
-    return Yield(good / total, float(low), float(high), passed, failed, found.stopped, found.device)
+    return Yield(good / total, float(low), float(high), passed, failed, found.stopped, found.device), others
 
 
 def _test_chip(key: PRNGKeyArray, bench: tuple[Circuit, Process, Callable]) -> tuple[Array, Array]:
     """Whether one chip passed, and whether its simulation failed."""
     circuit, process, works = bench
     verdict, failed = watched(works, process(key, circuit))
+    return as_verdict(verdict, "works") & ~failed, failed
+
+
+def as_verdict(verdict: Any, name: str) -> Array:
     verdict = jnp.asarray(verdict)
     if verdict.dtype != bool:
-        raise ValueError(f"works must return true or false, got {verdict.dtype} values")
-    return verdict.all() & ~failed, failed
+        raise ValueError(f"{name} must return true or false, got {verdict.dtype} values")
+    return verdict.all()
 
 
 _TESTING = Algorithm(_test_chip, None, lambda outcome, _: Reading(jnp.array(jnp.inf), record=outcome))

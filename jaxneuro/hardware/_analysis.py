@@ -1,0 +1,287 @@
+"""A circuit near one state: its operating point and poles, its frequency response and its noise."""
+
+import dataclasses
+import math
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.flatten_util import ravel_pytree
+from jaxtyping import Array, Bool, Complex, Float
+
+from jaxneuro._arrays import as_float, jit, matmul, require, whole
+from jaxneuro._masking import nan_unless
+from jaxneuro.hardware import _stages
+from jaxneuro.hardware._circuit import Circuit, Vector, check, held
+from jaxneuro.hardware._equation import Kick, Kirchhoff, check_jacobian
+from jaxneuro.hardware._failures import note
+from jaxneuro.hardware._op_amp import BOLTZMANN, FEEDBACK, UNITY
+from jaxneuro.hardware._poles import damping, pole_near, poles_of
+from jaxneuro.hardware._rails import Rails
+from jaxneuro.hardware._rest import longest_time_constant
+
+_NEWTON_STEPS = 100
+_DAMPINGS = 0.5 ** np.arange(12)
+_ROUNDING = 30.0  # errors in the last place of the state, which leave an imbalance
+
+
+class OperatingPoint(NamedTuple):
+    """A state at which nothing moves. Unless one was found, every value is NaN."""
+
+    v: Vector
+    output: Vector
+    poles: Complex[Array, " states"]
+    """In radians a second, by falling real part: one for each capacitor, inductor and amplifier's lag."""
+    stable: Bool[Array, ""]
+    """Whether every small disturbance dies away."""
+    margin: Float[Array, ""]
+    """The least damping ratio, −Re p / |p|, of any pole: 1 with no ringing, and negative if unstable."""
+    ok: Bool[Array, ""]
+
+
+class Response(NamedTuple):
+    """Phasors, in volts for a unit of the source. They are NaN unless an operating point was found."""
+
+    v: Complex[Array, "frequencies neurons"]
+    output: Complex[Array, "frequencies neurons"]
+    ok: Bool[Array, ""]
+
+
+class Spectrum(NamedTuple):
+    """Noise densities in V/√Hz. They are NaN unless an operating point was found."""
+
+    v: Float[Array, "frequencies neurons"]
+    output: Float[Array, "frequencies neurons"]
+    ok: Bool[Array, ""]
+
+
+class _Rest(NamedTuple):
+    """An operating point, with the state as one vector y, in units that make its entries alike."""
+
+    equation: Kirchhoff
+    y: Array
+    ok: Array
+    rate: Callable[..., Array]
+    """dy/dt, of y and any `Kick`."""
+    probes: Callable[..., Array]
+    """The nodes' volts and the outputs', stacked, of the same."""
+
+
+def _scaled(equation: Kirchhoff, guess: Vector) -> tuple[Array, Callable[..., Array], Callable[..., Array]]:
+    """The state at `guess`, and the functions of a `_Rest`."""
+    circuit, start = jax.lax.stop_gradient(equation.circuit), equation.start(guess)
+    knee = jnp.minimum(1 / jnp.abs(circuit.gain).max(), circuit.supply)
+    units = jax.tree.broadcast(jax.lax.stop_gradient(equation).state_unit(knee, knee), start)
+    unit = ravel_pytree(jax.tree.map(lambda size, y: size * jnp.ones_like(y), units, start))[0]
+    flat, unravel = ravel_pytree(start)
+
+    def rate(y: Array, *kick: Kick) -> Array:
+        return ravel_pytree(equation.field(0.0, unravel(y * unit), *kick))[0] / unit
+
+    def probes(y: Array, *kick: Kick) -> Array:
+        state = unravel(y * unit)
+        return jnp.stack(
+            [state[0], equation.pins(equation.sources(0.0, state), state[0], *(k.outputs for k in kick))[0]]
+        )
+
+    return flat / unit, rate, probes
+
+
+def _without_slew(circuit: Circuit) -> Circuit:
+    """A slewing amplifier has no slope for Newton's method to follow, and one at rest does not slew."""
+    if circuit.op_amp is not None:
+        return dataclasses.replace(circuit, op_amp=dataclasses.replace(circuit.op_amp, slew=None))
+    hertz = None if circuit.pole is None else circuit.pole / (2 * math.pi)
+    return dataclasses.replace(circuit, slew=None, bandwidth=hertz)
+
+
+def _balanced_solve(matrix: Array, right: Array) -> Array:
+    """Solves with the rows scaled alike, since an amplifier's are far larger than a node's."""
+    sizes = jax.lax.stop_gradient(jnp.abs(matrix).max(axis=1))
+    sizes = jnp.where(sizes > 0, sizes, 1)
+    return jnp.linalg.solve(matrix / sizes[:, None], right / sizes.reshape(-1, *[1] * (right.ndim - 1)))
+
+
+def _newton(rate: Callable[[Array], Array], start: Array) -> tuple[Array, Array]:
+    """A root and whether it is one, by Newton's method with Deuflhard's test for the damping."""
+    eps = jnp.finfo(start.dtype).eps
+
+    def balanced(y: Array, jacobian: Array) -> Array:
+        return (jnp.abs(rate(y)) <= _ROUNDING * eps * matmul(jnp.abs(jacobian), jnp.abs(y) + 1)).all()
+
+    def improve(carry: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
+        y, _, count = carry
+        jacobian = jax.jacfwd(rate)(y)
+        step = jnp.nan_to_num(-_balanced_solve(jacobian, rate(y)), posinf=0, neginf=0)
+        trials = y[None] + jnp.asarray(_DAMPINGS, y.dtype)[:, None] * step[None]
+        left = jnp.linalg.norm(_balanced_solve(jacobian, jax.vmap(rate, out_axes=1)(trials)), axis=0)
+        # If no damping helps, the state is at a kink, and the whole step takes it past.
+        better = trials[jnp.argmax(left < jnp.linalg.norm(step))]
+        return better, balanced(y, jacobian), count + 1
+
+    y, ok, _ = jax.lax.while_loop(
+        lambda carry: ~carry[1] & (carry[2] < _NEWTON_STEPS), improve, (start, jnp.array(False), jnp.array(0))
+    )
+    return y, ok & jnp.isfinite(y).all()
+
+
+def _rest(circuit: Circuit, guess: Vector, time: Array | None) -> _Rest:
+    equation = Kirchhoff.of(_without_slew(held(circuit, time)))
+    start, fixed_rate, _ = _scaled(*jax.lax.stop_gradient((equation, guess)))
+    found, ok = _newton(fixed_rate, start)
+    ok &= equation.is_physical()
+    note(ok)
+    _, rate, probes = _scaled(equation, guess)
+
+    def solve(linear: Callable[[Array], Array], right: Array) -> Array:
+        matrix = jax.jacfwd(linear)(right)
+        return _balanced_solve(jnp.where(ok, matrix, jnp.eye(len(right), dtype=right.dtype)), right)
+
+    y = jax.lax.custom_root(rate, jnp.where(ok, found, 0), lambda _, y: y, solve)
+    return _Rest(equation, y, ok, rate, probes)
+
+
+def _checked(circuit: Circuit, v: Any, time: Any) -> tuple[Circuit, Vector, Array | None]:
+    v = as_float(v)
+    check(circuit, v)
+    check_jacobian(circuit)
+    if isinstance(circuit.curve, Rails):
+        raise ValueError("rails have no one operating point, since the rows' may rise as the columns' fall")
+    return circuit, v, None if time is None else as_float(time)
+
+
+def checked_hertz(hertz: Any) -> Array:
+    hertz = jnp.atleast_1d(as_float(hertz))
+    if hertz.ndim != 1 or not len(hertz):
+        raise ValueError(f"hertz must be one frequency or a list of them, got shape {hertz.shape}")
+    require(hertz, lambda f: (f >= 0) & np.isfinite(f), "hertz must be finite and not negative")
+    return hertz
+
+
+def operating_point(circuit: Circuit, v: Any, *, time: Any = None) -> OperatingPoint:
+    """The state of rest, stable or not, that Newton's method reaches from the node voltages `v`.
+
+    The input and the gain are held as at `time`; by default, as after their schedules have ended. Derivatives
+    come from the implicit function theorem.
+
+    Examples:
+        >>> from jaxneuro import dynamics, hardware
+        >>> circuit = hardware.build(dynamics.Network([[0, -2], [-2, 0]]))
+        >>> point = hardware.operating_point(circuit, [0.0, 0.0])
+        >>> bool(point.stable), point.poles.real.round().tolist()
+        (False, [1.0, -3.0])
+    """
+    return _operating_point(*_checked(circuit, v, time))
+
+
+@jit
+def _operating_point(circuit: Circuit, guess: Vector, time: Array | None) -> OperatingPoint:
+    rest = _rest(circuit, guess, time)
+    jacobian = jax.jacfwd(rest.rate)(rest.y)
+    values = poles_of(jax.lax.stop_gradient(jacobian))
+    ok = rest.ok & jnp.isfinite(values).all()
+    values = jnp.where(ok, values, -1)
+    poles = jax.lax.map(lambda value: pole_near(jacobian, value), values)
+    margin = damping(pole_near(jacobian, values[damping(values).argmin()]))
+    still = 10 * jnp.finfo(jacobian.dtype).eps / longest_time_constant(circuit)
+    (v, output), poles, margin = nan_unless(ok, (rest.probes(rest.y), poles, margin))
+    return OperatingPoint(v, output, poles, ok & (values.real < -still).all(), margin, ok)
+
+
+def _transfer(rest: _Rest, kick: Callable[[Array], Kick], sources: int) -> Callable[[Array], Array]:
+    """The function from a frequency to the probes' phasors, 2 × neurons × sources."""
+    quiet = jnp.zeros(sources, rest.y.dtype)
+    a, b = jax.jacfwd(lambda y, u: rest.rate(y, kick(u)), (0, 1))(rest.y, quiet)
+    c, d = jax.jacfwd(lambda y, u: rest.probes(y, kick(u)), (0, 1))(rest.y, quiet)
+    one = jnp.eye(len(a), dtype=a.dtype)
+    return lambda hertz: matmul(c + 0j, _balanced_solve(2j * math.pi * hertz * one - a, b + 0j)) + d
+
+
+def source_current(circuit: Circuit, into: int | None) -> Vector:
+    """The amperes into each node for a unit of a frequency response's source."""
+    if into is not None:
+        return jnp.zeros_like(circuit.leak).at[whole(into, "into", 0, circuit.size - 1)].set(1)
+    if circuit.input_gain is None:
+        raise ValueError("the circuit has no input: name the node that a test current goes into=")
+    return circuit.input_gain
+
+
+def frequency_response(
+    circuit: Circuit, v: Any, hertz: Any, *, into: int | None = None, time: Any = None
+) -> Response:
+    """The small-signal response at the operating point near `v`, as SPICE's `.ac` gives it.
+
+    The source is a volt on the circuit's input, or an ampere `into` one node. `time` is that of
+    `operating_point`.
+    """
+    checked = _checked(circuit, v, time)
+    return _response(*checked, checked_hertz(hertz), source_current(circuit, into))
+
+
+@jit
+def _response(circuit: Circuit, guess: Vector, time: Array | None, hertz: Array, amperes: Vector) -> Response:
+    rest = _rest(circuit, guess, time)
+    phasors = jax.lax.map(_transfer(rest, lambda u: Kick(nodes=u[0] * amperes), 1), hertz)
+    return Response(*nan_unless(rest.ok, (phasors[:, 0, :, 0], phasors[:, 1, :, 0])), rest.ok)
+
+
+def noise_spectrum(circuit: Circuit, v: Any, hertz: Any, *, kelvin: Any = None, time: Any = None) -> Spectrum:
+    """The noise of every resistor and op-amp, at the operating point near `v`, as SPICE's `.noise` gives it.
+
+    `kelvin` is by default the circuit's temperature, or 300. `time` is that of `operating_point`.
+    """
+    checked = _checked(circuit, v, time)
+    return _spectrum(*checked, checked_hertz(hertz), noise_temperature(circuit, kelvin))
+
+
+def noise_temperature(circuit: Circuit, kelvin: Any) -> Array:
+    kelvin = as_float(
+        kelvin if kelvin is not None else 300.0 if circuit.temperature is None else circuit.temperature
+    )
+    require(kelvin, lambda t: (t > 0) & np.isfinite(t), "kelvin must be positive and finite")
+    return kelvin
+
+
+def _covariance(rest: _Rest, kelvin: Array) -> Array:
+    """Over 4kT, of the noise at the nodes, the two outputs, and the inputs of the two op-amps.
+
+    That of a passive network's port currents is its admittance matrix (Twiss's theorem).
+    """
+    c, n = rest.equation.circuit, rest.equation.circuit.size
+    v, output = rest.probes(rest.y)
+
+    def absorbed(ports: Array) -> Array:
+        received, supplied = rest.equation.crossbar.flows(ports[n : 2 * n], ports[2 * n :], ports[:n])
+        return jnp.append(-received, supplied)
+
+    admittance = jax.jacfwd(absorbed)(jnp.concatenate([v, output, -output]))
+    grounded, op_amps = jnp.abs(c.leak) + c.feeds, jnp.zeros(2 * n, v.dtype)
+    if c.op_amp is not None:
+        own = (c.op_amp.noise / (2 * math.sqrt(BOLTZMANN))) ** 2 / kelvin  # as the ohms that make such noise
+        op_amps = own + jnp.append(FEEDBACK / _stages.closed_loop_gain(c), jnp.full(n, UNITY / 2))
+        grounded += (2 * jnp.minimum(c.leak, 0)) ** 2 * (own + UNITY / 2)
+    admittance += jnp.diag(jnp.pad(grounded, (0, 2 * n)))
+    return jax.scipy.linalg.block_diag(admittance, jnp.diag(op_amps))
+
+
+@jit
+def _spectrum(circuit: Circuit, guess: Vector, time: Array | None, hertz: Array, kelvin: Array) -> Spectrum:
+    rest, n = _rest(circuit, guess, time), circuit.size
+    covariance = _covariance(rest, kelvin)
+
+    def kick(u: Array) -> Kick:
+        return Kick(u[:n], -u[n : 3 * n].reshape(2, n), u[3 * n :].reshape(2, n))
+
+    transfer = _transfer(rest, kick, 5 * n)
+
+    def density(hertz: Array) -> Array:
+        gains = transfer(hertz)
+        ohms = sum((matmul(part, covariance) * part).sum(-1) for part in (gains.real, gains.imag))
+        return jnp.where(ohms > 0, jnp.sqrt(jnp.where(ohms > 0, ohms, 1)), 0) * jnp.sqrt(
+            4 * BOLTZMANN * kelvin
+        )
+
+    densities = jax.lax.map(density, hertz)
+    return Spectrum(*nan_unless(rest.ok, (densities[:, 0], densities[:, 1])), rest.ok)

@@ -1,0 +1,260 @@
+"""A circuit's differential equation, and the method that suits it."""
+
+from typing import Any, NamedTuple
+
+import diffrax
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Bool, Float, PyTree
+
+from jaxneuro import dynamics
+from jaxneuro._arrays import without_gradient
+from jaxneuro.hardware import _stages
+from jaxneuro.hardware._circuit import Circuit, Vector, check, control_at, gain_at, injected, is_physical
+from jaxneuro.hardware._crossbar import Devices, Outputs, Ports, both, crossbar_of
+from jaxneuro.hardware._op_amp import BOLTZMANN
+from jaxneuro.hardware._rails import Rails
+
+MAX_JACOBIAN = 4096  # neurons
+
+_LOADED_ROUNDS = 8
+_NOISE_STEPS = 20  # in a time constant
+
+
+class Inner(NamedTuple):
+    """What a circuit holds beside its node voltages, in the order that signals take. None is absent."""
+
+    coil: Any = None
+    """The inductors' currents."""
+    rails: Any = None
+    normal: Any = None
+    """The outputs behind any output resistance, if they lag."""
+    inverted: Any = None
+
+
+State = tuple[Vector, Inner]
+
+
+class Kick(NamedTuple):
+    """Small signals, where a test source or noise enters."""
+
+    nodes: Any = 0.0
+    """Amperes into each node."""
+    outputs: Any = 0.0
+    """Amperes drawn from each output."""
+    op_amps: Any = (0.0, 0.0)
+    """Volts between the inputs of each gain stage and each inverter."""
+
+
+_QUIET = Kick()
+
+
+def check_jacobian(circuit: Circuit) -> None:
+    if circuit.size > MAX_JACOBIAN:
+        raise ValueError(
+            f"this takes the whole Jacobian, so it is limited to {MAX_JACOBIAN:,} neurons, got {circuit.size:,}"
+        )
+
+
+class Kirchhoff(dynamics.Equation):
+    """Kirchhoff's current law at each node, and the laws of the amplifiers."""
+
+    circuit: Circuit
+    crossbar: Ports | Devices
+    stiff_nodes: bool = eqx.field(static=True, default=False)
+
+    @classmethod
+    def of(cls, circuit: Circuit) -> "Kirchhoff":
+        return cls(circuit, crossbar_of(circuit))
+
+    def check(self, v0: Array) -> None:
+        check(self.circuit, v0)
+
+    def is_physical(self) -> Bool[Array, ""]:
+        return is_physical(self.circuit)
+
+    def start(self, v0: Vector) -> State:
+        """The amplifiers are at rest, and no inductor carries current."""
+        c = self.circuit
+        v = v0.astype(jnp.result_type(v0, c.normal))
+        inner = Inner(coil=None if c.inductance is None else jnp.zeros_like(v))
+        if isinstance(c.curve, Rails):
+            inner = inner._replace(rails=c.curve.resting(v + c.offset, self.gain(0.0)))
+        if c.op_amp is not None:
+            normal, inverted = self._resting_op_amps(v)
+            return v, inner._replace(normal=normal, inverted=inverted)
+        return v, inner if c.pole is None else inner._replace(normal=self._aim(0.0, v, inner.rails)[0])
+
+    def _aim(self, t: Any, v: Vector, rails: Any) -> tuple[Vector, Any]:
+        """The volts towards which each normal output moves, and the rails' rates of change."""
+        x, charging = self.circuit.curve.respond(v + self.circuit.offset, self.gain(t), rails)
+        return self.circuit.swing * x, charging
+
+    def sources(self, t: Any, state: State) -> tuple[Vector, Vector | None]:
+        """The two outputs behind any output resistance; None if the second is exactly the inverse."""
+        v, inner = state
+        return self._aim(t, v, inner.rails)[0] if inner.normal is None else inner.normal, inner.inverted
+
+    def pins(self, sources: tuple[Vector, Vector | None], v: Vector, drawn: Any = 0.0) -> Outputs:
+        """The volts on the output pins."""
+        if (ohms := self.circuit.output_resistance) is None:
+            return both(*sources)
+        return both(*sources) - ohms[None] * (self.crossbar.flows(*sources, v).supplied + drawn)
+
+    def _between_inputs(self, t: Any, v: Vector, pins: Outputs) -> tuple[Vector, Vector]:
+        """The volts between the inputs of each gain stage and each inverter."""
+        c: Any = self.circuit
+        fed_back = (pins[0] - c.op_amp.centre) / _stages.closed_loop_gain(c)
+        return control_at(c, t) * (v + c.offset) - fed_back, -(pins[0] + pins[1]) / 2
+
+    def _resting_op_amps(self, v: Vector) -> tuple[Vector, Vector]:
+        c: Any = self.circuit
+        part, gain = c.op_amp, _stages.closed_loop_gain(c)
+
+        def corrected(output: Vector, between: Vector, gain: Any, low: Any, high: Any) -> Vector:
+            error = between + part.offset - output / part.open_loop_gain
+            return jnp.clip(output + error / (1 / gain + 1 / part.open_loop_gain), low, high)
+
+        def relax(_: Any, outputs: tuple[Vector, Vector]) -> tuple[Vector, Vector]:
+            normal, inverted = outputs
+            between = self._between_inputs(0.0, v, self.pins((normal, inverted), v))[0]
+            normal = corrected(normal, between, gain, *_stages.limits(c))
+            between = self._between_inputs(0.0, v, self.pins((normal, inverted), v))[1]
+            return normal, corrected(inverted, between, 2, -part.reach, part.reach)
+
+        rounds = 1 if c.output_resistance is None else _LOADED_ROUNDS
+        return jax.lax.fori_loop(0, rounds, relax, (jnp.zeros_like(v), jnp.zeros_like(v)))
+
+    @property
+    def conductance(self) -> Vector:
+        """All that loads each node, less what a buffer cancels."""
+        return self.crossbar.seen + self.circuit.leak + self.circuit.feeds
+
+    def _inflow(self, t: Any, state: State) -> Vector:
+        """The current that the resistors and the sources would drive into nodes at these voltages."""
+        c, v, sources = self.circuit, state[0], self.sources(t, state)
+        inflow = self.crossbar.flows(*sources, v).received + injected(c, t)
+        if c.read_noise is not None and isinstance(self.crossbar, Devices):
+            inflow += dynamics.value_at(c.read_noise, t) * self.crossbar.spread(*sources, v)
+        if c.op_amp is None:
+            return inflow - c.leak * v
+        buffer = jnp.clip(2 * (v + c.op_amp.offset), -c.op_amp.reach, c.op_amp.reach)
+        return inflow - c.feeds * v - c.leak * jnp.where(c.leak < 0, buffer - v, v)
+
+    def junctions(self, t: Any, state: State) -> Vector:
+        """The volts where each neuron's resistors meet: its node's, unless an inductor lies between."""
+        v, inner = state
+        return v if inner.coil is None else v + (self._inflow(t, state) - inner.coil) / self.conductance
+
+    def field(self, t: Any, state: State, kick: Kick = _QUIET) -> State:
+        c, (v, inner) = self.circuit, state
+        inflow, rates = self._inflow(t, state) + kick.nodes, Inner()
+        if c.inductance is not None:
+            rates = rates._replace(coil=(inflow - inner.coil) / self.conductance / c.inductance)
+            inflow = inner.coil
+        if c.op_amp is not None:
+            pins = self.pins((inner.normal, inner.inverted), v, kick.outputs)
+            first, second = self._between_inputs(t, v, pins)
+            reach = c.op_amp.reach
+            rates = rates._replace(
+                normal=c.op_amp.rate(first + kick.op_amps[0], inner.normal, *_stages.limits(c)),
+                inverted=c.op_amp.rate(second + kick.op_amps[1], inner.inverted, -reach, reach),
+            )
+            return inflow / c.capacitance, rates
+        aim, charging = self._aim(t, v, inner.rails)
+        if c.pole is not None:
+            speed = c.pole * (aim - inner.normal)
+            rates = rates._replace(normal=speed if c.slew is None else c.slew * jnp.tanh(speed / c.slew))
+        return inflow / c.capacitance, rates._replace(rails=charging)
+
+    def output(self, t: Any, state: State) -> Vector:
+        return self.pins(self.sources(t, state), state[0])[0]
+
+    def gain(self, t: Any) -> Array:
+        return gain_at(self.circuit, t)
+
+    def schedules(self) -> list[dynamics.Schedule]:
+        return self.circuit.schedules
+
+    def time_constants(self) -> Vector:
+        return self.circuit.time_constants
+
+    def _fastest_amplifier(self) -> Any:
+        """The highest rate, per second, at which an amplifier's own state decays."""
+        c = self.circuit
+        poles = [0.0 if c.pole is None else c.pole.max(), 0.0 if c.op_amp is None else c.op_amp.unity]
+        return jnp.max(jnp.array([*poles, 2 / c.curve.lag if isinstance(c.curve, Rails) else 0.0]))
+
+    def fastest_leak(self) -> Float[Array, ""]:
+        c = self.circuit
+        nodes = (
+            self.conductance / c.capacitance
+            if c.inductance is None
+            else 1 / (self.conductance * c.inductance)
+        )
+        return jnp.maximum(nodes.max(initial=0), self._fastest_amplifier())
+
+    def shortest_time_constant(self) -> Float[Array, ""]:
+        return jnp.minimum(self.circuit.time_constants.min(), 1 / self._fastest_amplifier())
+
+    def state_unit(self, volts: Array, knee: Array) -> PyTree:
+        c = self.circuit
+        output = c.swing * jnp.where(jnp.isfinite(knee), volts / knee, 1)
+        return volts, Inner(
+            coil=None if c.inductance is None else volts * jnp.sqrt(c.capacitance / c.inductance),
+            rails=knee if isinstance(c.curve, Rails) else None,
+            normal=None if c.pole is None and c.op_amp is None else output,
+            inverted=None if c.op_amp is None else output,
+        )
+
+    def _solver(self) -> diffrax.AbstractSolver:
+        """Implicit in whatever may be stiff.
+
+        Each amplifier's lag answers to its own node, so that costs little more than an explicit step.
+        """
+        c = self.circuit
+        lags = 2 if c.op_amp is not None else int(c.pole is not None)
+        railed = isinstance(c.curve, Rails)
+        if self.stiff_nodes and not lags and c.temperature is None:
+            return dynamics.Rosenbrock()
+        if not lags and not railed:
+            return diffrax.Tsit5()  # with noise too, since Heun's error would be a thousand times the noise
+        nodes = ["diagonal" if lags else "none"] + ["diagonal"] * (c.inductance is not None)
+        return dynamics.Rosenbrock((*nodes, *["dense"] * railed, *["diagonal"] * lags))  # type: ignore[arg-type]
+
+    def solve(self, v0: Vector, duration: Array, **options: Any) -> dynamics.Solution:
+        if options.get("solver") is None:
+            options["solver"] = self._solver() if options.get("step") is None else diffrax.Tsit5()
+        if self.circuit.temperature is not None:
+            options["noise"] = self._thermal_noise()
+            if options.get("step") is None:
+                fixed, span = without_gradient((self, duration))
+                options["step"] = fixed._noisy_step(span, isinstance(options["solver"], dynamics.Rosenbrock))
+        return super().solve(v0, duration, **options)
+
+    def _noisy_step(self, duration: Array, adaptive: bool) -> Array:
+        """How long the noise holds still. A solver that cannot divide that needs it short enough to be stable."""
+        c, span = self.circuit, jnp.where(duration > 0, duration, 1)
+        limits = [schedule.longest_step(span) for schedule in c.schedules]
+        shortest = c.time_constants.min() if adaptive else self.shortest_time_constant()
+        step = jnp.stack([span, shortest, *limits]).min() / _NOISE_STEPS
+        if adaptive:
+            return step
+        slopes = c.wiring.at_amplifiers(self.peak_gain(span) * c.swing)
+        drive = c.wiring.node_sums(jnp.abs(c.normal - c.inverted) * slopes)
+        return jnp.minimum(step, 0.5 / (drive / c.capacitance).max())
+
+    def _thermal_noise(self) -> dynamics.Noise:
+        """Nyquist's theorem: a node's noise current follows from the conductance seen there."""
+        c: Any = self.circuit
+        seen = self.crossbar.seen + jnp.abs(c.leak) + c.feeds
+        inertia = c.capacitance if c.inductance is None else self.conductance * c.inductance
+        rate = 2 * seen / inertia * (BOLTZMANN * c.temperature / inertia)
+        amplitude = jnp.where(rate > 0, jnp.sqrt(jnp.where(rate > 0, rate, 1)), 0)
+        first, second = c.noise_seed.astype(jnp.uint32)
+        key = jax.random.fold_in(jax.random.key(first), second)
+        if c.inductance is None:
+            return dynamics.Noise(key, (amplitude, 0.0))
+        quiet = jax.tree.map(lambda _: 0.0, self.state_unit(jnp.ones(()), jnp.ones(()))[1])
+        return dynamics.Noise(key, (0.0, quiet._replace(coil=amplitude)))

@@ -1,0 +1,140 @@
+"""Users' own devices, the optimisers as hardware, sparse circuits and wires."""
+
+import dataclasses
+import itertools
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+import scipy.integrate
+import scipy.sparse
+import scipy.stats
+
+from jaxneuro import dynamics, hardware, tsp
+
+needs_ngspice = pytest.mark.skipif(not hardware.has_ngspice(), reason="ngspice is not installed")
+
+KEY = jax.random.key(0)
+WEIGHTS = np.array([[0.2, -1.5, 0.7], [2.0, 0.0, -0.4], [-0.9, 1.1, 0.0]])
+V0 = np.array([0.3, -0.2, 0.1])
+
+
+def built(weights=WEIGHTS, **options):
+    net = dynamics.Network(weights, [0.1, 0, -0.2], gain=1.5)
+    return hardware.build(net, supply=1.0, resistance=(1e4, 1e6), time_constant=1e-5, **options)
+
+
+def memristive():
+    return hardware.synapse_curve(built(), lambda volts: 1e-6 * jnp.sinh(2 * volts))
+
+
+CIRCUITS = {
+    "nonlinear and noisy": lambda: hardware.read_noise(KEY, memristive(), 0.3, 3e-5, samples=10),
+    "inductors, shaken": lambda: hardware.inject_noise(
+        KEY, hardware.inductors(built(), 0.7), dynamics.Ramp(0.3, 0, 3e-5), 3e-5, samples=10
+    ),
+    "sparse, loaded": lambda: hardware.output_resistance(built(scipy.sparse.csr_array(WEIGHTS)), 5e3),
+}
+
+
+@needs_ngspice
+@pytest.mark.parametrize("name", CIRCUITS)
+def test_nodes_and_outputs_agree_with_ngspice(name):
+    circuit = CIRCUITS[name]()
+    run = hardware.simulate(circuit, V0, 4e-5, save=100, probe=False)
+    spice = hardware.run_spice(hardware.to_spice(circuit, V0, 4e-5)).at(run.times)
+    np.testing.assert_allclose(run.trajectory, spice.trajectory, atol=2e-4)
+    np.testing.assert_allclose(run.outputs[1:], spice.outputs[1:], atol=1e-3)
+
+
+def test_a_synapse_follows_its_formula():
+    c = jax.device_get(memristive())
+
+    def rate(_, v):
+        x = c.swing * np.tanh(c.gain * v)
+        synapses = c.normal * np.sinh(2 * (x - v[:, None])) + c.inverted * np.sinh(2 * (-x - v[:, None]))
+        return (synapses.sum(1) / 2 - c.leak * v + c.current) / c.capacitance
+
+    expected = scipy.integrate.solve_ivp(rate, (0, 4e-5), V0, rtol=1e-8, atol=1e-10).y[:, -1]
+    quiet = hardware.read_noise(KEY, memristive(), 0.0, 3e-5, samples=10)
+    np.testing.assert_allclose(hardware.simulate(quiet, V0, 4e-5, save=100, probe=False).v, expected, atol=5e-4)
+
+
+def test_a_measured_table_is_scaled_at_its_read_voltage():
+    table = [1.0, 0.5, 0.0, -1.0], [8e-6, 2e-6, 0.0, -1e-6]
+    curve = hardware.synapse_curve(built(), table, read=0.5).synapse_curve
+    np.testing.assert_allclose(curve.extended(jnp.array([-2, 0.5, 1.5])), [-0.5, 0.5, 3.5], rtol=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("call", "message"),
+    [
+        (lambda c: hardware.synapse_curve(c, ([0, 1], [0, 1])), "both signs"),
+        (lambda c: hardware.synapse_curve(c, lambda volts: -volts), "sign of its voltage"),
+        (lambda c: hardware.synapse_curve(c, ([-2, -1, 1, 2], [-1, 0, 0, 1])), "read="),
+        (lambda c: hardware.wire_resistance(memristive(), 1.0), "cannot also have synapse_curve"),
+        (lambda c: hardware.inject_noise(KEY, c, -1.0, 1.0), "not negative"),
+        (lambda c: hardware.inductors(c.replace(leak=-1e-5), 2.0), "no buffer"),
+    ],
+)
+def test_bad_input_is_named(call, message):
+    with pytest.raises(ValueError, match=message):
+        call(built())
+
+
+def test_a_sparse_circuit_has_the_dense_ones_parts_and_gradient():
+    weights = np.where(np.eye(3), 1e-9, WEIGHTS)
+    dense, sparse = (built(w, prune=True) for w in (weights, scipy.sparse.csr_array(weights)))
+    assert sparse.normal.shape == (9,) and hardware.parts(sparse) == hardware.parts(dense)
+    slope = jax.jit(jax.grad(lambda c: hardware.simulate(c, V0, 2e-5, step=2e-6).v[0]))
+    np.testing.assert_allclose(slope(sparse).normal, slope(dense).normal.ravel(), rtol=1e-3)
+
+
+@pytest.mark.parametrize("ohms", [1e-3, 2e3])
+def test_wires_give_the_voltages_of_a_full_nodal_analysis(ohms):
+    n, rng = 3, np.random.default_rng(0)
+    devices = rng.uniform(0, 1e-4, (n, 2 * n))
+    circuit = built().replace(normal=devices[:, ::2], inverted=devices[:, 1::2], gain=0.0, current=0.0)
+    circuit = dataclasses.replace(circuit, curve=dynamics.Unipolar(), swing=jnp.array([2.0, 4.0, 6.0]))
+    # Rows begin at the nodes and columns at the outputs, which are the last unknowns.
+    rows = np.arange(n * (2 * n + 1)).reshape(n, -1)
+    columns = rows.size + np.arange((n + 1) * 2 * n).reshape(n + 1, -1)[::-1]
+    matrix = np.zeros((rows.size + columns.size,) * 2)
+    for a, b, siemens in (rows[:, :-1], rows[:, 1:], 1 / ohms), (columns[:-1], columns[1:], 1 / ohms), (rows[:, 1:], columns[1:], devices):
+        np.add.at(matrix, (a, b), -siemens)
+    matrix += matrix.T
+    matrix -= np.diag(matrix.sum(1))
+    matrix[rows[:, 0], rows[:, 0]] += np.asarray(circuit.leak)
+    volts = np.linalg.solve(matrix[: -2 * n, : -2 * n], -matrix[: -2 * n, -2 * n :] @ [1, -1, 2, -2, 3, -3])
+    point = hardware.operating_point(hardware.wire_resistance(circuit, ohms), V0)
+    np.testing.assert_allclose(point.v, volts[rows[:, 0]], atol=2e-6)
+
+
+@needs_ngspice
+def test_the_annealed_salesman_ends_on_the_shortest_tour_here_and_in_ngspice():
+    distances = tsp.ten_cities().matrix()[:5, :5]
+    net, v0 = tsp.annealed_network(KEY, distances, steps=60)
+    circuit = hardware.mismatch(KEY, hardware.build(net), 0.02)
+    run = hardware.simulate(circuit, v0, net.gain.duration, probe=False)
+    spice = hardware.run_spice(hardware.to_spice(circuit, v0, net.gain.duration, points=100, tolerance=1e-5))
+    np.testing.assert_allclose(run.v, spice.trajectory[-1], atol=0.01)
+    shortest = min(distances[tour, np.roll(tour, 1)].sum() for tour in itertools.permutations(range(5)))
+    assert tsp.read_tour((run.output / circuit.swing).reshape(5, 5), distances).length == pytest.approx(shortest)
+
+
+def test_time_and_energy_to_solution_follow_from_the_chance():
+    lone = built(np.zeros((3, 3))).replace(current=[1e-5, 0, 0])
+
+    def start(key):
+        return jax.random.normal(key, (3,))
+
+    def solved(run):
+        return run.v[1] > np.exp(-1)
+
+    effort = hardware.time_to_solution(KEY, lone, lambda key, c: c, solved, start, 1e-5, chips=400, chunk=100)
+    assert effort.chance.low < scipy.stats.norm.sf(1) < effort.chance.high
+    assert (1 - effort.chance.share) ** effort.runs == pytest.approx(0.01)
+    assert effort.time == pytest.approx(1e-5 * effort.runs)
+    assert effort.energy > 1e-5 * 1.0 * effort.time  # the bias, from a rail of 1 V or more
+    assert effort.energy < 1e-5 * 2.0 * effort.time
