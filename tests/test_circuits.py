@@ -22,13 +22,21 @@ def script(name):
     return runpy.run_path(str(CIRCUITS / name / "design.py"))
 
 
-def answer(name):
-    return script(name)["read"](hardware.run_spice((CIRCUITS / name / "circuit.cir").read_text("utf-8")))
+def answer(name, file="circuit.cir"):
+    netlist = (CIRCUITS / name / file).read_text("utf-8")
+    return script(name)["read"](hardware.run_spice(netlist, folder=CIRCUITS / name))
 
 
-@pytest.mark.parametrize("name", sorted(path.parent.name for path in CIRCUITS.glob("*/design.py")))
-def test_netlist_is_current(name):
-    fresh, kept = script(name)["bench"]().netlist(), (CIRCUITS / name / "circuit.cir").read_text("utf-8")
+both_netlists = pytest.mark.parametrize("file", ["circuit.cir", "board.cir"])
+
+
+@pytest.mark.parametrize("path", sorted(CIRCUITS.glob("*/*.cir")), ids=lambda p: f"{p.parent.name}-{p.stem}")
+def test_netlist_is_current(path):
+    name = path.parent.name
+    fresh, kept = (
+        script(name)["board" if path.stem == "board" else "bench"]().netlist(),
+        path.read_text("utf-8"),
+    )
     fresh, kept = (text.replace("\n+ ", " ") for text in (fresh, kept))
     advice = f"run circuits/{name}/design.py"
     assert NUMBER.sub("#", fresh) == NUMBER.sub("#", kept), advice
@@ -47,36 +55,45 @@ def test_the_scripts_write_their_files(tmp_path, monkeypatch, capsys):
     for name in "design.py", "schematic.py":
         runpy.run_path(str(folder / name), run_name="__main__")
     assert "Q: [True, False, True]" in capsys.readouterr().out
-    assert {"circuit.cir", "waveforms.png", "schematic.png"} <= {path.name for path in folder.iterdir()}
+    assert {"circuit.cir", "board.cir", "waveforms.png", "schematic.png"} <= {
+        path.name for path in folder.iterdir()
+    }
 
 
 @needs_ngspice
-def test_flip_flop_holds_and_flips():
-    assert answer("flip_flop") == [True, False, True]
+@both_netlists
+def test_flip_flop_holds_and_flips(file):
+    assert answer("flip_flop", file) == [True, False, True]
 
 
 @needs_ngspice
-def test_letter_memory_mends_an_a():
-    assert answer("letter_memory") == ["..#..", ".#.#.", "#...#", "#####", "#...#"]
+@both_netlists
+def test_letter_memory_mends_an_a(file):
+    assert answer("letter_memory", file) == ["..#..", ".#.#.", "#...#", "#####", "#...#"]
 
 
 @needs_ngspice
-def test_converter_rounds_its_input():
-    assert answer("converter") == 11
+@both_netlists
+def test_converter_rounds_its_input(file):
+    assert answer("converter", file) == 11
 
 
 @needs_ngspice
-def test_linear_programme_agrees_with_linprog():
+@both_netlists
+def test_linear_programme_agrees_with_linprog(file):
     problem = script("linear_program")
     best = scipy.optimize.linprog(
         problem["COSTS"], -problem["MATRIX"], -problem["BOUNDS"], bounds=(None, None)
     )
-    np.testing.assert_allclose(answer("linear_program"), best.x, atol=0.01)
+    np.testing.assert_allclose(
+        answer("linear_program", file), best.x, atol=0.01 if file == "circuit.cir" else 0.03
+    )
 
 
 @needs_ngspice
-def test_salesman_spells_the_shortest_tour():
-    distances, found = script("salesman")["DISTANCES"], answer("salesman")
+@both_netlists
+def test_salesman_spells_the_shortest_tour(file):
+    distances, found = script("salesman")["DISTANCES"], answer("salesman", file)
     shortest = min(distances[tour, np.roll(tour, 1)].sum() for tour in itertools.permutations(range(5)))
     assert found.valid and found.length == pytest.approx(shortest)
 

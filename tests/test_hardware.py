@@ -93,10 +93,7 @@ def test_pruning_drops_only_what_does_not_fit_and_keeps_the_time_constants():
         (lambda c: hardware.build(dynamics.Network(WEIGHTS), supply=-5), "supply must be positive"),
         (lambda c: hardware.build(dynamics.Network(WEIGHTS), resistance=(1e6, 1e3)), "highest resistance"),
         (lambda c: hardware.build(dynamics.Network(WEIGHTS, amplifier=jax.nn.softmax)), "several neurons"),
-        (
-            lambda c: hardware.build(dynamics.Network(np.eye(4), amplifier=dynamics.Assignment(2, 1))),
-            "a state",
-        ),
+        (lambda c: hardware.build(dynamics.Network(np.eye(4), amplifier=hardware.Rails(2, 1))), "a state"),
         (lambda c: hardware.build(dynamics.Network(dynamics.LowRank(np.ones((1, 10**5))))), "up to 4,096"),
         (lambda c: hardware.simulate(dynamics.Network(WEIGHTS), V0, 1), "hardware.build makes one"),
         (lambda c: hardware.simulate(c, [0, 0], 1), "expected 3 voltages"),

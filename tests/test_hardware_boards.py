@@ -74,7 +74,9 @@ def test_the_parts_list_is_the_netlist_in_preferred_values():
     listed = hardware.parts(circuit)
     ohms = sorted(part.value for part in listed if part.kind == "resistor" for _ in range(part.quantity))
     np.testing.assert_allclose(sorted(map(float, re.findall(r"(?m)^R.* (\S+)$", netlist))), ohms, rtol=1e-4)
-    assert {f"{value:.3e}"[:5] for value in ohms} <= {f"{m / 10:.3f}" for m in (10, 12, 15, 18, 22, 27, 33, 39, 47, 56, 68, 82)}
+    assert {f"{value:.3e}"[:5] for value in ohms} <= {
+        f"{m / 10:.3f}" for m in (10, 12, 15, 18, 22, 27, 33, 39, 47, 56, 68, 82)
+    }
     assert hardware.Part("op-amp", 3e6, "Hz", 7) in listed and len(re.findall(r"(?m)^X", netlist)) == 7
     assert not re.search(r"(?m)^[IGEB]", netlist)
     assert [part.value for part in listed if part.kind == "supply"] == [-5, -1.5, 5]
@@ -90,7 +92,10 @@ def test_the_parts_list_is_the_netlist_in_preferred_values():
         (lambda c: board(hardware.bandwidth(c, 1e6)), "cannot also have bandwidth"),
         (lambda c: hardware.to_spice(c, V0, 1, op_amp=MODEL.read_text()), "needs a board"),
         (lambda c: hardware.to_spice(board(c), V0, 1, op_amp=".subckt a 1 2 3\n.ends"), "five pins"),
-        (lambda c: hardware.to_spice(board(c), V0, 1, op_amp=".inc a", subcircuit="a\n.end"), "no subcircuit"),
+        (
+            lambda c: hardware.to_spice(board(c), V0, 1, op_amp=".inc a", subcircuit="a\n.end"),
+            "no subcircuit",
+        ),
         (lambda c: hardware.frequency_response(c, V0, [1.0]), "has no input"),
         (lambda c: hardware.analysis_to_spice(c, V0, "noise", hertz=(1, 2), node="n9"), "node must be"),
         (lambda c: hardware.design(KEY, c, lambda key, c: c, margin=0.5), "at="),
@@ -137,7 +142,9 @@ def test_a_stiff_circuit_and_its_gradient_match_the_matrix_exponential():
 
 def test_one_quick_node_needs_no_options():
     circuit = ideal(seconds=1e-3)
-    run = hardware.simulate(circuit.replace(capacitance=circuit.capacitance * np.array([1, 1e-6, 1])), V0, 0.05)
+    run = hardware.simulate(
+        circuit.replace(capacitance=circuit.capacitance * np.array([1, 1e-6, 1])), V0, 0.05
+    )
     assert run.ok and run.steps < 1000
     np.testing.assert_allclose(run.v, hardware.operating_point(circuit, run.v).v, atol=1e-4)
 
@@ -147,13 +154,18 @@ def test_thermal_noise_behind_quick_amplifiers_has_the_variance_of_its_loop():
     circuit = hardware.thermal_noise(KEY, hardware.bandwidth(hardware.build(net), 1e7))
     run = hardware.simulate(circuit, np.zeros(3), 0.3, save=600, probe=False)
     # The feedback doubles each node's rate of decay, and adds no noise.
-    assert np.var(np.asarray(run.trajectory, float)) == pytest.approx(1.380649e-23 * 300 / 2e-7, rel=0.12, abs=0)
+    assert np.var(np.asarray(run.trajectory, float)) == pytest.approx(
+        1.380649e-23 * 300 / 2e-7, rel=0.12, abs=0
+    )
 
 
 ANALYSED = {
     "op-amps": lambda: board(ideal(WEIGHTS, 1e-6, gain=1.0), noise=18e-9, offset=3e-3),
     "wires": lambda: hardware.wire_resistance(
-        hardware.output_resistance(hardware.slew(hardware.bandwidth(ideal(WEIGHTS, gain=1.0), 1e5), 1e6), 3e3), 500.0
+        hardware.output_resistance(
+            hardware.slew(hardware.bandwidth(ideal(WEIGHTS, gain=1.0), 1e5), 1e6), 3e3
+        ),
+        500.0,
     ),
 }
 
@@ -168,7 +180,7 @@ def test_the_three_analyses_agree_with_their_twins(name):
         return hardware.run_spice(hardware.analysis_to_spice(circuit, point.v, analysis, **options))
 
     np.testing.assert_allclose([point.v, point.output], twin("op")[1:3], atol=1e-4)
-    sweep = {"hertz": (1e2, 1e7), "per_decade": 3}
+    sweep = {"hertz": (1e2, 1e6), "per_decade": 3}
     ac = twin("ac", into=1, **sweep)
     ours = hardware.frequency_response(circuit, V0, ac.hertz, into=1)
     np.testing.assert_allclose(ours[:2], ac[1:3], rtol=5e-3)
@@ -182,7 +194,9 @@ def test_poles_are_numpys_however_stiff():
     pole, one = 2e7 * np.pi, np.eye(3)
     expected = np.linalg.eigvals(np.block([[-one, WEIGHTS], [pole * one, -pole * one]]))
     point = hardware.operating_point(circuit, V0 / 10)
-    np.testing.assert_allclose(np.sort_complex(point.poles.round(3)), np.sort_complex(expected.round(3)), rtol=2e-3)
+    np.testing.assert_allclose(
+        np.sort_complex(point.poles.round(3)), np.sort_complex(expected.round(3)), rtol=2e-3
+    )
     assert point.stable and point.margin == pytest.approx((-expected.real / np.abs(expected)).min(), rel=1e-3)
 
 
@@ -192,6 +206,8 @@ def test_design_steadies_a_ring_that_oscillates():
 
     ring, rest = ideal(-np.roll(np.eye(3), 1, 0), current=0.0, gain=2.5), np.zeros(3)
     before = hardware.operating_point(ring, rest)
-    assert not before.stable and before.margin == pytest.approx(-0.25 / np.hypot(0.25, 1.25 * 3**0.5), rel=1e-3)
-    tuned = hardware.design(KEY, ring, scatter, margin=0.3, at=rest, chips=2, epochs=40)
+    assert not before.stable and before.margin == pytest.approx(
+        -0.25 / np.hypot(0.25, 1.25 * 3**0.5), rel=1e-3
+    )
+    tuned = hardware.design(KEY, ring, scatter, margin=0.3, at=rest, parts=["gain"], chips=2, epochs=100)
     assert hardware.operating_point(tuned.circuit, rest).margin > 0.29

@@ -58,7 +58,9 @@ def test_a_synapse_follows_its_formula():
 
     expected = scipy.integrate.solve_ivp(rate, (0, 4e-5), V0, rtol=1e-8, atol=1e-10).y[:, -1]
     quiet = hardware.read_noise(KEY, memristive(), 0.0, 3e-5, samples=10)
-    np.testing.assert_allclose(hardware.simulate(quiet, V0, 4e-5, save=100, probe=False).v, expected, atol=5e-4)
+    np.testing.assert_allclose(
+        hardware.simulate(quiet, V0, 4e-5, save=100, probe=False).v, expected, atol=5e-4
+    )
 
 
 def test_a_measured_table_is_scaled_at_its_read_voltage():
@@ -101,7 +103,11 @@ def test_wires_give_the_voltages_of_a_full_nodal_analysis(ohms):
     rows = np.arange(n * (2 * n + 1)).reshape(n, -1)
     columns = rows.size + np.arange((n + 1) * 2 * n).reshape(n + 1, -1)[::-1]
     matrix = np.zeros((rows.size + columns.size,) * 2)
-    for a, b, siemens in (rows[:, :-1], rows[:, 1:], 1 / ohms), (columns[:-1], columns[1:], 1 / ohms), (rows[:, 1:], columns[1:], devices):
+    for a, b, siemens in (
+        (rows[:, :-1], rows[:, 1:], 1 / ohms),
+        (columns[:-1], columns[1:], 1 / ohms),
+        (rows[:, 1:], columns[1:], devices),
+    ):
         np.add.at(matrix, (a, b), -siemens)
     matrix += matrix.T
     matrix -= np.diag(matrix.sum(1))
@@ -120,7 +126,9 @@ def test_the_annealed_salesman_ends_on_the_shortest_tour_here_and_in_ngspice():
     spice = hardware.run_spice(hardware.to_spice(circuit, v0, net.gain.duration, points=100, tolerance=1e-5))
     np.testing.assert_allclose(run.v, spice.trajectory[-1], atol=0.01)
     shortest = min(distances[tour, np.roll(tour, 1)].sum() for tour in itertools.permutations(range(5)))
-    assert tsp.read_tour((run.output / circuit.swing).reshape(5, 5), distances).length == pytest.approx(shortest)
+    assert tsp.read_tour((run.output / circuit.swing).reshape(5, 5), distances).length == pytest.approx(
+        shortest
+    )
 
 
 def test_time_and_energy_to_solution_follow_from_the_chance():

@@ -68,9 +68,10 @@ def test_rest_at_the_origin_is_settled_where_numpys_eigenvalues_say(seed, second
     assert settled == (growth < 0) or abs(growth) < 0.01
 
 
-def stiff():
-    """Nodes of 1 ms behind amplifiers of 10 MHz, for which the solver gives up within 20 ms."""
-    return hardware.bandwidth(flip_flop(time_constant=1e-3), 1e7)
+def ringing():
+    """An oscillator, for which the solver gives up within a few thousand cycles."""
+    net = dynamics.Network([[1, -3], [3, 1]], gain=3.0)
+    return hardware.build(net, supply=5.0, resistance=(1e4, 1e7), time_constant=1e-5)
 
 
 def coarse(chip):
@@ -127,7 +128,7 @@ def test_a_result_that_is_nan_has_no_sensitivity():
 
 
 def test_a_report_that_fails_has_no_figures_and_can_be_masked():
-    report = hardware.report(stiff(), V0, 2e-2)
+    report = hardware.report(ringing(), V0, 0.2)
     assert not report.ok and not report.settled and all(np.isnan(x).all() for x in report[2:])
 
     @jax.jit
@@ -147,6 +148,6 @@ def test_a_report_that_fails_has_no_figures_and_can_be_masked():
 
 def test_a_converter_that_fails_has_no_code_and_no_accuracy():
     adc = hardware.converter(2, "triangular", time_constant=1e-2)
-    chip = hardware.bandwidth(adc.circuit, 1e7)
+    chip = adc.circuit.replace(leak=-1e3 * adc.circuit.leak)  # it runs away
     assert np.isnan(adc.accuracy(chip, 1))
     assert adc.read([[np.nan, np.nan], [-1, 1]]).tolist() == [-1, 2]

@@ -306,7 +306,10 @@ def test_command_reads_prefixes(cli, saved, tmp_path, typed, volts):
 
 
 def test_command_draws_no_unfinished_run(cli, saved, tmp_path):
-    result = cli("spice", saved, "--out", tmp_path / "a.cir", "--duration", 1e3, "--plot", tmp_path / "a.png")
+    io.save(saved, network(amplifier=dynamics.Linear(), gain=30.0))  # it runs away
+    result = cli(
+        "spice", saved, "--out", tmp_path / "a.cir", "--duration", 1e-2, "--plot", tmp_path / "a.png"
+    )
     assert result.exit_code == 2 and "--duration is too long" in result.stderr
     assert (tmp_path / "a.cir").exists() and not (tmp_path / "a.png").exists()
 

@@ -50,6 +50,14 @@ def chip():
     return hardware.build(dynamics.Network(W, dynamics.Ramp(0, 1, 2), amplifier=curve))
 
 
+def board():
+    return hardware.op_amp(hardware.build(dynamics.Network(W, gain=4.0), supply=5.0), 3e6, headroom=1.5)
+
+
+def railed():
+    return hardware.build(dynamics.Network(np.eye(4), amplifier=dynamics.Assignment(2, 0.5)))
+
+
 def scaled_schedule():
     return dynamics.Network(W, hardware.Scaled(dynamics.Ramp(0, 1, 2), 3, 0.5))
 
@@ -105,6 +113,8 @@ CASES = {
     "clustering": (lambda: competitive.fit(KEY, POINTS, 2), lambda found: found.prototypes[found.labels]),
     "feature_map": (lambda: competitive.fit_map(KEY, POINTS, (1, 2)), lambda found: found.weights),
     "circuit": (chip, components),
+    "board": (board, lambda circuit: [part.value for part in hardware.parts(circuit)]),
+    "rails": (railed, lambda circuit: circuit.curve(np.arange(4.0) ** 2 / 9, circuit.gain)),
     "scaled": (scaled_schedule, rates),
     "converter": (lambda: hardware.converter(2), lambda design: components(design.circuit)),
 }

@@ -13,11 +13,16 @@ from _bench import Bench
 INPUT = 10.7  # steps of 5 V / 16
 
 
-def bench() -> Bench:
-    adc = hardware.converter(4)
+def bench(topology: str = "symmetric", time_constant: float = 1e-6) -> Bench:
+    adc = hardware.converter(4, topology, time_constant=time_constant)
     names = [f"bit {2**i}" for i in range(4)]
     title = f"4-bit converter, input {INPUT} steps"
     return Bench(title, adc.driven(adc.circuit, INPUT), np.zeros(4), adc.duration, names)
+
+
+def board() -> Bench:
+    """The triangular form needs no multipliers. At its gain these op-amps are slow, so the nodes are too."""
+    return bench("triangular", 1e-3).on_op_amps(6.5, 192)
 
 
 def read(spice: hardware.Waveforms) -> int:
@@ -28,3 +33,4 @@ if __name__ == "__main__":
     print("code:", read(bench().publish(__file__, outputs=True)))
     adc = hardware.converter(4)
     print(f"right on a ramp of 2,000 inputs: {adc.accuracy(adc.circuit, 2000):.2%}")
+    print("board:", read(board().publish_board(__file__)))

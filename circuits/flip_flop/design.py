@@ -21,6 +21,10 @@ def bench() -> Bench:
     return Bench("flip-flop", circuit, [0.05, 0.0], 3.6e-4, ["Q", "not Q"])
 
 
+def board() -> Bench:
+    return bench().on_op_amps(5.0, 24)
+
+
 def read(spice: hardware.Waveforms) -> list[bool]:
     """Q before the first pulse, between the two, and at the end."""
     return (spice.at([7.5e-5, 1.9e-4, 3.6e-4]).outputs[:, 0] > 0).tolist()
@@ -28,3 +32,4 @@ def read(spice: hardware.Waveforms) -> list[bool]:
 
 if __name__ == "__main__":
     print("Q:", read(bench().publish(__file__)))
+    print("board:", read(board().publish_board(__file__)))

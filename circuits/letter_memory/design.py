@@ -31,6 +31,10 @@ def recalls(chip: hardware.Circuit) -> jax.Array:
     return run.ok & (jnp.sign(run.v) == LETTERS[0]).all()
 
 
+def board() -> Bench:
+    return bench().on_op_amps(5.0, 24)._replace(duration=2 * DURATION)
+
+
 def read(spice: hardware.Waveforms) -> list[str]:
     return ["".join(row) for row in np.where(spice.outputs[-1] > 0, "#", ".").reshape(5, 5)]
 
@@ -42,3 +46,4 @@ if __name__ == "__main__":
         process = jax.tree_util.Partial(hardware.mismatch, sigma=jnp.array(sigma))
         chips = hardware.monte_carlo(jax.random.key(0), design.circuit, process, recalls)
         print(f"{sigma:.0%} mismatch: {chips}")
+    print("board:", read(board().publish_board(__file__)))

@@ -19,9 +19,14 @@ BOUNDS = np.array([-4.0, -6.0, 0.0, 0.0])
 
 def bench() -> Bench:
     net = hardware.linear_program(COSTS, MATRIX, BOUNDS, penalty=200, limit=2.5)
-    circuit = hardware.build(net, supply=5.0, resistance=(1e4, 1e6), time_constant=1e-4)
+    # Any quicker, and the op-amps' lag at this gain would make the loop through a constraint ring.
+    circuit = hardware.build(net, supply=5.0, resistance=(1e4, 1e6), time_constant=0.1)
     names = ["x", "y", "x + 2y ≤ 4", "3x + y ≤ 6", "x ≥ 0", "y ≥ 0"]
     return Bench("linear programme", circuit, np.zeros(6), 10 * circuit.time_scale, names)
+
+
+def board() -> Bench:
+    return bench().on_op_amps(6.5, 192)
 
 
 def read(spice: hardware.Waveforms) -> np.ndarray:
@@ -31,3 +36,4 @@ def read(spice: hardware.Waveforms) -> np.ndarray:
 if __name__ == "__main__":
     print("circuit:", read(bench().publish(__file__, outputs=True)))
     print("linprog:", scipy.optimize.linprog(COSTS, -MATRIX, -BOUNDS, bounds=(None, None)).x)
+    print("board:", read(board().publish_board(__file__)))

@@ -20,12 +20,16 @@ SUPPLY = 5.0
 CONSTANTS = tsp.Constants(A=500.0, B=500.0, C=200.0, D=200.0, excess=1.3, u0=25.0)
 
 
-def bench(seed: int = 0, constants: tsp.Constants = CONSTANTS) -> Bench:
+def bench(seed: int = 0, constants: tsp.Constants = CONSTANTS, time_constant: float = 1e-4) -> Bench:
     net = tsp.hopfield_tank_network(DISTANCES, constants)
-    circuit = hardware.build(net, supply=SUPPLY, resistance=(1e4, 1e6), time_constant=1e-4)
+    circuit = hardware.build(net, supply=SUPPLY, resistance=(1e4, 1e6), time_constant=time_constant)
     v0 = circuit.volt_scale * tsp.hopfield_tank_start(jax.random.key(seed), 5, constants)
     # The network decides in a time that is proportional to u0.
     return Bench("salesman of five cities", circuit, v0, 0.4 * constants.u0 * circuit.time_scale)
+
+
+def board() -> Bench:
+    return bench(time_constant=1e-2).on_op_amps(6.5, 96)
 
 
 def tour(outputs: jax.Array | np.ndarray) -> tsp.Restart:
@@ -62,3 +66,4 @@ if __name__ == "__main__":
             process = Partial(imperfect, jnp.array(errors, float))
             chips = hardware.monte_carlo(jax.random.key(0), design.circuit, process, works, chips=128)
             print("  offsets of {:g} V, mismatch of {:.0%}:".format(*errors), chips)
+    print("board:", read(board().publish_board(__file__)).tour)

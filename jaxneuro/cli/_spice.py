@@ -81,6 +81,15 @@ def command(
     bandwidth: Annotated[float | None, _option("HERTZ", "The amplifiers' pole.")] = None,
     slew: Annotated[float | None, _option("VOLTS/S", "The amplifiers' slew rate.")] = None,
     output_resistance: Annotated[float | None, _option("OHMS", "Of each amplifier output.")] = None,
+    gain_bandwidth: Annotated[float | None, _option("HERTZ", "Make it a board of such op-amps.")] = None,
+    headroom: Annotated[float | None, _option("VOLTS", "Between an op-amp's output and rails.")] = None,
+    rails: Annotated[float | None, _option("VOLTS", "The op-amps' supply; by default the circuit's.")] = None,
+    op_amp: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="A vendor's five-pin model for the board.")
+    ] = None,
+    subcircuit: Annotated[
+        str | None, typer.Option(metavar="NAME", help="That model's, among several.")
+    ] = None,
     wire_resistance: Annotated[float | None, _option("OHMS", "Between crosspoints.")] = None,
     temperature: Annotated[float | None, typer.Option(metavar="KELVIN", help="Add thermal noise.")] = None,
     amplifier: Annotated[
@@ -103,7 +112,7 @@ def command(
 
     Values may be written as 4.7k, 1Meg, 10us or 5%.
     """
-    with _shell.session([network, amplifier], [out, parts], plot):
+    with _shell.session([network, amplifier, op_amp], [out, parts], plot):
         import jax
         import numpy as np
 
@@ -113,12 +122,23 @@ def command(
             raise io.FileError(parts, "a parts list's name must end in .csv or .tsv")
         if check and not hardware.has_ngspice():
             raise ValueError("--check needs the ngspice program, which is not on the path")
-        subcircuit = None
-        if amplifier is not None:
-            subcircuit = _spice_check.with_includes_found(io.read_text(amplifier, encoding), amplifier, out)
+        models: dict[str, Any] = {
+            name: _spice_check.with_includes_found(io.read_text(file, encoding), file, out)
+            for name, file in (("amplifier", amplifier), ("op_amp", op_amp))
+            if file is not None
+        }
         ohms = resistance and _quantities("--resistance", resistance, "OHMS")
         scaling = {"supply": supply, "resistance": ohms, "time_constant": time_constant}
         design = _circuit(network, scaling | {"prune": prune or None})
+        if gain_bandwidth is not None:
+            design = hardware.op_amp(
+                design, gain_bandwidth, slew=slew, headroom=headroom or 0.0, supply=rails
+            )
+            slew = None
+        elif headroom is not None or rails is not None or (op_amp is not None and design.op_amp is None):
+            raise ValueError(
+                "--headroom, --rails and --op-amp describe a board: give its --gain-bandwidth too"
+            )
         if series is not None:
             design = hardware.e_series(design, series)
         if levels is not None:
@@ -149,7 +169,7 @@ def command(
         if duration is None:
             duration = float(f"{hardware.default_duration(circuit):.3g}")
         title = network.name if title is None else title
-        netlist = hardware.to_spice(circuit, v0, duration, title=title, amplifier=subcircuit)
+        netlist = hardware.to_spice(circuit, v0, duration, title=title, subcircuit=subcircuit, **models)
         listed = hardware.parts(design)
         with io.replacing(out) as temporary:
             temporary.write_text(netlist, "utf-8")
@@ -173,14 +193,14 @@ def command(
             )
         else:
             _print_text(out, circuit, duration, report, listed, difference)
-            if amplifier is not None:
+            if models:
                 print("Time and power are those of the built-in amplifier; only ngspice runs yours")
         if plot is not None:
             _shell.save_picture(
                 plot, lambda draw: draw.waveforms(run) if spice is None else draw.beside_spice(run, spice)
             )
         # With the user's amplifier ngspice runs another circuit, and the difference is the finding.
-        if comparison and not comparison.agrees and amplifier is None:
+        if comparison and not comparison.agrees and not models:
             cause = _spice_check.cause(circuit, run, comparison)
             _shell.fail(f"the check failed, by {hardware.engineering(difference, 'V')}: {cause}", status=1)
 

@@ -11,7 +11,8 @@ from jaxneuro.hardware._analysis import (
 from jaxneuro.hardware._board import op_amp
 from jaxneuro.hardware._build import MAX_NEURONS, build
 from jaxneuro.hardware._circuit import COMPONENTS, Circuit
-from jaxneuro.hardware._designs import Converter, converter, linear_program
+from jaxneuro.hardware._designs import Converter, converter
+from jaxneuro.hardware._programs import binary_program, linear_program
 from jaxneuro.hardware._devices import inductors, inject_noise, read_noise, synapse_curve
 from jaxneuro.hardware._fit import fit
 from jaxneuro.hardware._imperfections import (
@@ -65,6 +66,7 @@ __all__ = [
     "Yield",
     "analysis_to_spice",
     "bandwidth",
+    "binary_program",
     "build",
     "calibrate",
     "converter",

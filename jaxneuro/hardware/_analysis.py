@@ -15,6 +15,7 @@ from jaxneuro._arrays import as_float, jit, matmul, require, whole
 from jaxneuro._masking import nan_unless
 from jaxneuro.hardware import _stages
 from jaxneuro.hardware._circuit import Circuit, Vector, check, held
+from jaxneuro.hardware._crossbar import crossbar_of
 from jaxneuro.hardware._equation import Kick, Kirchhoff, check_jacobian
 from jaxneuro.hardware._failures import note
 from jaxneuro.hardware._op_amp import BOLTZMANN, FEEDBACK, UNITY
@@ -82,9 +83,7 @@ def _scaled(equation: Kirchhoff, guess: Vector) -> tuple[Array, Callable[..., Ar
 
     def probes(y: Array, *kick: Kick) -> Array:
         state = unravel(y * unit)
-        return jnp.stack(
-            [state[0], equation.pins(equation.sources(0.0, state), state[0], *(k.outputs for k in kick))[0]]
-        )
+        return jnp.stack([state[0], equation.pins(equation.sources(0.0, state, *kick), state[0])[0]])
 
     return flat / unit, rate, probes
 
@@ -250,10 +249,10 @@ def _covariance(rest: _Rest, kelvin: Array) -> Array:
     That of a passive network's port currents is its admittance matrix (Twiss's theorem).
     """
     c, n = rest.equation.circuit, rest.equation.circuit.size
-    v, output = rest.probes(rest.y)
+    (v, output), bare = rest.probes(rest.y), crossbar_of(dataclasses.replace(c, output_resistance=None))
 
     def absorbed(ports: Array) -> Array:
-        received, supplied = rest.equation.crossbar.flows(ports[n : 2 * n], ports[2 * n :], ports[:n])
+        received, supplied = bare.flows(ports[n : 2 * n], ports[2 * n :], ports[:n])
         return jnp.append(-received, supplied)
 
     admittance = jax.jacfwd(absorbed)(jnp.concatenate([v, output, -output]))
@@ -262,8 +261,11 @@ def _covariance(rest: _Rest, kelvin: Array) -> Array:
         own = (c.op_amp.noise / (2 * math.sqrt(BOLTZMANN))) ** 2 / kelvin  # as the ohms that make such noise
         op_amps = own + jnp.append(FEEDBACK / _stages.closed_loop_gain(c), jnp.full(n, UNITY / 2))
         grounded += (2 * jnp.minimum(c.leak, 0)) ** 2 * (own + UNITY / 2)
-    admittance += jnp.diag(jnp.pad(grounded, (0, 2 * n)))
-    return jax.scipy.linalg.block_diag(admittance, jnp.diag(op_amps))
+    # A current into an output's pin acts as a voltage behind the output's resistance.
+    ohms = jnp.zeros(2 * n, v.dtype) if c.output_resistance is None else jnp.tile(c.output_resistance, 2)
+    scale = jnp.append(jnp.ones(n, v.dtype), ohms)
+    passive = admittance * jnp.outer(scale, scale) + jnp.diag(jnp.append(grounded, ohms))
+    return jax.scipy.linalg.block_diag(passive, jnp.diag(op_amps))
 
 
 @jit
@@ -272,7 +274,7 @@ def _spectrum(circuit: Circuit, guess: Vector, time: Array | None, hertz: Array,
     covariance = _covariance(rest, kelvin)
 
     def kick(u: Array) -> Kick:
-        return Kick(u[:n], -u[n : 3 * n].reshape(2, n), u[3 * n :].reshape(2, n))
+        return Kick(u[:n], u[n : 3 * n].reshape(2, n), u[3 * n :].reshape(2, n))
 
     transfer = _transfer(rest, kick, 5 * n)
 

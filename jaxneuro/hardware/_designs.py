@@ -1,4 +1,4 @@
-"""Tank and Hopfield's two circuits: the analog-to-digital converter and the linear programme.
+"""Tank and Hopfield's analog-to-digital converter.
 
 Reference: Tank and Hopfield, "Simple 'neural' optimization networks: an A/D converter, signal decision
 circuit, and a linear programming circuit", 1986.
@@ -149,57 +149,3 @@ def converter(
     if topology == "symmetric":
         circuit = circuit.replace(gain=circuit.gain * as_float(worth))
     return Converter(circuit, step, duration * circuit.time_scale)
-
-
-def linear_program(
-    costs: Any,
-    matrix: Any,
-    bounds: Any,
-    *,
-    penalty: Any = 100.0,
-    resistance: Any = np.inf,
-    limit: Any = np.inf,
-) -> dynamics.Network:
-    """The network that minimises costs · x subject to matrix x ≥ bounds; its first voltages are x.
-
-    The variables have linear amplifiers and obey dx/dt = −costs − x/R − matrixᵀ f(matrix x − bounds), with
-    f(z) = penalty · min(z, 0). Each constraint has a fast neuron, whose output is f. The costs and each
-    constraint are first scaled to unit length, so x misses its vertex by about 1 / penalty.
-
-    Args:
-        resistance: the variables' R. With a finite one the circuit is passive, and x is drawn towards zero.
-        limit: the rails of every amplifier.
-    """
-    costs, matrix, bounds = as_float(costs), as_float(matrix), as_float(bounds)
-    if (
-        costs.ndim != 1
-        or bounds.ndim != 1
-        or matrix.shape != (*bounds.shape, *costs.shape)
-        or not matrix.size
-    ):
-        raise ValueError(
-            "expected a cost for each column of the matrix and a bound for each row, "
-            f"got shapes {costs.shape}, {matrix.shape} and {bounds.shape}"
-        )
-    require((costs, matrix, bounds), np.isfinite, "costs, matrix and bounds must be finite")
-    require(limit, lambda rail: rail > 0, "limit must be positive")
-    penalty, (m, n) = positive(penalty, "penalty"), matrix.shape
-    lengths, length = jnp.linalg.norm(matrix, axis=1), jnp.linalg.norm(costs)
-    require(lengths, lambda size: size > 0, "every row of the matrix needs a length above zero")
-    matrix, bounds, costs = (
-        matrix / lengths[:, None],
-        bounds / lengths,
-        costs / jnp.where(length > 0, length, 1),
-    )
-
-    def both(variables: Any, constraints: Any) -> Array:
-        return jnp.append(jnp.full(n, as_float(variables)), jnp.full(m, as_float(constraints)))
-
-    return dynamics.Network(
-        jnp.block([[jnp.zeros((n, n)), -matrix.T], [matrix, jnp.zeros((m, m))]]),
-        current=-jnp.append(costs, bounds),
-        resistance=both(resistance, 1),
-        capacitance=both(1, 1 / penalty),  # quick enough for the loop through a constraint not to ring
-        gain=both(1, penalty),
-        amplifier=dynamics.Linear(-as_float(limit), both(limit, 0)),
-    )

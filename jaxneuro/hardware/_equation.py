@@ -41,8 +41,8 @@ class Kick(NamedTuple):
 
     nodes: Any = 0.0
     """Amperes into each node."""
-    outputs: Any = 0.0
-    """Amperes drawn from each output."""
+    outputs: Any = None
+    """Volts in series with each output, behind its resistance."""
     op_amps: Any = (0.0, 0.0)
     """Volts between the inputs of each gain stage and each inverter."""
 
@@ -91,16 +91,20 @@ class Kirchhoff(dynamics.Equation):
         x, charging = self.circuit.curve.respond(v + self.circuit.offset, self.gain(t), rails)
         return self.circuit.swing * x, charging
 
-    def sources(self, t: Any, state: State) -> tuple[Vector, Vector | None]:
+    def sources(self, t: Any, state: State, kick: Kick = _QUIET) -> tuple[Vector, Vector | None]:
         """The two outputs behind any output resistance; None if the second is exactly the inverse."""
         v, inner = state
-        return self._aim(t, v, inner.rails)[0] if inner.normal is None else inner.normal, inner.inverted
+        normal = self._aim(t, v, inner.rails)[0] if inner.normal is None else inner.normal
+        if kick.outputs is None:
+            return normal, inner.inverted
+        kicked = both(normal, inner.inverted) + kick.outputs
+        return kicked[0], kicked[1]
 
-    def pins(self, sources: tuple[Vector, Vector | None], v: Vector, drawn: Any = 0.0) -> Outputs:
+    def pins(self, sources: tuple[Vector, Vector | None], v: Vector) -> Outputs:
         """The volts on the output pins."""
         if (ohms := self.circuit.output_resistance) is None:
             return both(*sources)
-        return both(*sources) - ohms[None] * (self.crossbar.flows(*sources, v).supplied + drawn)
+        return both(*sources) - ohms[None] * self.crossbar.flows(*sources, v).supplied
 
     def _between_inputs(self, t: Any, v: Vector, pins: Outputs) -> tuple[Vector, Vector]:
         """The volts between the inputs of each gain stage and each inverter."""
@@ -131,10 +135,10 @@ class Kirchhoff(dynamics.Equation):
         """All that loads each node, less what a buffer cancels."""
         return self.crossbar.seen + self.circuit.leak + self.circuit.feeds
 
-    def _inflow(self, t: Any, state: State) -> Vector:
+    def _inflow(self, t: Any, state: State, kick: Kick = _QUIET) -> Vector:
         """The current that the resistors and the sources would drive into nodes at these voltages."""
-        c, v, sources = self.circuit, state[0], self.sources(t, state)
-        inflow = self.crossbar.flows(*sources, v).received + injected(c, t)
+        c, v, sources = self.circuit, state[0], self.sources(t, state, kick)
+        inflow = self.crossbar.flows(*sources, v).received + injected(c, t) + kick.nodes
         if c.read_noise is not None and isinstance(self.crossbar, Devices):
             inflow += dynamics.value_at(c.read_noise, t) * self.crossbar.spread(*sources, v)
         if c.op_amp is None:
@@ -149,12 +153,12 @@ class Kirchhoff(dynamics.Equation):
 
     def field(self, t: Any, state: State, kick: Kick = _QUIET) -> State:
         c, (v, inner) = self.circuit, state
-        inflow, rates = self._inflow(t, state) + kick.nodes, Inner()
+        inflow, rates = self._inflow(t, state, kick), Inner()
         if c.inductance is not None:
             rates = rates._replace(coil=(inflow - inner.coil) / self.conductance / c.inductance)
             inflow = inner.coil
         if c.op_amp is not None:
-            pins = self.pins((inner.normal, inner.inverted), v, kick.outputs)
+            pins = self.pins(self.sources(t, state, kick), v)
             first, second = self._between_inputs(t, v, pins)
             reach = c.op_amp.reach
             rates = rates._replace(

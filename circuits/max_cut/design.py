@@ -1,0 +1,68 @@
+"""Max-Cut on 60 nodes, with a memristor for each edge and noise that is injected and then withdrawn."""
+
+import sys
+from pathlib import Path
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.tree_util import Partial
+
+from jaxneuro import dynamics, hardware, quadratic
+
+sys.path.append(str(Path(__file__).parent.parent))
+from _bench import Bench
+
+NODES, CHIPS = 60, 128
+EDGES = np.triu(np.random.default_rng(0).random((NODES, NODES)) < 0.5, 1)
+DURATION, SAMPLES = 60e-9, 40
+NOISE = 0.15  # volts, at the start
+KEY = jax.random.key(0)
+
+
+def nominal() -> hardware.Circuit:
+    """An edge is a memristor that is on, at an inverted output. All the others are off."""
+    weights = -1.0 * (EDGES + EDGES.T) / NODES**0.5
+    net = dynamics.Network(weights, gain=dynamics.Geometric(0.8, 8.0, 55.0, 2.0))
+    circuit = hardware.build(net, supply=1.0, resistance=(1e3, 1e6), time_constant=1e-9)
+    return hardware.memristors(circuit, 2, on_off=100)
+
+
+def fabricate(volts: jax.Array, key: jax.Array, circuit: hardware.Circuit) -> hardware.Circuit:
+    first, second = jax.random.split(key)
+    chip, shaken = hardware.mismatch(first, circuit, 0.05), 0.9 * DURATION
+    return hardware.inject_noise(second, chip, dynamics.Ramp(volts, 0, shaken), shaken, samples=SAMPLES)
+
+
+def start(key: jax.Array) -> jax.Array:
+    return 0.01 * jax.random.normal(key, (NODES,))
+
+
+def bench() -> Bench:
+    return Bench(
+        "Max-Cut of 60 nodes", fabricate(NOISE, KEY, nominal()), start(KEY), DURATION, None, 200, 1e-4
+    )
+
+
+def cut(v: jax.Array | np.ndarray) -> jax.Array:
+    return jnp.sum(EDGES & ((v > 0)[:, None] != (v > 0)[None]))
+
+
+def read(spice: hardware.Waveforms) -> int:
+    return int(cut(spice.trajectory[-1]))
+
+
+def reaches(target: jax.Array, run: hardware.Run) -> jax.Array:
+    return cut(run.v) >= target
+
+
+if __name__ == "__main__":
+    best = quadratic.solve(KEY, quadratic.MaxCut(EDGES.astype(float)), restarts=256).value
+    print(
+        f"{EDGES.sum()} edges; the best cut known is {best:g}; ngspice ends on {read(bench().publish(__file__))}"
+    )
+    for name, circuit in ("resistors", nominal()), ("inductors", hardware.inductors(nominal(), 1.0)):
+        for volts in 0.0, NOISE:
+            process, solved = Partial(fabricate, jnp.array(volts)), Partial(reaches, jnp.array(best))
+            effort = hardware.time_to_solution(KEY, circuit, process, solved, start, DURATION, chips=CHIPS)
+            print(f"{name}, noise of {volts} V: {effort}")
