@@ -39,7 +39,7 @@ def designs() -> None:
 
 
 def tutorial() -> None:
-    """The board is made by the tutorial's own code. A second, harder limit lies at the median chip's margin."""
+    """The tutorial's own code makes the board. A second, harder limit is the median chip's margin."""
     blocks = re.findall(r"(?ms)^```python\n(.*?)^```", (ROOT / "docs/tutorial-circuit.md").read_text("utf-8"))
     page: dict = {"print": lambda *_, **__: None}
     with tempfile.TemporaryDirectory() as scratch, chdir(scratch):
@@ -71,9 +71,8 @@ def stiff() -> None:
     circuit, v0 = random_circuit(25)
     circuit = hardware.bandwidth(circuit.replace(capacitance=100 * circuit.capacitance), 1e7)
     ours = timed(lambda: hardware.simulate(circuit, v0, 1e-2, save=200), 20)
-    print(
-        f"\nstiff: {ours.result.steps} steps in {1e3 * ours.seconds:.1f} ms, after {ours.compiling:.1f} s of compiling"
-    )
+    print_header(["stiff: steps", "ms", "compiling, s"])
+    print_row([ours.result.steps, 1e3 * ours.seconds, ours.compiling])
     print_header(["ngspice reltol", "fewest steps", "s", "difference, mV", "ratio"])
     for tolerance, points in (1e-6, 1000), (1e-3, 200), (1e-3, 50):
         netlist = hardware.to_spice(circuit, v0, 1e-2, tolerance=tolerance, points=points)

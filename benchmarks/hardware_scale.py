@@ -54,7 +54,7 @@ def wires() -> None:
 
 
 def beside_badcrossbar(circuit: hardware.Circuit) -> None:
-    """Every amplifier is held at half its swing, and a leak of 1 mΩ grounds each row and senses its current."""
+    """Each amplifier is held at half its swing. A leak of 1 mΩ grounds each row and senses its current."""
     import badcrossbar
 
     logging.disable(logging.INFO)

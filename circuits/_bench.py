@@ -1,5 +1,6 @@
 """What the design scripts share: writing the netlist, running ngspice and drawing the two side by side."""
 
+import itertools
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -96,7 +97,10 @@ class Bench(NamedTuple):
         )
         print(f"settled: {report.settled}, in {si(report.settling_time, 's')} on {si(report.energy, 'J')}")
         print(f"power at rest {si(report.power, 'W')}")
-        print(*hardware.parts(self.circuit), sep="\n")
+        for kind, same in itertools.groupby(hardware.parts(self.circuit), lambda part: part.kind):
+            parts = list(same)
+            ends = " to ".join(si(part.value, part.unit) for part in (parts[0], parts[-1]))
+            print(f"{sum(part.quantity for part in parts)} × {kind}, {ends}")
         return spice
 
 

@@ -98,6 +98,18 @@ def test_salesman_spells_the_shortest_tour(file):
     assert found.valid and found.length == pytest.approx(shortest)
 
 
+@needs_ngspice
+def test_ten_cities_end_on_the_published_shortest_tour():
+    assert answer("ten_cities").length == pytest.approx(2.6907, abs=1e-4)
+
+
+@needs_ngspice
+def test_max_cut_ends_where_no_one_move_helps():
+    edges = script("max_cut")["EDGES"]
+    signs = np.sign(hardware.run_spice((CIRCUITS / "max_cut/circuit.cir").read_text("utf-8")).trajectory[-1])
+    assert (signs * ((edges | edges.T) @ signs)).max() <= 0
+
+
 @pytest.mark.parametrize("seed", range(4))
 def test_random_linear_programmes_agree_with_linprog(seed):
     rng = np.random.default_rng(seed)

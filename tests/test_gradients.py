@@ -136,6 +136,18 @@ def built(net):
     return hardware.tolerance(KEY, hardware.mismatch(KEY, hardware.build(net), 0.05), 0.05)
 
 
+def op_amps():
+    chip = hardware.build(dynamics.Network(M / 4, M[0] / 20, gain=2.0), supply=5.0, time_constant=1.0)
+    chip = chip.replace(normal=chip.normal + chip.inverted / 9, inverted=chip.inverted + chip.normal / 9)
+    figures = {"headroom": 1.0, "offset": 0.01, "noise": 1e-8, "supply_current": 1e-3}
+    return hardware.op_amp(hardware.offset(chip, 0.01), 5.0, **figures)
+
+
+def analysed(chip):
+    point = hardware.operating_point(chip, np.zeros(4))
+    return point.v, point.margin, 1e8 * hardware.noise_spectrum(chip, np.zeros(4), [0.1]).v
+
+
 def reported(circuit, v0, idle):
     return hardware.report(circuit, v0, 40.0, idle=idle)
 
@@ -178,6 +190,7 @@ CASES = {
     "hardware.build": (built, lambda: (network(M, dynamics.Tanh()),)),
     "hardware.simulate": (lambda *args: hardware.simulate(*args, **EULER), lambda: (board(), M[3], 1.5)),
     "hardware.report": (reported, lambda: (uneven_rails(), M[3], 1e-3)),
+    "hardware.op_amp, and the analyses": (analysed, lambda: (op_amps(),)),
     "tsp.anneal, soft_loss": (annealed, lambda: (POSITIVE, tsp.Recipe())),
     "tsp.hopfield_tank": (hopfield_tank, lambda: (POSITIVE, tsp.Constants.graded()._replace(duration=0.1))),
     "feedforward, metrics": (

@@ -100,6 +100,19 @@ def flaws(key, m):
     return hardware.thermal_noise(key, chip), hardware.sample(key, chip, scatter, 2)
 
 
+def board(m):
+    return hardware.op_amp(hardware.build(dynamics.Network(m / 9, gain=2.0), supply=5.0), 1e3, headroom=1.0)
+
+
+def analysed(key, m):
+    chip = hardware.inductors(circuit(m), 1.0)
+    return (
+        hardware.operating_point(chip, m[1]).margin,
+        jnp.abs(hardware.frequency_response(chip, m[1], [0.1], into=0).v),
+        hardware.noise_spectrum(chip, m[1], [0.1]).v * 1e9,
+    )
+
+
 def falling(t, y, rate):
     return -rate * y
 
@@ -180,6 +193,8 @@ KERNELS = {
     "hardware.build, imperfections, sample": flaws,
     "hardware.simulate": lambda key, m: hardware.simulate(circuit(m), m[1], 1.0, step=0.25).v,
     "hardware.report": lambda key, m: hardware.report(circuit(m), m[1]).power,
+    "hardware.op_amp, simulate": lambda key, m: hardware.simulate(board(m), m[1], 1.0, probe=False).v,
+    "hardware.operating_point, frequency_response, noise_spectrum": analysed,
     "hardware.sensitivity, calibrate": lambda key, m: (
         hardware.sensitivity(leakage, circuit(m))["leak"],
         hardware.calibrate(circuit(m), leakage, epochs=2).loss,

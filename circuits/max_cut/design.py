@@ -16,14 +16,15 @@ from _bench import Bench
 NODES, CHIPS = 60, 128
 EDGES = np.triu(np.random.default_rng(0).random((NODES, NODES)) < 0.5, 1)
 DURATION, SAMPLES = 60e-9, 40
-NOISE = 0.15  # volts, at the start
+GAIN, RISING = 8.0, dynamics.Geometric(0.8, 8.0, 55.0, 2.0)
+NOISE = 0.1  # volts, at the start
 KEY = jax.random.key(0)
 
 
-def nominal() -> hardware.Circuit:
+def nominal(gain: float | dynamics.Schedule = GAIN) -> hardware.Circuit:
     """An edge is a memristor that is on, at an inverted output. All the others are off."""
     weights = -1.0 * (EDGES + EDGES.T) / NODES**0.5
-    net = dynamics.Network(weights, gain=dynamics.Geometric(0.8, 8.0, 55.0, 2.0))
+    net = dynamics.Network(weights, gain=gain)
     circuit = hardware.build(net, supply=1.0, resistance=(1e3, 1e6), time_constant=1e-9)
     return hardware.memristors(circuit, 2, on_off=100)
 
@@ -58,11 +59,12 @@ def reaches(target: jax.Array, run: hardware.Run) -> jax.Array:
 
 if __name__ == "__main__":
     best = quadratic.solve(KEY, quadratic.MaxCut(EDGES.astype(float)), restarts=256).value
-    print(
-        f"{EDGES.sum()} edges; the best cut known is {best:g}; ngspice ends on {read(bench().publish(__file__))}"
-    )
-    for name, circuit in ("resistors", nominal()), ("inductors", hardware.inductors(nominal(), 1.0)):
-        for volts in 0.0, NOISE:
-            process, solved = Partial(fabricate, jnp.array(volts)), Partial(reaches, jnp.array(best))
-            effort = hardware.time_to_solution(KEY, circuit, process, solved, start, DURATION, chips=CHIPS)
-            print(f"{name}, noise of {volts} V: {effort}")
+    print(f"{EDGES.sum()} edges; best known {best:g}; ngspice {read(bench().publish(__file__))}")
+    for name, circuit, volts in (
+        ("fixed gain", nominal(), 0.0),
+        ("fixed gain, falling noise", nominal(), NOISE),
+        ("rising gain", nominal(RISING), 0.0),
+        ("rising gain, inductors", hardware.inductors(nominal(RISING), 1.0), 0.0),
+    ):
+        process, solved = Partial(fabricate, jnp.array(volts)), Partial(reaches, jnp.array(best))
+        print(name, hardware.time_to_solution(KEY, circuit, process, solved, start, DURATION, chips=CHIPS))

@@ -57,9 +57,8 @@ if __name__ == "__main__":
     print(f"tour {found.tour} of length {found.length:.4f}")
     chips = hardware.sample(KEY, design.circuit, fabricate, CHIPS)
     ours = lengths(design, chips)
-    print(
-        f"of {CHIPS} chips, {np.isfinite(ours).sum()} end on a tour, {(ours < SHORTEST + 1e-4).sum()} on the shortest"
-    )
+    shortest = (ours < SHORTEST + 1e-4).sum()
+    print(f"of {CHIPS} chips, {np.isfinite(ours).sum()} end on a tour, {shortest} on the shortest")
     for k in range(IN_NGSPICE):
         netlist = design._replace(circuit=jax.tree.map(lambda x, k=k: x[k], chips)).netlist()
         print(f"chip {k}: {ours[k]:.4f}, and in ngspice {read(hardware.run_spice(netlist)).length:.4f}")

@@ -12,7 +12,6 @@ from jaxneuro.hardware._board import op_amp
 from jaxneuro.hardware._build import MAX_NEURONS, build
 from jaxneuro.hardware._circuit import COMPONENTS, Circuit
 from jaxneuro.hardware._designs import Converter, converter
-from jaxneuro.hardware._programs import binary_program, linear_program
 from jaxneuro.hardware._devices import inductors, inject_noise, read_noise, synapse_curve
 from jaxneuro.hardware._fit import fit
 from jaxneuro.hardware._imperfections import (
@@ -35,6 +34,7 @@ from jaxneuro.hardware._netlist import analysis_to_spice, to_spice
 from jaxneuro.hardware._ngspice import Analysis, SpiceError, Waveforms, has_ngspice, run_spice
 from jaxneuro.hardware._op_amp import OpAmp
 from jaxneuro.hardware._parts import Part, engineering, parts
+from jaxneuro.hardware._programs import binary_program, linear_program
 from jaxneuro.hardware._rails import Rails
 from jaxneuro.hardware._report import Report, default_duration, report
 from jaxneuro.hardware._signals import Measured, Scaled

@@ -33,8 +33,8 @@ def op_amp(
 ) -> Circuit:
     """Make the circuit a board of op-amps with these figures from a data sheet.
 
-    Each amplifier becomes a non-inverting stage with the curve's slope, which clips, and an inverter. The bias
-    and the input come through resistors, whose load is taken out of the leak. A scheduled input is rescaled
+    Each amplifier becomes a non-inverting stage with the curve's slope, which clips, and an inverter. The
+    bias and the input come through resistors, whose load comes out of the leak. A scheduled input is rescaled
     to reach the rails. A gain that varies needs an analog multiplier, which is taken as ideal.
 
     Args:

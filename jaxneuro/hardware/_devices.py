@@ -67,7 +67,7 @@ def synapse_curve(
 def _random_waveform(
     key: PRNGKeyArray, size: int, level: Any, duration: Any, samples: int, name: str
 ) -> dynamics.Piecewise:
-    """Straight lines through normal values of deviation `level`, from zero at time 0 to zero at `duration`."""
+    """Straight lines through normal values of deviation `level`, with zero at time 0 and at `duration`."""
     times = positive(duration, "duration") * jnp.linspace(0, 1, whole(samples, "samples", 1) + 2)
     level = level if callable(level) else jax.tree_util.Partial(lambda value, _: value, as_float(level))
     levels = jax.vmap(lambda t: jnp.broadcast_to(as_float(level(t)), (size,)))(times[1:-1])

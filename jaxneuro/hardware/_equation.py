@@ -53,7 +53,7 @@ _QUIET = Kick()
 def check_jacobian(circuit: Circuit) -> None:
     if circuit.size > MAX_JACOBIAN:
         raise ValueError(
-            f"this takes the whole Jacobian, so it is limited to {MAX_JACOBIAN:,} neurons, got {circuit.size:,}"
+            f"this takes the whole Jacobian, so the limit is {MAX_JACOBIAN:,} neurons, got {circuit.size:,}"
         )
 
 
@@ -238,7 +238,7 @@ class Kirchhoff(dynamics.Equation):
         return super().solve(v0, duration, **options)
 
     def _noisy_step(self, duration: Array, adaptive: bool) -> Array:
-        """How long the noise holds still. A solver that cannot divide that needs it short enough to be stable."""
+        """How long the noise holds still. For a solver that cannot divide it, it must be a stable step."""
         c, span = self.circuit, jnp.where(duration > 0, duration, 1)
         limits = [schedule.longest_step(span) for schedule in c.schedules]
         shortest = c.time_constants.min() if adaptive else self.shortest_time_constant()

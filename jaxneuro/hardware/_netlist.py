@@ -48,8 +48,8 @@ def to_spice(
             −, the two rails, + and −, and the output. By default the model has the data sheet's figures.
         subcircuit: that model's name, if the text has several, or only includes a file.
         points: the fewest time steps that the simulator may take.
-        tolerance: SPICE's `reltol`: by default 1e-6, or 1e-4 for a board. The absolute tolerances follow it and
-            the circuit's own scale, and so does `trtol` with the built-in amplifier. 1e-3 is SPICE's default.
+        tolerance: SPICE's `reltol`: by default 1e-6, or 1e-4 for a board. The absolute tolerances follow it
+            and the circuit's own scale, as does `trtol` with the built-in amplifier. 1e-3 is SPICE's default.
     """
     v0, duration, _ = checked(circuit, v0, duration)
     if not duration > 0:
@@ -100,7 +100,7 @@ def analysis_to_spice(
     op_amp: str | None = None,
     subcircuit: str | None = None,
 ) -> str:
-    """The netlist that twins `operating_point` ("op"), `frequency_response` ("ac") or `noise_spectrum` ("noise").
+    """The twin of `operating_point` ("op"), `frequency_response` ("ac") or `noise_spectrum` ("noise").
 
     `v` is SPICE's first guess, and the other options are those of the twin and of `to_spice`.
 

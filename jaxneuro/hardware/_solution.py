@@ -55,8 +55,8 @@ def time_to_solution(
 ) -> Effort:
     """Run each of many chips once, for the chance p of success and the time and energy to a solution.
 
-    That takes ln(1 − certainty) / ln(1 − p) runs, each on a fresh chip: one chip may fail every time. Energy is
-    counted as in `report`, with nothing for loading the start or reading the answer. The other options are
+    That takes ln(1 − certainty) / ln(1 − p) runs, each on a fresh chip: one chip may fail every time. Energy
+    is counted as in `report`, with nothing for loading the start or reading the answer. The other options are
     those of `monte_carlo`.
 
     Args:

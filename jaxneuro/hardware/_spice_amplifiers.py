@@ -87,7 +87,8 @@ def generic_op_amp(part: Any, ohms: float, kelvin: float) -> Iterator[str]:
         volts = number(part.slew / part.unity)
         drive = f"(time>0 ? {volts}*tanh({drive}/{volts}) : {drive})"
     room = number(part.headroom)
-    yield f"Bdrive 0 a I={number(_COMPENSATION * part.unity)}*min(max({drive}-v(a)/{number(part.open_loop_gain)},"
+    siemens, gain = number(_COMPENSATION * part.unity), number(part.open_loop_gain)
+    yield f"Bdrive 0 a I={siemens}*min(max({drive}-v(a)/{gain},"
     yield f"+ v(vn)+{room}-v(a)),v(vp)-{room}-v(a))"
     yield from (f"Ca a 0 {_COMPENSATION}", "Eout x 0 a 0 1", _resistor_or_wire("out", "x out", ohms))
     yield from (f"Iidle vp vn {number(part.supply_current)}", f".ends {GENERIC_OP_AMP}")

@@ -1,9 +1,9 @@
 """The admittance of a crossbar with resistive wires, by nested dissection: N³ work and N² memory.
 
 Rows and columns are driven from their near ends, and one length of wire comes before every crosspoint. A tile
-of the crossbar is a symmetric hybrid matrix. It takes the volts at the near ends of its wires and the currents
-drawn from the far ends, and gives the near currents and the far volts. Unlike an admittance, it holds no
-wire's huge conductance, so milliohms beside megohms stay accurate in single precision.
+of the crossbar is a symmetric hybrid matrix. It takes the volts at the near ends of its wires and the
+currents drawn from the far ends, and gives the near currents and the far volts. Unlike an admittance, it has
+no wire's huge conductance, so milliohms beside megohms stay accurate in single precision.
 
 A tile's ports are in the order: near ends along, near ends across, far ends across, far ends along, where
 "along" is the direction in which it is joined next.
