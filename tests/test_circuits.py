@@ -44,7 +44,8 @@ def test_netlist_is_current(path):
     for lines in zip(fresh.splitlines(), kept.splitlines(), strict=True):
         share = 0.11 if lines[0].startswith(".options") else 1e-4
         new, old = ([float(number) for number in NUMBER.findall(line)] for line in lines)
-        assert new == pytest.approx(old, rel=share, abs=0), advice
+        floor = share * max(map(abs, old)) if lines[0].startswith(".ic") else 0  # a rail may start near 0 V
+        assert new == pytest.approx(old, rel=share, abs=floor), advice
 
 
 @needs_ngspice

@@ -17,7 +17,7 @@ from jaxneuro._arrays import matmul
 
 MAX_WIRED_NEURONS = 256
 
-Tiles = Float[Array, "lines tiles ports ports"]
+Tiles = Float[Array, "_lines _tiles _ports _ports"]
 
 
 def check_wired(neurons: int) -> None:
