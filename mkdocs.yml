@@ -33,6 +33,7 @@ nav:
       - tutorial-circuit.md
       - tutorial-route.md
       - tutorial-tours.md
+      - tutorial-portfolio.md
   - Manual:
       - dynamics.md
       - memory.md
@@ -42,6 +43,7 @@ nav:
       - tsp-positions.md
       - tsp-learning.md
       - quadratic.md
+      - constraints.md
       - hardware.md
       - feedforward.md
       - layered.md
