@@ -140,6 +140,13 @@ def test_a_stiff_circuit_and_its_gradient_match_the_matrix_exponential():
     assert slope == pytest.approx((exact(0.501) - exact(0.499)) / 0.002, rel=1e-3)
 
 
+def test_a_board_of_seconds_ends_where_one_of_milliseconds_does():
+    slow, quick = (
+        hardware.simulate(board(ideal(seconds=s)), V0, 3 * s, save=200, probe=False) for s in (100.0, 1e-3)
+    )
+    np.testing.assert_allclose(slow.trajectory, quick.trajectory, atol=2e-3)
+
+
 def test_one_quick_node_needs_no_options():
     circuit = ideal(seconds=1e-3)
     run = hardware.simulate(

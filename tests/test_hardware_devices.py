@@ -146,3 +146,20 @@ def test_time_and_energy_to_solution_follow_from_the_chance():
     assert effort.time == pytest.approx(1e-5 * effort.runs)
     assert effort.energy > 1e-5 * 1.0 * effort.time  # the bias, from a rail of 1 V or more
     assert effort.energy < 1e-5 * 2.0 * effort.time
+
+
+def test_constraint_neurons_find_the_best_of_most_small_knapsacks():
+    states, best = np.array(list(itertools.product([0, 1], repeat=8))), 0
+    for seed in range(100, 110):
+        values, *weights = np.random.default_rng(seed).uniform(1, 10, (3, 8))
+        room = np.sum(weights, axis=1) / 2
+        net = hardware.binary_program(-values, -np.array(weights), -room)
+        visited = np.asarray(
+            dynamics.simulate(net, np.zeros(12), 100.0, save=500, probe=False).trajectory[:, :8] > 0
+        )
+        found, most = (
+            (x @ values)[(x @ np.transpose(weights) <= room).all(1)].max() for x in (visited, states)
+        )
+        assert found > 0.8 * most
+        best += found == pytest.approx(most)
+    assert best > 5

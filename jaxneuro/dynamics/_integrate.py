@@ -198,7 +198,7 @@ def solve(
         tolerance = jnp.asarray(usual if tolerance is None else tolerance, dtype)
         limits = jax.lax.stop_gradient((tolerance, jax.tree.map(to_solver_time, longest_step)))
         grid = None if step is None else jax.lax.stop_gradient(to_solver_time(step))
-        controller = AdaptiveSteps(*limits, _probe.error_norm, test, grid)
+        controller = AdaptiveSteps(*limits, _probe.error_norm, test, grid, stiff)
         if corners is not None and len(corners):
             controller = diffrax.ClipStepSizeController(controller, jump_ts=to_solver_time(corners))
     event = test if at_rest is None else _AtRest(at_rest)

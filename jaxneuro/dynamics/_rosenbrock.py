@@ -51,8 +51,8 @@ _RESULTS = np.vstack([_THIRD_ORDER, _THIRD_ORDER - _SECOND_ORDER, _CUBIC]) @ _UN
 
 
 class _Cubic(diffrax.AbstractLocalInterpolation):
-    t0: Any
-    t1: Any
+    t0: Any  # type: ignore[misc]
+    t1: Any  # type: ignore[misc]
     y0: PyTree
     powers: Array
 
@@ -96,7 +96,7 @@ class Rosenbrock(diffrax.AbstractAdaptiveSolver):
 
     def step(
         self, terms: Any, t0: Any, t1: Any, y0: Any, args: Any, solver_state: None, made_jump: Any
-    ) -> tuple[PyTree, PyTree, dict[str, Any], None, diffrax.RESULTS]:
+    ) -> tuple[PyTree, PyTree, dict[str, Any], None, Any]:
         """The probe takes the derivative of the step itself, which is what a gradient will see."""
         (state, probe), control = y0, terms.contr(t0, t1)
         flat, unravel = ravel_pytree(state)

@@ -15,6 +15,7 @@ from jaxtyping import Array, Bool, PyTree
 
 _FIRST_STEP = 1e-2
 _MEMORY = 4  # steps
+_FINEST = 2.0  # rounding errors of the time
 _ON_GRID = 0.02  # of its spacing
 _NEGLIGIBLE = 1e-3  # a state of fewer units than this may be rounding error alone
 
@@ -97,10 +98,15 @@ class AdaptiveSteps(diffrax.PIDController):
     until: Callable[[Array, PyTree, Any], Bool[Array, ""]] | None = None
     grid: Array | None = None
     """Steps land on its multiples."""
+    stiff: bool = eqx.field(static=True, default=False)
+    """Whether to keep a step that is as short as the clock can tell apart.
 
-    def __init__(self, tolerance: Any, longest: Any, norm: Any, until: Any, grid: Any = None) -> None:
+    A stiff solver damps what it cannot resolve, such as an amplifier that clips in nanoseconds after seconds.
+    """
+
+    def __init__(self, tolerance: Any, longest: Any, norm: Any, until: Any, grid: Any, stiff: bool) -> None:
         super().__init__(rtol=tolerance, atol=tolerance, dtmax=longest, norm=norm)
-        self.until, self.grid = until, grid
+        self.until, self.grid, self.stiff = until, grid, stiff
 
     def init(self, terms: Any, t0: Any, t1: Any, y0: Any, dt0: Any, *rest: Any) -> Any:  # type: ignore[override]
         first, history = super().init(terms, t0, t1, y0, jnp.full_like(t0, _FIRST_STEP), *rest)
@@ -112,8 +118,12 @@ class AdaptiveSteps(diffrax.PIDController):
     ) -> Any:
         history, too_late = state
         begin, end = jax.lax.stop_gradient((t0, t1))
-        keep, _, proposal, jumped, history, result = super().adapt_step_size(
-            begin, end, y0, y1, args, error, order, history
+        control = self
+        if self.stiff:
+            shortest = _FINEST * jnp.finfo(end.dtype).eps * end
+            control = eqx.tree_at(lambda pid: pid.dtmin, self, shortest, is_leaf=lambda x: x is None)
+        keep, _, proposal, jumped, history, result = diffrax.PIDController.adapt_step_size(
+            control, begin, end, y0, y1, args, error, order, history
         )
         if self.until is not None:
             precision = jnp.maximum(jax.lax.stop_gradient(self.rtol), 8 * jnp.finfo(end.dtype).eps)
@@ -137,7 +147,7 @@ class AdaptiveSteps(diffrax.PIDController):
             result,
         )
 
-    def _on_grid(self, start: Array, end: Array) -> Array:
+    def _on_grid(self, start: Array, end: Any) -> Array:
         if self.grid is None:
             return end
         line = (jnp.floor(start / self.grid + _ON_GRID) + 1) * self.grid

@@ -23,7 +23,8 @@ from jaxneuro.hardware._poles import damping, pole_near, poles_of
 from jaxneuro.hardware._rails import Rails
 from jaxneuro.hardware._rest import longest_time_constant
 
-_NEWTON_STEPS = 100
+_NEWTON_STEPS, _MOST_STEPS = 30, 200
+_FIRST_STEP, _GROWTH = 0.1, 1.05  # of a pseudo-transient, in the longest time constant
 _DAMPINGS = 0.5 ** np.arange(12)
 _ROUNDING = 30.0  # errors in the last place of the state, which leave an imbalance
 
@@ -103,8 +104,11 @@ def _balanced_solve(matrix: Array, right: Array) -> Array:
     return jnp.linalg.solve(matrix / sizes[:, None], right / sizes.reshape(-1, *[1] * (right.ndim - 1)))
 
 
-def _newton(rate: Callable[[Array], Array], start: Array) -> tuple[Array, Array]:
-    """A root and whether it is one, by Newton's method with Deuflhard's test for the damping."""
+def _newton(rate: Callable[[Array], Array], start: Array, seconds: Array) -> tuple[Array, Array]:
+    """A root and whether it is one, by Newton's method with Deuflhard's test for the damping.
+
+    If that cycles between kinks, it goes on by ever longer implicit Euler steps, as the circuit itself would.
+    """
     eps = jnp.finfo(start.dtype).eps
 
     def balanced(y: Array, jacobian: Array) -> Array:
@@ -113,15 +117,18 @@ def _newton(rate: Callable[[Array], Array], start: Array) -> tuple[Array, Array]
     def improve(carry: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
         y, _, count = carry
         jacobian = jax.jacfwd(rate)(y)
-        step = jnp.nan_to_num(-_balanced_solve(jacobian, rate(y)), posinf=0, neginf=0)
+        late = (count - _NEWTON_STEPS).astype(y.dtype)
+        inertia = jnp.where(late < 0, 0, _GROWTH**-late / (_FIRST_STEP * seconds))
+        system = jacobian - inertia * jnp.eye(len(y), dtype=y.dtype)
+        step = jnp.nan_to_num(-_balanced_solve(system, rate(y)), posinf=0, neginf=0)
         trials = y[None] + jnp.asarray(_DAMPINGS, y.dtype)[:, None] * step[None]
-        left = jnp.linalg.norm(_balanced_solve(jacobian, jax.vmap(rate, out_axes=1)(trials)), axis=0)
+        left = jnp.linalg.norm(_balanced_solve(system, jax.vmap(rate, out_axes=1)(trials)), axis=0)
         # If no damping helps, the state is at a kink, and the whole step takes it past.
-        better = trials[jnp.argmax(left < jnp.linalg.norm(step))]
+        better = trials[jnp.argmax((left < jnp.linalg.norm(step)) | (late >= 0))]
         return better, balanced(y, jacobian), count + 1
 
     y, ok, _ = jax.lax.while_loop(
-        lambda carry: ~carry[1] & (carry[2] < _NEWTON_STEPS), improve, (start, jnp.array(False), jnp.array(0))
+        lambda carry: ~carry[1] & (carry[2] < _MOST_STEPS), improve, (start, jnp.array(False), jnp.array(0))
     )
     return y, ok & jnp.isfinite(y).all()
 
@@ -129,7 +136,7 @@ def _newton(rate: Callable[[Array], Array], start: Array) -> tuple[Array, Array]
 def _rest(circuit: Circuit, guess: Vector, time: Array | None) -> _Rest:
     equation = Kirchhoff.of(_without_slew(held(circuit, time)))
     start, fixed_rate, _ = _scaled(*jax.lax.stop_gradient((equation, guess)))
-    found, ok = _newton(fixed_rate, start)
+    found, ok = _newton(fixed_rate, start, jax.lax.stop_gradient(longest_time_constant(circuit)))
     ok &= equation.is_physical()
     note(ok)
     _, rate, probes = _scaled(equation, guess)
@@ -223,7 +230,8 @@ def frequency_response(
 def _response(circuit: Circuit, guess: Vector, time: Array | None, hertz: Array, amperes: Vector) -> Response:
     rest = _rest(circuit, guess, time)
     phasors = jax.lax.map(_transfer(rest, lambda u: Kick(nodes=u[0] * amperes), 1), hertz)
-    return Response(*nan_unless(rest.ok, (phasors[:, 0, :, 0], phasors[:, 1, :, 0])), rest.ok)
+    v, output = nan_unless(rest.ok, (phasors[:, 0, :, 0], phasors[:, 1, :, 0]))
+    return Response(v, output, rest.ok)
 
 
 def noise_spectrum(circuit: Circuit, v: Any, hertz: Any, *, kelvin: Any = None, time: Any = None) -> Spectrum:
@@ -286,4 +294,5 @@ def _spectrum(circuit: Circuit, guess: Vector, time: Array | None, hertz: Array,
         )
 
     densities = jax.lax.map(density, hertz)
-    return Spectrum(*nan_unless(rest.ok, (densities[:, 0], densities[:, 1])), rest.ok)
+    v, output = nan_unless(rest.ok, (densities[:, 0], densities[:, 1]))
+    return Spectrum(v, output, rest.ok)

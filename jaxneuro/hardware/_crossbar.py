@@ -118,7 +118,8 @@ class Devices(eqx.Module):
         """The root of the sum of the squares of the synapses' currents into each node."""
         first, second = self._currents(self._pins(both(normal, inverted), v), v)
         unit = jnp.where(self.seen > 0, self.seen, 1)  # squares of picoamperes would underflow
-        squares = self.wiring.node_sums(sum((i / self.wiring.at_nodes(unit)) ** 2 for i in (first, second)))
+        each = self.wiring.at_nodes(unit)
+        squares = self.wiring.node_sums((first / each) ** 2 + (second / each) ** 2)
         return unit * jnp.where(squares > 0, jnp.sqrt(jnp.where(squares > 0, squares, 1)), 0)
 
 

@@ -19,6 +19,7 @@ from jaxneuro.hardware._rails import Rails
 MAX_JACOBIAN = 4096  # neurons
 
 _LOADED_ROUNDS = 8
+_SHORTEST_LAG = 4.0  # rounding errors of the time
 _NOISE_STEPS = 20  # in a time constant
 
 
@@ -154,21 +155,23 @@ class Kirchhoff(dynamics.Equation):
     def field(self, t: Any, state: State, kick: Kick = _QUIET) -> State:
         c, (v, inner) = self.circuit, state
         inflow, rates = self._inflow(t, state, kick), Inner()
+        # No step can resolve a lag below the last digits of the time, and one that clips would then chatter.
+        tick = _SHORTEST_LAG * jnp.finfo(v.dtype).eps * jax.lax.stop_gradient(jnp.asarray(t, v.dtype))
         if c.inductance is not None:
             rates = rates._replace(coil=(inflow - inner.coil) / self.conductance / c.inductance)
             inflow = inner.coil
         if c.op_amp is not None:
             pins = self.pins(self.sources(t, state, kick), v)
             first, second = self._between_inputs(t, v, pins)
-            reach = c.op_amp.reach
+            reach, gain = c.op_amp.reach, _stages.closed_loop_gain(c)
             rates = rates._replace(
-                normal=c.op_amp.rate(first + kick.op_amps[0], inner.normal, *_stages.limits(c)),
-                inverted=c.op_amp.rate(second + kick.op_amps[1], inner.inverted, -reach, reach),
+                normal=c.op_amp.rate(first + kick.op_amps[0], inner.normal, gain, *_stages.limits(c), tick),
+                inverted=c.op_amp.rate(second + kick.op_amps[1], inner.inverted, 2, -reach, reach, tick),
             )
             return inflow / c.capacitance, rates
         aim, charging = self._aim(t, v, inner.rails)
         if c.pole is not None:
-            speed = c.pole * (aim - inner.normal)
+            speed = (aim - inner.normal) / jnp.maximum(1 / c.pole, tick)
             rates = rates._replace(normal=speed if c.slew is None else c.slew * jnp.tanh(speed / c.slew))
         return inflow / c.capacitance, rates._replace(rails=charging)
 

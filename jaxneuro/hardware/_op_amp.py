@@ -46,9 +46,11 @@ class OpAmp(eqx.Module):
         """The highest output on the board's own rails."""
         return self.supply - self.headroom
 
-    def rate(self, between: Array, output: Array, low: Any, high: Any) -> Array:
-        """Volts a second at an output that stays between `low` and `high`."""
+    def rate(self, between: Array, output: Array, gain: Any, low: Any, high: Any, tick: Array) -> Array:
+        """Volts a second at the output of a stage of this `gain`, with no lag shorter than `tick`."""
         drive = between + self.offset
         if self.slew is not None:
             drive = self.slew / self.unity * jnp.tanh(drive * (self.unity / self.slew))
-        return self.unity * jnp.clip(drive - output / self.open_loop_gain, low - output, high - output)
+        speed = (drive - output / self.open_loop_gain) / jnp.maximum(1 / self.unity, tick / gain)
+        lag = jnp.maximum(1 / self.unity, tick)
+        return jnp.clip(speed, (low - output) / lag, (high - output) / lag)

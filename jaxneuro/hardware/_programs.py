@@ -15,8 +15,8 @@ from jaxneuro._arrays import as_float, require
 from jaxneuro.hardware._build import positive
 
 _BIT_GAIN = (0.5, 4.0)  # from half of that at which a lone bit latches
-_LAGS = (0.1, 10.0)  # of a constraint's quick neuron and its integrator
-_MEMORY = 10.0  # the integrator's gain at rest
+_LAGS = (0.1, 1.0)  # of a constraint's quick neuron and its integrator
+_MEMORY = 100.0  # the integrator's gain at rest
 _STRONGEST = 10.0  # push of a constraint neuron, in costs of a typical bit
 
 

@@ -68,7 +68,7 @@ def time_to_solution(
         raise ValueError(f"certainty must lie between 0 and 1, got {certainty}")
     start, duration, _ = checked(circuit, v0(key) if callable(v0) else v0, duration)
     bench = circuit, process, solved, v0 if callable(v0) else start, duration
-    options = {"seconds": seconds, "chunk": chunk, "progress": progress, "stop": stop}
+    options: dict[str, Any] = {"seconds": seconds, "chunk": chunk, "progress": progress, "stop": stop}
     chance, (joules,) = tested(key, _SOLVING, bench, chips, **options)
     if not chance.share:
         return Effort(chance, math.inf, math.inf, math.inf)

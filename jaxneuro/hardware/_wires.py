@@ -42,7 +42,7 @@ def _crosspoints(devices: Array, wire: Array) -> Tiles:
     """Each device, with the two lengths of wire before it."""
     through = devices / (1 + 2 * wire * devices)
     drop = jnp.stack([1, -1, wire, -wire])  # across the device, for each port's input
-    wires = np.eye(4, dtype=np.float32)[::-1] - wire * np.diag(np.float32([0, 0, 1, 1]))
+    wires = jnp.eye(4, dtype=devices.dtype)[::-1] - jnp.diag(wire * jnp.array([0, 0, 1, 1]))
     return through[:, :, None, None] * jnp.outer(drop, drop)[None, None] + wires[None, None]
 
 
