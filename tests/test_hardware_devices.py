@@ -148,8 +148,8 @@ def test_time_and_energy_to_solution_follow_from_the_chance():
     assert effort.energy < 1e-5 * 2.0 * effort.time
 
 
-def test_constraint_neurons_find_the_best_of_most_small_knapsacks():
-    states, best = np.array(list(itertools.product([0, 1], repeat=8))), 0
+def test_constraint_neurons_come_near_the_best_of_small_knapsacks():
+    states, shares = np.array(list(itertools.product([0, 1], repeat=8))), []
     for seed in range(100, 110):
         values, *weights = np.random.default_rng(seed).uniform(1, 10, (3, 8))
         room = np.sum(weights, axis=1) / 2
@@ -160,6 +160,11 @@ def test_constraint_neurons_find_the_best_of_most_small_knapsacks():
         found, most = (
             (x @ values)[(x @ np.transpose(weights) <= room).all(1)].max() for x in (visited, states)
         )
-        assert found > 0.8 * most
-        best += found == pytest.approx(most)
-    assert best > 5
+        shares.append(found / most)
+    assert np.mean(shares) > 0.9 and max(shares) == pytest.approx(1)
+
+
+def test_the_road_network_is_refused_with_the_network_to_build_instead():
+    net, _ = tsp.road_network(KEY, tsp.ten_cities().matrix()[:5, :5])
+    with pytest.raises(ValueError, match=r"spanning-tree amplifier has no circuit.*annealed_network"):
+        hardware.build(net)

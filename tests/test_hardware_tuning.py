@@ -28,7 +28,7 @@ def test_every_sensitivity_matches_finite_differences(x64):
         return hardware.simulate(c, V0, 2e-6, probe=False).output[0]
 
     slopes = hardware.sensitivity(result, circuit)
-    assert set(slopes) == set(hardware.COMPONENTS)
+    assert set(slopes) == set(hardware.COMPONENTS) - {"inductance"}  # which wires exclude
     for name, slope in jax.device_get(slopes).items():
         value = np.asarray(getattr(circuit, name))
         assert np.abs(slope).max() > 1e-3, name
