@@ -196,6 +196,10 @@ def transfer_curve(circuit: Circuit, inputs: Any, outputs: Any) -> Circuit:
 def wire_resistance(circuit: Circuit, ohms: Any) -> Circuit:
     """Lay the synapses out as a crossbar, with `ohms` of wire before each crosspoint of a row or column."""
     check_wired(circuit.size)
+    if circuit.links is not None:  # a crossbar has every crosspoint, used or not
+        empty, places = jnp.zeros((circuit.size,) * 2, circuit.normal.dtype), tuple(circuit.links.astype(int))
+        synapses = {name: empty.at[places].add(getattr(circuit, name)) for name in SYNAPSES}
+        circuit = circuit.replace(links=None, **synapses)
     return circuit.replace(wire_resistance=ohms)
 
 
