@@ -45,6 +45,9 @@ nav:
       - quadratic.md
       - constraints.md
       - hardware.md
+      - op-amps.md
+      - analyses.md
+      - optimisers.md
       - feedforward.md
       - layered.md
       - competitive.md

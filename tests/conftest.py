@@ -1,5 +1,6 @@
 import gc
 import os
+import signal
 from pathlib import Path
 
 import jax
@@ -11,6 +12,7 @@ from typer.testing import CliRunner
 from jaxneuro.cli import app
 
 matplotlib.use("agg")
+signal.signal(signal.SIGINT, signal.default_int_handler)  # a shell starts background jobs deaf to Ctrl-C
 flags = "--xla_cpu_parallel_codegen_split_count=1"  # the test workers already fill the cores
 if jax.__version_info__ < (0, 11):  # XLA's older code generator compiles in little over half the time
     flags += " --xla_cpu_use_fusion_emitters=false"
