@@ -13,7 +13,7 @@ from _common import describe_machine, print_header, print_row
 
 from jaxneuro import plot, restarts, tsp
 
-RACES = {100: (1.0, (1, 10, 100)), 1000: (8.0, (1, 10, 100, 1000)), 10_000: (30.0, (1, 10, 100))}
+RACES = {100: (1.0, (1, 10, 100)), 1000: (6.0, (1, 10, 100, 1000)), 10_000: (20.0, (1, 10, 50))}
 """For each number of cities, jaxneuro's seconds and LKH's trials."""
 
 

@@ -153,11 +153,12 @@ def test_given_tours_are_kept_or_bettered_and_a_target_ends_the_search():
 def test_computed_costs_follow_the_metric(metric):
     points = np.random.default_rng(0).uniform(0, 9 if tsp.METRICS[metric].radians else 360, (2100, 3))
     problem = tsp.Problem.from_points(points[:, : 2 + (metric == "XRAY2")], metric)
-    roads, scale, shift = prepare(Route.of(problem, None, None, False))
+    route = Route.of(problem, None, None, False)
+    roads, scale, shift = prepare(route)
     tour = np.arange(2100)
     cost = np.asarray(jax.jit(type(roads).cost)(roads, tour, np.roll(tour, -1)), float).sum()
     assert cost * scale + shift == pytest.approx(
-        problem.length(tour), rel=1e-3 if metric in ("great_circle", "GEO") else 1e-5
+        problem.length(route.path(tour)), rel=1e-3 if metric in ("great_circle", "GEO") else 1e-5
     )
 
 
