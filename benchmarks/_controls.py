@@ -58,31 +58,29 @@ def nearest_neighbour(key: jax.Array, costs: jax.Array) -> jax.Array:
 
 def greedy_matching(key: jax.Array, costs: jax.Array) -> jax.Array:
     """Take the cheapest road that gives no stop a third road and closes no loop, until there is a path."""
-    costs, stop, road = (
-        jnp.minimum(shaken(key, costs), 2.0**30),
-        STOP[:, None],
-        np.arange(len(costs))[:, None],
-    )
+    costs, stop = jnp.minimum(shaken(key, costs), 2.0**30), STOP[:, None]
+    square = jnp.where((stop == STOP)[..., None], jnp.inf, costs[ROAD])
 
+    # Each turn leaves its offers in the loop's state, or XLA would compute them again for every use.
     def add(count: jax.Array, state: tuple) -> tuple:
-        taken, degrees, far = state  # `far` is the other end of each end's fragment
-        spare = (degrees < 2).astype(costs.dtype)
-        early = (
-            (far[LATER] + far[EARLIER] == STOPS - 1) & (far[LATER] * far[EARLIER] == 0) & (count < STOPS - 2)
-        )
-        usable = (_bank.both_ends(spare) == 2) & (far[LATER] != EARLIER[:, None]) & ~early
-        offers = jnp.where(usable, costs, jnp.inf).reshape(STOPS, -1, costs.shape[1])
-        least = _bank.fold(jnp.minimum, _bank.fold(jnp.minimum, offers))
-        hits = jnp.where(offers == least[None, None], road.reshape(STOPS, -1, 1), 0)
-        best = _bank.fold(jnp.maximum, _bank.fold(jnp.maximum, hits))
-        a, b = jnp.asarray(LATER)[best][None], jnp.asarray(EARLIER)[best][None]
+        offers, taken, degrees, far = state  # `far` is the other end of each end's fragment
+        a = _bank.fold(jnp.minimum, offers).argmin(axis=0)[None]
+        b = jnp.take_along_axis(offers, a[None], axis=0)[0].argmin(axis=0)[None]
         far_a, far_b = (jnp.take_along_axis(far, end, axis=0) for end in (a, b))
         far = jnp.where(stop == far_a, far_b, jnp.where(stop == far_b, far_a, far))
-        return taken | (road == best[None]), degrees + (stop == a) + (stop == b), far
+        degrees = degrees + (stop == a) + (stop == b)
+        return offered(count + 1, degrees, far), taken.at[count].set(_bank.number(a, b)[0]), degrees, far
+
+    def offered(count: jax.Array, degrees: jax.Array, far: jax.Array) -> jax.Array:
+        spare, outer = degrees < 2, (far % (STOPS - 1) == 0) & (count < STOPS - 2)
+        usable = spare[:, None] & spare[None] & (far[:, None] != stop[None]) & ~(outer[:, None] & outer[None])
+        return jnp.where(usable, square, jnp.inf)
 
     far = jnp.broadcast_to(stop, (STOPS, costs.shape[1]))
-    start = jnp.zeros(costs.shape, bool), (far % (STOPS - 1) == 0).astype(int), far
-    return jax.lax.fori_loop(0, STOPS - 1, add, start)[0]
+    degrees = (far % (STOPS - 1) == 0).astype(int)
+    start = offered(0, degrees, far), far[1:], degrees, far
+    taken = jax.lax.fori_loop(0, STOPS - 1, add, start)[1]
+    return jnp.zeros(costs.shape, bool).at[taken, jnp.arange(costs.shape[1])].set(True)
 
 
 def _two_opt(costs: jax.Array, path: jax.Array, moves: int) -> jax.Array:

@@ -31,11 +31,11 @@ def over_lkh(lengths: np.ndarray, maps: list[np.ndarray]) -> tuple[np.ndarray, f
 
 
 def controls() -> None:
-    """The same search for the same time, compiled. Each kernel gets the better of two populations."""
+    """The same search for the same time, compiled. Sixteen restarts were worse for every control."""
     problems, best = [io.read_tsp(DATA / "tsplib" / f"{name}.tsp") for name in INSTANCES], optima()
     print_header(["kernel", "restarts", *INSTANCES, "mean, % over the optimum", "windows a second"])
     for name, kernel in {"road network": tsp.settle_roads, **CONTROLS}.items():
-        for restarts in (4,) if kernel is tsp.settle_roads else (4, 16):
+        for restarts in 2, 4:
             tsp.solve(KEY, problems[0], restarts=restarts, windows=1, reconnect=kernel)
             runs = [tsp.solve(KEY, p, restarts=restarts, seconds=SECONDS, reconnect=kernel) for p in problems]
             gaps = [100 * (run.length / best[name] - 1) for run, name in zip(runs, INSTANCES, strict=True)]
@@ -65,7 +65,7 @@ def batched() -> None:
         lengths = np.asarray(compiled.result(keys, maps).length)
         rate = len(maps) / (time.process_time() - began)
         over, seconds = over_lkh(lengths, list(maps))
-        print_row([cities, over.mean(), rate, 1 / seconds, compiled.compiling])
+        print_row([cities, float(over.mean()), rate, 1 / seconds, compiled.compiling])
 
 
 if __name__ == "__main__":

@@ -103,6 +103,7 @@ def test_sparse_restarts_are_scored_in_the_problems_own_order():
     graph = hub_graph()
     limits = [quadratic.at_most([k, k + 100, 199 - k], 2) for k in range(40)]
     problem = quadratic.Constrained(Ising(graph.matrix, np.arange(200) / 99), limits, strength=1e-3)
-    plain, kept = (quadratic.solve(KEY, problem, restarts=16, steps=1, keep_states=k) for k in (False, True))
+    options = {"restarts": 16, "steps": 1, "method": "bifurcation"}  # weak penalties leave some broken
+    plain, kept = (quadratic.solve(KEY, problem, keep_states=keep, **options) for keep in (False, True))
     np.testing.assert_allclose(plain.values, problem.value(kept.states), rtol=1e-12)
     assert plain.violations.any() and (plain.violations == problem.violations(kept.states)).all()

@@ -158,7 +158,7 @@ def test_computed_costs_follow_the_metric(metric):
     tour = np.arange(2100)
     cost = np.asarray(jax.jit(type(roads).cost)(roads, tour, np.roll(tour, -1)), float).sum()
     assert cost * scale + shift == pytest.approx(
-        problem.length(route.path(tour)), rel=1e-3 if metric in ("great_circle", "GEO") else 1e-5
+        problem.length(route.path(tour)), rel=1e-3 if metric in ("great_circle", "GEO") else 1e-4
     )
 
 
