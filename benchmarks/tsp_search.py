@@ -31,7 +31,7 @@ def over_lkh(lengths: np.ndarray, maps: list[np.ndarray]) -> tuple[np.ndarray, f
 
 
 def controls() -> None:
-    """The same search for the same time, compiled. Sixteen restarts were worse for every control."""
+    """The same search for the same time, compiled. Each kernel gets two sizes of population."""
     problems, best = [io.read_tsp(DATA / "tsplib" / f"{name}.tsp") for name in INSTANCES], optima()
     print_header(["kernel", "restarts", *INSTANCES, "mean, % over the optimum", "windows a second"])
     for name, kernel in {"road network": tsp.settle_roads, **CONTROLS}.items():

@@ -70,7 +70,7 @@ def search(
             is ignored, and infinite entries are forbidden roads.
         cities: how many of the matrix's first cities are real. The rest of it is ignored.
         restarts: the tours that are worked on side by side.
-        windows: the effort; by default N² / 20 for N cities, from 128 up to about 20 N. A directed city counts twice.
+        windows: the effort; by default N² / 16 for N cities, from 128 up to about 20 N. A directed city counts twice.
         reconnect: the kernel that solves a bank of windows, for experiments and controls.
 
     Examples:
@@ -117,7 +117,7 @@ def _orders(
     roads = Roads(table, cities, (distances != distances.T).any().astype(int), jnp.array(0))
     task = Task(roads, TACTICS, reconnect, BANK)
     if windows is None:
-        windows = jnp.clip(roads.stops**2 // 20, 2 * BANK, 20 * roads.stops + 2 * BANK)
+        windows = jnp.clip(roads.stops**2 // 16, 2 * BANK, 20 * roads.stops + 2 * BANK)
     steps = -(-windows // (BANK * task.rounds(restarts)))
     first = _island.found(key, task, jnp.full((restarts, roads.room), -1))
     last = jax.lax.fori_loop(0, steps, lambda k, island: _island.step(fork(key, k), task, island), first)
