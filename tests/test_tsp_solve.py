@@ -157,8 +157,9 @@ def test_computed_costs_follow_the_metric(metric):
     roads, scale, shift = prepare(route)
     tour = np.arange(2100)
     cost = np.asarray(jax.jit(type(roads).cost)(roads, tour, np.roll(tour, -1)), float).sum()
+    rough = metric in ("great_circle", "GEO", "ATT")  # chords for arcs; one road in 1,000 is not rounded up
     assert cost * scale + shift == pytest.approx(
-        problem.length(route.path(tour)), rel=1e-3 if metric in ("great_circle", "GEO") else 1e-4
+        problem.length(route.path(tour)), rel=1e-3 if rough else 1e-5
     )
 
 

@@ -20,7 +20,7 @@ class Metric(NamedTuple):
     stretch: float | tuple[float, ...] = 1
     """By which it multiplies each coordinate first."""
     lift: float | None = None
-    """What it adds before rounding down, if it rounds."""
+    """What it adds before rounding down, if it rounds. Just under 1 rounds up, but spares whole numbers."""
     period: float = 0
     """After which the first coordinate wraps round, if it does."""
 

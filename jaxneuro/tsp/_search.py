@@ -70,7 +70,8 @@ def search(
             is ignored, and infinite entries are forbidden roads.
         cities: how many of the matrix's first cities are real. The rest of it is ignored.
         restarts: the tours that are worked on side by side.
-        windows: the effort; by default N² / 16 for N cities, from 128 up to about 20 N. A directed city counts twice.
+        windows: the effort; by default N² / 16 for N cities, from 128 up to about 20 N.
+            A directed city counts twice.
         reconnect: the kernel that solves a bank of windows, for experiments and controls.
 
     Examples:
