@@ -59,6 +59,8 @@ nav:
       - circuits/converter/README.md
       - circuits/linear_program/README.md
       - circuits/salesman/README.md
+      - circuits/ten_cities/README.md
+      - circuits/max_cut/README.md
   - Reference:
       - api.md
       - files.md

@@ -16,7 +16,7 @@ def on_files(files: Files, config: Any) -> None:
         ROOT / "CONTRIBUTING.md",
         *ROOT.glob("circuits/**/*"),
     ):
-        if path.suffix in (".md", ".png", ".cir"):
+        if path.suffix in (".md", ".png", ".cir", ".lib"):
             files.append(File.generated(config, path.relative_to(ROOT).as_posix(), abs_src_path=str(path)))
 
 

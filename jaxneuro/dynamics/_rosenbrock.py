@@ -71,7 +71,7 @@ class Rosenbrock(diffrax.AbstractAdaptiveSolver):
     It is a W-method, which keeps its order with any stand-in for the Jacobian, so only the stiff part need be
     inverted.
 
-    Args:
+    Attributes:
         blocks: by default the whole Jacobian is used, at a cost in the cube of the state's size. Otherwise
             each leaf of the state follows the leaves before it implicitly and those after it explicitly, and
             its entry here says how it acts on itself: "diagonal", "dense", or "none" that is stiff.

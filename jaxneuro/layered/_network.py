@@ -45,7 +45,7 @@ class Network(eqx.Module):
 
     The weights and biases are the only leaves, so plain `jax.grad` and optax train it, by implicit gradients.
 
-    Args:
+    Attributes:
         weights: `weights[l][j, i]` joins neuron i of the layer below, or input i, with neuron j of layer l.
         biases: a vector for each layer.
         feedback: γ, the strength with which a synapse acts on the lower of its neurons.

@@ -27,8 +27,9 @@ class Association(eqx.Module):
 
     Args:
         features: of a query.
-        stored, values, outputs: the features of a pattern, its value and an answer. By default patterns are
-            like queries, values like patterns, and answers like queries.
+        stored: the features of a pattern; by default those of a query.
+        values: the features of its value; by default those of a pattern.
+        outputs: the features of an answer; by default those of a query.
         size: the features within a head; by default `features` / `heads`.
         beta: the sharpness to start from, one for all heads or one each; 1 / √size by default. It is learnt
             as its logarithm, and so stays positive.
