@@ -26,9 +26,14 @@ class Moves(NamedTuple):
     """By how much it would shorten the tour; −∞ for a move that is not to be made."""
 
 
+def _end_places(size: int) -> np.ndarray:
+    """The place in the window of the stop at each end."""
+    return (np.arange(2 * size) + 1) // 2 % size
+
+
 def end_stops(stops: Array) -> Array:
     """The stop at each end."""
-    return take(stops, (np.arange(2 * len(stops)) + 1) // 2 % len(stops))
+    return take(stops, _end_places(len(stops)))
 
 
 def changed(mates: Int[Array, " ends"]) -> Bool[Array, " ends"]:
@@ -61,7 +66,7 @@ def _mates(low: Array, high: Array) -> tuple[Array, Array]:
     """Each end's new stop and new mate. A stop's forward and backward ends keep their roads if they can."""
     size = len(low)
     stop, end = np.arange(size), np.arange(2 * size)
-    at = (end + 1) // 2 % size
+    at = _end_places(size)
     swapped = (low == (stop + 1) % size) | (high == (stop - 1) % size)
     forward, backward = jnp.where(swapped, low, high), jnp.where(swapped, high, low)
     goal = jnp.where(end % 2, take(backward, at), take(forward, at))
@@ -85,7 +90,7 @@ def _cycles(mates: Array, broken: Array) -> Int[Array, " cuts"]:
 def _moves(costs: Float[Array, " roads"], low: Array, high: Array, tie: Array) -> Moves:
     size = len(low)
     end = np.arange(2 * size)
-    at = (end + 1) // 2 % size
+    at = _end_places(size)
     goal, mates = _mates(low, high)
     old = take(costs, _bank.number(at, at[end ^ 1]))
     new = take(costs, jnp.minimum(_bank.number(at, jnp.maximum(goal, 0)), len(costs) - 1))

@@ -81,11 +81,10 @@ def search(
         2.6907
     """
     distances = as_float(distances)
-    if is_traced(cities) or cities is None:
-        check_matrix(distances if cities is None else np.broadcast_to(0.0, distances.shape))
-    else:
-        check_matrix(np.broadcast_to(0.0, distances.shape))
-        check_matrix(distances[: whole(int(cities), "cities", 1, len(distances)), :cities])
+    check_matrix(np.broadcast_to(0.0, distances.shape))  # the shape alone, since padding may hold anything
+    if not is_traced(cities):
+        real = len(distances) if cities is None else whole(int(cities), "cities", 1, len(distances))
+        check_matrix(distances[:real, :real])
     check_size(len(distances), matrix=True)
     require(windows, lambda count: count >= 0, "windows must not be negative")
     numbers = (None if x is None else jnp.asarray(x, int) for x in (cities, windows))
