@@ -2,16 +2,17 @@
 
 python benchmarks/memory_bags.py [tiger] [elephant] [fox]
 
-A test fold takes no part in any choice, or in the scaling. The other nine are split five ways. Each design is
-trained on four fifths and scored on the fifth, and the models of the better half of the designs vote.
+One design serves every set and fold: a layer of rectifiers embeds each instance, the pooling sums up the bag,
+and a linear output scores it. Nine such networks, three for each code of the features, average their logits.
+A test fold takes no part in the training or the codes. docs/benchmarks.md says how the design was chosen.
 """
 
-import functools
 import itertools
 import sys
 import time
 from typing import Any, NamedTuple
 
+import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -23,18 +24,12 @@ from _common import DATA, describe_machine, print_header, print_row
 from jaxneuro import dynamics, memory, training
 
 PUBLISHED = {"tiger": 91.3, "elephant": 94.9, "fox": 64.1}  # Ramsauer and others, 2020
-FOLDS, INNER, WIDTH, HEADS, STEPS = 10, 5, 32, 4, 50
-OPTIMIZER = optax.adamw(optax.linear_schedule(0.01, 0, STEPS), weight_decay=1.0)
-
-
-class Design(NamedTuple):
-    beta: float
-    dropout: float
-    leak: float
-    """The embedding's slope below zero: 0 makes it a rectifier, and 1 linear."""
-
-
-DESIGNS = [Design(*each) for each in itertools.product([0.3, 3.0], [0.3, 0.75], [0.0, 1.0])]
+REPETITIONS, FOLDS, SEEDS = 5, 10, 3
+WIDTH, HEADS, BETA, DROPOUT, STEPS = 32, 4, 5.0, 0.5, 100
+OPTIMIZER = optax.adamw(optax.linear_schedule(0.03, 0, STEPS), weight_decay=1.5)
+OCTILES = np.arange(1, 8) / 8
+DENSE = 0.1  # the share of a feature's values that must differ from its median
+BLOCK = 48  # columns are padded to a multiple of this, so that folds share their compiled code
 
 
 class Bags(NamedTuple):
@@ -52,38 +47,67 @@ def read(name: str) -> Bags:
     return Bags(file["features"].toarray(), members, np.array([signs[own].max() > 0 for own in rows]))
 
 
-def scaled(bags: Bags, seen: np.ndarray) -> Bags:
+def ranks(x: np.ndarray, known: np.ndarray) -> np.ndarray:
+    """The share of its `known` column that lies below each entry, with ties counting half."""
+    columns = [
+        np.searchsorted(ordered, column, "left") + np.searchsorted(ordered, column, "right")
+        for ordered, column in zip(np.sort(known.T), x.T, strict=True)
+    ]
+    return np.transpose(columns) / (2 * len(known))
+
+
+def above_octiles(x: np.ndarray, known: np.ndarray) -> np.ndarray:
+    """Whether each entry exceeds each distinct octile of its `known` column."""
+    octiles = np.quantile(known, OCTILES, axis=0, method="lower")
+    distinct = (np.diff(octiles, axis=0, prepend=-np.inf) > 0) & (octiles < known.max(axis=0))
+    return (x[:, None] > octiles)[:, distinct]
+
+
+def coded(bags: Bags, seen: np.ndarray) -> list[Bags]:
+    """The bags in three codes, fitted to the `seen`: clipped standard scores, beside a function of rank.
+
+    Many features are sparse and heavy-tailed, so that standard scores alone hide their small values.
+    """
     members = bags.members[seen]
-    known = bags.instances[members[members >= 0]]
-    deviation = np.where(known.std(axis=0) > 0, known.std(axis=0), np.inf)
-    return bags._replace(instances=np.clip((bags.instances - known.mean(axis=0)) / deviation, -3, 3))
+    rows = members[members >= 0]
+    x = bags.instances[:, np.ptp(bags.instances[rows], axis=0) > 0]
+    known = x[rows]
+    standard, rank = np.clip((x - known.mean(axis=0)) / known.std(axis=0), -3, 3), ranks(x, known)
+    dense = np.mean(known != np.median(known, axis=0), axis=0) > DENSE
+
+    def beside_standard(code: np.ndarray) -> Bags:
+        both = np.c_[standard, code - code[rows].mean(axis=0)]
+        return bags._replace(instances=jnp.asarray(np.pad(both, ((0, 0), (0, -both.shape[1] % BLOCK)))))
+
+    codes = 12**0.5 * rank, 2.0 * above_octiles(x, known), np.cos(2 * np.pi * rank[:, dense])
+    return [beside_standard(code) for code in codes]
 
 
-def logits(model: tuple, instances: jax.Array, members: jax.Array, leak: float) -> jax.Array:
+def logits(model: tuple, instances: jax.Array, members: jax.Array) -> jax.Array:
     weights, biases, pooling, offset = model
-    embedded = jax.nn.leaky_relu(instances @ weights + biases, leak)
-    return pooling(embedded[members], mask=members >= 0) @ offset[1:] + offset[0]
+    embedded, mask = jax.nn.relu(instances @ weights + biases)[members], members >= 0
+    pooled = embedded.mean(axis=1, where=mask[..., None]) if pooling is None else pooling(embedded, mask=mask)
+    return pooled @ offset[1:] + offset[0]
 
 
-def loss(key: jax.Array, model: tuple, bags: Bags, seen: jax.Array, design: Design) -> jax.Array:
-    kept = 0.5 + dynamics.jitter(key, 0, bags.instances.shape) / 12**0.5 >= design.dropout
-    found = logits(model, bags.instances * kept / (1 - design.dropout), bags.members, design.leak)
+def loss(key: jax.Array, model: tuple, bags: Bags, seen: jax.Array) -> jax.Array:
+    kept = 0.5 + dynamics.jitter(key, 0, bags.instances.shape) / 12**0.5 >= DROPOUT
+    found = logits(model, bags.instances * kept / (1 - DROPOUT), bags.members)
     return optax.sigmoid_binary_cross_entropy(found, bags.labels.astype(float)).mean(where=seen)
 
 
-@jax.jit
-def trained_scores(key: jax.Array, bags: Bags, seen: jax.Array, design: Design) -> jax.Array:
-    """Every bag's logit, under a model that has learnt the labels of the `seen`."""
+@eqx.filter_jit
+def trained_scores(key: jax.Array, bags: Bags, seen: jax.Array, control: bool) -> jax.Array:
+    """Every bag's logit, once the labels of the `seen` are learnt. The `control` pools by a plain mean."""
     keys, features = jax.random.split(key, 3), bags.instances.shape[1]
-    pooling = memory.Pooling(keys[0], WIDTH, heads=HEADS, beta=design.beta, project=False)
     model = (
         0.03 * jax.random.normal(keys[1], (features, WIDTH)),
         jnp.zeros(WIDTH),
-        pooling,
+        None if control else memory.Pooling(keys[0], WIDTH, heads=HEADS, beta=BETA, project=False),
         jnp.zeros(WIDTH + 1),
     )
-    run = training.minimize_stochastic(keys[2], loss, model, OPTIMIZER, bags, seen, design, epochs=STEPS)
-    return logits(run.params, bags.instances, bags.members, design.leak)
+    run = training.minimize_stochastic(keys[2], loss, model, OPTIMIZER, bags, seen, epochs=STEPS)
+    return logits(run.params, bags.instances, bags.members)
 
 
 def area(scores: np.ndarray, labels: np.ndarray) -> float:
@@ -100,29 +124,26 @@ def folds(rng: np.random.Generator, labels: np.ndarray, count: int) -> np.ndarra
     return np.argsort(np.lexsort((rng.random(len(labels)), labels))) % count
 
 
-def fold_area(bags: Bags, test: np.ndarray, seed: int) -> float:
-    bags, inner = scaled(bags, ~test), np.full(len(test), -1)
-    inner[~test] = folds(np.random.default_rng(seed), bags.labels[~test], INNER)
-    keys = jax.random.split(jax.random.key(seed), (len(DESIGNS), INNER))
-    train = functools.partial(trained_scores, bags=jax.device_put(bags))
-    scores = np.array([
-        [train(keys[d, k], seen=~test & (inner != k), design=design) for k in range(INNER)]
-        for d, design in enumerate(DESIGNS)
-    ])  # fmt: skip
-    merits = [
-        np.mean([area(own[k, inner == k], bags.labels[inner == k]) for k in range(INNER)]) for own in scores
-    ]
-    better = scores[np.argsort(merits)[len(DESIGNS) // 2 :]]
-    return area(better.mean(axis=(0, 1))[test], bags.labels[test])
+def fold_area(key: jax.Array, bags: Bags, test: np.ndarray, control: bool) -> float:
+    codes = coded(bags, ~test) * SEEDS
+    keys = jax.random.split(key, len(codes))
+    scores = [trained_scores(own, code, ~test, control) for own, code in zip(keys, codes, strict=True)]
+    return area(np.mean(scores, axis=0)[test], bags.labels[test])
+
+
+def cross_validated(bags: Bags, seed: int, control: bool) -> float:
+    """The mean area over the folds of one split."""
+    fold = folds(np.random.default_rng(seed), bags.labels, FOLDS)
+    keys = jax.random.split(jax.random.key(seed), FOLDS)
+    return np.mean([fold_area(keys[k], bags, fold == k, control) for k in range(FOLDS)])
 
 
 if __name__ == "__main__":
     describe_machine()
-    print_header(["bags", "area, %", "its standard error", "published", "CPU seconds"])
-    for name in sys.argv[1:] or PUBLISHED:
+    print_header(["bags", "pooling", "area, %", "its deviation", "each split", "published", "CPU seconds"])
+    for control, name in itertools.product([False, True], sys.argv[1:] or PUBLISHED):
         bags, began = read(name), time.process_time()
-        outer = folds(np.random.default_rng(0), bags.labels, FOLDS)
-        areas = [fold_area(bags, outer == k, k) for k in range(FOLDS)]
-        print_row(
-            [name, np.mean(areas), scipy.stats.sem(areas), PUBLISHED[name], time.process_time() - began]
-        )
+        areas = [cross_validated(bags, seed, control) for seed in range(REPETITIONS)]
+        summary = np.mean(areas), np.std(areas, ddof=1), " ".join(f"{each:.1f}" for each in areas)
+        seconds = time.process_time() - began
+        print_row([name, "mean" if control else "Hopfield", *summary, PUBLISHED[name], seconds])
