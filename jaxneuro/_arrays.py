@@ -108,6 +108,16 @@ def without_gradient(tree: Any) -> Any:
     return jax.tree.map(lambda x: jax.lax.stop_gradient(x) if eqx.is_array(x) else x, tree)
 
 
+def positive_or(x: Array, otherwise: Any) -> Array:
+    """`x` where it is positive, and elsewhere a value that is safe to divide by."""
+    return jnp.where(x > 0, x, otherwise)
+
+
+def straight_through(value: Array, rounded: Array) -> Array:
+    """`rounded`, with the gradient of `value`: rounding has none of its own for a design to follow."""
+    return jax.lax.stop_gradient(rounded.astype(value.dtype)) + (value - jax.lax.stop_gradient(value))
+
+
 def as_pytree_callable(function: Callable[..., Any]) -> Callable[..., Any]:
     """Wrap a plain function so that it is no leaf, which `jax.jit` and `jax.grad` would reject."""
     is_leaf = jax.tree_util.all_leaves([function])

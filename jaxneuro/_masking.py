@@ -19,14 +19,17 @@ Outcome = tuple[PyTree, Bool[Array, ""], PyTree]
 def nan_unless(ok: Bool[Array, ""], values: PyTree) -> PyTree:
     """`values` if `ok`, and otherwise NaN, whose cotangents come back as 0 if masked and NaN if not."""
 
-    def forwards(_: Any, values: PyTree) -> PyTree:
-        return jax.tree.map(lambda x: jnp.where(ok, x, jnp.nan), values)
+    def forwards(_: Any, value: Array) -> Array:
+        return jnp.where(ok, value, jnp.nan)
 
-    def backwards(_: Any, cotangents: PyTree) -> PyTree:
-        return jax.tree.map(lambda c: jnp.where(ok, c, jnp.where(jnp.abs(c) > 0, jnp.nan, 0)), cotangents)
+    def backwards(_: Any, cotangent: Array) -> Array:
+        return jnp.where(ok, cotangent, jnp.where(jnp.abs(cotangent) > 0, jnp.nan, 0))
 
     # This is JAX's one way to give a map its own transpose, and keep both modes of differentiation.
-    return jax.lax.custom_linear_solve(lambda x: x, values, forwards, backwards)
+    # It takes one leaf at a time, because it fails on a pytree of which only some leaves have a derivative.
+    return jax.tree.map(
+        lambda leaf: jax.lax.custom_linear_solve(lambda x: x, leaf, forwards, backwards), values
+    )
 
 
 def maskable(run: Callable[[], Outcome], *, reverse_only: bool = True) -> Outcome:

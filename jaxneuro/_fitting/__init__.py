@@ -9,10 +9,18 @@ from jaxneuro._fitting._driver import (
     one_decay,
     train_restarts,
 )
-from jaxneuro._fitting._layers import as_floats, as_inputs, check_layers, check_sizes, random_layers, sizes_of
-from jaxneuro._fitting._model import Model, Scaling, indicators
+from jaxneuro._fitting._layers import (
+    as_floats,
+    as_inputs,
+    check_layers,
+    check_sizes,
+    random_layers,
+    sizes_of,
+    with_width,
+)
+from jaxneuro._fitting._model import Model, Scaling, extents_of, indicators
 from jaxneuro._fitting._restart import Batch, Loss, Plan, Variant
-from jaxneuro._fitting._task import further_task, new_task
+from jaxneuro._fitting._task import further_task, new_task, targets_for
 
 __all__ = [
     "MAX_WEIGHTS",
@@ -29,6 +37,7 @@ __all__ = [
     "check_layers",
     "check_sizes",
     "check_weights",
+    "extents_of",
     "further_task",
     "indicators",
     "looks_like_labels",
@@ -37,5 +46,7 @@ __all__ = [
     "random_layers",
     "sizes_of",
     "split",
+    "targets_for",
     "train_restarts",
+    "with_width",
 ]

@@ -9,7 +9,7 @@ import numpy as np
 from jaxtyping import PRNGKeyArray
 
 from jaxneuro._arrays import as_float, require
-from jaxneuro._fitting._model import Model
+from jaxneuro._fitting._model import Model, extents_of
 from jaxneuro._fitting._restart import TRAINING, Plan, Variant
 from jaxneuro._fitting._task import Task
 from jaxneuro.restarts import chunk_size, search
@@ -80,8 +80,10 @@ def train_restarts(
     if not np.isfinite(found.cost).all():
         raise DivergenceError("training diverged in every restart; lower the learning rate")
     network, ran, curves = found.answer
+    network = jax.device_put(network)
+    rows = plan.data[0] if plan.held is None else np.concatenate([plan.data[0], plan.held[0]])
     return Fit(
-        dataclasses.replace(task.model, network=jax.device_put(network)),
+        dataclasses.replace(task.model, network=network, extents=extents_of(network, rows)),
         curves[:ran, 0],
         None if plan.held is None else curves[:ran, 1],
         found.records,

@@ -15,8 +15,11 @@ from jaxneuro._arrays import as_float
 
 
 def as_inputs(x: Any, width: int) -> Array:
-    """`x` as floats, with a last axis of `width`. For a width of 1, a vector is one value a pattern."""
-    x = as_float(x)
+    return with_width(as_float(x), width)
+
+
+def with_width(x: Any, width: int) -> Any:
+    """An array with a last axis of `width`. For a width of 1, a vector is one value a pattern."""
     if width == 1 and x.ndim <= 1 and x.shape != (1,):
         x = x[..., None]
     if x.shape[-1:] != (width,):

@@ -1,10 +1,12 @@
 """A fitted network together with its scaling, labels and column names."""
 
+import math
 from collections.abc import Iterable, Sequence
 from typing import Any
 
 import equinox as eqx
 import jax
+import jax.numpy as jnp
 import numpy as np
 import scipy.special
 from jaxtyping import Array
@@ -48,10 +50,12 @@ class Scaling(eqx.Module):
     scale: tuple[float, ...] = eqx.field(static=True)
 
     def apply(self, x: Any) -> Any:
-        return (x - np.array(self.offset)) / np.array([scale or np.inf for scale in self.scale])
+        centred = x - np.array(self.offset, ndmin=np.ndim(x))
+        centred /= np.array([scale or np.inf for scale in self.scale], ndmin=np.ndim(x))
+        return centred
 
     def invert(self, x: Any) -> Any:
-        return x * np.array(self.scale) + np.array(self.offset)
+        return x * np.array(self.scale, ndmin=np.ndim(x)) + np.array(self.offset, ndmin=np.ndim(x))
 
 
 @saveable("feedforward.Model")
@@ -72,6 +76,9 @@ class Model(eqx.Module):
     """Whether those names came from a header; if not, they are positions counted from 1."""
     categories: tuple[tuple[str, ...] | None, ...] | None = eqx.field(static=True, default=None)
     """For each input column, its categories, or None if it holds numbers. See `encode`."""
+    extents: Array | None = None
+    """The lowest and the highest value that training rows gave each input and each neuron, in scaled units.
+    `hardware.build` fits its rails and its converters to them."""
 
     @property
     def sizes(self) -> tuple[int, ...]:
@@ -85,7 +92,7 @@ class Model(eqx.Module):
     def encode(self, rows: Any) -> np.ndarray:
         """The network's inputs for rows of numbers and categories; a category becomes `indicators`."""
         rows = np.array(rows, object, ndmin=2)
-        categories = self.categories or (None,) * self.sizes[0]
+        categories = self.categories or (None,) * len(self.input_scaling.scale)
         if rows.shape[1:] != (len(categories),):
             raise ValueError(
                 f"expected a row of {len(categories)} values for each pattern, got shape {rows.shape}"
@@ -108,9 +115,9 @@ class Model(eqx.Module):
         blocks = (self.input_scaling.apply(x[first : first + rows]) for first in range(0, len(x), rows))
         with np.errstate(over="ignore"):
             outputs = np.concatenate([_apply(self.network, as_float(block)) for block in blocks], dtype=float)
-        for row in np.flatnonzero(~np.isfinite(outputs).all(axis=1))[:1]:
+        if not (finite := np.isfinite(outputs).all(axis=1)).all():
             raise ValueError(
-                f"pattern {row}, counted from 0, is so far from the training data that it overflows"
+                f"pattern {finite.argmin()}, counted from 0, overflows: it is far from the training data"
             )
         return outputs
 
@@ -130,6 +137,13 @@ class Model(eqx.Module):
         if self.labels is None:
             raise ValueError("a regression model has no probabilities")
         return scipy.special.softmax(self._outputs(x), axis=1)
+
+
+@jax.jit
+def extents_of(network: Any, x: Array) -> Array:
+    """`Model.extents` for rows of scaled inputs. The neurons' are judged on one evenly spaced block."""
+    layers = x, *network.layers(x[:: math.ceil(len(x) * max(network.sizes) / _BLOCK)])
+    return jnp.hstack([jnp.stack([jnp.nanmin(layer, axis=0), jnp.nanmax(layer, axis=0)]) for layer in layers])
 
 
 @jax.jit

@@ -55,7 +55,7 @@ def new_task(x: Any, y: Any, classify: bool | None, hidden: Callable[[bool], Seq
     labels, y = as_labels(y) if classify else (None, as_rows(y, "the targets"))
     sizes = check_sizes((x.shape[1], *hidden(classify), y.shape[1] if labels is None else len(labels)))
     outputs = None if classify else scaling_of(y, exact=True)
-    return _paired(Task(Model(None, scaling_of(x), outputs, labels), x, y, sizes))
+    return Task(Model(None, scaling_of(x), outputs, labels), x, _paired(x, y), sizes)
 
 
 def further_task(x: Any, y: Any, model: Any, kind: type) -> Task:
@@ -65,26 +65,26 @@ def further_task(x: Any, y: Any, model: Any, kind: type) -> Task:
     if not isinstance(model.network, kind):
         raise ValueError(f"the initial model's network is no {KINDS[kind]}: use the fit that made it")
     x = as_rows(x, "the inputs")
-    return _paired(Task(model, x, _targets_for(model, x, y), model.sizes))
+    return Task(model, x, targets_for(model, model.sizes, x, y), model.sizes)
 
 
-def _paired(task: Task) -> Task:
-    if len(task.x) != len(task.y):
-        raise ValueError(f"there are {len(task.x)} rows of inputs but {len(task.y)} of targets")
-    return task
+def _paired(x: np.ndarray, y: np.ndarray) -> np.ndarray:
+    if len(x) != len(y):
+        raise ValueError(f"there are {len(x)} rows of inputs but {len(y)} of targets")
+    return y
 
 
-def _targets_for(model: Model, x: np.ndarray, y: Any) -> np.ndarray:
+def targets_for(model: Model, sizes: Sequence[int], x: np.ndarray, y: Any) -> np.ndarray:
     """The targets as the values or class numbers of a trained model, whose inputs `x` must fit."""
-    inputs, *_, outputs = model.network.sizes
+    inputs, *_, outputs = sizes
     if x.shape[1] != inputs:
-        raise ValueError(f"the initial model has {inputs} inputs, but the rows have {x.shape[1]}")
+        raise ValueError(f"the trained model has {inputs} inputs, but the rows have {x.shape[1]}")
     if model.labels is None:
         if (y := as_rows(y, "the targets")).shape[1] != outputs:
-            raise ValueError(f"the initial model has {outputs} outputs, but the targets have {y.shape[1]}")
-        return y
+            raise ValueError(f"the trained model has {outputs} outputs, but the targets have {y.shape[1]}")
+        return _paired(x, y)
     numbers = {label: number for number, label in enumerate(model.labels)}
     try:
-        return np.array([numbers[label] for label in np.ravel(y).tolist()])
+        return _paired(x, np.array([numbers[label] for label in np.ravel(y).tolist()]))
     except KeyError as error:
-        raise ValueError(f"the initial model has no class {error}") from None
+        raise ValueError(f"the trained model has no class {error}") from None

@@ -54,24 +54,34 @@ class Network(eqx.Module):
 
     def net_input(self, x: Any) -> Float[Array, "... outputs"]:
         """The output layer's c (Σ w h − θ), before its activation."""
+        return self._forward(x)[-1]
+
+    def layers(self, x: Any) -> tuple[Array, ...]:
+        """The outputs of each layer above the inputs."""
+        *hidden, last = self._forward(x)
+        return (*hidden, activations.get(self.output)(last))
+
+    def _forward(self, x: Any) -> list[Array]:
         if self.weights[0].ndim != 2:
             raise ValueError("this is a batch of networks: pick one with `best`, or use jax.vmap")
-        return _net_input(self, as_inputs(x, self.sizes[0]))
+        return _forward(self, as_inputs(x, self.sizes[0]))
 
     def __call__(self, x: Any) -> Float[Array, "... outputs"]:
         return activations.get(self.output)(self.net_input(x))
 
 
 @functools.partial(jax.jit, inline=True)
-def _net_input(network: Network, x: Array) -> Array:
+def _forward(network: Network, x: Array) -> list[Array]:
+    """The outputs of the hidden layers, and then the last layer's net input."""
     # Narrow layers are much faster with the patterns along the last axis, where they fill vectors.
     by_columns = x.ndim == 2 and max(network.sizes[1:]) <= _NARROW and not callable(network.activation)
-    x = x.T if by_columns else x
-    for layer, (weights, thresholds) in enumerate(zip(network.weights, network.thresholds, strict=True)):
-        x = activations.get(network.activation)(x) if layer else x
+    x, layers = x.T if by_columns else x, []
+    for layer, (weights, thresholds) in enumerate(zip(network.weights, network.thresholds, strict=True), 1):
         x = matmul(weights, x) - thresholds[:, None] if by_columns else matmul(x, weights.T) - thresholds
         x = network.gain * x
-    return x.T if by_columns else x
+        x = activations.get(network.activation)(x) if layer < len(network.weights) else x
+        layers.append(x.T if by_columns else x)
+    return layers
 
 
 def init(

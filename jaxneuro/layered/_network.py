@@ -14,7 +14,7 @@ the others, is block coordinate descent: it needs no step size, and never raises
 
 import functools
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import equinox as eqx
@@ -24,6 +24,7 @@ from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
 from jaxneuro._arrays import as_float, matmul, require, whole
 from jaxneuro._fitting import as_floats, as_inputs, check_layers, check_sizes, random_layers, sizes_of
+from jaxneuro._fixed_point import fixed_point, repeat
 from jaxneuro._masking import nan_unless
 from jaxneuro._saveable import saveable
 
@@ -68,8 +69,12 @@ class Network(eqx.Module):
         """From the inputs to the outputs."""
         return sizes_of(self.weights)
 
+    def layers(self, x: Any) -> Layers:
+        """The outputs at rest of each layer above the inputs."""
+        return settle(self, x).layers
+
     def __call__(self, x: Any) -> Float[Array, "... outputs"]:
-        return settle(self, x).layers[-1]
+        return self.layers(x)[-1]
 
 
 class Rest(NamedTuple):
@@ -153,26 +158,8 @@ def settle(
 @functools.partial(jax.jit, static_argnames="max_rounds", inline=True)
 def _settle(net: Network, x: Array, current: Array, tolerance: Array, max_rounds: int) -> Rest:
     descent = Descent(net, input_drive(net, x), current)
-
-    def solve(_: Any, start: _Half) -> tuple[_Half, tuple[Array, Array]]:
-        half, ok, rounds = _repeat(descent.round, start, tolerance, 1, max_rounds)
-        return half, (ok.astype(float), rounds.astype(float))  # custom_root takes only floats
-
-    def solve_linear(change: Callable[[_Half], _Half], right: _Half) -> _Half:
-        def step(half: _Half) -> _Half:
-            return jax.tree.map(lambda x, moved, goal: x + moved - goal, half, change(half), right)
-
-        half, ok, _ = _repeat(step, jax.tree.map(jnp.negative, right), tolerance, 0, max_rounds)
-        return jax.tree.map(lambda x: jnp.where(ok[:, None], x, jnp.nan), half)
-
-    half, (ok, rounds) = jax.lax.custom_root(
-        lambda half: jax.tree.map(jnp.subtract, descent.round(half), half),
-        descent.half(),
-        solve,
-        lambda change, right: jax.lax.custom_linear_solve(change, right, solve_linear, solve_linear),
-        has_aux=True,
-    )
-    return Rest(jax.vmap(nan_unless)(ok > 0, descent.whole(half)), ok > 0, rounds.astype(int) + 1)
+    half, ok, rounds = fixed_point(descent.round, descent.half(), tolerance, max_rounds)
+    return Rest(jax.vmap(nan_unless)(ok, descent.whole(half)), ok, rounds + 1)
 
 
 def input_drive(net: Network, x: Array) -> Array:
@@ -218,28 +205,5 @@ class Descent(NamedTuple):
         half = self.half(start)
         for _ in range((len(half) - 1) // 2):  # a change too faint to wait for must still reach every layer
             half = self.round(half)
-        half, ok, _ = _repeat(self.round, half, tolerance, 1, MAX_ROUNDS)
+        half, ok, _ = repeat(self.round, half, tolerance, 1, MAX_ROUNDS)
         return self.whole(jax.tree.map(lambda x: jnp.where(ok[:, None], x, jnp.nan), half))
-
-
-def _repeat(
-    step: Callable[[_Half], _Half], start: _Half, tolerance: Any, unit: float, most: int
-) -> tuple[_Half, Bool[Array, " rows"], Int[Array, ""]]:
-    """Take steps until no row of any layer moves by `tolerance` times `unit` plus its largest entry."""
-
-    def excess(old: Array, new: Array) -> Array:
-        return jnp.abs(new - old).max(axis=1) - tolerance * (unit + jnp.abs(new).max(axis=1))
-
-    def advance(carry: tuple) -> tuple:
-        half, _, count = carry
-        after = step(half)
-        worst = functools.reduce(jnp.maximum, jax.tree.leaves(jax.tree.map(excess, half, after)))
-        return after, worst.astype(outputs.dtype), count + 1
-
-    outputs = jax.tree.leaves(start)[-1]
-    half, worst, count = jax.lax.while_loop(
-        lambda carry: (carry[1] > 0).any() & (carry[2] < most),
-        advance,
-        (start, jnp.ones_like(outputs[:, 0]), jnp.int32(0)),
-    )
-    return half, worst <= 0, count
