@@ -31,6 +31,7 @@ nav:
   - Tutorials:
       - tutorial-layers.md
       - tutorial-circuit.md
+      - tutorial-chip.md
       - tutorial-route.md
       - tutorial-tours.md
       - tutorial-portfolio.md
@@ -48,6 +49,7 @@ nav:
       - op-amps.md
       - analyses.md
       - optimisers.md
+      - crossbars.md
       - feedforward.md
       - layered.md
       - competitive.md

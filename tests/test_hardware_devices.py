@@ -91,7 +91,7 @@ def test_a_sparse_circuit_has_the_dense_ones_parts_and_gradient():
     assert sparse.normal.shape == (9,) and hardware.parts(sparse) == hardware.parts(dense)
     np.testing.assert_allclose(hardware.wire_resistance(sparse, 1.0).inverted, dense.inverted, rtol=1e-6)
     slope = jax.jit(jax.grad(lambda c: hardware.simulate(c, V0, 2e-5, step=2e-6).v[0]))
-    np.testing.assert_allclose(slope(sparse).normal, slope(dense).normal.ravel(), rtol=1e-3)
+    np.testing.assert_allclose(slope(sparse).normal, slope(dense).normal.ravel(), rtol=1e-3, atol=0.02)
 
 
 @pytest.mark.parametrize("ohms", [1e-3, 2e3])

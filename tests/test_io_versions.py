@@ -58,6 +58,10 @@ def railed():
     return hardware.build(dynamics.Network(np.eye(4), amplifier=dynamics.Assignment(2, 0.5)))
 
 
+def crossbars():
+    return hardware.build(layered_model(), examples=POINTS, bits=(6, 8))
+
+
 def scaled_schedule():
     return dynamics.Network(W, hardware.Scaled(dynamics.Ramp(0, 1, 2), 3, 0.5))
 
@@ -115,6 +119,7 @@ CASES = {
     "circuit": (chip, components),
     "board": (board, lambda circuit: [part.value for part in hardware.parts(circuit)]),
     "rails": (railed, lambda circuit: circuit.curve(np.arange(4.0) ** 2 / 9, circuit.gain)),
+    "crossbars": (crossbars, lambda chip: hardware.infer(chip, POINTS)),
     "scaled": (scaled_schedule, rates),
     "converter": (lambda: hardware.converter(2), lambda design: components(design.circuit)),
 }

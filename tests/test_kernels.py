@@ -100,6 +100,16 @@ def flaws(key, m):
     return hardware.thermal_noise(key, chip), hardware.sample(key, chip, scatter, 2)
 
 
+def crossbars(key, m):
+    scaling = feedforward.Scaling((0.0,) * 4, (1.0,) * 4)
+    model = feedforward.Model(layered.init(key, (4, 3, 4)), scaling, scaling, extents=jnp.tile(m[:2, :1], 11))
+    design = hardware.build(model, bits=(None, 12), tile=2)
+    return (
+        hardware.infer(hardware.wire_resistance(design, 10.0), m),
+        hardware.read_out(design, hardware.present(design, m[0]).input + 0.1),
+    )
+
+
 def board(m):
     return hardware.op_amp(hardware.build(dynamics.Network(m / 9, gain=2.0), supply=5.0), 1e3, headroom=1.0)
 
@@ -192,6 +202,7 @@ KERNELS = {
     "quadratic.assign": lambda key, m: quadratic.assign(key, layout(), steps=10),
     "hardware.build, imperfections, sample": flaws,
     "hardware.simulate": lambda key, m: hardware.simulate(circuit(m), m[1], 1.0, step=0.25).v,
+    "hardware.infer, present, read_out": crossbars,
     "hardware.report": lambda key, m: hardware.report(circuit(m), m[1]).power,
     "hardware.op_amp, simulate": lambda key, m: hardware.simulate(board(m), m[1], 1.0, probe=False).v,
     "hardware.operating_point, frequency_response, noise_spectrum": analysed,

@@ -48,7 +48,7 @@ def _option(unit: str, text: str) -> Any:
 
 
 def command(
-    network: Annotated[Path, typer.Argument(help="A saved network, memory or circuit.")],
+    network: Annotated[Path, typer.Argument(help="A saved network, memory, model or circuit.")],
     out: Annotated[Path, typer.Option(metavar="NETLIST", help="The netlist to write.")],
     start: Annotated[
         str | None,
@@ -66,6 +66,11 @@ def command(
         bool, typer.Option("--prune", help="Leave out synapses too weak for that range.")
     ] = False,
     time_constant: Annotated[float | None, _option("SECONDS", "Rescale to this longest RC.")] = None,
+    bits: Annotated[int | None, typer.Option(metavar="N", help="Of a model's converters.")] = None,
+    inputs: Annotated[
+        str | None,
+        typer.Option("--input", metavar="VALUE,...", help="A model's row of inputs; by default the mean."),
+    ] = None,
     series: Annotated[
         int | None, typer.Option(metavar="N", help="Round resistors to an E series, such as 24 or 96.")
     ] = None,
@@ -129,7 +134,9 @@ def command(
         }
         ohms = resistance and _quantities("--resistance", resistance, "OHMS")
         scaling = {"supply": supply, "resistance": ohms, "time_constant": time_constant}
-        design = _circuit(network, scaling | {"prune": prune or None})
+        design = _circuit(network, scaling | {"prune": prune or None, "bits": bits})
+        if inputs is not None:
+            design = _presented(design, inputs)
         if gain_bandwidth is not None:
             design = hardware.op_amp(
                 design, gain_bandwidth, slew=slew, headroom=headroom or 0.0, supply=rails
@@ -183,16 +190,19 @@ def command(
         spice = hardware.run_spice(netlist, behavior=behavior, folder=out.parent) if check else None
         comparison = spice and _spice_check.compare(circuit, run, spice)
         difference = comparison and comparison.difference
+        answer = None if circuit.converters is None else _answer(circuit, v0, duration)
         if as_json:
             _shell.print_json(
                 {"netlist": str(out), "neurons": circuit.size, "start": v0, "duration": duration}
                 | {name: getattr(circuit, name) for name in ("supply", "volt_scale", "time_scale")}
                 | report._asdict()
                 | {"parts": [part._asdict() for part in listed], "ngspice_difference": difference}
-                | {"ngspice_agrees": comparison and comparison.agrees}
+                | {"ngspice_agrees": comparison and comparison.agrees, "answer": answer}
             )
         else:
             _print_text(out, circuit, duration, report, listed, difference)
+            if answer is not None:
+                print("Answers", _shell.printable(str(answer)))
             if models:
                 print("Time and power are those of the built-in amplifier; only ngspice runs yours")
         if plot is not None:
@@ -206,7 +216,7 @@ def command(
 
 
 def _circuit(path: Path, options: dict[str, Any]) -> "hardware.Circuit":
-    from jaxneuro import dynamics, hardware, io, memory
+    from jaxneuro import dynamics, feedforward, hardware, io, memory
 
     saved, given = io.load(path), {name: value for name, value in options.items() if value is not None}
     saved = saved.circuit if isinstance(saved, hardware.Converter) else saved
@@ -219,9 +229,34 @@ def _circuit(path: Path, options: dict[str, Any]) -> "hardware.Circuit":
             return saved.replace()
         if isinstance(saved, memory.Memory):
             saved, given = memory.to_network(saved, **_MEMORY_UNITS), {"supply": _MEMORY_SUPPLY} | given
-        if not isinstance(saved, dynamics.Network):
-            raise ValueError(f"expected a network, a memory or a circuit, got a {type(saved).__name__}")
+        if not isinstance(saved, dynamics.Network | feedforward.Model):
+            raise ValueError(
+                f"expected a network, a memory, a model or a circuit, got a {type(saved).__name__}"
+            )
         return hardware.build(saved, **given)
+
+
+def _presented(circuit: "hardware.Circuit", text: str) -> "hardware.Circuit":
+    from jaxneuro import hardware
+
+    try:
+        if circuit.converters is None:
+            raise ValueError("only a fitted model has a row of inputs")
+        cells = [cell.strip() for cell in text.split(",")]
+        return hardware.present(circuit, circuit.converters.model.encode(cells)[0])
+    except ValueError as error:
+        raise ValueError(f"--input: {error}") from None
+
+
+def _answer(circuit: Any, v0: Any, duration: float) -> Any:
+    """A model's label or values at the end of the run; None if the run failed."""
+    from jaxneuro import hardware
+
+    run, labels = hardware.simulate(circuit, v0, duration, probe=False), circuit.converters.model.labels
+    if not run.ok:
+        return None
+    outputs = hardware.read_out(circuit, run.output)
+    return [float(f"{value:.5g}") for value in outputs] if labels is None else labels[outputs.argmax()]
 
 
 def _quantities(option: str, words: Sequence[str], unit: str) -> list[float]:

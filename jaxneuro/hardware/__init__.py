@@ -30,6 +30,7 @@ from jaxneuro.hardware._imperfections import (
     transfer_curve,
     wire_resistance,
 )
+from jaxneuro.hardware._infer import infer, present, read_out
 from jaxneuro.hardware._netlist import analysis_to_spice, to_spice
 from jaxneuro.hardware._ngspice import Analysis, SpiceError, Waveforms, has_ngspice, run_spice
 from jaxneuro.hardware._op_amp import OpAmp
@@ -40,6 +41,7 @@ from jaxneuro.hardware._report import Report, default_duration, report
 from jaxneuro.hardware._signals import Measured, Scaled
 from jaxneuro.hardware._simulate import Run, simulate
 from jaxneuro.hardware._solution import Effort, time_to_solution
+from jaxneuro.hardware._train import train, train_in_place
 from jaxneuro.hardware._tuning import Tuned, calibrate, design, parametrize, sensitivity
 from jaxneuro.hardware._yield import Yield, monte_carlo, sample
 
@@ -80,6 +82,7 @@ __all__ = [
     "frequency_response",
     "has_ngspice",
     "inductors",
+    "infer",
     "inject_noise",
     "linear_program",
     "memristors",
@@ -92,8 +95,10 @@ __all__ = [
     "output_resistance",
     "parametrize",
     "parts",
+    "present",
     "random_offset",
     "read_noise",
+    "read_out",
     "report",
     "run_spice",
     "sample",
@@ -105,6 +110,8 @@ __all__ = [
     "time_to_solution",
     "to_spice",
     "tolerance",
+    "train",
+    "train_in_place",
     "transfer_curve",
     "wire_resistance",
 ]

@@ -80,7 +80,7 @@ def op_amp(
     board = circuit.replace(op_amp=part)
     if output_resistance is not None:
         board = board.replace(output_resistance=output_resistance)
-    if isinstance(board.input, dynamics.Schedule) and board.input_gain is not None:
+    if isinstance(board.input, dynamics.Schedule) and board.input_gain is not None and board.tiles is None:
         peak = peak_value(board.input, 10 * longest_time_constant(circuit))
         level = part.supply / jnp.where(peak > 0, peak, part.supply)
         gain = jnp.where(peak > 0, board.input_gain / level, 0)

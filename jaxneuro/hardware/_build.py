@@ -9,8 +9,10 @@ import numpy as np
 from jaxtyping import Array
 
 from jaxneuro import dynamics
-from jaxneuro._arrays import as_float, is_traced, require
+from jaxneuro._arrays import as_float, is_traced, positive_or, require
+from jaxneuro._fitting import Model
 from jaxneuro.hardware._circuit import Circuit, Vector
+from jaxneuro.hardware._mapping import build_model
 from jaxneuro.hardware._rails import RAIL_LAG, Rails
 from jaxneuro.hardware._signals import Measured, Scaled, peak_output, peak_value
 from jaxneuro.hardware._wiring import MAX_SPARSE_NEURONS, Wiring
@@ -22,12 +24,15 @@ _ROUNDING = 1 + 1e-5
 
 
 def build(
-    net: dynamics.Network,
+    net: dynamics.Network | Model,
     *,
     supply: Any = None,
     resistance: tuple[Any, Any] | None = None,
     time_constant: Any = None,
     prune: bool = False,
+    bits: int | tuple[int | None, int | None] | None = None,
+    tile: int | None = None,
+    examples: Any = None,
 ) -> Circuit:
     """The circuit whose node voltages follow the network's, with positive resistors only.
 
@@ -35,13 +40,20 @@ def build(
     loads its node, so the leak is 1/R − Σ |w| / swing, and the swing is raised from 1 V until every leak is
     positive. A neuron with no leak at all gets a buffer that cancels its load.
 
+    A fitted model becomes rectangular crossbars of differential pairs, for `infer`. By default it has a
+    supply of 1 V, devices of 100 kΩ or more, and nodes of 100 ns.
+
     Args:
         net: a network whose amplifiers each see one neuron, or are an `Assignment`, which becomes `Rails`.
-            `Sparse` weights give a sparse circuit.
+            `Sparse` weights give a sparse circuit. Or the `.model` of `feedforward.fit` or `layered.fit`.
         supply: the amplifiers' rail in volts. Node voltages become `circuit.volt_scale` times the network's.
-        resistance: the lowest and the highest resistor, in ohms. It changes no waveform.
+        resistance: the lowest and the highest resistor, in ohms. It changes no waveform. For a model it
+            is the devices' range: both of a pair conduct, and the weight is their difference.
         time_constant: the longest R C in seconds. Times become `circuit.time_scale` times the network's.
         prune: leave out synapses too weak for `resistance`, instead of refusing them.
+        bits: of a model's converters, or a pair for its inputs and its outputs. None is exact.
+        tile: the most rows, and pairs of columns, of a model's crossbar that share wires; by default 64.
+        examples: rows of inputs to fit a model's rails and converters to, in place of its training data.
 
     Examples:
         >>> from jaxneuro import dynamics, hardware
@@ -50,14 +62,20 @@ def build(
         >>> print(f"{1 / circuit.inverted[0, 1]:.0f} and {1 / circuit.leak[0]:.0f} ohms")
         50000 and 12500 ohms
     """
+    supply, time_constant = positive(supply, "supply"), positive(time_constant, "time_constant")
+    if isinstance(net, Model):
+        if prune:
+            raise ValueError("a differential pair holds any weak weight, so a model has nothing to prune")
+        return build_model(net, supply, resistance_range(resistance), time_constant, bits, tile, examples)
     if not isinstance(net, dynamics.Network):
-        raise ValueError(f"expected a dynamics.Network, got a {type(net).__name__}")
+        raise ValueError(f"expected a dynamics.Network or the .model of a fit, got a {type(net).__name__}")
+    if any(option is not None for option in (bits, tile, examples)):
+        raise ValueError("bits, tile and examples are for a fitted model, not for a dynamics.Network")
     most = MAX_SPARSE_NEURONS if isinstance(net.weights, dynamics.Sparse) else MAX_NEURONS
     if net.size > most:
         raise ValueError(f"a circuit with such weights may have up to {most:,} neurons, got {net.size:,}")
     dynamics.check(net)
     _check_amplifier(net)
-    supply, time_constant = positive(supply, "supply"), positive(time_constant, "time_constant")
     if prune and resistance is None:
         raise ValueError("prune needs a resistance range")
     circuit, spread = _build(net, supply, resistance_range(resistance), time_constant, prune)
@@ -111,10 +129,6 @@ def _check_amplifier(net: dynamics.Network) -> None:
         )
 
 
-def _or(x: Array, otherwise: Any) -> Array:
-    return jnp.where(x > 0, x, otherwise)
-
-
 @eqx.filter_jit
 def _build(
     net: dynamics.Network, supply: Array | None, ohms: Array | None, time_constant: Array | None, prune: bool
@@ -123,7 +137,7 @@ def _build(
     ones = jnp.ones(net.size, weights.dtype)
     total, load = ones / net.resistance, wiring.node_sums(jnp.abs(weights))
     # A neuron with no leak puts no limit on the swing.
-    resistance = jnp.where(total > 0, 1 / _or(total, 1), 0)
+    resistance = jnp.where(total > 0, 1 / positive_or(total, 1), 0)
     span = (net.capacitance * resistance).max()
     current, gain = ones * peak_value(net.current, 10 * span), ones * peak_value(net.gain, 10 * span)
 
@@ -133,7 +147,10 @@ def _build(
     else:
         peak = peak_output(net.amplifier)
         reach = resistance * (_HEADROOM * load + current / peak)  # no node may leave the rails
-        ratio, swing = _or(jnp.maximum(reach.max(), (gain > 0).all() / _or(gain.min(), 1)), 1), supply / peak
+        ratio, swing = (
+            positive_or(jnp.maximum(reach.max(), (gain > 0).all() / positive_or(gain.min(), 1)), 1),
+            supply / peak,
+        )
     volts, synapses = swing / ratio, weights / ratio
     if ohms is not None and prune:
         synapses = jnp.where(_kept(wiring, jnp.abs(synapses), total, ohms[0] / ohms[1]), synapses, 0)
@@ -143,24 +160,26 @@ def _build(
 
     seconds = jnp.ones_like(volts)
     if time_constant is not None:
-        meeting = _or(total, load)
-        seconds = time_constant / _or(jnp.where(meeting > 0, net.capacitance / _or(meeting, 1), 0).max(), 1)
+        meeting = positive_or(total, load)
+        seconds = time_constant / positive_or(
+            jnp.where(meeting > 0, net.capacitance / positive_or(meeting, 1), 0).max(), 1
+        )
     scale, spread = (ones, None) if ohms is None else _impedance(wiring, normal + inverted, leak, ohms)
 
     fields: dict[str, Any] = {"current": 0 * ones}
     if isinstance(net.current, dynamics.Schedule):
-        level = _or(current.max(), 1)
+        level = positive_or(current.max(), 1)
         fields |= {"input": Scaled(net.current, 1 / level, seconds), "input_gain": level * volts * scale}
     else:
         fields["current"] = net.current * volts * scale
     if isinstance(net.gain, dynamics.Schedule):
-        level = _or(gain.max(), 1)
+        level = positive_or(gain.max(), 1)
         fields |= {"gain_control": Scaled(net.gain, 1 / level, seconds), "gain": level / volts * ones}
     else:
         fields["gain"] = net.gain / volts * ones
     curve = net.amplifier
     if isinstance(curve, dynamics.Assignment):
-        shortest = (net.capacitance / _or(total, _or(load, 1))).min()
+        shortest = (net.capacitance / positive_or(total, positive_or(load, 1))).min()
         curve = Rails(curve.size, RAIL_LAG * shortest * seconds, curve.sides)
     circuit = Circuit(
         normal=normal * wiring.at_nodes(scale),
@@ -200,9 +219,9 @@ def _kept(wiring: Wiring, synapses: Array, total: Vector, share: Array) -> Array
 def _impedance(wiring: Wiring, synapses: Array, leak: Vector, ohms: Array) -> tuple[Vector, Vector]:
     """A factor for each node's parts, shared where possible, and how far its resistors overflow the range."""
     top = jnp.maximum(wiring.node_peaks(synapses), jnp.abs(leak))
-    top = _or(top, _or(top.max(), 1))
-    weakest = -wiring.node_peaks(-_or(synapses, wiring.at_nodes(top)))
-    bottom = jnp.minimum(weakest, _or(jnp.abs(leak), top))
+    top = positive_or(top, positive_or(top.max(), 1))
+    weakest = -wiring.node_peaks(-positive_or(synapses, wiring.at_nodes(top)))
+    bottom = jnp.minimum(weakest, positive_or(jnp.abs(leak), top))
     least, most = 1 / (ohms[1] * bottom), 1 / (ohms[0] * top)
     shared = jnp.sqrt(least.max()) * jnp.sqrt(most.min())
     return jnp.clip(shared, least, most), least / most

@@ -9,14 +9,16 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float
+from jaxtyping import Array, Float, PRNGKeyArray
 
 from jaxneuro import dynamics
 from jaxneuro._arrays import as_float, require
 from jaxneuro._saveable import saveable
+from jaxneuro.hardware._converters import Converters
 from jaxneuro.hardware._op_amp import OpAmp
 from jaxneuro.hardware._rails import Rails
 from jaxneuro.hardware._signals import Measured, peak_output
+from jaxneuro.hardware._tiles import Tiles
 from jaxneuro.hardware._wiring import Wiring
 
 Vector = Float[Array, " neurons"]
@@ -54,7 +56,7 @@ class Circuit(eqx.Module):
     """
 
     normal: Float[Array, "..."]
-    """Siemens from the normal output of amplifier i to node j: at [j, i], or for each of the `links`."""
+    """Siemens from the normal output of amplifier i to node j: at [j, i], or as `links` or `tiles` say."""
     inverted: Float[Array, "..."]
     """Siemens from the inverted output."""
     leak: Vector
@@ -104,11 +106,15 @@ class Circuit(eqx.Module):
     """Each node's error, as a share of the root of the sum of the squares of its synapses' currents."""
     noise_current: dynamics.Schedule | None = None
     """Amperes of noise that are injected into each node."""
+    tiles: Tiles | None = None
+    """The layout of a model's circuit, whose synapses lie in rectangular crossbars."""
+    converters: Converters | None = None
+    """Those of a model's circuit, which turn its data into volts and back."""
 
     @property
     def size(self) -> int:
         """The number of neurons."""
-        return self.normal.shape[-1] if self.links is None else self.capacitance.shape[-1]
+        return (self.normal if self.links is None and self.tiles is None else self.capacitance).shape[-1]
 
     @property
     def supply(self) -> Float[Array, ""]:
@@ -116,9 +122,9 @@ class Circuit(eqx.Module):
         return (self.swing * peak_output(self.curve)).max() if self.op_amp is None else self.op_amp.supply
 
     @property
-    def wiring(self) -> Wiring:
+    def wiring(self) -> Wiring | Tiles:
         """Where the synapses lie."""
-        return Wiring(self.links, self.size)
+        return Wiring(self.links, self.size) if self.tiles is None else self.tiles
 
     @property
     def feeds(self) -> Vector:
@@ -163,6 +169,7 @@ def check(circuit: Circuit, v: Array | None = None) -> None:
         raise ValueError(f"expected a Circuit, got a {type(circuit).__name__}; hardware.build makes one")
     n = circuit.size
     synapses = (n, n) if circuit.links is None else circuit.links.shape[-1:]
+    synapses = synapses if circuit.tiles is None else (circuit.tiles.count,)
     for name in (*COMPONENTS, "temperature"):
         if (value := getattr(circuit, name)) is None:
             continue
@@ -216,6 +223,12 @@ def injected(circuit: Circuit, t: Any) -> Vector:
     if circuit.input is None or circuit.input_gain is None:
         return current
     return current + circuit.input_gain * dynamics.value_at(circuit.input, t)
+
+
+def noise_key(circuit: Any) -> PRNGKeyArray:
+    """The key of a circuit's thermal noise."""
+    first, second = circuit.noise_seed.astype(jnp.uint32)
+    return jax.random.fold_in(jax.random.key(first), second)
 
 
 def control_at(circuit: Circuit, t: Any) -> Any:

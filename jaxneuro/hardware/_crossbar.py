@@ -4,21 +4,29 @@ Amplifier i drives columns 2i (normal) and 2i + 1 (inverted) from the side of ro
 the side of column 0. Values for the outputs are stacked: the normal ones, then the inverted.
 """
 
+import functools
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 import equinox as eqx
 import jax.numpy as jnp
 import numpy as np
+from jax.scipy.linalg import block_diag
 from jaxtyping import Array, Float
 
 from jaxneuro._arrays import matmul
 from jaxneuro.hardware import _stages
-from jaxneuro.hardware._circuit import Circuit, Matrix, Vector
+from jaxneuro.hardware._circuit import Circuit
 from jaxneuro.hardware._signals import Measured
-from jaxneuro.hardware._wires import admittance
+from jaxneuro.hardware._tiles import Tiles
+from jaxneuro.hardware._wires import Admittance, admittances, check_wired
 from jaxneuro.hardware._wiring import Wiring
 
-Outputs = Float[Array, "2 neurons"]
+Vector = Float[Array, " _"]  # a model's blocks have other numbers of nodes than of amplifiers
+Outputs = Float[Array, "2 _"]
+Pair = tuple[Array, Array]
+"""The devices from the normal outputs, and those from the inverted."""
+Sources = Mapping[int, tuple[Vector, Vector | None]]
 
 
 class Flows(NamedTuple):
@@ -44,9 +52,9 @@ class Ports(eqx.Module):
     """
 
     columns: Array
-    across: Float[Array, "neurons columns"]
+    across: Float[Array, "nodes columns"]
     rows: Array
-    weights: Matrix
+    weights: Array
 
     def __init__(self, columns: Array, across: Array, rows: Array) -> None:
         self.columns, self.across, self.rows = columns, across, rows
@@ -62,7 +70,11 @@ class Ports(eqx.Module):
         sources = both(normal, inverted).ravel()
         driven = matmul(self.weights, normal) if inverted is None else matmul(self.across, sources)
         supplied = _product(self.columns, sources) - matmul(v, self.across)
-        return Flows(driven - _product(self.rows, v), supplied.reshape(2, -1))
+        return Flows(driven - self.drawn(v), supplied.reshape(2, -1))
+
+    def drawn(self, v: Vector) -> Vector:
+        """The current that the nodes would lose if the sources stood at 0 V."""
+        return _product(self.rows, v)
 
     def behind(self, ohms: Float[Array, " columns"]) -> "Ports":
         """The ports through a resistor in series with each column.
@@ -123,20 +135,114 @@ class Devices(eqx.Module):
         return unit * jnp.where(squares > 0, jnp.sqrt(jnp.where(squares > 0, squares, 1)), 0)
 
 
-def crossbar_of(circuit: Circuit) -> Ports | Devices:
-    """Eliminate every node inside the crossbar, so that a transient costs no more than an ideal one."""
-    n, ohms = circuit.size, circuit.output_resistance
-    shunts = jnp.zeros((2, n), circuit.normal.dtype) if circuit.op_amp is None else _stages.shunts(circuit)
-    if any(part is not None for part in (circuit.links, circuit.synapse_curve, circuit.read_noise)):
-        return Devices(
-            circuit.wiring, (circuit.normal, circuit.inverted), circuit.synapse_curve, shunts, ohms
+class Blocks(eqx.Module):
+    """A model's crossbars: for each layer, one block of all the synapses that it drives.
+
+    The methods that end in `_at` are for one layer's nodes. They take the `sources` of the layers that count,
+    by number, and every layer's voltages.
+    """
+
+    tiles: Tiles
+    blocks: Sequence[Ports | Devices]
+
+    def driven_by(self, source: int, v: Sequence[Array]) -> Array:
+        """The voltages of the nodes on a block's rows."""
+        return jnp.concatenate([v[source][:0], *(v[target] for target in self.tiles.targets(source))])
+
+    def _at(self, layer: int, of_block: Callable[[int], Array], sources: Iterable[int]) -> list[Array]:
+        """The layer's rows of each block that feeds it. They come last in the block below, else first."""
+        size, feeding = self.tiles.sizes[layer], [k for k in sources if layer in self.tiles.targets(k)]
+        rows = [of_block(k)[-size:] if k < layer else of_block(k)[:size] for k in feeding]
+        return rows or [jnp.zeros(size, self.tiles.conductances.dtype)]
+
+    def _flows(self, source: int, sources: Sources, v: Sequence[Array]) -> Flows:
+        return self.blocks[source].flows(*sources[source], self.driven_by(source, v))
+
+    def seen_at(self, layer: int) -> Array:
+        return functools.reduce(jnp.add, self._at(layer, lambda k: self.blocks[k].seen, self._layers))
+
+    def received_at(self, layer: int, sources: Sources, v: Sequence[Array]) -> Array:
+        return functools.reduce(
+            jnp.add, self._at(layer, lambda k: self._flows(k, sources, v).received, sources)
         )
+
+    def spread_at(self, layer: int, sources: Sources, v: Sequence[Array]) -> Array:
+        def spread(source: int) -> Array:
+            return self.blocks[source].spread(*sources[source], self.driven_by(source, v))  # type: ignore[union-attr]
+
+        return functools.reduce(jnp.hypot, self._at(layer, spread, sources))
+
+    @property
+    def _layers(self) -> range:
+        return range(len(self.blocks))
+
+    def _by_layer(self, normal: Vector, inverted: Vector | None, v: Vector) -> tuple[Sources, list[Array]]:
+        others = [None] * len(self.blocks) if inverted is None else self.tiles.layers(inverted)
+        return dict(enumerate(zip(self.tiles.layers(normal), others, strict=True))), self.tiles.layers(v)
+
+    @property
+    def seen(self) -> Vector:
+        """The conductance at each node."""
+        return jnp.concatenate([self.seen_at(layer) for layer in self._layers])
+
+    def flows(self, normal: Vector, inverted: Vector | None, v: Vector) -> Flows:
+        """The currents, when the outputs stand at these volts before any load."""
+        state = self._by_layer(normal, inverted, v)
+        received = jnp.concatenate([self.received_at(layer, *state) for layer in self._layers])
+        return Flows(received, jnp.hstack([self._flows(layer, *state).supplied for layer in self._layers]))
+
+    def spread(self, normal: Vector, inverted: Vector | None, v: Vector) -> Vector:
+        """The root of the sum of the squares of the synapses' currents into each node."""
+        state = self._by_layer(normal, inverted, v)
+        return jnp.concatenate([self.spread_at(layer, *state) for layer in self._layers])
+
+
+def crossbar_of(circuit: Circuit) -> Ports | Devices | Blocks:
+    """Eliminate every node inside the crossbar, so that a transient costs no more than an ideal one."""
+    tiles, ohms, dtype = circuit.tiles, circuit.output_resistance, circuit.normal.dtype
+    shunts = jnp.zeros((2, circuit.size), dtype) if circuit.op_amp is None else _stages.shunts(circuit)
+    if tiles is None:
+        pair = circuit.normal, circuit.inverted
+        return _block(circuit, [pair], _wired(circuit, [pair], circuit.size), shunts, ohms)
+    pairs = list(zip(tiles.matrices(circuit.normal), tiles.matrices(circuit.inverted), strict=True))
+    wired, blocks = _wired(circuit, pairs, tiles.side), []
+    for layer, size in enumerate(tiles.sizes):
+        own, neurons = [k for k, ends in enumerate(tiles.crossbars) if ends[0] == layer], tiles.neurons(layer)
+        blocks.append(
+            _block(
+                circuit,
+                [pairs[k] for k in own] or [(jnp.zeros((0, size), dtype),) * 2],
+                wired and [wired[k] for k in own],
+                shunts[:, neurons],
+                None if ohms is None else ohms[neurons],
+            )
+        )
+    return Blocks(tiles, blocks)
+
+
+def _wired(circuit: Circuit, pairs: Sequence[Pair], side: int) -> list[Admittance]:
+    """The admittance of each crossbar, if the wires have resistance."""
     if circuit.wire_resistance is None:
-        devices = jnp.concatenate([circuit.normal, circuit.inverted], axis=1)
-        ports = Ports(devices.sum(0) + shunts.ravel(), devices, devices.sum(1))
+        return []
+    check_wired(circuit.size, tiled=circuit.tiles is not None)
+    interleaved = [jnp.stack(pair, axis=-1).reshape(len(pair[0]), -1) for pair in pairs]
+    return admittances(interleaved, circuit.wire_resistance, side)
+
+
+def _block(
+    circuit: Circuit, pairs: Sequence[Pair], wired: Sequence[Admittance], shunts: Array, ohms: Array | None
+) -> Ports | Devices:
+    """Crossbars that the same amplifiers drive, as one."""
+    normal, inverted = (jnp.concatenate(devices) for devices in zip(*pairs, strict=True))
+    if any(part is not None for part in (circuit.links, circuit.synapse_curve, circuit.read_noise)):
+        wiring = Wiring(circuit.links, circuit.size)
+        return Devices(wiring, (normal, inverted), circuit.synapse_curve, shunts, ohms)
+    if wired:
+        columns, mutual, rows = zip(*wired, strict=True)
+        order = np.arange(shunts.size).reshape(-1, 2).T.ravel()
+        columns = functools.reduce(jnp.add, columns)[order][:, order] + jnp.diag(shunts.ravel())
+        ports = Ports(columns, -jnp.concatenate(mutual)[:, order], block_diag(*rows))
     else:
-        devices = jnp.stack([circuit.normal, circuit.inverted], axis=-1).reshape(n, -1)
-        columns, mutual, rows = admittance(devices, circuit.wire_resistance)
-        order = np.arange(2 * n).reshape(n, 2).T.ravel()
-        ports = Ports(columns[order][:, order] + jnp.diag(shunts.ravel()), -mutual[:, order], rows)
+        devices = jnp.concatenate([normal, inverted], axis=1)
+        ports = Ports(devices.sum(0) + shunts.ravel(), devices, devices.sum(1))
     return ports if ohms is None else ports.behind(jnp.tile(ohms, 2))

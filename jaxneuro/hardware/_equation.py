@@ -11,8 +11,17 @@ from jaxtyping import Array, Bool, Float, PyTree
 from jaxneuro import dynamics
 from jaxneuro._arrays import without_gradient
 from jaxneuro.hardware import _stages
-from jaxneuro.hardware._circuit import Circuit, Vector, check, control_at, gain_at, injected, is_physical
-from jaxneuro.hardware._crossbar import Devices, Outputs, Ports, both, crossbar_of
+from jaxneuro.hardware._circuit import (
+    Circuit,
+    Vector,
+    check,
+    control_at,
+    gain_at,
+    injected,
+    is_physical,
+    noise_key,
+)
+from jaxneuro.hardware._crossbar import Blocks, Devices, Outputs, Ports, both, crossbar_of
 from jaxneuro.hardware._op_amp import BOLTZMANN
 from jaxneuro.hardware._rails import Rails
 
@@ -58,11 +67,19 @@ def check_jacobian(circuit: Circuit) -> None:
         )
 
 
+def own_current(c: Circuit, t: Any, v: Vector) -> Vector:
+    """The current into each node from all but its synapses."""
+    if c.op_amp is None:
+        return injected(c, t) - c.leak * v
+    buffer = jnp.clip(2 * (v + c.op_amp.offset), -c.op_amp.reach, c.op_amp.reach)
+    return injected(c, t) - c.feeds * v - c.leak * jnp.where(c.leak < 0, buffer - v, v)
+
+
 class Kirchhoff(dynamics.Equation):
     """Kirchhoff's current law at each node, and the laws of the amplifiers."""
 
     circuit: Circuit
-    crossbar: Ports | Devices
+    crossbar: Ports | Devices | Blocks
     stiff_nodes: bool = eqx.field(static=True, default=False)
 
     @classmethod
@@ -139,13 +156,10 @@ class Kirchhoff(dynamics.Equation):
     def _inflow(self, t: Any, state: State, kick: Kick = _QUIET) -> Vector:
         """The current that the resistors and the sources would drive into nodes at these voltages."""
         c, v, sources = self.circuit, state[0], self.sources(t, state, kick)
-        inflow = self.crossbar.flows(*sources, v).received + injected(c, t) + kick.nodes
-        if c.read_noise is not None and isinstance(self.crossbar, Devices):
+        inflow = self.crossbar.flows(*sources, v).received + own_current(c, t, v) + kick.nodes
+        if c.read_noise is not None and not isinstance(self.crossbar, Ports):
             inflow += dynamics.value_at(c.read_noise, t) * self.crossbar.spread(*sources, v)
-        if c.op_amp is None:
-            return inflow - c.leak * v
-        buffer = jnp.clip(2 * (v + c.op_amp.offset), -c.op_amp.reach, c.op_amp.reach)
-        return inflow - c.feeds * v - c.leak * jnp.where(c.leak < 0, buffer - v, v)
+        return inflow
 
     def junctions(self, t: Any, state: State) -> Vector:
         """The volts where each neuron's resistors meet: its node's, unless an inductor lies between."""
@@ -259,8 +273,7 @@ class Kirchhoff(dynamics.Equation):
         inertia = c.capacitance if c.inductance is None else self.conductance * c.inductance
         rate = 2 * seen / inertia * (BOLTZMANN * c.temperature / inertia)
         amplitude = jnp.where(rate > 0, jnp.sqrt(jnp.where(rate > 0, rate, 1)), 0)
-        first, second = c.noise_seed.astype(jnp.uint32)
-        key = jax.random.fold_in(jax.random.key(first), second)
+        key = noise_key(c)
         if c.inductance is None:
             return dynamics.Noise(key, (amplitude, 0.0))
         quiet = jax.tree.map(lambda _: 0.0, self.state_unit(jnp.ones(()), jnp.ones(()))[1])

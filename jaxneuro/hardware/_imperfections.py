@@ -10,11 +10,11 @@ import numpy as np
 from jax.flatten_util import ravel_pytree
 from jaxtyping import Array, PRNGKeyArray
 
-from jaxneuro._arrays import as_float, require
+from jaxneuro._arrays import as_float, require, straight_through
 from jaxneuro.hardware import _stages
 from jaxneuro.hardware._build import positive
 from jaxneuro.hardware._circuit import RESISTORS, SYNAPSES, Circuit, components
-from jaxneuro.hardware._signals import Measured
+from jaxneuro.hardware._signals import Measured, Staged
 from jaxneuro.hardware._wires import check_wired
 
 MISMATCHED = (*RESISTORS, "capacitance", "current", "input_gain", "gain")
@@ -73,11 +73,6 @@ def mismatch(key: PRNGKeyArray, circuit: Circuit, sigma: Any, parts: Sequence[st
     return circuit.replace(**unravel(flat * jnp.exp(sigma * jax.random.normal(key, flat.shape, flat.dtype))))
 
 
-def _rounded(value: Array, result: Array) -> Array:
-    """`result`, with the gradient of `value`: rounding has none of its own for a design to follow."""
-    return jax.lax.stop_gradient(result.astype(value.dtype)) + (value - jax.lax.stop_gradient(value))
-
-
 def _nearest(x: Array, rising: Array) -> Array:
     return jnp.searchsorted((rising[1:] + rising[:-1]) / 2, x)
 
@@ -107,7 +102,7 @@ def _preferred(values: dict[str, Array], series: int, in_ohms: tuple[str, ...]) 
     for name, value in values.items():
         table = 1 / marked[::-1] if name in in_ohms else marked
         index = _nearest(jnp.log(jax.lax.stop_gradient(jnp.abs(value))), as_float(np.log(table)))
-        fields[name] = _rounded(value, jnp.sign(value) * as_float(table)[index])
+        fields[name] = straight_through(value, jnp.sign(value) * as_float(table)[index])
     return fields
 
 
@@ -115,18 +110,24 @@ def memristors(circuit: Circuit, levels: Any, on_off: Any = np.inf) -> Circuit:
     """Put a few-level device at every crosspoint, set to the level nearest its conductance.
 
     `levels` lists the conductances in siemens, or counts even steps from the largest synapse down to
-    1 / `on_off` of it. Unless the lowest is zero, unused crosspoints conduct too.
+    1 / `on_off` of it, in each crossbar. Unless the lowest is zero, unused crosspoints conduct too.
     """
-    if isinstance(levels, int | np.integer):
-        require(as_float(on_off), lambda ratio: ratio > 1, "on_off must be above 1")
-        top = jnp.maximum(circuit.normal, circuit.inverted).max()
-        levels = top * jnp.linspace(1 / as_float(on_off), 1, max(int(levels), 0))
-    levels = _share(levels, "levels")
-    if levels.ndim != 1 or len(levels) < 2:
-        raise ValueError(f"levels must be a count or a list of two or more, got shape {levels.shape}")
-    levels = jnp.sort(levels)
     synapses = components(circuit, SYNAPSES)
-    return circuit.replace(**{name: _rounded(g, levels[_nearest(g, levels)]) for name, g in synapses.items()})
+    if isinstance(levels, int | np.integer) and levels >= 2:
+        require(as_float(on_off), lambda ratio: ratio > 1, "on_off must be above 1")
+        top = circuit.wiring.largest(jnp.maximum(circuit.normal, circuit.inverted))
+        low = top / as_float(on_off)
+        step = jnp.where(top > 0, top - low, 1) / (int(levels) - 1)
+        rounded = {
+            name: low + step * jnp.round(jnp.maximum(g - low, 0) / step) for name, g in synapses.items()
+        }
+    else:
+        levels = _share(levels, "levels")
+        if levels.ndim != 1 or len(levels) < 2:
+            raise ValueError(f"levels must be a count or a list of two or more, got {levels}")
+        levels = jnp.sort(levels)
+        rounded = {name: levels[_nearest(g, levels)] for name, g in synapses.items()}
+    return circuit.replace(**jax.tree.map(straight_through, synapses, rounded))
 
 
 def faults(
@@ -134,12 +135,13 @@ def faults(
 ) -> Circuit:
     """Break each synapse with probability `open`, or fix it at `stuck_at` siemens with probability `stuck`.
 
-    `stuck_at` is by default the largest synapse. An absent part cannot fail.
+    `stuck_at` is by default the largest synapse of the crossbar. An absent part cannot fail.
     """
     open, stuck = _share(open, "open"), _share(stuck, "stuck")
     require(open + stuck, lambda p: p <= 1, "the probabilities open and stuck must not add up to more than 1")
     devices = jnp.stack([circuit.normal, circuit.inverted])
-    level = devices.max() if stuck_at is None else _share(stuck_at, "stuck_at")
+    level = circuit.wiring.largest(devices.max(axis=0)) if stuck_at is None else _share(stuck_at, "stuck_at")
+    level = jnp.broadcast_to(level, devices.shape)
     luck = jax.random.uniform(key, devices.shape, devices.dtype)
     devices = jnp.where((luck < open) | (devices == 0), 0, jnp.where(luck < open + stuck, level, devices))
     return circuit.replace(normal=devices[0], inverted=devices[1])
@@ -187,15 +189,23 @@ def transfer_curve(circuit: Circuit, inputs: Any, outputs: Any) -> Circuit:
     """Use a measured curve: the volts out for rising volts in, with any gain control at 1 V.
 
     The curve is that of an amplifier of median gain and swing; the others keep their ratios to it.
+    In a model's circuit it is for the hidden neurons alone.
     """
-    given = Measured(inputs, outputs)
-    gain, swing = jnp.median(jnp.abs(circuit.gain)), jnp.median(circuit.swing)
-    return circuit.replace(curve=Measured(given.inputs * gain, given.outputs / swing))
+    given, staged = Measured(inputs, outputs), circuit.curve if isinstance(circuit.curve, Staged) else None
+    neurons = np.arange(circuit.size) if staged is None else np.flatnonzero(staged.is_hidden)
+    if not len(neurons):
+        raise ValueError("a transfer curve is for a model's hidden neurons, and this one has none")
+    gain, swing = jnp.median(jnp.abs(circuit.gain[neurons])), jnp.median(circuit.swing[neurons])
+    curve = Measured(given.inputs * gain, given.outputs / swing)
+    return circuit.replace(curve=curve if staged is None else Staged(curve, staged.counts))
 
 
 def wire_resistance(circuit: Circuit, ohms: Any) -> Circuit:
-    """Lay the synapses out as a crossbar, with `ohms` of wire before each crosspoint of a row or column."""
-    check_wired(circuit.size)
+    """Lay the synapses out as a crossbar, with `ohms` of wire before each crosspoint of a row or column.
+
+    Each tile of a model's circuit has wires of its own.
+    """
+    check_wired(circuit.size, tiled=circuit.tiles is not None)
     if circuit.links is not None:  # a crossbar has every crosspoint, used or not
         empty, places = jnp.zeros((circuit.size,) * 2, circuit.normal.dtype), tuple(circuit.links.astype(int))
         synapses = {name: empty.at[places].add(getattr(circuit, name)) for name in SYNAPSES}

@@ -55,6 +55,7 @@ def parts(circuit: Circuit) -> list[Part]:
         ("inductor", "H"): [] if c.inductance is None else c.inductance,
         ("noise source", "A"): [] if c.noise_current is None else _noise_peaks(circuit),
         **(_ideal_parts(circuit) if c.op_amp is None else _active_parts(circuit)),
+        **({} if c.converters is None else _converters(c)),
     }
     return [
         Part(kind, value, unit, quantity)
@@ -66,6 +67,11 @@ def parts(circuit: Circuit) -> list[Part]:
 def _ohms(*conductances: Any) -> np.ndarray:
     siemens = np.abs(np.concatenate([np.zeros(0), *map(np.ravel, conductances)]))
     return 1 / siemens[siemens > 0]
+
+
+def _converters(c: Any) -> dict[tuple[str, str], Any]:
+    kinds = zip(("input converter", "output converter"), c.converters.bits, (0, -1), strict=True)
+    return {(kind, "bit"): [bits] * c.tiles.sizes[layer] for kind, bits, layer in kinds if bits}
 
 
 def _noise_peaks(circuit: Any) -> np.ndarray:

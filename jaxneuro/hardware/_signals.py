@@ -1,4 +1,4 @@
-"""The schedule and the transfer curve that circuits add to those of `dynamics`."""
+"""The schedule and the transfer curves that circuits add to those of `dynamics`."""
 
 import equinox as eqx
 import jax
@@ -68,8 +68,33 @@ class Measured(dynamics.Amplifier):
         return (jax.vmap(up_to)(gain * v) - up_to(jnp.zeros(()))) / gain
 
 
+@saveable("hardware.Staged")
+class Staged(dynamics.Amplifier):
+    """A model's amplifiers: the hidden neurons have a curve, and the others are linear between ±1."""
+
+    hidden: dynamics.Amplifier
+    counts: tuple[int, int, int] = eqx.field(static=True)
+    """Of the inputs' line drivers, the hidden neurons and the outputs."""
+
+    @property
+    def is_hidden(self) -> np.ndarray:
+        return np.repeat([False, True, False], self.counts)
+
+    def of(self, neuron: int) -> dynamics.Amplifier:
+        """The curve of one neuron."""
+        return self.hidden if self.is_hidden[neuron] else dynamics.Linear(-1, 1)
+
+    def __call__(self, v: Array, gain: Array) -> Array:
+        return jnp.where(self.is_hidden, self.hidden(v, gain), self.of(0)(v, gain))
+
+    def integral(self, v: Array, gain: Array) -> Array:
+        return jnp.where(self.is_hidden, self.hidden.integral(v, gain), self.of(0).integral(v, gain))
+
+
 def peak_output(curve: dynamics.Amplifier) -> Array:
     """The largest output of a curve, taken as 1 where that is unbounded or unknown."""
+    if isinstance(curve, Staged):
+        return jnp.maximum(peak_output(curve.hidden), 1)
     if isinstance(curve, Measured):
         return jnp.abs(curve.outputs).max()
     if not isinstance(curve, dynamics.Linear):
@@ -83,6 +108,8 @@ def peak_output(curve: dynamics.Amplifier) -> Array:
 def steepest_slope(curve: dynamics.Amplifier, size: int) -> Float[Array, " neurons"]:
     """Each neuron's slope, at a gain of 1, where its curve is steepest."""
     ones = jnp.ones(size)
+    if isinstance(curve, Staged):
+        return jnp.where(curve.is_hidden, steepest_slope(curve.hidden, size), 1)
     if isinstance(curve, dynamics.Linear):
         return ones
     if isinstance(curve, Measured):

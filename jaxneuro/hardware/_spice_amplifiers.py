@@ -10,7 +10,7 @@ from jaxneuro import dynamics
 from jaxneuro.hardware import _stages
 from jaxneuro.hardware._op_amp import BOLTZMANN, FEEDBACK, UNITY
 from jaxneuro.hardware._rails import HIGHEST_EXPONENT, Rails
-from jaxneuro.hardware._signals import Measured
+from jaxneuro.hardware._signals import Measured, Staged
 from jaxneuro.hardware._spice_text import number, refuse, table, wrapped
 
 GENERIC_OP_AMP = "datasheet"
@@ -20,9 +20,10 @@ _COMPENSATION = 1e-11  # farads
 
 def _clips(c: Any) -> dict[str, np.ndarray]:
     """The rails that a `Linear` curve has; 1e30 stands for one that only some neurons lack."""
-    if type(c.curve) is not dynamics.Linear:
+    curve = c.curve.hidden if type(c.curve) is Staged else c.curve
+    if type(curve) is not dynamics.Linear:
         return {}
-    rails = {"low": c.curve.low, "high": c.curve.high}
+    rails = {"low": curve.low, "high": curve.high}
     return {name: np.clip(rail, -1e30, 1e30) for name, rail in rails.items() if np.isfinite(rail).any()}
 
 
@@ -30,11 +31,14 @@ def parameters_of(c: Any) -> dict[str, np.ndarray]:
     hertz = None if c.pole is None else c.pole / (2 * math.pi)
     values = {"gain": c.gain, "swing": c.swing, "vos": c.offset, "bw": hertz, "slew": c.slew}
     values |= {"rout": c.output_resistance, **_clips(c)}
+    if type(c.curve) is Staged:
+        values["hidden"] = c.curve.is_hidden.astype(float)
     return {name: np.broadcast_to(value, c.size) for name, value in values.items() if value is not None}
 
 
-def _curve(c: Any, z: str) -> list[str]:
-    curve = c.curve
+def _curve(c: Any, curve: Any, z: str) -> list[str]:
+    if type(curve) is Staged:
+        return ["({hidden}>0.5", "?", *_curve(c, curve.hidden, z), ":", f"min(max({z},-1),1))"]
     if type(curve) is dynamics.Tanh:
         return [f"tanh({z})"]
     if type(curve) is dynamics.Unipolar:
@@ -63,7 +67,7 @@ def built_in(c: Any) -> Iterator[str]:
             yield f"B{rail} 0 {rail} I={siemens}*(v(share)-{c.curve.share:.12g})/({{gain}}{control})"
     loaded = c.output_resistance is not None
     x = "x" if loaded else "out"
-    first, *rest = _curve(c, z)
+    first, *rest = _curve(c, c.curve, z)
     yield from wrapped(f"Bcurve {x if c.pole is None else 'aim'} 0 V={{swing}}*{first}", rest)
     if c.pole is not None:
         speed = "6.283185307180*{bw}*(v(aim)-v(lag))"

@@ -124,7 +124,7 @@ def _node(c: Any, k: int, model: str | None, signals: dict[str, str]) -> Iterato
 
 def _devices(c: Any) -> scipy.sparse.csr_array:
     """The siemens from each column of the crossbar to each node."""
-    rows, columns = np.indices(c.normal.shape).reshape(2, -1) if c.links is None else c.links.astype(int)
+    rows, columns = c.wiring.places()
     places = np.tile(rows, 2), np.append(2 * columns, 2 * columns + 1)
     devices = scipy.sparse.csr_array((np.append(c.normal, c.inverted), places), (c.size, 2 * c.size))
     devices.eliminate_zeros()
@@ -160,13 +160,15 @@ def _synapses(c: Any, devices: scipy.sparse.csr_array, strays: list[str] | None)
 def _wired_synapses(c: Any, devices: scipy.sparse.csr_array) -> Iterator[str]:
     """r and c name the two ends of a crosspoint."""
     wire = number(c.wire_resistance)
-    for j, row in enumerate(devices.toarray()):
-        before = f"n{j}"
-        for column, siemens in enumerate(row):
-            output = _output(column)
-            place = f"{j}_{output}"
-            yield f"Rrow{place} {before} r{place} {wire}"
-            yield f"Rcol{place} {f'c{j - 1}_{output}' if j else output} c{place} {wire}"
-            before = f"r{place}"
-            if siemens:
-                yield f"R{place} r{place} c{place} {number(1 / siemens)}"
+    for nodes, drivers in c.wiring.tiles():
+        tile = devices[nodes.start : nodes.stop, 2 * drivers.start : 2 * drivers.stop].toarray()
+        for j, row in zip(nodes, tile, strict=True):
+            before = f"n{j}"
+            for column, siemens in enumerate(row, 2 * drivers.start):
+                output = _output(column)
+                place = f"{j}_{output}"
+                yield f"Rrow{place} {before} r{place} {wire}"
+                yield f"Rcol{place} {f'c{j - 1}_{output}' if j > nodes.start else output} c{place} {wire}"
+                before = f"r{place}"
+                if siemens:
+                    yield f"R{place} r{place} c{place} {number(1 / siemens)}"

@@ -15,6 +15,7 @@ from jaxtyping import Array
 from jaxneuro import dynamics
 from jaxneuro._arrays import require
 from jaxneuro.hardware._op_amp import FEEDBACK, UNITY
+from jaxneuro.hardware._signals import Staged
 
 BOARD_RESISTORS = ("current", "input_gain", "gain", "centre")
 """What a board sets with a resistor, beside its synapses and leaks."""
@@ -22,8 +23,11 @@ BOARD_RESISTORS = ("current", "input_gain", "gain", "centre")
 _FOLLOWER = 1e-4  # a gain this close to the least needs no leg to ground
 
 
-def shape_of(curve: Any) -> tuple[Any, Any, float, float]:
+def shape_of(curve: Any) -> tuple[Any, ...]:
     """A curve's lowest and highest output, and its value and slope at zero."""
+    if type(curve) is Staged:
+        shapes = zip(shape_of(curve.hidden), shape_of(curve.of(0)), strict=True)
+        return tuple(jnp.where(curve.is_hidden, hidden, other) for hidden, other in shapes)
     if type(curve) is dynamics.Tanh:
         return -1.0, 1.0, 0.0, 1.0
     if type(curve) is dynamics.Unipolar:

@@ -9,26 +9,53 @@ A tile's ports are in the order: near ends along, near ends across, far ends acr
 "along" is the direction in which it is joined next.
 """
 
+from collections.abc import Sequence
+
+import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.scipy.linalg import block_diag
 from jaxtyping import Array, Float
 
 from jaxneuro._arrays import matmul
 
 MAX_WIRED_NEURONS = 256
+_MAX_TILED_NEURONS = 4096
+
+Admittance = tuple[Array, Array, Array]
+"""Its blocks columns × columns, rows × columns and rows × rows, at the near ends."""
 
 Tiles = Float[Array, "_lines _tiles _ports _ports"]
 
 
-def check_wired(neurons: int) -> None:
-    if neurons > MAX_WIRED_NEURONS:
-        raise ValueError(f"wire resistance is limited to {MAX_WIRED_NEURONS} neurons, got {neurons:,}")
+def check_wired(neurons: int, *, tiled: bool) -> None:
+    if neurons > (most := _MAX_TILED_NEURONS if tiled else MAX_WIRED_NEURONS):
+        raise ValueError(f"wire resistance is limited to {most:,} neurons, got {neurons:,}")
 
 
-def admittance(devices: Float[Array, "rows twice_rows"], wire: Array) -> tuple[Array, Array, Array]:
-    """The blocks columns × columns, rows × columns and rows × rows of the admittance at the near ends."""
+def admittances(crossbars: Sequence[Array], wire: Array, side: int) -> list[Admittance]:
+    """That of each matrix of devices, cut into parts of `side` rows and 2 · `side` columns.
+
+    Each part has wires of its own, and ideal buses join their near ends.
+    """
+    side = min(side, max(max(len(devices), devices.shape[1] // 2) for devices in crossbars))
+    grids = []
+    for devices in crossbars:
+        padded = jnp.pad(devices, ((0, -devices.shape[0] % side), (0, -devices.shape[1] % (2 * side))))
+        grids.append(padded.reshape(len(padded) // side, side, -1, 2 * side).swapaxes(1, 2))
+    parts = jnp.concatenate([grid.reshape(-1, side, 2 * side) for grid in grids])
+    solved, first, results = jax.vmap(_admittance, (0, None))(parts, wire), 0, []
+    for devices, grid in zip(crossbars, grids, strict=True):
+        (height, width), last = devices.shape, first + grid.shape[0] * grid.shape[1]
+        columns, mutual, rows = (x[first:last].reshape(*grid.shape[:2], *x.shape[1:]) for x in solved)
+        columns, rows = block_diag(*columns.sum(axis=0)), block_diag(*rows.sum(axis=1))
+        mutual, first = mutual.swapaxes(1, 2).reshape(len(rows), -1), last
+        results.append((columns[:width, :width], mutual[:height, :width], rows[:height, :height]))
+    return results
+
+
+def _admittance(devices: Float[Array, "rows twice_rows"], wire: Array) -> Admittance:
     height, width = devices.shape
-    check_wired(height)
     side = 1 << (height - 1).bit_length()  # empty crosspoints at the far ends change nothing
     tiles, along = _crosspoints(jnp.pad(devices, ((0, side - height), (0, 2 * side - width))), wire), 1
     while tiles.shape[1] > 1:

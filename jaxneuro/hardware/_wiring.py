@@ -3,6 +3,7 @@
 import equinox as eqx
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, Float
 
 MAX_SPARSE_NEURONS = 2**24  # single precision holds every number up to here
@@ -37,3 +38,18 @@ class Wiring(eqx.Module):
         if self.links is None:
             return values.max(-1)
         return jnp.full(self.size, -jnp.inf, values.dtype).at[self.links[0].astype(int)].max(values)
+
+    def largest(self, values: Array) -> Array:
+        """For each synapse, the greatest value in its crossbar."""
+        return jnp.full_like(values, values.max(initial=0))
+
+    def places(self) -> tuple[np.ndarray, np.ndarray]:
+        """The node and the amplifier of each synapse, on the host."""
+        nodes, amplifiers = (
+            np.indices((self.size,) * 2) if self.links is None else np.asarray(self.links, int)
+        )
+        return nodes.ravel(), amplifiers.ravel()
+
+    def tiles(self) -> list[tuple[range, range]]:
+        """The nodes and the amplifiers of each part of the crossbar that has wires of its own."""
+        return [(range(self.size), range(self.size))]

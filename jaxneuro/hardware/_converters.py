@@ -1,0 +1,66 @@
+"""Between a model's numbers and a circuit's volts."""
+
+from typing import Any
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float
+
+from jaxneuro._arrays import as_float, is_traced, require, straight_through
+from jaxneuro._fitting import Model, with_width
+from jaxneuro._saveable import saveable
+
+
+@saveable("hardware.Converters")
+class Converters(eqx.Module):
+    """A digital-to-analog converter for each input, and an analog-to-digital one for each output."""
+
+    model: Model
+    """The scaling, labels and extents of the model, without its network."""
+    volts: Float[Array, " layers"]
+    """At each layer's outputs, for an activity of 1 in the network."""
+    reach: Float[Array, " layers"]
+    """The network's net input for which the argument of each layer's curve is 1."""
+    bits: tuple[int | None, int | None] = eqx.field(static=True)
+    """Of the inputs and of the outputs. None is exact."""
+
+    def scaled(self, x: Any) -> Float[Array, "... inputs"]:
+        """Inputs in the data's units, as the network takes them."""
+        scaling = self.model.input_scaling
+        if any(map(is_traced, jax.tree.leaves(x))):
+            x = as_float(x)
+        else:  # scaled in float64, which keeps the digits of a column far from zero
+            x = np.asarray(x)
+            require(
+                x := x if x.dtype.kind == "f" else x.astype(float), np.isfinite, "the inputs must be finite"
+            )
+        return as_float(scaling.apply(with_width(x, len(scaling.scale))))
+
+    def applied(self, scaled: Array) -> Array:
+        """What the input converters make of such inputs. Each one's codes span its column's extent."""
+        low, high = self._extents(slice(scaled.shape[-1]))
+        return _coded(scaled, low, high, self.bits[0])
+
+    def read(self, volts: Array) -> Array:
+        """The network's outputs for these volts on the output pins. The codes span the rails."""
+        return _coded(volts / self.volts[-1], -self.reach[-1], self.reach[-1], self.bits[1])
+
+    def unscaled(self, outputs: Array) -> Array:
+        """The network's outputs in the data's units."""
+        scaling = self.model.output_scaling
+        return outputs if scaling is None else as_float(scaling.invert(outputs))
+
+    def _extents(self, neurons: slice) -> tuple[Array, Array]:
+        extents: Any = self.model.extents
+        return extents[0, neurons], extents[1, neurons]
+
+
+def _coded(x: Array, low: Array, high: Array, bits: int | None) -> Array:
+    """The nearest of 2^bits even levels from `low` to `high`."""
+    if bits is None:
+        return x
+    low, high = (jnp.broadcast_to(end, x.shape) for end in (low, high))
+    x, step = jnp.clip(x, low, high), jnp.where(high > low, high - low, 1) / (2**bits - 1)
+    return straight_through(x, low + step * jnp.round((x - low) / step))
