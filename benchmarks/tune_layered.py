@@ -1,8 +1,13 @@
 """The defaults of `layered.fit` against their neighbours, on validation rows. No test set is read.
 
-python benchmarks/tune_layered.py [spirals] [checks] [teacher] [curve] [deep] [digits] [fashion]
+python benchmarks/tune_layered.py [spirals] [checks] [teacher] [curve] [deep] [digits] [fashion] [all-fashion]
 
-A classifier's score is its accuracy in %, and a regression's is its RMSE in % of the targets' deviation.
+A classifier's error is its share of mistakes, and a regression's is its RMSE over the targets' deviation,
+both in %. Each seed draws new rows and weights. A neighbour's cell is its change in the error, with the
+standard error over the seeds, so a negative one is better than the default.
+
+The default problems take about five minutes on one core. "fashion" trains on 5,000 images. "all-fashion"
+trains on 50,000, and is run only when named.
 """
 
 import sys
@@ -11,64 +16,85 @@ from unittest import mock
 
 import jax
 import numpy as np
+import scipy.stats
 from _common import describe_machine, print_header, print_row
 from layered_fashion import fashion
 
 from jaxneuro import feedforward, layered, metrics
 from jaxneuro.layered import _fit
 
-CONSTANTS = ["_RATE", "_REGRESSION_RATE", "_OUTPUT_PACE", "_SHRINK", "_DROPOUT", "_SMOOTHING"]
-FACTORS = [1 / 3, 3]
-KEY, ROWS = jax.random.key(0), 1200
+USUAL = ["spirals", "checks", "teacher", "curve", "deep", "digits", "fashion"]
+TRAINING_ROWS = dict.fromkeys(USUAL, 1000) | {"fashion": 5000, "all-fashion": 50_000}
+VALIDATION_ROWS = 10_000  # at most
+FOR_WIDE = ["_SHRINK", "_DROPOUT", "_SMOOTHING"]
+COMPILED_IN = "_OUTPUT_PACE"
+CONSTANTS = ["_RATE", "_REGRESSION_RATE", *FOR_WIDE, COMPILED_IN]  # last, as it stays in the programs
+CHANGES = [(constant, factor) for constant in CONSTANTS for factor in (1 / 3, 3)]
+SEEDS = 3
+
+Rows = tuple[np.ndarray, np.ndarray]
 
 
-def problem(name: str) -> tuple[np.ndarray, np.ndarray]:
-    rng = np.random.default_rng(0)
-    if name == "fashion":
+def problem(name: str, rng: np.random.Generator, rows: int) -> Rows:
+    if name in ("fashion", "all-fashion"):
         return fashion("train")
     if name == "digits":
         from sklearn.datasets import load_digits
 
         return load_digits(return_X_y=True)
     if name in ("spirals", "deep"):
-        turn, arm = rng.uniform(1, 12, ROWS), rng.integers(2, size=ROWS)
+        turn, arm = rng.uniform(1, 12, rows), rng.integers(2, size=rows)
         points = turn * np.exp(1j * (turn + np.pi * arm))
-        return np.c_[points.real, points.imag] + 0.4 * rng.normal(size=(ROWS, 2)), arm
+        return np.c_[points.real, points.imag] + 0.4 * rng.normal(size=(rows, 2)), arm
     if name == "teacher":
-        x = rng.normal(size=(ROWS, 20))
+        x = rng.normal(size=(rows, 20))
         return x, (np.tanh(x @ rng.normal(size=(20, 8)) / 3) @ rng.normal(size=(8, 4))).argmax(axis=1)
-    x = rng.uniform(-1, 1, (ROWS, 2))
+    x = rng.uniform(-1, 1, (rows, 2))
     if name == "checks":
         return x, np.floor(2 * x).sum(axis=1) % 2 == 0
     return x, np.sin(4 * x[:, 0]) * x[:, 1]
 
 
-def score(fit: Any, x: np.ndarray, y: np.ndarray, **options: Any) -> float:
-    kept = len(x) * 5 // 6
-    model = fit(KEY, x[:kept], y[:kept], **options).model
-    found = model.predict(x[kept:])
-    return 100 * (
-        metrics.accuracy(found, y[kept:]) if model.labels else metrics.rmse(found, y[kept:]) / y.std()
-    )
+def split(name: str, seed: int) -> list[Rows]:
+    """The training rows and the validation rows."""
+    rng, rows = np.random.default_rng(seed), TRAINING_ROWS[name] + VALIDATION_ROWS
+    x, y = problem(name, rng, rows)
+    return [(x[part], y[part]) for part in np.split(rng.permutation(len(x))[:rows], [TRAINING_ROWS[name]])]
+
+
+def error(fit: Any, seed: int, training: Rows, validation: Rows, **options: Any) -> float:
+    model, (x, y) = fit(jax.random.key(seed), *training, **options).model, validation
+    found = model.predict(x)
+    return 100 * float(1 - metrics.accuracy(found, y) if model.labels else metrics.rmse(found, y) / y.std())
+
+
+def compare(name: str) -> list[object]:
+    """The errors of both networks, and what each change does to the layered one's."""
+    splits = [split(name, seed) for seed in range(SEEDS)]
+    options = {"hidden": (32,) * 4} if name == "deep" else {}
+
+    def errors(fit: Any) -> np.ndarray:
+        return np.array([error(fit, seed, *rows, **options) for seed, rows in enumerate(splits)])
+
+    def effect(constant: str, factor: float) -> str:
+        if constant == COMPILED_IN:
+            jax.clear_caches()
+        with mock.patch.object(_fit, constant, factor * getattr(_fit, constant)):
+            change = errors(layered.fit) - usual
+        return f"{change.mean():+.2f} ± {scipy.stats.sem(change):.2f}"
+
+    jax.clear_caches()  # the last problem's programs hold a changed constant
+    plain, usual, inputs = errors(feedforward.fit), errors(layered.fit), splits[0][0][0].shape[1]
+    unused = ["_RATE" if name == "curve" else "_REGRESSION_RATE", *(FOR_WIDE if inputs < _fit._WIDE else [])]
+    effects = ["" if constant in unused else effect(constant, factor) for constant, factor in CHANGES]
+    return [plain.mean(), usual.mean(), *effects]
 
 
 if __name__ == "__main__":
+    names = sys.argv[1:] or USUAL
+    if unknown := [name for name in names if name not in TRAINING_ROWS]:
+        sys.exit(f"unknown problem {unknown[0]!r}; choose from {', '.join(TRAINING_ROWS)}")
     describe_machine()
-    changes = [(constant, factor) for constant in CONSTANTS for factor in FACTORS]
-    print_header(["", "feedforward", "layered", *(f"{name} × {factor:.2g}" for name, factor in changes)])
-    for name in sys.argv[1:] or ["spirals", "checks", "teacher", "curve", "deep", "digits", "fashion"]:
-        data, options = problem(name), {"hidden": (32,) * 4} if name == "deep" else {}
-        row = [score(fit, *data, **options) for fit in (feedforward.fit, layered.fit)]
-        unused = ["_RATE" if name == "curve" else "_REGRESSION_RATE"]
-        unused += CONSTANTS[3:] if data[0].shape[1] < _fit._WIDE else []
-        for constant, factor in changes:
-            if constant in unused:
-                row.append("")
-                continue
-            if constant == "_OUTPUT_PACE":  # it is compiled in
-                jax.clear_caches()
-            with mock.patch.object(_fit, constant, factor * getattr(_fit, constant)):
-                row.append(score(layered.fit, *data, **options))
-            if constant == "_OUTPUT_PACE":
-                jax.clear_caches()
-        print_row([name, *row])
+    print_header(["", "feedforward", "layered", *(f"{name} × {factor:.2g}" for name, factor in CHANGES)])
+    for name in names:
+        print_row([name, *compare(name)])
