@@ -274,7 +274,7 @@ def test_comments_may_come_anywhere_in_a_qubo(read):
 
 def test_limits_are_checked_before_any_cell_is_converted(read, tmp_path, monkeypatch):
     monkeypatch.setattr(io.Table, "numbers", None)
-    monkeypatch.setattr("jaxneuro.tsp._problem.MAX_MATRIX_CITIES", 3)
+    monkeypatch.setattr("jaxneuro._limits.MAX_MATRIX_CITIES", 3)
     with pytest.raises(io.FileError, match="4 cities is past the limit"):
         read(io.read_tsp, roads(1))
     monkeypatch.setattr("jaxneuro.io._table_reader.MAX_CELLS", 1000)

@@ -120,7 +120,7 @@ def test_other_cells_decide_the_decimal_mark(read, cells, values):
         ("0,5\n5,0", "points or distances"),
         ("start lat,end lat,lon\n1,2,3", "both 'start lat' and 'end lat'"),
         ("name,x,y", "no rows"),
-        ("1,2\n" * (tsp.MAX_CITIES + 100), "limit of 200,000"),
+        ("1,2\n" * (200_100), "limit of 200,000"),
         (",".join(["1"] * 6000), "limit of 5,001"),
     ],
     ids=lambda value: value[:30],

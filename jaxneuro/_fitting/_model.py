@@ -26,8 +26,7 @@ def indicators(cells: Iterable[Any], categories: Sequence[str]) -> np.ndarray:
     also be spelt 0 and 1, or no and yes.
 
     Examples:
-        >>> from jaxneuro import feedforward
-        >>> feedforward.indicators(["Red", "blue"], ["blue", "green", "red"]).tolist()
+        >>> indicators(["Red", "blue"], ["blue", "green", "red"]).tolist()
         [[0.0, 0.0, 1.0], [1.0, 0.0, 0.0]]
     """
     places = {category.casefold(): k for k, category in enumerate(categories)}

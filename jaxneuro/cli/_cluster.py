@@ -6,6 +6,7 @@ from typing import Annotated, Any
 
 import typer
 
+from jaxneuro import _files
 from jaxneuro.cli import _reading, _shell, _tables
 
 
@@ -55,7 +56,7 @@ def command(
         units = np.where(scale & (np.ptp(x, axis=0) > 0), np.ptp(x, axis=0), 1)
         key = jax.random.key(seed)
         result: Any
-        with io.blamed_on(file), session.working() as progress:
+        with _files.blamed_on(file), session.working() as progress:
             if clusters is not None:
                 result = competitive.fit(
                     key, x / units, clusters, restarts=restarts, progress=progress, stop=session.interrupted

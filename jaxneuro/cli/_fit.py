@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from jaxneuro import _files
 from jaxneuro.cli import _reading, _shell, _tables
 
 if TYPE_CHECKING:
@@ -84,7 +85,7 @@ def command(
         own |= {} if optimizer is None else {"optimizer": optimizer}
         layers = None if hidden is None else _tables.whole_numbers(hidden, "--hidden", "8 or 32,16")
         if out is not None:
-            io.check_network_name(out)
+            _files.check_network_name(out)
         patterns = io.read_patterns(
             file, target, inputs=inputs or (), ignore=ignore or (), categories=categories or (),
             classify=None if task is None else task == Task.classification,
@@ -96,7 +97,7 @@ def command(
         splitting, training = jax.random.split(jax.random.key(seed))
         kept, held = feedforward.split(splitting, len(y), holdout, y if classify else None)
         x = patterns.filled(kept)
-        with io.blamed_on(file), session.working() as progress:
+        with _files.blamed_on(file), session.working() as progress:
             fit = (layered.fit if network == Kind.layered else feedforward.fit)(
                 training,
                 x[kept],

@@ -6,6 +6,7 @@ from typing import Annotated, Any
 
 import typer
 
+from jaxneuro import _files
 from jaxneuro.cli import _reading, _shell, _tables
 
 
@@ -35,7 +36,7 @@ def command(
             model, file, missing=missing, header=header, decimal=decimal, skip=skip, encoding=encoding
         )
         x, y = patterns.x, patterns.y
-        with io.blamed_on(file):
+        with _files.blamed_on(file):
             predictions = model.predict(x)
         errors = {} if y is None else _tables.errors(model, predictions, y)
         rows = predictions.reshape(len(x), -1).tolist()

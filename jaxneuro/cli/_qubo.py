@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from jaxneuro import _files
 from jaxneuro.cli import _quadratic, _reading
 
 if TYPE_CHECKING:
@@ -29,7 +30,7 @@ def command(
     """Find bits x that minimise x'Qx for the matrix in FILE, or solve its integer programme."""
 
     def read(io: Any, report: Any) -> Any:
-        if io.is_programme(file, format):
+        if _files.is_programme(file, format):
             return io.read_programme(file, format=format, encoding=encoding, report=report)
         return io.read_qubo(file, format=format, decimal=decimal, encoding=encoding, report=report)
 

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from jaxneuro import _files
 from jaxneuro.cli import _reading, _shell
 from jaxneuro.cli._pictures import Pictures
 
@@ -48,7 +49,7 @@ def command(
         from jaxneuro import io, memory
 
         if out is not None:
-            io.check_bitmap_name(out)
+            _files.check_bitmap_name(out)
         mem = io.load(saved)
         if not isinstance(mem, memory.Memory) or len(mem.shape) > 2:
             raise io.FileError(saved, "this is no memory of pictures; make one with jaxneuro store")

@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING, Annotated, Any, NoReturn
 
 import typer
 
+from jaxneuro import _files
 from jaxneuro.cli import _cache
 
 if TYPE_CHECKING:
@@ -109,14 +110,13 @@ def fail(message: str, status: int = 2) -> NoReturn:
 
 
 def _check_outputs(inputs: list[Path], outputs: list[Path], plot: Path | None) -> None:
-    from jaxneuro import io
 
     if plot is not None and plot.suffix.lower() not in _PICTURES:
-        raise io.FileError(plot, f"a picture's name must end in one of {', '.join(_PICTURES)}")
+        raise _files.FileError(plot, f"a picture's name must end in one of {', '.join(_PICTURES)}")
     for count, path in enumerate(outputs):
-        io.check_writable(path)
+        _files.check_writable(path)
         if any(_same_file(path, other) for other in (*inputs, *outputs[:count])):
-            raise io.FileError(path, "writing here would overwrite another file of this command")
+            raise _files.FileError(path, "writing here would overwrite another file of this command")
 
 
 def _same_file(path: Path, other: Path) -> bool:
@@ -141,7 +141,7 @@ def save_picture(path: Path, draw: Callable[[Any], Any]) -> None:
     import matplotlib
 
     matplotlib.use("agg")
-    from jaxneuro import io, plot
+    from jaxneuro import plot
 
-    with io.replacing(path) as temporary:
+    with _files.replacing(path) as temporary:
         draw(plot).figure.savefig(temporary, dpi=130, format=path.suffix[1:].lower())

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from jaxneuro import _files
 from jaxneuro.cli import _reading, _shell, _spice_check
 
 if TYPE_CHECKING:
@@ -128,7 +129,7 @@ def command(
         if check and not hardware.has_ngspice():
             raise ValueError("--check needs the ngspice program, which is not on the path")
         models: dict[str, Any] = {
-            name: _spice_check.with_includes_found(io.read_text(file, encoding), file, out)
+            name: _spice_check.with_includes_found(_files.read_text(file, encoding), file, out)
             for name, file in (("amplifier", amplifier), ("op_amp", op_amp))
             if file is not None
         }
@@ -178,7 +179,7 @@ def command(
         title = network.name if title is None else title
         netlist = hardware.to_spice(circuit, v0, duration, title=title, subcircuit=subcircuit, **models)
         listed = hardware.parts(design)
-        with io.replacing(out) as temporary:
+        with _files.replacing(out) as temporary:
             temporary.write_text(netlist, "utf-8")
         if parts is not None:
             io.write_table(parts, hardware.Part._fields, listed)
@@ -220,7 +221,7 @@ def _circuit(path: Path, options: dict[str, Any]) -> "hardware.Circuit":
 
     saved, given = io.load(path), {name: value for name, value in options.items() if value is not None}
     saved = saved.circuit if isinstance(saved, hardware.Converter) else saved
-    with io.blamed_on(path):
+    with _files.blamed_on(path):
         if isinstance(saved, hardware.Circuit):
             if given:
                 raise ValueError(

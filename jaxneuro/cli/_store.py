@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from jaxneuro import _files
 from jaxneuro.cli import _reading, _shell
 from jaxneuro.cli._pictures import Pictures
 
@@ -45,7 +46,7 @@ def command(
 
         from jaxneuro import io, memory
 
-        if out.suffix.lower() in io.BITMAP_SUFFIXES:  # as in `store --out *.png`
+        if out.suffix.lower() in _files.BITMAP_SUFFIXES:  # as in `store --out *.png`
             raise io.FileError(out, "a memory is no picture; name it like memory.safetensors")
         pictures = Pictures(_shape(size), encoding)
         patterns = _read(images, pictures)

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from jaxneuro import _files
 from jaxneuro.cli import _reading, _shell
 
 if TYPE_CHECKING:
@@ -79,7 +80,7 @@ def command(
                 ):  # the search goes on, and the last write will report it
                     io.write_tour(out, problem, route, closed=closed)
 
-        with io.blamed_on(file), session.working() as progress:
+        with _files.blamed_on(file), session.working() as progress:
             solution = tsp.solve(
                 jax.random.key(seed),
                 problem,

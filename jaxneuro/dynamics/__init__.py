@@ -6,7 +6,7 @@ from jaxneuro.dynamics._eigenvalues import eigenvalues
 from jaxneuro.dynamics._equation import Equation
 from jaxneuro.dynamics._grossberg import CohenGrossberg
 from jaxneuro.dynamics._integrate import Solution, integrate
-from jaxneuro.dynamics._network import Network, check, energy, field, output, velocity
+from jaxneuro.dynamics._network import Network, energy, field, output, velocity
 from jaxneuro.dynamics._noise import Noise, jitter
 from jaxneuro.dynamics._parametrize import parametrize
 from jaxneuro.dynamics._relax import Rest, relax, relax_energy, relax_field
@@ -44,7 +44,6 @@ __all__ = [
     "Sparse",
     "Tanh",
     "Unipolar",
-    "check",
     "eigenvalues",
     "energy",
     "energy_descent",

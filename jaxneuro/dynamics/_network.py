@@ -65,6 +65,10 @@ class Network(eqx.Module):
         """Whichever of the current and the gain vary in time."""
         return [signal for signal in (self.current, self.gain) if isinstance(signal, Schedule)]
 
+    def check(self, v: Array | None = None) -> None:
+        """Raise `ValueError` for a wrong shape, or for a wrong value that is not being traced."""
+        check(self, v)
+
 
 def check(net: Network, v: Array | None = None) -> None:
     """Raise `ValueError` for a wrong shape, or for a wrong value that is not being traced."""

@@ -1,6 +1,6 @@
 """Networks that learn from examples. Each is a pytree of weights: `init` makes one and `apply` runs it."""
 
-from jaxneuro._fitting import DivergenceError, Fit, Model, Scaling, indicators, looks_like_labels, split
+from jaxneuro._fitting import DivergenceError, Fit, Model, Scaling, split
 from jaxneuro.feedforward._fit import fit
 from jaxneuro.feedforward._graph import Graph, Unit, init_graph
 from jaxneuro.feedforward._layers import Network, apply, damage, init, init_perceptron, neuron
@@ -42,13 +42,11 @@ __all__ = [
     "fit",
     "forecast",
     "hebb",
-    "indicators",
     "init",
     "init_elman",
     "init_graph",
     "init_perceptron",
     "lbfgs",
-    "looks_like_labels",
     "mean_squared_error",
     "neuron",
     "perceptron_rule",

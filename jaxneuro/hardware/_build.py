@@ -74,7 +74,7 @@ def build(
     most = MAX_SPARSE_NEURONS if isinstance(net.weights, dynamics.Sparse) else MAX_NEURONS
     if net.size > most:
         raise ValueError(f"a circuit with such weights may have up to {most:,} neurons, got {net.size:,}")
-    dynamics.check(net)
+    net.check()
     _check_amplifier(net)
     if prune and resistance is None:
         raise ValueError("prune needs a resistance range")

@@ -4,8 +4,8 @@ import dataclasses
 import re
 from collections.abc import Sequence
 
+from jaxneuro._files import FileError
 from jaxneuro.io._angles import AXES, HEMISPHERES
-from jaxneuro.io._files import FileError
 from jaxneuro.io._header import words_of
 from jaxneuro.io._numbers import is_text, looks_numeric
 from jaxneuro.io._records import BETWEEN

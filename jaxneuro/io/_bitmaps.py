@@ -8,24 +8,21 @@ from typing import Any, NamedTuple
 import numpy as np
 from PIL import Image, ImageFile, ImageOps
 
-from jaxneuro.io._files import FileError, PathLike, replacing
+from jaxneuro._files import (
+    BITMAP_SUFFIXES,
+    IMAGE_FORMATS,
+    SEPARATORS,
+    FileError,
+    PathLike,
+    check_bitmap_name,
+    replacing,
+)
 from jaxneuro.io._grid import Grid, format_grid, read_grid
 
 MAX_PIXELS = 2**22
 """The largest pattern; a larger image must be scaled down."""
 _MAX_SOURCE_PIXELS = 2**26
 # Only formats that Pillow decodes itself: it would hand an EPS file to Ghostscript.
-_IMAGES = {
-    ".png": "PNG",
-    ".gif": "GIF",
-    ".bmp": "BMP",
-    ".webp": "WEBP",
-    **dict.fromkeys((".jpg", ".jpeg", ".jfif"), "JPEG"),
-    **dict.fromkeys((".tif", ".tiff"), "TIFF"),
-    **dict.fromkeys((".pbm", ".pgm", ".ppm", ".pnm"), "PPM"),
-}
-_SEPARATORS = {".csv": ",", ".tsv": "\t"}
-BITMAP_SUFFIXES = (*_IMAGES, *_SEPARATORS, ".txt")
 _LEVELS = 256
 _WHITES: dict[Any, int] = {"L;2": 3, "L;4": 15}
 
@@ -54,7 +51,7 @@ def read_bitmap(
     """
     if shape is not None and not (min(shape) > 0 and shape[0] * shape[1] <= MAX_PIXELS):
         raise ValueError(f"a size must be from 1 to {MAX_PIXELS:,} pixels, got {shape[1]}x{shape[0]}")
-    if Path(path).suffix.lower() in _IMAGES:
+    if Path(path).suffix.lower() in IMAGE_FORMATS:
         kind = "image"
         source, meaning, left_out = _read_image(path, MAX_PIXELS if shape is None else _MAX_SOURCE_PIXELS)
         ink = _darker(_scaled(source, shape))
@@ -75,7 +72,7 @@ def _read_other(path: PathLike, encoding: str | None) -> Grid:
     except FileError as error:
         if Path(path).suffix.lower() in BITMAP_SUFFIXES or not Path(path).is_file():
             raise
-        cause = f"{error.cause} (read as a text grid; an image's name ends in {', '.join(_IMAGES)})"
+        cause = f"{error.cause} (read as a text grid; an image's name ends in {', '.join(IMAGE_FORMATS)})"
         raise FileError(path, cause, error.line) from None
 
 
@@ -91,7 +88,7 @@ def _read_image(path: PathLike, limit: int) -> tuple[np.ndarray, str, list[str]]
         with (
             warnings.catch_warnings(action="ignore"),  # of odd metadata, and of sizes that are checked here
             open(path, "rb") as stream,  # given a name, Pillow maps a raw TIFF with its sides already swapped
-            Image.open(stream, formats=sorted(set(_IMAGES.values()))) as file,
+            Image.open(stream, formats=sorted(set(IMAGE_FORMATS.values()))) as file,
         ):
             if file.width * file.height > limit:
                 advice = "; give a size to scale it to" if limit == MAX_PIXELS else ""
@@ -100,7 +97,7 @@ def _read_image(path: PathLike, limit: int) -> tuple[np.ndarray, str, list[str]]
             _scale_transparent_colour(file)
             grey, alpha = _grey_and_alpha(ImageOps.exif_transpose(file))
     except Image.UnidentifiedImageError:
-        raise FileError(path, f"not an image of a known kind ({', '.join(_IMAGES)})") from None
+        raise FileError(path, f"not an image of a known kind ({', '.join(IMAGE_FORMATS)})") from None
     except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
         raise FileError(path, getattr(error, "strerror", None) or error) from None
     visible = grey[alpha > alpha.max() / 2]
@@ -140,12 +137,6 @@ def _darker(lightness: np.ndarray) -> np.ndarray:
     return levels <= np.argmax((moment[-1] * share - moment[:-1]) ** 2 / (share * (1 - share)))
 
 
-def check_bitmap_name(path: PathLike) -> None:
-    """Raise `FileError` unless `write_bitmap` knows the format that the name asks for."""
-    if Path(path).suffix.lower() not in BITMAP_SUFFIXES:
-        raise FileError(path, f"the name must end in one of {', '.join(BITMAP_SUFFIXES)}")
-
-
 def write_bitmap(path: PathLike, pattern: Any) -> None:
     """Write a pattern with its positive entries black: an image, a table of 0 and 1, or a .txt grid."""
     check_bitmap_name(path)
@@ -153,11 +144,11 @@ def write_bitmap(path: PathLike, pattern: Any) -> None:
     if ink.ndim != 2:
         raise ValueError(f"expected a pattern of rows and columns, got shape {ink.shape}")
     with replacing(path) as temporary:
-        if suffix in _IMAGES:
+        if suffix in IMAGE_FORMATS:
             Image.fromarray(~ink).save(
-                temporary, _IMAGES[suffix], **({"lossless": True} if suffix == ".webp" else {})
+                temporary, IMAGE_FORMATS[suffix], **({"lossless": True} if suffix == ".webp" else {})
             )
-        elif suffix in _SEPARATORS:
-            np.savetxt(temporary, ink, "%d", _SEPARATORS[suffix])
+        elif suffix in SEPARATORS:
+            np.savetxt(temporary, ink, "%d", SEPARATORS[suffix])
         else:
             temporary.write_text(format_grid(ink) + "\n", encoding="utf-8")

@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from jaxneuro import tsp
+from jaxneuro._limits import check_cities
 from jaxneuro.io import _angles
 from jaxneuro.io._axes import Axes, headed_axes, hemisphere_columns, joined_axes, names_axes, with_hemispheres
 from jaxneuro.io._header import words_of
@@ -41,7 +42,7 @@ def parse_cities(
             square.check_square()
             return parse_roads(square, no_road, forbidden, title, by_order=kind == "matrix")
         table, axes, notes = _find_axes(table, kind, square)
-    tsp.check_size(table.height, matrix=False)
+    check_cities(table.height, matrix=False)
     axes = _as_kind(axes, kind)
     if on_globe := "latitude" in axes:
         axes = with_hemispheres(table, axes, ask="latitude" not in chosen)

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from jaxneuro.io._files import FileError
+from jaxneuro._files import FileError
 from jaxneuro.io._header import words_of
 from jaxneuro.io._numbers import is_number, is_text
 from jaxneuro.io._reading import Reading, listed

@@ -7,9 +7,9 @@ import numpy as np
 import scipy.sparse
 
 from jaxneuro import quadratic
+from jaxneuro._files import FileError, PathLike, blamed_on
 from jaxneuro.io import _triples
 from jaxneuro.io._edge_table import Edges, names_ends, numbered, parse_edges
-from jaxneuro.io._files import FileError, PathLike, blamed_on
 from jaxneuro.io._matrix_market import is_matrix_market, parse_matrix_market
 from jaxneuro.io._numbers import is_number
 from jaxneuro.io._reading import Reading, Report, counted

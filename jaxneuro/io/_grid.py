@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from jaxneuro.io._files import FileError, PathLike, read_text
+from jaxneuro._files import FileError, PathLike, read_text
 
 MAX_CELLS = 2**22
 _ON, _OFF, _UNKNOWN, _EMPTY, _MINUS = range(5)

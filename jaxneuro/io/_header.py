@@ -6,7 +6,7 @@ import unicodedata
 from collections.abc import Callable
 from typing import NamedTuple
 
-from jaxneuro.io._files import FileError, PathLike
+from jaxneuro._files import FileError, PathLike
 from jaxneuro.io._numbers import GAPS, looks_numeric
 
 Known = Callable[[list[str]], bool]

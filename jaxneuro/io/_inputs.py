@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from jaxneuro import feedforward
-from jaxneuro.io._files import FileError
+from jaxneuro._files import FileError
+from jaxneuro._fitting import indicators
 from jaxneuro.io._header import words_of
 from jaxneuro.io._numbers import GAPS, is_number, is_text
 from jaxneuro.io._reading import listed
@@ -160,7 +160,7 @@ def input_values(
     for c, known in zip(*inputs, strict=True):
         if known is not None:
             cells = table.column(c)
-            blocks[c] = feedforward.indicators(cells, known)
+            blocks[c] = indicators(cells, known)
             unknown = [
                 int(row) for row in np.flatnonzero(np.isnan(blocks[c][:, 0])) if cells[row] not in GAPS
             ]

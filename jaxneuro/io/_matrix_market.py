@@ -5,7 +5,7 @@ import re
 import numpy as np
 import scipy.sparse
 
-from jaxneuro.io._files import FileError, PathLike
+from jaxneuro._files import FileError, PathLike
 from jaxneuro.io._reading import Reading
 from jaxneuro.io._triples import Counted, Triples, line_at, without
 

@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from jaxneuro import feedforward
+from jaxneuro._files import FileError, PathLike
 from jaxneuro.io import _inputs, _samples, _targets
-from jaxneuro.io._files import FileError, PathLike
 from jaxneuro.io._numbers import GAPS
 from jaxneuro.io._reading import Reading
 from jaxneuro.io._table import Table, write_table

@@ -9,16 +9,10 @@ import numpy as np
 import scipy.sparse
 
 from jaxneuro import quadratic
-from jaxneuro.io._files import FileError, PathLike, blamed_on, read_text, suffix_of
+from jaxneuro._files import FileError, PathLike, blamed_on, is_programme, read_text, suffix_of
 from jaxneuro.io._reading import Reading, Report, counted, listed
 
-PROGRAMME_FORMATS = ("lp", "mps")
 _IGNORED = re.compile(r"ignored|not found|not defined|duplicate|same name", re.IGNORECASE)
-
-
-def is_programme(path: PathLike, format: str | None = None) -> bool:
-    """Whether the file is one for `read_programme`, by its `format` or else by its suffix."""
-    return (format or suffix_of(path)[1:]) in PROGRAMME_FORMATS
 
 
 def read_programme(

@@ -6,7 +6,8 @@ import re
 import numpy as np
 
 from jaxneuro import quadratic
-from jaxneuro.io._files import FileError, PathLike, blamed_on, read_text
+from jaxneuro._files import FileError, PathLike, blamed_on, read_text
+from jaxneuro._limits import check_facilities
 from jaxneuro.io._numbers import NumberError, is_number, parse_numbers
 from jaxneuro.io._reading import Reading, Report
 from jaxneuro.io._triples import CELL
@@ -26,7 +27,7 @@ def read_qap(path: PathLike, *, encoding: str = "utf-8", report: Report = None) 
             if not re.fullmatch(r"[0-9]{1,30}", words[0]):
                 raise FileError(path, f"the size must be a whole number, got {words[0][:40]}", line)
             with blamed_on(path, line):
-                quadratic.check_facilities(size := int(words[0]))
+                check_facilities(size := int(words[0]))
             words = words[1:] if len(words) > 2 else []  # some copies put the best value beside the size
         if size:
             cells += words

@@ -5,7 +5,7 @@ import re
 import scipy.sparse
 
 from jaxneuro import quadratic
-from jaxneuro.io._files import FileError, PathLike, blamed_on, suffix_of
+from jaxneuro._files import FileError, PathLike, blamed_on, suffix_of
 from jaxneuro.io._matrix_market import is_matrix_market, mirrored, parse_matrix_market
 from jaxneuro.io._reading import Reading, Report, counted
 from jaxneuro.io._triples import Counted, line_at, read_entries, without

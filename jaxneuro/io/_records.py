@@ -10,7 +10,7 @@ import re
 import unicodedata
 from collections.abc import Iterator
 
-from jaxneuro.io._files import FileError, PathLike
+from jaxneuro._files import FileError, PathLike
 from jaxneuro.io._numbers import is_number, looks_numeric
 
 BETWEEN = "\0"

@@ -5,7 +5,8 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from jaxneuro import tsp
-from jaxneuro.io._files import FileError
+from jaxneuro._files import FileError
+from jaxneuro._limits import check_cities
 from jaxneuro.io._numbers import is_number
 from jaxneuro.io._reading import Reading, counted
 from jaxneuro.io._square import Square, check_names_match
@@ -23,7 +24,7 @@ def parse_roads(
         row, column, _ = square.first(where)
         return square.table.error(row, column, cause)
 
-    tsp.check_size(square.table.height, matrix=True)
+    check_cities(square.table.height, matrix=True)
     check_names_match(square, "distances", by_order=by_order)
     words = ["" if mark.casefold() in ("blank", "empty") else mark for mark in no_road if not is_number(mark)]
     notes = []

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from jaxneuro import feedforward
-from jaxneuro.io._files import FileError, PathLike
+from jaxneuro._files import FileError, PathLike
 from jaxneuro.io._numbers import is_text
 from jaxneuro.io._reading import counted, listed
 from jaxneuro.io._table import Table

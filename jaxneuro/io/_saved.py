@@ -8,7 +8,7 @@ import numpy as np
 import safetensors
 import safetensors.numpy
 
-from jaxneuro.io._files import FileError, PathLike, blamed_on, is_gzipped, replacing
+from jaxneuro._files import FileError, PathLike, blamed_on, check_network_name, replacing
 from jaxneuro.io._structure import decode, encode, kind_of
 
 VERSION = 1
@@ -26,12 +26,6 @@ def _checksum(metadata: dict[str, str], arrays: dict[str, np.ndarray]) -> str:
         values = arrays[name].reshape(-1)
         digest.update(values.astype(values.dtype.newbyteorder("<"), copy=False).view(np.uint8).data)
     return digest.hexdigest()
-
-
-def check_network_name(path: PathLike) -> None:
-    """Raise `FileError` for a name that `save` refuses."""
-    if is_gzipped(path):
-        raise FileError(path, "a saved network is not compressed, so its name cannot end in .gz")
 
 
 def save(path: PathLike, network: Any) -> None:

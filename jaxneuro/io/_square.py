@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from jaxneuro.io._files import FileError
+from jaxneuro._files import FileError
 from jaxneuro.io._numbers import GAPS, is_number, is_text
 from jaxneuro.io._reading import Reading
 from jaxneuro.io._records import BETWEEN

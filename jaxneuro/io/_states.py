@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from jaxneuro import quadratic
-from jaxneuro.io._files import FileError, PathLike, blamed_on, read_text
+from jaxneuro._files import FileError, PathLike, blamed_on, read_text
 from jaxneuro.io._table import write_table
 from jaxneuro.io._table_reader import holding, parse_table
 

@@ -11,8 +11,8 @@ from typing import Any
 
 import numpy as np
 
+from jaxneuro._files import FileError, PathLike, replacing, suffix_of
 from jaxneuro.io import _numbers
-from jaxneuro.io._files import FileError, PathLike, replacing, suffix_of
 from jaxneuro.io._reading import Reading, counted, listed
 from jaxneuro.io._records import BETWEEN, cells_of, composed
 

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from jaxneuro.io._files import FileError, PathLike, read_text
+from jaxneuro._files import FileError, PathLike, read_text
 from jaxneuro.io._header import Known, Top
 from jaxneuro.io._numbers import looks_numeric
 from jaxneuro.io._records import BETWEEN, BLANK, cells_of, composed, find_separator, split

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from jaxneuro import feedforward
-from jaxneuro.io._files import FileError
+from jaxneuro._files import FileError
+from jaxneuro._fitting import looks_like_labels
 from jaxneuro.io._header import words_of
 from jaxneuro.io._inputs import gaps_among
 from jaxneuro.io._numbers import is_number, is_text
@@ -60,7 +60,7 @@ def _are_classes(table: Table, column: int, values: np.ndarray) -> bool:
     words, distinct = set(words_of(table.header[column]) if table.header else ()), len(np.unique(values))
     if words & _CLASS_HEADINGS and 2 <= distinct <= len(values) / 2:
         return True
-    if not feedforward.looks_like_labels(values):
+    if not looks_like_labels(values):
         return False
     if distinct == 2 or (words <= _PLAIN_HEADINGS and distinct <= 10):
         return True

@@ -9,8 +9,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from jaxneuro import quadratic
-from jaxneuro.io._files import FileError, PathLike, blamed_on, read_text
+from jaxneuro._files import FileError, PathLike, blamed_on, read_text
+from jaxneuro._limits import check_variables
 from jaxneuro.io._table_reader import holding, parse_table
 
 MAX_LINES = 15_000_000
@@ -97,7 +97,7 @@ class Counted:
             raise FileError(path, f"expected the whole numbers '{meaning}'", self.line)
         self.counts = [int(cell.partition(".")[0]) for cell in cells]
         with blamed_on(path, self.line):
-            quadratic.check_size(self.counts[0])
+            check_variables(self.counts[0])
         self._body, self._decimal = "\n" * (self.line - 1) + text[head.end() :], decimal
 
     def entries(self, count: int, widths: tuple[int, ...] = (3,)) -> Triples:

@@ -7,9 +7,10 @@ from typing import Any
 import numpy as np
 
 from jaxneuro import tsp
+from jaxneuro._files import FileError, PathLike, blamed_on, read_text, suffix_of
+from jaxneuro._limits import MAX_CITIES, MAX_MATRIX_CITIES
 from jaxneuro.io import _city_table, _tsplib
 from jaxneuro.io._axes import names_axes
-from jaxneuro.io._files import FileError, PathLike, blamed_on, read_text, suffix_of
 from jaxneuro.io._reading import Report
 from jaxneuro.io._table import write_table
 from jaxneuro.io._table_reader import by_name, holding, parse_table
@@ -69,7 +70,7 @@ def read_tsp(
             problem, reading = _tsplib.parse_problem(path, text, marks, forbidden, exact=kind == "xy")
         else:
             known = holding(by_name(chosen.values())) if axes else names_axes
-            limits = {"max_rows": tsp.MAX_CITIES, "max_columns": tsp.MAX_MATRIX_CITIES + 1}
+            limits = {"max_rows": MAX_CITIES, "max_columns": MAX_MATRIX_CITIES + 1}
             table = parse_table(path, text, known, header=header, decimal=decimal, **limits)
             del text
             title = Path(path).name.split(".")[0]
@@ -94,7 +95,7 @@ def read_tour(path: PathLike, problem: tsp.Problem) -> np.ndarray:
     if _tsplib.is_tsplib(text):
         listed, known = _tsplib.parse_tour(path, text), _numbers(problem)
     else:
-        table = parse_table(path, text, holding([_ROW]), max_rows=tsp.MAX_CITIES)
+        table = parse_table(path, text, holding([_ROW]), max_rows=MAX_CITIES)
         headings = table.headings
         if _ROW not in headings:
             raise FileError(path, f"expected a TSPLIB tour, or a table with a column headed {_ROW!r}")

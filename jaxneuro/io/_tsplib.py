@@ -9,8 +9,9 @@ import numpy as np
 import scipy.spatial
 
 from jaxneuro import tsp
+from jaxneuro._files import FileError, PathLike, blamed_on, replacing
+from jaxneuro._limits import MAX_MATRIX_CITIES, check_cities
 from jaxneuro.io._angles import AXES, LIMITS
-from jaxneuro.io._files import FileError, PathLike, blamed_on, replacing
 from jaxneuro.io._reading import Reading
 from jaxneuro.io._roads import close_roads, missing_roads
 
@@ -24,7 +25,7 @@ _SIGNATURE = re.compile(
     r"^[ \t]*(?:(?:DIMENSION|EDGE_WEIGHT_TYPE)[ \t]*:|(?:NODE_COORD|EDGE_WEIGHT|EDGE_DATA|TOUR)_SECTION\b)",
     re.IGNORECASE | re.MULTILINE,
 )
-_MOST_NUMBERS = tsp.MAX_MATRIX_CITIES * (tsp.MAX_MATRIX_CITIES + 1) + 1
+_MOST_NUMBERS = MAX_MATRIX_CITIES * (MAX_MATRIX_CITIES + 1) + 1
 _METRICS = {"GEOM": "great_circle"} | {name: name for name in tsp.METRICS if name.isupper()}
 _DISTANCE_TYPES = ["EXPLICIT", *_METRICS]
 # layout: (it lists the upper triangle row by row, it includes the diagonal). Reading one triangle by columns
@@ -85,7 +86,7 @@ class _Document:
         if not re.fullmatch(r"[0-9]{1,30}", text):
             raise FileError(self.path, f"DIMENSION must be a whole number, got {text[:40]!r}", line)
         with blamed_on(self.path, line):
-            tsp.check_size(int(text), matrix=matrix)
+            check_cities(int(text), matrix=matrix)
         return int(text)
 
     def rows(self, section: str) -> Iterator[tuple[int, np.ndarray]]:

@@ -42,7 +42,7 @@ def to_network(
     else:
         weights = memory.weights / resistance
     net = dynamics.Network(weights, 0.0, resistance, capacitance, gain)
-    dynamics.check(net)
+    net.check()
     return net
 
 

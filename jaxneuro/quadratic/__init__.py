@@ -7,16 +7,14 @@ from jaxneuro.quadratic._constraints import Constrained, Constraint, at_least, a
 from jaxneuro.quadratic._couplings import Couplings, prepare
 from jaxneuro.quadratic._integers import IQP
 from jaxneuro.quadratic._neurons import Latched, satisfy
-from jaxneuro.quadratic._problems import MAX_VARIABLES, QUBO, Ising, MaxCut, check_size
-from jaxneuro.quadratic._qap import MAX_FACILITIES, QAP, Layout, assign, check_facilities, prepare_qap
+from jaxneuro.quadratic._problems import QUBO, Ising, MaxCut
+from jaxneuro.quadratic._qap import QAP, Layout, assign, prepare_qap
 from jaxneuro.quadratic._solve import Solution, solve
 from jaxneuro.quadratic._spins import anneal, annealed_network, bifurcate
 from jaxneuro.quadratic._wiring import Wiring, prepare_constrained
 
 __all__ = [
     "IQP",
-    "MAX_FACILITIES",
-    "MAX_VARIABLES",
     "QAP",
     "QUBO",
     "Constrained",
@@ -34,8 +32,6 @@ __all__ = [
     "at_least",
     "at_most",
     "bifurcate",
-    "check_facilities",
-    "check_size",
     "equality",
     "one_hot",
     "prepare",

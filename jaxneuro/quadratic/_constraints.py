@@ -9,9 +9,10 @@ from typing import Any, TypedDict, Unpack
 import numpy as np
 import scipy.sparse
 
+from jaxneuro._limits import check_variables
 from jaxneuro.quadratic._integers import IQP, LARGEST, Encoding
 from jaxneuro.quadratic._penalties import Penalties, default_strength
-from jaxneuro.quadratic._problems import QUBO, Binary, check_size, entries, real
+from jaxneuro.quadratic._problems import QUBO, Binary, entries, real
 from jaxneuro.quadratic._rows import Rows
 
 
@@ -164,7 +165,7 @@ class Constrained:
         strength: float | None = None,
     ) -> None:
         if isinstance(objective, int | np.integer):
-            check_size(int(objective))
+            check_variables(int(objective))
             objective = QUBO(scipy.sparse.csr_array((objective, objective)))
         if not isinstance(objective, Binary | IQP):
             raise ValueError(

@@ -8,7 +8,8 @@ from typing import Any, NamedTuple
 import numpy as np
 import scipy.sparse
 
-from jaxneuro.quadratic._problems import QUBO, Matrix, check_size
+from jaxneuro._limits import check_variables
+from jaxneuro.quadratic._problems import QUBO, Matrix
 
 LARGEST = 2**30
 """No variable may reach beyond this, to either side."""
@@ -35,7 +36,7 @@ class Encoding(NamedTuple):
         spans, kinds = np.unique(high - low, return_inverse=True)
         table = [_bit_weights(int(span)) for span in spans]
         counts = np.array([len(own) for own in table])[kinds]
-        check_size(max(counts.sum(), 1))
+        check_variables(max(counts.sum(), 1))
         weights = np.array([weight for kind in kinds.tolist() for weight in table[kind]], float)
         listed = weights, np.arange(len(weights)), np.cumsum([0, *counts])
         return cls(low, high, scipy.sparse.csr_array(listed, shape=(len(low), max(len(weights), 1))))
@@ -105,7 +106,7 @@ class IQP:
         labels: Sequence[Hashable] | None = None,
     ) -> None:
         if matrix is None:
-            check_size(np.size(linear))
+            check_variables(np.size(linear))
             matrix = scipy.sparse.csr_array((np.size(linear),) * 2)
         terms = QUBO(matrix, linear, constant, labels=labels)
         low, high = np.ceil(_bounds(low, terms.size)), np.floor(_bounds(high, terms.size))

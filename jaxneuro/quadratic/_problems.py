@@ -9,17 +9,11 @@ from typing import Any, ClassVar, Self
 import numpy as np
 import scipy.sparse
 
+from jaxneuro._limits import check_variables
 from jaxneuro.quadratic import _graphs
 
 Matrix = Any
 """A NumPy array, or a SciPy sparse array in CSR form."""
-
-MAX_VARIABLES = 10_000_000
-
-
-def check_size(size: int) -> None:
-    if not 1 <= size <= MAX_VARIABLES:
-        raise ValueError(f"a problem has from 1 to {MAX_VARIABLES:,} variables, got {size:,}")
 
 
 def entries(matrix: Matrix) -> np.ndarray:
@@ -45,7 +39,7 @@ def square(matrix: Any, name: str) -> Matrix:
     shape = np.shape(matrix)
     if len(shape) != 2 or shape[0] != shape[1]:
         raise ValueError(f"{name} must be a square matrix, got shape {shape}")
-    check_size(shape[0])
+    check_variables(shape[0])
     if not scipy.sparse.issparse(matrix):
         return real(matrix, name)
     listed = scipy.sparse.coo_array(matrix)
@@ -80,7 +74,7 @@ def _edge_matrix(edges: Any, weights: Any, size: int | None) -> Matrix:
     if edges.ndim != 2 or edges.shape[1] != 2 or edges.dtype.kind not in "iu":
         raise ValueError(f"edges must be pairs of whole numbers, got shape {edges.shape} of {edges.dtype}")
     size = int(edges.max(initial=-1)) + 1 if size is None else size
-    check_size(size)
+    check_variables(size)
     if len(outside := edges[(edges < 0) | (edges >= size)]):
         raise ValueError(f"nodes are numbered from 0 to {size - 1}, got {outside[0]}")
     listed = (_vector(weights, len(edges), "weights"), edges.T.astype(np.int32))

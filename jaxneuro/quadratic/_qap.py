@@ -12,10 +12,9 @@ from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
 from jaxneuro import dynamics
 from jaxneuro._arrays import as_float, jit, matmul
+from jaxneuro._limits import check_facilities
 from jaxneuro.quadratic._problems import square
 from jaxneuro.quadratic._schedule import Schedule, UnitEuler, follow
-
-MAX_FACILITIES = 1000
 
 Grid = Float[Array, "facilities places"]
 State = tuple[Float[Array, " neurons"], tuple[Float[Array, " facilities"], Float[Array, " places"]]]
@@ -30,11 +29,6 @@ _HOLD = 8.0
 _LOCALITY = 1.5
 _STEP = 0.68
 _SWEEPS = 2
-
-
-def check_facilities(size: int) -> None:
-    if not 1 <= size <= MAX_FACILITIES:
-        raise ValueError(f"an assignment has from 1 to {MAX_FACILITIES:,} facilities, got {size:,}")
 
 
 def _dense(matrix: Any, name: str) -> np.ndarray:

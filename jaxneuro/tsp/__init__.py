@@ -11,15 +11,13 @@ from jaxneuro.tsp._hopfield_tank import (
 )
 from jaxneuro.tsp._learn import Learnt, learn, soft_loss
 from jaxneuro.tsp._metrics import METRICS
-from jaxneuro.tsp._problem import MAX_CITIES, MAX_MATRIX_CITIES, Problem, check_size, ten_cities
+from jaxneuro.tsp._problem import Problem, ten_cities
 from jaxneuro.tsp._road_network import RoadRecipe, settle_roads
 from jaxneuro.tsp._search import Tour, search
 from jaxneuro.tsp._soft import road_network, soft_tour
 from jaxneuro.tsp._solve import NoTourError, Solution, Stage, solve
 
 __all__ = [
-    "MAX_CITIES",
-    "MAX_MATRIX_CITIES",
     "METRICS",
     "Constants",
     "Learnt",
@@ -34,7 +32,6 @@ __all__ = [
     "anneal",
     "anneal_frames",
     "annealed_network",
-    "check_size",
     "hopfield_tank",
     "hopfield_tank_energy",
     "hopfield_tank_network",

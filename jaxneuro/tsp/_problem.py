@@ -8,23 +8,11 @@ from typing import Any
 
 import numpy as np
 
+from jaxneuro._limits import check_cities
 from jaxneuro.tsp._grid import check_matrix
 from jaxneuro.tsp._metrics import METRICS
 
-MAX_CITIES = 200_000
-"""The most cities given by coordinates."""
-MAX_MATRIX_CITIES = 5_000
-"""The most cities given by a matrix of distances."""
 _MAX_MAGNITUDE = 1e150  # squares and sums of anything smaller stay finite
-
-
-def check_size(cities: int, *, matrix: bool) -> None:
-    """Raise `ValueError` for a count of cities that is outside the limits."""
-    limit, form = (MAX_MATRIX_CITIES, "a matrix of distances") if matrix else (MAX_CITIES, "coordinates")
-    if cities < 1:
-        raise ValueError(f"a problem needs at least one city, got {cities}")
-    if cities > limit:
-        raise ValueError(f"{cities:,} cities is past the limit of {limit:,} for {form}")
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -62,7 +50,7 @@ class Problem:
             raise ValueError(
                 f"{metric} needs a row of {wanted} coordinates for each city, got shape {points.shape}"
             )
-        check_size(len(points), matrix=False)
+        check_cities(len(points), matrix=False)
         limits = np.array([90, 360] if metric == "great_circle" else [_MAX_MAGNITUDE] * points.shape[1])
         for city, axis in np.argwhere(~(np.abs(points) <= limits))[:1]:
             what = ("latitude", "longitude")[axis] if metric == "great_circle" else "coordinate"
@@ -86,7 +74,7 @@ class Problem:
         """
         distances = np.asarray(distances)
         if distances.ndim:
-            check_size(len(distances), matrix=True)
+            check_cities(len(distances), matrix=True)
         table = distances.astype(float)
         check_matrix(table)
         np.fill_diagonal(table, 0)
@@ -124,7 +112,7 @@ class Problem:
 
     def matrix(self) -> np.ndarray:
         """All distances, as the kernels take them."""
-        check_size(self.size, matrix=True)
+        check_cities(self.size, matrix=True)
         cities = np.arange(self.size)
         return self.distance(cities[:, None], cities[None])
 

@@ -10,11 +10,11 @@ import numpy as np
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray, PyTree
 
 from jaxneuro._arrays import as_float, is_traced, jit, require, whole
+from jaxneuro._limits import check_cities
 from jaxneuro.tsp import _island
 from jaxneuro.tsp._chart import fork
 from jaxneuro.tsp._grid import check_matrix
 from jaxneuro.tsp._island import Reconnect, Task
-from jaxneuro.tsp._problem import check_size
 from jaxneuro.tsp._road_network import settle_roads
 from jaxneuro.tsp._roads import Roads, Table, as_costs
 from jaxneuro.tsp._tactics import TACTICS
@@ -85,7 +85,7 @@ def search(
     if not is_traced(cities):
         real = len(distances) if cities is None else whole(int(cities), "cities", 1, len(distances))
         check_matrix(distances[:real, :real])
-    check_size(len(distances), matrix=True)
+    check_cities(len(distances), matrix=True)
     require(windows, lambda count: count >= 0, "windows must not be negative")
     numbers = (None if x is None else jnp.asarray(x, int) for x in (cities, windows))
     return _search(key, distances, *numbers, whole(restarts, "restarts", 1), reconnect)

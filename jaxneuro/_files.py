@@ -1,4 +1,4 @@
-"""Reading text, and replacing files without losing them."""
+"""What a file's name says, reading text, and replacing files without losing them."""
 
 import contextlib
 import gzip
@@ -14,6 +14,18 @@ PathLike = str | os.PathLike[str]
 MAX_CHARACTERS = 2**28
 """The longest text that is read, after decompression."""
 MAX_LINES = 30_000_000
+IMAGE_FORMATS = {
+    ".png": "PNG",
+    ".gif": "GIF",
+    ".bmp": "BMP",
+    ".webp": "WEBP",
+    **dict.fromkeys((".jpg", ".jpeg", ".jfif"), "JPEG"),
+    **dict.fromkeys((".tif", ".tiff"), "TIFF"),
+    **dict.fromkeys((".pbm", ".pgm", ".ppm", ".pnm"), "PPM"),
+}
+SEPARATORS = {".csv": ",", ".tsv": "\t"}
+BITMAP_SUFFIXES = (*IMAGE_FORMATS, *SEPARATORS, ".txt")
+PROGRAMME_FORMATS = ("lp", "mps")
 _NOT_TEXT = (".zip", ".bz2", ".xz", ".zst", ".7z", ".xlsx", ".xls", ".ods", ".parquet")
 
 
@@ -52,6 +64,23 @@ def is_gzipped(path: PathLike) -> bool:
 def suffix_of(path: PathLike) -> str:
     """The suffix in lower case, before any .gz."""
     return Path(str(path).lower().removesuffix(".gz")).suffix
+
+
+def check_bitmap_name(path: PathLike) -> None:
+    """Raise `FileError` unless `write_bitmap` knows the format that the name asks for."""
+    if Path(path).suffix.lower() not in BITMAP_SUFFIXES:
+        raise FileError(path, f"the name must end in one of {', '.join(BITMAP_SUFFIXES)}")
+
+
+def check_network_name(path: PathLike) -> None:
+    """Raise `FileError` for a name that `save` refuses."""
+    if is_gzipped(path):
+        raise FileError(path, "a saved network is not compressed, so its name cannot end in .gz")
+
+
+def is_programme(path: PathLike, format: str | None = None) -> bool:
+    """Whether the file is one for `read_programme`, by its `format` or else by its suffix."""
+    return (format or suffix_of(path)[1:]) in PROGRAMME_FORMATS
 
 
 def read_text(path: PathLike, encoding: str | None = None, skip: str | None = None) -> str:
