@@ -1,18 +1,22 @@
+# The manual's site, which Zensical builds. It mirrors the repository, so the same links work in both.
 site_name: jaxneuro
 site_description: Hopfield networks from equation to circuit, in JAX
+docs_dir: .
+exclude_docs: |
+  /*
+  !/README.md
+  !/CHANGELOG.md
+  !/CONTRIBUTING.md
+  !/docs/
+  !/circuits/
+  __pycache__/
 theme:
-  name: material
   font: false
   features: [navigation.sections, content.code.copy]
-markdown_extensions: [pymdownx.superfences]
-hooks: [docs/_hooks.py]
-exclude_docs: |
-  _hooks.py
-  __pycache__
+markdown_extensions: [pymdownx.highlight, pymdownx.superfences, tables, {toc: {permalink: true}}]
 validation:
-  omitted_files: warn
-  unrecognized_links: warn
-  anchors: warn
+  invalid_links: true
+  invalid_link_anchors: true
 plugins:
   - search
   - mkdocstrings:
@@ -27,33 +31,33 @@ plugins:
             heading_level: 2
 nav:
   - Home: README.md
-  - getting-started.md
+  - docs/getting-started.md
   - Tutorials:
-      - tutorial-layers.md
-      - tutorial-circuit.md
-      - tutorial-chip.md
-      - tutorial-route.md
-      - tutorial-tours.md
-      - tutorial-portfolio.md
+      - docs/tutorial-layers.md
+      - docs/tutorial-circuit.md
+      - docs/tutorial-chip.md
+      - docs/tutorial-route.md
+      - docs/tutorial-tours.md
+      - docs/tutorial-portfolio.md
   - Manual:
-      - dynamics.md
-      - memory.md
-      - memory-layers.md
-      - tsp.md
-      - road-network.md
-      - tsp-positions.md
-      - tsp-learning.md
-      - quadratic.md
-      - constraints.md
-      - hardware.md
-      - op-amps.md
-      - analyses.md
-      - optimisers.md
-      - crossbars.md
-      - feedforward.md
-      - layered.md
-      - competitive.md
-      - devices.md
+      - docs/dynamics.md
+      - docs/memory.md
+      - docs/memory-layers.md
+      - docs/tsp.md
+      - docs/road-network.md
+      - docs/tsp-positions.md
+      - docs/tsp-learning.md
+      - docs/quadratic.md
+      - docs/constraints.md
+      - docs/hardware.md
+      - docs/op-amps.md
+      - docs/analyses.md
+      - docs/optimisers.md
+      - docs/crossbars.md
+      - docs/feedforward.md
+      - docs/layered.md
+      - docs/competitive.md
+      - docs/devices.md
   - Reference circuits:
       - circuits/README.md
       - circuits/flip_flop/README.md
@@ -64,11 +68,11 @@ nav:
       - circuits/ten_cities/README.md
       - circuits/max_cut/README.md
   - Reference:
-      - api.md
-      - files.md
-      - saving.md
-      - topics.md
-      - benchmarks.md
-      - architecture.md
+      - docs/api.md
+      - docs/files.md
+      - docs/saving.md
+      - docs/topics.md
+      - docs/benchmarks.md
+      - docs/architecture.md
       - CHANGELOG.md
       - CONTRIBUTING.md
