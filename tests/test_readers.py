@@ -77,15 +77,25 @@ def content(result):
     return repr({name: x.toarray() if hasattr(x, "toarray") else x for name, x in fields.items()})
 
 
+def test_a_reader_is_imported_only_when_it_is_used(tmp_path):
+    (tmp_path / "a.csv").write_text("x,y\n1,2")
+    script = "import sys; from jaxneuro import io; io.read_table(sys.argv[1]); print(*sys.modules)"
+    imported = subprocess.check_output([sys.executable, "-c", script, tmp_path / "a.csv"], text=True).split()
+    assert "numpy" in imported and not {"jax", "scipy", "PIL", "safetensors"} & set(imported)
+    assert all(getattr(io, name).__name__ == name and name in dir(io) for name in io.__all__)
+    assert not hasattr(io, "read_nothing")
+
+
 CAPPED = """
 import resource, sys
 from jaxneuro import io
+readers = [getattr(io, name) for name in sys.argv[1::2]]
 pages = int(open("/proc/self/statm").read().split()[0])
 resource.setrlimit(resource.RLIMIT_AS, (pages * resource.getpagesize() + 2**28, -1))
 resource.setrlimit(resource.RLIMIT_CPU, (60, -1))
-for reader, path in zip(sys.argv[1::2], sys.argv[2::2]):
+for reader, path in zip(readers, sys.argv[2::2]):
     try:
-        getattr(io, reader)(path)
+        reader(path)
     except io.FileError as error:
         print(error.cause)
 """

@@ -6,7 +6,6 @@ from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
-import scipy.spatial
 
 from jaxneuro import tsp
 from jaxneuro._files import FileError, PathLike, blamed_on, replacing
@@ -183,8 +182,10 @@ def _rounding_erases(problem: tsp.Problem) -> bool:
         or (problem.points == np.rint(problem.points)).all()
     ):
         return False
+    from scipy.spatial import KDTree  # slow to import, and few files need it
+
     points = np.unique(problem.points, axis=0)
-    return bool(np.median(scipy.spatial.KDTree(points).query(points, [2])[0]) < 1)
+    return bool(np.median(KDTree(points).query(points, [2])[0]) < 1)
 
 
 def _listed_roads(document: _Document, size: int, *, both_ways: bool) -> np.ndarray:
