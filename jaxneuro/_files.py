@@ -1,4 +1,4 @@
-"""What a file's name says, reading text, and replacing files without losing them."""
+"""What a file's name says, errors that name a file, reading text, and replacing files without losing them."""
 
 import contextlib
 import gzip
@@ -6,7 +6,8 @@ import os
 import re
 import secrets
 import zlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from contextvars import ContextVar
 from pathlib import Path
 
 PathLike = str | os.PathLike[str]
@@ -27,6 +28,41 @@ SEPARATORS = {".csv": ",", ".tsv": "\t"}
 BITMAP_SUFFIXES = (*IMAGE_FORMATS, *SEPARATORS, ".txt")
 PROGRAMME_FORMATS = ("lp", "mps")
 _NOT_TEXT = (".zip", ".bz2", ".xz", ".zst", ".7z", ".xlsx", ".xls", ".ods", ".parquet")
+
+
+def _as_keyword(keyword: str, values: tuple[object, ...]) -> tuple[str, list[str]]:
+    return f"{keyword}=" if values else f"`{keyword}`", list(map(repr, values))
+
+
+Spelling = Callable[[str, tuple[object, ...]], tuple[str, list[str]]]
+"""How the caller writes an option: the text before its values, and each value."""
+_spelling: ContextVar[Spelling] = ContextVar("spelling", default=_as_keyword)
+
+
+def option(keyword: str, *values: object) -> str:
+    """A reader's keyword, with any values to choose from, as its caller would write it.
+
+    >>> option("kind", "xy", "latlon", "lonlat")
+    "kind='xy', 'latlon' or 'lonlat'"
+    """
+    start, shown = _spelling.get()(keyword, values)
+    return start + " or ".join(filter(None, [", ".join(shown[:-1]), *shown[-1:]]))
+
+
+@contextlib.contextmanager
+def spelling_options(spelling: Spelling) -> Iterator[None]:
+    """Meanwhile messages spell options this way. They are spelt as they are made, and never rewritten."""
+    token = _spelling.set(spelling)
+    try:
+        yield
+    finally:
+        _spelling.reset(token)
+
+
+class Cell(str):
+    """A file's own text as the value of an option, which is quoted in any spelling."""
+
+    __str__ = str.__repr__
 
 
 class FileError(ValueError):
@@ -114,15 +150,15 @@ def read_text(path: PathLike, encoding: str | None = None, skip: str | None = No
 
 
 def _wrong_encoding(path: PathLike, encoding: str | None) -> FileError:
-    option = "" if encoding is None else "give its --encoding, such as cp1252 or utf-16, or "
-    return FileError(path, f'not {(encoding or "utf-8").upper()} text; {option}save it as "CSV UTF-8"')
+    advice = "" if encoding is None else f"give its {option('encoding')}, such as cp1252 or utf-16, or "
+    return FileError(path, f'not {(encoding or "utf-8").upper()} text; {advice}save it as "CSV UTF-8"')
 
 
 def _without_lines(text: str, skip: str) -> str:
     spans = [re.fullmatch(r"\s*([1-9]\d{0,6})(?:-([1-9]\d{0,6}))?\s*", part) for part in skip.split(",")]
     bounds = [(int(span[1]), int(span[2] or span[1])) for span in spans if span]
     if len(bounds) < len(spans) or any(first > last for first, last in bounds):
-        raise ValueError(f"--skip takes lines counted from 1, such as 2 or 1-3,7; got {skip!r}")
+        raise ValueError(f"{option('skip')} takes lines counted from 1, such as 2 or 1-3,7; got {skip!r}")
     lines = text.split("\n", max(last for _, last in bounds))
     for first, last in bounds:
         lines[first - 1 : last] = [""] * len(lines[first - 1 : last])

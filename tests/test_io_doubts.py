@@ -59,42 +59,42 @@ def short(value):
 @pytest.mark.parametrize(
     ("text", "advice", "options", "expected"),
     [
-        (roads(-1, -1), "--no-road -1", {"no_road": -1}, ROADS),
-        (roads("", ""), "--no-road blank", {"no_road": "blank"}, ROADS),
-        (roads(0), "--no-road 0", {"no_road": 0}, ROADS),
-        (roads("NA"), "--no-road 'NA'", {"no_road": "NA"}, ROADS),
-        (roads("closed", "X"), "--no-road", {"no_road": ["closed", "-"]}, ROADS),
-        (roads(-1), "--no-road none", {"no_road": "none"}, np.nan_to_num(ROADS, posinf=-1).tolist()),
+        (roads(-1, -1), "no_road=-1", {"no_road": -1}, ROADS),
+        (roads("", ""), "no_road='blank'", {"no_road": "blank"}, ROADS),
+        (roads(0), "no_road=0", {"no_road": 0}, ROADS),
+        (roads("NA"), "no_road='NA'", {"no_road": "NA"}, ROADS),
+        (roads("closed", "X"), "`no_road`", {"no_road": ["closed", "-"]}, ROADS),
+        (roads(-1), "no_road='none'", {"no_road": "none"}, np.nan_to_num(ROADS, posinf=-1).tolist()),
         (
             "\tA\tB\tC\nA\t0\t1.270\t950\nB\t1.270\t0\t840\nC\t950\t840\t0",
-            "--decimal",
+            "decimal='comma'",
             {"decimal": ","},
             CHART,
         ),
-        ("0,1.270,950\n1.270,0,840\n950,840,0", "--decimal comma", {"decimal": "comma"}, CHART),
-        (',A,B\nB,"1,270"\nC,950,840', "--decimal point", {"decimal": "point"}, CHART),
-        ("id,east,north\n1,1,2\n2,3,4\n3,5,1", "--x and --y", {"x": "East", "y": 3}, POINTS),
-        ("7,1270,950\n1270,8,840\n950,840,9", "--kind matrix", {"kind": "matrix"}, CHART),
-        ("name,x,y\nA,1,2\nB,3,4\nC,5,1\nTotal,9,7", "--skip 5", {"skip": "5"}, POINTS),
-        ("name,x,y\n,m,m\nA,1,2\nB,3,4\nC,5,1", "--skip 2", {"skip": "2"}, POINTS),
-        ("3\n0 1270 950\n1270 0 840\n950 840 0", "--skip 1", {"skip": "1"}, CHART),
-        ('name,at\nA,"(1, 2)"\nB,"(3, 4)"\nC,"(5, 1)"', "--kind xy", {"kind": "xy"}, POINTS),
-        ("A,40.5,N,3.75,W\nB,33.9,S,151.2,E\nC,48.9,N,2.4,E", "--kind latlon", {"kind": "latlon"}, PLACES),
+        ("0,1.270,950\n1.270,0,840\n950,840,0", "decimal='comma'", {"decimal": "comma"}, CHART),
+        (',A,B\nB,"1,270"\nC,950,840', "decimal='point'", {"decimal": "point"}, CHART),
+        ("id,east,north\n1,1,2\n2,3,4\n3,5,1", "`x` and `y`", {"x": "East", "y": 3}, POINTS),
+        ("7,1270,950\n1270,8,840\n950,840,9", "kind='matrix'", {"kind": "matrix"}, CHART),
+        ("name,x,y\nA,1,2\nB,3,4\nC,5,1\nTotal,9,7", "skip='5'", {"skip": "5"}, POINTS),
+        ("name,x,y\n,m,m\nA,1,2\nB,3,4\nC,5,1", "skip='2'", {"skip": "2"}, POINTS),
+        ("3\n0 1270 950\n1270 0 840\n950 840 0", "skip='1'", {"skip": "1"}, CHART),
+        ('name,at\nA,"(1, 2)"\nB,"(3, 4)"\nC,"(5, 1)"', "kind='xy'", {"kind": "xy"}, POINTS),
+        ("A,40.5,N,3.75,W\nB,33.9,S,151.2,E\nC,48.9,N,2.4,E", "kind='latlon'", {"kind": "latlon"}, PLACES),
         (
             "lat,lon,h\n40.5,-3.75,N\n33.9,151.2,S\n48.9,2.4,N",
-            "--lat and --lon",
+            "`lat` and `lon`",
             {"lat": "lat,h", "lon": "lon"},
             PLACES,
         ),
         (
             "LatD,LatM,NS,LonD,LonM,EW\n40,30,N,3,45,W\n33,54,S,151,12,E\n48,54,N,2,24,E",
-            "--lat and --lon",
+            "`lat` and `lon`",
             {"lat": "LatD,LatM", "lon": "4,5"},
             PLACES,
         ),
-        ("x,y,n\n1,2,é\n3,4,b\n5,1,c".encode("cp1252"), "--encoding", {"encoding": "cp1252"}, POINTS),
-        ("x\ty\n1\t2\n3\t4\n5\t1".encode("utf-16"), "--encoding", {"encoding": "utf-16"}, POINTS),
-        ("x\ty\n1\t2\n3\t4\n5\t1".encode("utf-16-le"), "--encoding", {"encoding": "utf-16-le"}, POINTS),
+        ("x,y,n\n1,2,é\n3,4,b\n5,1,c".encode("cp1252"), "`encoding`", {"encoding": "cp1252"}, POINTS),
+        ("x\ty\n1\t2\n3\t4\n5\t1".encode("utf-16"), "`encoding`", {"encoding": "utf-16"}, POINTS),
+        ("x\ty\n1\t2\n3\t4\n5\t1".encode("utf-16-le"), "`encoding`", {"encoding": "utf-16-le"}, POINTS),
     ],
     ids=short,
 )
@@ -142,7 +142,7 @@ def test_the_reading_says_what_was_used_and_assumed(read):
         "passed over 1 title line and 1 comment"
     )
     read(io.read_tsp, "Amsterdam,52.37,4.90\nAthens,37.98,23.73\nBern,46.95,7.45")
-    assert "--kind latlon" in str(read.reading)
+    assert "kind='latlon'" in str(read.reading)
 
 
 def test_tsplib_rounding_and_degrees(read):
@@ -198,19 +198,19 @@ def test_graphs_with_one_reading(read, text, cut):
 @pytest.mark.parametrize(
     ("text", "advice", "options", "cut"),
     [
-        ("person1,person2\nAnn,Bob\nBob,Cy\nCy,Ann", "--header", {"header": True}, 2),
-        ("Al,Di\nAnn,Bob\nBob,Cy\nCy,Ann", "--no-header", {"header": False}, 3),
-        ("node1,node2\nnode3,node4\nnode4,node5", "--no-header", {"header": False}, 3),
-        ("0,5,1\n5,0,2\n1,2,0", "--format edges or matrix", {"format": "matrix"}, 7),
-        ("from,to,km\na,b,3\nb,c,4", "--weight COLUMN", {"weight": "km"}, 7),
-        ("from,to,rank\na,b,3\nb,c,4", "--weight none", {"weight": "none"}, 2),
-        ("1 2 1082040961\n2 3 1082155839", "--weight none", {"weight": "none"}, 2),
-        ("1,2,4,1289\n2,3,2,1290", "--weight", {"weight": 3}, 6),
-        ("n,who,km,whom\n1,a,3,b\n2,b,4,c", "--from", {"source": "who", "target": 4, "weight": "KM"}, 7),
-        (",a,b,c\na,0,1,0\nb,2,0,1\nc,0,0,0", "--repeats add", {"repeats": "add"}, 4),
-        ("My graph\na b 2\nb c 3", "--skip 1", {"skip": "1"}, 5),
-        ("1\t2\t1.270\n2\t3\t950", "--decimal", {"decimal": "comma"}, 2220),
-        ("u,v\nZürich,b".encode("cp1252"), "--encoding", {"encoding": "cp1252"}, 1),
+        ("person1,person2\nAnn,Bob\nBob,Cy\nCy,Ann", "header=True", {"header": True}, 2),
+        ("Al,Di\nAnn,Bob\nBob,Cy\nCy,Ann", "header=False", {"header": False}, 3),
+        ("node1,node2\nnode3,node4\nnode4,node5", "header=False", {"header": False}, 3),
+        ("0,5,1\n5,0,2\n1,2,0", "format='edges' or 'matrix'", {"format": "matrix"}, 7),
+        ("from,to,km\na,b,3\nb,c,4", "weight='COLUMN'", {"weight": "km"}, 7),
+        ("from,to,rank\na,b,3\nb,c,4", "weight='none'", {"weight": "none"}, 2),
+        ("1 2 1082040961\n2 3 1082155839", "weight='none'", {"weight": "none"}, 2),
+        ("1,2,4,1289\n2,3,2,1290", "`weight`", {"weight": 3}, 6),
+        ("n,who,km,whom\n1,a,3,b\n2,b,4,c", "`source`", {"source": "who", "target": 4, "weight": "KM"}, 7),
+        (",a,b,c\na,0,1,0\nb,2,0,1\nc,0,0,0", "repeats='add'", {"repeats": "add"}, 4),
+        ("My graph\na b 2\nb c 3", "skip='1'", {"skip": "1"}, 5),
+        ("1\t2\t1.270\n2\t3\t950", "decimal='comma'", {"decimal": "comma"}, 2220),
+        ("u,v\nZürich,b".encode("cp1252"), "`encoding`", {"encoding": "cp1252"}, 1),
     ],
     ids=short,
 )
@@ -233,7 +233,7 @@ def test_repeated_edges(read):
     both, some = "a,b\nb,a\nb,c\nc,b", "a,b\nb,a\nb,c"
     for text, repeats, cut in (both, None, 2), (both, "add", 4), (some, None, 3), (some, "once", 2):
         assert best_cut(read(io.read_graph, text, repeats=repeats)) == cut
-        assert "--repeats" in str(read.reading)
+        assert "repeats=" in str(read.reading)
     with pytest.raises(io.FileError, match="another weight"):
         read(io.read_graph, "a,b,1\nb,a,2", repeats="once")
 

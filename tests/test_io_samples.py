@@ -73,9 +73,9 @@ def test_rows_that_look_like_something_else_are_kept(read):
         ("one,two,a\n1,2,b\n3,4,a", ["3"], "line 1: column 1: 'one'"),
         ("x,y,k\none,two,a\n1,2,b\n3,4,a", ["k"], "line 2: column 'x': 'one'"),
         ("x,y\nNA,n/a\n1,2\n3,4", [], "line 2: column 'x': 'NA'"),
-        ("1,abc,3\n4,5,6\n7,8,9", [], "line 1: column 2: 'abc' .* --header"),
-        ("0,1,2\n0.5,0.1,7", [], "line 1: .* --header or --no-header"),
-        ("land,1990,2000,2010\nPeru,5,3,4\nChad,1,7,2", [], "line 1: .* --header or --no-header"),
+        ("1,abc,3\n4,5,6\n7,8,9", [], "line 1: column 2: 'abc' .* header=True"),
+        ("0,1,2\n0.5,0.1,7", [], "line 1: .* header=True or header=False"),
+        ("land,1990,2000,2010\nPeru,5,3,4\nChad,1,7,2", [], "line 1: .* header=True or header=False"),
         ("x\n1,5\n2,25", [], "decimal commas"),
         ('x\n1\n""\n3', [], "line 3: column 1: the cell is empty"),
         ('x,k\n1,a\n2,"b\n3,a\n4,b', ["k"], "line 3: .* left open"),
@@ -153,7 +153,7 @@ def test_categories_and_booleans(read):
 
 def test_gaps_are_dropped_or_filled_only_when_told(tmp_path):
     (path := tmp_path / "a.csv").write_text("a,sex,k\n1,m,x\n,f,y\n5,NA,x\n3,f,?\n6,f,y\n")
-    with pytest.raises(io.FileError, match=r"line 3: .*3 of 5 rows incomplete.*--missing drop"):
+    with pytest.raises(io.FileError, match=r"line 3: .*3 of 5 rows incomplete.*missing='drop'"):
         io.read_patterns(path, ["k"])
     dropped, filled = (io.read_patterns(path, ["k"], missing=how) for how in ("drop", "fill"))
     assert dropped.x.tolist() == [[1, 1], [6, 0]] and "3 incomplete rows (lines 3, 4, 5)" in str(
@@ -171,7 +171,7 @@ def test_gaps_are_dropped_or_filled_only_when_told(tmp_path):
 def test_whole_numbers_are_classes_only_beyond_doubt(tmp_path, heading, values, classes):
     (path := tmp_path / "a.csv").write_text(numbered(heading, list(range(values)) * 3))
     if classes is None:
-        with pytest.raises(io.FileError, match="--task classification or --task regression"):
+        with pytest.raises(io.FileError, match="classify=True or classify=False"):
             io.read_patterns(path, [heading])
     assert io.read_patterns(path, [heading], classify=False if classes is None else None).classify == bool(
         classes
@@ -180,6 +180,6 @@ def test_whole_numbers_are_classes_only_beyond_doubt(tmp_path, heading, values, 
 
 def test_a_row_of_units_is_neither_the_header_nor_data(read):
     text = "length,mass\nm,kg\n1.5,2\n3,4"
-    with pytest.raises(io.FileError, match="--skip 2"):
+    with pytest.raises(io.FileError, match="skip='2'"):
         read(text)
     assert read(text, ["mass"], skip="2") == ([[1.5], [3]], [2, 4])

@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING, Annotated, Any, NoReturn
 import typer
 
 from jaxneuro import _files
-from jaxneuro.cli import _cache
+from jaxneuro.cli import _cache, _flags
 
 if TYPE_CHECKING:
     from jaxneuro.restarts import Progress
@@ -95,7 +95,7 @@ def session(
     run = Session()
     try:
         _check_outputs([path for path in inputs if path], [path for path in (*outputs, plot) if path], plot)
-        with _cache.compilations():
+        with _cache.compilations(), _files.spelling_options(_flags.as_flag):
             yield run
     except ValueError as error:
         fail(str(error))

@@ -4,7 +4,7 @@ import dataclasses
 import re
 from collections.abc import Sequence
 
-from jaxneuro._files import FileError
+from jaxneuro._files import FileError, option
 from jaxneuro.io._angles import AXES, HEMISPHERES
 from jaxneuro.io._header import words_of
 from jaxneuro.io._numbers import is_text, looks_numeric
@@ -59,8 +59,8 @@ def headed_axes(table: Table, wanted: Sequence[str]) -> Axes:
     if len(pairs) > 1:
         k = int(pairs[0][0] == pairs[1][0])
         both = " and ".join(repr(table.names[pair[k]]) for pair in pairs[:2])
-        options = "--x and --y" if wanted[0] == "x" else "--lat and --lon"
-        raise ValueError(f"both {both} could be the {wanted[k]}; choose with {options}")
+        options = (option("x"), option("y")) if wanted[0] == "x" else (option("lat"), option("lon"))
+        raise ValueError(f"both {both} could be the {wanted[k]}; choose with {' and '.join(options)}")
     if not pairs:
         return {}
     x = pairs[0][0]
@@ -98,9 +98,10 @@ def joined_axes(table: Table, kind: str | None) -> tuple[Table, Axes, list[str]]
         order = ["longitude", "latitude"]
     elif sorted(order) not in (["latitude", "longitude"], ["x", "y"]):
         if first.startswith("[") or not re.search(r"\d[.°]", first):  # GeoJSON has the longitude first
-            raise table.error(0, c, f"nothing says what {first!r} holds; add --kind xy, latlon or lonlat")
+            advice = f"add {option('kind', 'xy', 'latlon', 'lonlat')}"
+            raise table.error(0, c, f"nothing says what {first!r} holds; {advice}")
         order = ["latitude", "longitude"]
-        notes.append("the latitude is taken to come first: if not, add --kind lonlat or xy")
+        notes.append(f"the latitude is taken to come first: if not, add {option('kind', 'lonlat', 'xy')}")
     header = [*table.names[: c + 1], *table.names[c:]]
     places = [*table.places[: c + 1], *table.places[c:]]
     table = dataclasses.replace(table, header=header, records=records, places=places)
@@ -129,6 +130,7 @@ def with_hemispheres(table: Table, axes: Axes, *, ask: bool) -> Axes:
     used = [c for columns in axes.values() for c in columns]
     doubtful = [c for c in doubtful if c not in used and len(set(table.top[c])) > 1]
     if ask and doubtful:
-        advice = "give --lat and --lon, each with the column of its hemisphere after a comma if it has one"
+        advice = f"give {option('lat')} and {option('lon')}"
+        advice += ", each with the column of its hemisphere after a comma if it has one"
         raise FileError(table.path, f"{table.names[doubtful[0]]!r} could hold hemispheres; {advice}")
     return axes

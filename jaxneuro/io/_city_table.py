@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from jaxneuro import tsp
+from jaxneuro._files import option
 from jaxneuro._limits import check_cities
 from jaxneuro.io import _angles
 from jaxneuro.io._axes import Axes, headed_axes, hemisphere_columns, joined_axes, names_axes, with_hemispheres
@@ -18,10 +19,10 @@ from jaxneuro.io._table import Table
 KINDS = ("xy", "latlon", "lonlat", "matrix")
 
 _NAME_HEADINGS = ("name", "city", "capital", "stop", "place", "location", "label", "address", "id")
-_ADVICE = (
-    "head the columns x and y, or choose them with --x and --y or --lat and --lon; "
-    "for distances, add --kind matrix"
-)
+
+
+def pairs_of_axes(between: str) -> str:
+    return f"{option('x')} and {option('y')}{between} {option('lat')} and {option('lon')}"
 
 
 def parse_cities(
@@ -51,10 +52,11 @@ def parse_cities(
         )
     else:
         if any(len(columns) > 1 for columns in axes.values()):
-            raise ValueError("--x, --y and --z take one column each")
+            raise ValueError(f"{option('x')}, {option('y')} and {option('z')} take one column each")
         points = table.numbers([c for (c,) in axes.values()], alike=True)
         if kind is None and _could_be_degrees(points):
-            notes.append("taken as x and y in a plane: if they are degrees, add --kind latlon or lonlat")
+            advice = f"if they are degrees, add {option('kind', 'latlon', 'lonlat')}"
+            notes.append(f"taken as x and y in a plane: {advice}")
     label = table.find([chosen["name"]])[:1] if "name" in chosen else _name_column(table, axes)
     names = [cell or f"city {k}" for k, cell in enumerate(table.column(label[0]), 1)] if label else None
     problem = tsp.Problem.from_points(
@@ -74,9 +76,8 @@ def _is_matrix(square: Square) -> bool:
         return False
     if table.height == 2 and (table.header is None or table.width == 2):
         if square.has_zero_diagonal:
-            raise ValueError(
-                "two rows with a zero diagonal could be points or distances; add --kind xy or matrix"
-            )
+            advice = f"add {option('kind', 'xy', 'matrix')}"
+            raise ValueError(f"two rows with a zero diagonal could be points or distances; {advice}")
         return False
     return True
 
@@ -101,17 +102,17 @@ def _find_axes(table: Table, kind: str | None, square: Square) -> tuple[Table, A
         square.check_square()
     if (len(columns) == 2 and (kind or unheaded)) or (len(columns) == 3 and kind == "xy"):
         if kind is None and (all(hemisphere_columns(table)) or any(is_text(table.top[c]) for c in columns)):
-            raise ValueError(
-                "these seem to be degrees, but no header gives their order; add --kind latlon or lonlat"
-            )
+            advice = f"add {option('kind', 'latlon', 'lonlat')}"
+            raise ValueError(f"these seem to be degrees, but no header gives their order; {advice}")
         return table, {axis: [c] for axis, c in zip("xyz", columns, strict=False)}, []
     if table.header is None and table.width > 1 and not any(table.row(0)[1:]):
         raise table.error(0, 1, f"the cell is empty{table.advice(0)}")
     if table.header is None:
-        raise ValueError(
-            f"{len(columns)} columns of numbers, and no telling which are the coordinates; {_ADVICE}"
-        )
-    raise ValueError(f"the header {', '.join(table.header)[:80]} names no coordinates; {_ADVICE}")
+        cause = f"{len(columns)} columns of numbers, and no telling which are the coordinates"
+    else:
+        cause = f"the header {', '.join(table.header)[:80]} names no coordinates"
+    advice = f"head the columns x and y, or choose them with {pairs_of_axes(' or')}"
+    raise ValueError(f"{cause}; {advice}; for distances, add {option('kind', 'matrix')}")
 
 
 def _as_kind(axes: Axes, kind: str | None) -> Axes:

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from jaxneuro._files import FileError
+from jaxneuro._files import FileError, option
 from jaxneuro.io._header import words_of
 from jaxneuro.io._numbers import is_number, is_text
 from jaxneuro.io._reading import Reading, listed
@@ -31,6 +31,10 @@ class Edges(NamedTuple):
     labels: Sequence[Any]
     reading: Reading
     is_matrix: bool = False
+
+
+def column_options() -> str:
+    return f"{option('source')}, {option('target')} and {option('weight')}"
 
 
 def _key(heading: str) -> str:
@@ -69,7 +73,7 @@ def parse_edges(
         and not (chosen or names_ends(table.header))
     ):
         cause = "this could be a title or an edge whose weight is missing"
-        cause += f"; if a title, add --skip {table.header_line}"
+        cause += f"; if a title, add {option('skip', str(table.header_line))}"
         raise FileError(table.path, cause, table.header_line)
     ends, weights = _columns(table, chosen)
     if header is None and not weights and not _is_numbered(table, ends):
@@ -106,12 +110,12 @@ def _columns(table: Table, chosen: Mapping[str, str]) -> tuple[list[int], list[i
         ]
         if len(ends) < 2 or (len(ends) > 2 and not (table.width == 3 or (unheaded and "weight" in chosen))):
             cause = f"expected two nodes and perhaps a weight, got {table.width} columns"
-            advice = "choose with --from, --to and --weight, or add --format matrix"
+            advice = f"choose with {column_options()}, or add {option('format', 'matrix')}"
             widest = max(range(len(table.top[0])), key=lambda row: sum(map(bool, table.row(row))))
             raise FileError(table.path, f"{cause}; {advice}", table.lines[widest])
         ends = ends[:2]
     if len(ends) != 2 or len(weights) > 1 or set(weights) & set(ends):
-        raise ValueError("--from, --to and --weight take one column each, and not the same one")
+        raise ValueError(f"{column_options()} take one column each, and not the same one")
     if weights or "weight" in chosen:
         return ends, weights
     others = [c for c in range(table.width) if c not in ends]
@@ -122,7 +126,8 @@ def _columns(table: Table, chosen: Mapping[str, str]) -> tuple[list[int], list[i
         c for c in others if unheaded or ((by_place or c in numeric) and keys[c] not in _NO_WEIGHTS)
     ]:
         names = listed([repr(table.names[c]) for c in doubtful])
-        raise FileError(table.path, f"{names} could hold the weights; add --weight COLUMN, or --weight none")
+        advice = f"add {option('weight', 'COLUMN')}, or {option('weight', 'none')}"
+        raise FileError(table.path, f"{names} could hold the weights; {advice}")
     return ends, []
 
 
@@ -146,8 +151,8 @@ def _check_first_row(table: Table, ends: list[int], parse: Callable[[bool | None
     first = table.header or first
     if (table.header is not None and not recurs) or (recurs and not names_ends(first)) or not rest.height:
         return table
-    cause = f"{listed(first)} could be an edge or the columns' names; add --header or --no-header"
-    raise FileError(table.path, cause, table.header_line or table.lines[0])
+    cause = f"{listed(first)} could be an edge or the columns' names"
+    raise table.header_in_doubt(cause)
 
 
 def _named(table: Table, ends: list[int], weights: list[int], reading: Reading) -> Edges:
@@ -175,9 +180,8 @@ def numbered(triples: Triples, reading: Reading, *, weight_is_named: bool = Fals
         cause = f"a node's number must be whole and below 2^53, got {ends[unfit][0]:.15g}"
         raise triples.error(int(unfit.argmax()) // 2, cause)
     if not weight_is_named and _TIMES[0] < weights.min() < weights.max() < _TIMES[1]:
-        raise triples.error(
-            0, "the third column could hold times or weights; add --weight 3, or --weight none"
-        )
+        advice = f"add {option('weight', 3)}, or {option('weight', 'none')}"
+        raise triples.error(0, f"the third column could hold times or weights; {advice}")
     ends = ends.astype(np.int64)
     least, most = int(ends.min()), int(ends.max())
     if (
@@ -203,7 +207,8 @@ def _is_matrix(square: Square) -> bool:
     if table.width > 3:
         return no_loops or _is_symmetric(square)
     if no_loops or (table.height == 3 and _is_symmetric(square)):
-        raise ValueError("this could be a list of edges or an adjacency matrix; add --format edges or matrix")
+        advice = f"add {option('format', 'edges', 'matrix')}"
+        raise ValueError(f"this could be a list of edges or an adjacency matrix; {advice}")
     return False
 
 

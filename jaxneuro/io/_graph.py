@@ -7,14 +7,14 @@ import numpy as np
 import scipy.sparse
 
 from jaxneuro import quadratic
-from jaxneuro._files import FileError, PathLike, blamed_on
+from jaxneuro._files import FileError, PathLike, blamed_on, option
 from jaxneuro.io import _triples
-from jaxneuro.io._edge_table import Edges, names_ends, numbered, parse_edges
+from jaxneuro.io._edge_table import Edges, column_options, names_ends, numbered, parse_edges
 from jaxneuro.io._matrix_market import is_matrix_market, parse_matrix_market
 from jaxneuro.io._numbers import is_number
 from jaxneuro.io._reading import Reading, Report, counted
 from jaxneuro.io._table import Table
-from jaxneuro.io._table_reader import by_name, holding, parse_table
+from jaxneuro.io._table_reader import TABLE_OPTIONS, by_name, holding, parse_table
 
 _FORMATS = ("gset", "dimacs", "mtx", "edges", "matrix")
 _NETWORKX_DATA = re.compile(r"\{(?:'weight': ([^,{}]*))?\}")
@@ -52,9 +52,9 @@ def read_graph(
     if format not in (None, *_FORMATS):
         raise ValueError(f"format must be one of {', '.join(_FORMATS)}, got {format!r}")
     if repeats not in (None, "add", "once"):
-        raise ValueError(f"--repeats must be add or once, got {repeats!r}")
+        raise ValueError(f"{option('repeats')} must be add or once, got {repeats!r}")
     if (source is None) != (target is None):
-        raise ValueError("give both --from and --to, or neither")
+        raise ValueError(f"give both {option('source')} and {option('target')}, or neither")
     parts = {"from": source, "to": target, "weight": weight}
     chosen = {part: str(column) for part, column in parts.items() if column is not None}
     text = _triples.read_entries(path, encoding, skip)
@@ -70,9 +70,7 @@ def read_graph(
         elif format is None and _DIMACS_PROBLEM.search(text, 0, _TOP):
             format = "dimacs"
         if chosen and format not in (None, "edges"):
-            raise ValueError(
-                f"--from, --to and --weight are for a list of edges, and this is read as {format}"
-            )
+            raise ValueError(f"{column_options()} are for a list of edges, and this is read as {format}")
         if format in ("mtx", "dimacs"):
             edges: Edges | None = (_matrix_market if format == "mtx" else _dimacs)(path, text)
         else:
@@ -134,13 +132,13 @@ def _starts_with_counts(path: PathLike, text: str, edges: Edges) -> bool:
     if not 0 < len(rest) == count or edges.labels[rest.max()] > nodes or edges.labels[rest.min()] < 1:
         return False
     if count <= nodes:
-        cause = "this could be an edge or the counts 'nodes edges'; add --format gset or edges"
+        cause = f"this could be an edge or the counts 'nodes edges'; add {option('format', 'gset', 'edges')}"
         raise FileError(path, cause, _triples.Counted(path, text, "nodes edges").line)
     return True
 
 
 def _gset(path: PathLike, text: str, decimal: str | None) -> Edges:
-    file = _triples.Counted(path, text, "nodes edges", decimal)
+    file = _triples.Counted(path, text, "nodes edges", decimal, TABLE_OPTIONS)
     nodes, count = file.counts
     triples = file.entries(count, (3, 2))
     return Edges(triples.pairs(1, nodes), triples.values, range(1, nodes + 1), Reading("a Gset file", count))
@@ -188,16 +186,16 @@ def _with_repeats(edges: Edges, keys: np.ndarray, repeats: str | None) -> Edges:
     if edges.is_matrix and both_ways:
         return once
     if edges.is_matrix and repeats is None:
-        advice = "add --repeats add to sum the two directions" + ", or --repeats once" * agree
+        advice = f"add {option('repeats', 'add')} to sum the two directions"
+        advice += f", or {option('repeats', 'once')}" if agree else ""
         raise ValueError(f"the matrix is not symmetric; {advice}")
     if repeats == "once" and not agree:
-        raise ValueError(
-            "an edge comes again with another weight, so it cannot count once; use --repeats add"
-        )
+        cause = "an edge comes again with another weight, so it cannot count once"
+        raise ValueError(f"{cause}; use {option('repeats', 'add')}")
     again = counted(int((~is_new).sum()), "repeated edge")
     if repeats == "once" or (repeats is None and both_ways):
         cause = "every edge is listed both ways, and counts once" if both_ways else f"left out {again}"
-        edges.reading.notes.append(f"{cause} (--repeats add sums them)")
+        edges.reading.notes.append(f"{cause} ({option('repeats', 'add')} sums them)")
         return once
-    edges.reading.notes.append(f"summed {again} (--repeats once counts each once)")
+    edges.reading.notes.append(f"summed {again} ({option('repeats', 'once')} counts each once)")
     return edges

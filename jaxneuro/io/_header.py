@@ -6,7 +6,7 @@ import unicodedata
 from collections.abc import Callable
 from typing import NamedTuple
 
-from jaxneuro._files import FileError, PathLike
+from jaxneuro._files import FileError, PathLike, option
 from jaxneuro.io._numbers import GAPS, looks_numeric
 
 Known = Callable[[list[str]], bool]
@@ -113,7 +113,7 @@ class Top:
         enough = _filled(cells) + indexed >= min(2, _filled(self.data))
         return enough and (above or len(cells) != len(self.data))
 
-    def header(self, known: Known, *, required: bool) -> Header | None:
+    def header(self, known: Known, *, required: bool, advise: bool) -> Header | None:
         """The row with `known` headings, or else the one that names most columns of numbers."""
         ranked = []
         for k in range(self.first + 1):
@@ -131,8 +131,10 @@ class Top:
             if rivals and not best[0]:
                 upper, lower = self.lines[header.row], self.lines[rivals[0].row]
                 cause = f"lines {upper} and {lower} could each be the header"
-                advice = f"add --skip {lower} if that holds units, or --skip {upper} if that is a title"
-                raise FileError(self.path, f"{cause}; {advice}", upper)
+                if advise:
+                    cause += f"; add {option('skip', str(lower))} if that holds units,"
+                    cause += f" or {option('skip', str(upper))} if that is a title"
+                raise FileError(self.path, cause, upper)
             return header
         if not required:
             return None

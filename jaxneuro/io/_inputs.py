@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from jaxneuro._files import FileError
+from jaxneuro._files import FileError, option
 from jaxneuro._fitting import indicators
 from jaxneuro.io._header import words_of
 from jaxneuro.io._numbers import GAPS, is_number, is_text
@@ -83,7 +83,7 @@ def choose_inputs(
         f"{kind}: {listed([table.names[c] for c in left_out if kinds[c] == kind])}"
         for kind in dict.fromkeys(kinds[c] for c in left_out)
     ]
-    notes = [f"as {', as '.join(reasons)} (--inputs takes them)"] * bool(reasons)
+    notes = [f"as {', as '.join(reasons)} ({option('inputs')} takes them)"] * bool(reasons)
     if not columns:
         raise FileError(table.path, "; ".join(["no column is left to serve as an input", *notes]))
     categories = [
@@ -166,7 +166,8 @@ def input_values(
             ]
             if unknown and not unknown_is_gap:
                 cause = f"{cells[unknown[0]][:40]!r} is none of the model's categories, {listed(known)}"
-                raise table.error(unknown[0], c, f"{cause}; --missing drop or fill takes it for a gap")
+                advice = f"{option('missing', 'drop', 'fill')} takes it for a gap"
+                raise table.error(unknown[0], c, f"{cause}; {advice}")
     values = numbers if numeric == inputs.columns else np.hstack([blocks[c] for c in inputs.columns])
     return values, {c: np.isnan(block[:, 0]) for c, block in blocks.items()}
 
@@ -175,7 +176,10 @@ def _numbers(table: Table, columns: list[int]) -> np.ndarray:
     try:
         return table.numbers(columns, fill=dict.fromkeys(GAPS, np.nan))
     except FileError as error:
-        raise error.advising("is not a number", "a column can be named in --categories or --ignore") from None
+        if "ignore" not in table.options:
+            raise
+        advice = f"a column can be named in {option('categories')} or {option('ignore')}"
+        raise error.advising("is not a number", advice) from None
 
 
 def filled(

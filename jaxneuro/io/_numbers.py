@@ -29,9 +29,9 @@ GAPS = frozenset(
 class NumberError(ValueError):
     """The cell at `index` cannot be read as one number."""
 
-    def __init__(self, index: int, cause: str) -> None:
+    def __init__(self, index: int, cause: str, *, mark_in_doubt: bool = False) -> None:
         super().__init__(cause)
-        self.index = index
+        self.index, self.mark_in_doubt = index, mark_in_doubt
 
 
 def _readings(cell: str) -> dict[str, float]:
@@ -104,6 +104,6 @@ def parse_numbers(cells: Sequence[str], mark: str | None, fill: Mapping[str, flo
             raise NumberError(cells.index(cell), cause)
         if mark is None and len(found) == 2 and abs(found["."] - found[","]) > 0:
             cause = f"{cell!r} could be {found['.']:g} or {found[',']:g}"
-            raise NumberError(cells.index(cell), f"{cause}; add --decimal point or --decimal comma")
+            raise NumberError(cells.index(cell), cause, mark_in_doubt=True)
         values[cell] = found[mark] if mark in found else next(iter(found.values()))
     return np.fromiter(map(values.__getitem__, cells), float, len(cells))

@@ -1,6 +1,7 @@
 """A table as patterns to learn from, to group, or to apply a model to."""
 
 import contextlib
+import dataclasses
 from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
@@ -87,11 +88,25 @@ def read_patterns(
     classify: bool | None = None,
     missing: str | None = None,
     header: bool | None = None,
-    **options: Any,
+    decimal: str | None = None,
+    skip: str | None = None,
+    encoding: str = "utf-8",
 ) -> Patterns:
-    """Read a table to learn from. The arguments are the options of `jaxneuro fit` and of `read_table`."""
+    """Read a table to learn the `targets` from, or with none, to find groups in.
+
+    Columns are given by heading or by number from 1. `header`, `decimal`, `skip` and `encoding` are as for
+    `read_table`.
+
+    Args:
+        inputs: the only columns to use as inputs.
+        ignore: columns to leave out.
+        categories: columns to take as categories, even if they hold numbers.
+        classify: whether the target holds classes or quantities, if its cells leave that in doubt.
+        missing: whether to "drop" the rows that have gaps, or "fill" the gaps. By default a gap is an error.
+    """
     names = by_name(targets) or by_name([*inputs, *ignore, *categories])
-    table = _samples.read_samples(path, header, names, **options)
+    table = _samples.read_samples(path, header, names, decimal=decimal, skip=skip, encoding=encoding)
+    table = dataclasses.replace(table, options=[*table.options, "ignore", "categories"])
     aims = table.find(targets)
     chosen, left_out, notes = _inputs.choose_inputs(
         table, inputs, ignore, categories, aims, literal=not missing
@@ -113,12 +128,13 @@ def read_patterns_for(
     *,
     missing: str | None = None,
     header: bool | None = None,
-    **options: Any,
+    decimal: str | None = None,
+    skip: str | None = None,
+    encoding: str = "utf-8",
 ) -> Patterns:
     """Read a model's inputs, with gaps at the means it was trained on; and its targets, if all are there."""
-    table = _samples.read_samples(
-        path, header, model.inputs if model.headed and model.inputs else (), **options
-    )
+    names = model.inputs if model.headed and model.inputs else ()
+    table = _samples.read_samples(path, header, names, decimal=decimal, skip=skip, encoding=encoding)
     columns, targets = _samples.model_columns(table, model)
     inputs = _inputs.Inputs(columns, list(model.categories or [None] * len(columns)))
     x, gaps = _inputs.input_values(table, inputs, unknown_is_gap=bool(missing))

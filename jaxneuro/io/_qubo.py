@@ -5,7 +5,7 @@ import re
 import scipy.sparse
 
 from jaxneuro import quadratic
-from jaxneuro._files import FileError, PathLike, blamed_on, suffix_of
+from jaxneuro._files import FileError, PathLike, blamed_on, option, suffix_of
 from jaxneuro.io._matrix_market import is_matrix_market, mirrored, parse_matrix_market
 from jaxneuro.io._reading import Reading, Report, counted
 from jaxneuro.io._triples import Counted, line_at, read_entries, without
@@ -40,7 +40,7 @@ def read_qubo(
         raise FileError(
             path,
             "nothing says whether an entry off the diagonal counts twice or once; "
-            "add --format biqmac (twice) or triples (once)",
+            f"add {option('format', 'biqmac')} (twice) or triples (once)",
         )
     with blamed_on(path):
         if format == "mtx":
@@ -49,7 +49,7 @@ def read_qubo(
             file = (
                 _qbsolv(path, text, decimal)
                 if format == "qbsolv"
-                else Counted(path, text, "variables entries", decimal)
+                else Counted(path, text, "variables entries", decimal, ["decimal"])
             )
             matrix, reading = _entries(file, format)
         size, first = matrix.shape[0], int(format != "qbsolv")
@@ -80,5 +80,9 @@ def _qbsolv(path: PathLike, text: str, decimal: str | None) -> Counted:
     counts = re.sub(r"^\s*\S+", "", program[1])  # the topology says nothing about the problem
     blank = "\n" * (line_at(text, program.start()) - 1)
     return Counted(
-        path, blank + counts + without("c", text[program.end() :]), "variables diagonals couplers", decimal
+        path,
+        blank + counts + without("c", text[program.end() :]),
+        "variables diagonals couplers",
+        decimal,
+        ["decimal"],
     )

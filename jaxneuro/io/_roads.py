@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from jaxneuro import tsp
-from jaxneuro._files import FileError
+from jaxneuro._files import Cell, FileError, option
 from jaxneuro._limits import check_cities
 from jaxneuro.io._numbers import is_number
 from jaxneuro.io._reading import Reading, counted
@@ -31,7 +31,9 @@ def parse_roads(
     try:
         matrix = square.values(dict.fromkeys(words, np.inf))
     except FileError as error:
-        raise error.advising("is not a number", "if that means no road, give it to --no-road") from None
+        raise error.advising(
+            "is not a number", f"if that means no road, give it to {option('no_road')}"
+        ) from None
     if _mirror(matrix, marked=bool(words)):
         if not square.has_blank_diagonal:
             raise FileError(
@@ -41,9 +43,10 @@ def parse_roads(
     if (gaps := np.isnan(matrix)).any():
         cell = square.first(gaps)[2]
         cause = f"{cell!r} is not a number" if cell else "the cell is empty"
-        raise blame(gaps, f"{cause}; if that means no road, add --no-road {repr(cell) if cell else 'blank'}")
+        mark = Cell(cell) if cell else "blank"
+        raise blame(gaps, f"{cause}; if that means no road, add {option('no_road', mark)}")
     if not no_road and (zeros := _odd_zeros(matrix)).any():
-        raise blame(zeros, _ask("0"))
+        raise blame(zeros, _ask(0.0))
     close_roads(matrix, no_road, blame)
     names = square.names and [name or f"city {k}" for k, name in enumerate(square.names, 1)]
     problem = tsp.Problem.from_matrix(matrix, names=names, title=title, forbidden=forbidden)
@@ -62,7 +65,7 @@ def close_roads(matrix: np.ndarray, no_road: Sequence[str], blame: Blame) -> Non
         raise blame(endless, "a distance cannot be minus infinity")
     negative = matrix < 0
     if "none" not in no_road and negative.any() and np.ptp(matrix[negative]) == 0:
-        raise blame(negative, _ask(f"{matrix.min():.15g}"))
+        raise blame(negative, _ask(float(matrix.min())))
 
 
 def missing_roads(problem: tsp.Problem) -> list[str]:
@@ -70,8 +73,10 @@ def missing_roads(problem: tsp.Problem) -> list[str]:
     return [f"no road in {counted(count, 'cell')}"] * bool(count)
 
 
-def _ask(value: str) -> str:
-    return f"{value} could be a distance or mean no road; add --no-road {value}, or --no-road none"
+def _ask(value: float) -> str:
+    mark = int(value) if value.is_integer() else value
+    advice = f"add {option('no_road', mark)}, or {option('no_road', 'none')}"
+    return f"{mark} could be a distance or mean no road; {advice}"
 
 
 def _mirror(matrix: np.ndarray, *, marked: bool) -> bool:

@@ -2,25 +2,28 @@
 
 import re
 from collections.abc import Collection
-from typing import Any
 
 import numpy as np
 
 from jaxneuro import feedforward
-from jaxneuro._files import FileError, PathLike
+from jaxneuro._files import FileError, PathLike, option
 from jaxneuro.io._numbers import is_text
 from jaxneuro.io._reading import counted, listed
 from jaxneuro.io._table import Table
 from jaxneuro.io._table_reader import read_table
 
-_SAY_WHICH = "add --header or --no-header"
-
 
 def read_samples(
-    path: PathLike, header: bool | None = None, names: Collection[str] = (), **options: Any
+    path: PathLike,
+    header: bool | None,
+    names: Collection[str],
+    *,
+    decimal: str | None,
+    skip: str | None,
+    encoding: str,
 ) -> Table:
     """`read_table`, refusing a table whose rows could be counted in two ways."""
-    table = read_table(path, header=header, names=names, **options)
+    table = read_table(path, header=header, names=names, decimal=decimal, skip=skip, encoding=encoding)
     if header is None and table.header is None:
         top = [table.row(k) for k in range(min(60, table.height))]
         all_text = all(map(is_text, table.top))
@@ -29,23 +32,20 @@ def read_samples(
         elif _could_be_headings(top[:2]) or (
             all_text and not any(cells[0] in cells[1:] for cells in table.top)
         ):
-            raise FileError(
-                path, f"this row could be data or the columns' names; {_SAY_WHICH}", table.lines[0]
-            )
+            raise table.header_in_doubt("this row could be data or the columns' names")
         elif (
             table.titles
             and table.separator == ","
             and all(re.fullmatch(r"-?\d+,\d*", ",".join(r)) for r in top)
         ):
             cause = "this could be one headed column with decimal commas, or two columns under a title"
-            raise FileError(path, f"{cause}; {_SAY_WHICH}", table.lines[0])
+            raise table.header_in_doubt(cause)
     table.check_no_summary()
-    if table.width == 1 and not table.comments and not options.get("skip"):  # a blank line is its empty cell
+    if table.width == 1 and not table.comments and not skip:  # a blank line is its empty cell
         missed = sorted(set(range(table.lines[0], table.lines[-1])) - set(table.lines))
         if missed:
-            raise FileError(
-                path, f"column 1: the cell is empty; if the line is no row, add --skip {missed[0]}", missed[0]
-            )
+            advice = f"if the line is no row, add {option('skip', str(missed[0]))}"
+            raise FileError(path, f"column 1: the cell is empty; {advice}", missed[0])
     return table
 
 
@@ -83,6 +83,8 @@ def usable_rows(
 
     `missing` is "drop", "fill", or None to refuse gaps. A row without its target cannot be filled.
     """
+    if missing not in (None, "drop", "fill"):
+        raise ValueError(f"{option('missing')} must be drop or fill, got {missing!r}")
     gaps = {c: where for c, where in sorted((inputs | targets).items()) if where.any()}
     if not gaps:
         return np.arange(table.height), []
@@ -94,16 +96,17 @@ def usable_rows(
         cell, kind = table.row(row)[column], "category" if is_text(table.top[column]) else "number"
         cause = f"{cell!r} is not a {kind}, but marks a missing value" if cell else "the cell is empty"
         count = f"{int(incomplete.sum()):,} of {counted(table.height, 'row')} incomplete, in {where}"
-        advice = "add --missing drop or --missing fill"
-        if cell and kind == "category":
-            option = "--task classification" if column in targets else "--categories"
-            advice += f", or {option} if it is a value"
+        advice = f"add {option('missing', 'drop')} or {option('missing', 'fill')}"
+        if cell and kind == "category" and "categories" in table.options:
+            literally = option("classify", True) if column in targets else option("categories")
+            advice += f", or {literally} if it is a value"
         raise table.error(row, column, f"{cause} ({count}); {advice}")
     dropped = (
         incomplete if missing == "drop" else np.any([np.zeros_like(incomplete), *targets.values()], axis=0)
     )
     if dropped.all():
-        raise FileError(table.path, f"every row lacks a value, in {where}; --ignore the emptiest columns")
+        advice = f"; {option('ignore')} the emptiest columns" if "ignore" in table.options else ""
+        raise FileError(table.path, f"every row lacks a value, in {where}{advice}")
     notes = []
     if dropped.any():
         lines = np.array(table.lines)[dropped].tolist()

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from jaxneuro._files import FileError
+from jaxneuro._files import FileError, option
 from jaxneuro.io._numbers import GAPS, is_number, is_text
 from jaxneuro.io._reading import Reading
 from jaxneuro.io._records import BETWEEN
@@ -37,7 +37,7 @@ class Square(NamedTuple):
     def check_square(self) -> None:
         if not self.is_square:
             shape = f"{self.table.height:,} rows and {len(self.columns):,} columns of numbers"
-            advice = "--skip leaves out lines that are no part of it"
+            advice = f"{option('skip')} leaves out lines that are no part of it"
             raise FileError(self.table.path, f"{shape} are not a square matrix; {advice}")
 
     @property

@@ -47,7 +47,7 @@ def write_state(path: PathLike, problem: Problem, state: Any) -> None:
 def read_state(path: PathLike, problem: Problem) -> np.ndarray:
     """Read what `write_state` writes, with its rows and columns in any order."""
     header = _header(problem)
-    table = parse_table(path, read_text(path), holding(header), max_rows=problem.size + 1)
+    table = parse_table(path, read_text(path), holding(header), options=(), max_rows=problem.size + 1)
     headings = table.headings
     if all(headings.count(name) == 1 for name in header):
         keys, values = map(headings.index, header)

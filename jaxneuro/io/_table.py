@@ -6,12 +6,12 @@ import dataclasses
 import functools
 import itertools
 import re
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
-from jaxneuro._files import FileError, PathLike, replacing, suffix_of
+from jaxneuro._files import FileError, PathLike, option, replacing, suffix_of
 from jaxneuro.io import _numbers
 from jaxneuro.io._reading import Reading, counted, listed
 from jaxneuro.io._records import BETWEEN, cells_of, composed
@@ -37,6 +37,8 @@ class Table:
     separator: str
     decimal: str | None = None
     """The decimal mark, if the user gave it."""
+    options: Collection[str] = dataclasses.field(default=(), repr=False)
+    """The keywords that its reader takes, so that an error advises no other."""
     titles: int = 0
     comments: int = 0
     commented_header: bool = False
@@ -117,6 +119,11 @@ class Table:
         name = repr(heading[:40]) if heading else self.places[column] + 1
         return FileError(self.path, f"column {name}: {cause}", self.lines[row])
 
+    def header_in_doubt(self, cause: str) -> FileError:
+        """An error that asks whether the first row names the columns."""
+        advice = f"add {option('header', True)} or {option('header', False)}"
+        return FileError(self.path, f"{cause}; {advice}", self.header_line or self.lines[0])
+
     def named(self, wanted: Sequence[str]) -> list[int | None]:
         """The column of each name. Letter case matters only where it tells two columns apart."""
         wanted = list(map(composed, wanted))
@@ -149,9 +156,8 @@ class Table:
             elif 0 < number <= self.places[-1]:
                 raise FileError(self.path, f"column {number} is empty")
             elif self.header is None:
-                cause = (
-                    f"no header was found, so give a number from 1 to {self.places[-1] + 1}, or add --header"
-                )
+                cause = f"no header was found, so give a number from 1 to {self.places[-1] + 1}"
+                cause += f", or add {option('header', True)}"
                 raise FileError(self.path, f"there is no column {name[:40]!r}: {cause}")
             else:
                 among = listed([repr(name[:28]) for name in self.names])
@@ -185,11 +191,8 @@ class Table:
                     raise _numbers.NumberError(index, cause)
             except _numbers.NumberError as error:
                 row, column = divmod(error.index, len(columns))
-                raise self.error(
-                    first + row,
-                    columns[column],
-                    f"{error}{self.advice(first + row) * ('--' not in str(error))}",
-                ) from None
+                advice = self._advice_on_the_mark() if error.mark_in_doubt else self.advice(first + row)
+                raise self.error(first + row, columns[column], f"{error}{advice}") from None
             values[first : first + step] = block.reshape(-1, len(columns))
         return values
 
@@ -204,13 +207,23 @@ class Table:
 
     def advice(self, row: int) -> str:
         """What to do about a first or last row that may be no data at all."""
+        if "skip" not in self.options:
+            return ""
+        skip = option("skip", str(self.lines[row]))
         if row == 0 and self.header is None:
             return (
-                f"; if this line names the columns add --header, and if it is a title --skip {self.lines[0]}"
+                f"; if this line names the columns add {option('header', True)}, and if it is a title {skip}"
             )
         if (row == 0 or row >= self.height - 3) and sum(map(_numbers.is_number, self.row(row))) == 0:
-            return f"; if this line is no data, such as units or a note, add --skip {self.lines[row]}"
+            return f"; if this line is no data, such as units or a note, add {skip}"
         return ""
+
+    def _advice_on_the_mark(self) -> str:
+        return (
+            f"; add {option('decimal', 'point')} or {option('decimal', 'comma')}"
+            if "decimal" in self.options
+            else ""
+        )
 
     @functools.cached_property
     def _told_marks(self) -> set[str]:
@@ -245,7 +258,8 @@ class Table:
         for row in range(max(2, self.height - 3), self.height):
             for c, cell in enumerate(self.row(row)):
                 if _SUMMARY.fullmatch(cell) and self.column(c).count(cell) == 1:
-                    advice = f"add --skip {self.lines[row]}, or rename it if it is one of them"
+                    skip = option("skip", str(self.lines[row]))
+                    advice = f"add {skip}, or rename it if it is one of them"
                     raise FileError(
                         self.path, f"the row {cell!r} seems to sum up the others; {advice}", self.lines[row]
                     )

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from jaxneuro._files import FileError, PathLike, read_text
+from jaxneuro._files import FileError, PathLike, option, read_text
 from jaxneuro.io._header import Known, Top
 from jaxneuro.io._numbers import looks_numeric
 from jaxneuro.io._records import BETWEEN, BLANK, cells_of, composed, find_separator, split
@@ -15,6 +15,7 @@ from jaxneuro.io._table import Table
 MAX_ROWS = 1_000_000
 MAX_COLUMNS = 10_000
 MAX_CELLS = 60_000_000
+TABLE_OPTIONS = ("header", "skip", "decimal")
 _SAMPLE = 60  # rows that decide the layout
 _MARKS = {None: None, ".": ".", "point": ".", ",": ",", "comma": ","}
 _EXCEL_SEPARATOR = re.compile(r'\s*"?sep=([^\n"])"?[,;\t]*$', re.IGNORECASE | re.MULTILINE)
@@ -68,11 +69,12 @@ def parse_table(
     *,
     header: bool | None = None,
     decimal: str | None = None,
+    options: Collection[str] = TABLE_OPTIONS,
     max_rows: int = MAX_ROWS,
     max_columns: int = MAX_COLUMNS,
 ) -> Table:
     if decimal not in _MARKS:
-        raise ValueError(f"--decimal must be point or comma, got {decimal!r}")
+        raise ValueError(f"{option('decimal')} must be point or comma, got {decimal!r}")
     if declared := _EXCEL_SEPARATOR.match(text):
         separator, text = declared[1], "\n" * declared[0].count("\n") + text[declared.end() :]
     else:
@@ -85,7 +87,7 @@ def parse_table(
     if not records:
         raise FileError(path, "no rows were found")
     table = _below_the_header(
-        Table(path, None, records, lines, [], separator, _MARKS[decimal]), known, header
+        Table(path, None, records, lines, [], separator, _MARKS[decimal], options), known, header
     )
     return _evened(table, max_columns, len(text)).without_empty_columns()
 
@@ -98,7 +100,9 @@ def _below_the_header(table: Table, known: Known, headed: bool | None) -> Table:
     window = slice(preamble, preamble + _SAMPLE)
     *sample, last = (cells_of(record, MAX_COLUMNS + 1) for record in [*records[window], records[-1]])
     top = Top(table.path, lines[window], sample, last, spaced=table.separator == " ")
-    header = None if headed is False else top.header(known, required=bool(headed))
+    header = (
+        None if headed is False else top.header(known, required=bool(headed), advise="skip" in table.options)
+    )
     start = preamble + (top.start() if header is None else header.row + 1)
 
     hashed = (k for k, record in enumerate(records) if "#" in record[:8])

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from jaxneuro._files import FileError
+from jaxneuro._files import FileError, option
 from jaxneuro._fitting import looks_like_labels
 from jaxneuro.io._header import words_of
 from jaxneuro.io._inputs import gaps_among
@@ -67,7 +67,7 @@ def _are_classes(table: Table, column: int, values: np.ndarray) -> bool:
     cause = (
         f"its {distinct} whole numbers, from {values.min()} to {values.max()}, could be classes or quantities"
     )
-    advice = "add --task classification or --task regression"
+    advice = f"add {option('classify', True)} or {option('classify', False)}"
     raise FileError(table.path, f"the target {table.names[column][:40]!r}: {cause}; {advice}")
 
 
@@ -80,11 +80,11 @@ def _check_labels(table: Table, column: int, cells: list[str], *, trusted: bool)
             cause = "the label runs over several lines; is a quotation mark left open?"
         elif not trusted and other != label:
             cause = f"{label[:40]!r} differs from {other[:40]!r} only in letter case"
-            cause += "; if it is a class of its own, add --task classification"
+            cause += f"; if it is a class of its own, add {option('classify', True)}"
         else:
             continue
         raise table.error(cells.index(label), column, cause)
     quantities = all(map(_QUANTITY.match, labels))
     if not trusted and len(labels) > (min if quantities else max)(20, len(cells) / 2):
         cause = f"{cells[0][:40]!r} is not a number, and {len(labels):,} different cells are unlike classes"
-        raise table.error(0, column, f"{cause}; if they are, add --task classification")
+        raise table.error(0, column, f"{cause}; if they are, add {option('classify', True)}")

@@ -4,7 +4,7 @@ import contextlib
 import io
 import itertools
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from typing import NamedTuple
 
 import numpy as np
@@ -88,7 +88,14 @@ def parse_bare(path: PathLike, text: str, decimal: str | None) -> Triples | None
 class Counted:
     """A file whose first numbers are counts, the first of which is the problem's size."""
 
-    def __init__(self, path: PathLike, text: str, meaning: str, decimal: str | None = None) -> None:
+    def __init__(
+        self,
+        path: PathLike,
+        text: str,
+        meaning: str,
+        decimal: str | None = None,
+        options: Collection[str] = (),
+    ) -> None:
         head = NUMERIC_LINE.search(text)
         cells = CELL.findall(head[0].partition("#")[0]) if head else []
         self.path, self.line = path, line_at(text, head.start()) if head else 1
@@ -98,13 +105,21 @@ class Counted:
         self.counts = [int(cell.partition(".")[0]) for cell in cells]
         with blamed_on(path, self.line):
             check_variables(self.counts[0])
+        self._options = options
         self._body, self._decimal = "\n" * (self.line - 1) + text[head.end() :], decimal
 
     def entries(self, count: int, widths: tuple[int, ...] = (3,)) -> Triples:
         """The rest of the file, which is refused if it is cut short or holds more than it says."""
         triples = parse_bare(self.path, self._body, self._decimal)
         if triples is None:
-            table = parse_table(self.path, self._body, holding([]), decimal=self._decimal, max_rows=MAX_ROWS)
+            table = parse_table(
+                self.path,
+                self._body,
+                holding([]),
+                decimal=self._decimal,
+                options=self._options,
+                max_rows=MAX_ROWS,
+            )
             triples = Triples(self.path, table.numbers(range(table.width)), table.lines.__getitem__)
         found, width = triples.numbers.shape
         if found != count:

@@ -58,7 +58,7 @@ def read_tsp(
     chosen = {part: str(column) for part, column in parts.items() if column is not None}
     axes = chosen.keys() - {"name"}
     if axes and (kind == "matrix" or axes not in ({"x", "y"}, {"x", "y", "z"}, {"latitude", "longitude"})):
-        raise ValueError("coordinates need --x and --y, or else --lat and --lon; a matrix takes neither")
+        raise ValueError(f"coordinates need {_city_table.pairs_of_axes(', or else')}; a matrix takes neither")
     marks = [str(mark).strip() for mark in np.atleast_1d(np.array(no_road, object))]
     text = read_text(path, encoding, skip)
     with blamed_on(path):
@@ -95,7 +95,7 @@ def read_tour(path: PathLike, problem: tsp.Problem) -> np.ndarray:
     if _tsplib.is_tsplib(text):
         listed, known = _tsplib.parse_tour(path, text), _numbers(problem)
     else:
-        table = parse_table(path, text, holding([_ROW]), max_rows=MAX_CITIES)
+        table = parse_table(path, text, holding([_ROW]), options=(), max_rows=MAX_CITIES)
         headings = table.headings
         if _ROW not in headings:
             raise FileError(path, f"expected a TSPLIB tour, or a table with a column headed {_ROW!r}")

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from jaxneuro import tsp
-from jaxneuro._files import FileError, PathLike, blamed_on, replacing
+from jaxneuro._files import FileError, PathLike, blamed_on, option, replacing
 from jaxneuro._limits import MAX_MATRIX_CITIES, check_cities
 from jaxneuro.io._angles import AXES, LIMITS
 from jaxneuro.io._reading import Reading
@@ -135,15 +135,14 @@ def parse_problem(
         if exact:
             reading.notes.append("distances are not rounded")
         elif _rounding_erases(problem):
-            reading.notes.append(
-                "TSPLIB's rounding erases the distances between neighbours: add --kind xy to keep them"
-            )
+            advice = f"add {option('kind', 'xy')} to keep them"
+            reading.notes.append(f"TSPLIB's rounding erases the distances between neighbours: {advice}")
         if not sparse:
             return problem, reading
         matrix, points, names = problem.matrix(), problem.points, problem.names
     else:
         if exact:
-            raise FileError(path, f"--kind xy is for coordinates, and this file is {kind}")
+            raise FileError(path, f"{option('kind', 'xy')} is for coordinates, and this file is {kind}")
         drawn = [name for name in ("DISPLAY_DATA_SECTION", "NODE_COORD_SECTION") if name in document.entries]
         cities = _cities(document, drawn[0], size, (2, 3)) if drawn else {}
         points, names = np.array([cities[number] for number in sorted(cities)]) if cities else None, None
@@ -168,7 +167,8 @@ def _from_coordinates(document: _Document, size: int, kind: str, title: str, exa
     if metric.radians is not None and not exact and (outside := np.abs(points) > LIMITS).any():
         city, axis = np.argwhere(outside)[0]
         line, _ = next(itertools.islice(document.rows("NODE_COORD_SECTION"), city, None))
-        cause = f"{points[city, axis]:g} is no {AXES[axis]} in degrees; for points in a plane, add --kind xy"
+        cause = f"{points[city, axis]:g} is no {AXES[axis]} in degrees"
+        cause += f"; for points in a plane, add {option('kind', 'xy')}"
         raise FileError(document.path, cause, line)
     names = None if list(cities) == list(range(1, size + 1)) else [f"{number:.15g}" for number in cities]
     return tsp.Problem.from_points(points, "euclidean" if exact else kind, names=names, title=title)
