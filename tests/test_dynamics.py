@@ -1,5 +1,8 @@
 """The RC equation's trajectories and energy, against closed forms and SciPy."""
 
+import subprocess
+import sys
+
 import diffrax
 import jax
 import jax.numpy as jnp
@@ -219,3 +222,14 @@ def test_failure_is_a_field():
 def test_bad_input_names_its_cause(call, cause):
     with pytest.raises(ValueError, match=cause):
         call()
+
+
+def test_a_network_needs_no_solver_imported():
+    program = """
+import sys
+from jaxneuro import dynamics
+dynamics.Network([[0.0]])
+assert not {"diffrax", "optimistix", "optax", "scipy.sparse"} & set(sys.modules)
+assert all(getattr(dynamics, name).__name__ == name and name in dir(dynamics) for name in dynamics.__all__)
+"""
+    subprocess.run([sys.executable, "-c", program], check=True)

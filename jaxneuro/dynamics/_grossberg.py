@@ -1,7 +1,7 @@
 """The Cohen-Grossberg model, of which the RC equation is a special case."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import equinox as eqx
 import jax
@@ -13,10 +13,11 @@ from jaxneuro._arrays import as_duration, as_float, as_pytree_callable, matmul, 
 from jaxneuro._masking import nan_unless
 from jaxneuro._saveable import saveable
 from jaxneuro.dynamics._amplifiers import Amplifier, Vector, integral_from_zero
-from jaxneuro.dynamics._integrate import integrate
 from jaxneuro.dynamics._network import Network, check, time_constants
-from jaxneuro.dynamics._simulate import Run
 from jaxneuro.dynamics._weights import Operator
+
+if TYPE_CHECKING:
+    from jaxneuro.dynamics._simulate import Run
 
 Function = Callable[[Vector], Vector]
 
@@ -107,8 +108,11 @@ class CohenGrossberg(eqx.Module):
 
         return jnp.vectorize(one, signature="(n)->()")(self._states(v))
 
-    def simulate(self, v0: Any, duration: Any, *, save: Any = None, **options: Any) -> Run:
+    def simulate(self, v0: Any, duration: Any, *, save: Any = None, **options: Any) -> "Run":
         """Run from `v0`, as `dynamics.simulate` runs a network. `options` go to `integrate`."""
+        from jaxneuro.dynamics._integrate import integrate  # loading a saved model needs no solver
+        from jaxneuro.dynamics._simulate import Run
+
         v0, duration = self._states(v0), as_duration(duration)
         if v0.ndim != 1:
             raise ValueError(f"expected {self.size} states, got shape {v0.shape}; use jax.vmap for a batch")

@@ -14,7 +14,8 @@ from jaxtyping import Array, Bool, Float, Int, PyTree
 from jaxneuro._arrays import as_float, is_traced, jit, require
 from jaxneuro._masking import maskable
 from jaxneuro.dynamics import _probe
-from jaxneuro.dynamics._noise import Noise, NoiseTerm
+from jaxneuro.dynamics._noise import Noise
+from jaxneuro.dynamics._noise_term import NoiseTerm
 from jaxneuro.dynamics._rosenbrock import Rosenbrock
 from jaxneuro.dynamics._steps import AdaptiveSteps, FixedSteps, were_too_long
 

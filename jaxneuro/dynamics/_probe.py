@@ -8,8 +8,8 @@ from collections.abc import Callable
 
 import jax
 import jax.numpy as jnp
-import optax
 import optimistix
+from jax.flatten_util import ravel_pytree
 from jaxtyping import Array, PyTree
 
 Rate = Callable[[PyTree], PyTree]
@@ -62,7 +62,7 @@ def rates(way: Linearisation, rate: Rate, state: PyTree, probe: PyTree) -> tuple
     # A field may lack a slope at a point, as a norm does at zero.
     probe_rate = jax.tree.map(lambda r: jnp.where(jnp.isfinite(r), r, 0), jax.lax.stop_gradient(probe_rate))
     # On a chaotic orbit the probe would overflow; near the ceiling, its growth is cancelled.
-    size = optax.tree.vdot(probe, probe)
-    damping = jnp.maximum(optax.tree.vdot(probe, probe_rate), 0) / (size + _CEILING**2)
+    along, growth = ravel_pytree(probe)[0], ravel_pytree(probe_rate)[0]
+    damping = jnp.maximum(jnp.sum(along * growth), 0) / (jnp.sum(along**2) + _CEILING**2)
     damped = jax.tree.map(lambda r, p: (r - damping * p).astype(p.dtype), probe_rate, probe)
     return state_rate, jax.lax.stop_gradient(damped)

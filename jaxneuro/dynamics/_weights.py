@@ -7,7 +7,6 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
-import scipy.sparse
 from jaxtyping import Array, Float, Int
 
 from jaxneuro._arrays import Parameter, as_float, matmul, require
@@ -77,6 +76,8 @@ class Sparse(Operator):
     @classmethod
     def from_matrix(cls, matrix: Any) -> "Sparse":
         """Take the non-zero entries of a square NumPy or SciPy matrix."""
+        import scipy.sparse  # slow to import, and few programs need it
+
         entries = scipy.sparse.coo_array(matrix if scipy.sparse.issparse(matrix) else np.asarray(matrix))
         if entries.ndim != 2 or entries.shape[0] != entries.shape[1]:
             raise ValueError(f"weights must be square, got shape {entries.shape}")
@@ -100,7 +101,7 @@ Weights = Float[Array, "neurons neurons"] | Operator
 def as_weights(weights: Any) -> Weights:
     if isinstance(weights, Operator):
         return weights
-    return Sparse.from_matrix(weights) if scipy.sparse.issparse(weights) else as_float(weights)
+    return Sparse.from_matrix(weights) if hasattr(weights, "tocoo") else as_float(weights)
 
 
 def synaptic_current(weights: Weights, x: Float[Array, " neurons"]) -> Float[Array, " neurons"]:
