@@ -2,7 +2,7 @@
 
 from jaxneuro.restarts._algorithm import Algorithm, Reading, Span
 from jaxneuro.restarts._budget import Budget, Progress
-from jaxneuro.restarts._chunks import Device, chunk_size, device_name, lanes
+from jaxneuro.restarts._chunks import Device, chunk_size, lanes
 from jaxneuro.restarts._search import Found, run, search
 
 __all__ = [
@@ -14,7 +14,6 @@ __all__ = [
     "Reading",
     "Span",
     "chunk_size",
-    "device_name",
     "lanes",
     "run",
     "search",

@@ -190,11 +190,14 @@ class Programs:
         self._pool = ThreadPoolExecutor(max(_devices.cores(), 2))
         self._compiled: dict[Callable[..., PyTree], Future] = {}
         try:
-            room = self._compile(algorithm)
+            self.room = self._compile(algorithm)
+            """How many chunks fit in a device's memory."""
         except BaseException:
             self._pool.shutdown(cancel_futures=True)
             raise
-        self.threads = int(min(room, _devices.cores())) if [d.platform for d in devices] == ["cpu"] else 1
+        self.threads = (
+            int(min(self.room, _devices.cores())) if [d.platform for d in devices] == ["cpu"] else 1
+        )
         """How many groups run at once."""
 
     def __enter__(self) -> "Programs":

@@ -20,6 +20,8 @@ from jaxneuro.restarts._programs import Group, Programs, Summary
 _MAX_RESTARTS = 2**31 - 2**24
 _CHECKPOINT_SECONDS = 20.0
 _LOOK_SHARE = 0.01  # of the time, for reading unfinished restarts only to report on them
+_SHORT_ROUND = 0.03  # seconds
+_MOST_CHUNKS = 32  # for each thread, in a round
 # How fast the trial runs before the last one grow, and the most of the time left that one may take.
 _TRIALS = (4, 0.06)
 _TRIALS_FOR_A_TARGET = (2, 0.25)
@@ -253,12 +255,23 @@ class _Rounds:
             elif seconds is not None and first_steps is not None:
                 short = first_steps * growth ** min(trial, 40)
                 length = min(short, steps) if short < share * self._pace.affordable(seconds) else steps
+            began = budget.elapsed()
             self._round(min(left, self._width), length, deadline)
+            if length == steps and budget.elapsed() - began < _SHORT_ROUND:
+                self._widen()
             board.report(board.count / self._programs.count)
             if board.count == self._programs.count or board.on_target() or budget.spent():
                 return
             if self._pace.affordable(seconds) < 1:
                 return
+
+    def _widen(self) -> None:
+        """Put twice the chunks in a round, so that the host's work between rounds counts for less."""
+        programs = self._programs
+        chunks = 2 * self._width // (programs.chunk * programs.width)
+        # With a period, a result depends on which restarts run side by side, which the clock must not choose.
+        if self._period is None and chunks <= min(programs.room, _MOST_CHUNKS * programs.threads):
+            self._width *= 2
 
     def _round(self, restarts: int, steps: int, deadline: float | None) -> None:
         programs, board = self._programs, self._board
