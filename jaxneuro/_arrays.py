@@ -21,6 +21,8 @@ def as_float(x: Any) -> Array:
     if not isinstance(x, jax.Array) and not any(map(is_traced, jax.tree.leaves(x))):
         x = np.asarray(x)
         x = x.astype(float) if x.dtype.kind in "biu" else x  # JAX would wrap large integers round
+        if x.dtype in (np.float32, np.float64):  # jnp.asarray would compile a program for each new shape
+            return jax.device_put(x.astype(jax.dtypes.canonicalize_dtype(x.dtype)))
     x = jnp.asarray(x)
     if jnp.iscomplexobj(x):
         raise ValueError("expected real numbers, got complex ones")
@@ -140,4 +142,4 @@ def jit(function: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def _float_as_array(leaf: Any) -> Any:
-    return jnp.asarray(float(leaf)) if isinstance(leaf, float) else leaf
+    return jax.device_put(float(leaf)) if isinstance(leaf, float) else leaf

@@ -38,9 +38,6 @@ class Setting(NamedTuple):
     def ids(self, first: Array) -> Array:
         return first + jnp.arange(self.chunk, dtype=first.dtype)
 
-    def keys(self, first: Array) -> PRNGKeyArray:
-        return jax.vmap(jax.random.fold_in, (None, 0))(self.key, self.ids(first))
-
     def each(self, function: Callable[..., PyTree], *own: Any) -> PyTree:
         """Call a function of one restart for the whole chunk."""
         return function(*own) if self.algorithm.batched else jax.vmap(function)(*own)
@@ -49,6 +46,7 @@ class Setting(NamedTuple):
 class Group(NamedTuple):
     first: Any
     """The number of each chunk's first restart."""
+    keys: PRNGKeyArray
     state: PyTree
 
 
@@ -64,29 +62,34 @@ class Summary(NamedTuple):
     """Every restart's, if the algorithm merges them."""
 
 
-def _init(setting: Setting, first: Array) -> PyTree:
+def _init(setting: Setting, first: Array) -> tuple[PRNGKeyArray, PyTree]:
+    keys = jax.vmap(jax.random.fold_in, (None, 0))(setting.key, setting.ids(first))
     starts = jax.tree.map(lambda rows: rows[setting.ids(first) % len(rows)], setting.initial)
-    return setting.each(
+    return keys, setting.each(
         lambda key, *start: setting.algorithm.init(key, setting.problem, *start),
-        setting.keys(first),
+        keys,
         *(() if starts is None else (starts,)),
     )
 
 
-def _advance(setting: Setting, span: Span, first: Array, state: PyTree) -> tuple[PyTree, Array]:
+def _advance(
+    setting: Setting, span: Span, first: Array, keys: PRNGKeyArray, state: PyTree
+) -> tuple[PyTree, Array]:
     advance, finished, problem = setting.algorithm.advance, setting.algorithm.finished, setting.problem
     assert advance is not None
-    after = setting.each(lambda key, state: advance(key, state, span, problem), setting.keys(first), state)
+    after = setting.each(lambda key, state: advance(key, state, span, problem), keys, state)
     state = _like(state, after, "advance")
     if finished is None:
         return state, jnp.array(False)
     return state, jnp.all(setting.each(lambda state: finished(state, problem), state))
 
 
-def _merge(setting: Setting, step: Array, answers: list[PyTree], first: Array, state: PyTree) -> PyTree:
+def _merge(
+    setting: Setting, step: Array, answers: list[PyTree], first: Array, keys: PRNGKeyArray, state: PyTree
+) -> PyTree:
     merge = setting.algorithm.merge
     assert merge is not None
-    keys = jax.vmap(jax.random.fold_in, (0, None))(setting.keys(first), ~step)
+    keys = jax.vmap(jax.random.fold_in, (0, None))(keys, ~step)
 
     def stacked(*groups: Array) -> Array:
         return jnp.concatenate([group.reshape(-1, *group.shape[2:]) for group in groups])[: setting.merged]
@@ -103,19 +106,21 @@ def _like(before: PyTree, after: PyTree, name: str) -> PyTree:
     return after
 
 
-def _read(setting: Setting, first: Array, state: PyTree) -> Summary:
+def _read(setting: Setting, first: Array, keys: PRNGKeyArray, state: PyTree) -> Summary:
     reading: Reading = setting.each(lambda state: setting.algorithm.read(state, setting.problem), state)
-    costs = jnp.reshape(reading.cost, (setting.chunk, -1))
-    costs = jnp.where(jnp.isnan(costs).any(axis=1, keepdims=True), jnp.inf, costs)
-    remainder = jnp.zeros_like(costs[:, 0]) if reading.remainder is None else reading.remainder
-    costs = jnp.column_stack([costs, jnp.nan_to_num(remainder)])
-    leading = setting.ids(first) < setting.wanted
-    for column in costs.T:
-        leading &= column == jnp.where(leading, column, jnp.inf).min()
-    best = leading.argmax()
-    answer = jax.tree.map(lambda answers: answers[best], reading.answer)
+    columns = list(jnp.reshape(reading.cost, (setting.chunk, -1)).T)
+    ids = setting.ids(first)
+    worthless = functools.reduce(jnp.logical_or, map(jnp.isnan, columns), ids >= setting.wanted)
+    remainder = jnp.zeros_like(columns[0]) if reading.remainder is None else jnp.nan_to_num(reading.remainder)
+    columns = [
+        *(jnp.where(worthless, jnp.inf, column) for column in columns),
+        jnp.where(worthless, 0, remainder),
+    ]
+    # One stable sort compiles far sooner than a minimum of each column in turn.
+    *cost, number = (column[0] for column in jax.lax.sort((*columns, ids), num_keys=len(columns)))
+    answer = jax.tree.map(lambda answers: answers[number - first], reading.answer)
     answers = None if setting.algorithm.merge is None else reading.answer
-    return Summary(costs[best], setting.ids(first)[best], answer, reading.record, answers)
+    return Summary(jnp.stack(cost), number, answer, reading.record, answers)
 
 
 def _as_row(x: Any) -> Array:
@@ -215,13 +220,13 @@ class Programs:
             return lowered.out_info
 
         first = self._firsts(0)
-        state = _devices.placeholders(lower(_init, (), (first,)), SPLIT)
+        group = first, *_devices.placeholders(lower(_init, (), (first,)), SPLIT)
         if algorithm.advance is not None:
-            lower(_advance, (self._span(0, 0, 0, 0),), (first, state))
-        answers = _devices.placeholders(lower(_read, (), (first, state)).answers, WHOLE)
+            lower(_advance, (self._span(0, 0, 0, 0),), group)
+        answers = _devices.placeholders(lower(_read, (), group).answers, WHOLE)
         if algorithm.merge is not None:
             groups = -(-self.count // (self.width * self.chunk))
-            lower(_merge, (place(np.uint32(0)), [answers] * groups), (first, state))
+            lower(_merge, (place(np.uint32(0)), [answers] * groups), group)
         sizes = [program.result().memory_analysis() for program in self._compiled.values()]
         need = max(
             (s.argument_size_in_bytes + s.output_size_in_bytes + s.temp_size_in_bytes for s in sizes if s),
@@ -262,13 +267,14 @@ class Programs:
     def start(self, first: int, restarts: int) -> list[Group]:
         """The groups that hold so many restarts, from number `first`."""
         firsts = [self._firsts(k) for k in range(first, first + restarts, self.width * self.chunk)]
-        return list(map(Group, firsts, self._call(_init, (), [(first,) for first in firsts])))
+        started = self._call(_init, (), [(first,) for first in firsts])
+        return [Group(first, *rest) for first, rest in zip(firsts, started, strict=True)]
 
     def advance(self, groups: list[Group], *span: Any) -> tuple[list[Group], bool]:
         """The groups after the steps of `Span(*span)`, and whether all their restarts have finished."""
         states, flags = zip(*self._call(_advance, (self._span(*span),), groups), strict=True)
         finished = self._algorithm.finished is not None and bool(np.all(self.fetch(flags)))
-        return [Group(group.first, state) for group, state in zip(groups, states, strict=True)], finished
+        return [group._replace(state=state) for group, state in zip(groups, states, strict=True)], finished
 
     def read(self, groups: list[Group]) -> list[Summary]:
         return self._call(_read, (), groups)
@@ -276,7 +282,7 @@ class Programs:
     def merge(self, groups: list[Group], summaries: list[Summary], step: int) -> list[Group]:
         answers = self._everywhere([summary.answers for summary in summaries])
         states = self._call(_merge, (place(np.uint32(step)), answers), groups)
-        return [Group(group.first, state) for group, state in zip(groups, states, strict=True)]
+        return [group._replace(state=state) for group, state in zip(groups, states, strict=True)]
 
     def _everywhere(self, tree: PyTree) -> PyTree:
         return tree if self._mesh is None else _devices.gather(tree, self._mesh)
