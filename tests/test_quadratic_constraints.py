@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 import scipy.optimize
 import scipy.sparse
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 
 from jaxneuro import quadratic
@@ -119,13 +119,12 @@ def test_presolve_keeps_exactly_the_feasible_states(seed):
     assert set(map(tuple, kept)) == set(map(tuple, x[problem.violations(x) == 0]))
 
 
-@settings(max_examples=5)
-@given(seeds)
-def test_lines_multiply_as_the_matrix_does(seed):
+@pytest.mark.parametrize(("seed", "width"), [(0, None), (1, None), (2, 4)])
+def test_lines_multiply_as_the_matrix_does(seed, width):
     rng = np.random.default_rng(seed)
     matrix = rng.integers(-9, 10, (30, 70)) * (rng.random((30, 70)) < rng.random((30, 1)) ** 3)
     x = rng.integers(-9, 10, (70, 2))
-    product = jax.jit(Lines.times)(Lines.of(scipy.sparse.csr_array(matrix), np.int32), x)
+    product = jax.jit(Lines.times)(Lines.of(scipy.sparse.csr_array(matrix), np.int32, width), x)
     assert (product == matrix @ x).all()
 
 
@@ -211,6 +210,20 @@ def test_a_start_is_kept_and_a_puzzle_stops_once_solved():
     problem = Constrained(IQP(None, -np.arange(4), high=3), [at_most(range(4), 5)])
     assert (solve(KEY, problem, initial=[0, 0, 2, 3], reheat=0, **FEW).values == -13).all()
     assert solve(KEY, Constrained(4, [quadratic.one_hot(range(4))]), seconds=1e6, chunk=64).feasible
+
+
+def test_small_knapsacks_share_a_program_and_match_dynamic_programming():
+    shapes = set()
+    for items in 19, 24, 30:
+        worth, weights = np.random.default_rng(items).integers(1, 60, (2, items))
+        best = np.zeros(301)
+        for gain, weight in zip(worth, weights, strict=True):
+            best[weight:] = np.maximum(best[weight:], best[:-weight] + gain)
+        problem = Constrained(IQP(None, worth, maximize=True), [at_most(range(items), 300, weights)])
+        assert solve(KEY, problem, **FEW).value == best[-1]
+        wiring = quadratic.prepare_constrained(problem)._replace(readout=None)
+        shapes.add(tuple(leaf.shape for leaf in jax.tree.leaves(wiring)))
+    assert len(shapes) == 1
 
 
 def test_a_cover_with_side_limits_comes_near_the_proven_optimum():

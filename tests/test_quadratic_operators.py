@@ -21,7 +21,7 @@ def hub_graph():
     """A bipartite graph with hubs and lone nodes, so that every edge can be cut."""
     rng = np.random.default_rng(0)
     edges = np.column_stack([rng.integers(20, size=500) ** 2 // 4, rng.integers(100, 190, size=500)])
-    return MaxCut.from_edges(edges, rng.uniform(1, 3, 500), nodes=200)
+    return MaxCut.from_edges(edges, rng.uniform(1, 3, 500), nodes=300)
 
 
 def gappy_signs(size):
@@ -37,7 +37,7 @@ def test_neighbour_tables_hold_the_matrix(graded):
     couplings = quadratic.prepare(problem, graded=graded)
     places, matrix = np.asarray(couplings.places), -problem.matrix.toarray()
     assert len(couplings.weights.owners)
-    x = np.random.default_rng(0).normal(size=(200, 200)).astype("f4")
+    x = np.random.default_rng(0).normal(size=(300, 200)).astype("f4")
     product = np.asarray(jax.jit(lambda c, x: c.drive(x))(couplings, x))[places]
     exact = matrix @ (x if graded else np.sign(x))[places]
     scales = (product * exact).sum(axis=1) / np.maximum((exact**2).sum(axis=1), 1e-9)  # a row's own load
@@ -102,7 +102,7 @@ def test_a_sparse_bipartite_graph_is_cut_whole():
 def test_sparse_restarts_are_scored_in_the_problems_own_order():
     graph = hub_graph()
     limits = [quadratic.at_most([k, k + 100, 199 - k], 2) for k in range(40)]
-    problem = quadratic.Constrained(Ising(graph.matrix, np.arange(200) / 99), limits, strength=1e-3)
+    problem = quadratic.Constrained(Ising(graph.matrix, np.arange(300) / 99), limits, strength=1e-3)
     options = {"restarts": 16, "steps": 1, "method": "bifurcation"}  # weak penalties leave some broken
     plain, kept = (quadratic.solve(KEY, problem, keep_states=keep, **options) for keep in (False, True))
     np.testing.assert_allclose(plain.values, problem.value(kept.states), rtol=1e-12)

@@ -58,7 +58,13 @@ def test_awkward_problems(method):
         MaxCut.from_edges([], nodes=1),
         glass(10),
     ):
-        assert solve(KEY, problem, restarts=16, method=method).value == optimum(problem)
+        solution = solve(KEY, problem, restarts=16, method=method)
+        assert solution.value == optimum(problem) and solution.method == method
+
+
+def test_the_spectrum_chooses_the_amplifiers():
+    assert solve(KEY, glass(), steps=1).method == "discrete"
+    assert solve(KEY, MaxCut(np.ones((30, 30))), steps=1, method="bifurcation").method == "ballistic"
 
 
 @pytest.mark.parametrize("method", ["discrete", "ballistic", "rc"])
@@ -73,8 +79,8 @@ def test_clusters_take_the_best_of_their_joint_sides(method):
 
 
 def test_a_large_problem_without_couplings():
-    signs = np.resize([1, -1, -1], 200)
-    assert (solve(KEY, Ising(scipy.sparse.csr_array((200, 200)), signs), restarts=1).state == signs).all()
+    signs = np.resize([1, -1, -1], 300)
+    assert (solve(KEY, Ising(scipy.sparse.csr_array((300, 300)), signs), restarts=1).state == signs).all()
 
 
 def test_the_unit_changes_nothing():
@@ -139,10 +145,14 @@ def test_where_the_clock_cuts_a_run_changes_nothing(span, monkeypatch):
 
 def test_only_a_few_numbers_of_each_restart_come_to_the_host():
     flows, distances = np.random.default_rng(0).integers(0, 9, (2, 6, 6))
-    for problem in glass(), QAP(flows, distances):
+
+    def crossing(problem, restarts):
         with counting() as crossed:
-            solve(KEY, problem, restarts=1024, steps=200)
-        assert 0 < crossed.bytes < 16 * 1024
+            solve(KEY, problem, restarts=restarts, steps=200)
+        return crossed.bytes
+
+    for problem in glass(), QAP(flows, distances):
+        assert 0 < crossing(problem, 1536) - crossing(problem, 512) < 16 * 1024
 
 
 def test_a_large_chunk_is_kept_whole():
@@ -181,7 +191,7 @@ def test_restarts_begin_at_the_starting_states():
     assert (run.states == np.tile(starts, (10, 1))).all()
     problem = Ising(-np.outer(*[np.arange(30) ** 2] * 2))  # splitting numbers evenly is hard to repeat
     best = solve(KEY, problem)
-    again = solve(KEY, problem, initial=[best.state] * 2, reheat=1, restarts=1, steps=2)
+    again = solve(KEY, problem, initial=[best.state] * 2, reheat=1, restarts=1, steps=100)
     assert again.value == best.value < again.values[0]
     loop = np.roll(np.eye(6), 1, axis=0)  # every rotation is best
     kept = solve(KEY, QAP(loop, -loop), initial=[2, 3, 4, 5, 0, 1], reheat=0, restarts=4, keep_states=True)
@@ -256,9 +266,8 @@ def test_kernels_work_under_vmap_in_double_precision(x64):
     assert problem.value(spins).min() == optimum(problem)
     assert problem.value(quadratic.anneal(keys, quadratic.prepare(problem))).min() == optimum(problem)
     pair = QAP([[0, 3], [0, 0]], [[0, 5], [2, 0]])
-    np.testing.assert_allclose(
-        quadratic.assign(KEY, quadratic.prepare_qap(pair)), [[0, 1], [1, 0]], atol=1e-3
-    )
+    grids = quadratic.assign(keys.reshape(2, 4), quadratic.prepare_qap(pair))
+    np.testing.assert_allclose(grids, np.tile([[0, 1], [1, 0]], (2, 4, 1, 1)), atol=1e-3)
 
 
 def test_the_annealed_network_solves_as_a_circuit(tmp_path):
@@ -276,6 +285,7 @@ def test_bad_options_name_their_cause():
         ({"steps": 1.5}, "steps"),
         ({"method": "sb"}, "one of bifurcation"),
         ({"initial": [0] * 30}, "holds -1 and 1"),
+        ({"merge": "no"}, "True or False"),
         ({"reheat": 2}, "reheat"),
         ({"seconds": -1}, "seconds"),
     ):
@@ -283,6 +293,12 @@ def test_bad_options_name_their_cause():
             solve(KEY, glass(), **options)
     with pytest.raises(ValueError, match="say what it means"):
         solve(KEY, np.eye(3))
+    for kernel in quadratic.bifurcate, quadratic.anneal, quadratic.satisfy, quadratic.assign:
+        with pytest.raises(ValueError, match=r"what quadratic\.prepare"):
+            kernel(KEY, glass())
+    for prepare in quadratic.prepare, quadratic.prepare_qap:
+        with pytest.raises(ValueError, match="got a ndarray"):
+            prepare(np.eye(3))
 
 
 def test_a_two_sided_constraint_holds_from_below():
@@ -320,6 +336,6 @@ def test_numbers_split_as_evenly_as_dynamic_programming_can():
     ]
     problem = Ising(-2 * np.outer(numbers, numbers), 2 * target * numbers, target**2).to_qubo()
     solution = solve(KEY, problem, restarts=256)
-    assert solution.value == min(misses) ** 2
+    assert solution.value == min(misses) ** 2 and solution.method == "constraints"
     problem.matrix[3, 7] += 1
     assert _squares.as_soft_equality(problem.to_ising()) is None

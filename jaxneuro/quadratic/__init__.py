@@ -9,7 +9,8 @@ from jaxneuro.quadratic._integers import IQP
 from jaxneuro.quadratic._neurons import Latched, satisfy
 from jaxneuro.quadratic._problems import QUBO, Ising, MaxCut
 from jaxneuro.quadratic._qap import QAP, Layout, assign, prepare_qap
-from jaxneuro.quadratic._solve import Solution, solve
+from jaxneuro.quadratic._solution import Solution
+from jaxneuro.quadratic._solve import solve
 from jaxneuro.quadratic._spins import anneal, annealed_network, bifurcate
 from jaxneuro.quadratic._wiring import Wiring, prepare_constrained
 

@@ -11,8 +11,9 @@ import scipy.sparse
 
 from jaxneuro._limits import check_variables
 from jaxneuro.quadratic._integers import IQP, LARGEST, Encoding
+from jaxneuro.quadratic._matrices import entries
 from jaxneuro.quadratic._penalties import Penalties, default_strength
-from jaxneuro.quadratic._problems import QUBO, Binary, entries, real
+from jaxneuro.quadratic._problems import QUBO, Binary, real
 from jaxneuro.quadratic._rows import Rows
 
 

@@ -14,14 +14,15 @@ import numpy as np
 import scipy.sparse
 from jaxtyping import Array, Bool, Float32, Int
 
-from jaxneuro.quadratic._problems import Ising, entries
+from jaxneuro.quadratic import _matrices
+from jaxneuro.quadratic._problems import Ising
 from jaxneuro.quadratic._qap import QAP
 from jaxneuro.quadratic._rows import Rows
 
 RESOLUTION = 2.0**-48
 _COARSE = 2.0**-24
 _AT_ONCE = 2**20  # terms in memory
-_FEWEST = 256  # short lists are padded to this length, so that small problems share a compiled program
+_PADDED = (256, 1024, 4096)  # lengths to which short lists are padded, so that small problems share programs
 
 Costs = tuple[Float32[Array, "*restarts"], Float32[Array, "*restarts"]]
 """The nearest multiple of 2⁻²⁴, and the remainder."""
@@ -34,7 +35,7 @@ class _Wide(NamedTuple):
     @classmethod
     def of(cls, values: np.ndarray) -> "_Wide":
         high = values.astype(np.float32)
-        return cls(jnp.asarray(high), jnp.asarray((values - high).astype(np.float32)))
+        return cls(*jax.device_put((high, (values - high).astype(np.float32))))
 
     def joined(self) -> Array:
         return self.high.astype(jnp.float64) + self.low.astype(jnp.float64)
@@ -52,7 +53,8 @@ def _scale(bound: float) -> float:
 
 
 def _padded(values: np.ndarray) -> np.ndarray:
-    return np.pad(values, (0, max(0, _FEWEST - len(values))))
+    length = next((length for length in _PADDED if length >= len(values)), len(values))
+    return np.pad(values, (0, length - len(values)))
 
 
 class _Listed(NamedTuple):
@@ -65,7 +67,8 @@ class _Listed(NamedTuple):
     @classmethod
     def of(cls, rows: np.ndarray, columns: np.ndarray, values: np.ndarray) -> "_Listed":
         rows, columns, values = map(_padded, (rows, columns, values))
-        return cls(jnp.asarray(rows, jnp.int32), jnp.asarray(columns, jnp.int32), _Wide.of(values))
+        places = jax.device_put((rows.astype(np.int32), columns.astype(np.int32)))
+        return cls(places[0], places[1], _Wide.of(values))
 
     def at_once(self) -> int:
         return max(1, _AT_ONCE // len(self.rows))
@@ -103,11 +106,10 @@ def energy_of(
     The scale leaves room for so much `extra` cost.
     """
     matrix, linear = ising.matrix, np.zeros(spins)
-    scale = _scale(np.abs(entries(matrix)).sum() / 2 + np.abs(ising.linear).sum() + extra)
+    scale = _scale(np.abs(_matrices.entries(matrix)).sum() / 2 + np.abs(ising.linear).sum() + extra)
     linear[places] = ising.linear / -scale
     if dense:  # then the spins keep their order
-        matrix = matrix.toarray() if scipy.sparse.issparse(matrix) else matrix
-        matrix = np.pad(matrix, (0, spins - ising.size))
+        matrix = np.pad(_matrices.dense(matrix), (0, spins - ising.size))
         matrix /= -2 * scale
         return Energy(_Wide.of(matrix), _Wide.of(linear)), scale
     upper = scipy.sparse.triu(matrix, format="coo")
@@ -139,8 +141,8 @@ class Misses(NamedTuple):
             high=_Wide.of(_padded(high)),
             tolerance=_Wide.of(_padded(rows.tolerance)),
             weights=_Wide.of(_padded(rows.weights / scale)),
-            hard=jnp.asarray(_padded(rows.hard)),
-            squared=jnp.asarray(_padded(rows.squared)),
+            hard=jax.device_put(_padded(rows.hard)),
+            squared=jax.device_put(_padded(rows.squared)),
         )
 
     def __call__(self, bits: Bool[Array, "restarts spins"]) -> tuple[Int[Array, " restarts"], Array]:

@@ -3,30 +3,42 @@
 from typing import Any, NamedTuple
 
 import equinox as eqx
+import jax
 import jax.numpy as jnp
 import numpy as np
-import scipy  # its subpackages load on first use
+import scipy.sparse
 from jaxtyping import Array, Float, Int
 
 from jaxneuro._arrays import as_float
+from jaxneuro.quadratic._matrices import (
+    Matrix,
+    dense,
+    each_entry,
+    entries,
+    filled_share,
+    largest,
+    outer_eigenvalues,
+)
 from jaxneuro.quadratic._neighbours import Neighbours, as_neighbours
 from jaxneuro.quadratic._packed import Packed, signs, times
-from jaxneuro.quadratic._problems import Binary, Matrix, entries
+from jaxneuro.quadratic._problems import Binary
 from jaxneuro.quadratic._signs import Signs, as_signs
 
-_SMALL = 128  # spins; up to here the product is dense, and sizes are rounded up to share compiled kernels
+_SMALL = 256  # spins; up to here the product is dense, and sizes are rounded up to share compiled kernels
 _SMALL_STEP = 32
 _DENSE_SHARE = 0.25  # of entries that are not zero, above which a dense product is the faster
-# Rows of unit length and random signs have eigenvalues from −2 to 2. Penalties push the highest towards 0.
-_HIGHEST = 1.7
-_FLAT = 1.3
-_LOPSIDED = 6.0
-_HUB_POWER = 0.62
-_MOBILITY = (0.2, 2.0)
+
+# Fitted: see the group "scaling" of `benchmarks/tune_quadratic.py`. Rows of unit length and random signs have
+# eigenvalues from −2 to 2, and penalties push the highest towards 0.
+_HIGHEST = 1.7  # linear amplifiers get couplings whose highest eigenvalue is at least this
+_FLAT = 1.3  # they are chosen if it is below this,
+_LOPSIDED = 6.0  # or if the lowest is so many times its size
+_HUB_POWER = 0.62  # a spin's mobility falls with this power of its row's length,
+_MOBILITY = (0.2, 2.0)  # within these bounds
 
 
 class Couplings(eqx.Module):
-    """What the kernels run: each spin's couplings and field, divided by that spin's load."""
+    """What `prepare` returns: each spin's couplings and field, divided by that spin's load."""
 
     weights: Float[Array, "spins spins"] | Neighbours | Signs
     fields: Float[Array, " spins"]
@@ -46,9 +58,8 @@ class Couplings(eqx.Module):
         """The cost of a step of 16 restarts, in entries of a dense matrix; a core does 2·10⁹ a second."""
         spins = 30 * len(self.fields)
         if isinstance(self.weights, Neighbours):
-            return (8 if self.graded else 3) * sum(
-                t.columns.size for t in (*self.weights.tables, self.weights.overflow)
-            ) + spins
+            links = sum(table.columns.size for table in (*self.weights.tables, self.weights.overflow))
+            return (8 if self.graded else 3) * links + spins
         return len(self.fields) ** 2 // (5 if isinstance(self.weights, Signs) else 1) + spins
 
     def drive(self, x: Array) -> Float[Array, "spins restarts"]:
@@ -77,16 +88,19 @@ class Scaled(NamedTuple):
 
 
 def scaled(problem: Binary, graded: bool | None) -> Scaled:
+    """Divide each row by its load, and choose the amplifiers by the spectrum unless `graded` does."""
+    if not isinstance(problem, Binary):
+        raise ValueError(f"expected an Ising, QUBO or MaxCut problem, got a {type(problem).__name__}")
     ising = problem.to_ising()
-    numbers, size = entries(ising.matrix), ising.size
-    largest = max(numbers.max(initial=0), -numbers.min(initial=0)) or 1.0
-    matrix, fields = ising.matrix / largest, ising.linear / largest
-    if size <= _SMALL or np.count_nonzero(numbers) > _DENSE_SHARE * size**2:
-        matrix = matrix.toarray() if scipy.sparse.issparse(matrix) else matrix
+    unit = largest(ising.matrix) or 1.0
+    matrix, fields = ising.matrix / unit, ising.linear / unit
+    if ising.size <= _SMALL or filled_share(matrix) > _DENSE_SHARE:
+        matrix = dense(matrix)
         lengths = np.sqrt(np.einsum("ij,ij->i", matrix, matrix))
     else:
         matrix = scipy.sparse.csr_array(matrix).sorted_indices()
         lengths = np.sqrt((matrix * matrix).sum(axis=1))
+
     coupled = lengths > 0
     typical = np.sqrt(np.mean(lengths[coupled] ** 2)) if coupled.any() else 1.0
     mobility = np.clip((typical / np.where(coupled, lengths, typical)) ** _HUB_POWER, *_MOBILITY)
@@ -94,37 +108,18 @@ def scaled(problem: Binary, graded: bool | None) -> Scaled:
     if fields.any():  # a field that outweighs all of a spin's couplings decides it, and need be no stronger
         limit = abs(matrix).sum(axis=1) + 2 * loads
         fields = np.clip(fields, -limit, limit)
-    entries(matrix)[...] /= (
-        np.repeat(loads, np.diff(matrix.indptr)) if scipy.sparse.issparse(matrix) else loads[:, None]
-    )
-    matrix = matrix.astype(as_float(0.0).dtype)
+    entries(matrix)[...] /= each_entry(loads, matrix)
+    matrix = matrix.astype(jnp.result_type(float), copy=False)
 
-    lowest, highest = (
-        _spectrum(matrix, np.where(coupled, loads, typical)) if coupled.any() else (-1, _HIGHEST)
-    )
+    lowest, highest = -1.0, _HIGHEST
+    if coupled.any():
+        lowest, highest = outer_eigenvalues(matrix, np.where(coupled, loads, typical))
     if graded is None:
         graded = highest < _FLAT or -lowest > _LOPSIDED * highest
     if graded and highest < _HIGHEST:
-        boost = _HIGHEST / max(highest, 1 / size)
+        boost = _HIGHEST / max(highest, 1 / ising.size)
         matrix, loads, lowest, highest = matrix * boost, loads / boost, lowest * boost, _HIGHEST
     return Scaled(matrix, fields / loads, loads, mobility, max(-lowest, 1), highest, graded)
-
-
-def _spectrum(weights: Matrix, loads: np.ndarray) -> tuple[float, float]:
-    """The two outer eigenvalues of a symmetric matrix whose rows have been divided by `loads`."""
-    root = np.sqrt(loads / loads.max()).clip(min=1e-15).astype(weights.dtype)
-    if len(root) <= _SMALL:
-        values = np.linalg.eigvalsh(root[:, None] * weights / root)
-    else:
-        symmetric = scipy.sparse.linalg.LinearOperator(
-            weights.shape, lambda v: root * (weights @ (v / root)), dtype=weights.dtype
-        )
-        start = np.cos(np.arange(len(root)) ** 1.5).astype(weights.dtype)
-        values = scipy.sparse.linalg.eigsh(
-            symmetric, 2, which="BE", v0=start, tol=0.05, return_eigenvectors=False
-        )
-    # Three digits, so that the input's last ones change nothing.
-    return float(f"{values.min():.3g}"), float(f"{values.max():.3g}")
 
 
 def prepare(problem: Binary, *, graded: bool | None = None) -> Couplings:
@@ -146,4 +141,4 @@ def prepare(problem: Binary, *, graded: bool | None = None) -> Couplings:
         weights, places = as_neighbours(matrix, whole=not graded)
         spins = spins[:, np.argsort(places)]
     own, mobile, stiff, high = map(as_float, (*spins, stiffness, highest))
-    return Couplings(weights, own, mobile, stiff, high, jnp.asarray(places), graded)
+    return Couplings(weights, own, mobile, stiff, high, jax.device_put(places), graded)

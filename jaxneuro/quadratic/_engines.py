@@ -7,9 +7,10 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, PRNGKeyArray, PyTree
+from jaxtyping import Array, PyTree
 
 from jaxneuro.quadratic import _merging, _neurons, _qap, _spins
+from jaxneuro.quadratic._circuit import Circuit
 from jaxneuro.quadratic._constraints import Constrained
 from jaxneuro.quadratic._costs import Energy, Misses, assignment_cost_of, energy_of
 from jaxneuro.quadratic._couplings import prepare
@@ -30,11 +31,29 @@ _VECTOR = 16  # restarts of spins that fill a CPU's vectors
 _WIDE_VECTOR = 32  # the fewest for which XLA vectorises the constraint network
 
 
+class _Length(NamedTuple):
+    """A default that grows with the problem. These trade time for quality, and are chosen, not fitted."""
+
+    each: float
+    least: float
+    most: float
+
+    def of(self, size: int) -> float:
+        return min(max(self.each * size, self.least), self.most)
+
+
+_SPIN_TIME = _Length(3, 500, 1500)  # in time constants, for each spin
+_NEURON_STEPS = _Length(40, 400, 3000)  # for each bit
+_ASSIGNMENT_STEPS = _Length(50, 300, 2000)  # for each facility
+_LONGEST_SPIN_RUN = 10 * SECOND  # stiff couplings get shorter steps, and more of them up to this work
+_LONGEST_NEURON_RUN = 6 * SECOND
+
+
 class Model(NamedTuple):
     """A problem, as the devices hold it."""
 
+    circuit: Circuit
     network: PyTree
-    advance: Callable[[PRNGKeyArray, PyTree, Schedule, PyTree], PyTree]
     cost: Any
     misses: Misses | None
     begin: Any = None
@@ -46,7 +65,7 @@ class Model(NamedTuple):
 class Engine(NamedTuple):
     """A problem, made ready for `solve`."""
 
-    algorithm: Algorithm
+    method: str
     model: Model
     scale: float
     constant: float
@@ -72,7 +91,7 @@ class Engine(NamedTuple):
 
 
 class Record(NamedTuple):
-    """What comes to the host from every restart."""
+    """What comes to the host from every restart. The last three may be None."""
 
     cost: Any
     remainder: Any
@@ -81,52 +100,28 @@ class Record(NamedTuple):
     answer: Any
 
 
-def _reading(model: Model, answers: Array, rounded: Array) -> Reading:
+def _init(keys: Array, model: Model, starts: Array | None = None) -> PyTree:
+    return model.circuit.start(model.network, len(keys), starts)
+
+
+def _advance(keys: Array, state: PyTree, span: Span, model: Model) -> PyTree:
+    return model.circuit.advance(keys, state, Schedule(span, model.begin, model.settling), model.network)
+
+
+def _read(state: PyTree, model: Model) -> Reading:
+    answers, rounded = model.circuit.answers(state, model.network)
     if model.misses is None:
-        broken, (cost, remainder) = jnp.zeros(len(answers), jnp.int32), model.cost(answers)
+        broken, (cost, remainder) = None, model.cost(answers)
+        ranking = cost
     else:
         broken, paid = model.misses(answers)
         cost, remainder = model.cost(answers, paid)
-    ranking = jnp.stack([broken.astype(cost.dtype), cost], axis=1)
+        ranking = jnp.stack([broken.astype(cost.dtype), cost], axis=1)
     kept = answers if model.keep_states else None
     return Reading(ranking, answers, Record(cost, remainder, broken, rounded, kept), remainder)
 
 
-def _advance(keys: Array, state: PyTree, span: Span, model: Model) -> PyTree:
-    return model.advance(keys, state, Schedule(span, model.begin, model.settling), model.network)
-
-
-def _init_spins(keys: Array, model: Model, starts: Array | None = None) -> _spins.State:
-    return _spins.start(model.network, len(keys), starts)
-
-
-def _read_spins(state: _spins.State, model: Model) -> Reading:
-    bits = _spins.bits(state)
-    return _reading(model, bits, jnp.zeros(len(bits), bool))
-
-
-def _init_neurons(keys: Array, model: Model, starts: Array | None = None) -> _neurons.State:
-    return _neurons.start(model.network, len(keys), starts)
-
-
-def _read_neurons(state: _neurons.State, model: Model) -> Reading:
-    bits = _neurons.bits(state)
-    return _reading(model, bits, jnp.zeros(len(bits), bool))
-
-
-def _init_assignments(keys: Array, model: Model, starts: Array | None = None) -> _qap.State:
-    return jax.vmap(lambda _, places: _qap.start(model.network, places))(keys, starts)
-
-
-def _read_assignments(state: _qap.State, model: Model) -> Reading:
-    outputs = jax.vmap(_qap.outputs, (0, None))(state, model.network)
-    return _reading(model, *jax.vmap(_qap.permutation)(outputs))
-
-
-_SPINS = Algorithm(_init_spins, _advance, _read_spins, batched=True)
-_NEURONS = Algorithm(_init_neurons, _advance, _read_neurons, batched=True)
-_ASSIGNMENTS = Algorithm(_init_assignments, _advance, _read_assignments, batched=True)
-_advance_assignments = jax.vmap(_qap.advance, (0, 0, None, None))
+ALGORITHM = Algorithm(_init, _advance, _read, batched=True)
 
 
 def _scored(
@@ -147,10 +142,12 @@ def _for_neurons(problem: Constrained) -> Engine:
     bits, rows = len(wiring.costs), len(wiring.neurons.low)
     dense = isinstance(wiring.couplings, jax.Array)
     cost, misses, scale, constant = _scored(presolved, np.arange(encoding.size), bits, dense=dense)
-    steps = int(np.clip(min(40 * encoding.size, 6 * SECOND / wiring.work), 400, 3000))
+    steps = int(
+        min(_NEURON_STEPS.of(encoding.size), max(_LONGEST_NEURON_RUN / wiring.work, _NEURON_STEPS.least))
+    )
     return Engine(
-        _NEURONS,
-        Model(wiring, _neurons.advance, cost, misses),
+        "constraints",
+        Model(_neurons.CIRCUIT, wiring, cost, misses),
         scale,
         constant,
         lambda states: np.pad(encoding.encode(problem.numbers(states)), ((0, 0), (0, bits - encoding.size))),
@@ -173,22 +170,19 @@ def _for_square(problem: Binary, square: Constrained) -> Engine:
     )
 
 
-def _for_spins(problem: Binary | Constrained, circuit: _spins.Circuit) -> Engine:
-    """A constrained problem runs as its QUBO, whose slack follows the variables' bits."""
-    couplings = prepare(
-        problem.to_qubo() if isinstance(problem, Constrained) else problem, graded=circuit.graded
-    )
+def _for_spins(problem: Binary | Constrained, ising: Ising, name: str) -> Engine:
+    """`ising` is the problem, or its penalties, whose slack follows the variables' bits."""
+    method = _spins.METHODS[name]
+    couplings = prepare(ising, graded=method.graded)
     (places, stiffness), rows = jax.device_get((couplings.places, couplings.stiffness)), len(couplings.fields)
     dense = not isinstance(couplings.weights, Neighbours)
-    lattice = None
     if isinstance(problem, Constrained):
-        own = places[: problem.encoding.size]
+        own, lattice = places[: problem.encoding.size], None
         cost, misses, scale, constant = _scored(
             Presolved.on(problem, problem.encoding), own, rows, dense=dense
         )
     else:
-        ising, misses = problem.to_ising(), None
-        (cost, scale), constant = energy_of(ising, places, rows, dense=dense), ising.constant
+        (cost, scale), misses, constant = energy_of(ising, places, rows, dense=dense), None, ising.constant
         lattice = ising if _merging.is_lattice(ising) else None
 
     def encode(states: np.ndarray) -> np.ndarray:
@@ -202,11 +196,11 @@ def _for_spins(problem: Binary | Constrained, circuit: _spins.Circuit) -> Engine
             return problem.states(problem.encoding.decode(bits[..., own]))
         return problem.from_bits(bits[..., places])
 
-    network = dataclasses.replace(couplings, places=jnp.asarray([]))  # padded sizes share one program
-    step, duration = float(circuit.step(stiffness)), np.clip(3 * len(places), 500, 1500)
+    network = dataclasses.replace(couplings, places=jax.device_put(places[:0]))  # padded sizes share programs
+    step, duration = float(method.step(stiffness)), _SPIN_TIME.of(ising.size)
     return Engine(
-        _SPINS,
-        Model(network, circuit.advance, cost, misses),
+        name if name != "bifurcation" else "ballistic" if couplings.graded else "discrete",
+        Model(method.circuit, network, cost, misses),
         scale,
         constant,
         encode,
@@ -214,18 +208,18 @@ def _for_spins(problem: Binary | Constrained, circuit: _spins.Circuit) -> Engine
         chunk=chunk_size(4 * rows, least=_VECTOR),
         narrowest=_VECTOR,
         work=couplings.work,
-        steps=round(min(duration / step, max(duration, 10 * SECOND / couplings.work))),
-        most_steps=round(min(max(duration, len(places) ** 2 / 12) / step, MAX_STEPS)),
+        steps=round(min(duration / step, max(duration, _LONGEST_SPIN_RUN / couplings.work))),
+        most_steps=round(min(max(duration, ising.size**2 / 12) / step, MAX_STEPS)),
         lattice=lattice,
     )
 
 
 def _for_assignments(problem: QAP) -> Engine:
     layout, (cost, scale) = _qap.prepare_qap(problem), assignment_cost_of(problem)
-    steps = int(np.clip(50 * problem.size, 300, 2000))
+    steps = int(_ASSIGNMENT_STEPS.of(problem.size))
     return Engine(
-        _ASSIGNMENTS,
-        Model(layout, _advance_assignments, cost, None),
+        "rc",
+        Model(_qap.CIRCUIT, layout, cost, None),
         scale,
         0.0,
         lambda places: places.astype(np.int32),
@@ -249,10 +243,11 @@ def engine_for(problem: Problem, method: str | None) -> Engine:
             f"got a {type(problem).__name__}; say what it means, as in "
             "QUBO(matrix) or MaxCut.from_networkx(graph)"
         )
-    if method not in (None, *_spins.CIRCUITS, "constraints"):
-        raise ValueError(f"method must be one of {', '.join(_spins.CIRCUITS)}, constraints, got {method!r}")
+    if method not in (None, *_spins.METHODS, "constraints"):
+        raise ValueError(f"method must be one of {', '.join(_spins.METHODS)}, constraints, got {method!r}")
     if method == "constraints" or (method is None and isinstance(problem, Constrained)):
         return _for_neurons(problem if isinstance(problem, Constrained) else Constrained(problem, []))
-    if method is None and isinstance(problem, Binary) and (square := as_soft_equality(problem.to_ising())):
+    ising = (problem.to_qubo() if isinstance(problem, Constrained) else problem).to_ising()
+    if method is None and isinstance(problem, Binary) and (square := as_soft_equality(ising)):
         return _for_square(problem, square)
-    return _for_spins(problem, _spins.CIRCUITS[method or "bifurcation"])
+    return _for_spins(problem, ising, method or "bifurcation")

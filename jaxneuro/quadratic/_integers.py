@@ -9,7 +9,8 @@ import numpy as np
 import scipy.sparse
 
 from jaxneuro._limits import check_variables
-from jaxneuro.quadratic._problems import QUBO, Matrix
+from jaxneuro.quadratic._matrices import Matrix
+from jaxneuro.quadratic._problems import QUBO
 
 LARGEST = 2**30
 """No variable may reach beyond this, to either side."""
@@ -62,6 +63,8 @@ class Encoding(NamedTuple):
 
     def substituted(self, cost: QUBO) -> QUBO:
         """A polynomial in the whole numbers, as a QUBO in their bits."""
+        if not self.low.any() and (self.high == 1).all():
+            return cost
         pull = cost.matrix @ self.low
         linear = self.matrix.T @ (cost.linear + pull + cost.matrix.T @ self.low)
         constant = cost.constant + self.low @ (pull + cost.linear)

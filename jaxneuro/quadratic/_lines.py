@@ -1,6 +1,7 @@
 """A sparse matrix of any shape, laid out so that its products vectorise across restarts."""
 
 import functools
+import itertools
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -9,8 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Int, Real
 
-from jaxneuro.quadratic._problems import Matrix
-from jaxneuro.quadratic._rows import each_entry
+from jaxneuro.quadratic._matrices import Matrix, each_entry
 
 WIDEST = 16  # entries in a line; the compiler unrolls no more
 _OVERFLOW_COST = 6  # of adding a line to its row, in entries
@@ -35,10 +35,13 @@ class Lines(NamedTuple):
 
     @classmethod
     def of(cls, matrix: Matrix, dtype: Any, width: int | None = None) -> "Lines":
+        """Given a `width`, the overflow is padded too, so that like matrices share a shape."""
         lengths = np.diff(matrix.indptr)
-        first, rest = _cheapest_widths(lengths) if width is None else (width, 1)
+        first, rest = _cheapest_widths(lengths) if width is None else (width, width)
         counts = _overflow_lines(lengths, first, rest)
         rows, owners = each_entry(np.arange(len(lengths)), matrix), np.repeat(np.arange(len(lengths)), counts)
+        if width is not None and len(owners):
+            owners = np.pad(owners, (0, max(power_of_two(len(owners)), WIDEST) - len(owners)), "edge")
         ranks = np.arange(matrix.nnz) - matrix.indptr[rows]
         spills = ranks >= first
         lines, slots = np.divmod(ranks[spills] - first, rest)
@@ -47,10 +50,12 @@ class Lines(NamedTuple):
         def tables(numbers: np.ndarray, dtype: Any) -> tuple[Array, Array]:
             own, overflow = np.zeros((first, len(lengths)), dtype), np.zeros((rest, len(owners)), dtype)
             own[ranks[~spills], rows[~spills]], overflow[slots, lines] = numbers[~spills], numbers[spills]
-            return jnp.asarray(own), jnp.asarray(overflow)
+            return jax.device_put((own, overflow))
 
         return cls(
-            tables(matrix.indices, np.int32), tables(matrix.data, dtype), jnp.asarray(owners, jnp.int32)
+            tables(matrix.indices, np.int32),
+            tables(matrix.data, dtype),
+            jax.device_put(owners.astype(np.int32)),
         )
 
     def sums(self, term: Term, *operands: Any) -> Real[Array, "rows restarts"]:
@@ -82,6 +87,11 @@ class Lines(NamedTuple):
         return sum(table.size for table in self.values) + _OVERFLOW_COST * len(self.owners)
 
 
+def power_of_two(count: int) -> int:
+    """The least that is no less than `count`."""
+    return 1 << (count - 1).bit_length()
+
+
 def _overflow_lines(lengths: np.ndarray, first: int, rest: int) -> np.ndarray:
     return -(-np.maximum(lengths - first, 0) // rest)
 
@@ -90,9 +100,8 @@ def _cheapest_widths(lengths: np.ndarray) -> tuple[int, int]:
     """Of the rows' own lines, and of the overflow."""
     kinds, counts = np.unique(lengths, return_counts=True)
 
-    def cost(widths: tuple[int, int]) -> int:
-        return widths[0] * len(lengths) + (widths[1] + _OVERFLOW_COST) * counts @ _overflow_lines(
-            kinds, *widths
-        )
+    def cost(choice: tuple[int, int]) -> int:
+        first, rest = choice
+        return first * len(lengths) + (rest + _OVERFLOW_COST) * counts @ _overflow_lines(kinds, first, rest)
 
-    return min(((first, rest) for first in range(1, WIDEST + 1) for rest in range(1, WIDEST + 1)), key=cost)
+    return min(itertools.product(range(1, WIDEST + 1), repeat=2), key=cost)

@@ -9,8 +9,8 @@ import numpy as np
 from jaxtyping import Array, Float, Int, Real
 
 from jaxneuro._arrays import as_float
+from jaxneuro.quadratic._matrices import Matrix
 from jaxneuro.quadratic._packed import Packed, signs
-from jaxneuro.quadratic._problems import Matrix
 
 _WIDEST = 16  # neighbours in one sum; the compiler unrolls no more
 _FULL_SCALE = 2**15 - _WIDEST
@@ -106,12 +106,12 @@ def as_neighbours(matrix: Matrix, *, whole: bool) -> tuple[Neighbours, np.ndarra
     def table(first: int, last: int) -> Table:
         slots = np.arange(max(1, kept[last - 1]))
         index = np.where(slots < kept[first:last, None], rows.indptr[first:last, None] + slots, -1)
-        return Table(*(jnp.asarray(numbers[index]) for numbers in padded))
+        return Table(*(jax.device_put(numbers[index]) for numbers in padded))
 
     neighbours = Neighbours(
         tables=tuple(itertools.starmap(table, itertools.pairwise(_table_edges(kept)))),
-        overflow=Table(*(jnp.asarray(numbers[spills].reshape(-1, _WIDEST)) for numbers in listed)),
-        owners=jnp.asarray(owners, jnp.int32),
+        overflow=Table(*(jax.device_put(numbers[spills].reshape(-1, _WIDEST)) for numbers in listed)),
+        owners=jax.device_put(owners.astype(np.int32)),
         unit=as_float(unit),
     )
     return neighbours, places

@@ -1,19 +1,22 @@
 """Tank and Hopfield's circuit for constraints: a neuron for each bit, and one for each constraint."""
 
-from collections.abc import Callable
 from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
-from jaxneuro._arrays import as_float, jit, matmul
+from jaxneuro._arrays import matmul
+from jaxneuro.quadratic._circuit import Circuit, draws, expect, noise, run
 from jaxneuro.quadratic._lines import Lines, Pick
-from jaxneuro.quadratic._recipes import SCATTER, values_at
-from jaxneuro.quadratic._schedule import Schedule, UnitEuler, follow, noise, typed
+from jaxneuro.quadratic._recipes import SCATTER, Recipe, values_at
+from jaxneuro.quadratic._schedule import Schedule, follow
 from jaxneuro.quadratic._wiring import Neurons, Wiring
 
-_FADED = 1e-3  # what is left of the objective and of the noise, once three quarters of the settling are over
+# Limits that keep the numbers finite. The fitted constants are in `_recipes.py`.
+_FADED = 1e-3  # what is left of the objective and of the noise, once they have faded
+_FADING = 0.75  # the share of the settling that this takes
 _MOST_EMPHASIS = 6.0
 _MOST_STRENGTH = 1e4
 
@@ -44,14 +47,14 @@ def start(wiring: Wiring, restarts: int, bits: Array | None = None) -> State:
     return State(voltages, rest, prices, 0 * prices, rest[:1], rest, rest[:1] + len(prices) + 1, rest[:1])
 
 
-def bits(state: State) -> Bool[Array, "restarts bits"]:
+def _bits(state: State) -> Bool[Array, "restarts bits"]:
     return state.best_bits.T > 0.5
 
 
 def _drawn(keys: Array, recipes: Float[Array, "constants 2"]) -> Float[Array, "constants restarts"]:
     """Each restart's constants: one of the two recipes, scattered a little."""
-    luck = noise(keys, jnp.int32(-1), jnp.zeros(len(recipes) + 1, recipes.dtype)) / 3**0.5
-    return jnp.where(luck[-1:] < 0, recipes[:, :1], recipes[:, 1:]) + as_float(SCATTER)[:, None] * luck[:-1]
+    luck, scatter = draws(keys, len(recipes) + 1, recipes.dtype), SCATTER[:, None].astype(recipes.dtype)
+    return jnp.where(luck[-1:] < 0, recipes[:, :1], recipes[:, 1:]) + scatter * luck[:-1]
 
 
 def _total(x: Float[Array, "terms restarts"]) -> Float[Array, "1 restarts"]:
@@ -69,9 +72,7 @@ def _measure(wiring: Wiring, on: Array) -> tuple[Array, Array, Array]:
     """By how much the bits miss each row, how many hard rows they break, and their cost."""
     meter, soft = wiring.meter, wiring.softness
     sums = meter.sums.times(on.astype(jnp.int32))
-    strict = (
-        jnp.arange(on.shape[1])[None] % 2 == 1
-    )  # every other restart; it matters only from seven digits on
+    strict = np.arange(on.shape[1])[None] % 2 == 1  # it matters only from seven digits on
     low, high = (jnp.where(strict, bounds[1], bounds[0]) for bounds in (meter.low, meter.high))
     misses = jnp.maximum(low - sums, sums - high).clip(min=0).astype(on.dtype) * meter.unit
     cost = _total(on * (wiring.costs + _coupled(wiring, on) / 2))
@@ -96,6 +97,45 @@ def _as_kink(neurons: Neurons, sums: Array, push: Array, strength: Array) -> tup
     return excess, push + jnp.where(upper, half, -half), strength - half
 
 
+class _Pushes(NamedTuple):
+    """What the constraint neurons do in one step."""
+
+    push: Array
+    """The augmented Lagrangian's force."""
+    strength: Array
+    """The weight on each row's miss."""
+    grown: Array
+    """What that weight has just gained."""
+
+
+class _Change(NamedTuple):
+    """What a step adds to the state, and the bits that it has judged."""
+
+    voltages: Array
+    prices: Array
+    strengths: Array
+    emphasis: Array
+    bits: Array
+    broken: Array
+    cost: Array
+
+
+def _moved(state: State, change: _Change) -> State:
+    """An Euler step between the rails, after which the latch holds the best bits so far."""
+    cheaper = (change.broken == state.best_broken) & (change.cost < state.best_cost)
+    better = (change.broken < state.best_broken) | cheaper
+    return State(
+        voltages=(state.voltages + change.voltages).clip(0, 1),
+        velocities=change.voltages,
+        prices=state.prices + change.prices,
+        strengths=state.strengths + change.strengths,
+        emphasis=(state.emphasis + change.emphasis).clip(-_MOST_EMPHASIS, _MOST_EMPHASIS),
+        best_bits=jnp.where(better, change.bits, state.best_bits),
+        best_broken=jnp.where(better, change.broken, state.best_broken),
+        best_cost=jnp.where(better, change.cost, state.best_cost),
+    )
+
+
 def advance_with(keys: Array, state: State, schedule: Schedule, wiring: Wiring, constants: Array) -> State:
     """The steps of a span, with a column of a recipe's constants for each restart."""
     neurons, soft, fixed = wiring.neurons, wiring.softness, values_at(constants, 0.0)
@@ -106,15 +146,7 @@ def advance_with(keys: Array, state: State, schedule: Schedule, wiring: Wiring, 
     share = jnp.exp(-fixed.strength_by_room * room - fixed.strength_by_crowding * crowding)
     speed = jnp.exp(-fixed.by_curvature * wiring.log_stiffness)
 
-    def change(step: Array, phase: Array, state: State) -> State:
-        cooled, fade = jnp.minimum(phase, 1), jnp.clip(1 - (phase - 1) / 0.75, _FADED, 1)
-        now, x = values_at(constants, cooled), state.voltages
-        gain, loudness = fade * now.objective * jnp.exp(state.emphasis), fade * now.noise * jnp.sqrt(speed)
-        on = (x > 0.5).astype(x.dtype)
-        outputs = x + now.hardness * (on - x)
-        misses, broken, cost = _measure(wiring, on)
-
-        sums = wiring.to_rows.times(outputs)
+    def constraint_neurons(now: Recipe, state: State, gain: Array, sums: Array, misses: Array) -> _Pushes:
         charge = gain * state.prices + stiffness * sums
         push = charge - charge.clip(stiffness * neurons.low, stiffness * neurons.high)
         grown = jnp.where(misses > 0, now.growth + now.compounding * state.strengths, 0)
@@ -124,44 +156,37 @@ def advance_with(keys: Array, state: State, schedule: Schedule, wiring: Wiring, 
             most = jnp.where(soft.hard, jnp.inf, gain * soft.weights * (1 + 2 * soft.squared * misses))
             push = push.clip(-most, most)
             strength = jnp.minimum(strength, most - jnp.abs(push))
+        return _Pushes(push, strength, grown)
 
+    def change(step: Array, phase: Array, state: State) -> _Change:
+        cooled, fade = jnp.minimum(phase, 1), jnp.clip(1 - (phase - 1) / _FADING, _FADED, 1)
+        now, x = values_at(constants, cooled), state.voltages
+        gain, loudness = fade * now.objective * jnp.exp(state.emphasis), fade * now.noise * jnp.sqrt(speed)
+
+        # The amplifiers, and what the constraint neurons make of their outputs.
+        on = (x > 0.5).astype(x.dtype)
+        outputs = x + now.hardness * (on - x)
+        misses, broken, cost = _measure(wiring, on)
+        sums = wiring.to_rows.times(outputs)
+        push, strength, grown = constraint_neurons(now, state, gain, sums, misses)
+
+        # The forces on the bits, and their move between the rails.
         rows = _as_kink(neurons, sums, push, strength)
         resistance = wiring.to_bits.sums_of_stored(_resistance, outputs, rows)
         slope = gain * (wiring.costs + _coupled(wiring, outputs)) + resistance
-        drive = (now.feedback * (x - 0.5) + now.self_excitation * (on - 0.5) - slope).clip(
-            -now.slew, now.slew
-        )
-        move = speed * drive + loudness * noise(keys, step, x) + now.momentum * state.velocities
-        move = move.clip(-x, 1 - x)
+        feedback = now.feedback * (x - 0.5) + now.self_excitation * (on - 0.5)
+        drive = (feedback - slope).clip(-now.slew, now.slew)
+        kick = loudness * noise(keys, step, len(x), x.dtype)
+        move = (speed * drive + kick + now.momentum * state.velocities).clip(-x, 1 - x)
 
-        better = (broken < state.best_broken) | ((broken == state.best_broken) & (cost < state.best_cost))
+        charging = now.price_rate * (push * (1 / gain) - state.prices)
         emphasis = jnp.where(broken == 0, now.rise, -now.fall * cooled)
-        return State(
-            voltages=move,
-            velocities=move,
-            prices=now.price_rate * (push * (1 / gain) - state.prices),
-            strengths=grown,
-            emphasis=emphasis.clip(-_MOST_EMPHASIS - state.emphasis, _MOST_EMPHASIS - state.emphasis),
-            best_bits=jnp.where(better, on, state.best_bits),
-            best_broken=jnp.where(better, broken, state.best_broken),
-            best_cost=jnp.where(better, cost, state.best_cost),
-        )
+        return _Change(move, charging, grown, emphasis, on, broken, cost)
 
-    return follow(schedule, change, state, _Latching())
+    return follow(schedule, change, state, _moved)
 
 
-class _Latching(UnitEuler):
-    """Euler steps between the rails. The rates of the velocities and the latch are their next values."""
-
-    def move(self, rates: Callable[[list[Array]], list[Array]], state: list[Array]) -> list[Array]:
-        held = State(False, True, False, False, False, True, True, True)  # type: ignore[arg-type]
-        x, *rest = (
-            new if own else old + new for own, old, new in zip(held, state, rates(state), strict=True)
-        )
-        return [x.clip(0, 1), *rest]
-
-
-def advance(keys: Array, state: State, schedule: Schedule, wiring: Wiring) -> State:
+def _advance(keys: Array, state: State, schedule: Schedule, wiring: Wiring) -> State:
     return advance_with(keys, state, schedule, wiring, _drawn(keys, wiring.recipes))
 
 
@@ -173,17 +198,18 @@ class Latched(NamedTuple):
     """Whether it keeps the hard constraints, to about seven digits of their coefficients' total."""
 
 
-@jit
-def _run(key: PRNGKeyArray, wiring: Wiring, schedule: Schedule) -> Latched:
-    if not isinstance(wiring, Wiring) or wiring.readout is None:
-        raise ValueError(
-            f"expected what quadratic.prepare_constrained returns, got a {type(wiring).__name__}"
-        )
-    key, (low, owners, weights) = typed(key), wiring.readout
-    state = advance(key.ravel(), start(wiring, key.size), schedule, wiring)
-    states = jax.vmap(lambda own: low.at[owners].add(weights * own[: len(owners)]))(bits(state))
-    feasible = (state.best_broken == 0) & (wiring.meter.impossible == 0)
-    return Latched(states.reshape(*key.shape, -1), feasible.reshape(key.shape))
+def _latched(state: State, wiring: Wiring) -> Latched:
+    assert wiring.readout is not None
+    low, owners, weights = wiring.readout
+    states = jax.vmap(lambda own: low.at[owners].add(weights * own[: len(owners)]))(_bits(state))
+    return Latched(states, (state.best_broken[0] == 0) & (wiring.meter.impossible == 0))
+
+
+def _answers(state: State, wiring: Wiring) -> tuple[Array, None]:
+    return _bits(state), None
+
+
+CIRCUIT = Circuit(start, _advance, _answers, _latched)
 
 
 def satisfy(key: PRNGKeyArray, wiring: Wiring, *, steps: int = 2000) -> Latched:
@@ -194,7 +220,8 @@ def satisfy(key: PRNGKeyArray, wiring: Wiring, *, steps: int = 2000) -> Latched:
 
     The outputs y harden from x to its bits. λ is a constraint's Lagrange multiplier, and Δmiss_j is what
     turning a bit on adds to constraint j's miss. The gain g on the objective f rises while the bits are
-    feasible, and fades at the end. `key` is one key or an array of them, as for `bifurcate`.
+    feasible, and fades at the end. `key` is one key or an array of them, as for `bifurcate`. The bits have
+    no gradient, and this network has no netlist.
 
     Examples:
         >>> import jax
@@ -207,4 +234,5 @@ def satisfy(key: PRNGKeyArray, wiring: Wiring, *, steps: int = 2000) -> Latched:
     Reference: Tank and Hopfield, "Simple 'neural' optimization networks", 1986, whose constraint amplifiers
     have no memory. λ makes it the method of multipliers, and w is the constraint weighting of local search.
     """
-    return _run(key, wiring, Schedule.whole(steps))
+    expect(wiring, Wiring, "prepare_constrained")
+    return run(key, CIRCUIT, wiring, steps)

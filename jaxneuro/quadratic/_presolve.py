@@ -7,8 +7,9 @@ import scipy.sparse
 
 from jaxneuro.quadratic._constraints import Constrained
 from jaxneuro.quadratic._integers import Encoding
+from jaxneuro.quadratic._matrices import each_row
 from jaxneuro.quadratic._problems import QUBO
-from jaxneuro.quadratic._rows import Rows, each_row
+from jaxneuro.quadratic._rows import Rows
 
 _MOST_COMPARED = 24  # candidates for a clique's next member; the rest wait for another clique
 

@@ -4,21 +4,16 @@ import abc
 import dataclasses
 import functools
 from collections.abc import Hashable, Sequence
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, Self, TypeVar
 
 import numpy as np
 import scipy.sparse
 
 from jaxneuro._limits import check_variables
 from jaxneuro.quadratic import _graphs
+from jaxneuro.quadratic._matrices import Matrix, entries, largest, off_diagonal, pairs
 
-Matrix = Any
-"""A NumPy array, or a SciPy sparse array in CSR form."""
-
-
-def entries(matrix: Matrix) -> np.ndarray:
-    """The stored numbers of a matrix."""
-    return matrix.data if scipy.sparse.issparse(matrix) else matrix
+_Kind = TypeVar("_Kind", bound="Binary")
 
 
 def real(values: Any, name: str) -> np.ndarray:
@@ -29,7 +24,7 @@ def real(values: Any, name: str) -> np.ndarray:
     values = values.astype(float)
     if not np.isfinite(values).all():
         raise ValueError(f"{name} must be finite, got {values[~np.isfinite(values)].flat[0]}")
-    if max(values.max(initial=0), -values.min(initial=0)) > 1e150:
+    if largest(values) > 1e150:
         raise ValueError(f"{name} must stay below 1e150, or sums and products of them could overflow")
     return values
 
@@ -53,21 +48,6 @@ def _vector(values: Any, size: int, name: str) -> np.ndarray:
     return np.broadcast_to(values, (size,))
 
 
-def _off_diagonal(matrix: Matrix) -> Matrix:
-    """Clear the diagonal of a matrix that nobody else holds."""
-    if scipy.sparse.issparse(matrix):
-        return matrix - scipy.sparse.diags_array(matrix.diagonal(), format="csr")
-    np.fill_diagonal(matrix, 0)
-    return matrix
-
-
-def _pairs(matrix: Matrix) -> Matrix:
-    """The symmetric matrix with no diagonal that gives each pair of variables the same total."""
-    pairs = _off_diagonal(matrix + matrix.T)
-    pairs /= 2
-    return pairs
-
-
 def _edge_matrix(edges: Any, weights: Any, size: int | None) -> Matrix:
     """The symmetric matrix of a list of pairs, in which repeated pairs add up and loops count twice."""
     edges = np.asarray(edges) if len(edges) else np.zeros((0, 2), int)
@@ -83,8 +63,8 @@ def _edge_matrix(edges: Any, weights: Any, size: int | None) -> Matrix:
 
 
 def _graph_matrix(graph: Any, weight: str | None) -> Matrix:
-    pairs, weights = _graphs.edges(graph, weight)
-    return _edge_matrix(pairs, weights, len(graph))
+    ends, weights = _graphs.edges(graph, weight)
+    return _edge_matrix(ends, weights, len(graph))
 
 
 def _from_dimod(graph: Any, weight: str | None, linear: str) -> "Ising | QUBO":
@@ -179,7 +159,7 @@ class Binary(abc.ABC):
         ising = self.to_ising()
         sums = ising.matrix.sum(axis=1)
         constant = ising.constant + ising.linear.sum() - sums.sum() / 2
-        return QUBO(-2 * ising.matrix, 2 * (sums - ising.linear), constant, labels=self.labels)
+        return _held(QUBO, -2 * ising.matrix, 2 * (sums - ising.linear), constant, self.labels)
 
     def to_maxcut(self) -> "MaxCut":
         """The graph whose cut, with its constant, is minus the value.
@@ -193,6 +173,13 @@ class Binary(abc.ABC):
             matrix = scipy.sparse.block_array([[scipy.sparse.csr_array(matrix), column], [column.T, None]])
             labels = labels and (*labels, None)
         return MaxCut(-2 * matrix, matrix.sum() / 2 - ising.constant, labels=labels)
+
+
+def _held(kind: type[_Kind], matrix: Matrix, linear: Any, constant: Any, labels: Any) -> _Kind:
+    """A problem whose matrix is already checked and in that kind's form, and so needs no copy."""
+    problem = object.__new__(kind)
+    problem._hold(matrix, linear, constant, labels)
+    return problem
 
 
 class Ising(Binary):
@@ -218,7 +205,7 @@ class Ising(Binary):
         labels: Sequence[Hashable] | None = None,
     ) -> None:
         matrix = square(couplings, "the couplings")
-        self._hold(_pairs(matrix), fields, constant - matrix.diagonal().sum() / 2, labels)
+        self._hold(pairs(matrix), fields, constant - matrix.diagonal().sum() / 2, labels)
 
     @classmethod
     def from_networkx(cls, graph: Any, *, weight: str | None = "weight", field: str = "field") -> "Ising":
@@ -267,10 +254,11 @@ class QUBO(Binary):
         return self.constant + np.sum(state * (product + self.linear))
 
     def to_ising(self) -> Ising:
-        pairs, linear = _pairs(self.matrix), self.linear + self.matrix.diagonal()
-        sums = pairs.sum(axis=1)
+        couplings, linear = pairs(self.matrix), self.linear + self.matrix.diagonal()
+        sums = couplings.sum(axis=1)
         constant = self.constant + linear.sum() / 2 + sums.sum() / 4
-        return Ising(pairs / -2, (linear + sums) / -2, constant, labels=self.labels)
+        couplings /= -2
+        return _held(Ising, couplings, (linear + sums) / -2, constant, self.labels)
 
     def to_qubo(self) -> "QUBO":
         return self
@@ -292,9 +280,9 @@ class MaxCut(Binary):
     def __init__(
         self, weights: Any, constant: Any = 0.0, *, labels: Sequence[Hashable] | None = None
     ) -> None:
-        matrix = _off_diagonal(square(weights, "the weights"))
-        if abs(matrix - matrix.T).max() <= 1e-6 * abs(matrix).max():  # symmetric, but for rounding
-            matrix = _pairs(matrix)
+        matrix = off_diagonal(square(weights, "the weights"))
+        if largest(matrix - matrix.T) <= 1e-6 * largest(matrix):  # symmetric, but for rounding
+            matrix = pairs(matrix)
         elif entries((matrix != 0) * (matrix.T != 0)).any():
             raise ValueError(
                 "the weights must be symmetric or hold each edge once; to add both directions, pass W + W.T"
@@ -325,7 +313,7 @@ class MaxCut(Binary):
         return self.constant + np.sum(product[state == 0])
 
     def to_ising(self) -> Ising:
-        return Ising(self.matrix / -2, 0.0, -self.constant - self.matrix.sum() / 4, labels=self.labels)
+        return _held(Ising, self.matrix / -2, 0.0, -self.constant - self.matrix.sum() / 4, self.labels)
 
     def to_maxcut(self) -> "MaxCut":
         return self

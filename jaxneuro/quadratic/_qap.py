@@ -7,33 +7,37 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
-import scipy.sparse
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
 from jaxneuro import dynamics
-from jaxneuro._arrays import as_float, jit, matmul
+from jaxneuro._arrays import as_float, matmul
 from jaxneuro._limits import check_facilities
+from jaxneuro.quadratic._circuit import Circuit, draws, expect, run
+from jaxneuro.quadratic._matrices import dense, largest
 from jaxneuro.quadratic._problems import square
-from jaxneuro.quadratic._schedule import Schedule, UnitEuler, follow
+from jaxneuro.quadratic._schedule import Schedule, follow
 
 Grid = Float[Array, "facilities places"]
-State = tuple[Float[Array, " neurons"], tuple[Float[Array, " facilities"], Float[Array, " places"]]]
+State = tuple[Float[Array, "restarts neurons"], tuple[Array, Array]]
 """The voltages, and the amplifier's offsets."""
 
-# No constant has a unit. Pairs are the values at the start and at the end of cooling.
-_TEMPERATURE = (0.07, 0.03)
-_FEEDBACK = (0.08, 0.0)
+# Fitted: see the group "assignment" of `benchmarks/tune_quadratic.py`. No constant has a unit, and pairs are
+# the values at the start and at the end of cooling.
+_TEMPERATURE = (0.07, 0.03)  # one over the amplifier's gain
+_FEEDBACK = (0.08, 0.0)  # γ, from each output to its own neuron
 _NOISE = (1.05, 0.07)
-_LAST_FEEDBACK = 0.8
-_HOLD = 8.0
-_LOCALITY = 1.5
+_LAST_FEEDBACK = 0.8  # what γ gains while the network settles
+_MOST_EXTRA_FEEDBACK = 8.0  # that a restart draws, times the number of facilities
+_LOCALITY = 1.5  # the power by which a neuron's feedback follows the spread of its inputs
 _STEP = 0.68
-_SWEEPS = 2
+
+_SWEEPS = 2  # of Sinkhorn scaling in a step
+_LINEAR_SCALE = 0.1  # the unit is at least this share of the linear terms' spread
 
 
 def _dense(matrix: Any, name: str) -> np.ndarray:
     check_facilities(max(np.shape(matrix), default=1))
-    return square(matrix.toarray() if scipy.sparse.issparse(matrix) else matrix, name)
+    return square(dense(matrix), name)
 
 
 @dataclasses.dataclass(frozen=True, eq=False, init=False)
@@ -108,7 +112,7 @@ class Exchange(dynamics.Operator):
 
 
 class Layout(NamedTuple):
-    """An assignment problem without units, as the kernel runs it."""
+    """What `prepare_qap` returns and `assign` runs: an assignment problem without units."""
 
     weights: Exchange
     current: Grid
@@ -133,7 +137,8 @@ def _split(matrix: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
 
 def prepare_qap(problem: QAP) -> Layout:
     """Move what is linear in the permutation into a current, and scale the rest to inputs of about 1."""
-    size, units = problem.size, [np.abs(m).max() or 1.0 for m in (problem.flows, problem.distances)]
+    expect(problem, QAP, "QAP")
+    size, units = problem.size, [largest(m) or 1.0 for m in (problem.flows, problem.distances)]
     flows, distances = problem.flows / units[0], problem.distances / units[1]
     (a, a_out, a_into), (b, b_out, b_into) = _split(flows), _split(distances)
     linear = np.outer(flows.diagonal(), distances.diagonal()) + problem.costs / units[0] / units[1]
@@ -147,7 +152,7 @@ def prepare_qap(problem: QAP) -> Layout:
     else:
         left, right = [a, a.T], [b.T, b]
     spreads = np.sqrt(size * np.outer(*((m**2).mean(axis=0) + (m**2).mean(axis=1) for m in (a, b))))
-    scale = max(np.sqrt(np.mean(spreads**2)), 0.1 * linear.std(), 1e-12)
+    scale = max(np.sqrt(np.mean(spreads**2)), _LINEAR_SCALE * linear.std(), 1e-12)
     weights = Exchange(
         tuple(as_float(m / scale) for m in left),
         tuple(map(as_float, right)),
@@ -156,10 +161,10 @@ def prepare_qap(problem: QAP) -> Layout:
     return Layout(weights, as_float(-linear / scale))
 
 
-def _network(layout: Layout, phase: Any, noise: Any, hold: Any) -> dynamics.Network:
+def _network(layout: Layout, phase: Any, noise: Any, extra: Any) -> dynamics.Network:
     cooled, settled = jnp.minimum(phase, 1), jnp.maximum(phase - 1, 0)
     feedback = (
-        dynamics.Ramp(*_FEEDBACK, 1.0)(cooled) * layout.weights.feedback + hold + _LAST_FEEDBACK * settled
+        dynamics.Ramp(*_FEEDBACK, 1.0)(cooled) * layout.weights.feedback + extra + _LAST_FEEDBACK * settled
     )
     size = dynamics.Geometric(*_NOISE, 1.0)(cooled) * (1 - settled) / _STEP**0.5
     return dynamics.Network(
@@ -170,57 +175,70 @@ def _network(layout: Layout, phase: Any, noise: Any, hold: Any) -> dynamics.Netw
     )
 
 
-def start(layout: Layout, places: Int[Array, " facilities"] | None = None) -> State:
-    """A restart at rest, or on a permutation."""
-    rest = jnp.zeros_like(layout.current)
-    voltages = rest if places is None else jax.nn.one_hot(places, len(rest), dtype=rest.dtype) - 1
-    return voltages.ravel(), (rest[0], rest[0])
+def _start(layout: Layout, restarts: int, places: Int[Array, "restarts facilities"] | None = None) -> State:
+    """Restarts at rest, or on permutations."""
+    size, dtype = len(layout.current), layout.current.dtype
+    rest = jnp.zeros((restarts, size, size), dtype)
+    voltages = rest if places is None else jax.nn.one_hot(places, size, dtype=dtype) - 1
+    return voltages.reshape(restarts, -1), (rest[:, 0], rest[:, 0])
 
 
-def advance(key: PRNGKeyArray, state: State, schedule: Schedule, layout: Layout) -> State:
+def _advance(keys: Array, state: State, schedule: Schedule, layout: Layout) -> State:
     size, dtype = len(layout.current), layout.current.dtype
     # Restarts differ in their feedback: with little of it, a small network takes the same path every time.
-    hold = _HOLD / size * jax.random.uniform(jax.random.fold_in(key, 1), dtype=dtype) ** 2
+    extras = _MOST_EXTRA_FEEDBACK / size * draws(keys, 1, dtype)[0] ** 2
 
     def change(step: Array, phase: Array, state: State) -> State:
-        net = _network(layout, phase, dynamics.jitter(key, step, (size * size,), dtype), hold)
-        return jax.tree.map(lambda rate: _STEP * rate, dynamics.field(phase, state, net))
+        def one(key: PRNGKeyArray, extra: Array, state: State) -> State:
+            net = _network(layout, phase, dynamics.jitter(key, step, (size * size,), dtype), extra)
+            return jax.tree.map(lambda rate: _STEP * rate, dynamics.field(phase, state, net))
 
-    return follow(schedule, change, state, UnitEuler())
+        return jax.vmap(one)(keys, extras, state)
+
+    return follow(schedule, change, state)
 
 
-def outputs(state: State, layout: Layout) -> Grid:
-    """What the amplifier makes of a state at its last gain."""
+def _outputs(state: State, layout: Layout) -> Float[Array, "restarts facilities places"]:
+    """What the amplifier makes of each restart at its last gain."""
     net = _network(layout, jnp.array(2, layout.current.dtype), 0.0, 0.0)
-    output, _ = net.amplifier.respond(state[0], dynamics.value_at(net.gain, 0), state[1])
-    return output.reshape(layout.current.shape)
+    outputs, _ = jax.vmap(net.amplifier.respond, (0, None, 0))(
+        state[0], dynamics.value_at(net.gain, 0), state[1]
+    )
+    return outputs.reshape(-1, *layout.current.shape)
 
 
 def permutation(grid: Grid) -> tuple[Int[Array, " facilities"], Bool[Array, ""]]:
     """Each facility's place, and whether any had to give way: the surest choose first, among free places."""
-    grid = jnp.nan_to_num(grid)
+    grid, numbers = jnp.nan_to_num(grid), np.arange(len(grid))
+    sureness = grid.max(axis=1)
 
-    def choose(free: Array, facility: Array) -> tuple[Array, Array]:
+    def choose(_: Array, chosen: tuple[Array, Array]) -> tuple[Array, Array]:
+        places, free = chosen
+        facility = jnp.where(places < 0, sureness, -1).argmax()
         place = jnp.where(free, grid[facility], -1).argmax()
-        return free.at[place].set(False), place
+        return jnp.where(numbers == facility, place, places), free & (numbers != place)
 
-    order = jnp.argsort(-grid.max(axis=1))
-    _, chosen = jax.lax.scan(choose, jnp.ones(len(grid), bool), order)
-    places = jnp.zeros_like(chosen).at[order].set(chosen)
+    places, _ = jax.lax.fori_loop(0, len(grid), choose, (jnp.full(len(grid), -1, int), numbers >= 0))
     return places, (places != grid.argmax(axis=1)).any()
 
 
-@jit
-def _run(key: PRNGKeyArray, layout: Layout, schedule: Schedule) -> Grid:
-    return outputs(advance(key, start(layout), schedule, layout), layout)
+def _answers(state: State, layout: Layout) -> tuple[Array, Array]:
+    return jax.vmap(permutation)(_outputs(state, layout))
 
 
-def assign(key: PRNGKeyArray, layout: Layout, *, steps: int = 1000) -> Grid:
-    """Run the assignment network once, on what `prepare_qap` returns, and return its grid of outputs.
+CIRCUIT = Circuit(_start, _advance, _answers, _outputs)
+
+
+def assign(
+    key: PRNGKeyArray, layout: Layout, *, steps: int = 1000
+) -> Float[Array, "*keys facilities places"]:
+    """Run the assignment network on what `prepare_qap` returns, and return its grid of outputs.
 
         dv/dt = −v − ∂cost/∂X + γ X + noise,
 
     where X is exp(gain · v), scaled so that each row and column sums to 1. The gain rises while the noise
-    falls, and γ rises in the end. An output near 1 at [i, k] puts facility i at place k.
+    falls, and γ rises in the end. An output near 1 at [i, k] puts facility i at place k. `key` is one
+    key or an array of them. The run has no reverse-mode gradient, and no netlist.
     """
-    return _run(key, layout, Schedule.whole(steps))
+    expect(layout, Layout, "prepare_qap")
+    return run(key, CIRCUIT, layout, steps)

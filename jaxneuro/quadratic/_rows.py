@@ -6,23 +6,11 @@ import numpy as np
 import scipy.sparse
 
 from jaxneuro.quadratic._integers import Encoding
-from jaxneuro.quadratic._problems import Matrix
+from jaxneuro.quadratic._matrices import Matrix, each_entry, each_row
 
 _ROUNDING = 2.0**-44  # of a row's total: so 0.1 + 0.2 is at most 0.3
 _LARGEST_DENOMINATOR = 10**7
 _PROPAGATIONS = 30
-
-
-def each_row(ufunc: np.ufunc, values: np.ndarray, matrix: Matrix, empty: float) -> np.ndarray:
-    """Reduce `values`, one for each stored entry of a matrix, along its rows."""
-    reduced, filled = np.full(matrix.shape[0], empty, values.dtype), np.diff(matrix.indptr) > 0
-    reduced[filled] = ufunc.reduceat(values, matrix.indptr[:-1][filled])
-    return reduced
-
-
-def each_entry(values: np.ndarray, matrix: Matrix) -> np.ndarray:
-    """Repeat `values`, one for each row of a matrix, for its stored entries."""
-    return np.repeat(values, np.diff(matrix.indptr))
 
 
 def _is_whole(values: np.ndarray, size: np.ndarray) -> np.ndarray:

@@ -3,13 +3,11 @@
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-import diffrax
-import equinox as eqx
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Float, Int, PRNGKeyArray, PyTree
+import numpy as np
+from jaxtyping import Array, Float, Int, PyTree
 
-from jaxneuro import dynamics
 from jaxneuro._arrays import as_float, whole
 from jaxneuro.restarts import Span
 
@@ -17,7 +15,6 @@ MAX_STEPS = 2 * 10**9
 SETTLING = 50
 """The steps of settling, beside a share of the run's own, so that a long run also settles slowly."""
 _SETTLING_SHARE = 0.04
-_MOST_AT_ONCE = 2**15  # steps; beyond about 2^17, diffrax merges the last ones in single precision
 
 
 class Schedule(NamedTuple):
@@ -33,7 +30,7 @@ class Schedule(NamedTuple):
     def whole(cls, steps: int) -> "Schedule":
         """A run from rest, in one span."""
         steps = whole(steps, "steps", 1, MAX_STEPS)
-        start, stop, end, settling = map(jnp.int32, (0, steps + SETTLING, steps, SETTLING))
+        start, stop, end, settling = jax.device_put([*map(np.int32, (0, steps + SETTLING, steps, SETTLING))])
         return cls(Span(start, stop, end, as_float(1 / steps)), as_float(0), settling)
 
     def phase(self, step: Array) -> Float[Array, ""]:
@@ -49,48 +46,20 @@ def between(phase: Array, first: Any, last: Any) -> Array:
     return (first + (last - first) * jnp.minimum(phase, 1)) * jnp.clip(3 - 2 * phase, 0, 1)
 
 
-def noise(keys: Array, step: Array, like: Array) -> Float[Array, "neurons restarts"]:
-    return jax.vmap(lambda key: dynamics.jitter(key, step, like.shape[:1], like.dtype), out_axes=1)(keys)
-
-
-def typed(key: PRNGKeyArray) -> PRNGKeyArray:
-    """One key or an array of them, even if they came from `jax.random.PRNGKey`."""
-    return key if jax.dtypes.issubdtype(key.dtype, jax.dtypes.prng_key) else jax.random.wrap_key_data(key)
-
-
-class UnitEuler(diffrax.Euler):
-    """Euler steps of exactly 1. diffrax's own differ in the last bit, by how many it is asked for."""
-
-    def move(self, rates: Callable[[list[Array]], list[Array]], state: list[Array]) -> list[Array]:
-        return list(map(jnp.add, state, rates(state)))
-
-    def step(self, terms: Any, t0: Any, t1: Any, y0: PyTree, args: Any, *_: Any) -> tuple:  # type: ignore[override]
-        state, structure = jax.tree.flatten(y0)
-        moved = self.move(
-            lambda y: jax.tree.leaves(terms.vf(t0, jax.tree.unflatten(structure, y), args)), state
-        )
-        y1 = jax.tree.unflatten(structure, moved)
-        return y1, None, {"y0": y0, "y1": y1}, None, diffrax.RESULTS.successful
+def _added(state: PyTree, change: PyTree) -> PyTree:
+    return jax.tree.map(jnp.add, state, change)
 
 
 def follow(
-    schedule: Schedule, change: Callable[[Array, Array, PyTree], PyTree], state: PyTree, solver: UnitEuler
+    schedule: Schedule,
+    change: Callable[[Array, Array, PyTree], PyTree],
+    state: PyTree,
+    move: Callable[[PyTree, PyTree], PyTree] = _added,
 ) -> PyTree:
-    """Take the steps of the schedule's span. `change(step, phase, state)` is what one step adds."""
+    """Take the Euler steps of the schedule's span. `move` applies what `change(step, phase, state)` gives."""
+    dtype = jax.tree.leaves(state)[0].dtype
 
-    def field(t: Array, state: PyTree, first: Array) -> PyTree:
-        step = first + jnp.round(t).astype(first.dtype)
-        return change(step, schedule.phase(step).astype(t.dtype), state)
+    def one(step: Array, state: PyTree) -> PyTree:
+        return move(state, change(step, schedule.phase(step).astype(dtype), state))
 
-    # Traced once, and with its arrays in the open: diffrax's caches would keep a closure's tracers alive.
-    span, time = schedule.span, jnp.zeros((), jax.tree.leaves(state)[0].dtype)
-    traced = eqx.filter_closure_convert(field, time, state, span.start)
-
-    def some_steps(carry: tuple[Array, PyTree]) -> tuple[Array, PyTree]:
-        first, state = carry
-        count = jnp.minimum(span.stop - first, _MOST_AT_ONCE)
-        adjoint = diffrax.ForwardMode()  # a plain loop, which keeps no checkpoints
-        run = dynamics.integrate(traced, state, count, first, step=1.0, solver=solver, adjoint=adjoint)
-        return first + count, run.state
-
-    return jax.lax.while_loop(lambda carry: carry[0] < span.stop, some_steps, (span.start, state))[1]
+    return jax.lax.fori_loop(schedule.span.start, schedule.span.stop, one, state)

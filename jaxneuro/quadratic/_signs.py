@@ -63,4 +63,4 @@ def as_signs(matrix: np.ndarray) -> Signs | None:
 
 def _packed(bits: np.ndarray) -> Array:
     octets = np.packbits(np.pad(bits, ((0, 0), (0, -len(bits) % _BLOCK))), axis=1, bitorder="little")
-    return jnp.asarray(octets.view("<u4").reshape(len(bits), -1, _WORDS).swapaxes(0, 1))
+    return jax.device_put(octets.view("<u4").reshape(len(bits), -1, _WORDS).swapaxes(0, 1))

@@ -8,7 +8,8 @@ import numpy as np
 import scipy.sparse
 
 from jaxneuro.quadratic._constraints import Constrained, equality
-from jaxneuro.quadratic._problems import QUBO, Ising, entries
+from jaxneuro.quadratic._matrices import dense, entries
+from jaxneuro.quadratic._problems import QUBO, Ising
 
 _FEWEST = 17  # spins; the restarts of a smaller problem see enough of its states
 
@@ -18,7 +19,7 @@ def as_soft_equality(ising: Ising) -> Constrained | None:
     size, matrix = ising.size, ising.matrix
     if size < _FEWEST or np.count_nonzero(entries(matrix)) < size * (size - 1):
         return None
-    matrix = matrix.toarray() if scipy.sparse.issparse(matrix) else matrix
+    matrix = dense(matrix)
     own = matrix[0, 1] / matrix[1, 2] * matrix[0, 2]  # what the first diagonal entry would be
     sizes = np.concatenate([[1], matrix[0, 1:] / own])
     fields = ising.linear[0] * sizes

@@ -11,15 +11,25 @@ from jaxtyping import Array, Bool, Float, Int
 from jaxneuro._arrays import as_float
 from jaxneuro.quadratic._constraints import Constrained
 from jaxneuro.quadratic._integers import IQP, Encoding
-from jaxneuro.quadratic._lines import WIDEST, Lines
+from jaxneuro.quadratic._lines import WIDEST, Lines, power_of_two
+from jaxneuro.quadratic._matrices import (
+    Matrix,
+    dense,
+    each_entry,
+    filled_share,
+    largest,
+    outer_eigenvalues,
+    pairs,
+    rounded,
+)
 from jaxneuro.quadratic._presolve import Presolved, are_packings
-from jaxneuro.quadratic._problems import Matrix
 from jaxneuro.quadratic._recipes import RECIPES
-from jaxneuro.quadratic._rows import Rows, each_entry
+from jaxneuro.quadratic._rows import Rows
 
 _FULL_SCALE = 2**29  # a row's coefficients, as integers, add up to this in size
 _ENDLESS = 1e9  # stands for an infinite bound or price
 _DENSE_SHARE = 0.1  # of couplings that are not zero, above which a dense product is the faster
+_SMALL = 128  # bits and rows; up to here sizes are rounded up, so that like problems share compiled programs
 _SOFTEST = 4.0  # an eigenvalue of the couplings, in units of the objective, that slows nothing
 
 
@@ -83,14 +93,8 @@ class Wiring(NamedTuple):
         bits, entries = len(self.costs), self.to_rows.entries + self.to_bits.entries
         if isinstance(self.couplings, Lines):
             entries += self.couplings.entries
-        dense = bits**2 if isinstance(self.couplings, jax.Array) else 0
-        return 5 * entries + 3 * dense + 80 * bits + 200 * len(self.neurons.low) + 15_000
-
-
-def _rounded(values: Any) -> np.ndarray:
-    """To about four digits, so that the input's last ones change nothing."""
-    fractions, exponents = np.frexp(values)
-    return np.ldexp(np.rint(fractions * 2**13) / 2**13, exponents)
+        crowded = bits**2 if isinstance(self.couplings, jax.Array) else 0
+        return 5 * entries + 3 * crowded + 80 * bits + 200 * len(self.neurons.low) + 15_000
 
 
 def _divided(rows: Rows, typical: np.ndarray) -> Rows:
@@ -125,12 +129,10 @@ class _Objective(NamedTuple):
 
 def _objective(presolved: Presolved, rows: Rows, level: float) -> _Objective:
     """In units of the median force on a bit, less what the equalities take up."""
-    matrix = scipy.sparse.csr_array(presolved.cost.matrix)
-    costs = presolved.cost.linear + matrix.diagonal()
-    couplings = scipy.sparse.csr_array(matrix + matrix.T - 2 * scipy.sparse.diags_array(matrix.diagonal()))
-    couplings.eliminate_zeros()
-    largest = max(np.abs(numbers).max(initial=0) for numbers in (costs, couplings.data, rows.weights)) or 1.0
-    couplings, costs, weights = couplings / largest, costs / largest, rows.weights / largest
+    couplings, costs = pairs(presolved.cost.matrix), presolved.cost.linear + presolved.cost.matrix.diagonal()
+    greatest = max(2 * largest(couplings), largest(costs), largest(rows.weights)) or 1.0
+    couplings /= greatest / 2
+    costs, weights = costs / greatest, rows.weights / greatest
 
     slopes, prices = costs + level * couplings.sum(axis=1), np.zeros(len(rows.low))
     if (equalities := rows.hard & (rows.low == rows.high)).any():
@@ -138,24 +140,16 @@ def _objective(presolved: Presolved, rows: Rows, level: float) -> _Objective:
     scatter = level * (1 - level) * (couplings * couplings).sum(axis=1)
     forces = np.sqrt((slopes + rows.matrix.T @ prices) ** 2 + scatter)
     forces = np.concatenate([forces[forces > 1e-6 * np.abs(slopes)], weights[~rows.hard]])
-    unit = _rounded(max(np.median(forces), 1e-15)) if len(forces) else 1.0
+    unit = rounded(max(np.median(forces), 1e-15)) if len(forces) else 1.0
     prices[:] = np.round(prices / unit, 3)
-    return _Objective(couplings / unit, costs / unit, prices, weights / unit, _highest(couplings / unit))
-
-
-def _highest(couplings: Matrix) -> float:
-    """Roughly the highest eigenvalue."""
-    if not couplings.nnz:
-        return 0.0
-    if couplings.shape[0] <= 2 * WIDEST:
-        return float(_rounded(np.linalg.eigvalsh(couplings.toarray())[-1]))
-    start = np.cos(np.arange(couplings.shape[0]) ** 1.5)
-    return float(_rounded(scipy.sparse.linalg.eigsh(couplings, 1, which="LA", v0=start, tol=0.05)[0][0]))
+    couplings /= unit
+    highest = outer_eigenvalues(couplings, np.ones(len(costs)))[1] if largest(couplings) else 0.0
+    return _Objective(couplings, costs / unit, prices, weights / unit, highest)
 
 
 def kind_of(rows: Rows, couplings: Matrix, costs: np.ndarray) -> str:
     """Which of the `RECIPES` suit a problem."""
-    if couplings.nnz:
+    if largest(couplings):
         return "balanced" if (rows.low == rows.high).any() else "quadratic"
     if not costs.any():
         return "feasibility" if rows.hard.all() else "soft"
@@ -163,27 +157,39 @@ def kind_of(rows: Rows, couplings: Matrix, costs: np.ndarray) -> str:
 
 
 class _Layout(NamedTuple):
-    """The sizes on the device. All tiny problems have the same, and so share one compiled program."""
+    """The sizes on the device. All tiny problems share one compiled program, and like small ones do."""
 
     rows: int
     bits: int
+    small: bool
     tiny: bool
+
+    @classmethod
+    def of(cls, rows: int, bits: int) -> "_Layout":
+        if max(rows, bits) <= WIDEST:
+            return cls(WIDEST, WIDEST, small=True, tiny=True)
+        if max(rows, bits) <= _SMALL:
+            return cls(power_of_two(max(rows, 1)), bits + -bits % WIDEST, small=True, tiny=False)
+        return cls(max(rows, 1), bits, small=False, tiny=False)
 
     def column(self, values: np.ndarray, fill: Any = 0, dtype: Any = None) -> Array:
         padding = [(0, 0)] * (values.ndim - 1) + [(0, self.rows - values.shape[-1])]
         padded = np.pad(values, padding, constant_values=fill)[..., None]
-        return as_float(padded) if dtype is None else jnp.asarray(padded.astype(dtype))
+        return as_float(padded) if dtype is None else jax.device_put(padded.astype(dtype))
 
     def lines(self, matrix: Matrix, shape: tuple[int, int], dtype: Any = None) -> Lines:
         matrix = scipy.sparse.csr_array(matrix, copy=True)
+        typical = min(power_of_two(max(1, -(-matrix.nnz // max(matrix.shape[0], 1)))), WIDEST)
         matrix.resize(shape)
         matrix.sort_indices()
-        return Lines.of(matrix, dtype or as_float(0.0).dtype, WIDEST if self.tiny else None)
+        width = WIDEST if self.tiny else typical if self.small else None
+        return Lines.of(matrix, dtype or jnp.result_type(float), width)
 
     def couplings(self, matrix: Matrix) -> Array | Lines | None:
-        if self.tiny or matrix.nnz > _DENSE_SHARE * self.bits**2:
-            return as_float(np.pad(matrix.toarray(), (0, self.bits - matrix.shape[0])))
-        return self.lines(matrix, matrix.shape) if matrix.nnz else None
+        share = filled_share(matrix)
+        if self.tiny or share > (0 if self.small else _DENSE_SHARE):
+            return as_float(np.pad(dense(matrix), (0, self.bits - matrix.shape[0])))
+        return self.lines(matrix, matrix.shape) if share else None
 
 
 def _meter(rows: Rows, typical: np.ndarray, impossible: int, layout: _Layout) -> Meter:
@@ -203,16 +209,15 @@ def _meter(rows: Rows, typical: np.ndarray, impossible: int, layout: _Layout) ->
         layout.column(low, dtype=np.int32),
         layout.column(high, dtype=np.int32),
         layout.column(1 / (scale * typical)),
-        jnp.int32(impossible),
+        jax.device_put(np.int32(impossible)),
     )
 
 
 def wiring_of(presolved: Presolved) -> Wiring:
     exact, impossible = presolved.open_rows()
-    typical = _rounded((exact.matrix * exact.matrix).sum(axis=1) / abs(exact.matrix).sum(axis=1))
+    typical = rounded((exact.matrix * exact.matrix).sum(axis=1) / abs(exact.matrix).sum(axis=1))
     rows, size = _divided(exact, typical), presolved.encoding.size
-    tiny = max(rows.matrix.shape) <= WIDEST
-    layout = _Layout(WIDEST, WIDEST, True) if tiny else _Layout(max(len(rows.low), 1), size, False)
+    layout = _Layout.of(len(rows.low), size)
     level = _first_output(rows)
     objective = _objective(presolved, rows, level)
     recipes = RECIPES[kind_of(rows, objective.couplings, objective.costs)]
@@ -231,7 +236,7 @@ def wiring_of(presolved: Presolved) -> Wiring:
         to_bits=layout.lines(rows.matrix.T, (layout.bits, layout.rows)),
         neurons=Neurons(*map(layout.column, (low, high, _log_sizes(rows), objective.prices))),
         meter=_meter(exact, typical, impossible, layout),
-        softness=softness if tiny or not rows.hard.all() else None,
+        softness=softness if layout.tiny or not rows.hard.all() else None,
         recipes=as_float(np.transpose(list(map(jax.tree.leaves, recipes)))),
         readout=None,
     )
@@ -242,7 +247,7 @@ def _readout(problem: Constrained, encoding: Encoding) -> Readout:
     spacing = 1 if isinstance(problem.objective, IQP) else 1 - problem.objective.low
     owners = each_entry(np.arange(problem.size), encoding.matrix)
     return Readout(
-        *(jnp.asarray(own.astype(np.int32)) for own in (low, owners, spacing * encoding.matrix.data))
+        *(jax.device_put(own.astype(np.int32)) for own in (low, owners, spacing * encoding.matrix.data))
     )
 
 

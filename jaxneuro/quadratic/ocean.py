@@ -97,7 +97,7 @@ class HopfieldSampler(dimod.Sampler, dimod.Initialized):
             stop=interrupt_function,
         )
         states = np.where(solution.states == 1, np.int8(1), np.int8(min(bqm.vartype.value)))
-        info |= {"device": solution.device, "steps": solution.steps}
+        info |= {"device": solution.device, "steps": solution.steps, "method": solution.method}
         return dimod.SampleSet.from_samples_bqm((states, variables), bqm, info=info)
 
     def sample_cqm(
