@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 
 EXAMPLES = Path(__file__).parent.parent / "examples"
+BRIEFLY = "--restarts", 8, "--steps", 100
 
 
 def solved(cli, *args):
@@ -58,6 +59,29 @@ def test_qap_finds_the_least_cost(cli):
 
     found = solved(cli, "qap", EXAMPLES / "workshop.dat")
     assert found["value"] == cost(found["permutation"]) == min(map(cost, itertools.permutations(range(6))))
+
+
+@pytest.mark.parametrize(
+    ("command", "file", "options", "equation"),
+    [
+        ("maxcut", "rivals.csv", ["--method", "discrete"], "simulated bifurcation (discrete)"),
+        ("qubo", "projects.qubo", ["--method", "discrete", "--no-merge"], "simulated bifurcation (discrete)"),
+        ("qap", "workshop.dat", [], "the RC equation"),
+    ],
+)
+def test_the_commands_share_their_options_and_name_their_equation(command, file, options, equation, cli):
+    shared = ["--restarts", 3, "--steps", 7, "--seed", 1, "--encoding", "ascii"]
+    assert f"of 3 restarts reached it, in up to 7 steps of {equation} on" in (
+        cli(command, EXAMPLES / file, *options, *shared).stdout
+    )
+
+
+def test_maxcut_says_when_it_merged(cli, tmp_path):
+    (path := tmp_path / "path").write_text("600 599\n" + "".join(f"{k} {k + 1} 1\n" for k in range(1, 600)))
+    arguments = "maxcut", path, "--restarts", 64, "--steps", 10
+    alone, merged = solved(cli, *arguments, "--no-merge"), cli(*arguments).stdout
+    assert not alone["merged"] and alone["method"] == "discrete"
+    assert "Cut 599," in merged and f"classically from 64 restarts, whose best was {alone['cut']}," in merged
 
 
 def test_names_stay_text(cli, tmp_path):
@@ -131,7 +155,7 @@ ENDATA
 
 def test_qubo_solves_programmes_by_name(cli, tmp_path):
     (path := tmp_path / "pair.LP").write_text(PAIR.format(""), "utf-8-sig", newline="\r\n")
-    found = solved(cli, "qubo", path, "--out", tmp_path / "x.csv")
+    found = solved(cli, "qubo", path, "--out", tmp_path / "x.csv", *BRIEFLY)
     assert (
         found["value"] == min(x * x - 3 * x * y - 3 * x + y + 4 for x in range(-1, 4) for y in (0, 1)) == -4
     )
@@ -139,14 +163,17 @@ def test_qubo_solves_programmes_by_name(cli, tmp_path):
         "größe": 3,
         "y": 1,
     }
-    assert "größe=3, y=1" in cli("qubo", path, "--initial", tmp_path / "x.csv", "--steps", 1).stdout
+    assert (
+        "größe=3, y=1"
+        in cli("qubo", path, "--initial", tmp_path / "x.csv", "--steps", 1, "--restarts", 1).stdout
+    )
     (path := tmp_path / "pair.txt").write_text(PAIR_AS_MPS)
-    assert solved(cli, "qubo", path, "--format", "mps")["value"] == 8
+    assert solved(cli, "qubo", path, "--format", "mps", *BRIEFLY)["value"] == 8
 
 
 def test_qubo_says_when_nothing_is_feasible_and_when_it_overruns(cli, tmp_path):
     (path := tmp_path / "pair.lp").write_text(PAIR.format("odd: 2 größe + 4 y = 3"), "utf-8")
-    result = cli("qubo", path)
+    result = cli("qubo", path, *BRIEFLY)
     assert (
         result.exit_code == 1 and "Broken constraints: odd" in result.stdout and "Value" not in result.stdout
     )

@@ -11,7 +11,7 @@ if TYPE_CHECKING:
     from jaxneuro import quadratic
 
 
-@_quadratic.command
+@_quadratic.command()
 def command(
     file: Annotated[Path, typer.Argument(help="Edges, an adjacency matrix, or a Gset, DIMACS or .mtx file.")],
     format: Annotated[
@@ -26,13 +26,11 @@ def command(
     header: _reading.Header = None,
     decimal: _reading.Decimal = None,
     skip: _reading.Skip = None,
-    encoding: _reading.Encoding = "utf-8",
-    method: _quadratic.Method = None,
 ) -> _quadratic.Job:
     """Split the graph in FILE into two sides, with the most weight between them."""
     return _quadratic.Job(
         file,
-        lambda io, report: io.read_graph(
+        lambda io, **shared: io.read_graph(
             file,
             format=format,
             source=source,
@@ -42,11 +40,9 @@ def command(
             header=header,
             decimal=decimal,
             skip=skip,
-            encoding=encoding,
-            report=report,
+            **shared,
         ),
         _describe,
-        method,
     )
 
 

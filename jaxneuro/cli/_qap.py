@@ -5,23 +5,18 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from jaxneuro.cli import _quadratic, _reading
+from jaxneuro.cli import _quadratic
 
 if TYPE_CHECKING:
     from jaxneuro import quadratic
 
 
-@_quadratic.command
+@_quadratic.command(without=("method", "merge"))
 def command(
     file: Annotated[Path, typer.Argument(help="A QAPLIB file: the size, then two matrices.")],
-    encoding: _reading.Encoding = "utf-8",
 ) -> _quadratic.Job:
     """Put each facility in FILE at its own place, so that flows times distances are least."""
-    return _quadratic.Job(
-        file,
-        lambda io, report: io.read_qap(file, encoding=encoding, report=report),
-        _describe,
-    )
+    return _quadratic.Job(file, lambda io, **shared: io.read_qap(file, **shared), _describe)
 
 
 def _describe(problem: "quadratic.QAP", solution: "quadratic.Solution") -> _quadratic.Report:

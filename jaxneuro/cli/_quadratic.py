@@ -5,7 +5,7 @@ import inspect
 import sys
 import textwrap
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, NamedTuple
 
@@ -16,10 +16,12 @@ from jaxneuro.cli import _reading, _shell
 if TYPE_CHECKING:
     from jaxneuro import io, quadratic
 
-Method = Annotated[
-    str | None, typer.Option(help="The circuit: bifurcation, discrete, ballistic, rc or constraints.")
-]
-
+_EQUATIONS = {
+    "discrete": "simulated bifurcation (discrete)",
+    "ballistic": "simulated bifurcation (ballistic)",
+    "rc": "the RC equation",
+    "constraints": "constraint neurons",
+}
 _OVERRUN = 1.1  # times --seconds
 _MOST_LISTED = 1000
 
@@ -36,10 +38,9 @@ class Job(NamedTuple):
     """What a command makes of its own options."""
 
     file: Path
-    read: Callable[[Any, Any], Any]
-    """`read(jaxneuro.io, report)` gives the problem."""
+    read: Callable[..., Any]
+    """`read(jaxneuro.io, encoding=, report=)` gives the problem."""
     describe: Callable[[Any, "quadratic.Solution"], Report]
-    method: str | None = None
 
 
 def listed(title: str, items: Iterable[object], whole_list: str = "--out") -> str:
@@ -55,22 +56,27 @@ def exact(value: float) -> int | float:
     return int(value) if value.is_integer() and abs(value) < 2**53 else value + 0.0
 
 
-def command(own: Callable[..., Job]) -> Callable[..., None]:
-    """A command with the options of `own`, followed by those of `_run`."""
-    _, *shared = inspect.signature(_run).parameters.values()
+def command(*, without: Collection[str] = ()) -> Callable[[Callable[..., Job]], Callable[..., None]]:
+    """Make a command of a function that gives a `Job`. Its own options come first, and then `_run`'s."""
+    _, *options = inspect.signature(_run).parameters.values()
+    shared = [option for option in options if option.name not in without]
 
-    @functools.wraps(own, assigned=("__doc__",))
-    def whole(**options: Any) -> None:
-        common = {option.name: options.pop(option.name) for option in shared}
-        _run(own(**options), **common)
+    def decorate(own: Callable[..., Job]) -> Callable[..., None]:
+        @functools.wraps(own, assigned=("__doc__",))
+        def whole(**given: Any) -> None:
+            common = {option.name: given.pop(option.name) for option in shared}
+            _run(own(**given), **common)
 
-    parameters = [*inspect.signature(own).parameters.values(), *shared]
-    vars(whole).update(__signature__=inspect.Signature(parameters))
-    return whole
+        parameters = [*inspect.signature(own).parameters.values(), *shared]
+        vars(whole).update(__signature__=inspect.Signature(parameters))
+        return whole
+
+    return decorate
 
 
 def _run(
     job: Job,
+    encoding: _reading.Encoding = "utf-8",
     out: Annotated[
         Path | None, typer.Option(metavar="FILE", help="Write the answer as a table (.csv, .tsv).")
     ] = None,
@@ -79,6 +85,12 @@ def _run(
     target: Annotated[
         float | None, typer.Option(metavar="VALUE", help="Stop at this value or a better one.")
     ] = None,
+    method: Annotated[
+        str | None, typer.Option(help="The equation: bifurcation, discrete, ballistic, rc or constraints.")
+    ] = None,
+    merge: Annotated[
+        bool, typer.Option(help="Merge a large lattice's restarts, in a classical stage.")
+    ] = True,
     restarts: Annotated[int | None, typer.Option(min=1, help="Runs of the network.")] = None,
     steps: Annotated[int | None, typer.Option(min=1, help="Steps in each run.")] = None,
     seconds: _shell.Seconds = None,
@@ -92,7 +104,7 @@ def _run(
         from jaxneuro import io, quadratic
 
         readings: list[io.Reading] = []
-        problem = job.read(io, readings.append)
+        problem = job.read(io, encoding=encoding, report=readings.append)
         given = None if initial is None else io.read_state(initial, problem)
         reading = time.monotonic() - began
         with session.working() as progress:
@@ -104,7 +116,8 @@ def _run(
                 seconds=session.seconds_left(seconds, plot),
                 target=target,
                 initial=given,
-                method=job.method,
+                method=method,
+                merge=merge,
                 progress=progress,
                 stop=session.interrupted,
             )
@@ -131,22 +144,16 @@ def _print(
 ) -> None:
     hits = int(((solution.values == solution.value) & (solution.violations == len(solution.broken))).sum())
     if as_json:
-        effort = {name: getattr(solution, name) for name in ("restarts", "steps", "device", "merged")}
-        _shell.print_json(
-            report.fields
-            | effort
-            | {"read": _reading.as_json(reading), "restarts_at_best": hits, "interrupted": interrupted}
-        )
-    else:
-        print(f"{report.listing}\n\n{_reading.as_line(reading)}\n{report.summary}")
-        effort_and_end = (
-            f"in up to {solution.steps:,} steps on {solution.device}{'; interrupted' * interrupted}"
-        )
-        if solution.merged:
-            nearest = exact(float(min(solution.values, key=lambda value: abs(value - solution.value))))
-            print(
-                f"Merged classically from {solution.restarts:,} restarts, whose best was {nearest},", end=" "
-            )
-        else:
-            print(f"{hits:,} of {solution.restarts:,} restarts reached it,", end=" ")
-        print(effort_and_end)
+        effort = {
+            name: getattr(solution, name) for name in ("method", "restarts", "steps", "device", "merged")
+        }
+        outcome = {"read": _reading.as_json(reading), "restarts_at_best": hits, "interrupted": interrupted}
+        _shell.print_json(report.fields | effort | outcome)
+        return
+    origin = f"{hits:,} of {solution.restarts:,} restarts reached it"
+    if solution.merged:
+        nearest = exact(float(min(solution.values, key=lambda value: abs(value - solution.value))))
+        origin = f"Merged classically from {solution.restarts:,} restarts, whose best was {nearest}"
+    steps = f"up to {solution.steps:,} steps of {_EQUATIONS[solution.method]} on {solution.device}"
+    print(f"{report.listing}\n\n{_reading.as_line(reading)}\n{report.summary}")
+    print(f"{origin}, in {steps}{'; interrupted' if interrupted else ''}")

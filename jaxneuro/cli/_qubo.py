@@ -12,7 +12,7 @@ if TYPE_CHECKING:
     from jaxneuro import quadratic
 
 
-@_quadratic.command
+@_quadratic.command()
 def command(
     file: Annotated[
         Path, typer.Argument(help="A .sparse (Biq Mac), .qubo (qbsolv), .mtx, .lp or .mps file.")
@@ -24,17 +24,15 @@ def command(
         ),
     ] = None,
     decimal: _reading.Decimal = None,
-    encoding: _reading.Encoding = "utf-8",
-    method: _quadratic.Method = None,
 ) -> _quadratic.Job:
     """Find bits x that minimise x'Qx for the matrix in FILE, or solve its integer programme."""
 
-    def read(io: Any, report: Any) -> Any:
+    def read(io: Any, **shared: Any) -> Any:
         if _files.is_programme(file, format):
-            return io.read_programme(file, format=format, encoding=encoding, report=report)
-        return io.read_qubo(file, format=format, decimal=decimal, encoding=encoding, report=report)
+            return io.read_programme(file, format=format, **shared)
+        return io.read_qubo(file, format=format, decimal=decimal, **shared)
 
-    return _quadratic.Job(file, read, _describe, method)
+    return _quadratic.Job(file, read, _describe)
 
 
 def _describe(
@@ -57,11 +55,8 @@ def _describe(
 def _describe_programme(
     problem: "quadratic.Constrained", solution: "quadratic.Solution"
 ) -> _quadratic.Report:
-    value, names, count = (
-        _quadratic.exact(solution.value),
-        list(problem.labels or ()),
-        len(problem.constraints),
-    )
+    value, names = _quadratic.exact(solution.value), list(problem.labels or ())
+    count = len(problem.constraints)
     chosen = [f"{name}={x}" for name, x in zip(names, solution.state, strict=True) if x]
     listing = _quadratic.listed("Variables other than 0", chosen)
     summary = f"Value {value}, keeping all {count:,} constraints"
