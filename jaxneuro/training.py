@@ -13,11 +13,12 @@ import optax
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray, PyTree
 
 from jaxneuro._arrays import as_float, jit, require
-from jaxneuro._epochs import in_any_run
+from jaxneuro._epochs import in_any_run, shuffled
 
 __all__ = ["Options", "Result", "State", "minimize", "minimize_stochastic", "start"]
 
-_NUMBERS = ("weight_decay", "patience", "target", "growth")
+_GROWTH = 10.0
+_START, _END, _ZERO = range(3)  # the parameters whose losses judge a run, in the order that they are taken
 
 
 class Options(TypedDict, total=False):
@@ -146,26 +147,45 @@ def _minimize(
     data: PyTree,
     options: Options,
 ) -> Result:
+    given = _checked_options(options)
+    size, record = given.pop("batch_size", 0), given.pop("record", None)
+    _check_data(data, size)
+    state = params if isinstance(params, State) else start(params, optimizer)
+    return _run(
+        Loop(key, loss, optimizer, data, size, args, **given), state, _count(epochs, "epochs"), record
+    )
+
+
+def _count(value: Any, name: str) -> int:
+    if operator.index(value) < 1:
+        raise ValueError(f"{name} must be at least 1, got {value}")
+    return int(value)
+
+
+def _checked_options(options: Options) -> dict[str, Any]:
+    """The options that were given. Their numbers become arrays, so that new ones compile nothing."""
     if unknown := sorted(options.keys() - Options.__annotations__.keys()):
         raise TypeError(f"unknown option {unknown[0]!r}; choose from {', '.join(Options.__annotations__)}")
     given: dict[str, Any] = {name: value for name, value in options.items() if value is not None}
-    for name, count in {"epochs": epochs, "batch_size": given.get("batch_size", 1)}.items():
-        if operator.index(count) < 1:
-            raise ValueError(f"{name} must be at least 1, got {count}")
     require(given.get("patience"), lambda patience: patience >= 1, "patience must be at least 1")
     require(given.get("weight_decay"), lambda decay: decay >= 0, "weight_decay must not be negative")
-    unchecked = isinstance(given.get("growth"), float) and given["growth"] == math.inf
-    given |= {name: as_float(given[name]) for name in _NUMBERS if name in given}
-    if unchecked:
-        given["growth"] = None
+    for name, value in given.items():
+        if name == "batch_size":
+            given[name] = _count(value, name)
+        elif name == "growth" and isinstance(value, float) and value == math.inf:
+            given[name] = None
+        elif name in ("weight_decay", "patience", "target", "growth"):
+            given[name] = as_float(value)
+    return given
+
+
+def _check_data(data: PyTree, batch_size: int) -> None:
     shapes = [jnp.shape(leaf) for leaf in jax.tree.leaves(data)]
-    if data is not None and not (len({shape[:1] for shape in shapes}) == 1 and shapes[0] and shapes[0][0]):
+    lengths = {shape[0] if shape else 0 for shape in shapes}
+    if data is not None and (len(lengths) != 1 or 0 in lengths):
         raise ValueError(f"the arrays of data must share a first axis that is not empty, got shapes {shapes}")
-    if data is None and "batch_size" in given:
+    if data is None and batch_size:
         raise ValueError("batch_size needs data to take the batches from")
-    size, record = int(given.pop("batch_size", 0)), given.pop("record", None)
-    state = params if isinstance(params, State) else start(params, optimizer)
-    return _run(Loop(key, loss, optimizer, data, size, args, **given), state, int(epochs), record)
 
 
 @eqx.filter_jit
@@ -205,7 +225,8 @@ class Loop(NamedTuple):
     validation: Callable[[PyTree], Array] | None = None
     patience: Any = None
     target: Any = None
-    growth: Any = 10.0
+    growth: Any = _GROWTH
+    """None for no limit."""
     project: Callable[[PyTree], PyTree] | None = None
 
     @property
@@ -225,13 +246,23 @@ class Loop(NamedTuple):
         """The trained leaves together with the others."""
         return params if self.fixed is None else eqx.combine(params, self.fixed)
 
-    def _keys(self, epoch: Any) -> Any:
-        """One key for each step of an epoch, then one for its shuffle."""
-        return (
-            None
-            if self.key is None
-            else jax.random.split(jax.random.fold_in(self.key, epoch), self.steps + 1)
-        )
+    def kept(self, state: State) -> PyTree:
+        """The parameters that a run returns."""
+        return state.best if self._keeps_best else state.params
+
+    def keys(self, epoch: Any) -> Any:
+        """One key for each step of an epoch, or None."""
+        return None if self.key is None else jax.random.split(jax.random.fold_in(self.key, epoch), self.steps)
+
+    def batches(self, epoch: Any) -> Int[Array, "steps size"] | None:
+        """The rows of each step of an epoch; None if one step takes them all."""
+        if self.steps == 1:
+            return None
+        count = self.steps * self.batch_size
+        if self.key is not None:
+            return shuffled(self.key, epoch, self.rows, count).reshape(self.steps, -1)
+        first = (epoch * (count - self.rows)) % self.rows  # each epoch takes up where the last left off
+        return ((first + jnp.arange(count)) % self.rows).reshape(self.steps, -1)
 
     def _objective(self, params: PyTree, key: Any, batch: PyTree) -> Array:
         leading = [key] * (key is not None) + [self.whole(params)] + [batch] * (self.data is not None)
@@ -242,30 +273,23 @@ class Loop(NamedTuple):
 
     def evaluate(self, params: PyTree) -> Array:
         """The loss on all the data, a batch at a time."""
-        keys, size, objective = self._keys(0), self.batch_size, functools.partial(self._objective, params)
+        keys, size, objective = self.keys(0), self.batch_size, functools.partial(self._objective, params)
         if self.steps == 1:
             return objective(_rows(keys, 0), self.data).astype(float)
-        whole, left = divmod(self.rows, size)
-        batches = jax.tree.map(lambda x: x[: whole * size].reshape(whole, size, *x.shape[1:]), self.data)
-        values = jax.lax.map(lambda each: objective(*each), (_rows(keys, slice(whole)), batches))
-        rest = left and objective(_rows(keys, whole), _rows(self.data, slice(whole * size, None)))
-        return (values.sum() * (size / self.rows) + rest * (left / self.rows)).astype(float)
 
-    def batches(self, epoch: Any) -> tuple[Any, Int[Array, "steps size"] | None]:
-        """The key and the rows of each step of an epoch; None for no key, and for all the rows."""
-        keys, rows = self._keys(epoch), self.rows
-        if self.steps == 1:
-            return _rows(keys, slice(1)), None
-        order = jnp.arange(self.steps * self.batch_size)
-        if keys is None:  # each epoch takes up where the last left off
-            order = (order + (epoch * (len(order) - rows)) % rows) % rows
-        else:
-            order = jax.random.permutation(keys[-1], rows)[order % rows]
-        return _rows(keys, slice(self.steps)), order.reshape(self.steps, -1)
+        def of_batch(index: Array) -> Array:
+            batch = jax.tree.map(lambda x: jax.lax.dynamic_slice_in_dim(x, index * size, size), self.data)
+            return objective(_rows(keys, index), batch)
 
-    def step(self, carry: tuple, batch: tuple) -> tuple[tuple, Array]:
-        """Update the parameters and the optimiser's state on one of `batches`, and give the loss before."""
-        (params, inner), (key, rows) = carry, batch
+        full, left = divmod(self.rows, size)
+        total = jax.lax.map(of_batch, jnp.arange(full)).sum() * (size / self.rows)
+        if left:
+            total += objective(_rows(keys, full), _rows(self.data, slice(-left, None))) * (left / self.rows)
+        return total.astype(float)
+
+    def step(self, carry: tuple, key: Any, rows: Any) -> tuple[tuple, Array]:
+        """Update the parameters and the optimiser's state, given a key and rows; give the loss before."""
+        params, inner = carry
         data = self.data if rows is None else _rows(self.data, rows)
         value, grad = jax.value_and_grad(self._objective)(params, key, data)
         changes, inner = optax.with_extra_args_support(self.optimizer).update(
@@ -298,48 +322,52 @@ class Loop(NamedTuple):
         new, history = _choose(old.ended, (old, (jnp.nan, jnp.nan)), (new, (value, score)))
         return new._replace(optimizer=state.optimizer), history
 
-    def result(self, state: State, losses: Array, scores: Array) -> Result:
-        """The outcome of a run whose latest epochs had these losses and scores."""
-        params = state.best if self._keeps_best else state.params
-        loss = self.evaluate(params)
-        finite = jnp.stack([jnp.isfinite(leaf).all() for leaf in (loss, *jax.tree.leaves(params))]).all()
-        diverged = state.diverged | ~finite
-        if self._keeps_best:
-            diverged |= ~jnp.isfinite(state.best_score)
-        if self.growth is not None:
-            latest = losses[jnp.maximum(jnp.sum(~jnp.isnan(losses)) - 1, 0)]
-            end = (
-                jnp.fmax(loss, latest) if self._keeps_best else loss
-            )  # the best may date from before a blow-up
-            diverged |= self._blew_up(
-                *jax.lax.stop_gradient((params, state.first_loss, jnp.nanmax(losses), end))
-            )
-        return Result(
-            params=self.whole(jax.tree.map(lambda leaf: jnp.where(diverged, jnp.nan, leaf), params)),
-            loss=jnp.where(diverged, jnp.inf, loss),
-            diverged=diverged,
-            stopped=state.stopped & ~diverged,
-            epochs=state.epoch,
-            losses=losses,
-            validation_losses=None if self.validation is None else scores,
-            records=None,
-            state=state._replace(params=self.whole(state.params)),
-        )
+    def diverged(self, state: State, losses: Array, loss: Array, untrained: Array) -> Array:
+        """Whether a run has overflowed or run away; `Options.growth` gives the rule.
 
-    def _blew_up(self, params: PyTree, first: Array, peak: Array, end: Array) -> Array:
-        """Whether a finite loss has run away; `Options.growth` gives the rule.
-
-        The first loss alone is no measure. Trained parameters have next to none, and a fresh optimiser's
-        first steps multiply it by thousands. Where zero is itself the minimum, only recovery can tell.
+        `losses` are those of its latest epochs, `loss` is that of the `kept` parameters, and `untrained` that
+        of zero parameters. The first loss alone is no measure: trained parameters have next to none, and a
+        fresh optimiser's first steps multiply it by thousands.
         """
+        overflowed = state.diverged | ~jnp.isfinite(loss)
+        if self._keeps_best:
+            overflowed |= ~jnp.isfinite(state.best_score)
+        if self.growth is None:
+            return overflowed
+        first = state.first_loss
+        scale = jnp.maximum(jnp.abs(first), jnp.where(jnp.isfinite(untrained), jnp.abs(untrained), 0))
+        return overflowed | ((scale != 0) & self._has_risen(first, losses, loss, scale))
 
-        def untrained() -> Array:
-            return jax.lax.stop_gradient(self.evaluate(optax.tree.zeros_like(params)))
+    def _has_risen(self, first: Array, losses: Array, loss: Array, scale: Array) -> Array:
+        """Whether the loss ended more than `growth` times `scale` above the first, and is not recovering."""
+        if self._keeps_best:  # the best may date from before a blow-up
+            loss = jnp.fmax(loss, losses[jnp.maximum(jnp.sum(~jnp.isnan(losses)) - 1, 0)])
+        # Where zero is itself the minimum, only a recovery tells a kick from a blow-up.
+        peak = jnp.where(jnp.isnan(losses), -jnp.inf, losses).max()
+        recovering = loss < jnp.minimum(peak / self.growth, 1)
+        return (loss - first > self.growth * scale) & ~recovering
 
-        risen = (end - first > self.growth * jnp.abs(first)) & (end >= jnp.minimum(peak / self.growth, 1))
-        plain = jax.lax.cond(in_any_run(risen), untrained, lambda: first)
-        scale = jnp.maximum(jnp.abs(first), jnp.where(jnp.isfinite(plain), jnp.abs(plain), 0))
-        return risen & (scale != 0) & (end - first > self.growth * scale)
+    def judge(self, before: State, after: State, losses: Array) -> Float[Array, " 3"]:
+        """The losses of the first parameters, of the kept ones and, if the loss has risen, of zero ones.
+
+        One loop takes all three, so that the loss is compiled once for them.
+        """
+        fresh, kept = before.epoch == 0, self.kept(after)
+        first = jnp.where(fresh, losses[0], before.first_loss)
+        if self.growth is None:
+            return jnp.stack([first, self.evaluate(kept), jnp.nan])
+
+        def take(turn: Array, found: Array) -> Array:
+            risen = self._has_risen(found[_START], losses, found[_END], jnp.abs(found[_START]))
+            wanted = jnp.where(turn == _START, fresh, (turn == _END) | risen)
+            params = _choose((turn == _ZERO) & risen, optax.tree.zeros_like(kept), kept)
+            if self.steps > 1:
+                params = _choose(turn == _START, before.params, params)
+            value = jax.lax.cond(in_any_run(wanted), self.evaluate, lambda _: found[turn], params)
+            return jnp.where(wanted & (jnp.arange(3) == turn), value, found)
+
+        # A single step's loss is already that of the parameters before it.
+        return jax.lax.fori_loop(_END if self.steps == 1 else _START, _ZERO + 1, take, jnp.full(3, first))
 
 
 @jit
@@ -348,11 +376,11 @@ def _run(loop: Loop, state: State, epochs: int, record: Callable[[PyTree], PyTre
     loop, before, nan = loop._replace(fixed=fixed), state._replace(params=trained), jnp.array(jnp.nan, float)
 
     def advance(state: State) -> tuple[State, tuple[Array, Array]]:
-        carry, batches = (state.params, state.optimizer), loop.batches(state.epoch)
+        carry, batches = (state.params, state.optimizer), (loop.keys(state.epoch), loop.batches(state.epoch))
         if loop.steps == 1:
-            (params, inner), values = loop.step(carry, _rows(batches, 0))
+            (params, inner), values = loop.step(carry, *_rows(batches, 0))
         else:
-            (params, inner), values = jax.lax.scan(lambda *each: loop.step(*each), carry, batches)
+            (params, inner), values = jax.lax.scan(lambda carry, own: loop.step(carry, *own), carry, batches)
         return loop.close(state._replace(optimizer=inner), params, values.mean())
 
     def epoch(state: State, _: None) -> tuple[State, tuple]:
@@ -362,6 +390,18 @@ def _run(loop: Loop, state: State, epochs: int, record: Callable[[PyTree], PyTre
         return state, (*history, record and record(loop.whole(state.params)))
 
     state, (losses, scores, records) = jax.lax.scan(epoch, before, length=epochs)
-    first = losses[0] if loop.steps == 1 else loop.evaluate(before.params)
-    state = state._replace(first_loss=jnp.where(before.epoch == 0, first, before.first_loss))
-    return loop.result(state, losses, scores)._replace(records=records)
+    first, loss, untrained = loop.judge(before, state, losses)
+    state, params = state._replace(first_loss=first), loop.kept(state)
+    finite = jnp.concatenate([jnp.isfinite(leaf).ravel() for leaf in jax.tree.leaves(params)]).all()
+    diverged = loop.diverged(state, losses, loss, untrained) | ~finite
+    return Result(
+        params=loop.whole(jax.tree.map(lambda leaf: jnp.where(diverged, jnp.nan, leaf), params)),
+        loss=jnp.where(diverged, jnp.inf, loss),
+        diverged=diverged,
+        stopped=state.stopped & ~diverged,
+        epochs=state.epoch,
+        losses=losses,
+        validation_losses=None if loop.validation is None else scores,
+        records=records,
+        state=state._replace(params=loop.whole(state.params)),
+    )

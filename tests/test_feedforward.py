@@ -188,14 +188,14 @@ def test_a_fit_is_the_training_loop_however_it_is_cut_and_in_any_units(monkeypat
     with counting() as crossed:
         fit = ff.fit(KEY, x, y, **SMALL)
     assert crossed.bytes < 4000 and len(fit.scores) == 3
-    own = jax.random.split(jax.random.fold_in(KEY, fit.scores.argmin()))
+    own = jax.random.fold_in(KEY, fit.scores.argmin())
     scaled, (kept, held) = (
         (fit.model.input_scaling.apply(x), fit.model.output_scaling.apply(y)),
         ff.split(KEY, 40, 0.15),
     )
     run = ff.train_shuffled(
-        own[1],
-        ff.init(own[0], (1, 3, 1)),
+        own,
+        ff.init(own, (1, 3, 1)),
         *(each[kept] for each in scaled),
         optax.adam(optax.linear_schedule(0.02, 0.02 / 299, 298)),
         epochs=60,

@@ -1,5 +1,6 @@
 """The training loop, against closed forms and plain Python loops."""
 
+import itertools
 import math
 
 import jax
@@ -7,8 +8,9 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 import pytest
+import scipy.stats
 
-from jaxneuro import training
+from jaxneuro import _epochs, training
 
 KEY = jax.random.key(0)
 X = np.random.default_rng(0).normal(size=(10, 2)).astype(np.float32)
@@ -85,7 +87,7 @@ def test_new_numbers_compile_nothing():
         options = {"weight_decay": 0.1 * n, "patience": 5 * n, "target": -n, "growth": 5 * n}
         result = training.minimize(loss, 0.0, SGD, 3.0 * n, epochs=50, **options)
         assert result.params == pytest.approx(3 * n / (1 + 0.1 * n), rel=1e-2)
-    assert not traces
+        assert len(traces) == (2 if n == 1 else 0)  # one for the steps, and one for judging the run
 
 
 def test_early_stopping_returns_the_best_and_a_run_can_be_continued():
@@ -123,6 +125,30 @@ def test_every_step_has_a_fresh_key_and_every_epoch_sees_every_row():
     seen = np.diff(result.records["seen"], axis=0)
     assert seen.min() == 1 and (seen.sum(1) == 12).all() and seen.mean(0).max() < 1.35
     assert np.diff(result.records["noise"]).var() == pytest.approx(3, rel=0.3)
+
+
+def test_every_order_of_the_rows_is_as_likely_and_epochs_are_independent():
+    orders = np.asarray(jax.jit(jax.vmap(lambda epoch: _epochs.shuffled(KEY, epoch, 5)))(np.arange(12_000)))
+    kinds, counts = np.unique(orders, axis=0, return_counts=True)
+    assert kinds.tolist() == list(map(list, itertools.permutations(range(5))))
+    assert scipy.stats.chisquare(counts).pvalue > 0.01
+    assert scipy.stats.chisquare(np.bincount(5 * orders[1:, 0] + orders[:-1, 0])).pvalue > 0.01
+
+
+def test_a_long_shuffle_parts_neighbours():
+    order = np.asarray(jax.jit(_epochs.shuffled, static_argnums=2)(KEY, 0, 100_003))
+    assert np.array_equal(np.sort(order), np.arange(100_003))
+    for before in np.arange(100_002), order[:-1]:
+        assert scipy.stats.chisquare(np.histogram2d(before, order[1:])[0].ravel()).pvalue > 0.01
+
+
+def test_divergence_in_batches_is_judged_from_the_first_parameters():
+    def run(rate):
+        return training.minimize(squares, ZERO + 9, optax.sgd(rate), data=(X, Y), epochs=1, batch_size=3)
+
+    result = jax.jit(jax.vmap(run))(np.float32([1e-6, 9]))
+    assert result.diverged.tolist() == [False, True] and np.isfinite(result.losses).all()
+    np.testing.assert_allclose(result.state.first_loss, np.mean((X @ (ZERO + 9) - Y) ** 2), rtol=1e-5)
 
 
 def test_gradient_with_respect_to_the_learning_rate():

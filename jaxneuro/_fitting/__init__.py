@@ -5,7 +5,7 @@ from jaxneuro._fitting._driver import (
     MAX_WEIGHTS,
     DivergenceError,
     Fit,
-    check_weights,
+    Search,
     one_decay,
     train_restarts,
 )
@@ -19,8 +19,9 @@ from jaxneuro._fitting._layers import (
     with_width,
 )
 from jaxneuro._fitting._model import Model, Scaling, extents_of, indicators
-from jaxneuro._fitting._restart import Batch, Loss, Plan, Variant
-from jaxneuro._fitting._task import further_task, new_task, targets_for
+from jaxneuro._fitting._restart import Loss, Plan, Variant
+from jaxneuro._fitting._schedule import Schedule, checked_schedule, usual_batch_size
+from jaxneuro._fitting._task import Batch, Patterns, Task, further_task, new_task, targets_for
 
 __all__ = [
     "MAX_WEIGHTS",
@@ -29,14 +30,18 @@ __all__ = [
     "Fit",
     "Loss",
     "Model",
+    "Patterns",
     "Plan",
     "Scaling",
+    "Schedule",
+    "Search",
+    "Task",
     "Variant",
     "as_floats",
     "as_inputs",
     "check_layers",
     "check_sizes",
-    "check_weights",
+    "checked_schedule",
     "extents_of",
     "further_task",
     "indicators",
@@ -48,5 +53,6 @@ __all__ = [
     "split",
     "targets_for",
     "train_restarts",
+    "usual_batch_size",
     "with_width",
 ]

@@ -9,7 +9,9 @@ from jaxtyping import PRNGKeyArray
 from jaxneuro._fitting._model import Scaling
 
 MAX_CLASSES = 1000
-_FEW = 20
+_FEW = 20  # distinct integers that may be taken for classes
+_SPAN = 6  # a column's range is at most this many of its scaled units, so that rare values stay moderate
+_BLOCK, _FEWEST_ROWS = 2**17, 64  # numbers in a block of rows, so that it stays in the cache
 
 
 def looks_like_labels(y: Any) -> bool:
@@ -25,8 +27,9 @@ def as_labels(y: Any) -> tuple[tuple[Any, ...], np.ndarray]:
     y = np.asarray(y)
     if not y.ndim or y.size != len(y):
         raise ValueError(f"a classifier needs one label for each row, got shape {y.shape}")
-    for row in [k for k, label in enumerate(y.flat) if label is None or label != label][:1]:
-        raise ValueError(f"label {row}, counted from 0, is missing")
+    missing = np.flatnonzero((y != y) | (np.equal(y, np.array(None)) if y.dtype == object else False))
+    if len(missing):
+        raise ValueError(f"label {missing[0]}, counted from 0, is missing")
     labels, classes = np.unique(y.astype(str) if y.dtype.kind == "S" else y.ravel(), return_inverse=True)
     if not 2 <= len(labels) <= MAX_CLASSES:
         raise ValueError(f"a classifier needs 2 to {MAX_CLASSES:,} different labels, got {len(labels):,}")
@@ -42,25 +45,31 @@ def split(key: PRNGKeyArray, rows: int, share: float, labels: Any = None) -> tup
         raise ValueError(f"the share of rows to hold out must be at least 0 and below 1, got {share}")
     held = np.zeros(rows, bool)
     if share:
-        order = np.random.default_rng(np.asarray(jax.random.key_data(key))).permutation(rows)
         classes = np.zeros(rows) if labels is None else np.unique(np.ravel(labels), return_inverse=True)[1]
         if len(classes) != rows:
             raise ValueError(f"there are {rows} rows but {len(classes)} labels")
-        order = order[np.argsort(classes[order], kind="stable")]
-        spare = order[1:][np.diff(classes[order]) == 0]
+        shuffled = np.random.default_rng(np.asarray(jax.random.key_data(key))).permutation(rows)
+        by_class = shuffled[np.argsort(classes[shuffled], kind="stable")]
+        spare = by_class[1:][np.diff(classes[by_class]) == 0]  # all but the first of each class
         count = min(max(1, round(share * rows)), len(spare))
-        held[spare[((np.arange(count) + 0.5) * len(spare) / max(count, 1)).astype(int)]] = True
+        evenly_spaced = ((np.arange(count) + 0.5) * len(spare) / max(count, 1)).astype(int)
+        held[spare[evenly_spaced]] = True
     return np.flatnonzero(~held), np.flatnonzero(held)
 
 
+def row_blocks(rows: int, columns: int) -> list[slice]:
+    size = max(_BLOCK // columns, _FEWEST_ROWS)
+    return [slice(first, first + size) for first in range(0, rows, size)]
+
+
 def scaling_of(x: np.ndarray, *, exact: bool = False) -> Scaling:
-    """Centre each column, and divide it by its deviation."""
-    low, high = x.min(axis=0), x.max(axis=0)
-    size = np.maximum(-low, high)
-    size[size == 0] = 1
-    unit = x / size  # squares of the original could overflow
+    """Centre each column, and divide it by its deviation; unless `exact`, by no less than range / 6."""
+    low, high, blocks = x.min(axis=0), x.max(axis=0), row_blocks(*x.shape)
     constant = low == high
-    offset, scale = np.where(constant, x[0], unit.mean(axis=0) * size), unit.std(axis=0) * size
-    if not exact:
-        scale = np.maximum(scale, (high - low) / 6)
+    size = np.maximum(-low, high)  # the sums are in this unit, since squares of the original could overflow
+    size[size == 0] = 1
+    mean = sum((x[block] / size).sum(axis=0) for block in blocks) / len(x)
+    variance = sum(((x[block] / size - mean) ** 2).sum(axis=0) for block in blocks) / len(x)
+    scale = np.maximum(np.sqrt(variance) * size, 0 if exact else (high - low) / _SPAN)
+    offset = np.where(constant, low, mean * size)
     return Scaling(tuple(offset.tolist()), tuple(np.where(constant, 0.0, scale).tolist()))

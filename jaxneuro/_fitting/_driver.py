@@ -2,17 +2,18 @@
 
 import dataclasses
 import math
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
 import numpy as np
 from jaxtyping import PRNGKeyArray
 
-from jaxneuro._arrays import as_float, require
-from jaxneuro._fitting._model import Model, extents_of
+from jaxneuro._arrays import as_float, require, whole
+from jaxneuro._fitting._model import Model, extents_on_host
 from jaxneuro._fitting._restart import TRAINING, Plan, Variant
 from jaxneuro._fitting._task import Task
-from jaxneuro.restarts import chunk_size, search
+from jaxneuro.restarts import Budget, Progress, chunk_size, search
 
 MAX_WEIGHTS = 2**26
 """In all the restarts together."""
@@ -36,9 +37,23 @@ class Fit(NamedTuple):
     device: str
 
 
-def check_weights(restarts: int, weights: int, most: int = MAX_WEIGHTS) -> None:
-    if restarts * weights > most:
-        raise ValueError(f"{restarts:,} restarts of {weights:,} weights is past the limit of {most:,}")
+class Search(NamedTuple):
+    """The options of a fit that it hands to `restarts.search`."""
+
+    restarts: int | None
+    budget: Budget
+    target: float | None
+    chunk: int | None
+    progress: Callable[[Progress], None] | None
+
+    def count(self, usual: int, weights: int, most_weights: int = MAX_WEIGHTS) -> int:
+        """The restarts that were asked for, or else the `usual`, if their weights are within the limit."""
+        count = usual if self.restarts is None else whole(self.restarts, "restarts", 1)
+        if count * weights > most_weights:
+            raise ValueError(
+                f"{count:,} restarts of {weights:,} weights is past the limit of {most_weights:,}"
+            )
+        return count
 
 
 def one_decay(weight_decay: float | None) -> Variant:
@@ -50,44 +65,38 @@ def one_decay(weight_decay: float | None) -> Variant:
 
 
 def train_restarts(
-    key: PRNGKeyArray,
-    task: Task,
-    plan: Plan,
-    variants: Variant,
-    optimizer: Any,
-    count: int,
-    *,
-    target: float | None,
-    chunk: int | None,
-    **options: Any,
+    key: PRNGKeyArray, task: Task, plan: Plan, variants: Variant, optimizer: Any, count: int, options: Search
 ) -> Fit:
-    """Train about `count` restarts, which take the `variants` in turn. The options are those of `search`."""
-    steps = math.ceil(len(plan.data[0]) / plan.batch_size)
-    numbers = plan.batch_size * sum(task.sizes[1:]) + task.weights
+    """Train `count` restarts, which take the `variants` in turn; or as many as fit in a budget of time."""
+    schedule, patterns = plan.schedule, plan.patterns
+    numbers = schedule.batch_size * sum(task.sizes[1:]) + task.weights
     found = search(
         key,
         TRAINING,
         plan,
-        steps=plan.epochs * steps - 1,
+        steps=schedule.updates - 1,
         settling=1,
-        target=target,
-        period=None if target is None else steps * math.ceil(plan.epochs / _LOOKS),
+        restarts=count if options.budget.seconds is None else options.restarts,
+        seconds=options.budget,
+        target=options.target,
+        period=None if options.target is None else schedule.steps * math.ceil(schedule.epochs / _LOOKS),
         initial=jax.tree.map(as_float, variants),
-        chunk=chunk_size(numbers, count // 2) if chunk is None else chunk,
+        chunk=chunk_size(numbers, count // 2) if options.chunk is None else options.chunk,
+        progress=options.progress,
         stage="training",
-        **options,
     )
-    if not np.isfinite(found.cost).all():
+    network, epochs, curves = found.answer
+    if not all(np.isfinite(leaf).all() for leaf in jax.tree.leaves((found.cost, network))):
         raise DivergenceError("training diverged in every restart; lower the learning rate")
-    network, ran, curves = found.answer
-    network = jax.device_put(network)
-    rows = plan.data[0] if plan.held is None else np.concatenate([plan.data[0], plan.held[0]])
+    network, decays = jax.device_put(network), variants.weight_decay
+    rows = np.asarray(patterns.training[0])
+    rows = rows if patterns.held is None else np.concatenate([rows, patterns.held[0]])
     return Fit(
-        dataclasses.replace(task.model, network=network, extents=extents_of(network, rows)),
-        curves[:ran, 0],
-        None if plan.held is None else curves[:ran, 1],
-        found.records,
-        optimizer if isinstance(optimizer, str) else "optax",
-        0.0 if variants.weight_decay is None else float(variants.weight_decay.take(found.index, mode="wrap")),
-        found.device,
+        model=dataclasses.replace(task.model, network=network, extents=extents_on_host(network, rows)),
+        losses=curves[:epochs, 0],
+        validation_losses=None if patterns.held is None else curves[:epochs, 1],
+        scores=found.records,
+        optimizer=optimizer if isinstance(optimizer, str) else "optax",
+        weight_decay=0.0 if decays is None else float(decays[found.index % len(decays)]),
+        device=found.device,
     )

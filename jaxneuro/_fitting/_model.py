@@ -1,21 +1,21 @@
 """A fitted network together with its scaling, labels and column names."""
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
-import scipy.special
 from jaxtyping import Array
 
 from jaxneuro._arrays import as_float, as_rows
 from jaxneuro._fitting._layers import as_inputs
 from jaxneuro._saveable import saveable
 
-_BLOCK = 2**22  # numbers in the widest layer, for one block of rows
+_BLOCK = 2**22  # the most numbers in the widest layer, for one block of rows
+_LONG, _SHORT = 8192, 256  # rows in a block. With only two lengths, a new number of rows compiles nothing
 _TRUTH = {"0": "false", "no": "false", "1": "true", "yes": "true"}
 
 
@@ -32,9 +32,8 @@ def indicators(cells: Iterable[Any], categories: Sequence[str]) -> np.ndarray:
     places = {category.casefold(): k for k, category in enumerate(categories)}
     if list(places) == ["false", "true"]:
         places |= {word: places[truth] for word, truth in _TRUTH.items()}
-    rows = np.vstack([np.eye(len(categories)), np.full(len(categories), np.nan)])[
-        :, int(len(categories) == 2) :
-    ]
+    one_hot = np.eye(len(categories))[:, int(len(categories) == 2) :]
+    rows = np.vstack([one_hot, np.full(one_hot.shape[1], np.nan)])
     return rows[[places.get(str(cell).casefold(), -1) for cell in cells]]
 
 
@@ -110,10 +109,9 @@ class Model(eqx.Module):
         shape, x = np.shape(x), as_rows(x, "the inputs")
         if x.shape[1] != self.sizes[0]:
             raise ValueError(f"expected a row of {self.sizes[0]} inputs for each pattern, got shape {shape}")
-        rows = max(1, _BLOCK // max(self.sizes))
-        blocks = (self.input_scaling.apply(x[first : first + rows]) for first in range(0, len(x), rows))
         with np.errstate(over="ignore"):
-            outputs = np.concatenate([_apply(self.network, as_float(block)) for block in blocks], dtype=float)
+            blocks = _layers_by_block(self.network, x, self.input_scaling.apply)
+            outputs = np.concatenate([layers[-1] for layers in blocks], dtype=float)
         if not (finite := np.isfinite(outputs).all(axis=1)).all():
             raise ValueError(
                 f"pattern {finite.argmin()}, counted from 0, overflows: it is far from the training data"
@@ -133,18 +131,45 @@ class Model(eqx.Module):
 
     def probabilities(self, x: Any) -> np.ndarray:
         """A classifier's probability of each of its `labels`, for each row of `x`."""
+        from scipy.special import softmax
+
         if self.labels is None:
             raise ValueError("a regression model has no probabilities")
-        return scipy.special.softmax(self._outputs(x), axis=1)
+        return softmax(self._outputs(x), axis=1)
+
+
+@jax.jit
+def _layers(network: Any, x: Array) -> tuple[Array, ...]:
+    return network.layers(x)
+
+
+def _layers_by_block(
+    network: Any, x: np.ndarray, scale: Callable[[np.ndarray], np.ndarray] = np.asarray
+) -> Iterator[list[np.ndarray]]:
+    """Every layer's outputs, on the host, for one block of rows after another."""
+    long = max(1, min(_LONG, _BLOCK // max(network.sizes)))
+    while len(x):
+        length = long if len(x) >= long else min(_SHORT, long)
+        block, x = scale(x[:length]), x[length:]
+        padded = np.pad(block, ((0, length - len(block)), (0, 0)), mode="edge")
+        yield [np.asarray(layer)[: len(block)] for layer in _layers(network, as_float(padded))]
+
+
+def _sample(network: Any, x: Any) -> Any:
+    return x[:: math.ceil(len(x) * max(network.sizes) / _BLOCK)]
+
+
+def _extents(layers: Iterable[Any], xp: Any) -> Any:
+    return xp.hstack([xp.stack([xp.nanmin(layer, axis=0), xp.nanmax(layer, axis=0)]) for layer in layers])
 
 
 @jax.jit
 def extents_of(network: Any, x: Array) -> Array:
-    """`Model.extents` for rows of scaled inputs. The neurons' are judged on one evenly spaced block."""
-    layers = x, *network.layers(x[:: math.ceil(len(x) * max(network.sizes) / _BLOCK)])
-    return jnp.hstack([jnp.stack([jnp.nanmin(layer, axis=0), jnp.nanmax(layer, axis=0)]) for layer in layers])
+    """`Model.extents` for rows of scaled inputs. The neurons' are judged on an even sample of them."""
+    return _extents([x, *network.layers(_sample(network, x))], jnp)
 
 
-@jax.jit
-def _apply(network: Any, x: Array) -> Array:
-    return network(x)
+def extents_on_host(network: Any, x: np.ndarray) -> Array:
+    """`extents_of`, with no program to compile but the one that `predict` needs too."""
+    blocks = _layers_by_block(network, _sample(network, x))
+    return as_float(_extents([x, *map(np.concatenate, zip(*blocks, strict=True))], np))

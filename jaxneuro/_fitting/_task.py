@@ -1,20 +1,44 @@
 """From a user's rows to the scaled patterns that a network learns."""
 
 import itertools
+import math
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
+import jax
 import numpy as np
-from jaxtyping import PRNGKeyArray
+from jaxtyping import Array, PRNGKeyArray
 
 from jaxneuro._arrays import as_float, as_rows
-from jaxneuro._fitting._data import as_labels, looks_like_labels, scaling_of, split
+from jaxneuro._fitting._data import as_labels, looks_like_labels, row_blocks, scaling_of, split
 from jaxneuro._fitting._layers import check_sizes
 from jaxneuro._fitting._model import Model
-from jaxneuro._fitting._restart import Batch
 from jaxneuro._saveable import KINDS
 
-_FEWEST = 12  # rows from which a regression can spare three for validation
+Batch = tuple[Array, Array]
+"""Inputs, and their targets or class numbers."""
+
+# A regression holds out this share of its rows for validation, and at least so many, once it can spare them.
+_HELD_SHARE, _FEWEST_HELD, _FEWEST_ROWS = 0.15, 3, 12
+
+
+class Patterns(NamedTuple):
+    """Scaled rows, on the device."""
+
+    training: Batch
+    held: Batch | None
+    """For validation."""
+    untrained_loss: Array
+    """That of a network whose weights are all zero, on whichever of the two it does worse."""
+
+    @property
+    def rows(self) -> int:
+        """To train on."""
+        return len(self.training[0])
+
+    @property
+    def held_rows(self) -> int:
+        return 0 if self.held is None else len(self.held[0])
 
 
 class Task(NamedTuple):
@@ -35,17 +59,31 @@ class Task(NamedTuple):
     def weights(self) -> int:
         return sum((m + 1) * n for m, n in itertools.pairwise(self.sizes))
 
-    def patterns(self, key: PRNGKeyArray, validation: float | None) -> tuple[Batch, Batch | None]:
+    def patterns(self, key: PRNGKeyArray, validation: float | None) -> Patterns:
         """The scaled patterns to train on, and the share held for validation: by default, a regression's."""
-        rows = len(self.x)
+        rows, scaling = len(self.x), self.model.output_scaling
         if validation is None:
-            validation = 0.0 if self.classify or rows < _FEWEST else max(0.15, 3 / rows)
+            validation = (
+                0.0 if self.classify or rows < _FEWEST_ROWS else max(_HELD_SHARE, _FEWEST_HELD / rows)
+            )
         kept, held = split(key, rows, validation, self.y if self.classify else None)
-        return (self._scaled(kept), self._scaled(held)) if len(held) else (self._scaled(slice(None)), None)
+        if scaling is None:
+            y, untrained = self.y, math.log(self.sizes[-1])
+        else:
+            y = scaling.apply(self.y)
+            untrained = max(np.sum(y[part] ** 2) / len(part) for part in (kept, held) if len(part))
+        return Patterns(
+            (self._inputs(kept), as_float(y[kept])),
+            (self._inputs(held), as_float(y[held])) if len(held) else None,
+            as_float(untrained),
+        )
 
-    def _scaled(self, rows: Any) -> Batch:
-        inputs, outputs, y = self.model.input_scaling, self.model.output_scaling, self.y[rows]
-        return as_float(inputs.apply(self.x[rows])), as_float(y if outputs is None else outputs.apply(y))
+    def _inputs(self, rows: np.ndarray) -> Array:
+        """These rows, scaled in float64 and then rounded to JAX's precision, with no copy of them all."""
+        scaled = np.empty((len(rows), self.sizes[0]), jax.dtypes.canonicalize_dtype(float))
+        for block in row_blocks(*scaled.shape):
+            scaled[block] = self.model.input_scaling.apply(self.x[rows[block]])
+        return as_float(scaled)
 
 
 def new_task(x: Any, y: Any, classify: bool | None, hidden: Callable[[bool], Sequence[int]]) -> Task:

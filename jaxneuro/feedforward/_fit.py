@@ -1,6 +1,8 @@
-"""The driver: scale the data, train restarts and return the best model."""
+"""The driver: scale the data, train restarts and return the best model.
 
-import math
+benchmarks/tune_learning.py compares the defaults with their neighbours, on generated problems.
+"""
+
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -9,18 +11,22 @@ import numpy as np
 import optax
 from jaxtyping import Array, PRNGKeyArray
 
-from jaxneuro._arrays import as_float, whole
 from jaxneuro._fitting import (
     MAX_WEIGHTS,
     Fit,
     Model,
+    Patterns,
     Plan,
+    Schedule,
+    Search,
+    Task,
     Variant,
-    check_weights,
+    checked_schedule,
     further_task,
     new_task,
     one_decay,
     train_restarts,
+    usual_batch_size,
 )
 from jaxneuro.activations import Activation
 from jaxneuro.feedforward._layers import Network, init
@@ -30,9 +36,22 @@ from jaxneuro.feedforward._train import cross_entropy, mean_squared_error, requi
 from jaxneuro.restarts import Budget, Progress
 
 OPTIMIZERS = ("adam", "lbfgs", "sgd")
-_SMALL = 4_000_000  # rows × weights up to which a regression takes full-batch L-BFGS steps
-_LUCK = 10  # on n validation rows, a restart with no decay must score 1 + _LUCK / n times as well
+_CLASSIFIER_HIDDEN, _REGRESSION_HIDDEN = 128, 32
+
+# Steps on shuffled batches
+_ADAM_RATE, _SGD_RATE = 0.02, 0.01
+_LARGEST_BATCH = 512
+_FEWEST_EPOCHS = 20
+_REGRESSION_UPDATES = 6000
+_CLASSIFIER_WORK = 2_000_000  # updates × weights, so that a small classifier takes more steps
+_CLASSIFIER_UPDATES = (600, 3000)  # the bounds on those updates
+
+# L-BFGS on all the rows
+_LBFGS_WORK = 4_000_000  # rows × weights up to which a regression takes it
+_LBFGS_EPOCHS, _LBFGS_PATIENCE, _LBFGS_RESTARTS = 1000, 200, 8
+_LBFGS_WEIGHTS = MAX_WEIGHTS // 16  # it keeps 60 vectors
 _DECAYS = (0, 1, 0, 3, 0, 0.3, 0, 10)  # λ × rows, restart by restart, for validation to choose among
+_LUCK = 10  # on n validation rows, a restart with no decay must score 1 + _LUCK / n times as well
 
 
 def fit(
@@ -76,47 +95,70 @@ def fit(
     Raises:
         DivergenceError: if every restart diverged.
     """
-    budget = Budget(seconds, stop)
-    if initial is None:
-        task = new_task(
-            x, y, classify, lambda classify: [128 if classify else 32] if hidden is None else hidden
-        )
-    elif (hidden, activation, classify) == (None, None, None):
-        task = further_task(x, y, initial, Network)
+    search = Search(restarts, Budget(seconds, stop), target, chunk, progress)
+    task = _task(x, y, hidden, activation, classify, initial)
+    activation = _hidden_activation(activation, task)
+    optimizer = _chosen_optimizer(optimizer, task, rate, batch_size)
+    patterns = task.patterns(key, validation)
+
+    if optimizer == "lbfgs":
+        count = search.count(_LBFGS_RESTARTS, task.weights, _LBFGS_WEIGHTS)
+        schedule = _lbfgs_schedule(patterns.rows, batch_size, epochs, patience)
+        variants = _lbfgs_decays(weight_decay, patterns)
     else:
-        raise ValueError("an initial model settles hidden, activation and classify")
-    classify, weights = task.classify, task.weights
-    activation = activation or ("relu" if classify else "tanh")
-    require_slopes(*[activation] * (len(task.sizes) - 2))
+        count = search.count(1, task.weights)
+        schedule = _batch_schedule(task, patterns.rows, batch_size, epochs, patience)
+        variants = one_decay(weight_decay)
+    if rate is None:
+        rate = _ADAM_RATE if optimizer == "adam" else _SGD_RATE
 
-    if optimizer is None:
-        small = not classify and rate is None and batch_size is None and len(task.x) * weights <= _SMALL
-        optimizer = "lbfgs" if small else "adam"
-    _check_optimizer(optimizer, rate)
-    searching = optimizer == "lbfgs"
-    count = (8 if searching else 1) if restarts is None else whole(restarts, "restarts", 1)
-    check_weights(count, weights, MAX_WEIGHTS // 16 if searching else MAX_WEIGHTS)  # L-BFGS keeps 60 vectors
-
-    data, held = task.patterns(key, validation)
-    batch_size, epochs = _schedule(len(data[0]), weights, classify, searching, batch_size, epochs)
-    patience = 200 if patience is None and searching else patience
-    settings = check_settings((0.02 if optimizer == "adam" else 0.01) if rate is None else rate, momentum)
     plan = Plan(
-        data,
-        held,
-        task.model.network,
-        eqx.Partial(init, sizes=task.sizes, activation=activation),
-        cross_entropy if classify else mean_squared_error,
-        eqx.Partial(_optimizer, optimizer, *settings),
-        epochs,
-        batch_size,
-        None if patience is None else as_float(whole(patience, "patience", 1)),
+        patterns,
+        schedule,
+        start=task.model.network,
+        new=eqx.Partial(init, sizes=task.sizes, activation=activation),
+        loss=cross_entropy if task.classify else mean_squared_error,
+        optimizer=eqx.Partial(_optimizer, optimizer, *check_settings(rate, momentum)),
     )
-    variants = _variants(weight_decay, searching, len(data[0]), 0 if held is None else len(held[0]))
-    return train_restarts(
-        key, task, plan, variants, optimizer, count, restarts=count if seconds is None else restarts,
-        seconds=budget, target=target, chunk=chunk, progress=progress,
-    )  # fmt: skip
+    return train_restarts(key, task, plan, variants, optimizer, count, search)
+
+
+def _task(
+    x: Any,
+    y: Any,
+    hidden: Sequence[int] | None,
+    activation: Activation | None,
+    classify: bool | None,
+    initial: Model | None,
+) -> Task:
+    def layers(classify: bool) -> Sequence[int]:
+        usual = _CLASSIFIER_HIDDEN if classify else _REGRESSION_HIDDEN
+        return (usual,) if hidden is None else hidden
+
+    if initial is None:
+        return new_task(x, y, classify, layers)
+    if any(option is not None for option in (hidden, activation, classify)):
+        raise ValueError("an initial model settles hidden, activation and classify")
+    return further_task(x, y, initial, Network)
+
+
+def _hidden_activation(activation: Activation | None, task: Task) -> Activation:
+    activation = activation or ("relu" if task.classify else "tanh")
+    if len(task.sizes) > 2:
+        require_slopes(activation)
+    return activation
+
+
+def _chosen_optimizer(optimizer: Any, task: Task, rate: float | None, batch_size: int | None) -> Any:
+    """By default L-BFGS for a small regression, unless it has been given Adam's options."""
+    if optimizer is None:
+        small = not task.classify and len(task.x) * task.weights <= _LBFGS_WORK
+        return "lbfgs" if small and rate is None and batch_size is None else "adam"
+    if isinstance(optimizer, str) and optimizer not in OPTIMIZERS:
+        raise ValueError(f"unknown optimizer {optimizer!r}; choose from {', '.join(OPTIMIZERS)}")
+    if rate is not None and optimizer not in ("adam", "sgd"):
+        raise ValueError("only the optimizers adam and sgd take a rate")
+    return optimizer
 
 
 def _optimizer(
@@ -129,29 +171,29 @@ def _optimizer(
     return lbfgs() if choice == "lbfgs" else choice
 
 
-def _check_optimizer(optimizer: Any, rate: float | None) -> None:
-    if isinstance(optimizer, str) and optimizer not in OPTIMIZERS:
-        raise ValueError(f"unknown optimizer {optimizer!r}; choose from {', '.join(OPTIMIZERS)}")
-    if rate is not None and optimizer not in ("adam", "sgd"):
-        raise ValueError("only the optimizers adam and sgd take a rate")
-
-
-def _schedule(
-    rows: int, weights: int, classify: bool, searching: bool, batch_size: int | None, epochs: int | None
-) -> tuple[int, int]:
-    """The rows of a batch, and the epochs."""
+def _batch_schedule(
+    task: Task, rows: int, batch_size: int | None, epochs: int | None, patience: int | None
+) -> Schedule:
+    updates = _REGRESSION_UPDATES
+    if task.classify:
+        updates = int(np.clip(_CLASSIFIER_WORK // task.weights, *_CLASSIFIER_UPDATES))
     if batch_size is None:
-        batch_size = rows if searching else min(max(64, rows // 200), 512)
-    batch_size = min(whole(batch_size, "batch_size", 1), rows)
-    if epochs is None:
-        updates = min(max(600, 2_000_000 // weights), 3000) if classify else 6000
-        epochs = 1000 if searching else max(20, math.ceil(updates / math.ceil(rows / batch_size)))
-    return batch_size, whole(epochs, "epochs", 1)
+        batch_size = usual_batch_size(rows, _LARGEST_BATCH)
+    return checked_schedule(
+        rows, batch_size, epochs, patience, fewest_epochs=_FEWEST_EPOCHS, fewest_updates=updates
+    )
 
 
-def _variants(weight_decay: float | None, searching: bool, kept: int, held: int) -> Variant:
+def _lbfgs_schedule(rows: int, batch_size: int | None, epochs: int | None, patience: int | None) -> Schedule:
+    batch_size = rows if batch_size is None else batch_size
+    patience = _LBFGS_PATIENCE if patience is None else patience
+    return checked_schedule(rows, batch_size, epochs, patience, fewest_epochs=_LBFGS_EPOCHS)
+
+
+def _lbfgs_decays(weight_decay: float | None, patterns: Patterns) -> Variant:
     """The weight decays that the restarts take in turn, and their handicaps."""
-    if weight_decay is None and searching and held:
-        # On a few validation rows an overfitted network often wins by luck, so it must win clearly.
-        return Variant(np.divide(_DECAYS, kept), np.where(_DECAYS, 1, 1 + _LUCK / held))
-    return one_decay(weight_decay)
+    if weight_decay is not None or patterns.held is None:
+        return one_decay(weight_decay)
+    # On a few validation rows an overfitted network often wins by luck, so it must win clearly.
+    handicaps = np.where(_DECAYS, 1, 1 + _LUCK / patterns.held_rows)
+    return Variant(np.divide(_DECAYS, patterns.rows), handicaps)

@@ -15,7 +15,7 @@ from jaxneuro._fitting import as_floats, as_inputs, check_layers, check_sizes, r
 from jaxneuro._saveable import saveable
 from jaxneuro.activations import Activation
 
-_NARROW = 32
+_NARROW = 32  # neurons in a layer, up to which they leave a CPU's vectors part empty
 
 
 def neuron(weights: Any, threshold: Any, x: Any, activation: Activation = "step", gain: Any = 1.0) -> Array:

@@ -13,7 +13,7 @@ from jaxtyping import Array, Float, PRNGKeyArray
 from jaxneuro import activations, training
 from jaxneuro._arrays import as_float, matmul, require
 from jaxneuro.feedforward._layers import Network
-from jaxneuro.feedforward._train import Batch, Loss, residuals, squared_error, train
+from jaxneuro.feedforward._train import Batch, Loss, shaped_like, squared_error, train
 
 _AT_REST = optax.sgd(1.0, momentum=0.0).init
 
@@ -38,7 +38,7 @@ def _error_without_slope(params: Network, batch: Batch) -> Array:
     net = params.net_input(batch[0])
     frozen = jax.lax.stop_gradient(net)
     outputs = activations.get(params.output)(frozen) + (net - frozen) / params.gain
-    return 0.5 * jnp.sum(residuals(outputs, batch[1]) ** 2)
+    return optax.l2_loss(outputs, shaped_like(outputs, batch[1])).sum()
 
 
 def _update(rate: Array, momentum: Array, *arguments: Any) -> tuple[Any, optax.OptState]:
@@ -70,10 +70,9 @@ def supervised_hebb(
 ) -> training.Result:
     """Hebb's supervised rule for one layer with any activation: Δw_ji = η (b_j − b̂_j) a_i, per pattern."""
     _require_one_layer(params)
-    options = (
-        {"epochs": epochs} | ({"growth": math.inf} if params.output in ("step", "sign") else {}) | options
-    )
-    return _rule(_error_without_slope, params, x, y, rate, 0.0, options)
+    if params.output in ("step", "sign"):  # their error is bounded, so a rise is no divergence
+        options.setdefault("growth", math.inf)
+    return _rule(_error_without_slope, params, x, y, rate, 0.0, {"epochs": epochs} | options)
 
 
 def perceptron_rule(

@@ -18,22 +18,24 @@ from jaxneuro.feedforward._layers import Network
 from jaxneuro.feedforward._temporal import Elman
 
 
-def residuals(outputs: Array, targets: Any) -> Array:
-    """b̂ − b. The targets of one output may leave out its axis; nothing else is broadcast."""
+def shaped_like(outputs: Array, targets: Any) -> Array:
+    """The targets in the outputs' shape. Those of one output may leave out its axis; none is broadcast."""
     targets = as_float(targets)
     if outputs.shape not in (targets.shape, (*targets.shape, 1)):
         raise ValueError(f"the outputs have shape {outputs.shape}, but the targets {targets.shape}")
-    return outputs - targets.reshape(outputs.shape)
+    return targets.reshape(outputs.shape)
 
 
 def squared_error(params: Any, batch: Batch) -> Array:
     """E = ½ Σ (b − b̂)² over the patterns and outputs of `batch`, a pair (inputs, targets)."""
-    return 0.5 * jnp.sum(residuals(params(batch[0]), batch[1]) ** 2)
+    outputs = params(batch[0])
+    return optax.l2_loss(outputs, shaped_like(outputs, batch[1])).sum()
 
 
 def mean_squared_error(params: Any, batch: Batch) -> Array:
     """SSE / r for r patterns: the square of the RMSE."""
-    return jnp.mean(jnp.sum(residuals(params(batch[0]), batch[1]) ** 2, axis=-1))
+    outputs = params(batch[0])
+    return optax.squared_error(outputs, shaped_like(outputs, batch[1])).sum(axis=-1).mean()
 
 
 def cross_entropy(params: Any, batch: Batch) -> Array:
@@ -42,14 +44,15 @@ def cross_entropy(params: Any, batch: Batch) -> Array:
     Targets are class numbers from 0, or rows of probabilities. One output stands for class 1 of two.
     """
     logits, targets = params.net_input(batch[0]), as_float(batch[1])
-    if logits.shape[-1] == 1:
-        return jnp.mean(jax.nn.softplus(logits) + logits * residuals(jnp.zeros_like(logits), targets))
-    if targets.shape in (logits.shape[:-1], (*logits.shape[:-1], 1)):
-        chosen = targets.reshape(*logits.shape[:-1], 1) == jnp.arange(logits.shape[-1])
-        targets = chosen / chosen.sum(axis=-1, keepdims=True, dtype=logits.dtype)  # NaN for an unknown class
-    elif targets.shape != logits.shape:
-        raise ValueError(f"the outputs have shape {logits.shape}, but the targets {targets.shape}")
-    return optax.softmax_cross_entropy(logits, targets).mean()
+    *patterns, classes = logits.shape
+    if classes == 1:
+        return optax.sigmoid_binary_cross_entropy(logits, shaped_like(logits, targets)).mean()
+    if targets.shape in ((*patterns,), (*patterns, 1)):
+        numbers = targets.reshape(*patterns, 1)
+        known = (numbers >= 0) & (numbers < classes) & (numbers == jnp.round(numbers))
+        one_hot = jax.nn.one_hot(numbers[..., 0].astype(int), classes, dtype=logits.dtype)
+        targets = jnp.where(known, one_hot, jnp.nan)
+    return optax.softmax_cross_entropy(logits, shaped_like(logits, targets)).mean()
 
 
 def require_slopes(*activations: Activation) -> None:

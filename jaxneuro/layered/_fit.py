@@ -15,21 +15,28 @@ import optax
 from jaxtyping import Array, PRNGKeyArray
 
 from jaxneuro import dynamics
-from jaxneuro._arrays import as_float, require, whole
+from jaxneuro._arrays import as_float, require
 from jaxneuro._fitting import (
     Batch,
     Fit,
     Model,
     Plan,
-    check_weights,
+    Schedule,
+    Search,
+    Task,
+    checked_schedule,
     further_task,
     new_task,
     one_decay,
     train_restarts,
+    usual_batch_size,
 )
 from jaxneuro.layered._network import Network, init, stabilize
 from jaxneuro.layered._propagation import NUDGE, as_nudge, nudged_outputs
 from jaxneuro.restarts import Budget, Progress
+
+Error = Callable[[Array, Array], Array]
+"""Of outputs against targets."""
 
 GRADIENTS = ("propagation", "implicit")
 _RATE, _REGRESSION_RATE = 0.1, 0.03  # Adam's, for a hidden layer of one input
@@ -39,9 +46,12 @@ _WARM_UP = 0.05  # the share of the run in which the rate rises
 _WIDE = 50  # inputs from which a classifier gets the next three by default
 _SHRINK = 2.5  # decoupled weight decay, summed over the run at the full rate
 _DROPOUT, _SMOOTHING = 0.1, 0.1
-_MANY_ROWS = 5000  # from which the hidden layer is large
-_EPOCHS = 40  # the fewest
-_UPDATES = {True: 3000, False: 6000}  # the fewest for a classifier, and for a regression
+_MOST_SHRINK = 0.01  # in one step
+_SQUARES_DECAY = 0.99  # Adam's β₂
+_HIDDEN, _LARGE_HIDDEN, _MANY_ROWS = 128, 512, 5000  # the hidden layer is large from so many rows on
+_LARGEST_BATCH = 256
+_FEWEST_EPOCHS = 40
+_CLASSIFIER_UPDATES, _REGRESSION_UPDATES = 3000, 6000  # the fewest
 
 
 def fit(
@@ -88,48 +98,52 @@ def fit(
     Raises:
         DivergenceError: if every restart diverged.
     """
-    budget = Budget(seconds, stop)
+    search = Search(restarts, Budget(seconds, stop), target, chunk, progress)
     _check_choices(gradient, optimizer, rate)
-    if initial is None:
-        usual = 512 if np.shape(x)[:1] >= (_MANY_ROWS,) else 128
-        task = new_task(x, y, classify, lambda _: [usual] if hidden is None else hidden)
-    elif hidden is None and classify is None and feedback is None:
-        task = further_task(x, y, initial, Network)
-    else:
-        raise ValueError("an initial model settles hidden, feedback and classify")
-    count = 1 if restarts is None else whole(restarts, "restarts", 1)
-    check_weights(count, task.weights)
-    wide = task.classify and task.sizes[0] >= _WIDE
-    dropout = _share(_DROPOUT * wide if dropout is None else dropout, "dropout")
-    smoothing = _share(_SMOOTHING * wide if smoothing is None else smoothing, "smoothing")
-    if smoothing and not task.classify:
-        raise ValueError("smoothing is for the labels of a classifier")
+    task = _task(x, y, hidden, feedback, classify, initial)
+    count = search.count(1, task.weights)
+    patterns = task.patterns(key, validation)
+    schedule = _schedule(task, patterns.rows, batch_size, epochs, patience)
 
-    data, held = task.patterns(key, validation)
-    batch_size, epochs, steps = _schedule(len(data[0]), task.classify, batch_size, epochs)
-    shrink = min(_SHRINK / steps, 0.01) if wide and weight_decay is None else 0.0
-    rate = rate or (_RATE if task.classify else _REGRESSION_RATE)
-    error: Any = _cross_entropy if task.classify else _squared_error
-    smoothed = eqx.Partial(error, smoothing=as_float(smoothing)) if task.classify else error
-    push = as_nudge(nudge) if gradient == "propagation" else None
+    if rate is None:
+        rate = _RATE if task.classify else _REGRESSION_RATE
+    shrink = min(_SHRINK / schedule.updates, _MOST_SHRINK) if _is_wide(task) and weight_decay is None else 0.0
+
     plan = Plan(
-        data,
-        held,
-        task.model.network,
-        _New(task.sizes, feedback),
-        eqx.Partial(_loss, error),
-        eqx.Partial(_optimizer, optimizer, as_float(rate), as_float(shrink)),
-        epochs,
-        batch_size,
-        None if patience is None else as_float(whole(patience, "patience", 1)),
-        stabilize,
-        eqx.Partial(_step_loss, smoothed, push, as_float(dropout) if dropout else None),
+        patterns,
+        schedule,
+        start=task.model.network,
+        new=_New(task.sizes, feedback),
+        loss=eqx.Partial(_loss, _cross_entropy if task.classify else _squared_error),
+        optimizer=eqx.Partial(_optimizer, optimizer, as_float(rate), as_float(shrink)),
+        project=stabilize,
+        step_loss=_StepLoss(
+            error=_smoothed_error(task, smoothing),
+            nudge=as_nudge(nudge) if gradient == "propagation" else None,
+            dropout=_dropout(task, dropout),
+        ),
     )
-    return train_restarts(
-        key, task, plan, one_decay(weight_decay), optimizer, count,
-        restarts=count if seconds is None else restarts,
-        seconds=budget, target=target, chunk=chunk, progress=progress,
-    )  # fmt: skip
+    return train_restarts(key, task, plan, one_decay(weight_decay), optimizer, count, search)
+
+
+def _task(
+    x: Any,
+    y: Any,
+    hidden: Sequence[int] | None,
+    feedback: float | None,
+    classify: bool | None,
+    initial: Model | None,
+) -> Task:
+    if initial is None:
+        usual = _LARGE_HIDDEN if np.shape(x)[:1] >= (_MANY_ROWS,) else _HIDDEN
+        return new_task(x, y, classify, lambda _: (usual,) if hidden is None else hidden)
+    if any(option is not None for option in (hidden, feedback, classify)):
+        raise ValueError("an initial model settles hidden, feedback and classify")
+    return further_task(x, y, initial, Network)
+
+
+def _is_wide(task: Task) -> bool:
+    return task.classify and task.sizes[0] >= _WIDE
 
 
 class _New(eqx.Module):
@@ -142,9 +156,23 @@ class _New(eqx.Module):
         return init(key, self.sizes, feedback=self.feedback)
 
 
-def _share(share: float, name: str) -> float:
+def _share(share: float | None, usual: float, name: str) -> float:
     require(share, lambda share: (share >= 0) & (share < 1), f"{name} must be at least 0 and below 1")
-    return share
+    return usual if share is None else share
+
+
+def _dropout(task: Task, dropout: float | None) -> Array | None:
+    dropout = _share(dropout, _DROPOUT if _is_wide(task) else 0, "dropout")
+    return as_float(dropout) if dropout else None
+
+
+def _smoothed_error(task: Task, smoothing: float | None) -> Error:
+    smoothing = _share(smoothing, _SMOOTHING if _is_wide(task) else 0, "smoothing")
+    if task.classify:
+        return eqx.Partial(_cross_entropy, smoothing=as_float(smoothing))
+    if smoothing:
+        raise ValueError("smoothing is for the labels of a classifier")
+    return _squared_error
 
 
 def _check_choices(gradient: str, optimizer: Any, rate: float | None) -> None:
@@ -157,16 +185,15 @@ def _check_choices(gradient: str, optimizer: Any, rate: float | None) -> None:
     require(rate, lambda rate: (rate > 0) & np.isfinite(rate), "the learning rate must be positive")
 
 
-def _schedule(rows: int, classify: bool, batch_size: int | None, epochs: int | None) -> tuple[int, int, int]:
-    """The rows of a batch, the epochs, and the steps in all."""
+def _schedule(
+    task: Task, rows: int, batch_size: int | None, epochs: int | None, patience: int | None
+) -> Schedule:
     if batch_size is None:
-        batch_size = min(max(64, rows // 200), 256)
-    batch_size = min(whole(batch_size, "batch_size", 1), rows)
-    steps = math.ceil(rows / batch_size)
-    epochs = (
-        max(_EPOCHS, math.ceil(_UPDATES[classify] / steps)) if epochs is None else whole(epochs, "epochs", 1)
+        batch_size = usual_batch_size(rows, _LARGEST_BATCH)
+    updates = _CLASSIFIER_UPDATES if task.classify else _REGRESSION_UPDATES
+    return checked_schedule(
+        rows, batch_size, epochs, patience, fewest_epochs=_FEWEST_EPOCHS, fewest_updates=updates
     )
-    return batch_size, epochs, epochs * steps
 
 
 def _cross_entropy(outputs: Array, classes: Array, smoothing: Any = 0.0) -> Array:
@@ -175,26 +202,26 @@ def _cross_entropy(outputs: Array, classes: Array, smoothing: Any = 0.0) -> Arra
 
 
 def _squared_error(outputs: Array, targets: Array) -> Array:
-    return jnp.sum((outputs - targets) ** 2, axis=1).mean()
+    return optax.squared_error(outputs, targets).sum(axis=1).mean()
 
 
-def _loss(error: Callable[[Array, Array], Array], net: Network, batch: Batch) -> Array:
+def _loss(error: Error, net: Network, batch: Batch) -> Array:
     return error(net(batch[0]), batch[1])
 
 
-def _step_loss(
-    error: Callable[[Array, Array], Array],
-    nudge: Array | None,
-    dropout: Array | None,
-    key: PRNGKeyArray,
-    net: Network,
-    batch: Batch,
-) -> Array:
-    x, y = batch
-    if dropout is not None:
-        uniform = 0.5 + dynamics.jitter(key, 0, x.shape, x.dtype) / math.sqrt(12)
-        x = jnp.where(uniform < dropout, 0, x * (1 / (1 - dropout)))
-    return error(net(x) if nudge is None else nudged_outputs(net, x, nudge), y)
+class _StepLoss(eqx.Module):
+    """The loss that a step descends: on inputs with dropout, and with its gradient from a `nudge` if any."""
+
+    error: Error
+    nudge: Array | None
+    dropout: Array | None
+
+    def __call__(self, key: PRNGKeyArray, step: Array, net: Network, batch: Batch) -> Array:
+        x, y = batch
+        if self.dropout is not None:
+            uniform = 0.5 + dynamics.jitter(key, step, x.shape, x.dtype) / math.sqrt(12)
+            x = jnp.where(uniform < self.dropout, 0, x * (1 / (1 - self.dropout)))
+        return self.error(net(x) if self.nudge is None else nudged_outputs(net, x, self.nudge), y)
 
 
 def _optimizer(
@@ -213,5 +240,7 @@ def _optimizer(
     if choice != "adam":
         return choice
     return optax.chain(
-        optax.scale_by_adam(b2=0.99), optax.stateless(by_layer), optax.scale_by_learning_rate(schedule)
+        optax.scale_by_adam(b2=_SQUARES_DECAY),
+        optax.stateless(by_layer),
+        optax.scale_by_learning_rate(schedule),
     )
