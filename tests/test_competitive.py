@@ -1,6 +1,7 @@
 """Winner-take-all learning and feature maps, against their definitions in NumPy."""
 
 import signal
+from unittest import mock
 
 import jax
 import numpy as np
@@ -10,7 +11,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy.spatial.distance import cdist
 
-from jaxneuro import competitive, io
+from jaxneuro import competitive, io, restarts
+from jaxneuro.competitive import _labels
 
 KEY = jax.random.key(0)
 RANDOM = np.random.default_rng(0)
@@ -43,6 +45,22 @@ def test_a_tiny_far_cluster_is_found_and_the_result_is_saved(tmp_path):
     result = io.load(tmp_path / "clusters")
     assert result.sizes.tolist() == [15, 14, 1]
     assert result.sse == pytest.approx(15 * data[:15].var(0).sum() + 14 * data[15:29].var(0).sum())
+
+
+@given(st.integers(0, 99), st.integers(1, 12), st.sampled_from([0, 1e9]))
+def test_settling_is_lloyds_sweeps_and_revives_dead_units(seed, k, gap):
+    random = np.random.default_rng(seed)
+    data = random.normal(size=(80, 3)) + gap * (np.arange(80)[:, None] % 2)
+    expected = start = data[:k]
+    with mock.patch.object(_labels, "_SETTLED", 0):
+        prototypes, labels = _labels.settle(start, data, restarts.Budget())
+        revived, winners = _labels.settle(np.zeros((k, 3)), data, restarts.Budget())
+    for _ in range(60):
+        won = cdist(data, expected).argmin(1) == np.arange(k)[:, None]
+        expected = won @ data / won.sum(1, keepdims=True)
+    np.testing.assert_allclose(prototypes, expected, atol=1e-5, rtol=0)
+    assert np.array_equal(labels, won.argmax(0))
+    assert np.array_equal(winners, cdist(data, revived).argmin(1)) and len(set(winners)) == k
 
 
 def test_the_lecture_form_finds_two_directions():
@@ -80,7 +98,7 @@ def test_the_map_driver_is_the_kernel_however_it_is_cut(method, monkeypatch):
     options = {"method": method, "epochs": 4, "radius": (1.5, 0.5)}
     with counting() as crossed:
         whole = competitive.fit_map(KEY, DATA, (3, 4), initial=WEIGHTS, **options)
-    own = jax.random.split(jax.random.fold_in(KEY, 0))[1]
+    own = jax.random.fold_in(KEY, 0)
     np.testing.assert_allclose(whole.weights, competitive.learn_map(own, WEIGHTS, DATA, **options), atol=1e-4)
     monkeypatch.setattr("jaxneuro.restarts._pace._LONGEST_SPAN", 2)
     with counting() as crossed_in_pieces:
@@ -91,8 +109,8 @@ def test_the_map_driver_is_the_kernel_however_it_is_cut(method, monkeypatch):
 
 
 def test_the_cluster_driver_is_the_kernels_however_it_is_cut(monkeypatch):
-    seeding, shuffling, _ = jax.random.split(jax.random.fold_in(KEY, 0), 3)
-    path = competitive.learn(shuffling, competitive.init(seeding, DATA, 7), DATA)
+    own = jax.random.fold_in(KEY, 0)
+    path = competitive.learn(own, competitive.init(own, DATA, 7), DATA)
     whole = competitive.fit(KEY, DATA, 7, restarts=1)
     order = cdist(whole.path[0], path[0]).argmin(1)
     np.testing.assert_allclose(whole.path[:-1], path[:, order], atol=1e-5)

@@ -1,4 +1,7 @@
-"""The driver of winner-take-all clustering."""
+"""The driver of winner-take-all clustering.
+
+benchmarks/tune_learning.py compares the defaults with their neighbours, on generated problems.
+"""
 
 import math
 import operator
@@ -11,16 +14,16 @@ import numpy as np
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
 from jaxneuro._arrays import as_float, as_rows, whole
-from jaxneuro._epochs import through_epochs
+from jaxneuro._epochs import shuffled, through_epochs, uniform
 from jaxneuro._saveable import saveable
+from jaxneuro.competitive._labels import settle, squared_errors
 from jaxneuro.competitive._rows import (
     Frame,
     check_rate,
     each_row,
     even_sample,
     in_units,
-    nearest,
-    shuffled,
+    restart_count,
     squared_distances,
 )
 from jaxneuro.competitive._winner import (
@@ -35,8 +38,9 @@ from jaxneuro.competitive._winner import (
 )
 from jaxneuro.restarts import Algorithm, Budget, Progress, Reading, Span, chunk_size, search
 
-_SAMPLE = 20_000  # rows presented in each epoch of a seeded restart
-_SETTLING = 300  # the most sweeps
+_RESTARTS, _EPOCHS, _RATE = 8, 10, 0.1
+_SAMPLE = 20_000  # the most rows presented in each epoch of a seeded restart
+_SMALL_WEIGHTS = 0.01  # the lecture form's start, as a share of the data's reach
 _SEARCHING = 0.8  # of the time allowed; the rest is for settling
 
 
@@ -80,41 +84,42 @@ class _Run(NamedTuple):
     prototypes: Prototypes
     costs: Float[Array, " patterns"]
     """Each row's squared distance from the seeds placed so far."""
-    sample: Int[Array, " rows"]
     order: Int[Array, " rows"]
-    """The sample, as this epoch presents it."""
+    """The rows that this epoch presents."""
     epoch: Int[Array, ""]
     path: Float[Array, "epochs units features"]
     """The prototypes before each epoch that has begun."""
 
 
 def _init(key: PRNGKeyArray, plan: _Plan, prototypes: Array | None = None) -> _Run:
-    data, (first, _, third) = plan.data, jax.random.split(key, 3)
-    sample = (
-        jnp.arange(plan.rows) if plan.rows == len(data) else jax.random.choice(third, len(data), (plan.rows,))
-    )
+    data = plan.data
     if prototypes is None and plan.lecture:
-        prototypes = 0.01 * jax.random.uniform(first, (plan.k, data.shape[1]), data.dtype, -1, 1)
+        prototypes = _SMALL_WEIGHTS * (2 * uniform(key, (plan.k, data.shape[1]), data.dtype) - 1)
     elif prototypes is None:  # these stand in for the seeds that a stop leaves unplaced
         prototypes = data[np.arange(plan.k) * len(data) // plan.k]
-    costs, path = (
-        jnp.full(len(data), jnp.inf, data.dtype),
-        jnp.zeros((plan.epochs, *prototypes.shape), data.dtype),
+    return _Run(
+        prototypes,
+        costs=jnp.full(len(data), jnp.inf, data.dtype),
+        order=jnp.zeros(plan.rows, int),
+        epoch=jnp.int32(0),
+        path=jnp.zeros((plan.epochs, *prototypes.shape), data.dtype),
     )
-    return _Run(prototypes, costs, sample, sample, jnp.int32(0), path)
 
 
 def _advance(key: PRNGKeyArray, run: _Run, span: Span, plan: _Plan) -> _Run:
-    data, (seeding, shuffling, _) = plan.data, jax.random.split(key, 3)
-    draws, total = seeding_draws(seeding, plan.k, data.dtype), plan.epochs * plan.rows
-    first, last, end = (jnp.clip((at - plan.seeds) * plan.block, 0, total) for at in span[:3])
+    data, draws = plan.data, seeding_draws(key, plan.k, plan.data.dtype)
+
+    def presented(steps: Array) -> Array:
+        return jnp.clip((steps - plan.seeds) * plan.block, 0, plan.epochs * plan.rows)
+
+    first, last, end = presented(span.start), presented(span.stop), presented(span.end)
 
     def seed(unit: Array, run: _Run) -> _Run:
         costs, row = next_seed(data, run.costs, draws[unit])
         return run._replace(prototypes=run.prototypes.at[unit].set(row), costs=costs)
 
     def begin(epoch: Array, run: _Run) -> _Run:
-        order = run.sample[shuffled(shuffling, epoch, plan.rows)]
+        order = shuffled(key, epoch, len(data), plan.rows)
         return run._replace(order=order, epoch=epoch + 1, path=run.path.at[epoch].set(run.prototypes))
 
     def present(epoch: Array, index: Array, run: _Run) -> _Run:
@@ -122,7 +127,8 @@ def _advance(key: PRNGKeyArray, run: _Run, span: Span, plan: _Plan) -> _Run:
         by = "output" if plan.lecture else "distance"
         return run._replace(prototypes=step(run.prototypes, data[run.order[index]], rate, by))
 
-    run = jax.lax.fori_loop(span.start, jnp.minimum(span.stop, plan.seeds), seed, run)
+    if plan.seeds:
+        run = jax.lax.fori_loop(span.start, jnp.minimum(span.stop, plan.seeds), seed, run)
     return through_epochs(first, last, plan.rows, run, begin, present)
 
 
@@ -138,29 +144,11 @@ def _read(run: _Run, plan: _Plan) -> Reading:
 _COMPETING = Algorithm(_init, _advance, _read)
 
 
-def _settle(prototypes: np.ndarray, data: np.ndarray, budget: Budget) -> tuple[np.ndarray, np.ndarray]:
-    """The rule's limit of small steps, with each unit at the mean of the rows it wins; and their labels.
-
-    A unit that wins nothing is moved onto the row that is served worst.
-    """
-    before, sweeps = np.inf, 0
-    while True:
-        labels, costs = nearest(prototypes, data)
-        sizes = np.bincount(labels, minlength=len(prototypes))
-        if not sizes.all():
-            if not costs.any():
-                raise ValueError(
-                    f"{len(sizes)} clusters need as many different rows, got {(sizes > 0).sum()}"
-                )
-            for unit in np.flatnonzero(sizes == 0):
-                prototypes[unit] = data[costs.argmax()]
-                costs = np.minimum(costs, ((data - prototypes[unit]) ** 2).sum(axis=1))
-        elif costs.sum() >= (1 - 1e-5) * before or sweeps == _SETTLING or budget.spent():
-            return prototypes, labels
-        else:
-            shifts = (data - prototypes[labels]).T
-            prototypes += np.stack([np.bincount(labels, shift) for shift in shifts], axis=1) / sizes[:, None]
-            before, sweeps = costs.sum(), sweeps + 1
+def _settled(path: np.ndarray, data: np.ndarray, budget: Budget) -> tuple[np.ndarray, np.ndarray]:
+    """The path up to the settled prototypes, and the labels. Clusters are numbered as they first appear."""
+    prototypes, labels = settle(path[-1], data, budget)
+    order = np.unique(labels, return_index=True)[1].argsort()
+    return np.concatenate([path, [prototypes]])[:, order], order.argsort()[labels]
 
 
 def fit(
@@ -169,8 +157,8 @@ def fit(
     k: int,
     *,
     form: str = "seeded",
-    epochs: int = 10,
-    rate: float = 0.1,
+    epochs: int = _EPOCHS,
+    rate: float = _RATE,
     restarts: int | None = None,
     seconds: float | None = None,
     target: float | None = None,
@@ -202,12 +190,11 @@ def fit(
         raise ValueError(f"the form must be 'seeded' or 'lecture', got {form!r}")
     lecture = form == "lecture"
     frame = Frame.of(data, centred=not lecture)
-    unit, starts = frame.inside(data), frame.starts(initial, (k, data.shape[1]))
+    inside, starts = frame.inside(data), frame.starts(initial, (k, data.shape[1]))
     seeds = 0 if lecture or starts is not None else k
-    plan = _Plan(as_float(unit), k, seeds, epochs, check_rate(rate), lecture)
+    plan = _Plan(as_float(inside), k, seeds, epochs, check_rate(rate), lecture)
     whole(epochs, "epochs", 1, MAX_PRESENTED // plan.rows)
-    usual = len(starts) if starts is not None else 1 if lecture else 8
-    count = usual if restarts is None else whole(restarts, "restarts", 1)
+    count = restart_count(restarts, starts, usual=1 if lecture else _RESTARTS)
     with budget.catching_interrupt():
         found = search(
             key,
@@ -218,7 +205,7 @@ def fit(
             seconds=None if seconds is None else max(_SEARCHING * seconds - budget.elapsed(), 0),
             stop=budget.spent,
             initial=starts,
-            chunk=chunk_size(unit.size + epochs * k * data.shape[1], count // 2) if chunk is None else chunk,
+            chunk=chunk_size(data.size + epochs * k * data.shape[1], count // 2) if chunk is None else chunk,
             stage="competing",
             **in_units(target, progress, len(data) * frame.size * frame.size),
         )
@@ -227,11 +214,7 @@ def fit(
         if lecture:
             labels = np.asarray(winner(learnt, plan.data, by="output"))
         else:
-            prototypes, labels = _settle(path[-1].copy(), unit, budget)
-            order = np.argsort(
-                np.unique(labels, return_index=True)[1]
-            )  # clusters are numbered as they appear
-            path, labels = np.concatenate([path, [prototypes]])[:, order], order.argsort()[labels]
+            path, labels = _settled(path, inside, budget)
     path = frame.outside(path)
-    sse = float(((data - path[-1][labels]) ** 2).sum())
+    sse = float(squared_errors(path[-1], data, labels).sum())
     return Clustering(path[-1], labels, np.bincount(labels, minlength=k), sse, path, found.device)

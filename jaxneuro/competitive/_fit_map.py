@@ -1,21 +1,24 @@
-"""The driver of feature maps."""
+"""The driver of feature maps.
+
+benchmarks/tune_learning.py compares the defaults with their neighbours, on generated problems.
+"""
 
 import math
 import operator
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, PRNGKeyArray
 
 from jaxneuro._arrays import as_float, as_rows, whole
-from jaxneuro._epochs import through_epochs
+from jaxneuro._epochs import shuffled, through_epochs
 from jaxneuro._saveable import saveable
+from jaxneuro.competitive._labels import nearest, squared_errors
 from jaxneuro.competitive._map import (
     Weights,
-    assess,
+    apart,
     check_radius,
     init_map,
     map_step,
@@ -24,9 +27,14 @@ from jaxneuro.competitive._map import (
     smoothed,
     tally,
 )
-from jaxneuro.competitive._rows import Frame, block_rows, check_rate, even_sample, in_units, shuffled
+from jaxneuro.competitive._rows import Frame, block_rows, check_rate, even_sample, in_units, restart_count
 from jaxneuro.competitive._winner import MAX_PRESENTED, MAX_UNITS
 from jaxneuro.restarts import Algorithm, Budget, Progress, Reading, Span, chunk_size, search
+
+_FIRST_RADIUS = 0.25  # of the grid's longer side, and at least one unit
+_LAST_RADIUS = 0.65
+_BATCH_EPOCHS = 30
+_ONLINE_RATE, _ONLINE_PATTERNS = 0.5, 20_000  # the first rate, and the fewest rows presented
 
 
 @saveable("competitive.FeatureMap")
@@ -58,6 +66,12 @@ class _Plan(NamedTuple):
         """In an epoch. A step takes one row online, and otherwise a block of them."""
         return len(self.data) if self.online else math.ceil(len(self.data) / block_rows(self.units))
 
+    @property
+    def numbers(self) -> int:
+        """In a restart's working state."""
+        rows, features = self.data.shape
+        return self.units * (features + (1 if self.online else min(block_rows(self.units), rows))) + rows
+
 
 class _Run(NamedTuple):
     weights: Weights
@@ -67,7 +81,7 @@ class _Run(NamedTuple):
 
 def _init(key: PRNGKeyArray, plan: _Plan, weights: Array | None = None) -> _Run:
     data = plan.data
-    weights = init_map(jax.random.split(key)[0], data, plan.shape) if weights is None else weights
+    weights = init_map(key, data, plan.shape) if weights is None else weights
     if plan.online:
         return _Run(weights, jnp.arange(len(data)))
     return _Run(weights, jnp.zeros((plan.units, data.shape[1] + 1), data.dtype))
@@ -75,7 +89,7 @@ def _init(key: PRNGKeyArray, plan: _Plan, weights: Array | None = None) -> _Run:
 
 def _advance_online(key: PRNGKeyArray, run: _Run, span: Span, plan: _Plan) -> _Run:
     def begin(epoch: Array, run: _Run) -> _Run:
-        return run._replace(epoch=shuffled(jax.random.split(key)[1], epoch, plan.steps))
+        return run._replace(epoch=shuffled(key, epoch, plan.steps))
 
     def present(epoch: Array, index: Array, run: _Run) -> _Run:
         row, done = plan.data[run.epoch[index]], span.progress(epoch * plan.steps + index) - span.rate
@@ -115,12 +129,6 @@ _METHODS = {
 }
 
 
-def _is_spread(weights: np.ndarray) -> bool:
-    """Whether neighbouring units lie a thousand roundings apart in a matrix product's squared distances."""
-    gaps = [np.sum(np.diff(weights, axis=axis) ** 2, axis=-1).min(initial=np.inf) for axis in (0, 1)]
-    return bool(min(gaps) > 1000 * np.finfo(weights.dtype).eps * np.sum(weights**2, axis=-1).max())
-
-
 def fit_map(
     key: PRNGKeyArray,
     data: Any,
@@ -129,7 +137,7 @@ def fit_map(
     method: str = "batch",
     epochs: int | None = None,
     radius: tuple[float, float] | None = None,
-    rate: float = 0.5,
+    rate: float = _ONLINE_RATE,
     restarts: int | None = None,
     seconds: float | None = None,
     target: float | None = None,
@@ -152,15 +160,14 @@ def fit_map(
         raise ValueError(f"a map has rows and columns, and from 1 to {MAX_UNITS:,} units; got {shape}")
     if method not in _METHODS:
         raise ValueError(f"the method must be 'batch' or 'online', got {method!r}")
-    radius = (max(max(shape) / 4, 1.0), 0.65) if radius is None else radius
+    if radius is None:
+        radius = max(_FIRST_RADIUS * max(shape), 1.0), _LAST_RADIUS
     frame = Frame.of(data)
-    unit, starts = frame.inside(data), frame.starts(initial, (*shape, data.shape[1]))
-    plan = _Plan(as_float(unit), shape, method == "online", check_radius(radius), check_rate(rate))
+    inside, starts = frame.inside(data), frame.starts(initial, (*shape, data.shape[1]))
+    plan = _Plan(as_float(inside), shape, method == "online", check_radius(radius), check_rate(rate))
     if epochs is None:
-        epochs = math.ceil(20_000 / len(data)) if plan.online else 30
-    usual = 1 if starts is None else len(starts)
-    count = usual if restarts is None else whole(restarts, "restarts", 1)
-    numbers = plan.units * (data.shape[1] + (1 if plan.online else min(block_rows(plan.units), len(data))))
+        epochs = math.ceil(_ONLINE_PATTERNS / len(data)) if plan.online else _BATCH_EPOCHS
+    count = restart_count(restarts, starts, usual=1)
     with budget.catching_interrupt():
         found = search(
             key,
@@ -171,10 +178,16 @@ def fit_map(
             seconds=budget,
             period=None if target is None else plan.steps,
             initial=starts,
-            chunk=chunk_size(numbers + len(data), count // 2) if chunk is None else chunk,
+            chunk=chunk_size(plan.numbers, count // 2) if chunk is None else chunk,
             stage="mapping",
             **in_units(target, progress, frame.size),
         )
-        labels, apart = jax.device_get(assess(found.answer, plan.data, rough=_is_spread(found.answer)))
-    error = frame.size * np.linalg.norm(unit - found.answer.reshape(plan.units, -1)[labels], axis=1).mean()
-    return FeatureMap(frame.outside(found.answer), labels, float(error), float(apart.mean()), found.device)
+        units = np.asarray(found.answer, float).reshape(plan.units, -1)
+        labels, runners_up, _ = nearest(units, inside)
+    return FeatureMap(
+        weights=frame.outside(found.answer),
+        labels=labels,
+        quantization_error=frame.size * float(np.sqrt(squared_errors(units, inside, labels)).mean()),
+        topographic_error=float(apart(labels, runners_up, shape[1]).mean()),
+        device=found.device,
+    )

@@ -1,6 +1,7 @@
 """Kohonen's feature map: the winner's neighbours on a grid learn with it."""
 
 import functools
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -8,13 +9,18 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float, Int, PRNGKeyArray
+from jaxtyping import Array, Float, PRNGKeyArray
 
 from jaxneuro._arrays import as_float, matmul, require
-from jaxneuro.competitive._rows import block_rows, lowest, matching, two_nearest
+from jaxneuro._epochs import uniform
+from jaxneuro.competitive._rows import block_rows, each_row, lowest, matching, squared_distances
 from jaxneuro.competitive._winner import online, winner
 
 Weights = Float[Array, "rows columns features"]
+
+_POWER_STEPS = 12
+_ROUGHNESS = 0.035  # the width of the noise on a new map, in deviations of each feature
+_UNREACHED = 1e-20  # a total of h below which a unit has no rows to learn from
 
 
 def _on_grid(weights: Any, x: Any) -> tuple[Array, Array]:
@@ -35,29 +41,37 @@ def init_map(key: PRNGKeyArray, data: Any, shape: Sequence[int]) -> Weights:
 
 @eqx.filter_jit
 def _principal_grid(key: PRNGKeyArray, data: Array, shape: tuple[int, ...]) -> Weights:
-    centred = data - data.mean(axis=0, keepdims=True)
-    first, second = jax.random.split(key)
-    axes = jax.random.normal(first, (min(2, data.shape[1]), data.shape[1]), data.dtype)
+    features, centre = data.shape[1], data.mean(axis=0)
+    centred = data - centre[None]
+    noise = uniform(key, (math.prod(shape) + 2, features), data.dtype) - 0.5
+    axes = _principal_axes(centred, noise[: min(2, features)])
+    places = jnp.asarray(_grid_places(shape)[:, : len(axes)], data.dtype)
+    roughness = _ROUGHNESS * jnp.sqrt(jnp.mean(centred**2, axis=0))[None] * noise[2:]
+    return (centre[None] + matmul(places, axes) + roughness).reshape(*shape, features)
+
+
+def _grid_places(shape: tuple[int, ...]) -> np.ndarray:
+    """Each unit's two coordinates within ±1, that along the longer side first."""
+    sides = np.meshgrid(*(np.linspace(-1, 1, n) * (n > 1) for n in shape), indexing="ij")
+    return np.stack(sides if shape[0] >= shape[1] else sides[::-1], axis=-1).reshape(-1, 2)
+
+
+def _principal_axes(centred: Array, guesses: Array) -> Array:
+    """The leading directions, each as long as the deviation along it.
+
+    They come from subspace iteration, which needs no features × features matrix.
+    """
 
     def unit(v: Array) -> Array:
         return v / jnp.maximum(jnp.linalg.norm(v), jnp.finfo(v.dtype).tiny)
 
     def iterate(_: int, axes: Array) -> Array:
-        """Subspace iteration, which needs no features × features matrix."""
-        axes = matmul(matmul(axes, centred.T), centred)
+        axes = matmul(matmul(centred, axes.T).T, centred)
         major = unit(axes[0])
         return jnp.stack([major, *(unit(v - matmul(v, major) * major) for v in axes[1:])])
 
-    axes = jax.lax.fori_loop(0, 12, iterate, axes)
-    axes *= matmul(centred, axes.T).std(axis=0)[:, None]
-    sides = np.stack(np.meshgrid(*(np.linspace(-1, 1, n) * (n > 1) for n in shape), indexing="ij"), axis=-1)
-    places = jnp.asarray(sides[..., :: 1 if shape[0] >= shape[1] else -1][..., : len(axes)], data.dtype)
-    noise = (
-        0.01
-        * centred.std(axis=0)[None, None]
-        * jax.random.normal(second, (*shape, data.shape[1]), data.dtype)
-    )
-    return data.mean(axis=0)[None, None] + matmul(places, axes) + noise
+    axes = jax.lax.fori_loop(0, _POWER_STEPS, iterate, guesses)
+    return axes * jnp.sqrt(jnp.mean(matmul(centred, axes.T) ** 2, axis=0))[:, None]
 
 
 def _bell(size: int, centre: Any, radius: Any, dtype: Any) -> Array:
@@ -105,7 +119,7 @@ def smoothed(weights: Weights, sums: Float[Array, "units features+1"], radius: A
         jax.vmap(_bell, (None, 0, None, None))(n, jnp.arange(n), radius, sums.dtype) for n in (rows, columns)
     )
     sums = jnp.einsum("ri,cj,ijf->rcf", down, across, sums.reshape(rows, columns, -1), precision="highest")
-    reached = sums[..., -1:] > 1e-20
+    reached = sums[..., -1:] > _UNREACHED
     return jnp.where(reached, sums[..., :-1] / jnp.where(reached, sums[..., -1:], 1), weights)
 
 
@@ -125,12 +139,10 @@ def _batch_step(weights: Weights, data: Array, radius: Array) -> Weights:
     return smoothed(weights, sums, radius)
 
 
-@functools.partial(jax.jit, static_argnames="rough")
-def assess(weights: Array, data: Array, rough: bool = False) -> tuple[Int[Array, " patterns"], Array]:
-    """Each pattern's winner, and whether the runner-up is not next to it."""
-    (first, second), columns = two_nearest(_flat(weights), data, rough), weights.shape[1]
+def apart(first: Any, second: Any, columns: int) -> Any:
+    """Whether the units with these numbers are not next to each other, even diagonally."""
     down, across = abs(first // columns - second // columns), abs(first % columns - second % columns)
-    return first, (down > 1) | (across > 1)
+    return (down > 1) | (across > 1)
 
 
 def quantization_error(weights: Any, data: Any) -> Float[Array, ""]:
@@ -141,7 +153,20 @@ def quantization_error(weights: Any, data: Any) -> Float[Array, ""]:
 
 def topographic_error(weights: Any, data: Any) -> Float[Array, ""]:
     """The share of patterns whose two nearest units are not neighbours; diagonal neighbours count."""
-    return assess(*_on_grid(weights, data))[1].mean()
+    return _topographic_error(*_on_grid(weights, data))
+
+
+@jax.jit
+def _topographic_error(weights: Weights, data: Array) -> Array:
+    units = _flat(weights)
+
+    def is_torn(row: Array) -> Array:
+        distances = squared_distances(units, row, many=True)
+        first = lowest(distances)
+        second = lowest(jnp.where(jnp.arange(len(units)) == first, jnp.inf, distances))
+        return apart(first, second, weights.shape[1])
+
+    return each_row(is_torn, data, len(units)).mean()
 
 
 def u_matrix(weights: Any) -> Float[Array, "rows columns"]:

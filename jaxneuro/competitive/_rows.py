@@ -7,14 +7,14 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float, Int, PRNGKeyArray, PyTree
+from jaxtyping import Array, Float, Int, PyTree
 
-from jaxneuro._arrays import as_float, as_rows, matmul, require
+from jaxneuro._arrays import as_float, as_rows, require, whole
 from jaxneuro.restarts import Progress
 
 _BLOCK = 2**20  # distances held at once
 _JUDGED = 2**25  # distances on which a restart is judged
-_FEW = 64
+_FEW = 64  # units, beyond which it pays to lay them along a CPU's vectors
 
 
 class Frame(NamedTuple):
@@ -26,10 +26,13 @@ class Frame(NamedTuple):
     @classmethod
     def of(cls, data: np.ndarray, centred: bool = True) -> "Frame":
         centre = data.mean(axis=0) if centred else np.zeros(data.shape[1])
-        return cls(centre, float(np.abs(data - centre).max()) or 1.0)
+        reach = np.maximum(data.max(axis=0) - centre, centre - data.min(axis=0))
+        return cls(centre, float(reach.max()) or 1.0)
 
     def inside(self, points: np.ndarray) -> np.ndarray:
-        return (points - self.centre) / self.size
+        shifted = points - self.centre
+        shifted /= self.size
+        return shifted
 
     def outside(self, points: np.ndarray) -> np.ndarray:
         return np.asarray(points, float) * self.size + self.centre
@@ -55,14 +58,16 @@ def in_units(
     }
 
 
+def restart_count(restarts: int | None, starts: Array | None, usual: int) -> int:
+    """As many as were asked for, or else one for each of the `starts`, or else the `usual`."""
+    if restarts is not None:
+        return whole(restarts, "restarts", 1)
+    return usual if starts is None else len(starts)
+
+
 def check_rate(rate: Any) -> Array:
     require(rate, lambda rate: (rate > 0) & (rate <= 1), "the rate must be above 0 and at most 1")
     return as_float(rate)
-
-
-def shuffled(key: PRNGKeyArray, epoch: Any, rows: int) -> Int[Array, " rows"]:
-    """The order in which an epoch presents the rows."""
-    return jax.random.permutation(jax.random.fold_in(key, epoch), rows)
 
 
 def matching(weights: Any, x: Any) -> tuple[Array, Array]:
@@ -90,32 +95,6 @@ def lowest(values: Float[Array, " units"]) -> Int[Array, ""]:
     return group * _FEW + groups[group].argmin()
 
 
-def two_nearest(prototypes: Array, data: Array, rough: bool) -> tuple[Array, Array]:
-    """Each pattern's winner and runner-up, found by groups as in `lowest`.
-
-    If `rough`, a matrix product picks the pair. That is far quicker for many features, but it cannot tell
-    apart units that are much closer to each other than to the origin.
-    """
-    spare = -len(prototypes) % _FEW
-    padded = jnp.pad(prototypes, ((0, spare), (0, 0)), constant_values=0 if rough else jnp.inf)
-    halves = jnp.pad(0.5 * jnp.sum(prototypes**2, axis=1), (0, spare), constant_values=jnp.inf)
-
-    def pair(row: Array) -> Array:
-        scores = halves - matmul(padded, row) if rough else squared_distances(padded, row, many=True)
-        groups = scores.reshape(-1, _FEW)
-        minima = groups.min(axis=1)
-        group = minima.argmin()
-        place = groups[group].argmin()
-        others = groups[group].at[place].set(jnp.inf)
-        next_group = minima.at[group].set(others.min()).argmin()
-        next_place = jnp.where(next_group == group, others, groups[next_group]).argmin()
-        both = jnp.stack([group * _FEW + place, next_group * _FEW + next_place])
-        return jnp.roll(both, squared_distances(prototypes[both], row).argmin()) if rough else both
-
-    pairs = each_row(pair, data, len(padded))
-    return pairs[..., 0], pairs[..., 1]
-
-
 def block_rows(units: int) -> int:
     """The patterns whose distances from so many units are held at once."""
     return max(1, _BLOCK // units)
@@ -129,17 +108,8 @@ def even_sample(data: Array, units: int) -> Array:
 def each_row(function: Callable[[Array], PyTree], x: Array, units: int) -> PyTree:
     """`function` of each pattern in `x`, a block of patterns at a time."""
     rows, block = x.reshape(-1, x.shape[-1]), block_rows(units)
-    results = (
-        jax.vmap(function)(rows) if len(rows) <= 2 * block else jax.lax.map(function, rows, batch_size=block)
-    )
+    if len(rows) <= 2 * block:  # a block and a remainder would compile `function` twice
+        results = jax.vmap(function)(rows)
+    else:
+        results = jax.lax.map(function, rows, batch_size=block)
     return jax.tree.map(lambda leaf: leaf.reshape(x.shape[:-1] + leaf.shape[1:]), results)
-
-
-def nearest(prototypes: np.ndarray, data: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Each row's nearest prototype and its squared distance, on the host."""
-    from scipy.spatial.distance import cdist
-
-    block = block_rows(len(prototypes))
-    firsts = range(0, len(data), block)
-    labels = np.concatenate([cdist(data[k : k + block], prototypes, "sqeuclidean").argmin(1) for k in firsts])
-    return labels, ((data - prototypes[labels]) ** 2).sum(axis=1)

@@ -11,7 +11,8 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
 from jaxneuro._arrays import matmul
-from jaxneuro.competitive._rows import check_rate, each_row, lowest, matching, shuffled, squared_distances
+from jaxneuro._epochs import shuffled, uniform
+from jaxneuro.competitive._rows import check_rate, each_row, lowest, matching, squared_distances
 
 Prototypes = Float[Array, "units features"]
 
@@ -32,10 +33,11 @@ def _seeds(key: PRNGKeyArray, data: Array, k: int) -> Prototypes:
 
 
 def seeding_draws(key: PRNGKeyArray, k: int, dtype: Any) -> Float[Array, "units trials"]:
-    return jax.random.uniform(key, (k, seeding_trials(k)), dtype)
+    return uniform(key, (k, seeding_trials(k)), dtype)
 
 
 def seeding_trials(k: int) -> int:
+    """The rows that are tried for each seed."""
     return 2 + int(math.log(k))
 
 
@@ -113,7 +115,8 @@ def learn(
 def _path(
     key: PRNGKeyArray, prototypes: Array, data: Array, epochs: int, rate: Array, decay: bool, by: str
 ) -> Array:
-    path = online(
-        key, lambda w, x, done: step(w, x, rate * (1 - decay * done), by), prototypes, data, epochs
-    )[1]
+    def update(prototypes: Array, x: Array, done: Array) -> Array:
+        return step(prototypes, x, rate * (1 - decay * done), by)
+
+    _, path = online(key, update, prototypes, data, epochs)
     return jnp.concatenate([prototypes[None], path])
