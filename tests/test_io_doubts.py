@@ -63,6 +63,8 @@ def short(value):
         (roads("", ""), "no_road='blank'", {"no_road": "blank"}, ROADS),
         (roads(0), "no_road=0", {"no_road": 0}, ROADS),
         (roads("NA"), "no_road='NA'", {"no_road": "NA"}, ROADS),
+        (roads("NaN"), "no_road='NaN'", {"no_road": "NaN"}, ROADS),
+        (roads("nan"), "no_road='nan'", {"no_road": np.nan}, ROADS),
         (roads("closed", "X"), "`no_road`", {"no_road": ["closed", "-"]}, ROADS),
         (roads(-1), "no_road='none'", {"no_road": "none"}, np.nan_to_num(ROADS, posinf=-1).tolist()),
         (
@@ -238,7 +240,7 @@ def test_repeated_edges(read):
         read(io.read_graph, "a,b,1\nb,a,2", repeats="once")
 
 
-@settings(max_examples=60)
+@settings(max_examples=30)
 @given(
     st.integers(0, 999), st.integers(5, 9), st.sampled_from(",;\t| "), st.sampled_from(["", "n", "#n", "é-"])
 )

@@ -1,4 +1,4 @@
-"""The readers of graphs, QUBOs and assignments, and their commands."""
+"""The readers of graphs, QUBOs and assignments."""
 
 import itertools
 import json
@@ -12,7 +12,6 @@ import scipy.sparse
 
 from jaxneuro import io, plot, quadratic
 
-pytestmark = pytest.mark.optimized
 EXAMPLES = Path(__file__).parent.parent / "examples"
 PATH = [[0, 2, 0], [2, 0, -1.5], [0, -1.5, 0]]
 
@@ -121,6 +120,7 @@ def test_published_files(data):
     assert (graph.size, graph.matrix.nnz) == (10_000, 2 * 9999)
 
 
+@pytest.mark.optimized
 def test_a_biq_mac_file_reaches_its_published_value(cli, data):
     assert json.loads(cli("qubo", data / "qubo" / "bqp50-1.sparse", "--json").stdout)["value"] == -2098
 
@@ -145,27 +145,15 @@ def test_names_stay_text_in_a_table_and_a_picture(saved, tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("command", "name", "read", "state", "value"),
+    ("name", "read", "first_row"),
     [
-        ("maxcut", "rivals.csv", io.read_graph, "sides", "cut"),
-        ("qubo", "projects.qubo", io.read_qubo, "x", "value"),
-        ("qap", "workshop.dat", io.read_qap, "permutation", "value"),
+        ("projects.qubo", io.read_qubo, "variable,x\n0,1\n"),
+        ("workshop.dat", io.read_qap, "facility,place\n1,2\n"),
     ],
 )
-def test_commands(cli, saved, tmp_path, command, name, read, state, value):
-    file, out, picture = EXAMPLES / name, tmp_path / "out.csv", tmp_path / "picture.svg"
-    problem = read(file)
-    every = (
-        itertools.permutations(range(6))
-        if command == "qap"
-        else itertools.product([0, 1], repeat=problem.size)
-    )
-    best = (max if command == "maxcut" else min)(problem.value(list(every)))
-    result = json.loads(
-        cli(command, file, "--json", "--restarts", 20, "--out", out, "--plot", picture).stdout
-    )
-    assert result[value] == problem.value(result[state]) == best and result["restarts"] == 20
-    assert io.read_state(out, problem).tolist() == result[state] and picture.stat().st_size
-    assert f" {best:g}," in cli(command, file, "--initial", out, "--out", out, "--seconds", 0).stdout
-    failed = cli(command, saved("nothing here, or here, or; here\n1 2 3 4 5\n"))
-    assert failed.exit_code == 2 and "input.txt" in failed.stderr and not failed.stdout
+def test_a_state_is_written_with_the_numbers_of_its_file_and_read_back(tmp_path, name, read, first_row):
+    problem = read(EXAMPLES / name)
+    state = [1, 0, *(range(2, problem.size) if read is io.read_qap else [1] * (problem.size - 2))]
+    io.write_state(tmp_path / "out.csv", problem, state)
+    assert (tmp_path / "out.csv").read_text().startswith(first_row)
+    assert io.read_state(tmp_path / "out.csv", problem).tolist() == state

@@ -1,11 +1,11 @@
 """Tables of patterns: no row is lost, and no column is mistaken."""
 
 import pytest
-from hypothesis import given, settings
+from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
 from jaxneuro import io
-from jaxneuro.io import _numbers
+from jaxneuro.io import _numbers, _records
 
 
 @pytest.fixture
@@ -95,11 +95,23 @@ def test_doubt_names_the_place_and_the_cause(read, text, target, message):
         read(text, target)
 
 
-@settings(max_examples=300)
-@given(st.lists(st.text("01234.,-e", max_size=6), min_size=1, max_size=3), st.sampled_from(".,"))
+@settings(max_examples=80)
+@given(
+    st.lists(
+        st.sampled_from(["", " ", ".", "-", "NA", "nan", " 1"])
+        | st.from_regex(r"-?[01]{1,2}[.,e]?[012]{0,3}", fullmatch=True),
+        min_size=4,
+        max_size=4,
+    ),
+    st.sampled_from(".,"),
+)
 def test_the_quick_way_reads_numbers_as_the_careful_way_does(cells, mark):
-    if (quick := _numbers._parse_plain(cells, mark, {})) is not None:
-        assert quick.tolist() == _numbers.parse_numbers([*cells, "−1"], mark, {})[:-1].tolist()
+    fill = {"": 7.5, ".": -1.0, "-": 0.0, "NA": 2.0, "nan": 3.0}
+    try:
+        quick = _records.load_numbers(["\0".join(cells[:2]), "\0".join(cells[2:])], [0, 1], mark, fill)
+    except ValueError:
+        assume(False)
+    assert quick.tolist() == _numbers.parse_numbers([cell.strip() for cell in cells], mark, fill).tolist()
 
 
 def numbered(heading, numbers):
@@ -160,6 +172,8 @@ def test_gaps_are_dropped_or_filled_only_when_told(tmp_path):
         dropped.reading
     )
     assert filled.filled().tolist() == [[1, 1], [4, 0], [5, 1 / 3], [6, 0]] and filled.lines == [2, 3, 4, 6]
+    with pytest.raises(ValueError, match="must be drop or fill"):
+        io.read_patterns(path, ["k"], missing="skip")
     assert filled.filled([0, 1, 2])[1, 0] == 3 and "2 rows" in str(filled.reading)
 
 

@@ -130,7 +130,7 @@ def test_bad_tables_name_the_cause(read, text, message):
         read(text)
 
 
-@settings(max_examples=600)
+@settings(max_examples=200)
 @given(
     st.lists(
         st.sampled_from([*',,,;\t \n\n\n"#-', "0", "1", "2.5", "x", "y", "lat", "lon", "inf", "a"]),

@@ -5,8 +5,6 @@ import gzip
 
 import numpy as np
 import pytest
-from hypothesis import given, settings
-from hypothesis import strategies as st
 
 from jaxneuro import io
 
@@ -95,7 +93,8 @@ def test_gzip(tmp_path):
         (SQUARE.replace(": 4", ": 3"), "line 9: DIMENSION is 3"),
         (SQUARE.replace(": 4", ": 1000000000"), "line 3: 1,000,000,000 cities is past the limit"),
         (SQUARE.replace(": 4", ": four"), "line 3: DIMENSION must be a whole number"),
-        (SQUARE.replace("3 4", "nan 4"), "line 8: .* NaN"),
+        (SQUARE.replace("3 4", "nan 4"), "line 8: 'nan' is not a number"),
+        (SQUARE.replace("3 4", "inf 4"), "line 8: a coordinate is infinite"),
         (SQUARE.replace("3 3 4", "3 3"), "line 8: expected a city's number and 2 coordinates"),
         (SQUARE.replace("3 3 4", "2 3 4"), "line 8: city 2 is listed twice"),
         (SQUARE.replace(": TSP", ": CVRP"), "line 2: TYPE CVRP is not supported"),
@@ -123,16 +122,10 @@ def test_routes_round_trip_and_keep_the_files_own_numbers(read, tmp_path, name):
     assert name != "r.tour" or (tmp_path / name).read_text().endswith("TOUR_SECTION\n3\n7\n4\n2\n-1\nEOF\n")
 
 
-@settings(max_examples=300)
-@given(
-    st.sampled_from([SQUARE, EXPLICIT.format("UPPER_ROW", "1 2 3 4 5 6")]),
-    st.integers(0, 120),
-    st.integers(0, 9),
-    st.text("019-.e:inf \nA_", max_size=4),
-)
-def test_any_edit_gives_a_problem_or_our_error(read, text, at, removed, added):
-    try:
-        problem = read(text[:at] + added + text[at + removed :])
-    except io.FileError:
-        return
-    assert not np.isnan(problem.matrix()).any()
+def test_a_long_section_reads_as_a_short_one_does(read):
+    matrix = np.random.default_rng(0).integers(1, 9999, (300, 300)) * ~np.eye(300, dtype=bool)
+    body = "\n".join(" ".join(map(str, row)) + " # a note" for row in matrix.reshape(-1, 10).tolist())
+    text = EXPLICIT.replace(": 4", ": 300").format("FULL_MATRIX", body)
+    assert (read(text).matrix() == matrix).all()
+    with pytest.raises(io.FileError, match="line 9006: 'oops' is not a number"):
+        read(f"{text}1 oops")

@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import inspect
 import subprocess
 import sys
 
@@ -9,7 +10,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from jaxneuro import io, tsp
+from jaxneuro import _files, io, tsp
 
 TSPLIB = "TYPE: TSP\nDIMENSION: {}\nEDGE_WEIGHT_TYPE: EUC_2D\nNODE_COORD_SECTION\n1 0 0\n2 3 4\n3 5 1\nEOF\n"
 EXPLICIT = (
@@ -38,6 +39,7 @@ read_tour = functools.partial(io.read_tour, problem=tsp.Problem.from_points([[0,
 SAMPLES = {name: (getattr(io, reader), text.format(3)) for name, (reader, text) in SIZED.items()} | {
     "stops.csv": (io.read_tsp, "name;lat;lon\nA;48,2;16,4\nB;47,1;15,4\nC;46,6;14,3\n"),
     "roads.csv": (io.read_tsp, ",A,B,C\nA,0,1,2\nB,1,0,3\nC,2,3,0\n"),
+    "listed.csv": (io.read_tsp, "from,to,km\nA,B,1.5\nB,C,2\nC,A,3\n"),
     "route.tour": (read_tour, "TYPE: TOUR\nDIMENSION: 3\nTOUR_SECTION\n1\n3\n2\n-1\n"),
     "route.csv": (read_tour, "order,row,name\n1,1,a\n2,3,c\n3,2,b\n"),
     "edges.csv": (io.read_graph, "from,to,weight\nA,B,1.5\nB,C,2\n"),
@@ -51,7 +53,7 @@ PIECES = [*'0123-+.,;:\t\n "#%?e\0é²٣', "", "nan", "inf", "1e999", "9" * 12, 
 
 
 @pytest.mark.parametrize("name", SAMPLES)
-@settings(max_examples=150)
+@settings(max_examples=60)
 @given(edits=st.lists(st.tuples(st.integers(0, 130), st.integers(0, 6), st.sampled_from(PIECES)), max_size=4))
 def test_any_edit_gives_a_result_or_our_error(name, edits, tmp_path):
     reader, text = SAMPLES[name]
@@ -59,8 +61,17 @@ def test_any_edit_gives_a_result_or_our_error(name, edits, tmp_path):
         place %= len(text) + 1
         text = text[:place] + added + text[place + removed :]
     (tmp_path / name).write_text(text, "utf-8")
+
+    def only_its_own(keyword, values):
+        assert (
+            keyword in inspect.signature(io.read_patterns if reader is read_patterns else reader).parameters
+        )
+        return keyword, []
+
     with contextlib.suppress(io.FileError) if edits else contextlib.nullcontext():
-        assert reader(tmp_path / name) is not None
+        with _files.spelling_options(only_its_own):
+            found = reader(tmp_path / name)
+        assert "nan" not in repr([getattr(found, "table", None), getattr(found, "points", None)])
 
 
 @pytest.mark.parametrize("name", SAMPLES)

@@ -17,7 +17,8 @@ _MODULES = {
     "_reading": ("Reading",),
     "_saved": ("load", "save"),
     "_states": ("read_state", "write_state"),
-    "_table": ("Table", "write_table"),
+    "_table": ("Table",),
+    "_table_writer": ("write_table",),
     "_table_reader": ("read_table",),
     "_tsp": ("read_tour", "read_tsp", "write_tour"),
 }
@@ -33,8 +34,9 @@ if TYPE_CHECKING:
     from jaxneuro.io._reading import Reading
     from jaxneuro.io._saved import load, save
     from jaxneuro.io._states import read_state, write_state
-    from jaxneuro.io._table import Table, write_table
+    from jaxneuro.io._table import Table
     from jaxneuro.io._table_reader import read_table
+    from jaxneuro.io._table_writer import write_table
     from jaxneuro.io._tsp import read_tour, read_tsp, write_tour
 else:
 

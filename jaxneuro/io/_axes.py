@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from jaxneuro._files import FileError, option
 from jaxneuro.io._angles import AXES, HEMISPHERES
-from jaxneuro.io._header import words_of
+from jaxneuro.io._header import MOST_CELLS, words_of
 from jaxneuro.io._numbers import is_text, looks_numeric
 from jaxneuro.io._records import BETWEEN
 from jaxneuro.io._table import Table
@@ -42,17 +42,20 @@ def _but_axis(heading: str) -> list[str]:
 
 def names_axes(cells: list[str]) -> bool:
     """Whether a row is a header that names coordinates."""
-    axes = {_axis(cell)[0] for cell in cells[:200]}
+    axes = {_axis(cell)[0] for cell in cells[:MOST_CELLS]}
     return {"x", "y"} <= axes or {"latitude", "longitude"} <= axes
+
+
+def _headed_by(table: Table, axis: str) -> dict[int, list[str]]:
+    """The other words of each heading that names this axis. Columns of text count only if all are."""
+    headed = {c: _axis(heading) for c, heading in enumerate(table.header or ())}
+    found = {c: words for c, (named, words) in headed.items() if named == axis}
+    return {c: words for c, words in found.items() if any(map(looks_numeric, table.top[c]))} or found
 
 
 def headed_axes(table: Table, wanted: Sequence[str]) -> Axes:
     """The columns headed by these axes with the same other words, as stop_lat and stop_lon are."""
-    headed = [(c, *_axis(heading)) for c, heading in enumerate(table.header or ())]
-    found = [{c: rest for c, axis, rest in headed if axis == name} for name in wanted]
-    found = [
-        {c: rest for c, rest in one.items() if any(map(looks_numeric, table.top[c]))} or one for one in found
-    ]
+    found = [_headed_by(table, axis) for axis in wanted]
     pairs = [(a, b) for a in found[0] for b in found[1] if found[0][a] == found[1][b]]
     if not pairs and wanted[0] == "latitude":  # no other quantity is called so
         pairs = [(a, b) for a in found[0] for b in found[1]]
@@ -63,49 +66,51 @@ def headed_axes(table: Table, wanted: Sequence[str]) -> Axes:
         raise ValueError(f"both {both} could be the {wanted[k]}; choose with {' and '.join(options)}")
     if not pairs:
         return {}
-    x = pairs[0][0]
-    heights = [
-        c for third in found[2:] for c in third if _but_axis(table.names[c]) == _but_axis(table.names[x])
-    ]
+    beside_x = _but_axis(table.names[pairs[0][0]])
+    heights = [c for third in found[2:] for c in third if _but_axis(table.names[c]) == beside_x]
     return {axis: [c] for axis, c in zip(wanted, [*pairs[0], *heights], strict=False)}
 
 
 def joined_axes(table: Table, kind: str | None) -> tuple[Table, Axes, list[str]] | None:
-    """The table with its one column of pairs, such as "51.5, -0.12", cut in two."""
-
-    def pair(cell: str) -> list[str]:
-        found = _PAIR.fullmatch(cell) if len(cell) < 100 else None
-        parts = [part for part in found.groups() if part] if found else []
-        return parts if all(map(looks_numeric, parts)) else []
-
-    joined = [
-        c
-        for c, cells in enumerate(table.top)
-        if is_text(cells) and 2 * sum(map(bool, map(pair, cells))) > len(cells)
-    ]
+    """The table with its one column of pairs, such as "51.5, -0.12", cut in two; its axes; and notes."""
+    joined = [c for c, cells in enumerate(table.top) if _holds_pairs(cells)]
     if len(joined) != 1:
         return None
     (c,), records = joined, []
-    for row, cells in enumerate(table.rows):
-        if not pair(cells[c]):
+    for row, cells in enumerate(map(table.row, range(table.height))):
+        if not (pair := _pair(cells[c])):
             raise table.error(row, c, f"{cells[c][:40]!r} is not a pair of coordinates{table.advice(row)}")
-        records.append(BETWEEN.join([*cells[:c], *pair(cells[c]), *cells[c + 1 :]]))
-    order = [_AXIS_OF[word] for word in re.findall("lat|lon|lng|\\b[xy]\\b", table.names[c].lower())]
-    first, notes = table.top[c][0], []
-    if kind is not None:
-        order = ["x", "y"]
-    elif first.startswith("POINT"):  # as WKT defines it
-        order = ["longitude", "latitude"]
-    elif sorted(order) not in (["latitude", "longitude"], ["x", "y"]):
-        if first.startswith("[") or not re.search(r"\d[.°]", first):  # GeoJSON has the longitude first
-            advice = f"add {option('kind', 'xy', 'latlon', 'lonlat')}"
-            raise table.error(0, c, f"nothing says what {first!r} holds; {advice}")
-        order = ["latitude", "longitude"]
-        notes.append(f"the latitude is taken to come first: if not, add {option('kind', 'lonlat', 'xy')}")
+        records.append(BETWEEN.join([*cells[:c], *pair, *cells[c + 1 :]]))
+    (first, second), notes = (["x", "y"], []) if kind else _order_in_pairs(table, c)
     header = [*table.names[: c + 1], *table.names[c:]]
     places = [*table.places[: c + 1], *table.places[c:]]
     table = dataclasses.replace(table, header=header, records=records, places=places)
-    return table, {order[0]: [c], order[1]: [c + 1]}, notes
+    return table, {first: [c], second: [c + 1]}, notes
+
+
+def _pair(cell: str) -> list[str]:
+    found = _PAIR.fullmatch(cell) if len(cell) < 100 else None
+    parts = [part for part in found.groups() if part] if found else []
+    return parts if all(map(looks_numeric, parts)) else []
+
+
+def _holds_pairs(cells: Sequence[str]) -> bool:
+    return is_text(cells) and 2 * sum(bool(_pair(cell)) for cell in cells) > len(cells)
+
+
+def _order_in_pairs(table: Table, column: int) -> tuple[list[str], list[str]]:
+    """The two axes of a column of pairs, and a note if their order is assumed."""
+    cell = table.top[column][0]
+    if cell.startswith("POINT"):  # as WKT defines it
+        return ["longitude", "latitude"], []
+    headed = [_AXIS_OF[word] for word in re.findall(r"lat|lon|lng|\b[xy]\b", table.names[column].lower())]
+    if sorted(headed) in (["latitude", "longitude"], ["x", "y"]):
+        return headed, []
+    if cell.startswith("[") or not re.search(r"\d[.°]", cell):  # GeoJSON has the longitude first
+        advice = f"add {option('kind', 'xy', 'latlon', 'lonlat')}"
+        raise table.error(0, column, f"nothing says what {cell!r} holds; {advice}")
+    note = f"the latitude is taken to come first: if not, add {option('kind', 'lonlat', 'xy')}"
+    return ["latitude", "longitude"], [note]
 
 
 def hemisphere_columns(table: Table) -> list[list[int]]:

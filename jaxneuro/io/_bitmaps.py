@@ -22,7 +22,6 @@ from jaxneuro.io._grid import Grid, format_grid, read_grid
 MAX_PIXELS = 2**22
 """The largest pattern; a larger image must be scaled down."""
 _MAX_SOURCE_PIXELS = 2**26
-# Only formats that Pillow decodes itself: it would hand an EPS file to Ghostscript.
 _LEVELS = 256
 _WHITES: dict[Any, int] = {"L;2": 3, "L;4": 15}
 
@@ -88,6 +87,7 @@ def _read_image(path: PathLike, limit: int) -> tuple[np.ndarray, str, list[str]]
         with (
             warnings.catch_warnings(action="ignore"),  # of odd metadata, and of sizes that are checked here
             open(path, "rb") as stream,  # given a name, Pillow maps a raw TIFF with its sides already swapped
+            # Only formats that Pillow decodes itself: it would hand an EPS file to Ghostscript.
             Image.open(stream, formats=sorted(set(IMAGE_FORMATS.values()))) as file,
         ):
             if file.width * file.height > limit:
@@ -126,12 +126,12 @@ def _grey_and_alpha(image: Image.Image) -> tuple[np.ndarray, np.ndarray]:
     return grey, alpha / 255
 
 
-def _darker(lightness: np.ndarray) -> np.ndarray:
+def _darker(grey: np.ndarray) -> np.ndarray:
     """Split the pixels where the variance between the two groups is greatest."""
-    low, high = float(lightness.min()), float(lightness.max())
+    low, high = float(grey.min()), float(grey.max())
     if high - low <= 1e-5 * abs(high):
-        return np.full(lightness.shape, low < 128)
-    levels = np.rint((lightness - low) * ((_LEVELS - 1) / (high - low))).astype(np.uint8)
+        return np.full(grey.shape, low < 128)
+    levels = np.rint((grey - low) * ((_LEVELS - 1) / (high - low))).astype(np.uint8)
     counts = np.bincount(levels.ravel(), minlength=_LEVELS) / levels.size
     share, moment = counts.cumsum()[:-1], (counts * np.arange(_LEVELS)).cumsum()
     return levels <= np.argmax((moment[-1] * share - moment[:-1]) ** 2 / (share * (1 - share)))

@@ -1,26 +1,20 @@
 """Tables of edges, and adjacency matrices: which column is which."""
 
-import re
+import string
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from jaxneuro._files import FileError, option
-from jaxneuro.io._header import words_of
+from jaxneuro.io._ends import headed_ends, is_label, named_nodes, names_ends, squeezed
 from jaxneuro.io._numbers import is_number, is_text
-from jaxneuro.io._reading import Reading, listed
+from jaxneuro.io._reading import Reading, case_twins, listed
 from jaxneuro.io._square import Square, as_square, check_names_match
 from jaxneuro.io._table import Table
 from jaxneuro.io._triples import Triples
 
-_ENDS = [
-    *[("source", "target"), ("from", "to"), ("src", "dst"), ("src", "dest"), ("source", "destination")],
-    *[("origin", "destination"), ("u", "v"), ("i", "j"), ("1", "2"), ("a", "b")],
-]
-_NODE_WORDS = {"node", "vertex", "id"}
 _WEIGHTS = ("weight", "weights", "edgeweight", "w", "value", "cost")
-_NO_WEIGHTS = ("", "id", "edgeid", "index", "key", "label", "type", "timeset", "timestamp", "date", "year")
 _TIMES = (6e8, 4e9)  # seconds since 1970, from 1989 to 2096
 
 
@@ -37,26 +31,6 @@ def column_options() -> str:
     return f"{option('source')}, {option('target')} and {option('weight')}"
 
 
-def _key(heading: str) -> str:
-    return re.sub(r"[\W_]", "", heading.casefold())
-
-
-def _headed_ends(cells: list[str]) -> list[int]:
-    """The columns of the ends, headed such as from and to, FromNodeId and ToNodeId, or id1 and id2."""
-    headings = [words_of(cell) for cell in cells[:200]]
-    for first, second in _ENDS:
-        for words in sorted((words for words in headings if first in words), key=len):
-            twin, rest = [second if word == first else word for word in words], set(words) - {first}
-            telling = len(first) > 1 or (rest <= _NODE_WORDS and (rest or first in "ui"))
-            if telling and twin in headings:
-                return [headings.index(words), headings.index(twin)]
-    return []
-
-
-def names_ends(cells: list[str]) -> bool:
-    return bool(_headed_ends(cells))
-
-
 def parse_edges(
     parse: Callable[[bool | None], Table], header: bool | None, format: str | None, chosen: Mapping[str, str]
 ) -> Edges:
@@ -66,15 +40,8 @@ def parse_edges(
         square = as_square(table)
         if format == "matrix" or _is_matrix(square):
             return _from_matrix(square, by_order=format == "matrix")
-    if (
-        table.header
-        and not table.header[0]
-        and is_text(table.top[0])
-        and not (chosen or names_ends(table.header))
-    ):
-        cause = "this could be a title or an edge whose weight is missing"
-        cause += f"; if a title, add {option('skip', str(table.header_line))}"
-        raise FileError(table.path, cause, table.header_line)
+    if table.header and not chosen:
+        _check_not_a_title(table, table.header)
     ends, weights = _columns(table, chosen)
     if header is None and not weights and not _is_numbered(table, ends):
         table = _check_first_row(table, ends, parse)
@@ -86,6 +53,14 @@ def parse_edges(
     return _named(table, ends, weights, reading)
 
 
+def _check_not_a_title(table: Table, header: list[str]) -> None:
+    """Refuse two words above edges between names, which were taken for a header without its corner."""
+    if not header[0] and is_text(table.top[0]) and not names_ends(header):
+        cause = "this could be a title or an edge whose weight is missing"
+        advice = f"if a title, add {option('skip', str(table.header_line))}"
+        raise FileError(table.path, f"{cause}; {advice}", table.header_line)
+
+
 def _is_numbered(table: Table, ends: list[int]) -> bool:
     """Whether the nodes are numbers, with no more words than slips of the hand explain."""
     cells = [cell for c in ends for cell in table.top[c] if cell]
@@ -94,83 +69,67 @@ def _is_numbered(table: Table, ends: list[int]) -> bool:
 
 def _columns(table: Table, chosen: Mapping[str, str]) -> tuple[list[int], list[int]]:
     """The columns of the two ends, and that of the weights if there is one."""
-    keys = [_key(heading) for heading in table.header or ()]
-    if "weight" in chosen:
+    header, weight_chosen = table.header or [], "weight" in chosen
+    if weight_chosen:
         weights = [] if chosen["weight"].casefold() == "none" else table.find([chosen["weight"]])
     else:
-        weights = [keys.index(name) for name in _WEIGHTS if name in keys and table.width > 2][:1]
-    ends = (
-        table.find([chosen["from"], chosen["to"]]) if "from" in chosen else _headed_ends(table.header or [])
-    )
-    unheaded = table.header is None or (table.commented_header and not ends)
-    by_place = not ends
-    if by_place:
-        ends = [
-            c for c in range(table.width) if c not in weights and (unheaded or keys[c] not in _NO_WEIGHTS)
-        ]
-        if len(ends) < 2 or (len(ends) > 2 and not (table.width == 3 or (unheaded and "weight" in chosen))):
-            cause = f"expected two nodes and perhaps a weight, got {table.width} columns"
-            advice = f"choose with {column_options()}, or add {option('format', 'matrix')}"
-            widest = max(range(len(table.top[0])), key=lambda row: sum(map(bool, table.row(row))))
-            raise FileError(table.path, f"{cause}; {advice}", table.lines[widest])
-        ends = ends[:2]
+        keys = list(map(squeezed, header)) if table.width > 2 else []
+        weights = [keys.index(name) for name in _WEIGHTS if name in keys][:1]
+    headed = table.find([chosen["from"], chosen["to"]]) if "from" in chosen else headed_ends(header)
+    unheaded = not header or (table.commented_header and not headed)
+    free = [c for c in range(table.width) if c not in weights and (unheaded or not is_label(header[c]))]
+    ends = headed or _first_two(table, free, among_more=table.width == 3 or (unheaded and weight_chosen))
     if len(ends) != 2 or len(weights) > 1 or set(weights) & set(ends):
         raise ValueError(f"{column_options()} take one column each, and not the same one")
-    if weights or "weight" in chosen:
+    if weights or weight_chosen:
         return ends, weights
-    others = [c for c in range(table.width) if c not in ends]
+    others = [c for c in free if c not in ends]
     if unheaded and len(others) == 1 and not is_text(table.top[others[0]]):
         return ends, others
-    numeric = [c for c in others if any(map(is_number, table.top[c]))]
-    if doubtful := [
-        c for c in others if unheaded or ((by_place or c in numeric) and keys[c] not in _NO_WEIGHTS)
-    ]:
+    if doubtful := [c for c in others if unheaded or not headed or any(map(is_number, table.top[c]))]:
         names = listed([repr(table.names[c]) for c in doubtful])
         advice = f"add {option('weight', 'COLUMN')}, or {option('weight', 'none')}"
         raise FileError(table.path, f"{names} could hold the weights; {advice}")
     return ends, []
 
 
+def _first_two(table: Table, columns: list[int], *, among_more: bool) -> list[int]:
+    """The ends, where no heading names them."""
+    if len(columns) == 2 or (len(columns) > 2 and among_more):
+        return columns[:2]
+    cause = f"expected two nodes and perhaps a weight, got {table.width} columns"
+    advice = f"choose with {column_options()}, or add {option('format', 'matrix')}"
+    widest = max(range(len(table.top[0])), key=lambda row: sum(map(bool, table.row(row))))
+    raise FileError(table.path, f"{cause}; {advice}", table.lines[widest])
+
+
 def _check_first_row(table: Table, ends: list[int], parse: Callable[[bool | None], Table]) -> Table:
     """In pairs of names, the first row is a header if its words are known, and an edge if they come again."""
-    if table.header is not None and table.width > 2:
+    if table.header and table.width > 2:
         return table
-    if table.header is not None and not (names_ends(table.header) or table.commented_header):
+    if table.header and not (names_ends(table.header) or table.commented_header):
         table = parse(False)
         if table.width != 2:
             return table
-    first = table.header or table.row(0)
-    rest = table if table.header else table.take(range(1, table.height))
-    nodes = {node for c in ends for node in rest.column(c)}
-    if table.header is not None:  # node1 and node2 are like node3
-        first, nodes = (
-            [re.sub(r"\d+$", "", name) for name in first],
-            {re.sub(r"\d+$", "", node) for node in nodes},
-        )
-    recurs = any(first[c] in nodes for c in ends)
-    first = table.header or first
-    if (table.header is not None and not recurs) or (recurs and not names_ends(first)) or not rest.height:
-        return table
-    cause = f"{listed(first)} could be an edge or the columns' names"
-    raise table.header_in_doubt(cause)
+    if table.header:
+        first = table.header
+        nodes = {node.rstrip(string.digits) for c in ends for node in table.column(c)}
+        in_doubt = any(first[c].rstrip(string.digits) in nodes for c in ends)  # node1 is like node3
+        in_doubt &= names_ends(first)
+    else:
+        first = table.row(0)
+        nodes = {node for c in ends for node in table.column(c)[1:]}
+        in_doubt = bool(nodes) and (names_ends(first) or not any(first[c] in nodes for c in ends))
+    if in_doubt:
+        raise table.header_in_doubt(f"{listed(first)} could be an edge or the columns' names")
+    return table
 
 
 def _named(table: Table, ends: list[int], weights: list[int], reading: Reading) -> Edges:
-    """Nodes in the order in which they first appear."""
-    columns = [table.column(c) for c in ends]
-    for c, cells in zip(ends, columns, strict=True):
-        if "" in cells:
-            row = cells.index("")
-            raise table.error(row, c, f"the cell is empty{table.advice(row)}")
-    places: dict[str, int] = {}
-    nodes = [places.setdefault(name, len(places)) for pair in zip(*columns, strict=True) for name in pair]
-    spellings: dict[str, str] = {}
-    if twin := next((name for name in places if spellings.setdefault(name.casefold(), name) != name), None):
-        reading.notes.append(
-            f"letter case tells nodes apart, as {spellings[twin.casefold()][:30]} and {twin[:30]}"
-        )
-    values = table.numbers(weights)[:, 0] if weights else np.ones(table.height)
-    return Edges(np.reshape(nodes, (-1, 2)), values, list(places), reading)
+    pairs, names = named_nodes(table, ends)
+    if twins := case_twins(names):
+        reading.notes.append(f"letter case tells nodes apart, as {twins[0][:30]} and {twins[1][:30]}")
+    return Edges(pairs, table.numbers(weights)[:, 0] if weights else np.ones(table.height), names, reading)
 
 
 def numbered(triples: Triples, reading: Reading, *, weight_is_named: bool = False) -> Edges:
@@ -184,11 +143,8 @@ def numbered(triples: Triples, reading: Reading, *, weight_is_named: bool = Fals
         raise triples.error(0, f"the third column could hold times or weights; {advice}")
     ends = ends.astype(np.int64)
     least, most = int(ends.min()), int(ends.max())
-    if (
-        least >= 0
-        and most <= 2 * ends.size + 10
-        and most <= 2 * np.count_nonzero(np.bincount(ends.ravel())) + 10
-    ):
+    could_be_dense = least >= 0 and most <= 2 * ends.size + 10  # which bounds the memory of the count
+    if could_be_dense and most <= 2 * np.count_nonzero(np.bincount(ends.ravel())) + 10:
         return Edges(ends - min(least, 1), weights, range(min(least, 1), most + 1), reading)
     labels, pairs = np.unique(ends, return_inverse=True)
     return Edges(pairs.reshape(-1, 2), weights, labels.tolist(), reading)
@@ -213,9 +169,8 @@ def _is_matrix(square: Square) -> bool:
 
 
 def _is_symmetric(square: Square) -> bool:
-    corner = [
-        [square.table.row(k)[c] for c in square.columns[:8]] for k in range(min(8, square.table.height))
-    ]
+    rows = map(square.table.row, range(min(8, square.table.height)))
+    corner = [[row[c] for c in square.columns[:8]] for row in rows]
     return corner == list(map(list, zip(*corner, strict=True)))
 
 
@@ -232,6 +187,5 @@ def _from_matrix(square: Square, *, by_order: bool) -> Edges:
     labels = square.names or range(1, table.height + 1)
     if len(set(labels)) < len(labels):
         raise ValueError("two nodes of the matrix have one name")
-    return Edges(
-        np.argwhere(matrix), matrix[matrix != 0], labels, square.reading("an adjacency matrix", []), True
-    )
+    reading = square.reading("an adjacency matrix", [])
+    return Edges(np.argwhere(matrix), matrix[matrix != 0], labels, reading, is_matrix=True)

@@ -9,10 +9,11 @@ import scipy.sparse
 from jaxneuro import quadratic
 from jaxneuro._files import FileError, PathLike, blamed_on, option
 from jaxneuro.io import _triples
-from jaxneuro.io._edge_table import Edges, column_options, names_ends, numbered, parse_edges
+from jaxneuro.io._edge_table import Edges, column_options, numbered, parse_edges
+from jaxneuro.io._ends import names_ends
 from jaxneuro.io._matrix_market import is_matrix_market, parse_matrix_market
 from jaxneuro.io._numbers import is_number
-from jaxneuro.io._reading import Reading, Report, counted
+from jaxneuro.io._reading import Reading, Report, check_choice, counted
 from jaxneuro.io._table import Table
 from jaxneuro.io._table_reader import TABLE_OPTIONS, by_name, holding, parse_table
 
@@ -49,41 +50,59 @@ def read_graph(
             unless every edge is listed once in each direction.
         report: is called with the `Reading`.
     """
-    if format not in (None, *_FORMATS):
-        raise ValueError(f"format must be one of {', '.join(_FORMATS)}, got {format!r}")
-    if repeats not in (None, "add", "once"):
-        raise ValueError(f"{option('repeats')} must be add or once, got {repeats!r}")
+    check_choice("format", format, _FORMATS)
+    check_choice("repeats", repeats, ("add", "once"))
     if (source is None) != (target is None):
         raise ValueError(f"give both {option('source')} and {option('target')}, or neither")
     parts = {"from": source, "to": target, "weight": weight}
     chosen = {part: str(column) for part, column in parts.items() if column is not None}
     text = _triples.read_entries(path, encoding, skip)
-
-    def parse(header: bool | None) -> Table:
-        named = holding(column for column in by_name(chosen.values()) if column.casefold() != "none")
-        known = named if source is not None else lambda cells: names_ends(cells) or named(cells)
-        return parse_table(path, text, known, header=header, decimal=decimal, max_rows=_triples.MAX_ROWS)
-
     with blamed_on(path):
-        if format is None and is_matrix_market(text):
-            format = "mtx"
-        elif format is None and _DIMACS_PROBLEM.search(text, 0, _TOP):
-            format = "dimacs"
+        format = format or _announced_format(text)
         if chosen and format not in (None, "edges"):
             raise ValueError(f"{column_options()} are for a list of edges, and this is read as {format}")
-        if format in ("mtx", "dimacs"):
-            edges: Edges | None = (_matrix_market if format == "mtx" else _dimacs)(path, text)
+        if format == "mtx":
+            edges = _matrix_market(path, text)
+        elif format == "dimacs":
+            edges = _dimacs(path, text)
         else:
-            text = _triples.without(r"%(?!\w)", text) if "%" in text else text
-            text = _NETWORKX_DATA.sub(lambda found: found[1] or "1", text) if "{" in text else text
-            edges = None if chosen or header or format == "matrix" else _plain(path, text, format, decimal)
-        edges = edges or parse_edges(parse, header, format, chosen)
-        if format is None and not chosen and header is None and _starts_with_counts(path, text, edges):
-            edges = _gset(path, text, decimal)
+            edges = _rows_of_edges(path, text, format, chosen, header, decimal)
         graph = _graph(edges, repeats)
     if report is not None:
         report(edges.reading)
     return graph
+
+
+def _announced_format(text: str) -> str | None:
+    if is_matrix_market(text):
+        return "mtx"
+    return "dimacs" if _DIMACS_PROBLEM.search(text, 0, _TOP) else None
+
+
+def _rows_of_edges(
+    path: PathLike,
+    text: str,
+    format: str | None,
+    chosen: dict[str, str],
+    header: bool | None,
+    decimal: str | None,
+) -> Edges:
+    """The edges of a Gset file, a list or a matrix, none of which says what it is."""
+    text = _triples.without(r"%(?!\w)", text) if "%" in text else text
+    text = _NETWORKX_DATA.sub(lambda found: found[1] or "1", text) if "{" in text else text
+    holds_chosen = holding(column for column in by_name(chosen.values()) if column.casefold() != "none")
+
+    def known(cells: list[str]) -> bool:
+        return holds_chosen(cells) or ("from" not in chosen and names_ends(cells))
+
+    def parse(header: bool | None) -> Table:
+        return parse_table(path, text, known, header=header, decimal=decimal, max_rows=_triples.MAX_ROWS)
+
+    edges = None if chosen or header or format == "matrix" else _plain(path, text, format, decimal)
+    edges = edges or parse_edges(parse, header, format, chosen)
+    if format is None and not chosen and header is None and _starts_with_counts(path, text, edges):
+        return _gset(path, text, decimal)
+    return edges
 
 
 def _plain(path: PathLike, text: str, format: str | None, decimal: str | None) -> Edges | None:
@@ -97,9 +116,8 @@ def _plain(path: PathLike, text: str, format: str | None, decimal: str | None) -
             return _gset(path, text, decimal)
         except FileError as error:
             if not headed and not re.search(r"[,;|\t] *$", counts):  # or else an edge's cell is empty
-                advice = (
-                    f"{counts.strip()[:40]!r} is read as Gset's counts: if it is an edge, it lacks its weight"
-                )
+                advice = f"{counts.strip()[:40]!r} is read as Gset's counts"
+                advice += ": if it is an edge, it lacks its weight"
                 raise error.advising("announced", advice).advising("a number from 1", advice) from None
     triples = _triples.parse_bare(path, text, decimal)
     if triples is None or headed > 2:
@@ -117,15 +135,14 @@ def _counts_line(text: str) -> str | None:
     first, second = (_triples.CELL.findall(re.sub(r"\s#.*", "", line)) for line in [*lines, "", ""][:2])
     if len(first) != 2 or not all(map(is_number, first + second[:2])):
         return None
-    found = len(second) > 2 if second else first[1] == "0" and len(text.split()) == 2
-    return lines[0] if found else None
+    announces_none = first[1] == "0" and not second and len(text.split()) == 2
+    return lines[0] if len(second) > 2 or announces_none else None
 
 
 def _starts_with_counts(path: PathLike, text: str, edges: Edges) -> bool:
     """Whether the first of a list of numbered pairs is Gset's counts."""
-    if list(edges.reading.columns.values()) != [["column 1"], ["column 2"]] or isinstance(
-        edges.labels[0], str
-    ):
+    unheaded_pairs = list(edges.reading.columns.values()) == [["column 1"], ["column 2"]]
+    if not unheaded_pairs or isinstance(edges.labels[0], str):
         return False
     nodes, count = (edges.labels[place] for place in edges.pairs[0])
     rest = edges.pairs[1:]
@@ -148,9 +165,8 @@ def _dimacs(path: PathLike, text: str) -> Edges:
     """`p edge nodes edges`, then `e i j` or `a i j weight`. Lines of `c` are comments, and of `n` nodes."""
     if (problem := _DIMACS_PROBLEM.search(text)) is None:
         raise FileError(path, "the line 'p edge nodes edges' is missing")
-    blank = "\n" * text.count("\n", 0, problem.start())
-    body = re.sub(r"(?im)^[ \t]*(?:[cn].*|[ea](?=[ \t]))", "", text[problem.end() :])
-    edges = _gset(path, blank + body, ".")
+    body = re.sub(r"(?im)^[ \t]*(?:[cn].*|[ea](?=[ \t]))", "", _triples.from_position(text, problem.end()))
+    edges = _gset(path, body, ".")
     edges.reading.format = "a DIMACS file"
     return edges
 

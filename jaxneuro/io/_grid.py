@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from jaxneuro._files import FileError, PathLike, read_text
+from jaxneuro.io._reading import counted
 
 MAX_CELLS = 2**22
 _ON, _OFF, _UNKNOWN, _EMPTY, _MINUS = range(5)
@@ -162,9 +163,9 @@ def _described(lines: list[Line]) -> list[str]:
     """The lines that were left out, in words."""
     worded = [f"line {number} ({text.strip()[:20]!r})" for number, text in lines if text.strip(_LAYOUT)]
     empty = len(lines) - len(worded)
-    return worded + [f"{empty:,} empty line{'s' * (empty > 1)}"] * bool(empty)
+    return [*worded, counted(empty, "empty line")] if empty else worded
 
 
 def format_grid(ink: np.ndarray) -> str:
     """A picture as rows of # and ., without a final line end."""
-    return "\n".join("".join(row) for row in np.where(ink, "#", "."))
+    return "\n".join(row.tobytes().decode() for row in np.where(ink, b"#", b"."))

@@ -1,4 +1,11 @@
-"""Telling a table's titles, comments and header from its data, by its first rows."""
+"""Telling a table's titles, comments and header from its data, by its first rows.
+
+1. The lower half of those rows shows a typical row of data: how many cells it has, and how many numbers.
+2. The first row that is like it is surely data.
+3. A row down to that one can be the header if the reader knows its headings, or if it has words above the
+   numbers of the data. The best by `_Rank` is the header, and the rows above it are titles.
+4. Without a header, the rows above the data are titles, unless one could be data with a fault in it.
+"""
 
 import re
 import statistics
@@ -6,13 +13,14 @@ import unicodedata
 from collections.abc import Callable
 from typing import NamedTuple
 
-from jaxneuro._files import FileError, PathLike, option
 from jaxneuro.io._numbers import GAPS, looks_numeric
 
-Known = Callable[[list[str]], bool]
+Row = list[str]
+Known = Callable[[Row], bool]
 """Whether a row holds headings that the reader is looking for."""
 
-_MOST_CELLS = 200  # of a row, that are looked at
+MOST_CELLS = 200
+"""Of a row, that are looked at."""
 _HASH = re.compile(r"#(?!\d)")  # not a name such as #1
 
 
@@ -22,137 +30,145 @@ def words_of(heading: str) -> list[str]:
     return re.findall(r"[^\W\d_]+|\d+", re.sub(r"(?<=[a-z]{2})(?=[A-Z])", " ", plain).lower())
 
 
-def _numbers(cells: list[str]) -> int:
-    return sum(map(looks_numeric, cells[:_MOST_CELLS]))
+def _numbers(row: Row) -> int:
+    return sum(map(looks_numeric, row[:MOST_CELLS]))
 
 
-def _filled(cells: list[str]) -> int:
-    return sum(map(bool, cells))
+def _filled(row: Row) -> int:
+    return sum(map(bool, row))
 
 
-def _is_hashed(cells: list[str]) -> bool:
-    return _HASH.match(cells[0]) is not None and cells[0] not in GAPS
+def _is_hashed(row: Row) -> bool:
+    return _HASH.match(row[0]) is not None and row[0] not in GAPS
 
 
 class Header(NamedTuple):
     row: int
-    headings: list[str]
+    headings: Row
     commented: bool = False
 
 
-class Top:
-    """The first rows of a table. Their lower half shows what a row of data is like."""
+class _Rank(NamedTuple):
+    """What makes one row a better header than another, the weightiest first."""
 
-    def __init__(
-        self, path: PathLike, lines: list[int], rows: list[list[str]], last: list[str], spaced: bool
-    ) -> None:
-        self.path, self.lines, self.rows, self.spaced = path, lines, rows, spaced
-        plain = [cells for cells in rows if not _is_hashed(cells)] or rows
-        lower = plain[len(plain) // 2 :]
-        self.numbers = statistics.median_high(map(_numbers, lower))
-        self.width = statistics.median_high(map(len, lower))
-        self.first = next((k for k, cells in enumerate(rows) if self._is_data(cells)), 0)
+    known: bool
+    without_hash: bool
+    columns_named: int
+
+
+class Top:
+    """The first rows of a table, and its `last`. In a `spaced` table a title falls apart into many cells."""
+
+    def __init__(self, rows: list[Row], last: Row, *, spaced: bool) -> None:
+        self.rows, self.spaced = rows, spaced
+        unhashed = [row for row in rows if not _is_hashed(row)] or rows
+        lower_half = unhashed[len(unhashed) // 2 :]
+        self.typical_numbers = statistics.median_high(map(_numbers, lower_half))
+        self.typical_width = statistics.median_high(map(len, lower_half))
+        self.first = next((k for k, row in enumerate(rows) if self._is_typical(row)), 0)
         """The first row that is surely data, or in a table without numbers, the first full one."""
         self.data = rows[self.first]
         self.widest = max(map(len, [*rows[self.first :], last]))
-        self.named_rows = not looks_numeric(self.data[0])
+        self.name_columns = 0 if looks_numeric(self.data[0]) else 1
 
-    def _is_full(self, cells: list[str]) -> bool:
-        return _filled(cells) >= min(2, self.width)
+    def _is_full(self, row: Row) -> bool:
+        return _filled(row) >= min(2, self.typical_width)
 
-    def _is_data(self, cells: list[str]) -> bool:
-        if self.is_comment(cells):
+    def _has_its_numbers(self, row: Row) -> bool:
+        return 2 * _numbers(row) > self.typical_numbers > 0
+
+    def _is_typical(self, row: Row) -> bool:
+        if self.is_comment(row):
             return False
-        if self.numbers:
-            return 2 * _numbers(cells) > self.numbers
-        return self._is_full(cells) and (len(cells) == self.width or not self.spaced)
+        if self.typical_numbers:
+            return self._has_its_numbers(row)
+        return self._is_full(row) and (len(row) == self.typical_width or not self.spaced)
 
-    def is_comment(self, cells: list[str]) -> bool:
+    def is_comment(self, row: Row) -> bool:
         """Whether a row starts with # and is unlike the data, in which a name may start so too."""
-        if not _is_hashed(cells):
+        if not _is_hashed(row):
             return False
-        if self.spaced and not cells[0].strip("#"):
+        if self.spaced and not row[0].strip("#"):
             return True
-        if self.numbers and 2 * _numbers(cells) > self.numbers:
+        if self._has_its_numbers(row):
             return False
-        prose = cells[0].startswith(("# ", "##")) or (self.spaced and self.numbers > 0)
-        return prose or len(cells) != self.width or _filled(cells) < 2
+        prose = row[0].startswith(("# ", "##")) or (self.spaced and self.typical_numbers > 0)
+        return prose or len(row) != self.typical_width or _filled(row) < 2
+
+    def headers(self, known: Known) -> list[Header]:
+        """The row that is the best header, if any; or several, if nothing tells them apart."""
+        candidates = [self._as_header(k) for k in range(self.first + 1)]
+        ranked = [(rank, header) for header in candidates if (rank := self._rank(header, known))]
+        if not ranked:
+            return []
+        best = max(rank for rank, _ in ranked)
+        equals = [header for rank, header in ranked if rank == best]
+        return equals[:1] if best.known else equals
+
+    def _as_header(self, k: int) -> Header:
+        """Row k, without the # of a comment."""
+        row = self.rows[k]
+        if not self.is_comment(row):
+            return Header(k, row)
+        if self.spaced and row[0] == "#":
+            return Header(k, row[1:], commented=True)
+        return Header(k, [row[0].lstrip("# "), *row[1:]], commented=True)
+
+    def _rank(self, header: Header, known: Known) -> _Rank | None:
+        """How good a header this is; None if it cannot be one."""
+        k, headings, commented = header
+        if not headings or (self.spaced and len(headings) > self.widest):
+            return None
+        is_known, above_data = known(headings), k < self.first
+        if not (is_known and above_data) and self._repeats_a_label(k):
+            return None
+        in_place = (k == self.first - 1 and len(headings) >= len(self.data)) if commented else above_data
+        if not (is_known or (in_place and self._names_the_numbers(headings))):
+            return None
+        return _Rank(is_known, not _is_hashed(self.rows[k]), min(len(set(headings) - {""}), self.widest))
 
     def _repeats_a_label(self, k: int) -> bool:
-        """Whether a word of row k comes again in its column, as a label does and a heading does not."""
-        cells = self.rows[k]
+        """Whether a word of row k comes again in a column of words, as labels do and headings do not."""
+        row = self.rows[k]
         below = [
-            row for row in self.rows[max(k + 1, self.first) :] if len(row) == len(cells) and row != cells
+            other for other in self.rows[max(k + 1, self.first) :] if len(other) == len(row) and other != row
         ]
         return any(
-            cell
-            and not looks_numeric(cell)
-            and not looks_numeric(below[0][c])
-            and any(row[c] == cell for row in below)
-            for c, cell in enumerate(cells[:_MOST_CELLS] if below else [])
+            cell and cell in column and not looks_numeric(cell) and not looks_numeric(column[0])
+            for cell, column in zip(row[:MOST_CELLS], zip(*below, strict=True), strict=False)
         )
 
-    def _headings(self, k: int) -> list[str]:
-        cells = self.rows[k]
-        if not self.is_comment(cells):
-            return cells
-        return cells[1:] if self.spaced and cells[0] == "#" else [cells[0].lstrip("# "), *cells[1:]]
+    def _names_the_numbers(self, headings: Row) -> bool:
+        """Whether these are words, and enough of them, that stand above the numbers of the data."""
+        if not self.typical_numbers or _numbers(headings):
+            return False
+        if any(cell in GAPS for cell in headings[self.name_columns :] if cell):
+            return False
+        unnamed_index = not headings[0] and self.data[0] in ("0", "1")  # as pandas writes
+        if _filled(headings) + unnamed_index < min(2, _filled(self.data)):
+            return False
+        if len(headings) != len(self.data):  # the rows' names may lack a heading
+            return len(headings) >= len(self.data) - self.name_columns
+        columns = zip(headings, self.data[:MOST_CELLS], strict=False)
+        return any(heading and looks_numeric(cell) for heading, cell in columns)
 
-    def _spans_the_data(self, cells: list[str]) -> bool:
-        """Whether the cells are words that stand above the numbers of the data."""
-        if _numbers(cells) or len(cells) < len(self.data) - self.named_rows:
-            return False
-        if self.spaced and len(cells) > self.widest:
-            return False
-        if any(cell in GAPS for cell in cells[self.named_rows :] if cell):
-            return False
-        indexed = not cells[0] and self.data[0] in ("0", "1")  # as pandas writes
-        above = any(
-            cell and looks_numeric(value) for cell, value in zip(cells, self.data[:_MOST_CELLS], strict=False)
-        )
-        enough = _filled(cells) + indexed >= min(2, _filled(self.data))
-        return enough and (above or len(cells) != len(self.data))
-
-    def header(self, known: Known, *, required: bool, advise: bool) -> Header | None:
-        """The row with `known` headings, or else the one that names most columns of numbers."""
-        ranked = []
-        for k in range(self.first + 1):
-            cells, comment = self._headings(k), self.is_comment(self.rows[k])
-            is_known = known(cells) and not (self.spaced and len(cells) > self.widest)
-            if not cells or (not (is_known and k < self.first) and self._repeats_a_label(k)):
-                continue
-            placed = not comment or (k == self.first - 1 and len(cells) >= len(self.data))
-            if is_known or (k < self.first and self.numbers and placed and self._spans_the_data(cells)):
-                names = min(len(set(cells) - {""}), self.widest)
-                ranked.append(((is_known, not _is_hashed(self.rows[k]), names), Header(k, cells, comment)))
-        if ranked:
-            best = max(rank for rank, _ in ranked)
-            header, *rivals = [header for rank, header in ranked if rank == best]
-            if rivals and not best[0]:
-                upper, lower = self.lines[header.row], self.lines[rivals[0].row]
-                cause = f"lines {upper} and {lower} could each be the header"
-                if advise:
-                    cause += f"; add {option('skip', str(lower))} if that holds units,"
-                    cause += f" or {option('skip', str(upper))} if that is a title"
-                raise FileError(self.path, cause, upper)
-            return header
-        if not required:
-            return None
-        row = next((k for k in range(self.start(), self.first) if self._is_full(self.rows[k])), self.first)
-        return Header(row, self.rows[row])
+    def first_full_row(self) -> Header:
+        """The header of a table that is said to have one, where no row looks like it."""
+        k = next((k for k in range(self.start(), self.first) if self._is_full(self.rows[k])), self.first)
+        return Header(k, self.rows[k])
 
     def start(self) -> int:
-        """The first row below the titles. One that could be data with a fault in it is no title."""
-        return next(k for k in range(self.first + 1) if k == self.first or self._could_be_data(self.rows[k]))
+        """The first row below the titles."""
+        return next((k for k in range(self.first) if self._could_be_faulty_data(self.rows[k])), self.first)
 
-    def _could_be_data(self, cells: list[str]) -> bool:
-        if self.is_comment(cells):
+    def _could_be_faulty_data(self, row: Row) -> bool:
+        if self.is_comment(row):
             return False
-        if looks_numeric(cells[0]) or (cells[0] and cells[0] in GAPS):
+        if looks_numeric(row[0]) or (row[0] and row[0] in GAPS):
             return True
-        if self.numbers and len(cells) == len(self.data):
-            return self.named_rows or self._is_full(cells)
-        if not self.spaced:
-            return self.numbers > 0 and self.named_rows and 1 < len(cells) < len(self.data)
-        names = {cell for row in self.rows[self.first :] for cell in row[:2] if not looks_numeric(cell)}
-        return len(cells) <= len(self.data) + 1 and not names.isdisjoint(cells[:2])  # as an edge's ends do
+        if self.typical_numbers and len(row) == len(self.data):  # its numbers are blank or misspelt
+            return bool(self.name_columns) or self._is_full(row)
+        if not self.spaced:  # it has a name, and is cut short
+            return bool(self.typical_numbers and self.name_columns) and 1 < len(row) < len(self.data)
+        names = {cell for data in self.rows[self.first :] for cell in data[:2] if not looks_numeric(cell)}
+        return len(row) <= len(self.data) + 1 and not names.isdisjoint(row[:2])  # as an edge's ends do

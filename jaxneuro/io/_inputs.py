@@ -32,13 +32,13 @@ class Inputs(NamedTuple):
 
     def names(self, names: Sequence[str]) -> list[str]:
         """A name for each column of `values`."""
-        return [
-            name
-            for c, known in zip(self.columns, self.categories, strict=True)
-            for name in (
-                [names[c]] if known is None else [f"{names[c]}={k}" for k in known[len(known) == 2 :]]
-            )
-        ]
+        found = []
+        for c, known in zip(self.columns, self.categories, strict=True):
+            if known is None:
+                found.append(names[c])
+            else:  # two categories need only the second's column
+                found += [f"{names[c]}={name}" for name in (known[1:] if len(known) == 2 else known)]
+        return found
 
     @property
     def parts(self) -> dict[str, list[int]]:
@@ -48,7 +48,9 @@ class Inputs(NamedTuple):
 
 def gaps_among(cells: Collection[str], *, literal: bool = False) -> frozenset[str]:
     """What marks a gap in a column of text. Beside + a minus is a value; if `literal`, all text is."""
-    return frozenset([""]) if literal else GAPS - {"-"} if "+" in cells else GAPS
+    if literal:
+        return frozenset([""])
+    return GAPS - {"-"} if "+" in cells else GAPS
 
 
 def choose_inputs(
@@ -83,7 +85,7 @@ def choose_inputs(
         f"{kind}: {listed([table.names[c] for c in left_out if kinds[c] == kind])}"
         for kind in dict.fromkeys(kinds[c] for c in left_out)
     ]
-    notes = [f"as {', as '.join(reasons)} ({option('inputs')} takes them)"] * bool(reasons)
+    notes = [f"as {', as '.join(reasons)} ({option('inputs')} takes them)"] if reasons else []
     if not columns:
         raise FileError(table.path, "; ".join(["no column is left to serve as an input", *notes]))
     categories = [
@@ -120,9 +122,7 @@ def _counts_rows(table: Table, column: int) -> bool:
     if not all(map(_WHOLE.fullmatch, top)) or len(set(top)) < len(top):
         return False
     words = words_of(table.header[column]) if table.header else None
-    if words is not None and (
-        words in ([], ["no"], ["nr"], ["number"]) or _ROW_NAMES & {words[0], words[-1]}
-    ):
+    if words in ([], ["no"], ["nr"], ["number"]) or (words and _ROW_NAMES & {words[0], words[-1]}):
         return True
     if words and _MEASURES & set(words):
         return False
@@ -161,9 +161,8 @@ def input_values(
         if known is not None:
             cells = table.column(c)
             blocks[c] = indicators(cells, known)
-            unknown = [
-                int(row) for row in np.flatnonzero(np.isnan(blocks[c][:, 0])) if cells[row] not in GAPS
-            ]
+            unmatched = np.flatnonzero(np.isnan(blocks[c][:, 0])).tolist()
+            unknown = [row for row in unmatched if cells[row] not in GAPS]
             if unknown and not unknown_is_gap:
                 cause = f"{cells[unknown[0]][:40]!r} is none of the model's categories, {listed(known)}"
                 advice = f"{option('missing', 'drop', 'fill')} takes it for a gap"

@@ -7,30 +7,21 @@ import scipy.sparse
 
 from jaxneuro._files import FileError, PathLike
 from jaxneuro.io._reading import Reading
-from jaxneuro.io._triples import Counted, Triples, line_at, without
+from jaxneuro.io._records import line_at
+from jaxneuro.io._triples import Counted, Triples, from_position, without
 
 _BANNER = re.compile(r"%%?MatrixMarket\b(.*)", re.IGNORECASE)
+_MIRRORS = {"general": 0, "symmetric": 1, "skew-symmetric": -1}
 _WORDS = (
     ("matrix",),
     ("coordinate", "array"),
     ("real", "double", "integer", "unsigned-integer", "pattern"),
-    ("general", "symmetric", "skew-symmetric"),
+    tuple(_MIRRORS),
 )
 
 
 def is_matrix_market(text: str) -> bool:
     return _BANNER.search(text, 0, 2000) is not None
-
-
-def mirrored(triples: Triples, pairs: np.ndarray, size: int, sign: int = 1) -> scipy.sparse.csr_array:
-    """The matrix of which the entries are one triangle, and `sign` times them the other."""
-    keys = pairs.astype(np.int64) @ np.array([[size, 1], [1, size]])
-    if (twice := (pairs[:, 0] > pairs[:, 1]) & np.isin(keys[:, 1], keys[:, 0])).any():
-        entry = int(twice.argmax())
-        i, j = pairs[entry] + 1
-        raise triples.error(entry, f"this format lists one triangle, but both {i} {j} and {j} {i} are given")
-    listed = scipy.sparse.csr_array((triples.values, pairs.T), shape=(size, size))
-    return listed + sign * (listed.T - scipy.sparse.diags_array(listed.diagonal()))
 
 
 def parse_matrix_market(path: PathLike, text: str) -> tuple[scipy.sparse.csr_array, Reading]:
@@ -43,7 +34,7 @@ def parse_matrix_market(path: PathLike, text: str) -> tuple[scipy.sparse.csr_arr
             cause = f"expected {' or '.join(allowed)} in the banner, got {word[:40]}"
             raise FileError(path, cause, line_at(text, banner.start()))
     _, layout, field, symmetry = words[:4]
-    body = "\n" * (line_at(text, banner.end()) - 1) + without("%", text[banner.end() :])
+    body = without("%", from_position(text, banner.end()))
     file = Counted(path, body, "rows columns entries" if layout == "coordinate" else "rows columns", ".")
     size, columns, *count = file.counts
     if size != columns:
@@ -52,16 +43,19 @@ def parse_matrix_market(path: PathLike, text: str) -> tuple[scipy.sparse.csr_arr
         triples = file.entries(count[0], (2 if field == "pattern" else 3,))
         pairs = triples.pairs(1, size)
     else:
-        skew = symmetry == "skew-symmetric"  # its diagonal is not listed
-        triples = file.entries(
-            size * size if symmetry == "general" else size * (size + 1) // 2 - skew * size, (1,)
-        )
-        places = (
-            np.divmod(np.arange(size * size), size) if symmetry == "general" else np.triu_indices(size, skew)
-        )
-        pairs = np.column_stack(places[::-1])
-        triples = triples._replace(numbers=np.column_stack([pairs, triples.numbers]))
+        triples, pairs = _array(file, size, symmetry)
     reading = Reading(f"a {symmetry} Matrix Market file", len(pairs))
+    return triples.matrix(pairs, size, _MIRRORS[symmetry]), reading
+
+
+def _array(file: Counted, size: int, symmetry: str) -> tuple[Triples, np.ndarray]:
+    """The entries of a dense matrix, or of its lower triangle, which are listed column by column."""
     if symmetry == "general":
-        return scipy.sparse.csr_array((triples.values, pairs.T), shape=(size, size)), reading
-    return mirrored(triples, pairs, size, 1 if symmetry == "symmetric" else -1), reading
+        values = file.entries(size * size, (1,))
+        columns, rows = np.divmod(np.arange(size * size), size)
+    else:
+        skew = symmetry == "skew-symmetric"  # its diagonal is not listed
+        values = file.entries(size * (size + 1) // 2 - skew * size, (1,))
+        columns, rows = np.triu_indices(size, skew)
+    pairs = np.column_stack([rows, columns])
+    return values._replace(numbers=np.column_stack([pairs, values.numbers])), pairs

@@ -1,6 +1,5 @@
 """Numbers as spreadsheets spell them: decimal points or commas, and grouped thousands."""
 
-import contextlib
 import re
 from collections.abc import Iterable, Mapping, Sequence
 
@@ -16,7 +15,6 @@ _PATTERNS = {
     )
     for mark, group in _OTHER.items()
 }
-_PLAIN = {mark: re.compile(rf"[0-9eE+\-{mark}]*") for mark in _OTHER}
 _PLACE = re.compile(r"""(?:POINT ?)?[(\[]?[NSEW]? ?[-+−]?\d+[.,°º][-+−\d.,;°º'"′″’” NSEW]*[)\]]?""")
 
 GAPS = frozenset(
@@ -45,7 +43,13 @@ def _readings(cell: str) -> dict[str, float]:
 
 
 def is_number(cell: str) -> bool:
-    return bool(_readings(cell))
+    text = cell.translate(_SPELLING)
+    return bool(_PATTERNS["."].fullmatch(text) or _PATTERNS[","].fullmatch(text))
+
+
+def no_number(cell: str) -> str:
+    """Why a cell is refused."""
+    return f"{cell[:40]!r} is not a number" if cell else "the cell is empty"
 
 
 def looks_numeric(cell: str) -> bool:
@@ -83,25 +87,23 @@ def usual_mark(quantities: Iterable[Iterable[str]], separator: str) -> str | Non
     return "," if marks == {","} and separator == ";" else None
 
 
-def _parse_plain(cells: Sequence[str], mark: str, fill: Mapping[str, float]) -> np.ndarray | None:
-    """The usual case, quickly: nothing but bare numbers and the cells of `fill`."""
-    if _PLAIN[mark].fullmatch("".join([cell for cell in cells if cell not in fill])):
-        with contextlib.suppress(ValueError):
-            values = [fill[cell] if cell in fill else float(cell.replace(",", ".")) for cell in cells]
-            return np.array(values, float)
-    return None
+def check_values(values: np.ndarray, *, nan: bool, infinite: bool) -> None:
+    """Raise `NumberError` for the first NaN or infinity, unless that is allowed."""
+    unwanted = (np.isnan(values) & (not nan)) | (np.isinf(values) & (not infinite))
+    if unwanted.any():
+        index = int(unwanted.argmax())
+        raise NumberError(
+            index, "NaN is not a number" if np.isnan(values[index]) else "the number is infinite"
+        )
 
 
 def parse_numbers(cells: Sequence[str], mark: str | None, fill: Mapping[str, float]) -> np.ndarray:
     """Read cells, of which `fill` gives the value of some. The decimal `mark` decides the likes of 1,234."""
-    if mark is not None and (plain := _parse_plain(cells, mark, fill)) is not None:
-        return plain
     values = dict(fill)
     for cell in dict.fromkeys(cell for cell in cells if cell not in fill):
         found = _readings(cell)
         if not found:
-            cause = f"{cell[:40]!r} is not a number" if cell else "the cell is empty"
-            raise NumberError(cells.index(cell), cause)
+            raise NumberError(cells.index(cell), no_number(cell))
         if mark is None and len(found) == 2 and abs(found["."] - found[","]) > 0:
             cause = f"{cell!r} could be {found['.']:g} or {found[',']:g}"
             raise NumberError(cells.index(cell), cause, mark_in_doubt=True)

@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import math
 from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
@@ -12,8 +13,9 @@ from jaxneuro._files import FileError, PathLike
 from jaxneuro.io import _inputs, _samples, _targets
 from jaxneuro.io._numbers import GAPS
 from jaxneuro.io._reading import Reading
-from jaxneuro.io._table import Table, write_table
+from jaxneuro.io._table import Table
 from jaxneuro.io._table_reader import by_name
+from jaxneuro.io._table_writer import write_table
 
 
 class Patterns(NamedTuple):
@@ -39,7 +41,7 @@ class Patterns(NamedTuple):
 
     @property
     def lines(self) -> list[int]:
-        return [self.table.lines[row] for row in self.rows]
+        return [self.table.lines[row] for row in self.rows.tolist()]
 
     def filled(self, rows: np.ndarray | slice = slice(None)) -> np.ndarray:
         """`x`, with each gap at the mean of its column over `rows`."""
@@ -60,22 +62,23 @@ class Patterns(NamedTuple):
         if self.y is not None and not self.classify:
             numeric += self.targets
         values = table.numbers(numeric, fill=dict.fromkeys(GAPS, np.nan))
-        beside = dict(zip(self.rows.tolist(), added, strict=True))
+        beside, nothing = dict(zip(self.rows.tolist(), added, strict=True)), [""] * len(headings)
 
         def row(k: int) -> list[Any]:
             cells: list[Any] = table.row(k)
             for c, value in zip(numeric, values[k].tolist(), strict=True):
-                if value == value and not _spells(cells[c], value):
+                if not (_spells(cells[c], value) or math.isnan(value)):
                     cells[c] = value
-            return [*cells, *beside.get(k, [""] * len(headings))]
+            return [*cells, *beside.get(k, nothing)]
 
         write_table(path, names, map(row, range(table.height)))
 
 
 def _spells(cell: str, value: float) -> bool:
-    with contextlib.suppress(ValueError):
+    try:
         return float(cell) == value
-    return False
+    except ValueError:
+        return False
 
 
 def read_patterns(

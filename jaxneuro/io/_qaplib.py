@@ -1,6 +1,5 @@
-"""QAPLIB problems: the size, then two matrices, as a stream of numbers in which line breaks mean nothing."""
+"""QAPLIB problems: the size, then two matrices."""
 
-import itertools
 import re
 
 import numpy as np
@@ -8,54 +7,45 @@ import numpy as np
 from jaxneuro import quadratic
 from jaxneuro._files import FileError, PathLike, blamed_on, read_text
 from jaxneuro._limits import check_facilities
-from jaxneuro.io._numbers import NumberError, is_number, parse_numbers
+from jaxneuro.io._numbers import is_number
 from jaxneuro.io._reading import Reading, Report
-from jaxneuro.io._triples import CELL
+from jaxneuro.io._records import line_at
+from jaxneuro.io._stream import Stream, uncommented
 
-_MOST_WORDS = 2**21  # on one line: more than the largest problem holds
+_SEPARATORS = str.maketrans(',;|"', "    ")
+_LINE = re.compile(r"(\S+).*")
 
 
 def read_qap(path: PathLike, *, encoding: str = "utf-8", report: Report = None) -> quadratic.QAP:
     """Read the size n, the flows and the distances. `report` is called with the `Reading`."""
-    cells: list[str] = []
-    lines: list[int] = []
-    size = 0
-    for line, row in enumerate(re.finditer(r".*\n?", read_text(path, encoding)), 1):
-        found = itertools.islice(CELL.finditer(row[0].partition("#")[0]), _MOST_WORDS)
-        words = [word[0] for word in found]
-        if not size and words and is_number(words[0]):  # titles may come first
-            if not re.fullmatch(r"[0-9]{1,30}", words[0]):
-                raise FileError(path, f"the size must be a whole number, got {words[0][:40]}", line)
-            with blamed_on(path, line):
-                check_facilities(size := int(words[0]))
-            words = words[1:] if len(words) > 2 else []  # some copies put the best value beside the size
-        if size:
-            cells += words
-            lines += [line] * len(words)
-            if len(cells) > 2 * size * size:
-                raise FileError(
-                    path,
-                    f"more numbers than two matrices of size {size} hold; decimal commas are not allowed",
-                    line,
-                )
-    if not size:
-        raise FileError(path, "no numbers were found")
-    try:
-        numbers = parse_numbers(cells, ".", {})
-        if not np.isfinite(numbers).all():
-            index = int(np.isfinite(numbers).argmin())
-            raise NumberError(index, f"{cells[index][:40]} is not a finite number")
-    except NumberError as error:
-        raise FileError(path, error, lines[error.index]) from None
-    if len(numbers) < 2 * size * size:
-        cause = f"two matrices of size {size} hold {2 * size * size:,} numbers, but {len(numbers):,} follow"
-        raise FileError(path, cause, lines[-1] if lines else None)
+    size, body = _size_and_body(path, uncommented(read_text(path, encoding)).translate(_SEPARATORS))
+    expected = 2 * size * size
+    numbers = body.numbers(expected)
+    if len(numbers) > expected:
+        cause = f"more numbers than two matrices of size {size} hold; decimal commas are not allowed"
+        raise body.error(expected, cause)
+    if np.isinf(numbers).any():
+        raise body.error(int(np.isinf(numbers).argmax()), "the number is infinite")
+    if len(numbers) < expected:
+        cause = f"two matrices of size {size} hold {expected:,} numbers, but {len(numbers):,} follow"
+        raise body.error_at(len(body.text.rstrip()), cause)
     with blamed_on(path):
         problem = quadratic.QAP(*numbers.reshape(-1, size, size))
     if report is not None:
-        report(
-            Reading(
-                "a QAPLIB file", 2 * size, notes=[f"the flows, then the distances, each {size:,} by {size:,}"]
-            )
-        )
+        note = f"the flows, then the distances, each {size:,} by {size:,}"
+        report(Reading("a QAPLIB file", 2 * size, notes=[note]))
     return problem
+
+
+def _size_and_body(path: PathLike, text: str) -> tuple[int, Stream]:
+    """The number that starts the first line below any titles, and the matrices that follow it."""
+    first = next((found for found in _LINE.finditer(text) if is_number(found[1])), None)
+    if first is None:
+        raise FileError(path, "no numbers were found")
+    line = line_at(text, first.start())
+    if not re.fullmatch(r"[0-9]{1,30}", first[1]):
+        raise FileError(path, f"the size must be a whole number, got {first[1][:40]}", line)
+    with blamed_on(path, line):
+        check_facilities(int(first[1]))
+    with_best_value = len(first[0].split(None, 2)) == 2  # as some copies have beside the size
+    return int(first[1]), Stream(path, text[first.end(0 if with_best_value else 1) :], line)

@@ -1,7 +1,9 @@
-"""How a file was read, for its user to check."""
+"""How a file was read, for its user to check; and the wording that readers share."""
 
 import dataclasses
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+
+from jaxneuro._files import option
 
 
 def listed(names: Sequence[object], most: int = 12) -> str:
@@ -11,6 +13,22 @@ def listed(names: Sequence[object], most: int = 12) -> str:
 
 def counted(count: int, thing: str) -> str:
     return f"{count:,} {thing}{'' if count == 1 else 's'}"
+
+
+def check_choice(keyword: str, value: object, choices: Sequence[str]) -> None:
+    """Raise `ValueError` unless an option is None or one of its choices."""
+    if value is not None and value not in choices:
+        allowed = " or ".join(choices) if len(choices) == 2 else f"one of {', '.join(choices)}"
+        raise ValueError(f"{option(keyword)} must be {allowed}, got {value!r}")
+
+
+def case_twins(names: Iterable[str]) -> tuple[str, str] | None:
+    """The first two of some distinct names that differ only in letter case."""
+    spellings: dict[str, str] = {}
+    for name in names:
+        if (earlier := spellings.setdefault(name.casefold(), name)) != name:
+            return earlier, name
+    return None
 
 
 @dataclasses.dataclass

@@ -8,7 +8,9 @@ import csv
 import itertools
 import re
 import unicodedata
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Mapping, Sequence
+
+import numpy as np
 
 from jaxneuro._files import FileError, PathLike
 from jaxneuro.io._numbers import is_number, looks_numeric
@@ -32,15 +34,28 @@ def cells_of(record: str, most: int = -1) -> list[str]:
     return list(map(str.strip, cells if most < 0 else cells[:most]))
 
 
+def padded(record: str, width: int) -> str:
+    """A record of at most `width` cells, with empty ones added to make it that many."""
+    return record + BETWEEN * (width - 1 - record.count(BETWEEN))
+
+
+def line_at(text: str, position: int) -> int:
+    return text.count("\n", 0, position) + 1
+
+
 def split(path: PathLike, text: str, separator: str) -> tuple[list[int], list[str]]:
     """The first line and the record of each row that is not blank."""
     lines, records = [], []
     rows = enumerate(text.split("\n"), 1)
+    unquoted = _unquoter(rows, separator)
     for line, row in rows:
         if len(row) > _LONGEST_LINE:
             raise FileError(path, f"the line is past the limit of {_LONGEST_LINE:,} characters", line)
         if '"' in row and not (row.startswith("# ") and row.count('"') % 2):
-            record = BETWEEN.join(_unquote(path, line, row, rows, separator))
+            try:
+                record = unquoted(row)
+            except csv.Error as error:
+                raise FileError(path, f"{error}; is a quotation mark left open?", line) from None
         elif separator != " ":
             record = row.replace(separator, BETWEEN)
         else:  # str.split would also cut at the no-break spaces that group thousands
@@ -51,20 +66,42 @@ def split(path: PathLike, text: str, separator: str) -> tuple[list[int], list[st
     return lines, records
 
 
-def _unquote(
-    path: PathLike, line: int, row: str, rest: Iterator[tuple[int, str]], separator: str
-) -> list[str]:
-    """The cells of a row with quotation marks, which may go on over lines taken from `rest`."""
+def _unquoter(rest: Iterator[tuple[int, str]], separator: str) -> Callable[[str], str]:
+    """What makes the record of a row with quotation marks, which may go on over lines taken from `rest`."""
+    begun: list[str] = []
 
-    def pieces() -> Iterator[str]:
-        for _, piece in itertools.chain([(line, row)], rest):
-            yield (piece.replace("\t", " ").strip() if separator == " " else piece) + "\n"
-        raise csv.Error("the file ends inside a cell")
+    def next_line() -> str:
+        _, row = (0, begun.pop()) if begun else next(rest, (0, None))
+        if row is None:
+            raise csv.Error("the file ends inside a cell")
+        return (row.replace("\t", " ").strip() if separator == " " else row) + "\n"
 
-    try:
-        return next(csv.reader(pieces(), delimiter=separator, skipinitialspace=True))
-    except csv.Error as error:
-        raise FileError(path, f"{error}; is a quotation mark left open?", line) from None
+    reader = csv.reader(iter(next_line, None), delimiter=separator, skipinitialspace=True)
+
+    def unquoted(row: str) -> str:
+        begun.append(row)
+        return BETWEEN.join(next(reader))
+
+    return unquoted
+
+
+def load_numbers(
+    records: list[str], columns: Sequence[int], mark: str, fill: Mapping[str, float]
+) -> np.ndarray:
+    """Those columns, row after row, at NumPy's speed. `ValueError` unless each cell is plain or in `fill`."""
+    # With BETWEEN on both sides of every cell, one can be replaced whole. No text holds a carriage return.
+    text = BETWEEN + f"{BETWEEN}\r{BETWEEN}".join(records) + BETWEEN
+    if fill and " " in text:
+        text = text.replace(f"{BETWEEN} ", BETWEEN)
+    for cell, value in fill.items():
+        old, new = (f"{BETWEEN}{each}{BETWEEN}" for each in (cell, repr(float(value)).replace(".", mark)))
+        if cell[:1] in text and old in text:  # one character is far quicker to look for
+            text = text.replace(old, new).replace(old, new)  # twice, since neighbours share a BETWEEN
+    if mark == ",":
+        text = text.replace(".", "!").replace(",", ".")
+    return np.loadtxt(
+        text.split("\r"), delimiter=BETWEEN, comments=None, usecols=[c + 1 for c in columns]
+    ).ravel()
 
 
 def find_separator(text: str, headed: bool) -> str:

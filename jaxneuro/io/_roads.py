@@ -1,5 +1,6 @@
 """Matrices of distances: which entries are roads."""
 
+import math
 from collections.abc import Callable, Sequence
 
 import numpy as np
@@ -7,7 +8,7 @@ import numpy as np
 from jaxneuro import tsp
 from jaxneuro._files import Cell, FileError, option
 from jaxneuro._limits import check_cities
-from jaxneuro.io._numbers import is_number
+from jaxneuro.io._numbers import is_number, no_number
 from jaxneuro.io._reading import Reading, counted
 from jaxneuro.io._square import Square, check_names_match
 
@@ -26,27 +27,19 @@ def parse_roads(
 
     check_cities(square.table.height, matrix=True)
     check_names_match(square, "distances", by_order=by_order)
-    words = ["" if mark.casefold() in ("blank", "empty") else mark for mark in no_road if not is_number(mark)]
-    notes = []
+    words, notes = closing_words(no_road), []
     try:
-        matrix = square.values(dict.fromkeys(words, np.inf))
+        matrix = square.values(words)
     except FileError as error:
-        raise error.advising(
-            "is not a number", f"if that means no road, give it to {option('no_road')}"
-        ) from None
+        raise advising_no_road(error) from None
     if _mirror(matrix, marked=bool(words)):
         if not square.has_blank_diagonal:
-            raise FileError(
-                square.table.path, "a triangle of distances needs its diagonal of zeros or blanks"
-            )
+            raise ValueError("a triangle of distances needs its diagonal of zeros or blanks")
         notes.append("one triangle stands for both")
     if (gaps := np.isnan(matrix)).any():
-        cell = square.first(gaps)[2]
-        cause = f"{cell!r} is not a number" if cell else "the cell is empty"
-        mark = Cell(cell) if cell else "blank"
-        raise blame(gaps, f"{cause}; if that means no road, add {option('no_road', mark)}")
+        raise blame(gaps, ask_about_gap(square.first(gaps)[2]))
     if not no_road and (zeros := _odd_zeros(matrix)).any():
-        raise blame(zeros, _ask(0.0))
+        raise blame(zeros, _ask_about(0.0))
     close_roads(matrix, no_road, blame)
     names = square.names and [name or f"city {k}" for k, name in enumerate(square.names, 1)]
     problem = tsp.Problem.from_matrix(matrix, names=names, title=title, forbidden=forbidden)
@@ -55,25 +48,39 @@ def parse_roads(
     )
 
 
-def close_roads(matrix: np.ndarray, no_road: Sequence[str], blame: Blame) -> None:
-    """Make the entries that are marked as no road infinite. One negative value looks like such a mark."""
-    np.fill_diagonal(matrix, 0)
+def closing_words(no_road: Sequence[str]) -> dict[str, float]:
+    """The marks that are no numbers, as cells that stand for an infinite distance."""
+    words = [mark for mark in no_road if not is_number(mark) or mark.casefold() == "nan"]
+    return {"" if word.casefold() in ("blank", "empty") else word: math.inf for word in words}
+
+
+def close_roads(lengths: np.ndarray, no_road: Sequence[str], blame: Blame) -> None:
+    """Make the lengths that are marked as no road infinite. One negative value looks like such a mark."""
     for mark in filter(is_number, no_road):
-        matrix[matrix == float(mark.replace("−", "-").replace(",", "."))] = np.inf
-    np.fill_diagonal(matrix, 0)
-    if (endless := matrix == -np.inf).any():
-        raise blame(endless, "a distance cannot be minus infinity")
-    negative = matrix < 0
-    if "none" not in no_road and negative.any() and np.ptp(matrix[negative]) == 0:
-        raise blame(negative, _ask(float(matrix.min())))
+        lengths[lengths == float(mark.replace("−", "-").replace(",", "."))] = np.inf
+    least = float(lengths.min())
+    if least == -math.inf:
+        raise blame(lengths == least, "a distance cannot be minus infinity")
+    if least < 0 and "none" not in no_road and (lengths[lengths < 0] == least).all():
+        raise blame(lengths == least, _ask_about(least))
 
 
 def missing_roads(problem: tsp.Problem) -> list[str]:
-    count = 0 if problem.table is None else int(np.isinf(problem.table).sum())
-    return [f"no road in {counted(count, 'cell')}"] * bool(count)
+    count = 0 if problem.table is None else np.count_nonzero(np.isinf(problem.table))
+    return [f"no road in {counted(int(count), 'cell')}"] if count else []
 
 
-def _ask(value: float) -> str:
+def advising_no_road(error: FileError) -> FileError:
+    return error.advising("is not a number", f"if that means no road, give it to {option('no_road')}")
+
+
+def ask_about_gap(cell: str) -> str:
+    return (
+        f"{no_number(cell)}; if that means no road, add {option('no_road', Cell(cell) if cell else 'blank')}"
+    )
+
+
+def _ask_about(value: float) -> str:
     mark = int(value) if value.is_integer() else value
     advice = f"add {option('no_road', mark)}, or {option('no_road', 'none')}"
     return f"{mark} could be a distance or mean no road; {advice}"
@@ -82,8 +89,10 @@ def _ask(value: float) -> str:
 def _mirror(matrix: np.ndarray, *, marked: bool) -> bool:
     """Fill a triangle that was left blank, or as zeros, from the other. Return whether there was one."""
     below = np.tri(len(matrix), k=-1, dtype=bool)
-    blank = ~np.isfinite(matrix) if marked else np.isnan(matrix)
-    for unset in (blank, matrix == 0)[: len(matrix) - 1]:  # two cities may have a free road one way
+    ways_to_be_unset = [~np.isfinite(matrix) if marked else np.isnan(matrix)]
+    if len(matrix) > 2:  # two cities may have a free road one way
+        ways_to_be_unset.append(matrix == 0)
+    for unset in ways_to_be_unset:
         for side in below.T, below:
             if unset[side].all() and not unset[side.T].all():
                 np.copyto(matrix, matrix.T, where=side)

@@ -8,9 +8,11 @@ import numpy as np
 from jaxneuro import feedforward
 from jaxneuro._files import FileError, PathLike, option
 from jaxneuro.io._numbers import is_text
-from jaxneuro.io._reading import counted, listed
+from jaxneuro.io._reading import check_choice, counted, listed
 from jaxneuro.io._table import Table
 from jaxneuro.io._table_reader import read_table
+
+_DECIMAL_COMMA = re.compile(r"-?\d+,\d*")
 
 
 def read_samples(
@@ -25,21 +27,7 @@ def read_samples(
     """`read_table`, refusing a table whose rows could be counted in two ways."""
     table = read_table(path, header=header, names=names, decimal=decimal, skip=skip, encoding=encoding)
     if header is None and table.header is None:
-        top = [table.row(k) for k in range(min(60, table.height))]
-        all_text = all(map(is_text, table.top))
-        if all_text and table.height > 1 and _heads_categories(table):
-            table = table.with_first_row_as_header()
-        elif _could_be_headings(top[:2]) or (
-            all_text and not any(cells[0] in cells[1:] for cells in table.top)
-        ):
-            raise table.header_in_doubt("this row could be data or the columns' names")
-        elif (
-            table.titles
-            and table.separator == ","
-            and all(re.fullmatch(r"-?\d+,\d*", ",".join(r)) for r in top)
-        ):
-            cause = "this could be one headed column with decimal commas, or two columns under a title"
-            raise table.header_in_doubt(cause)
+        table = _with_any_header(table)
     table.check_no_summary()
     if table.width == 1 and not table.comments and not skip:  # a blank line is its empty cell
         missed = sorted(set(range(table.lines[0], table.lines[-1])) - set(table.lines))
@@ -49,10 +37,23 @@ def read_samples(
     return table
 
 
-def _heads_categories(table: Table) -> bool:
-    """Whether no word of the first row comes again, in a table where most columns repeat a few words."""
+def _with_any_header(table: Table) -> Table:
+    """Look again at the first row of a table in which no words stand above numbers."""
+    rows = [table.row(k) for k in range(min(60, table.height))]
+    words_of_its_own = all(is_text(cells) and cells[0] not in cells[1:] for cells in table.top)
     repeating = sum(4 * len(set(cells[1:])) <= len(cells) for cells in table.top)
-    return 2 * repeating >= table.width and not any(cells[0] in cells[1:] for cells in table.top)
+    if words_of_its_own and table.height > 1 and 2 * repeating >= table.width:  # it heads categories
+        return table.with_first_row_as_header()
+    if words_of_its_own or _could_be_headings(rows[:2]):
+        raise table.header_in_doubt("this row could be data or the columns' names")
+    if (
+        table.titles
+        and table.separator == ","
+        and all(_DECIMAL_COMMA.fullmatch(",".join(row)) for row in rows)
+    ):
+        cause = "this could be one headed column with decimal commas, or two columns under a title"
+        raise table.header_in_doubt(cause)
+    return table
 
 
 def _could_be_headings(rows: list[list[str]]) -> bool:
@@ -66,9 +67,8 @@ def _could_be_headings(rows: list[list[str]]) -> bool:
 
     if len(columns) < max(3, len(rows[0]) - 2) or not climbs(rows[0]) or len(rows) < 2 or climbs(rows[1]):
         return False
-    return (
-        len(columns) > 4 or len(rows[0][columns[0]]) > 2 or not all(rows[1][c].isdecimal() for c in columns)
-    )
+    by_chance = len(columns) <= 4 and len(rows[0][columns[0]]) <= 2  # a few small numbers
+    return not (by_chance and all(rows[1][c].isdecimal() for c in columns))
 
 
 def column_names(table: Table) -> list[str]:
@@ -83,8 +83,7 @@ def usable_rows(
 
     `missing` is "drop", "fill", or None to refuse gaps. A row without its target cannot be filled.
     """
-    if missing not in (None, "drop", "fill"):
-        raise ValueError(f"{option('missing')} must be drop or fill, got {missing!r}")
+    check_choice("missing", missing, ("drop", "fill"))
     gaps = {c: where for c, where in sorted((inputs | targets).items()) if where.any()}
     if not gaps:
         return np.arange(table.height), []
@@ -101,9 +100,8 @@ def usable_rows(
             literally = option("classify", True) if column in targets else option("categories")
             advice += f", or {literally} if it is a value"
         raise table.error(row, column, f"{cause} ({count}); {advice}")
-    dropped = (
-        incomplete if missing == "drop" else np.any([np.zeros_like(incomplete), *targets.values()], axis=0)
-    )
+    without_target = np.any([np.zeros_like(incomplete), *targets.values()], axis=0)
+    dropped = incomplete if missing == "drop" else without_target
     if dropped.all():
         advice = f"; {option('ignore')} the emptiest columns" if "ignore" in table.options else ""
         raise FileError(table.path, f"every row lacks a value, in {where}{advice}")

@@ -2,7 +2,7 @@
 
 import dataclasses
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -10,7 +10,7 @@ import numpy as np
 from jaxneuro._files import FileError, option
 from jaxneuro.io._numbers import GAPS, is_number, is_text
 from jaxneuro.io._reading import Reading
-from jaxneuro.io._records import BETWEEN
+from jaxneuro.io._records import BETWEEN, padded
 from jaxneuro.io._table import Table
 
 
@@ -75,50 +75,56 @@ class Square(NamedTuple):
         return reading
 
 
-def counts_up(cells: list[str] | tuple[str, ...]) -> bool:
+def counts_up(cells: Sequence[str]) -> bool:
     return any(all(cell == str(k) for k, cell in enumerate(cells, first)) for first in (0, 1))
 
 
 def as_square(table: Table) -> Square:
     """Find the names round a table that may be a matrix."""
-    if not -10 < table.height - table.width < 10:
+    if abs(table.height - table.width) >= 10:  # it is none, so only its shape matters
         return Square(table, list(range(is_text(table.top[0]), table.width)), None, None)
     if table.header is None and _starts_with_names(table):
         table = table.with_first_row_as_header()
-    table = _completed(table)
-    headings = table.headings
-    for label in dict.fromkeys([0, table.width - 1, min(1, table.width - 1)] if table.header else []):
-        folded = [name.casefold() for name in table.column(label)]
-        others = [c for c in range(table.width) if c != label]
-        if [headings[c] for c in others] == folded:
-            return Square(table, others, label, table.column(label), named_twice=True)
-        places = {headings[c]: c for c in others}
-        enough = table.height > 2 or table.height == len(others)
-        if enough and len(set(folded)) == len(folded) and places.keys() >= set(folded):
-            columns = [places[name] for name in folded]
-            if len(columns) == len(others) or all(is_text(table.top[c]) for c in set(others) - set(columns)):
+    if table.header:
+        table = _completed(table, table.header)
+        for label in dict.fromkeys([0, table.width - 1, min(1, table.width - 1)]):
+            if (columns := _columns_named_by(table, label)) is not None:
                 return Square(table, columns, label, table.column(label), named_twice=True)
     if is_text(table.top[0]) or (table.header and not table.header[0] and table.width > table.height):
         return Square(table, list(range(1, table.width)), 0, table.column(0))
     return Square(table, list(range(table.width)), None, table.header)
 
 
-def _completed(table: Table) -> Table:
+def _columns_named_by(table: Table, label: int) -> list[int] | None:
+    """The column that each cell of the column `label` heads; None unless they head all columns of numbers."""
+    headings, names = table.headings, [name.casefold() for name in table.column(label)]
+    others = [c for c in range(table.width) if c != label]
+    if [headings[c] for c in others] == names:
+        return others
+    places = {headings[c]: c for c in others}
+    by_chance = table.height <= 2 and table.height != len(others)
+    if by_chance or len(set(names)) < len(names) or not places.keys() >= set(names):
+        return None
+    columns = [places[name] for name in names]
+    return columns if all(is_text(table.top[c]) for c in set(others) - set(columns)) else None
+
+
+def _completed(table: Table, header: list[str]) -> Table:
     """A triangle without its diagonal, as in a mileage chart, with its empty row and column put back."""
-    labels, across = table.column(0), (table.header or [""])[1:]
-    if len(across) != len(labels) or len(labels) < 2 or labels == across or not table.header:
+    down, (corner, *across) = table.column(0), header
+    if len(across) != len(down) or len(down) < 2 or down == across:
         return table
-    if across[1:] == labels[:-1]:
-        header, records = [*table.header, labels[-1]], [across[0], *table.records]
-    elif across[:-1] == labels[1:]:
-        header = [table.header[0], labels[0], *across]
-        records = [record.replace(BETWEEN, 2 * BETWEEN, 1) for record in table.records] + across[-1:]
+    if across[1:] == down[:-1]:  # the lower triangle lacks the first row and the last column
+        header = [corner, *across, down[-1]]
+        records, lines = [across[0], *table.records], [table.lines[0], *table.lines]
+    elif across[:-1] == down[1:]:  # the upper one lacks the first column and the last row
+        header = [corner, down[0], *across]
+        shifted = [record.replace(BETWEEN, 2 * BETWEEN, 1) for record in table.records]
+        records, lines = [*shifted, across[-1]], [*table.lines, table.lines[-1]]
     else:
         return table
-    lines = [table.lines[0], *table.lines] if across[1:] == labels[:-1] else [*table.lines, table.lines[-1]]
-    return dataclasses.replace(
-        table, header=header, records=records, lines=lines, places=list(range(len(header)))
-    )
+    records, places = [padded(record, len(header)) for record in records], list(range(len(header)))
+    return dataclasses.replace(table, header=header, records=records, lines=lines, places=places)
 
 
 def check_names_match(square: Square, entries: str, *, by_order: bool) -> None:
@@ -133,9 +139,8 @@ def check_names_match(square: Square, entries: str, *, by_order: bool) -> None:
     unrelated = by_order and headings.isdisjoint(map(str.casefold, labels))
     if not (unrelated or counts_up(table.header[1:]) or counts_up(labels)):
         row = next((k for k, label in enumerate(labels) if label.casefold() not in headings), 0)
-        raise FileError(
-            table.path, f"no column of {entries} is headed {labels[row][:40]!r}", table.lines[row]
-        )
+        cause = f"no column of {entries} is headed {labels[row][:40]!r}"
+        raise FileError(table.path, cause, table.lines[row])
 
 
 def _starts_with_names(table: Table) -> bool:

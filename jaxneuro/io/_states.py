@@ -1,14 +1,14 @@
 """The state of a quadratic problem as a table: a row for each node, variable or facility."""
 
-import unicodedata
 from typing import Any
 
 import numpy as np
 
 from jaxneuro import quadratic
 from jaxneuro._files import FileError, PathLike, blamed_on, read_text
-from jaxneuro.io._table import write_table
+from jaxneuro.io._records import composed
 from jaxneuro.io._table_reader import holding, parse_table
+from jaxneuro.io._table_writer import write_table
 
 Problem = (
     quadratic.Ising
@@ -55,9 +55,10 @@ def read_state(path: PathLike, problem: Problem) -> np.ndarray:
         keys, values = 0, 1
     else:
         raise FileError(path, f"expected the columns {' and '.join(header)}", table.lines[0])
-    places = {unicodedata.normalize("NFC", str(name)): k for k, name in enumerate(_names(problem))}
+    places = {composed(str(name)): k for k, name in enumerate(_names(problem))}
     state = np.zeros(problem.size)
-    for row, (name, value) in enumerate(zip(table.column(keys), table.numbers([values])[:, 0], strict=True)):
+    found = table.numbers([values])[:, 0].tolist()
+    for row, (name, value) in enumerate(zip(table.column(keys), found, strict=True)):
         if (place := places.pop(name if name in places else name.removeprefix("'"), None)) is None:
             raise table.error(row, keys, f"{name[:40]!r} is repeated, or is not in the problem")
         state[place] = value

@@ -1,25 +1,21 @@
-"""A table's cells, as text or as numbers; and writing tables."""
+"""A table's cells, as text or as numbers."""
 
 import contextlib
-import csv
 import dataclasses
 import functools
-import itertools
 import re
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
-from typing import Any
+from itertools import chain, compress
 
 import numpy as np
 
-from jaxneuro._files import FileError, PathLike, option, replacing, suffix_of
+from jaxneuro._files import FileError, PathLike, option
 from jaxneuro.io import _numbers
 from jaxneuro.io._reading import Reading, counted, listed
-from jaxneuro.io._records import BETWEEN, cells_of, composed
+from jaxneuro.io._records import BETWEEN, cells_of, composed, load_numbers
 
 _BLOCK = 2**18  # cells that are held as text at one time
 _SUMMARY = re.compile(r"((grand |sub)?total[es]?( [a-z]+)?|sum|summe|gesamt|average|mean):?", re.IGNORECASE)
-_FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
-_INERT = re.compile(r"-+|\+[\d ]+")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -64,8 +60,7 @@ class Table:
         return [name or f"column {place + 1}" for name, place in zip(headings, self.places, strict=True)]
 
     def row(self, index: int) -> list[str]:
-        cells = cells_of(self.records[index], self.width)
-        return cells + [""] * (self.width - len(cells))
+        return cells_of(self.records[index])
 
     @functools.cached_property
     def rows(self) -> list[list[str]]:
@@ -77,37 +72,51 @@ class Table:
         count = min(self.height, 1000, max(5, _BLOCK // 4 // self.width))
         return list(zip(*map(self.row, range(count)), strict=True))
 
-    def _cells(self, records: Iterable[str], columns: Sequence[int]) -> list[str]:
-        """The cells of those columns, row after row."""
-        most = max(columns, default=0) + 1
-        padding = BETWEEN * most
-        rows = ((record + padding).split(BETWEEN, most) for record in records)
-        return [row[c].strip() for row in rows for c in columns]
-
     def column(self, index: int) -> list[str]:
-        return self._cells(map(composed, self.records), [range(self.width)[index]])
+        before = range(self.width)[index]
+        after = self.width - 1 - before
+        if before <= after:  # cut no more of a row than is needed
+            cells = [record.split(BETWEEN, before + 1)[before].strip() for record in self.records]
+        else:
+            cells = [record.rsplit(BETWEEN, after + 1)[1].strip() for record in self.records]
+        return cells if all(map(str.isascii, cells)) else list(map(composed, cells))
+
+    def _blocks(self) -> Iterator[slice]:
+        """The rows, a few at a time."""
+        step = max(1, _BLOCK // self.width)
+        return (slice(first, first + step) for first in range(0, self.height, step))
+
+    def _cells(self, rows: slice, columns: Sequence[int]) -> list[str]:
+        """The cells of those rows and columns, row after row."""
+        most = max(columns) + 1
+        cut = (record.split(BETWEEN, most) for record in self.records[rows])
+        return [cells[c].strip() for cells in cut for c in columns]
 
     def take(self, rows: Iterable[int]) -> "Table":
-        rows = list(rows)
+        rows = rows.tolist() if isinstance(rows, np.ndarray) else list(rows)
         return dataclasses.replace(
             self, records=[self.records[k] for k in rows], lines=[self.lines[k] for k in rows]
         )
 
     def without_empty_columns(self) -> "Table":
-        empty = [
-            c for c, cells in enumerate(self.top) if not any(cells) and not (self.header and self.header[c])
-        ]
-        filled = set()
-        for cells in self._blocks(empty) if empty else ():
-            filled |= {c for k, c in enumerate(empty) if any(cells[k :: len(empty)])}
-        kept = sorted(set(range(self.width)) - set(empty) | filled)
-        if len(kept) == self.width:
+        headings = self.header or [""] * self.width
+        empty = [c for c, cells in enumerate(self.top) if not (headings[c] or any(cells))]
+        for rows in self._blocks():
+            if not empty:
+                break
+            cells = self._cells(rows, empty)
+            empty = [c for k, c in enumerate(empty) if not any(cells[k :: len(empty)])]
+        if not empty:
             return self
-        if not kept:
+        if len(empty) == self.width:
             raise FileError(self.path, "no rows were found")
-        records = [BETWEEN.join(self._cells([record], kept)) for record in self.records]
-        header, places = self.header and [self.header[c] for c in kept], [self.places[c] for c in kept]
-        return dataclasses.replace(self, header=header, records=records, places=places)
+        kept = np.isin(range(self.width), empty, invert=True).tolist()
+        return dataclasses.replace(
+            self,
+            header=self.header and list(compress(self.header, kept)),
+            records=[BETWEEN.join(compress(record.split(BETWEEN), kept)) for record in self.records],
+            places=list(compress(self.places, kept)),
+        )
 
     def with_first_row_as_header(self) -> "Table":
         header = list(map(composed, self.row(0)))
@@ -180,57 +189,49 @@ class Table:
         """
         columns = [range(self.width)[c] for c in columns]
         values = np.empty((self.height, len(columns)))
-        mark, step = self._decimal_mark(columns, alike), max(1, _BLOCK // self.width)
-        for first in range(0, self.height if columns else 0, step):
+        if not columns:
+            return values
+        mark = self._decimal_mark(columns, alike)
+        for rows in self._blocks():
             try:
-                block = self._parse(self.records[first : first + step], columns, mark, fill or {})
-                unwanted = (np.isnan(block) & (not fill)) | (np.isinf(block) & (not infinite))
-                if unwanted.any():
-                    index = int(unwanted.argmax())
-                    cause = "NaN is not a number" if np.isnan(block[index]) else "the number is infinite"
-                    raise _numbers.NumberError(index, cause)
+                block = self._parse(rows, columns, mark, fill or {})
+                _numbers.check_values(block, nan=bool(fill), infinite=infinite)
             except _numbers.NumberError as error:
                 row, column = divmod(error.index, len(columns))
-                advice = self._advice_on_the_mark() if error.mark_in_doubt else self.advice(first + row)
-                raise self.error(first + row, columns[column], f"{error}{advice}") from None
-            values[first : first + step] = block.reshape(-1, len(columns))
+                advice = self._advice_on_the_mark() if error.mark_in_doubt else self.advice(rows.start + row)
+                raise self.error(rows.start + row, columns[column], f"{error}{advice}") from None
+            values[rows] = block.reshape(-1, len(columns))
         return values
 
     def _parse(
-        self, records: list[str], columns: list[int], mark: str | None, fill: Mapping[str, float]
+        self, rows: slice, columns: list[int], mark: str | None, fill: Mapping[str, float]
     ) -> np.ndarray:
         if mark is not None:
             with contextlib.suppress(ValueError):  # the careful way will make sense of it, or name the cell
-                pointed = records if mark == "." else [r.replace(".", "!").replace(",", ".") for r in records]
-                return np.loadtxt(pointed, delimiter=BETWEEN, comments=None, usecols=columns).ravel()
-        return _numbers.parse_numbers(self._cells(records, columns), mark, fill)
+                return load_numbers(self.records[rows], columns, mark, fill)
+        return _numbers.parse_numbers(self._cells(rows, columns), mark, fill)
 
     def advice(self, row: int) -> str:
         """What to do about a first or last row that may be no data at all."""
         if "skip" not in self.options:
             return ""
-        skip = option("skip", str(self.lines[row]))
+        header, skip = option("header", True), option("skip", str(self.lines[row]))
         if row == 0 and self.header is None:
-            return (
-                f"; if this line names the columns add {option('header', True)}, and if it is a title {skip}"
-            )
-        if (row == 0 or row >= self.height - 3) and sum(map(_numbers.is_number, self.row(row))) == 0:
+            return f"; if this line names the columns add {header}, and if it is a title {skip}"
+        if (row == 0 or row >= self.height - 3) and not any(map(_numbers.is_number, self.row(row))):
             return f"; if this line is no data, such as units or a note, add {skip}"
         return ""
 
     def _advice_on_the_mark(self) -> str:
-        return (
-            f"; add {option('decimal', 'point')} or {option('decimal', 'comma')}"
-            if "decimal" in self.options
-            else ""
-        )
+        point, comma = option("decimal", "point"), option("decimal", "comma")
+        return f"; add {point} or {comma}" if "decimal" in self.options else ""
 
     @functools.cached_property
     def _told_marks(self) -> set[str]:
         """The marks that the columns of numbers show, so that one reads the same alone as with the rest."""
         columns = [set(cells[:60]) - _numbers.GAPS for cells in self.top[:200]]
         numeric = [cells for cells in columns if all(map(_numbers.is_number, cells))]
-        return set(filter(None, map(_numbers.told_mark, itertools.chain(*numeric))))
+        return set(filter(None, map(_numbers.told_mark, chain(*numeric))))
 
     def _decimal_mark(self, columns: list[int], alike: bool) -> str | None:
         """The user's mark, or the one that the cells show; None if that is in doubt."""
@@ -238,58 +239,43 @@ class Table:
             return self.decimal
         if self._told_marks:
             return next(iter(self._told_marks)) if len(self._told_marks) == 1 else None
-        if not any("." in record or "," in record for record in self.records):
+        first = min(columns)  # names such as St. Louis often come before it
+        if not any(
+            "." in rest or "," in rest for rest in (row.split(BETWEEN, first)[-1] for row in self.records)
+        ):
             return "."
         count = 1 if alike or self.separator == ";" else len(columns)
         quantities: list[set[str]] = [set() for _ in range(count)]
-        for cells in self._blocks(columns):
+        for rows in self._blocks():
+            cells = self._cells(rows, columns)
             if told := set(filter(None, map(_numbers.told_mark, set(cells)))):
                 return told.pop() if len(told) == 1 else None
             for k, quantity in enumerate(quantities):
                 quantity.update(cells[k::count])
         return _numbers.usual_mark(quantities, self.separator)
 
-    def _blocks(self, columns: list[int]) -> Iterator[list[str]]:
-        step = max(1, _BLOCK // self.width)
-        return (self._cells(self.records[k : k + step], columns) for k in range(0, self.height, step))
-
     def check_no_summary(self) -> None:
         """Refuse a table that ends in a row of totals."""
         for row in range(max(2, self.height - 3), self.height):
             for c, cell in enumerate(self.row(row)):
                 if _SUMMARY.fullmatch(cell) and self.column(c).count(cell) == 1:
-                    skip = option("skip", str(self.lines[row]))
-                    advice = f"add {skip}, or rename it if it is one of them"
-                    raise FileError(
-                        self.path, f"the row {cell!r} seems to sum up the others; {advice}", self.lines[row]
-                    )
+                    cause, line = f"the row {cell!r} seems to sum up the others", self.lines[row]
+                    advice = f"add {option('skip', str(line))}, or rename it if it is one of them"
+                    raise FileError(self.path, f"{cause}; {advice}", line)
 
     def reading(self, format: str, parts: Mapping[str, Sequence[int]], notes: Iterable[str] = ()) -> Reading:
         """How the table was read, if its columns played these parts."""
         used = {c for columns in parts.values() for c in columns}
-        passed = [
-            counted(n, what) for n, what in ((self.titles, "title line"), (self.comments, "comment")) if n
-        ]
+        passed = {"title line": self.titles, "comment": self.comments}
+        if any(passed.values()):
+            notes = [
+                f"passed over {' and '.join(counted(n, what) for what, n in passed.items() if n)}",
+                *notes,
+            ]
         return Reading(
             format,
             self.height,
             {part: [self.names[c] for c in columns] for part, columns in parts.items() if columns},
             [name for c, name in enumerate(self.names) if c not in used],
-            [*[f"passed over {' and '.join(passed)}"] * bool(passed), *notes],
+            list(notes),
         )
-
-
-def write_table(path: PathLike, header: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
-    """Write a CSV file, or a TSV file if the name ends in .tsv; either is gzipped if .gz follows.
-
-    Text that a spreadsheet would run as a formula gets a leading apostrophe. A number is no formula.
-    """
-
-    def inert(cell: Any) -> Any:
-        if not (isinstance(cell, str) and cell.lstrip(" ").startswith(_FORMULA_STARTS)):
-            return cell
-        return cell if _numbers.is_number(cell) or _INERT.fullmatch(cell) else f"'{cell}"
-
-    with replacing(path) as temporary, temporary.open("w", encoding="utf-8", newline="") as file:
-        writer = csv.writer(file, delimiter="\t" if suffix_of(path) == ".tsv" else ",", lineterminator="\n")
-        writer.writerows(map(inert, row) for row in itertools.chain([header], rows))

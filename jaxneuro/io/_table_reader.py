@@ -1,5 +1,6 @@
 """The one table reader: separators, titles and headers as people save them."""
 
+import itertools
 import re
 from collections.abc import Collection, Iterable
 from dataclasses import replace
@@ -9,7 +10,7 @@ import numpy as np
 from jaxneuro._files import FileError, PathLike, option, read_text
 from jaxneuro.io._header import Known, Top
 from jaxneuro.io._numbers import looks_numeric
-from jaxneuro.io._records import BETWEEN, BLANK, cells_of, composed, find_separator, split
+from jaxneuro.io._records import BETWEEN, BLANK, cells_of, composed, find_separator, padded, split
 from jaxneuro.io._table import Table
 
 MAX_ROWS = 1_000_000
@@ -86,10 +87,8 @@ def parse_table(
         raise FileError(path, f"more rows than the limit of {max_rows:,}", lines[max_rows])
     if not records:
         raise FileError(path, "no rows were found")
-    table = _below_the_header(
-        Table(path, None, records, lines, [], separator, _MARKS[decimal], options), known, header
-    )
-    return _evened(table, max_columns, len(text)).without_empty_columns()
+    table = Table(path, None, records, lines, [], separator, _MARKS[decimal], options)
+    return _evened(_below_the_header(table, known, header), max_columns, len(text)).without_empty_columns()
 
 
 def _below_the_header(table: Table, known: Known, headed: bool | None) -> Table:
@@ -97,34 +96,45 @@ def _below_the_header(table: Table, known: Known, headed: bool | None) -> Table:
     records, lines = table.records, table.lines
     uncommented = next((k for k, record in enumerate(records) if record[0] != "#"), 0)
     preamble = max(0, uncommented - _SAMPLE // 4)  # any number of comments may come first
-    window = slice(preamble, preamble + _SAMPLE)
-    *sample, last = (cells_of(record, MAX_COLUMNS + 1) for record in [*records[window], records[-1]])
-    top = Top(table.path, lines[window], sample, last, spaced=table.separator == " ")
-    header = (
-        None if headed is False else top.header(known, required=bool(headed), advise="skip" in table.options)
+    *sample, last = (
+        cells_of(row, MAX_COLUMNS + 1) for row in [*records[preamble : preamble + _SAMPLE], records[-1]]
     )
-    start = preamble + (top.start() if header is None else header.row + 1)
+    top = Top(sample, last, spaced=table.separator == " ")
 
-    hashed = (k for k, record in enumerate(records) if "#" in record[:8])
+    headers = [] if headed is False else top.headers(known)
+    if len(headers) > 1:
+        raise _two_headers(table, *(lines[preamble + header.row] for header in headers[:2]))
+    if headed and not headers:
+        headers = [top.first_full_row()]
+    start = preamble + (headers[0].row + 1 if headers else top.start())
+
+    hashed = (k for k, record in enumerate(records) if "#" in record and "#" in record[:8])
     comments = {k for k in hashed if k < preamble or top.is_comment(cells_of(records[k]))}
-    if header is not None:
+    if headers:
         comments.discard(start - 1)
-        headings = list(map(composed, header.headings))
-        table = replace(
-            table, header=headings, header_line=lines[start - 1], commented_header=header.commented
-        )
-    titles = start - (header is not None) - sum(k < start for k in comments)
-    table = table.take(k for k in range(start, len(records)) if k not in comments)
+        headings, commented = list(map(composed, headers[0].headings)), headers[0].commented
+        table = replace(table, header=headings, header_line=lines[start - 1], commented_header=commented)
+    titles = start - len(headers) - sum(k < start for k in comments)
+    table = table.take(itertools.filterfalse(comments.__contains__, range(start, len(records))))
     if not table.height:
         raise FileError(table.path, "no rows were found below the header")
     return replace(table, titles=titles, comments=len(comments))
 
 
+def _two_headers(table: Table, upper: int, lower: int) -> FileError:
+    cause = f"lines {upper} and {lower} could each be the header"
+    if "skip" in table.options:
+        units, title = option("skip", str(lower)), option("skip", str(upper))
+        cause += f"; add {units} if that holds units, or {title} if that is a title"
+    return FileError(table.path, cause, upper)
+
+
 def _evened(table: Table, max_columns: int, characters: int) -> Table:
-    """The table with its width, which no row may pass."""
+    """The table with every row at one width. No row may be wider than the header."""
     path, lines, header = table.path, table.lines, table.header
-    widths = np.array([record.rstrip(BLANK).count(BETWEEN) + 1 for record in table.records])
-    if header and _lacks_a_corner(header, widths, cells_of(table.records[0], 1)[0]):
+    records = [record.rstrip(BLANK) for record in table.records]
+    widths = np.array([record.count(BETWEEN) for record in records]) + 1
+    if header and _lacks_a_corner(header, widths, cells_of(records[0], 1)[0]):
         header = ["", *header]
     widest = int(widths.argmax())
     if header is not None and widths[widest] > len(header):
@@ -138,7 +148,9 @@ def _evened(table: Table, max_columns: int, characters: int) -> Table:
     if width * len(lines) > 4 * characters + _SAMPLE**2:  # padding would take memory out of all proportion
         cause = f"the table is {width} cells wide, but most rows are far shorter"
         raise FileError(path, cause, lines[widest])
-    return replace(table, header=header and header[:width], places=list(range(width)))
+    for row in np.flatnonzero(widths < width).tolist():
+        records[row] = padded(records[row], width)
+    return replace(table, records=records, header=header and header[:width], places=list(range(width)))
 
 
 def _check_length(path: PathLike, text: str, separator: str, max_rows: int) -> None:

@@ -10,20 +10,10 @@ from jaxneuro._fitting import looks_like_labels
 from jaxneuro.io._header import words_of
 from jaxneuro.io._inputs import gaps_among
 from jaxneuro.io._numbers import is_number, is_text
+from jaxneuro.io._reading import case_twins
 from jaxneuro.io._table import Table
 
-_CLASS_HEADINGS = {
-    "class",
-    "label",
-    "kind",
-    "type",
-    "category",
-    "species",
-    "variety",
-    "digit",
-    "group",
-    "cluster",
-}
+_CLASS_HEADING = re.compile("class|label|kind|type|category|species|variety|digit|group|cluster")
 _PLAIN_HEADINGS = {"y", "target", "output"}
 _QUANTITY = re.compile(r"\W*\d")  # such as 12 kg or $5
 
@@ -34,7 +24,7 @@ def target_gaps(table: Table, columns: Sequence[int], *, literal: bool) -> dict[
     for c in columns:
         cells = table.column(c)
         marks = gaps_among(cells, literal=literal and is_text(cells[:1000]))
-        gaps[c] = np.array([cell in marks for cell in cells])
+        gaps[c] = np.fromiter(map(marks.__contains__, cells), bool, len(cells))
     return gaps
 
 
@@ -58,7 +48,7 @@ def read_targets(table: Table, columns: Sequence[int], classify: bool | None) ->
 def _are_classes(table: Table, column: int, values: np.ndarray) -> bool:
     """Whether whole numbers are classes. A few that repeat may also be counts or grades."""
     words, distinct = set(words_of(table.header[column]) if table.header else ()), len(np.unique(values))
-    if words & _CLASS_HEADINGS and 2 <= distinct <= len(values) / 2:
+    if any(map(_CLASS_HEADING.fullmatch, words)) and 2 <= distinct <= len(values) / 2:
         return True
     if not looks_like_labels(values):
         return False
@@ -73,18 +63,16 @@ def _are_classes(table: Table, column: int, values: np.ndarray) -> bool:
 
 def _check_labels(table: Table, column: int, cells: list[str], *, trusted: bool) -> None:
     labels = dict.fromkeys(cells)
-    spellings: dict[str, str] = {}
-    for label in labels:
-        other = spellings.setdefault(label.casefold(), label)
-        if "\n" in label:
-            cause = "the label runs over several lines; is a quotation mark left open?"
-        elif not trusted and other != label:
-            cause = f"{label[:40]!r} differs from {other[:40]!r} only in letter case"
-            cause += f"; if it is a class of its own, add {option('classify', True)}"
-        else:
-            continue
-        raise table.error(cells.index(label), column, cause)
-    quantities = all(map(_QUANTITY.match, labels))
-    if not trusted and len(labels) > (min if quantities else max)(20, len(cells) / 2):
+    if (broken := next((label for label in labels if "\n" in label), None)) is not None:
+        cause = "the label runs over several lines; is a quotation mark left open?"
+        raise table.error(cells.index(broken), column, cause)
+    if trusted:
+        return
+    if twins := case_twins(labels):
+        cause = f"{twins[1][:40]!r} differs from {twins[0][:40]!r} only in letter case"
+        advice = f"if it is a class of its own, add {option('classify', True)}"
+        raise table.error(cells.index(twins[1]), column, f"{cause}; {advice}")
+    many = len(labels) > 20, len(labels) > len(cells) / 2
+    if all(many) or (any(many) and all(map(_QUANTITY.match, labels))):
         cause = f"{cells[0][:40]!r} is not a number, and {len(labels):,} different cells are unlike classes"
         raise table.error(0, column, f"{cause}; if they are, add {option('classify', True)}")

@@ -8,9 +8,11 @@ from collections.abc import Callable, Collection
 from typing import NamedTuple
 
 import numpy as np
+import scipy.sparse
 
 from jaxneuro._files import FileError, PathLike, blamed_on, read_text
 from jaxneuro._limits import check_variables
+from jaxneuro.io._records import line_at
 from jaxneuro.io._table_reader import holding, parse_table
 
 MAX_LINES = 15_000_000
@@ -46,10 +48,28 @@ class Triples(NamedTuple):
         """The third column, or ones if there is none."""
         return self.numbers[:, 2] if self.numbers.shape[1] > 2 else np.ones(len(self.numbers))
 
+    def matrix(self, pairs: np.ndarray, size: int, mirror: int = 0) -> scipy.sparse.csr_array:
+        """The values at `pairs`. With a `mirror` of ±1 they are one triangle, and ± them the other."""
+        listed = scipy.sparse.csr_array((self.values, pairs.T), shape=(size, size))
+        if not mirror:
+            return listed
+        keys = pairs.astype(np.int64) @ np.array([[size, 1], [1, size]])
+        above, below = pairs[:, 0] < pairs[:, 1], pairs[:, 0] > pairs[:, 1]
+        if (twice := below & np.isin(keys[:, 1], keys[above, 0])).any():
+            entry = int(twice.argmax())
+            i, j = pairs[entry] + 1
+            raise self.error(entry, f"this format lists one triangle, but both {i} {j} and {j} {i} are given")
+        return listed + mirror * (listed.T - scipy.sparse.diags_array(listed.diagonal()))
+
 
 def without(pattern: str, text: str) -> str:
     """The text with the lines that start with `pattern` left blank."""
-    return re.sub(rf"(?im)^[ \t]*(?:{pattern}).*", "", text)
+    return re.sub(rf"(?i)\n[ \t]*(?:{pattern}).*", "\n", f"\n{text}")[1:]  # far quicker to find than ^
+
+
+def from_position(text: str, position: int) -> str:
+    """The rest of the text, on the lines where it stood."""
+    return "\n" * (line_at(text, position) - 1) + text[position:]
 
 
 def read_entries(path: PathLike, encoding: str, skip: str | None = None) -> str:
@@ -58,10 +78,6 @@ def read_entries(path: PathLike, encoding: str, skip: str | None = None) -> str:
     if text.count("\n") > MAX_LINES:
         raise FileError(path, f"more lines than the limit of {MAX_LINES:,}")
     return text
-
-
-def line_at(text: str, position: int) -> int:
-    return text.count("\n", 0, position) + 1
 
 
 def parse_bare(path: PathLike, text: str, decimal: str | None) -> Triples | None:
@@ -106,7 +122,7 @@ class Counted:
         with blamed_on(path, self.line):
             check_variables(self.counts[0])
         self._options = options
-        self._body, self._decimal = "\n" * (self.line - 1) + text[head.end() :], decimal
+        self._body, self._decimal = from_position(text, head.end()), decimal
 
     def entries(self, count: int, widths: tuple[int, ...] = (3,)) -> Triples:
         """The rest of the file, which is refused if it is cut short or holds more than it says."""

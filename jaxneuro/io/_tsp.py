@@ -7,15 +7,13 @@ from typing import Any
 import numpy as np
 
 from jaxneuro import tsp
-from jaxneuro._files import FileError, PathLike, blamed_on, read_text, suffix_of
+from jaxneuro._files import SEPARATORS, FileError, PathLike, blamed_on, read_text, suffix_of
 from jaxneuro._limits import MAX_CITIES, MAX_MATRIX_CITIES
 from jaxneuro.io import _city_table, _tsplib
-from jaxneuro.io._axes import names_axes
-from jaxneuro.io._reading import Report
-from jaxneuro.io._table import write_table
+from jaxneuro.io._reading import Report, check_choice
 from jaxneuro.io._table_reader import by_name, holding, parse_table
+from jaxneuro.io._table_writer import write_table
 
-_TABLE_SUFFIXES = (".csv", ".tsv")
 _ROW = "row"
 
 
@@ -37,7 +35,7 @@ def read_tsp(
     encoding: str = "utf-8",
     report: Report = None,
 ) -> tsp.Problem:
-    """Read a TSPLIB file, or a table of coordinates or distances; either may be gzipped.
+    """Read a TSPLIB file, or a table of coordinates, distances or roads; either may be gzipped.
 
     `x`, `y`, `z`, `lat`, `lon` and `name` choose columns, by heading or by number from 1. `header`,
     `decimal`, `skip` and `encoding` are as for `read_table`.
@@ -45,15 +43,14 @@ def read_tsp(
     Args:
         kind: what a table holds, if its header does not say: "xy", "latlon", "lonlat" or "matrix". For
             TSPLIB coordinates, "xy" gives straight lines without rounding.
-        no_road: what marks a missing road in a matrix, such as -1 or "blank"; or "none".
-        forbidden: the distance from which roads in a matrix are forbidden.
+        no_road: what marks a missing road, such as -1 or "blank"; or "none".
+        forbidden: the distance from which the roads of a matrix or a list are forbidden.
         report: is called with the `Reading`.
 
     Raises:
         FileError: naming the file, the line and the cause.
     """
-    if kind not in (None, *_city_table.KINDS):
-        raise ValueError(f"kind must be one of {', '.join(_city_table.KINDS)}, got {kind!r}")
+    check_choice("kind", kind, _city_table.KINDS)
     parts = {"x": x, "y": y, "z": z, "latitude": lat, "longitude": lon, "name": name}
     chosen = {part: str(column) for part, column in parts.items() if column is not None}
     axes = chosen.keys() - {"name"}
@@ -64,19 +61,23 @@ def read_tsp(
     with blamed_on(path):
         if _tsplib.is_tsplib(text):
             if chosen or kind not in (None, "xy"):
-                raise ValueError(
-                    "a TSPLIB file says what it holds, so it takes no columns, and no kind but xy"
-                )
-            problem, reading = _tsplib.parse_problem(path, text, marks, forbidden, exact=kind == "xy")
+                raise ValueError("a TSPLIB file says what it holds: it takes no columns, and no kind but xy")
+            document = _tsplib.Document(path, text)
+            del text  # which may be as large as the problem
+            problem, reading = _tsplib.parse_problem(document, marks, forbidden, exact=kind == "xy")
         else:
-            known = holding(by_name(chosen.values())) if axes else names_axes
-            limits = {"max_rows": MAX_CITIES, "max_columns": MAX_MATRIX_CITIES + 1}
-            table = parse_table(path, text, known, header=header, decimal=decimal, **limits)
+            known = holding(by_name(chosen.values())) if axes else _city_table.is_header
+            try:
+                table = parse_table(
+                    path, text, known, header=header, decimal=decimal, max_columns=MAX_MATRIX_CITIES + 1
+                )
+            except FileError as error:
+                raise error.advising("more rows than", f"a route has at most {MAX_CITIES:,} cities") from None
             del text
             title = Path(path).name.split(".")[0]
             problem, reading = _city_table.parse_cities(table, kind, chosen, marks, forbidden, title)
     if (forbidden is not None or marks) and problem.table is None:
-        raise FileError(path, "only a matrix of distances can have forbidden roads")
+        raise FileError(path, "only a matrix of distances or a list of roads can have forbidden roads")
     if report is not None:
         report(reading)
     return problem
@@ -113,14 +114,14 @@ def read_tour(path: PathLike, problem: tsp.Problem) -> np.ndarray:
 def write_tour(path: PathLike, problem: tsp.Problem, tour: Any, *, closed: bool = True) -> None:
     """Write a route as a table if the name ends in .csv or .tsv, and otherwise as a TSPLIB tour."""
     tour = problem.check_tour(tour)
-    if suffix_of(path) not in _TABLE_SUFFIXES:
+    if suffix_of(path) not in SEPARATORS:
         comment = f"{'Tour' if closed else 'Open path'} of length {problem.length(tour, closed=closed)}"
         _tsplib.write_tour(path, np.array(_numbers(problem))[tour], problem.title, comment)
         return
     columns: dict[str, list[Any]] = {
         "order": list(range(1, len(tour) + 1)),
         _ROW: (tour + 1).tolist(),
-        "name": [problem.name(city) for city in tour],
+        "name": list(map(problem.name, tour.tolist())),
     }
     if problem.points is not None:
         on_globe = problem.metric is not None and tsp.METRICS[problem.metric].radians is not None

@@ -2,7 +2,7 @@
 
 import itertools
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,18 +13,22 @@ from jaxneuro._limits import MAX_MATRIX_CITIES, check_cities
 from jaxneuro.io._angles import AXES, LIMITS
 from jaxneuro.io._reading import Reading
 from jaxneuro.io._roads import close_roads, missing_roads
+from jaxneuro.io._stream import Stream, uncommented
 
 _KEYWORD = re.compile(
-    r"^[ \t]*(?:(?P<section>[A-Z_]+_SECTION|EOF)\b[ \t]*:?"
+    r"[ \t]*(?:(?P<section>[A-Z_]+_SECTION|EOF)\b[ \t]*:?"
     r"|(?P<key>[A-Z_]+(?=[ \t]*[:=])|NAME|TYPE|COMMENT|DIMENSION|EDGE_(?:WEIGHT|DATA)_[A-Z]+)"
     r"\b[ \t]*[:=]?(?P<value>.*))",
-    re.IGNORECASE | re.MULTILINE,
+    re.IGNORECASE,
 )
+_BEFORE_A_WORD = re.compile(r"\n(?=[ \t]*[A-Za-z_])")  # far quicker to find than a keyword at ^
+_ROW = re.compile(r"\S.*")
 _SIGNATURE = re.compile(
     r"^[ \t]*(?:(?:DIMENSION|EDGE_WEIGHT_TYPE)[ \t]*:|(?:NODE_COORD|EDGE_WEIGHT|EDGE_DATA|TOUR)_SECTION\b)",
     re.IGNORECASE | re.MULTILINE,
 )
 _MOST_NUMBERS = MAX_MATRIX_CITIES * (MAX_MATRIX_CITIES + 1) + 1
+_SAMPLED_CITIES = 5000
 _METRICS = {"GEOM": "great_circle"} | {name: name for name in tsp.METRICS if name.isupper()}
 _DISTANCE_TYPES = ["EXPLICIT", *_METRICS]
 # layout: (it lists the upper triangle row by row, it includes the diagonal). Reading one triangle by columns
@@ -42,14 +46,15 @@ class _Entry(NamedTuple):
     text: str
 
 
-class _Document:
+class Document:
     """The header values and data sections of one file, by upper-case keyword."""
 
     def __init__(self, path: PathLike, text: str) -> None:
         self.path = path
         self.entries: dict[str, _Entry] = {}
         line, counted, section = 1, 0, None
-        for found in _KEYWORD.finditer(text):
+        starts = itertools.chain([0], (found.end() for found in _BEFORE_A_WORD.finditer(text)))
+        for found in filter(None, (_KEYWORD.match(text, start) for start in starts)):
             if section is not None:
                 self._add(section, _Entry(line, text[counted : found.start()]))
             line += text.count("\n", counted, found.start())
@@ -75,9 +80,8 @@ class _Document:
         line, text = self[keyword]
         word = (text.split() or [""])[0].upper()
         if word not in allowed:
-            raise FileError(
-                self.path, f"{keyword} {word[:40]} is not supported; use {', '.join(allowed)}", line
-            )
+            cause = f"{keyword} {word[:40]} is not supported; use {', '.join(allowed)}"
+            raise FileError(self.path, cause, line)
         return word
 
     def dimension(self, *, matrix: bool) -> int:
@@ -88,28 +92,18 @@ class _Document:
             check_cities(int(text), matrix=matrix)
         return int(text)
 
-    def rows(self, section: str) -> Iterator[tuple[int, np.ndarray]]:
-        """The number of each line of a section that is not blank, and the values on it."""
-        (first, text), count = self[section], 0
-        for line, row in enumerate(re.finditer(r".*\n?", text), first):
-            if words := row[0].partition("#")[0].split(None, _MOST_NUMBERS):
-                if (count := count + len(words)) > _MOST_NUMBERS:
-                    raise FileError(
-                        self.path, f"{section} is past the limit of {_MOST_NUMBERS:,} numbers", line
-                    )
-                try:
-                    values = np.array(words, dtype=float)
-                except ValueError as error:
-                    raise FileError(
-                        self.path, f"{section} holds only numbers: {str(error)[:80]}", line
-                    ) from None
-                if np.isnan(values).any():
-                    raise FileError(self.path, f"{section} holds NaN", line)
-                yield line, values
+    def stream(self, section: str) -> Stream:
+        line, text = self[section]
+        return Stream(self.path, uncommented(text), line)
 
-    def stream(self, section: str) -> np.ndarray:
-        """All numbers of a section, in which line breaks mean nothing."""
-        return np.concatenate([np.zeros(0), *(values for _, values in self.rows(section))])
+    def numbers(self, section: str) -> np.ndarray:
+        stream = self.stream(section)
+        if len(values := stream.numbers(_MOST_NUMBERS)) > _MOST_NUMBERS:
+            raise self.error(section, f"{section} is past the limit of {_MOST_NUMBERS:,} numbers")
+        return values
+
+    def error(self, keyword: str, cause: str) -> FileError:
+        return FileError(self.path, cause, self[keyword].line)
 
 
 def is_tsplib(text: str) -> bool:
@@ -117,94 +111,87 @@ def is_tsplib(text: str) -> bool:
 
 
 def parse_problem(
-    path: PathLike, text: str, no_road: Sequence[str], forbidden: float | None, *, exact: bool
+    document: Document, no_road: Sequence[str], forbidden: float | None, *, exact: bool
 ) -> tuple[tsp.Problem, Reading]:
     """The problem in a file. `exact` gives straight lines between its coordinates, without rounding."""
-    document = _Document(path, text)
     problem_type = document.choice("TYPE", ["TSP", "ATSP", "HCP"]) if "TYPE" in document.entries else "TSP"
     for section in "FIXED_EDGES_SECTION", "FIXED_EDGES":
         if section in document.entries:
-            raise FileError(path, f"{section} is not supported", document[section].line)
+            raise document.error(section, f"{section} is not supported")
     kind = "HCP" if problem_type == "HCP" else document.choice("EDGE_WEIGHT_TYPE", _DISTANCE_TYPES)
-    sparse = kind == "HCP" or "EDGE_DATA_SECTION" in document.entries
-    size = document.dimension(matrix=sparse or kind == "EXPLICIT")
+    lists_roads = kind == "HCP" or "EDGE_DATA_SECTION" in document.entries
+    size = document.dimension(matrix=lists_roads or kind == "EXPLICIT")
     title = document.entries.get("NAME", _Entry(0, "")).text
     reading = Reading(f"TSPLIB {kind}", size)
     if kind in _METRICS:
         problem = _from_coordinates(document, size, _METRICS[kind], title, exact)
-        if exact:
-            reading.notes.append("distances are not rounded")
-        elif _rounding_erases(problem):
-            advice = f"add {option('kind', 'xy')} to keep them"
-            reading.notes.append(f"TSPLIB's rounding erases the distances between neighbours: {advice}")
-        if not sparse:
+        reading.notes += ["distances are not rounded"] if exact else _rounding_notes(problem)
+        if not lists_roads:
             return problem, reading
-        matrix, points, names = problem.matrix(), problem.points, problem.names
+        if problem.names is not None:
+            raise ValueError(f"with an EDGE_DATA_SECTION, list the cities in order from 1 to {size}")
+        points, matrix = problem.points, problem.matrix()
+    elif exact:
+        raise ValueError(f"{option('kind', 'xy')} is for coordinates, and this file is {kind}")
     else:
-        if exact:
-            raise FileError(path, f"{option('kind', 'xy')} is for coordinates, and this file is {kind}")
-        drawn = [name for name in ("DISPLAY_DATA_SECTION", "NODE_COORD_SECTION") if name in document.entries]
-        cities = _cities(document, drawn[0], size, (2, 3)) if drawn else {}
-        points, names = np.array([cities[number] for number in sorted(cities)]) if cities else None, None
+        points = _points_to_draw(document, size)
         matrix = np.ones((size, size)) if kind == "HCP" else _matrix(document, size)
-    if sparse:
-        if names is not None:
-            raise FileError(path, f"with an EDGE_DATA_SECTION, list the cities in order from 1 to {size}")
+    if lists_roads:
         matrix[~_listed_roads(document, size, both_ways=problem_type != "ATSP")] = np.inf
-        reading.notes.append("only the listed roads exist" + ", each of length 1" * (kind == "HCP"))
-    close_roads(
-        matrix, no_road, lambda _, cause: FileError(path, cause, document["EDGE_WEIGHT_SECTION"].line)
-    )
+        reading.notes.append(f"only the listed roads exist{', each of length 1' if kind == 'HCP' else ''}")
+    np.fill_diagonal(matrix, 0)
+    close_roads(matrix, no_road, lambda _, cause: document.error("EDGE_WEIGHT_SECTION", cause))
     problem = tsp.Problem.from_matrix(matrix, title=title, points=points, forbidden=forbidden)
-    reading.notes += [] if sparse else missing_roads(problem)
+    reading.notes += [] if lists_roads else missing_roads(problem)
     return problem, reading
 
 
-def _from_coordinates(document: _Document, size: int, kind: str, title: str, exact: bool) -> tsp.Problem:
+def _from_coordinates(document: Document, size: int, kind: str, title: str, exact: bool) -> tsp.Problem:
     metric = tsp.METRICS[kind]
-    cities = _cities(document, "NODE_COORD_SECTION", size, metric.axes)
-    points = np.array(list(cities.values()))
+    numbers, points = _cities(document, "NODE_COORD_SECTION", size, metric.axes)
     if metric.radians is not None and not exact and (outside := np.abs(points) > LIMITS).any():
         city, axis = np.argwhere(outside)[0]
-        line, _ = next(itertools.islice(document.rows("NODE_COORD_SECTION"), city, None))
         cause = f"{points[city, axis]:g} is no {AXES[axis]} in degrees"
-        cause += f"; for points in a plane, add {option('kind', 'xy')}"
-        raise FileError(document.path, cause, line)
-    names = None if list(cities) == list(range(1, size + 1)) else [f"{number:.15g}" for number in cities]
+        advice = f"for points in a plane, add {option('kind', 'xy')}"
+        raise document.stream("NODE_COORD_SECTION").error(3 * city, f"{cause}; {advice}")
+    in_order = (numbers == np.arange(1, size + 1)).all()
+    names = None if in_order else [f"{number:.15g}" for number in numbers.tolist()]
     return tsp.Problem.from_points(points, "euclidean" if exact else kind, names=names, title=title)
 
 
-def _rounding_erases(problem: tsp.Problem) -> bool:
-    """Whether most cities lie within one unit of another, in a metric that rounds to whole units."""
+def _points_to_draw(document: Document, size: int) -> np.ndarray | None:
+    for section in "DISPLAY_DATA_SECTION", "NODE_COORD_SECTION":
+        if section in document.entries:
+            numbers, points = _cities(document, section, size, (2, 3))
+            return points[np.argsort(numbers)]
+    return None
+
+
+def _rounding_notes(problem: tsp.Problem) -> list[str]:
+    """A warning if most cities lie within one unit of another, in a metric that rounds to whole units."""
     assert problem.points is not None and problem.metric is not None
-    if (
-        problem.metric.startswith(("GEO", "great", "XRAY"))
-        or (problem.points == np.rint(problem.points)).all()
-    ):
-        return False
+    if problem.metric.startswith(("GEO", "great", "XRAY")) or not (problem.points % 1).any():
+        return []
     from scipy.spatial import KDTree  # slow to import, and few files need it
 
     points = np.unique(problem.points, axis=0)
-    return bool(np.median(KDTree(points).query(points, [2])[0]) < 1)
+    to_nearest, _ = KDTree(points).query(points[:: 1 + len(points) // _SAMPLED_CITIES], [2])
+    if np.median(to_nearest) >= 1:
+        return []
+    advice = f"add {option('kind', 'xy')} to keep them"
+    return [f"TSPLIB's rounding erases the distances between neighbours: {advice}"]
 
 
-def _listed_roads(document: _Document, size: int, *, both_ways: bool) -> np.ndarray:
+def _listed_roads(document: Document, size: int, *, both_ways: bool) -> np.ndarray:
     """Which roads an EDGE_DATA_SECTION lists: as pairs, or as each city followed by its neighbours and -1."""
-    layout = document.choice("EDGE_DATA_FORMAT", ["EDGE_LIST", "ADJ_LIST"])
-    values, line = document.stream("EDGE_DATA_SECTION"), document["EDGE_DATA_SECTION"].line
-    if (unknown := ~np.isin(values, [-1, *range(1, size + 1)])).any():
-        raise FileError(
-            document.path,
-            f"a road leads to {values[unknown][0]:.15g}, which is no city from 1 to {size}",
-            line,
-        )
+    section, layout = "EDGE_DATA_SECTION", document.choice("EDGE_DATA_FORMAT", ["EDGE_LIST", "ADJ_LIST"])
+    values = document.numbers(section)
+    if len(unknown := values[~np.isin(values, [-1, *range(1, size + 1)])]):
+        raise document.error(section, f"a road leads to {unknown[0]:.15g}, which is no city from 1 to {size}")
     ends = np.flatnonzero(values == -1)
-    if (
-        not len(ends)
-        or ends[-1] != len(values) - 1
-        or (layout == "EDGE_LIST" and (len(ends) > 1 or ends[0] % 2))
-    ):
-        raise FileError(document.path, f"the {layout} is cut short, or does not end in -1", line)
+    is_ended = len(values) > 0 and values[-1] == -1
+    if not is_ended or (layout == "EDGE_LIST" and (len(ends) > 1 or ends[0] % 2)):
+        raise document.error(section, f"the {layout} is cut short, or does not end in -1")
     cities, roads = values.astype(int) - 1, np.zeros((size, size), bool)
     if layout == "EDGE_LIST":
         roads[cities[:-1:2], cities[1::2]] = True
@@ -215,36 +202,39 @@ def _listed_roads(document: _Document, size: int, *, both_ways: bool) -> np.ndar
     return roads | roads.T if both_ways else roads
 
 
-def _cities(document: _Document, section: str, size: int, axes: tuple[int, ...]) -> dict[float, np.ndarray]:
-    """The coordinates of each city by its number, in the order of the file."""
-    rows: dict[float, np.ndarray] = {}
-    for line, values in document.rows(section):
-        if len(values) - 1 not in axes:
-            cause = f"expected a city's number and {axes[0]} coordinates, found {len(values)} numbers"
-        elif not np.isfinite(values).all():
-            cause = "a coordinate is infinite"
-        elif values[0] in rows:
-            cause = f"city {values[0]:.10g} is listed twice"
-        elif len(rows) == size:
-            cause = f"DIMENSION is {size}, but {section} lists more cities"
-        else:
-            rows[values[0]], axes = values[1:], (len(values) - 1,)
-            continue
-        raise FileError(document.path, cause, line)
-    if len(rows) < size:
-        cause = f"DIMENSION is {size}, but {section} lists {len(rows)} cities"
-        raise FileError(document.path, cause, document["DIMENSION"].line)
-    return rows
+def _cities(
+    document: Document, section: str, size: int, axes: tuple[int, ...]
+) -> tuple[np.ndarray, np.ndarray]:
+    """Each city's number and its coordinates, in the order of the file."""
+    values, stream = document.numbers(section), document.stream(section)
+    count = 0
+    for count, row in enumerate(_ROW.finditer(stream.text), 1):
+        if (found := len(row[0].split())) - 1 not in axes:
+            cause = f"expected a city's number and {axes[0]} coordinates, found {found} numbers"
+            raise stream.error_at(row.start(), cause)
+        if count > size:
+            raise stream.error_at(row.start(), f"DIMENSION is {size}, but {section} lists more cities")
+        axes = (found - 1,)  # the other cities have as many as the first
+    if np.isinf(values).any():
+        raise stream.error(int(np.isinf(values).argmax()), "a coordinate is infinite")
+    rows = values.reshape(count, 1 + axes[0])
+    _, firsts = np.unique(rows[:, 0], return_index=True)
+    if len(firsts) < count:
+        again = np.setdiff1d(np.arange(count), firsts)[0]
+        raise stream.error(again * rows.shape[1], f"city {rows[again, 0]:.10g} is listed twice")
+    if count < size:
+        raise document.error("DIMENSION", f"DIMENSION is {size}, but {section} lists {count} cities")
+    return rows[:, 0], rows[:, 1:]
 
 
-def _matrix(document: _Document, size: int) -> np.ndarray:
+def _matrix(document: Document, size: int) -> np.ndarray:
     layout = document.choice("EDGE_WEIGHT_FORMAT", ["FULL_MATRIX", *_TRIANGLES])
     upper, diagonal = _TRIANGLES.get(layout, (True, True))
     expected = size * size if layout == "FULL_MATRIX" else size * (size + (1 if diagonal else -1)) // 2
-    values = document.stream("EDGE_WEIGHT_SECTION")
+    values = document.numbers("EDGE_WEIGHT_SECTION")
     if len(values) != expected:
         cause = f"a {layout} of DIMENSION {size} has {expected} numbers, but the file has {len(values)}"
-        raise FileError(document.path, cause, document["EDGE_WEIGHT_SECTION"].line)
+        raise document.error("EDGE_WEIGHT_SECTION", cause)
     if layout == "FULL_MATRIX":
         return values.reshape(size, size)
     lower = np.tri(size, k=0 if diagonal else -1, dtype=bool)
@@ -255,19 +245,12 @@ def _matrix(document: _Document, size: int) -> np.ndarray:
 
 def parse_tour(path: PathLike, text: str) -> np.ndarray:
     """The city numbers of a TOUR_SECTION."""
-    document = _Document(path, text)
-    values = document.stream("TOUR_SECTION")
+    values = Document(path, text).numbers("TOUR_SECTION")
     return values[: np.argmax(np.append(values, -1) == -1)]
 
 
 def write_tour(path: PathLike, numbers: Any, title: str, comment: str) -> None:
     name = " ".join(title.split()) or "route"
-    header = [
-        f"NAME : {name}",
-        f"COMMENT : {comment}",
-        "TYPE : TOUR",
-        f"DIMENSION : {len(numbers)}",
-        "TOUR_SECTION",
-    ]
+    header = f"NAME : {name}\nCOMMENT : {comment}\nTYPE : TOUR\nDIMENSION : {len(numbers)}\nTOUR_SECTION"
     with replacing(path) as temporary:
-        temporary.write_text("\n".join([*header, *map(str, numbers), "-1", "EOF", ""]), encoding="utf-8")
+        temporary.write_text("\n".join([header, *map(str, numbers), "-1", "EOF", ""]), encoding="utf-8")
