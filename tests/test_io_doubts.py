@@ -231,6 +231,11 @@ def test_an_edge_without_its_weight_is_named(read, header, nodes, row):
         read(io.read_graph, text)
 
 
+def test_names_that_may_be_one_are_pointed_out(read):
+    assert read(io.read_graph, "Ann,Bo,1\nBo,Cy,2\nCy,Ann.,3").size == 4
+    assert "spelling tells nodes apart, as Ann and Ann." in read.reading.notes
+
+
 def test_repeated_edges(read):
     both, some = "a,b\nb,a\nb,c\nc,b", "a,b\nb,a\nb,c"
     for text, repeats, cut in (both, None, 2), (both, "add", 4), (some, None, 3), (some, "once", 2):

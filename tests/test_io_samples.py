@@ -83,6 +83,7 @@ def test_rows_that_look_like_something_else_are_kept(read):
         ("x,k\n1,a\n2,\n3,b", ["k"], "line 3: column 'k': the cell is empty"),
         ("x,k\n1,a\n2,?\n3,b", ["k"], "line 3: column 'k': .* missing"),
         ("x,k\n1,a\n2,A\n3,b", ["k"], "line 3: column 'k': .* letter case"),
+        ("x,k\n1,a\n2,a.\n3,b", ["k"], "line 3: column 'k': .* only in spelling"),
         ("x,y\n1,1.5\n2,oops\n3,2.5", ["y"], "line 3: column 'y': 'oops' is not a number"),
         ("x,y\n1,$15\n2,$20\n3,$24", ["y"], r"line 2: column 'y': '\$15' is not a number"),
         ("name,x,y\nA,1,2\nB,3,4\nTotal,4,6", [], "line 4: the row 'Total' seems to sum up"),

@@ -9,7 +9,7 @@ import numpy as np
 from jaxneuro._files import FileError, option
 from jaxneuro.io._ends import headed_ends, is_label, named_nodes, names_ends, squeezed
 from jaxneuro.io._numbers import is_number, is_text
-from jaxneuro.io._reading import Reading, case_twins, listed
+from jaxneuro.io._reading import Reading, listed, note_of_twins
 from jaxneuro.io._square import Square, as_square, check_names_match
 from jaxneuro.io._table import Table
 from jaxneuro.io._triples import Triples
@@ -127,8 +127,7 @@ def _check_first_row(table: Table, ends: list[int], parse: Callable[[bool | None
 
 def _named(table: Table, ends: list[int], weights: list[int], reading: Reading) -> Edges:
     pairs, names = named_nodes(table, ends)
-    if twins := case_twins(names):
-        reading.notes.append(f"letter case tells nodes apart, as {twins[0][:30]} and {twins[1][:30]}")
+    reading.notes += note_of_twins(names, "nodes")
     return Edges(pairs, table.numbers(weights)[:, 0] if weights else np.ones(table.height), names, reading)
 
 

@@ -1,10 +1,12 @@
 """The two ends of an edge or a road in a table: their headings, and the nodes that they name."""
 
+import functools
 import itertools
 
 import numpy as np
 
 from jaxneuro.io._header import MOST_CELLS, words_of
+from jaxneuro.io._reading import loosely
 from jaxneuro.io._table import Table
 
 _ENDS = [
@@ -45,15 +47,16 @@ def names_ends(cells: list[str]) -> bool:
     return bool(headed_ends(cells))
 
 
-def named_nodes(table: Table, ends: list[int], *, any_case: bool = False) -> tuple[np.ndarray, list[str]]:
+def named_nodes(table: Table, ends: list[int], *, loose: bool = False) -> tuple[np.ndarray, list[str]]:
     """Each row's two nodes, as places among the names; and the names, in the order that they first come."""
     columns = [table.column(c) for c in ends]
     for c, cells in zip(ends, columns, strict=True):
         if "" in cells:
+            table.check_no_summary()
             row = cells.index("")
             raise table.error(row, c, f"the cell is empty{table.advice(row)}")
     cells = list(itertools.chain.from_iterable(zip(*columns, strict=True)))
-    keys = list(map(str.casefold, cells)) if any_case else cells
+    keys = list(map(functools.cache(loosely), cells)) if loose else cells
     firsts: dict[str, int] = {}  # the cell in which each node first comes
     first_cells = np.fromiter(map(firsts.setdefault, keys, itertools.count()), int, len(keys))
     places = np.cumsum(first_cells == np.arange(len(keys))) - 1

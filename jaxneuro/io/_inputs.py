@@ -10,7 +10,7 @@ from jaxneuro._files import FileError, option
 from jaxneuro._fitting import indicators
 from jaxneuro.io._header import words_of
 from jaxneuro.io._numbers import GAPS, is_number, is_text
-from jaxneuro.io._reading import listed
+from jaxneuro.io._reading import listed, note_of_twins
 from jaxneuro.io._table import Table
 from jaxneuro.io._table_reader import MAX_CELLS
 
@@ -92,6 +92,7 @@ def choose_inputs(
         None if kinds[c] == "numbers" else _categories(table, c, literal=literal and c in forced)
         for c in columns
     ]
+    notes += [note for known in categories for note in note_of_twins(known or (), "categories")]
     return Inputs(columns, categories), left_out, notes
 
 

@@ -1,7 +1,9 @@
 """How a file was read, for its user to check; and the wording that readers share."""
 
 import dataclasses
+import unicodedata
 from collections.abc import Callable, Iterable, Sequence
+from typing import NamedTuple
 
 from jaxneuro._files import option
 
@@ -22,13 +24,36 @@ def check_choice(keyword: str, value: object, choices: Sequence[str]) -> None:
         raise ValueError(f"{option(keyword)} must be {allowed}, got {value!r}")
 
 
-def case_twins(names: Iterable[str]) -> tuple[str, str] | None:
-    """The first two of some distinct names that differ only in letter case."""
+def loosely(name: str) -> str:
+    """A name without what may differ when it is typed twice: letter case, letter width and a full stop."""
+    return unicodedata.normalize("NFKC", name).casefold().removesuffix(".")
+
+
+class Twins(NamedTuple):
+    """Two names that may be meant as one."""
+
+    earlier: str
+    later: str
+    difference: str
+
+
+def first_twins(names: Iterable[str]) -> Twins | None:
     spellings: dict[str, str] = {}
     for name in names:
-        if (earlier := spellings.setdefault(name.casefold(), name)) != name:
-            return earlier, name
+        if (earlier := spellings.setdefault(loosely(name), name)) != name:
+            return Twins(
+                earlier, name, "letter case" if earlier.casefold() == name.casefold() else "spelling"
+            )
     return None
+
+
+def note_of_twins(names: Iterable[str], things: str) -> list[str]:
+    twins = first_twins(names)
+    return (
+        [f"{twins.difference} tells {things} apart, as {twins.earlier[:30]} and {twins.later[:30]}"]
+        if twins
+        else []
+    )
 
 
 @dataclasses.dataclass

@@ -21,11 +21,13 @@ def parse_road_list(
     """The problem in a table whose header names the ends of its roads."""
     ends = headed_ends(table.header or [])
     column = _length_column(table, ends)
-    pairs, names = named_nodes(table, ends, any_case=True)
+    pairs, names = named_nodes(table, ends, loose=True)
     check_cities(len(names), matrix=True)
     is_road = pairs[:, 0] != pairs[:, 1]
-    if not is_road.any():
-        raise ValueError("no road leads from one city to another")
+    if (cut_off := ~np.isin(pairs[:, 0], pairs[is_road])).any():
+        row = int(cut_off.argmax())
+        cause = f"no road joins {names[pairs[row, 0]][:40]!r} to another city"
+        raise table.error(row, ends[0], f"{cause}{table.advice(row)}")
     table, pairs = table.take(np.flatnonzero(is_road)), pairs[is_road]
     lengths = _lengths(table, column, no_road)
     both_ways = _go_both_ways(table, ends, pairs, names)

@@ -10,7 +10,7 @@ from jaxneuro._fitting import looks_like_labels
 from jaxneuro.io._header import words_of
 from jaxneuro.io._inputs import gaps_among
 from jaxneuro.io._numbers import is_number, is_text
-from jaxneuro.io._reading import case_twins
+from jaxneuro.io._reading import first_twins
 from jaxneuro.io._table import Table
 
 _CLASS_HEADING = re.compile("class|label|kind|type|category|species|variety|digit|group|cluster")
@@ -68,10 +68,10 @@ def _check_labels(table: Table, column: int, cells: list[str], *, trusted: bool)
         raise table.error(cells.index(broken), column, cause)
     if trusted:
         return
-    if twins := case_twins(labels):
-        cause = f"{twins[1][:40]!r} differs from {twins[0][:40]!r} only in letter case"
+    if twins := first_twins(labels):
+        cause = f"{twins.later[:40]!r} differs from {twins.earlier[:40]!r} only in {twins.difference}"
         advice = f"if it is a class of its own, add {option('classify', True)}"
-        raise table.error(cells.index(twins[1]), column, f"{cause}; {advice}")
+        raise table.error(cells.index(twins.later), column, f"{cause}; {advice}")
     many = len(labels) > 20, len(labels) > len(cells) / 2
     if all(many) or (any(many) and all(map(_QUANTITY.match, labels))):
         cause = f"{cells[0][:40]!r} is not a number, and {len(labels):,} different cells are unlike classes"
