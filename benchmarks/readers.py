@@ -104,6 +104,9 @@ READERS = {
     ),
     "a million rows": Case(lambda: patterns(quoted=False), read_kinds, CSV),
     "a million rows, with quotes and gaps": Case(lambda: patterns(quoted=True), read_kinds, CSV),
+    "1,000 columns of yes and no": Case(
+        lambda: lines(np.where(whole(0, 2, 2000, 1000), "yes", "no").tolist()), io.read_patterns, CSV
+    ),
     "1,000 facilities, QAPLIB": Case(
         lambda: [str(FACILITIES), *lines(whole(0, 100, 2 * FACILITIES, FACILITIES).tolist(), " ")],
         io.read_qap,

@@ -1,6 +1,7 @@
 """Tables as people save them."""
 
 import csv
+import itertools
 
 import numpy as np
 import pytest
@@ -143,6 +144,16 @@ def test_any_text_gives_a_problem_or_our_error(read, pieces):
     except io.FileError:
         return
     assert not np.isnan(problem.matrix()).any()
+
+
+@pytest.mark.parametrize("width", [2, 17, 33, 70])
+def test_each_column_of_a_ragged_table_is_what_csv_reads(tmp_path, width):
+    rows = [[f"{r}.{c}" for c in range(width if r % 2 else 1 + 7 * r % width)] for r in range(1, 9)]
+    with open(tmp_path / "a.csv", "w", newline="") as file:
+        csv.writer(file).writerows(rows)
+    table = io.read_table(tmp_path / "a.csv", header=False)
+    expected = list(map(list, itertools.zip_longest(*rows, fillvalue="")))
+    assert [table.column(c) for c in range(width)] == expected
 
 
 def test_names_cannot_become_formulas(tmp_path):

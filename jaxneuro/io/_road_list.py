@@ -11,7 +11,7 @@ from jaxneuro.io._ends import headed_ends, is_label, named_nodes
 from jaxneuro.io._header import words_of
 from jaxneuro.io._numbers import GAPS, is_number
 from jaxneuro.io._reading import Reading, listed
-from jaxneuro.io._roads import advising_no_road, ask_about_gap, close_roads, closing_words
+from jaxneuro.io._roads import advising_no_road, ask_about_gap, check_zeros, close_roads, closing_words
 from jaxneuro.io._table import Table
 
 
@@ -28,20 +28,25 @@ def parse_road_list(
         row = int(cut_off.argmax())
         cause = f"no road joins {names[pairs[row, 0]][:40]!r} to another city"
         raise table.error(row, ends[0], f"{cause}{table.advice(row)}")
-    table, pairs = table.take(np.flatnonzero(is_road)), pairs[is_road]
+    table, (starts, stops) = table.take(np.flatnonzero(is_road)), pairs[is_road].T
     lengths = _lengths(table, column, no_road)
-    both_ways = _go_both_ways(table, ends, pairs, names)
+    both_ways = _go_both_ways(table, ends, starts, stops, names)
     matrix = np.full((len(names), len(names)), np.inf)
-    np.minimum.at(matrix, tuple(pairs.T), lengths)
+    np.minimum.at(matrix, (starts, stops), lengths)
     if both_ways:
-        np.minimum.at(matrix, tuple(pairs.T[::-1]), lengths)
+        np.minimum.at(matrix, (stops, starts), lengths)
+    if not no_road:
+        np.fill_diagonal(matrix, 0)
+        check_zeros(
+            matrix, lambda odd, cause: table.error(int((odd | odd.T)[starts, stops].argmax()), column, cause)
+        )
     notes = [
         f"only the listed roads exist between the {len(names):,} cities",
         "none is listed both ways, so each goes both ways"
         if both_ways
         else "most are listed both ways, so each row is one direction",
     ]
-    if (matrix[tuple(pairs.T)] < lengths).any():
+    if (matrix[starts, stops] < lengths).any():
         notes.append("of roads between the same cities, the shortest counts")
     problem = tsp.Problem.from_matrix(matrix, names=names, title=title, forbidden=forbidden)
     return problem, table.reading("roads", {"from": ends[:1], "to": ends[1:], "distance": [column]}, notes)
@@ -79,14 +84,16 @@ def _lengths(table: Table, column: int, no_road: Sequence[str]) -> np.ndarray:
     return lengths
 
 
-def _go_both_ways(table: Table, ends: list[int], pairs: np.ndarray, names: list[str]) -> bool:
+def _go_both_ways(
+    table: Table, ends: list[int], starts: np.ndarray, stops: np.ndarray, names: list[str]
+) -> bool:
     """True if no road is listed both ways, False if most rows have their way back, and else in doubt."""
     is_listed = np.zeros((len(names), len(names)), bool)
-    is_listed[tuple(pairs.T)] = True
-    has_way_back = is_listed[tuple(pairs.T[::-1])]
+    is_listed[starts, stops] = True
+    has_way_back = is_listed[stops, starts]
     if has_way_back.any() and has_way_back.mean() <= 0.5:
         row = int(has_way_back.argmax())
-        a, b = (names[city][:40] for city in pairs[row])
+        a, b = names[starts[row]][:40], names[stops[row]][:40]
         cause = f"the road from {a!r} to {b!r} is listed both ways, so the others could be one-way or not"
         advice = "list every road once, or every road both ways with inf for a way that is closed"
         raise table.error(row, ends[0], f"{cause}; {advice}")

@@ -38,8 +38,8 @@ def parse_roads(
         notes.append("one triangle stands for both")
     if (gaps := np.isnan(matrix)).any():
         raise blame(gaps, ask_about_gap(square.first(gaps)[2]))
-    if not no_road and (zeros := _odd_zeros(matrix)).any():
-        raise blame(zeros, _ask_about(0.0))
+    if not no_road:
+        check_zeros(matrix, blame)
     close_roads(matrix, no_road, blame)
     names = square.names and [name or f"city {k}" for k, name in enumerate(square.names, 1)]
     problem = tsp.Problem.from_matrix(matrix, names=names, title=title, forbidden=forbidden)
@@ -100,8 +100,8 @@ def _mirror(matrix: np.ndarray, *, marked: bool) -> bool:
     return False
 
 
-def _odd_zeros(matrix: np.ndarray) -> np.ndarray:
-    """Zero distances between cities that are not at one place, as their other distances show."""
+def check_zeros(matrix: np.ndarray, blame: Blame) -> None:
+    """Ask about zero distances between cities that are not at one place, as their other distances show."""
     zeros = matrix == 0
     np.fill_diagonal(zeros, False)
     odd = np.zeros_like(zeros)
@@ -109,4 +109,5 @@ def _odd_zeros(matrix: np.ndarray) -> np.ndarray:
         b = zeros[a].argmax()
         both = matrix[[a, b]][:, np.isfinite(matrix[[a, b]]).all(axis=0)]
         odd[a, b] = np.abs(both[0] - both[1]).max(initial=0) > np.abs(both).max(initial=0) / 4
-    return odd
+    if odd.any():
+        raise blame(odd, _ask_about(0.0))

@@ -15,6 +15,7 @@ from jaxneuro.io._reading import Reading, counted, listed
 from jaxneuro.io._records import BETWEEN, cells_of, composed, load_numbers
 
 _BLOCK = 2**18  # cells that are held as text at one time
+_BAND = 16  # columns
 _SUMMARY = re.compile(r"((grand |sub)?total[es]?( [a-z]+)?|sum|summe|gesamt|average|mean):?", re.IGNORECASE)
 
 
@@ -25,7 +26,7 @@ class Table:
     path: PathLike
     header: list[str] | None
     records: list[str] = dataclasses.field(repr=False)
-    """Each row as one string, with a NUL between its cells."""
+    """Each row as one string, with a NUL between its `width` cells."""
     lines: list[int] = dataclasses.field(repr=False)
     """The line of the file on which each row starts."""
     places: list[int]
@@ -64,6 +65,7 @@ class Table:
 
     @functools.cached_property
     def rows(self) -> list[list[str]]:
+        """The cells below the header, row by row."""
         return [self.row(index) for index in range(self.height)]
 
     @functools.cached_property
@@ -73,13 +75,22 @@ class Table:
         return list(zip(*map(self.row, range(count)), strict=True))
 
     def column(self, index: int) -> list[str]:
-        before = range(self.width)[index]
+        """One column's cells, with each accent stored in one way."""
+        records, before = self.records, range(self.width)[index]
         after = self.width - 1 - before
-        if before <= after:  # cut no more of a row than is needed
-            cells = [record.split(BETWEEN, before + 1)[before].strip() for record in self.records]
+        if after < min(before, _BAND):  # cut no more of a row than is needed
+            cells = [record.rsplit(BETWEEN, after + 1)[1].strip() for record in records]
         else:
-            cells = [record.rsplit(BETWEEN, after + 1)[1].strip() for record in self.records]
+            if before >= _BAND:
+                records, before = self._bands[before // _BAND], before % _BAND
+            cells = [record.split(BETWEEN, before + 1)[before].strip() for record in records]
         return cells if all(map(str.isascii, cells)) else list(map(composed, cells))
+
+    @functools.cached_property
+    def _bands(self) -> list[list[str]]:
+        """The records cut into narrow bands, or reading every column would take time as the width squared."""
+        band = re.compile(f"(?:[^{BETWEEN}]*{BETWEEN}){{1,{_BAND}}}")
+        return list(map(list, zip(*(band.findall(record + BETWEEN) for record in self.records), strict=True)))
 
     def _blocks(self) -> Iterator[slice]:
         """The rows, a few at a time."""
