@@ -2,6 +2,7 @@
 
 import contextlib
 import gzip
+import itertools
 import os
 import re
 import secrets
@@ -14,6 +15,7 @@ PathLike = str | os.PathLike[str]
 
 MAX_CHARACTERS = 2**28
 """The longest text that is read, after decompression."""
+_PIECE = 2**22
 MAX_LINES = 30_000_000
 IMAGE_FORMATS = {
     ".png": "PNG",
@@ -130,7 +132,8 @@ def read_text(path: PathLike, encoding: str | None = None, skip: str | None = No
         raise FileError(path, f"{suffix_of(path)} files are not read; save it as CSV, or unpack it")
     try:
         with (gzip.open if is_gzipped(path) else open)(path, "rt", encoding=encoding or "utf-8") as file:
-            text = file.read(MAX_CHARACTERS + 1).removeprefix("\ufeff")
+            pieces = iter(lambda: file.read(_PIECE), "")  # one read would reserve room for the whole limit
+            text = "".join(itertools.islice(pieces, MAX_CHARACTERS // _PIECE + 1)).removeprefix("\ufeff")
     except LookupError:
         raise FileError(path, f"{encoding!r} is no text encoding; try cp1252 or utf-16") from None
     except UnicodeError:

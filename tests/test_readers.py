@@ -83,6 +83,16 @@ def test_windows_files_read_alike(name, tmp_path):
     assert content(reader(tmp_path / name)) == clean
 
 
+def test_a_text_past_the_limit_is_refused_and_one_at_it_is_whole(tmp_path, monkeypatch):
+    monkeypatch.setattr(_files, "MAX_CHARACTERS", 16)
+    monkeypatch.setattr(_files, "_PIECE", 4)
+    (path := tmp_path / "a.csv").write_text("1,2\n" * 4, newline="\r\n")
+    assert io.read_table(path).rows == [["1", "2"]] * 4
+    path.write_text("1,2\n" * 5)
+    with pytest.raises(io.FileError, match="longer than the limit of 16"):
+        io.read_table(path)
+
+
 def content(result):
     fields = getattr(result, "__dict__", {"": result})
     return repr({name: x.toarray() if hasattr(x, "toarray") else x for name, x in fields.items()})
@@ -102,7 +112,7 @@ import resource, sys
 from jaxneuro import io
 readers = [getattr(io, name) for name in sys.argv[1::2]]
 pages = int(open("/proc/self/statm").read().split()[0])
-resource.setrlimit(resource.RLIMIT_AS, (pages * resource.getpagesize() + 2**28, -1))
+resource.setrlimit(resource.RLIMIT_AS, (pages * resource.getpagesize() + 2**27, -1))
 resource.setrlimit(resource.RLIMIT_CPU, (60, -1))
 for reader, path in zip(readers, sys.argv[2::2]):
     try:
