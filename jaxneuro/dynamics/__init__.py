@@ -16,21 +16,23 @@ from jaxneuro.dynamics._weights import LowRank, Operator, Sparse
 # The solvers bring diffrax with them, so they are imported on first use. What can be saved is imported above.
 _SOLVERS = {
     "_equation": ("Equation",),
-    "_integrate": ("Solution", "integrate"),
+    "_integrate": ("integrate",),
     "_relax": ("Rest", "relax", "relax_energy", "relax_field"),
     "_rosenbrock": ("Rosenbrock",),
     "_settle": ("settle",),
     "_simulate": ("Run", "simulate", "simulate_noisy"),
+    "_solve": ("Solution",),
     "_stability": ("Descent", "Equilibrium", "Kind", "energy_descent", "equilibria", "equilibrium"),
 }
 
 if TYPE_CHECKING:
     from jaxneuro.dynamics._equation import Equation
-    from jaxneuro.dynamics._integrate import Solution, integrate
+    from jaxneuro.dynamics._integrate import integrate
     from jaxneuro.dynamics._relax import Rest, relax, relax_energy, relax_field
     from jaxneuro.dynamics._rosenbrock import Rosenbrock
     from jaxneuro.dynamics._settle import settle
     from jaxneuro.dynamics._simulate import Run, simulate, simulate_noisy
+    from jaxneuro.dynamics._solve import Solution
     from jaxneuro.dynamics._stability import (
         Descent,
         Equilibrium,

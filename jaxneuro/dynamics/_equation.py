@@ -12,11 +12,12 @@ from jaxtyping import Array, Bool, Float, PyTree
 
 from jaxneuro._arrays import without_gradient
 from jaxneuro.dynamics._amplifiers import Vector
-from jaxneuro.dynamics._integrate import Solution, chosen_solver, concluded, is_watched, solve
+from jaxneuro.dynamics._fixed_steps import amplifies, is_watched
+from jaxneuro.dynamics._integrate import concluded
 from jaxneuro.dynamics._network import Network, check, field, time_constants
 from jaxneuro.dynamics._rosenbrock import Rosenbrock
 from jaxneuro.dynamics._schedules import Schedule, value_at
-from jaxneuro.dynamics._steps import amplifies
+from jaxneuro.dynamics._solve import Options, Solution, chosen_solver, solve
 
 State = tuple[Vector, PyTree]
 """The node voltages, and the amplifiers' own state."""
@@ -108,7 +109,7 @@ class Equation(eqx.Module):
         def run() -> Solution:
             start = self.start(v0)
             scales = {} if as_given else self.scales(start, duration)
-            end = solve(equation_field, start, duration, self, **scales, **options)
+            end = solve(equation_field, start, duration, self, Options(**scales, **options))
             ok, result = end.ok & self.is_physical(), end.result
             if step is not None:
                 # Saturation can hide this instability from the solver's error estimate, and Euler has none.

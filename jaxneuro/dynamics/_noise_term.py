@@ -6,6 +6,7 @@ import diffrax
 import equinox as eqx
 import jax
 import jax.numpy as jnp
+from jax.flatten_util import ravel_pytree
 from jaxtyping import Array, PRNGKeyArray, PyTree
 
 _TICKS = 4  # diffrax shortens fixed steps to fit the duration, but to no less than a third
@@ -28,14 +29,13 @@ class NoiseTerm(diffrax.AbstractTerm):
         return self.amplitude
 
     def contr(self, t0: Any, t1: Any, **kwargs: Any) -> PyTree:
-        leaves, structure = jax.tree.flatten(self.amplitude)
+        flat, unravel = ravel_pytree(self.amplitude)
         if self.held:
             tick, size = jnp.floor((t0 + t1) / 2 / self.step), (t1 - t0) / jnp.sqrt(self.step)
         else:
             tick, size = jnp.round(_TICKS * t0 / self.step), jnp.sqrt(t1 - t0)
-        keys = jax.random.split(jax.random.fold_in(self.key, tick.astype(jnp.uint32)), len(leaves))
-        draws = [jax.random.normal(key, x.shape, x.dtype) for key, x in zip(keys, leaves, strict=True)]
-        return jax.tree.unflatten(structure, [size * draw for draw in draws])
+        key = jax.random.fold_in(self.key, tick.astype(jnp.uint32))
+        return unravel(size * jax.random.normal(key, flat.shape, flat.dtype))
 
     def prod(self, vf: PyTree, control: PyTree) -> PyTree:
         return jax.tree.map(jnp.multiply, vf, control)

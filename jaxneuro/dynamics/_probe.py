@@ -24,9 +24,14 @@ def direction(state: PyTree) -> PyTree:
     return jax.tree.map(lambda y: jnp.cos(jnp.arange(y.size, dtype=y.dtype) ** 1.5).reshape(y.shape), state)
 
 
-def error_norm(errors: tuple[PyTree, PyTree]) -> Array:
+def weighted(errors: tuple[PyTree, PyTree]) -> tuple[PyTree, PyTree]:
+    """The errors of the state and of the probe, each as much as it counts."""
     state, probe = errors
-    return optimistix.max_norm((state, jax.tree.map(lambda e: e / _SLACK, probe)))
+    return state, jax.tree.map(lambda e: e / _SLACK, probe)
+
+
+def error_norm(errors: tuple[PyTree, PyTree]) -> Array:
+    return optimistix.max_norm(weighted(errors))
 
 
 def capped(probe: Array) -> Array:

@@ -13,9 +13,9 @@ from jaxneuro._arrays import as_float, jit, require, whole, without_gradient
 from jaxneuro._masking import nan_unless
 from jaxneuro.dynamics._equation import NetworkEquation
 from jaxneuro.dynamics._implicit import harmless, implicit_root
-from jaxneuro.dynamics._integrate import default_tolerance
 from jaxneuro.dynamics._network import Network, check, velocity
 from jaxneuro.dynamics._secant import stable_root
+from jaxneuro.dynamics._solve import default_tolerance
 
 MAX_STEPS = 10_000
 

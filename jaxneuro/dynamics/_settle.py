@@ -14,10 +14,10 @@ from jaxneuro._masking import nan_unless
 from jaxneuro.dynamics._amplifiers import Vector
 from jaxneuro.dynamics._equation import NetworkEquation, State, equation_field
 from jaxneuro.dynamics._implicit import harmless, implicit_root
-from jaxneuro.dynamics._integrate import MAX_STEPS, default_tolerance, solve
 from jaxneuro.dynamics._network import Network, check, time_constants
 from jaxneuro.dynamics._probe import direction
 from jaxneuro.dynamics._simulate import Run
+from jaxneuro.dynamics._solve import MAX_STEPS, Options, default_tolerance, solve
 
 _PATIENCE = 1000.0  # time constants that `settle` waits by default
 _REST_SLACK = 100.0  # the solver's own jitter about an equilibrium stays below this many tolerances
@@ -80,11 +80,7 @@ def _settle(
     constants = time_constants(fixed.net, quiet_from)
     duration = quiet_from + _PATIENCE * constants.max() if max_duration is None else max_duration
     scales = fixed.scales(start, duration)
-    end = solve(
-        equation_field,
-        start,
-        duration,
-        fixed,
+    options = Options(
         solver=solver,
         adjoint=diffrax.ForwardMode(),  # a plain loop: no gradient passes through it
         tolerance=tolerance,
@@ -94,6 +90,7 @@ def _settle(
         max_steps=max_steps,
         **scales,
     )
+    end = solve(equation_field, start, duration, fixed, options)
     ok = end.ok & (end.result == diffrax.RESULTS.event_occurred) & fixed.is_physical()
 
     equation = NetworkEquation(harmless(net))

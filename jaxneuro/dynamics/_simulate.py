@@ -10,9 +10,9 @@ from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 from jaxneuro._arrays import as_duration, as_float, jit, require, saved_times
 from jaxneuro.dynamics._amplifiers import Vector
 from jaxneuro.dynamics._equation import Equation, NetworkEquation
-from jaxneuro.dynamics._integrate import MAX_STEPS
 from jaxneuro.dynamics._network import Network, check
 from jaxneuro.dynamics._noise import Noise
+from jaxneuro.dynamics._solve import MAX_STEPS
 
 
 class Run(NamedTuple):

@@ -18,9 +18,9 @@ from jaxneuro.dynamics._amplifiers import Vector
 from jaxneuro.dynamics._eigenvalues import eigenvalues
 from jaxneuro.dynamics._grossberg import CohenGrossberg, check_constant, knee
 from jaxneuro.dynamics._implicit import harmless, implicit_root
-from jaxneuro.dynamics._integrate import default_tolerance
 from jaxneuro.dynamics._network import Network, energy, time_constants, velocity
 from jaxneuro.dynamics._simulate import Run
+from jaxneuro.dynamics._solve import default_tolerance
 from jaxneuro.dynamics._weights import Operator
 
 Model = Network | CohenGrossberg
