@@ -34,14 +34,15 @@ class _Record(NamedTuple):
     error: Array
     """The solver's largest estimate."""
     lasting: Array
-    """A running mean of the error as a share of each entry, or of the unit if that is more."""
+    """A running mean of the error beyond the noise, as a share of each entry plus the unit."""
 
-    def after(self, y0: PyTree, y1: PyTree, error: PyTree) -> "_Record":
+    def after(self, y0: PyTree, y1: PyTree, error: PyTree, kicks: Array | None) -> "_Record":
         size = jnp.maximum(self.size, _largest(y1))
-        floors = jax.tree.unflatten(jax.tree.structure(y1), list(jnp.minimum(size + _NEGLIGIBLE, 1)))
-        shares = jax.tree.map(
-            lambda e, a, b, floor: e / (jnp.maximum(jnp.abs(a), jnp.abs(b)) + floor), error, y0, y1, floors
-        )
+        floors = jnp.minimum(size + _NEGLIGIBLE, 1)
+        shares = []
+        for leaf, (e, a, b) in enumerate(zip(*map(jax.tree.leaves, (error, y0, y1)), strict=True)):
+            excess = jnp.abs(e) if kicks is None else jnp.maximum(jnp.abs(e) - kicks[leaf], 0)
+            shares.append(excess / (jnp.maximum(jnp.abs(a), jnp.abs(b)) + floors[leaf]))
         lasting = self.lasting + (_largest(shares) - self.lasting) / _MEMORY
         return _Record(size, jnp.maximum(self.error, _largest(error)), lasting)
 
@@ -55,6 +56,8 @@ class FixedSteps(diffrax.ConstantStepSize):
 
     step: Array
     watched: bool = eqx.field(static=True)
+    noise: PyTree
+    """Its amplitude in the solver's units, for each leaf of the state; or None."""
 
     def init(self, terms: Any, t0: Any, t1: Any, y0: Any, dt0: Any, *rest: Any) -> Any:  # type: ignore[override]
         first, count = super().init(terms, t0, t1, y0, self.step, *rest)
@@ -69,7 +72,8 @@ class FixedSteps(diffrax.ConstantStepSize):
         count, record = state
         *choice, count, result = super().adapt_step_size(t0, t1, y0, y1, args, error, order, count)
         if self.watched:
-            record = record.after(*jax.lax.stop_gradient((y0, y1, error)))
+            kicks = None if self.noise is None else _largest(self.noise) * jnp.sqrt(self.step)
+            record = record.after(*jax.lax.stop_gradient((y0, y1, error, kicks)))
         return *choice, (count, record), result
 
 
@@ -78,11 +82,11 @@ def were_too_long(state: Any, order: int, noisy: bool) -> Bool[Array, ""]:
 
     The error of a sound step is a power of step / time constant. An unstable mode grows until the error is a
     share of the whole state, or until an amplifier saturates and leaves it chattering about the knee. Noise
-    costs an order, and chatters by right.
+    costs an order, and by right shakes an amplifier across its knee, so errors below its kicks do not count.
     """
     record, allowed = state[1], _COARSEST ** (order - noisy)
     coarse = (record.error > allowed * (record.size + _NEGLIGIBLE)).any()
-    return coarse if noisy else coarse | (record.lasting > allowed).any()
+    return coarse | (record.lasting > _COARSEST**order).any()
 
 
 def amplifies(solver: Any, decay: Array) -> Bool[Array, ""]:

@@ -13,7 +13,7 @@ from jaxneuro._arrays import as_float, is_traced, jit, require
 from jaxneuro._masking import maskable
 from jaxneuro.dynamics._noise import Noise
 from jaxneuro.dynamics._scaled import Field
-from jaxneuro.dynamics._solve import MAX_STEPS, Options, Solution, checked_adjoint, solve
+from jaxneuro.dynamics._solve import MAX_STEPS, Options, Solution, solve
 
 
 def integrate(
@@ -103,7 +103,7 @@ def concluded(run: Callable[[], Solution], adjoint: Any, throw: bool) -> Solutio
         solution = run()
         return (solution.state, solution.saved), solution.ok, (solution.time, solution.steps, solution.result)
 
-    reverse_only = isinstance(checked_adjoint(adjoint), diffrax.RecursiveCheckpointAdjoint)
+    reverse_only = isinstance(adjoint, diffrax.RecursiveCheckpointAdjoint | None)
     (state, saved), ok, (time, steps, result) = maskable(outcome, reverse_only=reverse_only)
     solution = Solution(state, time, ok, steps, result, saved)
     if throw:

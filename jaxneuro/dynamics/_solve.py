@@ -22,6 +22,7 @@ from jaxneuro.dynamics._scaled import Carried, Field, Rates, Scaled, Until, Unti
 
 MAX_STEPS = 100_000
 
+_CHECKPOINTS = 100  # the most states that a gradient keeps by default
 _STIFF_SLACK = 10.0  # Rosenbrock's estimate is the error of order 2, far above that of the step that it keeps
 
 
@@ -95,7 +96,7 @@ def solve(field: Field, state: PyTree, duration: Array, args: Any, options: Opti
 
     forwards = duration >= 0 if options.step is None else (duration >= 0) & (options.step > 0)
     end = scaled.time(jnp.where(forwards, duration, 0))
-    saves, adjoint = [diffrax.SubSaveAt(t1=True, fn=_flat)], checked_adjoint(options.adjoint)
+    saves, adjoint = [diffrax.SubSaveAt(t1=True, fn=_flat)], _adjoint(options)
     rows = options.max_steps + options.reuses_stage
     if options.times is not None:
         forwards &= (jnp.diff(options.times, prepend=0) >= 0).all()
@@ -114,7 +115,7 @@ def solve(field: Field, state: PyTree, duration: Array, args: Any, options: Opti
         start,
         scaled,
         saveat=diffrax.SaveAt(subs=saves, controller_state=True),
-        stepsize_controller=_controller(end, scaled, options),
+        stepsize_controller=_controller(start[0], end, scaled, options),
         adjoint=adjoint,
         max_steps=rows,
         throw=False,
@@ -146,21 +147,26 @@ def _terms(field: Field, start: PyTree, scaled: Scaled, options: Options) -> tup
     drift: Any = diffrax.ODETerm(Rates(field, None if options.stiff else way))
     if options.noise is None:
         return drift, (start, probe)
-
-    def spread(amplitude: Array, y: Array) -> Array:
-        return jnp.broadcast_to(amplitude * jnp.sqrt(scaled.time_unit), y.shape).astype(y.dtype)
-
-    amplitude = jax.tree.map(spread, scaled.reduce(jax.tree.broadcast(options.noise.amplitude, start)), start)
-    still = jax.tree.map(jnp.zeros_like, probe)
+    amplitude, still = _amplitude(options.noise, start, scaled), jax.tree.map(jnp.zeros_like, probe)
     kicks = NoiseTerm(options.noise.key, (amplitude, still), scaled.time(options.step), held=options.adaptive)
     return diffrax.MultiTerm(drift, kicks), (start, probe)
 
 
-def _controller(end: Array, scaled: Scaled, options: Options) -> Ending:
+def _amplitude(noise: Noise, start: PyTree, scaled: Scaled) -> PyTree:
+    """In the solver's units, for each entry of the state."""
+
+    def spread(amplitude: Array, y: Array) -> Array:
+        return jnp.broadcast_to(amplitude * jnp.sqrt(scaled.time_unit), y.shape).astype(y.dtype)
+
+    return jax.tree.map(spread, scaled.reduce(jax.tree.broadcast(noise.amplitude, start)), start)
+
+
+def _controller(start: PyTree, end: Array, scaled: Scaled, options: Options) -> Ending:
     until = None if options.until is None else Until(options.until)
     test = until if options.at_rest is None else UntilProbed(options.at_rest)
     if not options.adaptive:
-        return Ending(FixedSteps(scaled.time(options.step), is_watched(options.solver)), end, test)
+        noise = None if options.noise is None else _amplitude(options.noise, start, scaled)
+        return Ending(FixedSteps(scaled.time(options.step), is_watched(options.solver), noise), end, test)
     usual = default_tolerance(end.dtype) * (_STIFF_SLACK if options.stiff else 1)
     tolerance = jnp.asarray(usual if options.tolerance is None else options.tolerance, end.dtype)
     tolerance, longest, grid = jax.lax.stop_gradient(
@@ -185,7 +191,9 @@ def chosen_solver(solver: Any, step: Any, noise: Noise | None) -> diffrax.Abstra
     return solver
 
 
-def checked_adjoint(adjoint: diffrax.AbstractAdjoint | None) -> diffrax.AbstractAdjoint:
+def _adjoint(options: Options) -> diffrax.AbstractAdjoint:
+    """The adjoint, or its default, if it gives the right gradient."""
+    adjoint = options.adjoint
     if isinstance(adjoint, diffrax.ImplicitAdjoint):
         raise ValueError(
             "ImplicitAdjoint gives the gradient of an equilibrium, which is wrong for a run of fixed "
@@ -196,7 +204,12 @@ def checked_adjoint(adjoint: diffrax.AbstractAdjoint | None) -> diffrax.Abstract
             "BacksolveAdjoint runs the circuit backwards, where its leaks are unstable and the gradient "
             "comes out wrong: use the default adjoint"
         )
-    return diffrax.RecursiveCheckpointAdjoint() if adjoint is None else adjoint
+    if adjoint is not None:
+        return adjoint
+    # diffrax sets aside √(2 max_steps) states, and clearing so many would outlast a usual run.
+    return diffrax.RecursiveCheckpointAdjoint(
+        _CHECKPOINTS if 2 * options.max_steps > _CHECKPOINTS**2 else None
+    )
 
 
 def _without_probe(t: Any, y: Carried, args: Any) -> PyTree:
