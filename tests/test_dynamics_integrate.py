@@ -60,3 +60,34 @@ def test_fixed_euler_steps_hold_no_host_callback():
         return dynamics.integrate(decay, y, 9.0, 0.5, step=0.5, solver=diffrax.Euler(), until=below)
 
     assert "callback" not in jax.jit(jax.vmap(run)).lower(jnp.ones(3)).as_text()
+
+
+def test_bare_euler_steps_are_those_of_integrate_wherever_they_are_cut():
+    def field(t, y, _):
+        return jnp.sin(3 * t) - y**3
+
+    def run(y, start, stop, **options):
+        return dynamics.euler(lambda k, y: field(k / 4, y, None), y, stop, step=0.25, start=start, **options)
+
+    y = jnp.array([0.5, -1.0])
+    whole = run(y, 0, 12)
+    expected = dynamics.integrate(field, y, 3.0, step=0.25, solver=diffrax.Euler()).state
+    np.testing.assert_allclose(whole, expected, atol=1e-6)
+    part = jax.jit(run)
+    assert (part(part(y, 0, 5), 5, 12) == part(y, 0, 12)).all()
+    assert run(y, 0, 3, move=lambda y, change: jnp.minimum(y + change, 0.25))[0] == 0.25
+
+
+def test_a_field_that_is_not_finite_fails_at_once():
+    end = dynamics.integrate(decay, jnp.ones(2), 3.0, np.nan)
+    assert not end.ok and end.steps < 100 and end.result == diffrax.RESULTS.nonfinite
+
+
+@pytest.mark.parametrize("solver", [None, dynamics.Rosenbrock(), diffrax.Kvaerno3()])
+def test_a_run_ends_on_its_duration_however_short(solver):
+    for duration in np.float32([0, 1e-20, 0.01, 0.7]):
+        end = dynamics.integrate(
+            decay, 1.0, duration, 1.0, solver=solver, times=[0, duration], corners=[0, 0.7]
+        )
+        assert end.ok and end.time == duration and end.result == diffrax.RESULTS.successful
+        np.testing.assert_allclose([*end.saved, end.state], np.exp([0, -duration, -duration]), rtol=1e-4)

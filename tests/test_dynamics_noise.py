@@ -49,6 +49,16 @@ def test_hot_comparators_do_not_count_as_an_unstable_step():
     assert run(jax.random.split(KEY, 200)).ok.all()
 
 
+def test_a_noisy_step_that_feedback_makes_unstable_fails():
+    def run(step):
+        net = dynamics.Network([[-2.0]], 0.5, gain=50.0)  # a hundred times faster than its R C
+        return dynamics.simulate_noisy(KEY, net, [3.0], 6.0, noise=1e-4, step=step)
+
+    runs = jax.vmap(run)(jnp.geomspace(0.002, 0.3, 40))
+    assert runs.ok[0] and not runs.ok[-1]
+    np.testing.assert_allclose(runs.output[runs.ok], 0.2475, atol=0.02)
+
+
 def test_bad_noise_is_refused():
     net = dynamics.Network([[0.0]])
     for noise, message in [(-1.0, "not negative"), ([1, 2], "one number or 1")]:

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 from jaxneuro.dynamics._amplifiers import Amplifier, CustomAmplifier, Linear, Tanh, Unipolar
 from jaxneuro.dynamics._assignment import Assignment
 from jaxneuro.dynamics._eigenvalues import eigenvalues
+from jaxneuro.dynamics._euler import euler
 from jaxneuro.dynamics._grossberg import CohenGrossberg
 from jaxneuro.dynamics._network import Network, energy, field, output, velocity
 from jaxneuro.dynamics._noise import Noise, jitter
@@ -85,6 +86,7 @@ __all__ = [
     "energy_descent",
     "equilibria",
     "equilibrium",
+    "euler",
     "field",
     "integrate",
     "jitter",
