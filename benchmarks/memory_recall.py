@@ -1,90 +1,78 @@
-"""One-at-a-time recall of 256 probes from 100 patterns of 1,024 neurons, against peers."""
+"""`store` and `recall` beside the NumPy of memory_peers.py: python benchmarks/memory_recall.py [PART]...
 
-from collections.abc import Callable
+The patterns are random, a tenth as many as the neurons, and a probe is one with a tenth of its bits flipped.
+Each cell has jaxneuro's milliseconds, called eagerly on NumPy arrays, and then NumPy's time over jaxneuro's.
+"""
 
-import hopfieldkit
-import hopfieldnetwork
+import argparse
+from functools import partial
+
+import jax
+import memory_peers
 import numpy as np
 from _common import describe_machine, print_header, print_row, timed
 
 from jaxneuro import memory
 
-PATTERNS, NEURONS, PROBES = 100, 1024, 256
-Recaller = Callable[[np.ndarray], np.ndarray]
+MODES = ("index", "synchronous", "random")
+RULES = ("hebb", "storkey", "projection", "perceptron", "polynomial", "exponential")
+SIZES = ("64x1", "64x4096", "1024x1", "1024x1024", "8192x1", "8192x64")
+LOAD = NOISE = 0.1
 
 
-def plain_loop(sums: np.ndarray, probe: np.ndarray) -> np.ndarray:
-    x, before = probe.astype(float), None
-    while not np.array_equal(x, before):
-        before = x.copy()
-        for i, row in enumerate(sums):
-            if (row @ x) * x[i] < 0:
-                x[i] = -x[i]
-    return x
-
-
-def batched_numpy(sums: np.ndarray) -> Recaller:
-    """All probes together, a neuron at a time, in float32; a probe is dropped once it has settled."""
-    sums = sums.astype(np.float32)
-
-    def recall(probes: np.ndarray) -> np.ndarray:
-        states, active = probes.astype(np.float32), np.arange(len(probes))
-        while len(active):
-            x = states[active].T.copy()
-            for i, row in enumerate(sums):
-                fields = row @ x
-                np.sign(fields, out=x[i], where=fields != 0)
-            changed = (states[active] != x.T).any(axis=1)
-            states[active], active = x.T, active[changed]
-        return states
-
-    return recall
-
-
-def kit(patterns: np.ndarray) -> Recaller:
-    net = hopfieldkit.HopfieldNetwork(NEURONS).fit(patterns)
-    return lambda probes: np.array([net.recall(probe, order="sequential") for probe in probes])
-
-
-def network(patterns: np.ndarray) -> Recaller:
-    """This package updates in random order only."""
-    net = hopfieldnetwork.HopfieldNetwork(NEURONS)
-    net.train_pattern(patterns.T)
-
-    def recall(probe: np.ndarray) -> np.ndarray:
-        net.set_initial_neurons_state(probe.astype(float))
-        net.update_neurons(0, "async", run_max=True)
-        return net.S
-
-    return lambda probes: np.array([recall(probe) for probe in probes])
-
-
-def compare(noise: float) -> None:
+def problem(neurons: int, probes: int) -> tuple[np.ndarray, np.ndarray]:
     random = np.random.default_rng(0)
-    patterns = random.choice([-1.0, 1.0], (PATTERNS, NEURONS))
-    flips = np.where(random.random((PROBES, NEURONS)) < noise, -1, 1)
-    probes = patterns[np.arange(PROBES) % PATTERNS] * flips
-    sums = patterns.T @ patterns - PATTERNS * np.eye(NEURONS)
-    exact = np.array([plain_loop(sums, probe) for probe in probes])
-    mem = memory.store(patterns, "hebb")
-    ours = timed(lambda: memory.recall(mem, probes).state, 10)
-    peers = {
-        "batched NumPy": batched_numpy(sums),
-        "hopfieldkit": kit(patterns),
-        "hopfieldnetwork": network(patterns),
-    }
-    timings = {"jaxneuro": ours} | {
-        name: timed(lambda peer=peer: peer(probes), 5 if "NumPy" in name else 1)
-        for name, peer in peers.items()
-    }
-    print_header([f"{noise:.0%} of bits flipped", "ms", "times jaxneuro's", "probes as the plain loop"])
-    for name, timing in timings.items():
-        same = (timing.result == exact).all(axis=1).sum()
-        print_row([name, f"{1000 * timing.seconds:.1f}", f"{timing.seconds / ours.seconds:.1f}", same])
-    print(f"\njaxneuro's first call took {ours.compiling:.2f} s longer")
+    patterns = random.choice(np.float32([-1, 1]), (round(LOAD * neurons), neurons))
+    clean = patterns[np.arange(probes) % len(patterns)]
+    return patterns, np.where(random.random(clean.shape) < NOISE, -clean, clean)
+
+
+def cell(ours: float, peer: float) -> str:
+    return f"{float(f'{1000 * ours:.3g}'):,g} ({peer / ours:.1f}×)"
+
+
+def repeats(neurons: int, probes: int) -> int:
+    return 1 if neurons > 2048 else 3 if neurons * probes > 2**16 else 20
+
+
+def compare_stores(rules: list[str], sizes: list[int]) -> None:
+    print_header(["store", *(f"{neurons:,} neurons" for neurons in sizes)])
+    for rule in rules:
+        cells = []
+        for neurons in sizes:
+            patterns, count = problem(neurons, 1)[0], repeats(neurons, neurons // 10)
+            ours, peer = (
+                timed(partial(f, patterns, rule), count) for f in (memory.store, memory_peers.store)
+            )
+            cells.append(cell(ours.seconds, peer.seconds))
+        print_row([rule, *cells])
+
+
+def compare_recall(rule: str, mode: str, neurons: int, count: int) -> str:
+    patterns, probes = problem(neurons, count)
+    mem = memory.store(patterns, rule)
+    matrix = rule in ("storkey", "perceptron")
+    peer = memory_peers.Pairwise(np.asarray(mem.weights)) if matrix else memory_peers.store(patterns, rule)
+    run = partial(memory.sample, jax.random.key(0)) if mode == "random" else memory.recall
+    ours = timed(partial(run, mem, probes, synchronous=mode == "synchronous"), repeats(neurons, count))
+    tries = [partial(memory_peers.settle, one_pass, probes) for one_pass in peer.passes(mode, count)]
+    best = min((timed(each, repeats(neurons, count)) for each in tries), key=lambda timing: timing.seconds)
+    differ = (best.result != np.asarray(ours.result.state)).any(axis=1).sum()
+    return cell(ours.seconds, best.seconds) + (f", {differ} differ" if differ and mode != "random" else "")
 
 
 if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("parts", nargs="*", default=["store", *MODES], help="store, or an order of updates")
+    parser.add_argument("--rules", nargs="+", choices=RULES, default=RULES)
+    parser.add_argument("--sizes", nargs="+", metavar="NEURONSxPROBES", default=SIZES)
+    args = parser.parse_args()
+    sizes = [tuple(map(int, size.split("x"))) for size in args.sizes]
     describe_machine()
-    for share in 0.1, 0.25:
-        compare(share)
+    for part in args.parts:
+        if part == "store":
+            compare_stores(args.rules, sorted({neurons for neurons, _ in sizes}))
+            continue
+        print_header([part, *(f"{neurons:,} × {count:,}" for neurons, count in sizes)])
+        for rule in args.rules:
+            print_row([rule, *(compare_recall(rule, part, *size) for size in sizes)])

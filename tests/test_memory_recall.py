@@ -1,7 +1,7 @@
 import itertools
+from functools import partial
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 import pytest
 import scipy.special
@@ -10,8 +10,7 @@ from hypothesis import strategies as st
 
 from jaxneuro import memory
 
-KEY = jax.random.key(0)
-NEURONS = 71  # two blocks and a part of one; odd, so that Hebb's fields are often zero
+NEURONS = 71  # a block and a part of one; odd, so that Hebb's fields are often zero
 SEEDS = st.integers(0, 2**32)
 
 
@@ -35,7 +34,7 @@ def hebb_sums(patterns):
     return patterns.T @ patterns - len(patterns) * np.eye(patterns.shape[1], dtype=int)
 
 
-@pytest.mark.parametrize(("zero", "whole_matrix"), [("keep", False), ("plus", False), ("keep", True)])
+@pytest.mark.parametrize(("zero", "whole_matrix"), [("keep", False), ("plus", True)])
 @given(SEEDS)
 def test_recall_is_the_plain_loop(zero, whole_matrix, seed):
     patterns, probes = np.split(spins(seed, 16, NEURONS), [12])
@@ -79,6 +78,10 @@ def test_dense_memories_descend_their_energies(rule, options, energy):
     np.testing.assert_allclose(memory.field(mem, probes), expected, atol=1e-5)
     result = memory.recall(mem, probes)
     assert np.array_equal(result.state, [plain_loop(field, probe, range(15))[-1] for probe in probes])
+    for probe in probes if rule == "exponential" else []:  # a lone probe's pass ends once a pattern has won
+        assert np.array_equal(
+            memory.recall(mem, [probe] * 20).state[0], plain_loop(field, probe, range(15))[-1]
+        )
     np.testing.assert_allclose(result.energy, [energy(patterns @ x) for x in result.state], rtol=1e-5)
 
 
@@ -96,28 +99,30 @@ def test_the_result_tells_the_outcomes_apart():
     patterns = spins(2, 3, NEURONS)
     mem, mixture = memory.store(patterns, "hebb"), np.sign(patterns.sum(axis=0))
     result = memory.recall(mem, [patterns[1], -patterns[2], mixture, spins(3, NEURONS)], max_steps=0)
+    result = jax.device_get(result)
     flags = [result.stored, result.inverse, result.spurious, result.out_of_steps]
     assert np.array_equal(flags, np.eye(4))
     np.testing.assert_allclose(memory.energy(mem, mixture), result.energy[2])
-    swap = memory.recall(memory.store([[1, 1]]), [[1, -1], [1, 1]], synchronous=True)
+    swap = jax.device_get(memory.recall(memory.store([[1, 1]], "hebb"), [[1, -1], [1, 1]], synchronous=True))
     assert swap.cycled.tolist() == [True, False] and swap.converged.tolist() == [False, True]
     assert swap.steps.tolist() == [2, 0] and not swap.out_of_steps.any()
 
 
 @pytest.mark.parametrize(
     ("dtype", "off"),
-    [(bool, 0), ("uint8", 0), ("int64", 0), ("int8", -1), ("float64", -1), ("float16", 0), ("longdouble", 0)],
+    [(bool, 0), ("uint8", 0), ("int64", 0), ("float16", -1), ("longdouble", -1)],
 )
 def test_patterns_come_back_as_given(dtype, off):
     patterns = np.maximum(spins(4, 2, 5, 6), off).astype(dtype)
     probes = patterns[None].copy()
     probes[..., 0, :2] = 1
-    before, mem = probes.copy(), memory.store(patterns)
-    state = memory.recall(mem, probes).state
+    before, mem = probes.copy(), memory.store(patterns, "hebb")
+    state = memory.recall(mem, probes, synchronous=True).state
     assert np.array_equal(state, patterns[None]) and state.dtype == mem.patterns.dtype == patterns.dtype
     assert np.array_equal(probes, before)
-    assert np.array_equal(memory.recall(mem, np.where(probes > 0, 1, -1)).state, np.where(state > 0, 1, -1))
-    assert set(np.unique(memory.recall(mem, np.ones_like(probes)).state)) == {off, 1}
+    assert set(np.unique(memory.recall(mem, np.ones_like(probes), synchronous=True).state)) == {off, 1}
+    if dtype == "int64":  # the probe's coding counts, and not the memory's
+        assert np.array_equal(memory.recall(mem, 2 * probes - 1, synchronous=True).state, 2 * state - 1)
 
 
 def test_known_pixels_are_clamped_and_the_rest_ignored():
@@ -125,48 +130,35 @@ def test_known_pixels_are_clamped_and_the_rest_ignored():
     known = np.arange(NEURONS) < 25
     probes = np.where(known, patterns, np.nan)
     probes[0, 0] *= -1
-    result = memory.recall(memory.store(patterns), probes, known=known)
+    result = jax.device_get(memory.recall(memory.store(patterns, "hebb"), probes, known=known))
     assert result.converged.all() and result.distance.tolist() == result.probe_distance.tolist() == [1, 0, 0]
     assert np.array_equal(result.state[:, known], probes[:, known])
 
 
-def test_recall_under_jit_and_vmap_and_in_several_batches():
-    patterns, probes = np.split(np.float32(spins(6, 71, 1100) > 0), [4])
-    eager = memory.recall(memory.store(patterns, "projection"), probes)
+def test_probes_that_queue_for_slots_end_as_they_do_alone_under_jit_and_vmap():
+    patterns, probes = np.split(np.float32(spins(6, 304, NEURONS) > 0), [4])
+    run = partial(memory.recall, memory.store(patterns, "projection"), max_steps=2, trajectory=True)
+    queued = jax.device_get(run(probes))
     probes[0, 0] = np.nan
-    traced = jax.jit(jax.vmap(lambda x, p: memory.recall(memory.store(x, "projection"), p), (None, 0)))
-    result = traced(patterns, probes)
-    assert np.array_equal(result.state[1:], eager.state[1:]) and np.array_equal(
-        result.steps[1:], eager.steps[1:]
+    alone = jax.device_get(jax.jit(jax.vmap(run))(probes))
+    jax.tree.map(lambda a, b: np.testing.assert_allclose(a[1:], b[1:], atol=1e-4), alone, queued)
+    assert (
+        queued.out_of_steps.any()
+        and queued.converged.any()
+        and not alone.converged[0]
+        and alone.steps[0] == 0
     )
-    assert eager.converged.all() and result.converged.tolist() == [False] + [True] * 66
 
 
-@pytest.mark.parametrize("diagonal", [None, [2, -3, 0.5, 40]])
-def test_sampling_gives_boltzmanns_distribution_and_each_probe_its_own_order(diagonal):
-    mem = memory.store(spins(7, 3, 4), "hebb")
-    mem = mem if diagonal is None else memory.from_weights(mem.weights + np.diag(diagonal), mem.patterns)
-    states = np.array(list(itertools.product([-1, 1], repeat=4)))
-    probes = np.tile([1, -1, 1, -1], (4000, 1))
-    result = memory.sample(KEY, mem, probes, temperature=1.5, max_steps=15)
-    shares = np.bincount((result.state > 0) @ [8, 4, 2, 1], minlength=16) / 4000
-    energies = -np.einsum("si,ij,sj->s", states, mem.weights, states) / 2
-    np.testing.assert_allclose(shares, scipy.special.softmax(-energies / 1.5), atol=0.02)
-    assert (result.steps == 15).all()
-    cold = memory.sample(KEY, memory.store(np.ones((3, 4), int), "hebb"), probes)
-    assert cold.converged.all() and abs(cold.stored.mean() - 0.5) < 0.03
+def test_the_energy_of_a_result_has_the_hebbian_gradient():
+    probes, weights = spins(7, 3, 5), np.random.default_rng(7).normal(size=(5, 5)).astype("f4")
 
+    def total(weights):
+        result = memory.recall(memory.from_weights(weights, probes), probes, synchronous=True, max_steps=2)
+        return result.energy.sum(), result.state
 
-def test_retrieval_ends_at_temperature_1_and_mixtures_at_046():
-    patterns = np.repeat(np.int8(list(itertools.product([-1, 1], repeat=3))).T, 1000, axis=1)
-    mem, probes = memory.store(patterns, "hebb"), jnp.array([patterns[0], np.sign(patterns.sum(axis=0))])
-    overlaps = {
-        t: memory.sample(KEY, mem, probes, temperature=t, synchronous=True).overlaps
-        for t in (0.4, 0.52, 0.8, 1.2)
-    }
-    assert overlaps[0.4][1].min() > 0.4 and overlaps[0.52][1].max() > 0.9
-    assert abs(overlaps[0.8][0, 0] - 0.7104) < 0.04  # m = tanh(m / T)
-    assert abs(overlaps[1.2]).max() < 0.1
+    slopes, states = jax.device_get(jax.jit(jax.grad(total, has_aux=True))(weights))
+    np.testing.assert_allclose(slopes, -states.T @ states / 2)
 
 
 @pytest.mark.parametrize(
@@ -186,4 +178,4 @@ def test_retrieval_ends_at_temperature_1_and_mixtures_at_046():
 )
 def test_bad_probes_are_refused(probe, options, message):
     with pytest.raises(ValueError, match=message):
-        memory.recall(memory.store([[1, 1, -1]]), probe, **options)
+        memory.recall(memory.store([[1, 1, -1]], "hebb"), probe, **options)

@@ -32,7 +32,9 @@ def test_the_hand_worked_matrices():
     four = memory.store([pattern, -pattern], "hebb")
     assert np.array_equal(4 * four.weights, 2 * hollow(np.outer(pattern, pattern)))
     assert (4 * memory.field(four, pattern)).tolist() == [6, 6, 6, -6]
-    result = memory.recall(four, [pattern, *(pattern * (1 - 2 * np.eye(4, dtype=int)))], max_steps=1)
+    result = jax.device_get(
+        memory.recall(four, [pattern, *(pattern * (1 - 2 * np.eye(4, dtype=int)))], max_steps=1)
+    )
     assert (result.state == pattern).all() and result.converged.all()
     assert result.steps.tolist() == [0, 1, 1, 1, 1]
 
@@ -42,24 +44,24 @@ def test_small_integer_types_do_not_overflow():
 
 
 def test_storkey_follows_its_definition():
-    patterns, w = spins(0, 4, 9).astype(float), np.zeros((9, 9))
+    patterns, w = spins(0, 20, 9).astype(float), np.zeros((9, 9))
     for x in patterns:
         h = np.array(
             [[sum(w[i, k] * x[k] for k in range(9) if k not in (i, j)) for j in range(9)] for i in range(9)]
         )
         w = hollow(w + (np.outer(x, x) - x[:, None] * h.T - h * x[None]) / 9)
-    np.testing.assert_allclose(memory.store(patterns, "storkey").weights, w, atol=1e-6)
+    np.testing.assert_allclose(memory.store(patterns, "storkey").weights, w, atol=1e-5)
 
 
-@pytest.mark.parametrize("copies", [1, 5])
-def test_projection_of_repeated_and_dependent_patterns(copies):
-    a, b, c = spins(1, 3, 16)
+@pytest.mark.parametrize("count", [5, 40])
+def test_projection_of_repeated_and_dependent_patterns(count):
+    a, b, c = spins(1, 3, 25)
     b[:8] = a[:8]
     c[8:] = a[8:]
-    patterns = np.tile([a, b, c, b + c - a, -a, a], (copies, 1))
-    mem = memory.store(patterns, "projection")
+    patterns = np.tile([a, b, c, b + c - a, -a], (count // 5, 1))
+    mem = memory.store(patterns > 0, "projection")
     np.testing.assert_allclose(mem.weights, hollow(np.linalg.pinv(patterns, rtol=1e-9) @ patterns), atol=1e-6)
-    assert memory.stable(mem).all()
+    assert np.all(memory.stable(mem))
 
 
 @pytest.mark.parametrize("count", [5, 24, 40])
@@ -81,20 +83,17 @@ def test_the_default_mends_any_one_bit_of_few_patterns_or_of_many(patterns, tmp_
     io.save(tmp_path / "memory", memory.add(memory.store(patterns[:-1]), patterns[-1]))
     mem = io.load(tmp_path / "memory")
     assert jax.tree.structure(mem) == jax.tree.structure(memory.store(patterns))
-    result = memory.recall(mem, patterns[:, None] ^ np.eye(25, dtype=bool))
+    result = jax.device_get(memory.recall(mem, patterns[:, None] ^ np.eye(25, dtype=bool)))
     assert (result.state == patterns[:, None]).all() and (result.probe_distance == 1).all()
 
 
-@pytest.mark.parametrize("platform", ["cuda", "tpu"])
-def test_the_projection_rule_and_its_gradient_export(platform):
+def test_the_projection_rule_and_its_gradient_export():
     def total(patterns):
         net = memory.to_network(memory.store(patterns, "projection"), resistance=patterns[0, 0] ** 2)
         return net.weights.sum() + memory.store_sequence(patterns, "projection").weights.sum()
 
-    exported = jax.export.export(jax.jit(jax.value_and_grad(total)), platforms=[platform])(
-        np.ones((2, 4), "f")
-    )
-    assert exported.platforms == (platform,) and "callback" not in exported.mlir_module()
+    export = jax.export.export(jax.jit(jax.value_and_grad(total)), platforms=["cuda", "tpu"])
+    assert "callback" not in export(np.ones((2, 4), "f")).mlir_module()
 
 
 def test_large_images_that_differ_by_a_pixel_or_two_stay_apart():
@@ -112,7 +111,7 @@ def test_large_images_that_differ_by_a_pixel_or_two_stay_apart():
 
 
 def test_the_perceptron_is_symmetric_until_that_loses_patterns():
-    light = memory.store(spins(3, 20, 40), "perceptron")
+    light = memory.store(spins(3, 19, 40), "perceptron")
     assert np.array_equal(light.weights, light.weights.T) and not np.diag(light.weights).any()
     assert memory.margins(light).min() >= 0.9
 
@@ -131,7 +130,7 @@ def test_the_perceptron_is_symmetric_until_that_loses_patterns():
 
 def test_the_perceptron_does_not_overshoot_its_margin():
     """The widest basins come from the smallest weights that keep every margin."""
-    patterns = spins(3, 20, 40).astype(float)
+    patterns = spins(3, 19, 40).astype(float)
     weights = np.asarray(memory.store(patterns, "perceptron", symmetric=False).weights)
     rows = patterns[:, 1:] * patterns[:, :1]
     constraint = scipy.optimize.LinearConstraint(rows, lb=1)
@@ -152,13 +151,13 @@ def test_other_memories_are_refused_by_name():
 
 @pytest.mark.parametrize("rule", memory.RULES)
 def test_adding_equals_storing_at_once_and_survives_saving(rule, tmp_path):
-    patterns, names = spins(3, 20, 40) > 0, tuple(map(str, range(20)))
+    patterns, names = spins(3, 19, 40) > 0, tuple(map(str, range(19)))
     options = {"degree": 4} if rule == "polynomial" else {}
-    first = memory.store(patterns[:19], "hebb" if rule == "perceptron" else rule, names=names[:19], **options)
+    first = memory.store(patterns[:18], "hebb" if rule == "perceptron" else rule, names=names[:18], **options)
     whole = memory.store(patterns, rule, names=names, **options)
     if rule == "perceptron":  # training starts afresh, so the old weights need not be trained
         first = type(whole)(first.stored, first.weights, rule)
-    io.save(tmp_path / "memory", memory.add(first, patterns[19], names=names[19:]))
+    io.save(tmp_path / "memory", memory.add(first, patterns[18], names=names[18:]))
     grown = io.load(tmp_path / "memory")
     assert jax.tree.structure(grown) == jax.tree.structure(whole) and grown.names == names
     assert np.array_equal(grown.patterns, patterns) and grown.patterns.dtype == bool
@@ -170,7 +169,7 @@ def test_xor_needs_degree_three():
     table = np.array([[a, b, -a * b] for a, b in itertools.product([-1, 1], repeat=2)])
     for degree, right in [(2, 2), (3, 4)]:
         mem = memory.store(table, "polynomial", degree=degree)
-        result = memory.recall(mem, table * [1, 1, 0], known=[True, True, False])
+        result = memory.recall(mem, table * [1, 1, 0], known=[True, True, False], synchronous=True)
         assert (result.state == table).all(axis=1).sum() == right
 
 

@@ -1,6 +1,7 @@
 """Associative memories: storage rules, recall, and measures of how much they hold."""
 
 from jaxneuro.memory._circuit import recall_circuit, to_network
+from jaxneuro.memory._energy import energy, field
 from jaxneuro.memory._landscape import Attractors, attractors, fixed_points
 from jaxneuro.memory._layers import Association, Lookup, Pooling
 from jaxneuro.memory._measure import (
@@ -17,7 +18,8 @@ from jaxneuro.memory._measure import (
 )
 from jaxneuro.memory._models import Memory, Quadratic
 from jaxneuro.memory._modern import Modern
-from jaxneuro.memory._recall import Recall, energy, field, recall, sample
+from jaxneuro.memory._recall import recall, sample
+from jaxneuro.memory._result import Recall
 from jaxneuro.memory._retrieve import sparsemax
 from jaxneuro.memory._sequence import Replay, Sequence, replay, store_sequence
 from jaxneuro.memory._store import RULES, add, from_weights, store

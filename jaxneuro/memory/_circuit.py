@@ -1,38 +1,50 @@
 """A memory as an RC network."""
 
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import equinox as eqx
+import jax
 import jax.numpy as jnp
 from jaxtyping import Array
 
-from jaxneuro import dynamics
 from jaxneuro._arrays import as_float, require
+from jaxneuro.memory._batches import in_batches
+from jaxneuro.memory._measure import margins
 from jaxneuro.memory._models import Factored, Memory, require_quadratic
-from jaxneuro.memory._patterns import in_batches
-from jaxneuro.memory._recall import Recall, as_given, describe, field
+from jaxneuro.memory._patterns import read_states
+from jaxneuro.memory._result import Coding, Ending, Recall, describe, widened
+from jaxneuro.memory._sweep import state_of
+
+if TYPE_CHECKING:  # its solvers take a second to import, and only circuits need them
+    from jaxneuro import dynamics
 
 _LARGEST_MATRIX = 1024
 _DRIVE = 4.0  # gain × voltage at the weakest stored bit; tanh(4) = 0.9993
 _GAINS = (4.0, 100.0)
 
 
+@jax.jit
+def _saturating_gain(memory: Memory) -> Array:
+    fields = margins(memory)
+    return jnp.clip(_DRIVE / jnp.where(fields > 0, fields, jnp.inf).min(), *_GAINS)
+
+
 def to_network(
     memory: Memory, *, gain: Any = None, resistance: Any = 1.0, capacitance: Any = 1.0
-) -> dynamics.Network:
+) -> "dynamics.Network":
     """The circuit R C dv/dt = W tanh(gain · v) − v of a memory with pairwise weights W.
 
     A neuron is on when its voltage is positive, and rests near its field, about ±1 V. Neurons are the
     flattened pixels. The default `gain`, between 4 and 100, saturates the weakest stable bit of the stored
     patterns. Above 1,024 neurons, Hebb's and the projection rule's weights stay a `dynamics.LowRank`.
     """
+    from jaxneuro import dynamics
+
     memory, resistance = require_quadratic(memory, "a circuit"), as_float(resistance)
     if resistance.ndim:
         raise ValueError(f"resistance must be one number, got shape {resistance.shape}")
     if gain is None:
-        patterns = memory.stored.spins.reshape(-1, *memory.shape)
-        margins = patterns * field(memory, patterns)
-        gain = jnp.clip(_DRIVE / jnp.where(margins > 0, margins, jnp.inf).min(), *_GAINS)
+        gain = _saturating_gain(memory)
     elif not callable(gain):
         require(as_float(gain), lambda gain: gain > 0, "gain must be positive")
     weights: Any
@@ -52,26 +64,22 @@ def recall_circuit(memory: Memory, probes: Any, *, gain: Any = None) -> Recall:
     `converged` says that the circuit rests at a stable equilibrium, and `steps` counts the solver's steps.
     """
     net = to_network(memory, gain=gain)
-    binary, batch = memory.stored.states(probes, "probes")
-    return as_given(_settle(memory, net, binary.spins, binary.valid), memory, binary, batch)
+    binary, batch = read_states(memory.stored, probes, "probes")
+    coding = Coding.of(binary, batch)
+    return widened(_settle(memory, net, binary.spins, binary.off, binary.valid, coding), binary.dtype)
 
 
 @eqx.filter_jit
-def _settle(memory: Memory, net: dynamics.Network, probes: Array, valid: Array) -> Recall:
-    rows = memory._rows()
+def _settle(
+    memory: Memory, net: "dynamics.Network", probes: Array, off: Array, valid: Array | None, coding: Coding
+) -> Recall:
+    from jaxneuro import dynamics
 
-    def one(probe: Array, valid: Array) -> Recall:
+    def settle(probe: Array) -> tuple[Array, Array, Array]:
         run = dynamics.settle(net, probe / dynamics.value_at(net.gain, 0.0))
-        spins = jnp.where(run.v > 0, 1, -1).astype(rows.dtype)
-        return describe(
-            memory,
-            rows,
-            probe,
-            spins,
-            memory._summary(rows, spins),
-            run.ok & valid,
-            jnp.bool_(False),
-            run.steps,
-        )
+        return jnp.where(run.v > 0, 1, -1).astype(jnp.int8), run.ok, run.steps
 
-    return in_batches(one, (probes, valid), 16 * memory.size)
+    spins, ok, steps = in_batches(settle, (probes,), 16 * memory.size)
+    wiring = memory._wiring()
+    ending = Ending(spins, state_of(memory, wiring, spins).summary, steps, ok, jnp.zeros_like(ok))
+    return describe(memory, wiring, ending, probes, valid, off, coding)

@@ -9,8 +9,9 @@ import numpy as np
 from jaxtyping import Array, Bool, Int
 
 from jaxneuro.memory._models import Memory, require_memory
-from jaxneuro.memory._recall import Recall, recall
-from jaxneuro.memory._sweep import Neurons, together
+from jaxneuro.memory._recall import recall
+from jaxneuro.memory._result import Recall
+from jaxneuro.memory._sweep import Inputs, is_fixed, keeps_ties, state_of
 
 MAX_SEARCHED = 28
 MAX_RECALLED = 20
@@ -33,12 +34,10 @@ def _all_codes(memory: Memory, limit: int) -> Iterator[np.ndarray]:
 
 @eqx.filter_jit
 def _are_fixed(memory: Memory, codes: Int[np.ndarray, " states"], zero: str) -> Bool[Array, " states"]:
-    rows = memory._rows()
-
-    def is_fixed(spins: Array) -> Array:
-        return (together(memory, rows, memory._summary(rows, spins), Neurons(spins), zero) == spins).all()
-
-    return jax.vmap(is_fixed)(_spell(codes, memory.size).astype(rows.dtype))
+    wiring = memory._wiring()
+    return is_fixed(
+        memory, wiring, state_of(memory, wiring, _spell(codes, memory.size)), Inputs(keep=keeps_ties(zero))
+    )
 
 
 def _fixed_codes(memory: Memory, zero: str, limit: int) -> np.ndarray:
@@ -50,10 +49,16 @@ def _fixed_codes(memory: Memory, zero: str, limit: int) -> np.ndarray:
     return np.concatenate(found)
 
 
+def _picked(values: Any, order: np.ndarray) -> Any:
+    """`values[order]`, taken on the host, where a new shape compiles nothing."""
+    picked = np.asarray(values)[order]
+    return jax.device_put(picked) if isinstance(values, jax.Array) else picked
+
+
 def _described(memory: Memory, codes: np.ndarray, zero: str) -> tuple[Recall, np.ndarray]:
     result = recall(memory, memory.stored.as_given(_spell(codes, memory.size)), synchronous=True, zero=zero)
     order = np.argsort(result.energy, kind="stable")
-    return jax.tree.map(lambda x: x[order], result), codes[order]
+    return jax.tree.map(lambda x: _picked(x, order), result), codes[order]
 
 
 def fixed_points(memory: Memory, *, zero: str = "keep") -> Recall:

@@ -10,9 +10,11 @@ import numpy as np
 from jaxtyping import Array, Bool, Float, PRNGKeyArray
 
 from jaxneuro._arrays import as_float, require, whole
-from jaxneuro.memory._models import Matrix, Memory, require_memory, require_quadratic
-from jaxneuro.memory._patterns import from_spins, in_batches, to_spins
-from jaxneuro.memory._recall import field, recall
+from jaxneuro.memory._batches import in_batches
+from jaxneuro.memory._energy import field
+from jaxneuro.memory._models import Matrix, Memory, Quadratic, require_memory, require_quadratic
+from jaxneuro.memory._patterns import from_spins, to_spins
+from jaxneuro.memory._recall import recall
 from jaxneuro.memory._store import check_matrix_size, store
 from jaxneuro.memory._theory import theoretical_capacity
 
@@ -39,12 +41,22 @@ def _share(value: Any, name: str) -> Array:
 
 def margins(memory: Memory) -> Float[Array, "patterns ..."]:
     """ξ_i h_i for each bit of each stored pattern. A bit flips if its margin is negative."""
+    return _margins(require_memory(memory))
+
+
+@jax.jit
+def _margins(memory: Memory) -> Array:
     return _spins(memory) * field(memory, _spins(memory))
 
 
 def stable(memory: Memory) -> Bool[Array, " patterns"]:
     """Which stored patterns are fixed points."""
-    return (margins(memory) >= 0).reshape(memory.count, -1).all(axis=1)
+    return _stable(require_memory(memory))
+
+
+@jax.jit
+def _stable(memory: Memory) -> Array:
+    return (_margins(memory) >= 0).reshape(memory.count, -1).all(axis=1)
 
 
 def crosstalk(memory: Memory) -> Float[Array, "patterns ..."]:
@@ -65,16 +77,26 @@ def corrupt(key: PRNGKeyArray, patterns: Any, *, probability: Any = None, flips:
     if (probability is None) == (flips is None):
         raise ValueError("give either probability or flips")
     binary = to_spins(patterns, "patterns")
-    shape = binary.spins.shape
     if flips is None:
-        flipped = jax.random.bernoulli(key, _share(probability, "probability"), shape)
+        spins = _flip_some(key, binary.spins, _share(probability, "probability"))
     else:
-        count, size = (shape[0], math.prod(shape[1:])) if len(shape) > 1 else (1, math.prod(shape))
-        flips = _one(as_float(flips), "flips")
+        shape = binary.spins.shape
+        size, flips = math.prod(shape[1:] if len(shape) > 1 else shape), _one(as_float(flips), "flips")
         require(flips, lambda n: (n >= 0) & (n <= size) & (n % 1 == 0), f"flips must be whole, 0 to {size}")
-        ranks = jnp.broadcast_to(jnp.arange(size), (count, size))
-        flipped = jax.random.permutation(key, ranks, axis=1, independent=True).reshape(shape) < flips
-    return from_spins(jnp.where(flipped, -binary.spins, binary.spins), binary.off, binary.dtype)
+        spins = _flip_exactly(key, binary.spins, flips)
+    return from_spins(spins, binary.off, binary.dtype)
+
+
+@jax.jit
+def _flip_some(key: PRNGKeyArray, spins: Array, probability: Array) -> Array:
+    return jnp.where(jax.random.bernoulli(key, probability, spins.shape), -spins, spins)
+
+
+@jax.jit
+def _flip_exactly(key: PRNGKeyArray, spins: Array, flips: Array) -> Array:
+    rows = (len(spins), math.prod(spins.shape[1:])) if spins.ndim > 1 else (1, spins.size)
+    ranks = jax.random.permutation(key, jnp.broadcast_to(jnp.arange(rows[1]), rows), axis=1, independent=True)
+    return jnp.where(ranks.reshape(spins.shape) < flips, -spins, spins)
 
 
 def _over_trials(key: PRNGKeyArray, trial: Any, trials: int, numbers: int) -> Any:
@@ -183,11 +205,12 @@ def _basins(key: PRNGKeyArray, memory: Memory, flips: Array, trials: int, option
 
 def damage(key: PRNGKeyArray, memory: Memory, *, synapses: Any = 0.0, neurons: Any = 0.0) -> Matrix:
     """Cut each pair's synapses with probability `synapses`, and all of a neuron's with that of `neurons`."""
+    memory = require_quadratic(memory, "damage")
     return _damaged(key, memory, _share(synapses, "synapses"), _share(neurons, "neurons"))[0]
 
 
-def _damaged(key: PRNGKeyArray, memory: Memory, synapses: Any, neurons: Any) -> tuple[Matrix, Array]:
-    memory = require_quadratic(memory, "damage")
+@jax.jit
+def _damaged(key: PRNGKeyArray, memory: Quadratic, synapses: Any, neurons: Any) -> tuple[Matrix, Array]:
     check_matrix_size(memory.size, "damage")
     pairs, cells = jax.random.split(key)
     alive = jax.random.uniform(cells, (memory.size,)) >= neurons
@@ -228,7 +251,7 @@ def robustness(
 
 @eqx.filter_jit
 def _robustness(
-    key: PRNGKeyArray, memory: Memory, shares: Array, destroy: str, noise: Array, trials: int
+    key: PRNGKeyArray, memory: Quadratic, shares: Array, destroy: str, noise: Array, trials: int
 ) -> Robustness:
     def at_share(share: Array) -> Robustness:
         def trial(key: PRNGKeyArray) -> Robustness:

@@ -2,12 +2,12 @@
 
 import abc
 import math
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Float, Int
+from jaxtyping import Array, Bool, Float, Int
 
 from jaxneuro._arrays import matmul
 from jaxneuro._saveable import saveable
@@ -15,6 +15,7 @@ from jaxneuro.memory._patterns import Patterns
 
 MAX_WEIGHTS = 2**15
 """The most neurons whose weight matrix is formed on request: 4 GB in float32."""
+_LEAST_SCALE = 1e-15
 
 Rows = Float[Array, "neurons width"]
 Spins = Float[Array, " neurons"]
@@ -25,15 +26,36 @@ def check_weights_size(size: int) -> None:
         raise ValueError(f"a weight matrix for {size:,} neurons is past the limit of {MAX_WEIGHTS:,}")
 
 
+class Wiring(NamedTuple):
+    """What the fields of some neurons are computed from. It is worked out once for a whole run."""
+
+    rows: Rows
+    """Each neuron's weights, or its bits of the patterns, or its row of their basis."""
+    diagonal: Any = None
+    """The weight on itself that the rows imply, which its field leaves out."""
+    slack: Any = None
+    """The rounding within which its field counts as zero."""
+
+
 def _epsilon(x: Array) -> float:
     return float(jnp.finfo(x.dtype).eps)
+
+
+def _total(terms: Array) -> Array:
+    """The sum of the last axis, as a product, which XLA vectorises at any size."""
+    return matmul(terms, jnp.ones(terms.shape[-1], terms.dtype))
+
+
+def first_largest(x: Array) -> Int[Array, ""]:
+    """`argmax`, which XLA takes ten times as long over on a CPU."""
+    return jnp.where(x == x.max(), jnp.arange(len(x)), len(x) - 1).min()
 
 
 class Memory(eqx.Module):
     """A memory of binary patterns, made by `store`.
 
-    Its methods serve the recall kernels. Each neuron has a row of numbers, and its field depends on that
-    row, its own spin and a summary of the state, which a flip changes cheaply.
+    Its private methods serve the recall kernels. A neuron's field depends on its row of numbers, its own
+    spin and a summary of the state, which is linear in the spins, so that a flip changes it cheaply.
     """
 
     stored: Patterns
@@ -73,21 +95,22 @@ class Memory(eqx.Module):
         return 1.0
 
     def _rows(self) -> Rows:
-        return self.stored.spins.T.astype(float)
+        return jax.lax.optimization_barrier(self.stored.spins.T).astype(float)  # turn bytes, not floats
 
-    def _summary(self, rows: Rows, spins: Spins) -> Array:
+    def _wiring(self) -> Wiring:
+        return Wiring(self._rows())
+
+    @staticmethod
+    def _summary(rows: Rows, spins: Array) -> Array:
+        """Of one state or a batch: here its overlaps with the patterns, or with their basis."""
         return matmul(spins, rows)
 
-    def _advance(self, summary: Array, rows: Rows, index: Int[Array, " neurons"], change: Spins) -> Array:
-        """The summary after the neurons `index`, whose rows these are, have changed."""
-        return summary + matmul(change, rows)
+    @abc.abstractmethod
+    def _fields(self, summary: Array, wiring: Wiring, spins: Spins) -> tuple[Spins, Any]:
+        """The fields of the neurons so wired and with these spins, and the rounding that counts as zero."""
 
     @abc.abstractmethod
-    def _fields(self, summary: Array, rows: Rows, spins: Spins) -> tuple[Spins, Any]:
-        """The fields of the neurons with these rows and spins, and the rounding below which they are zero."""
-
-    @abc.abstractmethod
-    def _energy(self, summary: Array, rows: Rows) -> Float[Array, ""]: ...
+    def _energy(self, summary: Array, wiring: Wiring, spins: Spins) -> Float[Array, ""]: ...
 
 
 class Quadratic(Memory):
@@ -98,10 +121,6 @@ class Quadratic(Memory):
         @property
         def weights(self) -> Float[Array, "neurons neurons"]: ...
 
-    @abc.abstractmethod
-    def _couplings(self, rows: Rows, index: Int[Array, " neurons"]) -> Float[Array, "neurons neurons"]:
-        """The weights among the neurons `index`, whose rows these are; the diagonal is arbitrary."""
-
 
 class Factored(Quadratic):
     """Weights of low rank with a zero diagonal, which recall never forms."""
@@ -110,14 +129,11 @@ class Factored(Quadratic):
     def weights(self) -> Float[Array, "neurons neurons"]:
         """The dense matrix, built when asked for."""
         check_weights_size(self.size)
+        return jax.jit(type(self)._dense)(self)
+
+    def _dense(self) -> Float[Array, "neurons neurons"]:
         rows = self._rows()
-        return jnp.fill_diagonal(matmul(rows, rows.T) / (1 / self._unit), 0, inplace=False)
-
-    def _couplings(self, rows: Rows, index: Int[Array, " neurons"]) -> Float[Array, "neurons neurons"]:
-        return matmul(rows, rows.T)
-
-    def _energy(self, summary: Array, rows: Rows) -> Float[Array, ""]:
-        return (jnp.sum(rows**2) - jnp.sum(summary**2)) * (self._unit / 2)
+        return jnp.where(jnp.eye(self.size, dtype=bool), 0, matmul(rows, rows.T) * self._unit)
 
 
 @saveable("memory.Hebb")
@@ -130,8 +146,11 @@ class Hebb(Factored):
     def _unit(self) -> float:
         return 1 / self.size
 
-    def _fields(self, summary: Array, rows: Rows, spins: Spins) -> tuple[Spins, Any]:
-        return matmul(rows, summary) - self.count * spins, 0.0
+    def _fields(self, summary: Array, wiring: Wiring, spins: Spins) -> tuple[Spins, Any]:
+        return matmul(summary, wiring.rows.T) - self.count * spins, 0.0
+
+    def _energy(self, summary: Array, wiring: Wiring, spins: Spins) -> Float[Array, ""]:
+        return (float(self.count * self.size) - jnp.sum(summary**2)) * (self._unit / 2)
 
 
 @saveable("memory.Projection")
@@ -141,19 +160,25 @@ class Projection(Factored):
     basis: Float[Array, "neurons rank"]
     rule: ClassVar[str] = "projection"
 
-    @property
-    def weights(self) -> Float[Array, "neurons neurons"]:
-        """The dense matrix. What is only rounding is zero in it, so that it needs no resistor."""
-        weights, lengths = super().weights, jnp.linalg.norm(self._rows(), axis=1)
+    def _dense(self) -> Float[Array, "neurons neurons"]:
+        """What is only rounding is zero in it, so that it needs no resistor."""
+        weights, lengths = super()._dense(), jnp.linalg.norm(self._rows(), axis=1)
         rounding = jnp.abs(weights) < 64 * _epsilon(weights) * jnp.outer(lengths, lengths)
         return weights - jax.lax.stop_gradient(jnp.where(rounding, weights, 0))
 
     def _rows(self) -> Rows:
         return jnp.asarray(self.basis)
 
-    def _fields(self, summary: Array, rows: Rows, spins: Spins) -> tuple[Spins, Any]:
+    def _wiring(self) -> Wiring:
+        rows = self._rows()
         diagonal = jnp.sum(rows**2, axis=1)
-        return matmul(rows, summary) - diagonal * spins, 16 * _epsilon(rows) * jnp.sqrt(diagonal * self.size)
+        return Wiring(rows, diagonal, 16 * _epsilon(rows) * jnp.sqrt(diagonal * self.size))
+
+    def _fields(self, summary: Array, wiring: Wiring, spins: Spins) -> tuple[Spins, Any]:
+        return matmul(summary, wiring.rows.T) - spins * wiring.diagonal, wiring.slack
+
+    def _energy(self, summary: Array, wiring: Wiring, spins: Spins) -> Float[Array, ""]:
+        return (jnp.sum(wiring.rows**2) - jnp.sum(summary**2)) / 2
 
 
 @saveable("memory.Matrix")
@@ -167,20 +192,20 @@ class Matrix(Quadratic):
     def _rows(self) -> Rows:
         return jnp.asarray(self.weights)
 
-    def _summary(self, rows: Rows, spins: Spins) -> Array:
-        return spins
+    def _wiring(self) -> Wiring:
+        rows = self._rows()
+        return Wiring(rows, slack=4 * _epsilon(rows) * jnp.abs(rows).sum(axis=1))
 
-    def _advance(self, summary: Array, rows: Rows, index: Int[Array, " neurons"], change: Spins) -> Array:
-        return summary.at[index].add(change)
+    @staticmethod
+    def _summary(rows: Rows, spins: Array) -> Array:
+        """The fields themselves."""
+        return matmul(spins, rows.T)
 
-    def _fields(self, summary: Array, rows: Rows, spins: Spins) -> tuple[Spins, Any]:
-        return matmul(rows, summary), 4 * _epsilon(rows) * jnp.abs(rows).sum(axis=1)
+    def _fields(self, summary: Array, wiring: Wiring, spins: Spins) -> tuple[Spins, Any]:
+        return summary, wiring.slack
 
-    def _couplings(self, rows: Rows, index: Int[Array, " neurons"]) -> Float[Array, "neurons neurons"]:
-        return rows[:, index]
-
-    def _energy(self, summary: Array, rows: Rows) -> Float[Array, ""]:
-        return -matmul(summary, matmul(rows, summary)) / 2
+    def _energy(self, summary: Array, wiring: Wiring, spins: Spins) -> Float[Array, ""]:
+        return -jnp.sum(spins * summary) / 2
 
 
 @saveable("memory.Polynomial")
@@ -193,8 +218,11 @@ class Polynomial(Memory):
     degree: int = eqx.field(static=True)
     rule: ClassVar[str] = "polynomial"
 
-    def _fields(self, summary: Array, rows: Rows, spins: Spins) -> tuple[Spins, Any]:
-        top = jnp.abs(summary).max() + 2  # keeps high powers within range
+    def _fields(self, summary: Array, wiring: Wiring, spins: Spins) -> tuple[Spins, Any]:
+        rows = wiring.rows
+        # Overlaps are taken as shares of `top`, which keeps their powers within range.
+        in_range = float(self.size) ** (1 - self.degree) > _LEAST_SCALE
+        top = self.size if in_range else jnp.abs(summary).max() + 2
 
         def slope(a: Array, b: Array) -> Array:
             """(aⁿ − bⁿ) / n (a − b), with nothing subtracted."""
@@ -202,11 +230,14 @@ class Polynomial(Memory):
 
         # Turning a neuron over lowers its overlap with the patterns that agree with it, and raises the rest.
         agree, differ = (slope(summary / top, (summary + shift) / top) for shift in (-2, 2))
-        fields = (matmul(rows, agree + differ) + spins * jnp.sum(agree - differ)) / 2
-        scale = jnp.maximum((top / self.size) ** (self.degree - 1), 1e-15)
-        return scale * fields, scale * 4 * _epsilon(rows) * jnp.sum(jnp.abs(agree) + jnp.abs(differ))
+        if len(rows) == 1:
+            fields = _total(rows * (agree + differ)[None] + spins[:, None] * (agree - differ)[None]) / 2
+        else:
+            fields = (matmul(agree + differ, rows.T) + spins * _total(agree - differ)) / 2
+        scale = jnp.maximum((top / self.size) ** (self.degree - 1), _LEAST_SCALE)
+        return scale * fields, scale * 4 * _epsilon(rows) * _total(jnp.abs(agree) + jnp.abs(differ))
 
-    def _energy(self, summary: Array, rows: Rows) -> Float[Array, ""]:
+    def _energy(self, summary: Array, wiring: Wiring, spins: Spins) -> Float[Array, ""]:
         return -self.size / self.degree * jnp.sum((summary / self.size) ** self.degree)
 
 
@@ -222,15 +253,38 @@ class Exponential(Memory):
     sharp: bool = eqx.field(static=True, default=False)
     rule: ClassVar[str] = "exponential"
 
-    def _fields(self, summary: Array, rows: Rows, spins: Spins) -> tuple[Spins, Any]:
+    def _fields(self, summary: Array, wiring: Wiring, spins: Spins) -> tuple[Spins, Any]:
         if self.sharp:
-            on, off = (jnp.max(summary[None] + rows * (spin - spins[:, None]), axis=1) for spin in (1, -1))
+            on, off = (self._gain(summary, wiring.rows, spins, spin) for spin in (1, -1))
             return (on - off) / 2, 0.0
-        vote, own = matmul(rows, jax.nn.softmax(summary)), math.tanh(1) * spins
+        vote, own = matmul(jax.nn.softmax(summary), wiring.rows.T), math.tanh(1) * spins
         without_own = (vote - own) / (1 - vote * own)
-        return jnp.arctanh(math.tanh(1) * without_own), 32 * _epsilon(rows)
+        return jnp.arctanh(math.tanh(1) * without_own), 32 * _epsilon(wiring.rows)
 
-    def _energy(self, summary: Array, rows: Rows) -> Float[Array, ""]:
+    @staticmethod
+    def _gain(summary: Array, rows: Rows, spins: Spins, spin: int) -> Spins:
+        """How far the largest overlap would rise if each neuron alone were set to `spin`.
+
+        Overlaps differ by multiples of 2, so only the leading patterns and those 2 behind can matter.
+        """
+
+        def has_spin(behind: int) -> Array:
+            patterns = (summary == summary.max() - behind).astype(rows.dtype)
+            return spin * matmul(patterns, rows.T) > -patterns.sum()
+
+        move = jnp.abs(spin - spins)
+        return jnp.where(has_spin(0), move, jnp.where(has_spin(2), jnp.maximum(move - 2, -move), -move))
+
+    def _has_winner(self, summary: Array) -> Bool[Array, ""]:
+        """Whether one pattern outweighs all others together at every neuron.
+
+        Each flip towards it then keeps its lead, so a pass in any order ends on it. A neuron's own spin
+        accounts for up to 2 of the lead.
+        """
+        lead = summary.max() - summary
+        return jnp.sum(lead <= 2) == 1 if self.sharp else jnp.sum(jnp.exp(-lead)) - 1 < math.exp(-2) / 2
+
+    def _energy(self, summary: Array, wiring: Wiring, spins: Spins) -> Float[Array, ""]:
         return -(summary.max() if self.sharp else jax.nn.logsumexp(summary))
 
 

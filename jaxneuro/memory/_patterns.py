@@ -1,23 +1,20 @@
 """Binary patterns: from the user's coding to ±1 spins, and back."""
 
 import math
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Bool, Int8, PyTree
+from jaxtyping import Array, Bool, Int8
 
 from jaxneuro._arrays import is_traced
 from jaxneuro._saveable import saveable
 
 MAX_NEURONS = 2**24  # overlaps are whole numbers, which float32 holds exactly up to here
 MAX_RECORDED = 2**29
-_BATCH_NUMBERS = 2**21
-_FEWEST = 64
-_CACHED_NUMBERS = 2**16
 
 
 class Binary(NamedTuple):
@@ -26,13 +23,13 @@ class Binary(NamedTuple):
     spins: Any
     off: Any
     """What stands for an inactive neuron: −1 or 0."""
-    dtype: str
-    valid: Any = True
-    """Which entries were binary. Only traced ones can fail; concrete ones raise an error."""
+    dtype: np.dtype
+    valid: Any = None
+    """Which entries were binary, if they are traced. Concrete ones that are not raise an error."""
 
 
 def as_array(values: Any, name: str) -> Any:
-    if any(map(is_traced, jax.tree.leaves(values))):
+    if not isinstance(values, np.ndarray) and any(map(is_traced, jax.tree.leaves(values))):
         return jnp.asarray(values)
     try:
         array = np.asarray(values)
@@ -44,32 +41,57 @@ def as_array(values: Any, name: str) -> Any:
 def to_spins(values: Any, name: str, off: Any = -1, known: Any = None) -> Binary:
     """Read ±1, 0/1 or booleans. `off` settles the coding of all ones; entries not `known` are ignored."""
     values = as_array(values, name)
-    if not any(jnp.issubdtype(values.dtype, kind) for kind in (jnp.bool_, jnp.integer, jnp.floating)):
+    if values.dtype.kind not in "biuf" and not jnp.issubdtype(values.dtype, jnp.floating):  # as bfloat16
         raise ValueError(f"{name} must be ±1, 0/1 or boolean, got values of type {values.dtype}")
-    xp: Any = jnp if is_traced(values) or is_traced(known) else np
+    if is_traced(values) or is_traced(known):
+        return _traced_spins(jnp.asarray(values), off, known)
+    on = np.asarray(values == 1)
+    read = values if known is None else values[np.broadcast_to(known, values.shape)]
+    offs = read.size - np.count_nonzero(on if known is None else read == 1)
+    if values.dtype.kind in "bu":
+        off = np.int8(0)
+    if offs and values.dtype.kind != "b":
+        candidates = (0,) if values.dtype.kind == "u" else (-1, 0)
+        off = next((np.int8(value) for value in candidates if np.count_nonzero(read == value) == offs), None)
+        if off is None:
+            raise ValueError(f"{name} must be {_fault(values, known)}")
+    spins = on.view(np.int8)
+    spins += spins - 1
+    return Binary(spins, np.int8(off) if isinstance(off, int) else off, values.dtype)
+
+
+def _fault(values: np.ndarray, known: Any) -> str:
+    wrong = ~np.isin(values, (-1, 0, 1)) & (True if known is None else known)
+    if not wrong.any():
+        return "±1 or 0/1, got a mixture of −1 and 0"
+    index = np.unravel_index(wrong.argmax(), wrong.shape)
+    return f"±1, 0/1 or boolean, got {values[index]} at {list(map(int, index))}"
+
+
+def _traced_spins(values: Array, off: Any, known: Any) -> Binary:
     on, zero, minus = values == 1, values == 0, values < 0
     valid = on | zero | (minus & (abs(values) == 1))
     if known is not None:
-        known = xp.broadcast_to(known, values.shape)
+        known = jnp.broadcast_to(known, values.shape)
         zero, minus, valid = zero & known, minus & known, valid | ~known
-    if xp is np and not valid.all():
-        index = np.unravel_index(valid.argmin(), valid.shape)
-        raise ValueError(f"{name} must be ±1, 0/1 or boolean, got {values[index]} at {list(map(int, index))}")
-    if xp is np and zero.any() and minus.any():
-        raise ValueError(f"{name} must be ±1 or 0/1, got a mixture of −1 and 0")
-    choose = jnp.where if is_traced(off) else xp.where
-    unsigned = values.dtype.kind in "bu"
-    off = choose(minus.any(), -1, choose(zero.any() | unsigned, 0, off)).astype(np.int8)
-    valid = True if xp is np else valid & ~(zero & minus.any())
-    return Binary(2 * on.astype(np.int8) - 1, off, values.dtype.name, valid)
+    off = jnp.where(minus.any(), -1, jnp.where(zero.any() | (values.dtype.kind in "bu"), 0, off))
+    return Binary(
+        2 * on.astype(np.int8) - 1, off.astype(np.int8), values.dtype, valid & ~(zero & minus.any())
+    )
 
 
-def from_spins(spins: Any, off: Any, dtype: str) -> Any:
-    """Spins in the user's coding: a NumPy array if JAX, in 32-bit mode, cannot hold their type."""
-    held = jax.dtypes.canonicalize_dtype(float if jnp.dtype(dtype).itemsize > 8 else jnp.dtype(dtype))
-    if held != jnp.dtype(dtype) and not is_traced(spins) and not is_traced(off):
-        return np.maximum(np.asarray(spins), np.asarray(off)).astype(dtype)
-    return jnp.maximum(spins, off).astype(held)
+def held_type(dtype: Any) -> np.dtype:
+    """The type that JAX holds values of `dtype` in: a narrower one for 64 bits, in 32-bit mode."""
+    return jax.dtypes.canonicalize_dtype(float if jnp.dtype(dtype).itemsize > 8 else jnp.dtype(dtype))
+
+
+def from_spins(spins: Any, off: Any, dtype: Any) -> Any:
+    """Spins in the user's coding: a NumPy array if JAX cannot hold their type."""
+    held = held_type(dtype)
+    if is_traced(spins) or is_traced(off):
+        return jnp.maximum(spins, off).astype(held)
+    values = np.maximum(np.asarray(spins), np.asarray(off)).astype(dtype)  # on the host, nothing compiles
+    return jax.device_put(values) if held == values.dtype else values
 
 
 @saveable("memory.Patterns")
@@ -90,12 +112,12 @@ class Patterns(eqx.Module):
             raise ValueError(f"expected one or more patterns along axis 0, got an array of shape {shape}")
         if math.prod(shape[1:]) > MAX_NEURONS:
             raise ValueError(f"patterns of shape {shape[1:]} are past the limit of {MAX_NEURONS:,} neurons")
-        spins = jnp.asarray(binary.spins.reshape(shape[0], -1))
-        return cls(spins, jnp.asarray(binary.off), shape[1:], binary.dtype, _as_names(names, shape[0]))
+        spins, off = jnp.asarray(binary.spins.reshape(shape[0], -1)), jnp.asarray(binary.off)
+        return cls(spins, off, shape[1:], binary.dtype.name, _as_names(names, shape[0]))
 
     def extended(self, patterns: Any, names: Iterable[str] | None) -> "Patterns":
         """These patterns, and then one or several more."""
-        new = self.states(patterns, "patterns")[0]
+        new = read_states(self, patterns, "patterns")[0]
         if (names is None) != (self.names is None):
             raise ValueError("give names for all of a memory's patterns or for none")
         labels = _as_names(names, len(new.spins))
@@ -104,20 +126,23 @@ class Patterns(eqx.Module):
         spins = jnp.concatenate([self.spins, new.spins])
         return Patterns(spins, off, self.shape, self.dtype, self.names and self.names + (labels or ()))
 
-    def states(self, states: Any, name: str, known: Any = None) -> tuple[Binary, tuple[int, ...]]:
-        """One state or a batch as rows of spins, and the shape of the batch."""
-        states = as_array(states, name)
-        batch = states.shape[: max(states.ndim - len(self.shape), 0)]
-        if states.shape[len(batch) :] != self.shape:
-            raise ValueError(f"{name} must have shape {self.shape}, or a batch of such, got {states.shape}")
-        binary = to_spins(states, name, self.off, known)
-        rows = (math.prod(batch), self.spins.shape[-1])
-        valid = np.ones(rows[0], bool) if binary.valid is True else binary.valid.reshape(rows).all(axis=1)
-        return binary._replace(spins=binary.spins.reshape(rows), valid=valid), batch
-
     def as_given(self, spins: Any) -> Any:
         """Rows of spins in the shape and coding of the stored patterns."""
         return from_spins(spins.reshape(*spins.shape[:-1], *self.shape), self.off, self.dtype)
+
+
+def read_states(
+    stored: Patterns, states: Any, name: str, known: Any = None
+) -> tuple[Binary, tuple[int, ...]]:
+    """One state or a batch as rows of spins, and the shape of the batch."""
+    states = as_array(states, name)
+    batch = states.shape[: max(states.ndim - len(stored.shape), 0)]
+    if states.shape[len(batch) :] != stored.shape:
+        raise ValueError(f"{name} must have shape {stored.shape}, or a batch of such, got {states.shape}")
+    binary = to_spins(states, name, stored.off, known)
+    rows = (math.prod(batch), stored.spins.shape[-1])
+    valid = None if binary.valid is None else binary.valid.reshape(rows).all(axis=1)
+    return binary._replace(spins=binary.spins.reshape(rows), valid=valid), batch
 
 
 def _as_names(names: Iterable[str] | None, count: int) -> tuple[str, ...] | None:
@@ -143,20 +168,3 @@ def as_mask(known: Any, shape: tuple[int, ...]) -> Bool[Array, "..."]:
     if not mask.ndim or mask.shape != shape[-mask.ndim :]:
         raise ValueError(f"known must have the shape of a probe or of the batch, {shape}, got {mask.shape}")
     return (jnp if is_traced(mask) else np).broadcast_to(mask, shape)
-
-
-def batch_size(count: int, numbers: int) -> int:
-    """How many of `count` jobs of `numbers` numbers each to run at once: equal shares that fit a cache."""
-    most = min(max(_CACHED_NUMBERS // numbers, _FEWEST), max(_BATCH_NUMBERS // numbers, 1))
-    return math.ceil(count / math.ceil(count / most)) if count else 0
-
-
-def in_batches(function: Callable[..., PyTree], inputs: tuple[PyTree, ...], numbers: int) -> PyTree:
-    """`vmap(function)(*inputs)` in equal batches, for a function that holds `numbers` numbers at a time."""
-    count = len(jax.tree.leaves(inputs)[0])
-    size = batch_size(count, numbers)
-    if size == count:
-        return jax.vmap(function)(*inputs)
-    index = np.minimum(np.arange(count + -count % size), count - 1).reshape(-1, size)
-    results = jax.lax.map(lambda rows: jax.vmap(function)(*jax.tree.map(lambda x: x[rows], inputs)), index)
-    return jax.tree.map(lambda x: x.reshape(index.size, *x.shape[2:])[:count], results)

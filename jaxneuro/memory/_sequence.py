@@ -10,10 +10,11 @@ from jaxtyping import Array, Float, Int
 
 from jaxneuro._arrays import flag, is_traced, matmul, whole
 from jaxneuro._saveable import saveable
-from jaxneuro.memory._models import check_weights_size
-from jaxneuro.memory._patterns import Patterns, check_recorded, from_spins, in_batches
+from jaxneuro.memory._batches import in_batches
+from jaxneuro.memory._models import check_weights_size, first_largest
+from jaxneuro.memory._patterns import Patterns, check_recorded, from_spins, read_states
 from jaxneuro.memory._rules import pseudo_inverse
-from jaxneuro.memory._sweep import Neurons, decide
+from jaxneuro.memory._sweep import Inputs, decide
 
 
 @saveable("memory.Sequence")
@@ -91,28 +92,31 @@ def replay(sequence: Sequence, probes: Any, steps: int) -> Replay:
     """
     if not isinstance(sequence, Sequence):
         raise ValueError(f"expected a memory made by memory.store_sequence, got a {type(sequence).__name__}")
-    binary, batch = sequence.stored.states(probes, "probes")
+    binary, batch = read_states(sequence.stored, probes, "probes")
     steps = whole(steps, "steps", 0)
     check_recorded(binary.spins, steps + 1)
-    result = _replay(sequence, binary.spins, steps)
-    states = result.states.reshape(*batch, steps + 1, *sequence.stored.shape)
-    nearest, overlap = (x.reshape(*batch, steps + 1) for x in result[1:])
-    return Replay(from_spins(states, binary.off, binary.dtype), nearest, overlap)
+    result = _replay(sequence, binary.spins, steps, batch)
+    return result._replace(states=from_spins(result.states, binary.off, binary.dtype))
 
 
 @eqx.filter_jit
-def _replay(sequence: Sequence, probes: Array, steps: int) -> Replay:
+def _replay(sequence: Sequence, probes: Array, steps: int, batch: tuple[int, ...]) -> Replay:
     detectors, successors = sequence._factors()
     patterns = sequence.stored.spins.astype(float)
 
     def step(spins: Array, _: None) -> tuple[Array, Replay]:
-        sums = matmul(patterns, spins)
+        sums = matmul(spins, patterns.T)
         shares = sums if sequence.duals is None else matmul(spins, detectors)
         slack = 0 if sequence.duals is None else 16 * jnp.finfo(shares.dtype).eps * jnp.abs(shares).sum()
-        now = Replay(spins.astype(jnp.int8), sums.argmax(), sums.max() / len(spins))
-        return decide(matmul(shares, successors), slack, Neurons(spins), "keep"), now
+        now = Replay(
+            spins.astype(jnp.int8).reshape(sequence.stored.shape),
+            first_largest(sums),
+            sums.max() / len(spins),
+        )
+        return decide(matmul(shares, successors), slack, spins, Inputs()), now
 
     def run(probe: Array) -> Replay:
         return jax.lax.scan(step, probe.astype(float), length=steps + 1)[1]
 
-    return in_batches(run, (probes,), sum(patterns.shape))
+    result = in_batches(run, (probes,), sum(patterns.shape))
+    return jax.tree.map(lambda x: x.reshape(*batch, *x.shape[1:]), result)

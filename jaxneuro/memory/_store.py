@@ -3,7 +3,6 @@
 from collections.abc import Iterable
 from typing import Any
 
-import jax.numpy as jnp
 import numpy as np
 
 from jaxneuro._arrays import as_float, flag, require, whole
@@ -90,7 +89,7 @@ def _learn(stored: Patterns, rule: str, options: dict[str, Any]) -> Memory:
             return Exponential(stored, flag(options.get("sharp", False), "sharp"))
     check_matrix_size(size, f"the {rule} rule", "; the projection rule does not")
     if rule == "storkey":
-        return Matrix(stored, _rules.storkey(stored.spins, jnp.zeros((size, size))), rule)
+        return Matrix(stored, _rules.storkey(stored.spins), rule)
     epochs, symmetric = whole(options.get("epochs", 2000), "epochs", 1), options.get("symmetric")
     symmetric = None if symmetric is None else flag(symmetric, "symmetric")
     weights = _rules.perceptron(stored.spins, symmetric, epochs)

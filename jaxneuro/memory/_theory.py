@@ -4,7 +4,6 @@ import math
 from typing import Any
 
 import numpy as np
-from scipy import special
 
 from jaxneuro._arrays import require, whole
 from jaxneuro.memory._store import MAX_DEGREE, RULES
@@ -23,6 +22,8 @@ def hebb_bit_error(load: Any) -> Any:
         >>> print(f"{hebb_bit_error(0.185):.3f}")
         0.010
     """
+    from scipy import special
+
     return special.erfc(1 / np.sqrt(2 * _loads(load))) / 2
 
 
@@ -34,6 +35,8 @@ def hebb_overlap(load: Any) -> Any:
     Reference: Amit, Gutfreund and Sompolinsky, "Storing infinite numbers of patterns in a spin-glass model
     of neural networks", 1985.
     """
+    from scipy import special
+
     y = np.linspace(6, 1, 5001)
     loads = (special.erf(y) / y - 2 / math.sqrt(math.pi) * np.exp(-(y**2))) ** 2 / 2
     rising = slice(loads.argmax() + 1)
@@ -53,7 +56,7 @@ def theoretical_capacity(rule: str, neurons: int, *, degree: int = 3) -> float:
             "projection": n,
             "perceptron": 2 * n,
             "polynomial": np.float64(n) ** (degree - 1)
-            / (2 * special.factorial2(2 * degree - 3) * np.log(n)),
+            / (2 * float(math.prod(range(1, 2 * degree - 2, 2))) * np.log(n)),
             "exponential": np.exp2(n / 2),
         }
     if rule not in capacities:
