@@ -123,19 +123,20 @@ def with_hemispheres(table: Table, axes: Axes, *, ask: bool) -> Axes:
     """The axes with their columns of N or S and of E or W, if there are both or the heading is known."""
     sides, axes = hemisphere_columns(table), dict(axes)
     letters = [[c for c in columns if max(map(len, table.top[c])) == 1] for columns in sides]
-    headed_so = [c for c, heading in enumerate(table.headings) if "hemisphere" in heading]
-    doubtful = []
-    for k, axis in enumerate(AXES):
-        headed = [c for c in sides[k] if _HEMISPHERE_HEADINGS & {*words_of(table.names[c])}]
-        columns = headed or (letters[k] if all(letters) else [])
-        if len(columns) == 1 and not set(axes[axis]) & set(sides[k]):
+    headed_hemisphere = [c for c, heading in enumerate(table.headings) if "hemisphere" in heading]
+    suspects = []  # columns that could hold the signs which an axis lacks
+    for axis, own, own_letters, other in zip(AXES, sides, letters, sides[::-1], strict=True):
+        headed = [c for c in own if _HEMISPHERE_HEADINGS & {*words_of(table.names[c])}]
+        columns = headed or (own_letters if all(letters) else [])
+        if len(columns) == 1 and set(own).isdisjoint(axes[axis]):
             axes[axis] = axes[axis] + columns
-        if not any(cell.startswith(("-", "−")) for cell in table.top[axes[axis][0]]):
-            doubtful += (columns or letters[k]) + [c for c in headed_so if c not in sides[1 - k]]
+        is_signed = any(cell.startswith(("-", "−")) for cell in table.top[axes[axis][0]])
+        if not is_signed:
+            suspects += (columns or own_letters) + [c for c in headed_hemisphere if c not in other]
     used = [c for columns in axes.values() for c in columns]
-    doubtful = [c for c in doubtful if c not in used and len(set(table.top[c])) > 1]
-    if ask and doubtful:
+    suspects = [c for c in suspects if c not in used and len(set(table.top[c])) > 1]
+    if ask and suspects:
         advice = f"give {option('lat')} and {option('lon')}"
         advice += ", each with the column of its hemisphere after a comma if it has one"
-        raise FileError(table.path, f"{table.names[doubtful[0]]!r} could hold hemispheres; {advice}")
+        raise FileError(table.path, f"{table.names[suspects[0]]!r} could hold hemispheres; {advice}")
     return axes

@@ -99,22 +99,29 @@ def choose_inputs(
 def _kind(table: Table, column: int, *, named: bool) -> str:
     """What a column holds. One that the user `named` is an input, whatever it looks like."""
     cells = [cell for cell in table.top[column] if cell not in GAPS]
-    distinct = set(cells)
+    cells = cells or [cell for cell in table.column(column) if cell not in GAPS]
     if not cells:
-        cells = [cell for cell in table.column(column) if cell not in GAPS]
-        if not (distinct := set(cells)):
-            return "numbers" if named else "gaps"
+        return "numbers" if named else "gaps"
+    distinct = set(cells)
     words = {cell for cell in distinct if not cell.isdecimal() and not is_number(cell)}
-    units = {found.groups() if (found := _QUANTITY.fullmatch(word)) else None for word in words}
-    if None not in units and len(units) <= 2 and (words == distinct or not is_text(cells)):
-        return "row numbers" if not named and not words and _counts_rows(table, column) else "numbers"
+    if not words:
+        return "row numbers" if not named and _counts_rows(table, column) else "numbers"
     if not is_text(cells):  # with a few slips, which will be named; or codes, of which some have letters
-        return "numbers" if named or len(words) < max(10, len(distinct) / 10) else "names"
-    distinct = {cell.casefold() for cell in distinct}
-    if any(distinct <= pair for pair in _BOOLEANS):
+        are_slips = len(words) < max(10, len(distinct) / 10) or _have_units(words)
+        return "numbers" if named or are_slips else "names"
+    if words == distinct and _have_units(words):  # which will be named too
+        return "numbers"
+    values = {cell.casefold() for cell in distinct}
+    if any(values <= pair for pair in _BOOLEANS):
         return "booleans"
-    repeated = len(distinct) < len(cells) and len(distinct) <= min(_MOST_UNASKED, max(4, len(cells) / 2))
+    repeated = len(values) < len(cells) and len(values) <= min(_MOST_UNASKED, max(4, len(cells) / 2))
     return "categories" if named or repeated else "names"
+
+
+def _have_units(words: set[str]) -> bool:
+    """Whether all are numbers with one of at most two units."""
+    units = {found.groups() if (found := _QUANTITY.fullmatch(word)) else None for word in words}
+    return None not in units and len(units) <= 2
 
 
 def _counts_rows(table: Table, column: int) -> bool:
