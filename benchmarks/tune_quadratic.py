@@ -1,31 +1,36 @@
-"""Refit the constants of `jaxneuro.quadratic` by CMA-ES, on generated problems only.
+"""Check the fitted constants of `jaxneuro.quadratic`, or fit them afresh, on generated problems only.
 
-It starts from the constants in the source, and prints new ones to put there. On each problem the candidates
-are ranked, so that every problem counts alike. Last, old and new meet on problems that the fit has not seen.
+By default each constant of the source is set beside its two neighbours: the table gives the share of trials
+in which a neighbour beats it, so 50% is a draw. With `--fit`, seeded CMA-ES starts from the round numbers in
+this file, and its result meets the source's constants on problems that it has not seen. The networks are
+chaotic, so a fit repeats to the digit only with one version of JAX on one kind of processor.
 """
 
 import argparse
-import contextlib
-from collections.abc import Callable, Iterator
+import functools
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 from unittest import mock
 
-import cma
 import jax
 import numpy as np
 import quadratic_families as families
 import scipy.stats
+from _common import print_header, print_row
 
 from jaxneuro import quadratic
 from jaxneuro.quadratic import _couplings, _neurons, _qap, _recipes, _spins, _squares
 from jaxneuro.quadratic._schedule import Schedule
 
 Family = Callable[[np.random.Generator], Any]
-Trial = Callable[[Any, np.ndarray], np.ndarray]
-"""`trial(key, candidates)` gives each row of constants a cost on one problem."""
+Trial = Callable[[int, int, np.ndarray], np.ndarray]
+"""`trial(seed, steps, candidates)` gives each row of constants a cost on one problem."""
 
 OPTIONS = {"xla_cpu_prefer_vector_width": 512} if jax.default_backend() == "cpu" else None
+BATCH = 64  # recipes that run side by side
+RESTARTS, COUNTED = 16, 4  # any other candidate costs the mean of its best few restarts
+UNSEEN = 500  # added to the seed of the problems that judge a fit
 
 
 def square(rng: np.random.Generator, count: int) -> Any:
@@ -36,6 +41,11 @@ def assignment(rng: np.random.Generator, size: int, sparse: bool) -> quadratic.Q
     flows = rng.integers(100, size=(size, size)) * (rng.random((size, size)) < (0.2 if sparse else 1))
     places = rng.random((size, 2))
     return quadratic.QAP(flows + flows.T, np.abs(places[:, None] - places).sum(axis=2))
+
+
+def uniform_assignment(rng: np.random.Generator, size: int) -> quadratic.QAP:
+    halves = np.triu(rng.integers(100, size=(2, size, size)), 1)
+    return quadratic.QAP(*(half + half.T for half in halves))
 
 
 def dense_qubo(rng: np.random.Generator, size: int) -> quadratic.QUBO:
@@ -97,166 +107,215 @@ CUTS = [
     of(families.lattice, 24, 24),
     of(families.hubs, 600),
     of(dense_qubo, 128),
+    of(families.cut, 500, 10, geometric=True),
 ]
+PLACEMENTS = [of(assignment, 16, sparse=False), of(assignment, 24, sparse=True), of(uniform_assignment, 24)]
 LOPSIDED = [penalised(of(families.bisection, 120)), penalised(of(families.independent_set, 120, 18))]
+
+
+NEUTRAL = _recipes.Recipe(
+    objective=(-1, 0), rise=-6, fall=-7, noise=(-2, -2), hardness=(0, 1), feedback=(0, 0),
+    self_excitation=-0.1, slew=-1, momentum=0.5, by_curvature=0.3,
+    stiffness=-1, by_length=0.4, by_room=0.4, by_crowding=0.2, price_rate=-1, least_strength=(-3, 0),
+    growth=(-7, -2), compounding=-7, forgetting=-8, strength_by_room=0.5, strength_by_crowding=-0.3,
+)  # fmt: skip
+"""Where the fit of every recipe starts."""
 
 
 class Group(NamedTuple):
     """Constants that are fitted together."""
 
     constants: Any
-    """A pytree of their present values."""
+    """A pytree of their values in the source."""
+    start: np.ndarray
     notable: np.ndarray
     """A change in each that makes a difference."""
+    least: float
     families: list[Family]
-    trial: Callable[[Any, int], Trial]
-    """From a problem and a number of steps."""
+    trial: Callable[[Any], Trial]
+    """From a problem."""
     population: int
+
+    def trials(self, seed: int) -> list[Trial]:
+        return [self.trial(family(np.random.default_rng(seed))) for family in self.families]
+
+
+def flat(constants: Any) -> np.ndarray:
+    return np.array(jax.tree.leaves(constants), float)
 
 
 @partial(jax.jit, compiler_options=OPTIONS)
-def _latched(keys: Any, wiring: Any, schedule: Schedule, constants: Any) -> tuple[Any, Any]:
-    state = _neurons.advance_with(keys, _neurons.start(wiring, len(keys)), schedule, wiring, constants)
+def latched(seed: Any, wiring: Any, schedule: Schedule, constants: Any) -> tuple[Any, Any]:
+    keys = jax.random.split(jax.random.key(seed), BATCH)
+    state = _neurons.advance_with(keys, _neurons.start(wiring, BATCH), schedule, wiring, constants)
     return state.best_broken[0], state.best_cost[0]
 
 
-def recipe_trial(problem: quadratic.Constrained, steps: int) -> Trial:
-    """All candidates run side by side, as the restarts of one batch."""
-    wiring = quadratic.prepare_constrained(problem)
+def recipe_trial(problem: quadratic.Constrained) -> Trial:
+    """The candidates take turns to fill one batch of restarts, and each gets its mean rank."""
+    wiring = quadratic.prepare_constrained(problem)._replace(readout=None)
 
-    def trial(key: Any, candidates: np.ndarray) -> np.ndarray:
-        keys = jax.random.split(key, len(candidates))
-        broken, costs = _latched(keys, wiring, Schedule.whole(steps), np.float32(candidates.T))
-        return np.asarray(broken) + scipy.stats.rankdata(np.float32(costs)) / (len(keys) + 1)
+    def trial(seed: int, steps: int, candidates: np.ndarray) -> np.ndarray:
+        owners = np.arange(BATCH) % len(candidates)
+        broken, costs = jax.device_get(latched(seed, wiring, Schedule.whole(steps), candidates[owners].T))
+        ranks = scipy.stats.rankdata(broken + scipy.stats.rankdata(costs) / (BATCH + 1))
+        return np.bincount(owners, ranks) / np.bincount(owners)
 
     return trial
 
 
 def recipe_group(kind: str, number: int) -> Group:
-    notable = np.array(jax.tree.leaves(_recipes.NOTABLE))
-    return Group(_recipes.RECIPES[kind][number], notable, RECIPE_FAMILIES[kind, number], recipe_trial, 64)
+    source, own = _recipes.RECIPES[kind][number], RECIPE_FAMILIES[kind, number]
+    return Group(source, flat(NEUTRAL), flat(_recipes.NOTABLE), -np.inf, own, recipe_trial, BATCH)
+
+
+class Network(NamedTuple):
+    """How a problem is run, and judged."""
+
+    prepare: Callable[[Any], Any]
+    circuit: Any
+    costs: Callable[[Any, Any, np.ndarray], np.ndarray]
+    """`costs(problem, prepared, answers)`."""
+
+
+def spins_by(name: str) -> Network:
+    def costs(problem: Any, couplings: Any, bits: np.ndarray) -> np.ndarray:
+        values = problem.value(problem.from_bits(bits[:, np.asarray(couplings.places)]))
+        return -values if problem.maximize else values
+
+    method = _spins.METHODS[name]
+    return Network(partial(quadratic.prepare, graded=method.graded), method.circuit, costs)
+
+
+ASSIGNMENTS = Network(quadratic.prepare_qap, _qap.CIRCUIT, lambda problem, _, places: problem.value(places))
 
 
 def module_group(
-    module: Any, names: str, own: list[Family], run: Callable[[Any, int], Any], traced: bool
+    module: Any, start: dict[str, Any], own: list[Family], network: Network, prepared: Sequence[str] = ()
 ) -> Group:
-    """Constants that a module holds by name. `run(problem, steps)` gives a kernel and its judge."""
-    constants = {name: getattr(module, name) for name in names.split()}
-    values, structure = jax.tree.flatten(constants)
+    """Constants that a module holds by name. Those that are `prepared` act on the host."""
+    constants = {name: getattr(module, name) for name in start}
 
-    @contextlib.contextmanager
-    def replaced(candidate: Any) -> Iterator[None]:
-        with mock.patch.multiple(module, **jax.tree.unflatten(structure, list(candidate))):
-            yield
+    @partial(jax.jit, compiler_options=OPTIONS)
+    def answers(seed: Any, arrays: Any, schedule: Schedule, candidate: dict[str, Any]) -> Any:
+        keys, circuit = jax.random.split(jax.random.key(seed), RESTARTS), network.circuit
+        with mock.patch.multiple(module, **candidate):
+            state = circuit.advance(keys, circuit.start(arrays, RESTARTS), schedule, arrays)
+            return circuit.answers(state, arrays)[0]
 
-    def trial_of(problem: Any, steps: int) -> Trial:
-        kernel, judge = run(problem, steps)
+    def trial_of(problem: Any) -> Trial:
+        @functools.lru_cache(32)
+        def prepare(*values: Any) -> Any:
+            with mock.patch.multiple(module, **constants | dict(zip(prepared, values, strict=True))):
+                return network.prepare(problem)
 
-        def results(keys: Any, candidate: Any) -> Any:
-            with replaced(candidate):
-                return kernel(keys)
+        def cost(seed: int, steps: int, row: np.ndarray) -> float:
+            candidate = jax.tree.unflatten(jax.tree.structure(constants), row.tolist())
+            arrays = prepare(*(candidate[name] for name in prepared))
+            found = np.asarray(answers(seed, arrays, Schedule.whole(steps), candidate))
+            return np.sort(network.costs(problem, arrays, found))[:COUNTED].mean()
 
-        each = jax.jit(results, compiler_options=OPTIONS) if traced else results
-        return lambda key, candidates: np.array(
-            [np.mean(judge(each(jax.random.split(key, 16), np.abs(own).tolist()))) for own in candidates]
-        )
+        return lambda seed, steps, candidates: np.array([cost(seed, steps, row) for row in candidates])
 
-    return Group(constants, 0.15 * np.maximum(np.abs(values), 0.05), own, trial_of, 12)
-
-
-def spins_by(method: str) -> Callable[[Any, int], Any]:
-    def run(problem: Any, steps: int) -> Any:
-        circuit, ising = _spins.CIRCUITS[method], problem.to_ising()
-        couplings, schedule = quadratic.prepare(ising, graded=circuit.graded), Schedule.whole(steps)
-
-        def kernel(keys: Any) -> Any:
-            return _spins.bits(circuit.advance(keys, _spins.start(couplings, len(keys)), schedule, couplings))
-
-        return kernel, lambda bits: ising.value(ising.from_bits(np.asarray(bits)[:, couplings.places]))
-
-    return run
+    first = flat(start)
+    return Group(constants, first, np.where(first, 0.2 * first, 0.05), 0.0, own, trial_of, 12)
 
 
-def prepared_afresh(problem: Any, steps: int) -> Any:
-    ising = problem.to_ising()
-    return lambda keys: quadratic.bifurcate(keys, quadratic.prepare(ising), steps=steps), ising.value
-
-
-def assignments(problem: quadratic.QAP, steps: int) -> Any:
-    layout, schedule = quadratic.prepare_qap(problem), Schedule.whole(steps)
-
-    def kernel(key: Any) -> Any:
-        return _qap.permutation(
-            _qap.outputs(_qap.advance(key, _qap.start(layout), schedule, layout), layout)
-        )[0]
-
-    return jax.vmap(kernel), lambda places: problem.value(np.asarray(places))
-
-
+DISCRETE = {
+    "_COMPARATORS": ((1, 0.4), (0.2, 0.2), (0.1, 0.1), 0.2),
+    "_DRIVE": 0.6,
+    "_STEP": 1,
+    "_MOST_WEAKENING": 4,
+    "_FULL_STRENGTH": 0.6,
+}
+BALLISTIC = {"_GRADED": ((1, 0), (0, 0), (0.6, 0.2), 0.1)}
+RC = {"_RC_GAIN": (0.6, 4), "_RC_NOISE": (0.6, 0.2), "_RC_STEP": 0.8, "_RC_LEAST_STIFFNESS": 1.6}
+SCALING = {"_HUB_POWER": 0.6, "_MOBILITY": (0.2, 2), "_HIGHEST": 1.7, "_FLAT": 1.3, "_LOPSIDED": 6}
+ASSIGNMENT = {
+    "_TEMPERATURE": (0.07, 0.03),
+    "_FEEDBACK": (0.08, 0),
+    "_NOISE": (1, 0.07),
+    "_LAST_FEEDBACK": 0.8,
+    "_MOST_EXTRA_FEEDBACK": 8,
+    "_LOCALITY": 1.5,
+    "_STEP": 0.7,
+}
 GROUPS: dict[str, Callable[[], Group]] = {
+    "discrete": partial(module_group, _spins, DISCRETE, CUTS, spins_by("discrete")),
+    "ballistic": partial(module_group, _spins, BALLISTIC, LOPSIDED, spins_by("ballistic")),
+    "rc": partial(module_group, _spins, RC, CUTS, spins_by("rc")),
+    "scaling": partial(
+        module_group, _couplings, SCALING, CUTS + LOPSIDED, spins_by("bifurcation"), [*SCALING]
+    ),
+    "assignment": partial(module_group, _qap, ASSIGNMENT, PLACEMENTS, ASSIGNMENTS, ["_LOCALITY"]),
     **{f"{kind}-{number}": partial(recipe_group, kind, number) for kind, number in RECIPE_FAMILIES},
-    "discrete": lambda: module_group(
-        _spins, "_COMPARATORS _DRIVE _STEP _MOST_WEAKENING _FULL_STRENGTH", CUTS, spins_by("discrete"), True
-    ),
-    "ballistic": lambda: module_group(_spins, "_GRADED", LOPSIDED, spins_by("ballistic"), True),
-    "rc": lambda: module_group(_spins, "_RC_GAIN _RC_NOISE _RC_STEP", CUTS, spins_by("rc"), True),
-    "scaling": lambda: module_group(
-        _couplings, "_HUB_POWER _MOBILITY _HIGHEST _FLAT _LOPSIDED", CUTS + LOPSIDED, prepared_afresh, False
-    ),
-    "assignment": lambda: module_group(
-        _qap,
-        "_TEMPERATURE _FEEDBACK _NOISE _LAST_FEEDBACK _HOLD _STEP",
-        [of(assignment, 16, sparse=False), of(assignment, 24, sparse=True)],
-        assignments,
-        True,
-    ),
 }
 
 
-def merits(trials: list[Trial], key: Any, candidates: np.ndarray) -> np.ndarray:
-    """The mean share of the others that each candidate beats. Squared, since only the best restart counts."""
-    ranks = [scipy.stats.rankdata(-trial(key, candidates)) / len(candidates) for trial in trials]
-    return np.mean(np.square(ranks), axis=0)
+def wins(costs: np.ndarray, rivals: np.ndarray) -> np.ndarray:
+    """The share of the trials, along the first axis, in which `costs` are the lower. A tie counts half."""
+    return np.mean((costs < rivals) + (costs == rivals) / 2, axis=0)
 
 
-def fit(group: Group, generations: int, steps: int, instances: int, seed: int) -> None:
-    def trials(first: int, count: int) -> list[list[Trial]]:
-        seeds = range(first, first + count)
-        return [
-            [group.trial(family(np.random.default_rng(own)), steps) for family in group.families]
-            for own in seeds
-        ]
-
-    old, structure = jax.tree.flatten(group.constants)
-    options = {"popsize": group.population, "CMA_diagonal": True, "seed": seed + 1, "verbose": -9}
-    strategy, seen = cma.CMAEvolutionStrategy(np.zeros(len(old)), 1.0, options), trials(seed, instances)
-    for generation in range(generations):
-        shifts = strategy.ask()
-        candidates = old + group.notable * np.array(shifts)
-        strategy.tell(
-            shifts, list(-merits(seen[generation % instances], jax.random.key(generation), candidates))
+def neighbours(group: Group, args: argparse.Namespace) -> None:
+    """Copies of the source fill up a batch of recipes, and a neighbour meets them all."""
+    source, shifts = flat(group.constants), np.diag(group.notable)
+    lower, higher = (source - shifts).clip(min=group.least), source + shifts
+    copies = BATCH - 2 * len(source) if group.population == BATCH else 1
+    candidates = np.vstack([lower, higher, np.tile(source, (copies, 1))])
+    trials = group.trials(args.seed + UNSEEN)
+    runs = range(-(-args.trials // len(trials)))
+    costs = np.array([trial(seed, args.steps, candidates) for trial in trials for seed in runs])
+    shares = wins(costs[:, :-copies, None], costs[:, None, -copies:]).mean(axis=1).reshape(2, -1)
+    print(f"{len(costs)} trials: chance alone moves a share by up to {100 / len(costs) ** 0.5:.0f} points")
+    print_header(["constant", "value", "lower", "wins", "higher", "wins"])
+    for k, (path, value) in enumerate(jax.tree.leaves_with_path(group.constants)):
+        below, above = (
+            [f"{lower[k, k]:.3g}", f"{shares[0, k]:.0%}"],
+            [f"{higher[k, k]:.3g}", f"{shares[1, k]:.0%}"],
         )
-    new = old + group.notable * strategy.mean
-    new = np.round(new if group.trial is recipe_trial else np.abs(new), 2)
-    rivals = np.repeat([old, new], group.population // 2, axis=0)
-    before, after = (
-        merits(trials(seed + instances, 1)[0], jax.random.key(seed), rivals).reshape(2, -1).mean(axis=1)
-    )
-    print(jax.tree.unflatten(structure, new.tolist()))
-    print(f"merit on unseen problems: {before:.2f} as it is, {after:.2f} refitted", flush=True)
+        print_row([jax.tree_util.keystr(path, simple=True, separator=" "), f"{value:g}", *below, *above])
+
+
+def fit(group: Group, args: argparse.Namespace) -> None:
+    """On each problem the candidates are ranked, so that every problem counts alike."""
+    import cma
+
+    def constants(shifts: Any) -> np.ndarray:
+        return (group.start + group.notable * np.array(shifts)).clip(min=group.least)
+
+    options = {"popsize": group.population, "CMA_diagonal": True, "seed": args.seed + 1, "verbose": -9}
+    strategy = cma.CMAEvolutionStrategy(np.zeros(len(group.start)), 1.0, options)
+    seen = [group.trials(args.seed + instance) for instance in range(args.instances)]
+    for generation in range(args.generations):
+        shifts = strategy.ask()
+        costs = [trial(generation, args.steps, constants(shifts)) for trial in seen[generation % len(seen)]]
+        beaten = scipy.stats.rankdata(np.negative(costs), axis=1)
+        strategy.tell(shifts, list(-np.mean(beaten**2, axis=0)))  # squared, as only the best restart counts
+    fitted = np.array([float(f"{value:.3g}") for value in constants(strategy.mean)])
+    print(jax.tree.unflatten(jax.tree.structure(group.constants), fitted.tolist()))
+
+    rivals, trials = np.array([fitted, flat(group.constants)]), group.trials(args.seed + UNSEEN)
+    runs = range(-(-args.trials // len(trials)))
+    for steps in args.steps, 4 * args.steps:
+        shares = [wins(*np.transpose([trial(seed, steps, rivals) for seed in runs])) for trial in trials]
+        each = ", ".join(f"{share:.0%}" for share in shares)
+        print(f"unseen, {steps} steps: the fit beats the source in {np.mean(shares):.0%} (by family: {each})")
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("groups", nargs="*", help=f"by default all: {', '.join(GROUPS)}")
-    parser.add_argument("--generations", type=int, default=60)
-    parser.add_argument("--steps", type=int, default=2000)
-    parser.add_argument("--instances", type=int, default=4, help="of each family")
+    parser.add_argument("--fit", action="store_true")
+    parser.add_argument("--steps", type=int, default=1000)
+    parser.add_argument("--trials", type=int, default=40, help="in a comparison, shared among the families")
+    parser.add_argument("--generations", type=int, default=40)
+    parser.add_argument("--instances", type=int, default=2, help="of each family, in a fit")
     parser.add_argument("--seed", type=int, default=100, help="the benchmarks use seeds from 1000")
     args = parser.parse_args()
     for name in args.groups or GROUPS:
-        print(name)
-        fit(GROUPS[name](), args.generations, args.steps, args.instances, args.seed)
+        print(f"\n{name}", flush=True)
+        (fit if args.fit else neighbours)(GROUPS[name](), args)
 
 
 if __name__ == "__main__":

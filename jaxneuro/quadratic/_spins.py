@@ -44,7 +44,6 @@ _MOST_WEAKENING = 4.0  # the power of the highest eigenvalue by which c may star
 _FULL_STRENGTH = 0.6  # the phase at which c has recovered
 
 _GRADED = _Recipe((1.12, 0.0), (0.0, 0.0), (0.6, 0.2), 0.1)
-_QUIETEST = 1e-5  # linear amplifiers have no chaos of their own, so their restarts differ in noise
 
 _RC_GAIN = (0.6, 4.0)
 _RC_NOISE = (0.6, 0.2)
@@ -53,6 +52,7 @@ _RC_LEAST_STIFFNESS = 1.6
 
 # Not fitted.
 _GLASSY = 2.0  # the highest eigenvalue of random couplings
+_QUIETEST = 1e-5  # linear amplifiers have no chaos of their own, so their restarts differ in noise
 _LAST_PHASES = (1.3, 1.7)  # between these, a further gain on the net input rises from 1 to `_LAST_GAIN`
 _LAST_GAIN = 1e4
 _LAST_PUSH = 0.15  # the most force that it adds
