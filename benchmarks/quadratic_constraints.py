@@ -7,7 +7,6 @@ side, each in a process of its own, since HiGHS and OR-Tools cannot share one.
 
 import argparse
 import csv
-import os
 import time
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
@@ -19,11 +18,10 @@ import jax
 import numpy as np
 import quadratic_families as families
 from _common import DATA, describe_machine, print_header, print_row
+from quadratic_peers import CORES
 from quadratic_rivals import RIVALS
 
 from jaxneuro import io, quadratic
-
-CORES = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 class Case(NamedTuple):
@@ -94,7 +92,7 @@ def main() -> None:
     args = parser.parse_args()
 
     describe_machine()
-    print_header(["problem", "best known", "jaxneuro", "seconds", "CPU seconds", *args.peers])
+    print_header(["problem", "best known", "equation", "jaxneuro", "seconds", "CPU seconds", *args.peers])
     for name in args.names or CASES:
         case = CASES[name]
         problem = case.build(np.random.default_rng(args.seed))
@@ -110,7 +108,7 @@ def main() -> None:
         with ProcessPoolExecutor(CORES, get_context("spawn"), max_tasks_per_child=1) as pool:
             theirs = list(pool.map(partial(rival_cell, problem=problem, seconds=allowed), args.peers))
         best = "" if case.best is None else f"{case.best:g}"
-        print_row([name, best, ours, f"{took:.1f}", f"{used:.1f}", *theirs])
+        print_row([name, best, found.method, ours, f"{took:.1f}", f"{used:.1f}", *theirs])
 
 
 if __name__ == "__main__":

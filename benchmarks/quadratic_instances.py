@@ -42,22 +42,21 @@ def main() -> None:
     parser.add_argument("names", nargs="*", help="instances; by default, all up to 3,000 variables")
     parser.add_argument("--seconds", type=float, default=10)
     parser.add_argument("--method", help="the circuit, for maxcut and qubo")
+    parser.add_argument("--no-merge", action="store_true", help="the network alone, even on a lattice")
     parser.add_argument("--seed", type=int, default=0)
-    parser.add_argument("--peers", nargs="*", choices=[*SPIN_PEERS, "SciPy"])
+    parser.add_argument(
+        "--peers", nargs="*", choices=[*SPIN_PEERS, "SciPy"], default=["dwave-samplers", "SciPy"]
+    )
     args = parser.parse_args()
     family = FAMILIES[args.command]
-    peers = {name: peer for name, peer in family.peers.items() if args.peers is None or name in args.peers}
-    options = [
-        "--seconds",
-        args.seconds,
-        "--seed",
-        args.seed,
-        *(["--method", args.method] if args.method else []),
-    ]
+    peers = {name: peer for name, peer in family.peers.items() if name in args.peers}
+    options = ["--seconds", args.seconds, "--seed", args.seed]
+    options += ["--method", args.method] if args.method else []
+    options += ["--no-merge"] if args.no_merge else []
 
     describe_machine()
     print("Values are in percent short of the best known.")
-    print_header(["instance", "size", "best known", "jaxneuro", "seconds", "MB", *peers])
+    print_header(["instance", "size", "best known", "equation", "jaxneuro", "seconds", "MB", *peers])
     rows = []
     _, *entries = csv.reader((DATA / family.folder / "best_known.csv").read_text().splitlines())
     for name, size, *_, best in entries:
@@ -70,9 +69,10 @@ def main() -> None:
         sign = -1 if args.command == "maxcut" else 1
         gaps = [100 * sign * (problem.value(state) - int(best)) / abs(int(best)) + 0.0 for state in states]
         rows.append([gaps[0], ours.seconds, ours.megabytes, *gaps[1:]])
-        print_row([name, size, best, *map("{:.3f}".format, rows[-1])])
-    print_row(["mean", "", "", *map("{:.3f}".format, np.mean(rows, axis=0))])
-    print_row(["worst", "", "", *map("{:.3f}".format, np.max(rows, axis=0))])
+        equation = ours.output["method"] + (", then merging" if ours.output["merged"] else "")
+        print_row([name, size, best, equation, *map("{:.3f}".format, rows[-1])])
+    print_row(["mean", "", "", "", *map("{:.3f}".format, np.mean(rows, axis=0))])
+    print_row(["worst", "", "", "", *map("{:.3f}".format, np.max(rows, axis=0))])
 
 
 if __name__ == "__main__":

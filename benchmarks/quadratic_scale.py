@@ -1,5 +1,6 @@
 """Time to the annealer's energy on 2,000 fully connected spins, and memory on large sparse graphs."""
 
+import argparse
 import functools
 import tempfile
 import time
@@ -37,10 +38,10 @@ def dense(name: str, couplings: np.ndarray, efforts: list[tuple[int, int]]) -> N
         print_row([f"{reads} × {sweeps}", energy, seconds, median, seconds / median, each])
 
 
-def sparse() -> None:
+def sparse(sizes: list[int]) -> None:
     print_header(["nodes", "edges", "share of edges cut", "seconds", "MB"])
     with tempfile.TemporaryDirectory() as folder:
-        for edges in 100_000, 1_000_000:
+        for edges in sizes:
             path, nodes = Path(folder) / "graph", edges // 5
             ends = np.random.default_rng(edges).integers(1, nodes + 1, (edges, 2))
             np.savetxt(path, np.c_[ends, np.ones(edges)], "%d", header=f"{nodes} {edges}", comments="")
@@ -49,8 +50,12 @@ def sparse() -> None:
 
 
 if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--long", action="store_true", help="add long anneals, and a million edges")
+    long = parser.parse_args().long
     describe_machine()
     rng, shape = np.random.default_rng(0), (SPINS, SPINS)
-    dense("±1", rng.choice([-1.0, 1.0], shape), [(1, 1000), (16, 2000), (1, 32_000)])
-    dense("Gaussian", rng.normal(size=shape), [(1, 1000), (16, 2000)])
-    sparse()
+    efforts = [(1, 1000), (1, 4000), (16, 2000), (1, 32_000)] if long else [(1, 1000), (1, 4000)]
+    dense("±1", rng.choice([-1.0, 1.0], shape), efforts)
+    dense("Gaussian", rng.normal(size=shape), efforts)
+    sparse([100_000, 1_000_000] if long else [100_000])

@@ -1,4 +1,4 @@
-"""Colour the Petersen graph. Three colours are enough; with two, the result says that it is infeasible."""
+"""Colour the Petersen graph. Three colours are enough; with two, the result says that none was found."""
 
 import jax
 import numpy as np

@@ -1,4 +1,4 @@
-"""Quadratic problems on the Hopfield circuit: Ising, QUBO, Max-Cut, constraints and assignment.
+"""Quadratic problems on Hopfield networks and their kin: Ising, QUBO, Max-Cut, constraints and assignment.
 
 The sampler for D-Wave's Ocean is in `jaxneuro.quadratic.ocean`, which needs the `dimod` extra.
 """

@@ -71,7 +71,10 @@ class Readout(NamedTuple):
 
 
 class Wiring(NamedTuple):
-    """What `satisfy` runs. The objective is ½ xᵀ couplings x + costsᵀx, in units of a typical bit's cost."""
+    """What `prepare_constrained` returns and `satisfy` runs.
+
+    The objective is ½ xᵀ couplings x + costsᵀx, in units of a typical bit's cost.
+    """
 
     couplings: Float[Array, "bits bits"] | Lines | None
     costs: Float[Array, "bits 1"]
