@@ -33,13 +33,14 @@ def test_maxcut_finds_the_best_cut_and_resumes_from_its_table(cli, tmp_path):
     assert resumed["sides"] == found["sides"]
 
 
-def test_qubo_finds_the_least_value(cli):
+def test_qubo_finds_the_least_value(cli, tmp_path):
     entries = np.loadtxt(EXAMPLES / "projects.qubo", skiprows=2)
 
     def value(x):
         return sum(q * x[int(i)] * x[int(j)] for i, j, q in entries)
 
-    found = solved(cli, "qubo", EXAMPLES / "projects.qubo")
+    found = solved(cli, "qubo", EXAMPLES / "projects.qubo", "--plot", picture := tmp_path / "values.svg")
+    assert "<svg" in picture.read_text("utf-8")
     assert found["value"] == value(found["x"]) == min(map(value, itertools.product((0, 1), repeat=6)))
 
 
@@ -51,14 +52,17 @@ def test_qubo_never_guesses_whether_entries_count_twice(cli, tmp_path):
     assert solved(cli, "qubo", path, "--format", "biqmac")["value"] == -4
 
 
-def test_qap_finds_the_least_cost(cli):
+def test_qap_finds_the_least_cost_and_resumes_from_its_table(cli, tmp_path):
     flows, distances = np.loadtxt(EXAMPLES / "workshop.dat", skiprows=1).reshape(2, 6, 6)
 
     def cost(places):
         return (flows * distances[np.ix_(places, places)]).sum()
 
-    found = solved(cli, "qap", EXAMPLES / "workshop.dat")
+    out, picture = tmp_path / "places.csv", tmp_path / "values.svg"
+    found = solved(cli, "qap", EXAMPLES / "workshop.dat", "--out", out, "--plot", picture)
     assert found["value"] == cost(found["permutation"]) == min(map(cost, itertools.permutations(range(6))))
+    resumed = solved(cli, "qap", EXAMPLES / "workshop.dat", "--initial", out, "--steps", 1, "--restarts", 1)
+    assert resumed["permutation"] == found["permutation"] and "<svg" in picture.read_text("utf-8")
 
 
 @pytest.mark.parametrize(

@@ -157,7 +157,7 @@ def _for_neurons(problem: Constrained) -> Engine:
         work=wiring.work,
         steps=steps,
         most_steps=max(2 * steps, 4 * encoding.size),
-        most_restarts=1024,
+        most_restarts=2 ** min(encoding.size, 10),  # no more than there are states
         default_work=6 * SECOND,
     )
 

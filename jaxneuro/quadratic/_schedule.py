@@ -8,6 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int, PyTree
 
+from jaxneuro import dynamics
 from jaxneuro._arrays import as_float, whole
 from jaxneuro.restarts import Span
 
@@ -46,20 +47,16 @@ def between(phase: Array, first: Any, last: Any) -> Array:
     return (first + (last - first) * jnp.minimum(phase, 1)) * jnp.clip(3 - 2 * phase, 0, 1)
 
 
-def _added(state: PyTree, change: PyTree) -> PyTree:
-    return jax.tree.map(jnp.add, state, change)
-
-
 def follow(
     schedule: Schedule,
     change: Callable[[Array, Array, PyTree], PyTree],
     state: PyTree,
-    move: Callable[[PyTree, PyTree], PyTree] = _added,
+    move: Callable[[PyTree, PyTree], PyTree] | None = None,
 ) -> PyTree:
     """Take the Euler steps of the schedule's span. `move` applies what `change(step, phase, state)` gives."""
-    dtype = jax.tree.leaves(state)[0].dtype
+    span, dtype = schedule.span, jax.tree.leaves(state)[0].dtype
 
-    def one(step: Array, state: PyTree) -> PyTree:
-        return move(state, change(step, schedule.phase(step).astype(dtype), state))
+    def rate(step: Array, state: PyTree) -> PyTree:
+        return change(step, schedule.phase(step).astype(dtype), state)
 
-    return jax.lax.fori_loop(schedule.span.start, schedule.span.stop, one, state)
+    return dynamics.euler(rate, state, span.stop, start=span.start, move=move)
