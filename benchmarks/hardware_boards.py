@@ -28,8 +28,8 @@ CHIPS = 100
 
 
 def compare(name: str, bench: object, folder: Path) -> None:
-    found = bench.compare(folder)
-    print_row([name, f"{found.at_rest:.1%}", *(hardware.engineering(t, "s") for t in found.settling_times)])
+    found = bench.compare(hardware.run_spice(bench.netlist(), folder=folder))
+    print_row([name, f"{found.at_rest:.1%}", *(BENCH["si"](t, "s") for t in found.settling_times)])
 
 
 def designs() -> None:

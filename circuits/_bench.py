@@ -1,4 +1,7 @@
-"""What the design scripts share: writing the netlist, running ngspice and drawing the two side by side."""
+"""What the design scripts share: writing the netlist, running ngspice and drawing the two side by side.
+
+Each script's `main` returns what ngspice answered. With `quick` it samples few chips and draws nothing.
+"""
 
 import itertools
 from collections.abc import Sequence
@@ -7,6 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from matplotlib.figure import Figure
+from matplotlib.ticker import EngFormatter
 from PIL import Image
 
 from jaxneuro import hardware, plot
@@ -24,7 +28,6 @@ DATA_SHEET = {
 class Comparison(NamedTuple):
     """A board in ngspice, round the vendor's model, beside our own simulation."""
 
-    spice: hardware.Waveforms
     at_rest: float
     """The largest difference at a node or an output at the end, as a share of the supply."""
     settling_times: tuple[float, float]
@@ -58,50 +61,70 @@ class Bench(NamedTuple):
         board = hardware.op_amp(self.circuit, supply=supply, **DATA_SHEET)
         return self._replace(title=f"{self.title}, of op-amps", circuit=hardware.e_series(board, series))
 
-    def compare(self, folder: Path) -> Comparison:
-        """Run a board both ways. `folder` is that of the design."""
-        spice = hardware.run_spice(self.netlist(), folder=folder)
+    def compare(self, spice: hardware.Waveforms) -> Comparison:
+        """Our own simulation beside ngspice's run of the netlist."""
         run = hardware.simulate(self.circuit, self.v0, self.duration, save=2000, probe=False)
         theirs = spice.at(run.times)
         apart = np.append(run.v - theirs.trajectory[-1], run.output - theirs.outputs[-1])
         times = (settling_time(run.times, np.asarray(v)) for v in (run.trajectory, theirs.trajectory))
-        return Comparison(spice, float(np.abs(apart).max() / self.circuit.supply), tuple(times))
+        return Comparison(float(np.abs(apart).max() / self.circuit.supply), tuple(times))
 
-    def publish_board(self, script: str) -> hardware.Waveforms:
-        """Write board.cir beside `script`, print how the simulators agree, and return ngspice's run."""
-        folder, si = Path(script).parent, hardware.engineering
-        (folder / "board.cir").write_text(self.netlist(), "utf-8")
-        found = self.compare(folder)
-        ours, theirs = (si(time, "s") for time in found.settling_times)
-        print(f"board: within {found.at_rest:.1%} of the supply at rest; settles in {ours}, ngspice {theirs}")
-        print(*(part for part in hardware.parts(self.circuit) if part.kind in ("op-amp", "supply")), sep="\n")
-        return found.spice
+    def publish_board(self, folder: Path, quick: bool) -> hardware.Waveforms:
+        """Write board.cir and return ngspice's run. Unless `quick`, print how the simulators agree."""
+        spice = self._written_and_run(folder / "board.cir")
+        if not quick:
+            found = self.compare(spice)
+            ours, theirs = (si(time, "s") for time in found.settling_times)
+            print(f"board: within {found.at_rest:.1%} of the supply; settles in {ours}, ngspice {theirs}")
+            print(*(p for p in hardware.parts(self.circuit) if p.kind in ("op-amp", "supply")), sep="\n")
+        return spice
 
-    def publish(self, script: str, *, outputs: bool = False, shown: float = 1.0) -> hardware.Waveforms:
-        """Write circuit.cir and waveforms.png beside `script`, print the costs, and return ngspice's run.
+    def publish(
+        self, folder: Path, quick: bool, *, outputs: bool = False, shown: float = 1.0
+    ) -> hardware.Waveforms:
+        """Write circuit.cir and return ngspice's run. Unless `quick`, draw waveforms.png and print the costs.
 
         The picture has the first share `shown` of the run.
         """
-        folder, si = Path(script).parent, hardware.engineering
-        (folder / "circuit.cir").write_text(self.netlist(), "utf-8")
-        spice = hardware.run_spice(self.netlist())
+        spice = self._written_and_run(folder / "circuit.cir")
+        if not quick:
+            self._draw(spice, folder / "waveforms.png", outputs, shown)
+            self._print_costs()
+        return spice
+
+    def _written_and_run(self, path: Path) -> hardware.Waveforms:
+        path.write_text(netlist := self.netlist(), "utf-8")
+        return hardware.run_spice(netlist, folder=path.parent)
+
+    def _draw(self, spice: hardware.Waveforms, path: Path, outputs: bool, shown: float) -> None:
         run = hardware.simulate(self.circuit, self.v0, self.duration, save=600)
         figure = plot.beside_spice(run, spice, outputs=outputs, names=self.names)
         for ax in figure.axes:
             ax.set_xlim(0, shown * float(self.duration))
-        save(figure, folder / "waveforms.png")
-        report = hardware.report(self.circuit, self.v0, self.duration)
+        save(figure, path)
         difference = np.abs(run.trajectory - spice.at(run.times).trajectory).max()
         print(
             f"nodes within {si(difference, 'V')} of ngspice; peak {si(np.abs(spice.trajectory).max(), 'V')}"
         )
+
+    def _print_costs(self) -> None:
+        report = hardware.report(self.circuit, self.v0, self.duration)
         print(f"settled: {report.settled}, in {si(report.settling_time, 's')} on {si(report.energy, 'J')}")
         print(f"power at rest {si(report.power, 'W')}")
         for kind, same in itertools.groupby(hardware.parts(self.circuit), lambda part: part.kind):
             parts = list(same)
             ends = " to ".join(si(part.value, part.unit) for part in (parts[0], parts[-1]))
             print(f"{sum(part.quantity for part in parts)} × {kind}, {ends}")
-        return spice
+
+
+def sampling(chips: int, quick: bool) -> dict[str, int]:
+    """The options of `monte_carlo` for so many chips; in a quick run, for one."""
+    return {"chips": 1, "chunk": 1} if quick else {"chips": chips}
+
+
+def si(value: Any, unit: str) -> str:
+    """Three figures with an SI prefix."""
+    return EngFormatter(unit)(float(f"{value:.3g}")) if np.isfinite(value) else f"{value} {unit}"
 
 
 def settling_time(times: np.ndarray, v: np.ndarray) -> float:

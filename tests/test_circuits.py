@@ -1,5 +1,6 @@
-"""The reference designs: their netlists are current, and ngspice reads the right answers from them."""
+"""The reference designs: their scripts run, their netlists are current, and ngspice answers rightly."""
 
+import functools
 import itertools
 import re
 import runpy
@@ -18,16 +19,24 @@ NUMBER = re.compile(r"(?<![\w.])-?\d+\.?\d*(?:e[-+]\d+)?")
 needs_ngspice = pytest.mark.skipif(not hardware.has_ngspice(), reason="ngspice is not installed")
 
 
+@functools.cache
 def script(name):
     return runpy.run_path(str(CIRCUITS / name / "design.py"))
 
 
-def answer(name, file="circuit.cir"):
-    netlist = (CIRCUITS / name / file).read_text("utf-8")
-    return script(name)["read"](hardware.run_spice(netlist, folder=CIRCUITS / name))
+@pytest.fixture(scope="module")
+def copy(tmp_path_factory):
+    """The designs without what their scripts write."""
+    root = tmp_path_factory.mktemp("checkout")
+    shutil.copytree(CIRCUITS.parent / "examples" / "vowels", root / "examples" / "vowels")
+    return shutil.copytree(CIRCUITS, root / "circuits", ignore=shutil.ignore_patterns("*.png", "*.cir"))
 
 
-both_netlists = pytest.mark.parametrize("file", ["circuit.cir", "board.cir"])
+def answers(folder, quick=True):
+    """What a design's script gets from ngspice, having written every netlist that is kept."""
+    found = runpy.run_path(str(folder / "design.py"))["main"](quick)
+    assert all((folder / kept.name).exists() for kept in (CIRCUITS / folder.name).glob("*.cir"))
+    return found
 
 
 @pytest.mark.parametrize("path", sorted(CIRCUITS.glob("*/*.cir")), ids=lambda p: f"{p.parent.name}-{p.stem}")
@@ -49,65 +58,50 @@ def test_netlist_is_current(path):
 
 
 @needs_ngspice
-def test_the_scripts_write_their_files(tmp_path, monkeypatch, capsys):
-    shutil.copytree(CIRCUITS, tmp_path / "circuits", ignore=shutil.ignore_patterns("*.png", "*.cir"))
-    folder = tmp_path / "circuits" / "flip_flop"
+def test_flip_flop_holds_and_flips_and_is_drawn(copy, monkeypatch, capsys):
+    folder = copy / "flip_flop"
+    assert answers(folder, quick=False) == ([True, False, True],) * 2
+    assert "2 × capacitor, 680 pF" in capsys.readouterr().out
     monkeypatch.syspath_prepend(folder)
-    for name in "design.py", "schematic.py":
-        runpy.run_path(str(folder / name), run_name="__main__")
-    assert "Q: [True, False, True]" in capsys.readouterr().out
-    assert {"circuit.cir", "board.cir", "waveforms.png", "schematic.png"} <= {
-        path.name for path in folder.iterdir()
-    }
+    runpy.run_path(str(folder / "schematic.py"), run_name="__main__")
+    assert {path.name for path in folder.glob("*.png")} == {"waveforms.png", "schematic.png"}
 
 
 @needs_ngspice
-@both_netlists
-def test_flip_flop_holds_and_flips(file):
-    assert answer("flip_flop", file) == [True, False, True]
+def test_letter_memory_mends_an_a(copy):
+    assert answers(copy / "letter_memory") == (["..#..", ".#.#.", "#...#", "#####", "#...#"],) * 2
 
 
 @needs_ngspice
-@both_netlists
-def test_letter_memory_mends_an_a(file):
-    assert answer("letter_memory", file) == ["..#..", ".#.#.", "#...#", "#####", "#...#"]
+def test_converter_rounds_its_input(copy):
+    assert answers(copy / "converter") == (11, 11)
 
 
 @needs_ngspice
-@both_netlists
-def test_converter_rounds_its_input(file):
-    assert answer("converter", file) == 11
+def test_linear_programme_ends_on_its_vertex(copy):
+    ideal, board = answers(copy / "linear_program")
+    vertex = np.linalg.solve([[1, 2], [3, 1]], [4, 6])
+    np.testing.assert_allclose(ideal, vertex, atol=0.01)
+    np.testing.assert_allclose(board, vertex, atol=0.03)
 
 
 @needs_ngspice
-@both_netlists
-def test_linear_programme_agrees_with_linprog(file):
-    problem = script("linear_program")
-    best = scipy.optimize.linprog(
-        problem["COSTS"], -problem["MATRIX"], -problem["BOUNDS"], bounds=(None, None)
-    )
-    np.testing.assert_allclose(
-        answer("linear_program", file), best.x, atol=0.01 if file == "circuit.cir" else 0.03
-    )
-
-
-@needs_ngspice
-@both_netlists
-def test_salesman_spells_the_shortest_tour(file):
-    distances, found = script("salesman")["DISTANCES"], answer("salesman", file)
+def test_salesman_spells_the_shortest_tour(copy):
+    distances = script("salesman")["DISTANCES"]
     shortest = min(distances[tour, np.roll(tour, 1)].sum() for tour in itertools.permutations(range(5)))
-    assert found.valid and found.length == pytest.approx(shortest)
+    assert [found.length for found in answers(copy / "salesman")] == pytest.approx([shortest] * 2)
 
 
 @needs_ngspice
-def test_ten_cities_end_on_the_published_shortest_tour():
-    assert answer("ten_cities").length == pytest.approx(2.6907, abs=1e-4)
+def test_ten_cities_end_on_the_published_shortest_tour_and_a_chip_where_ngspice_says(copy):
+    ideal, ours, theirs = answers(copy / "ten_cities")
+    assert ideal.length == pytest.approx(2.6907, abs=1e-4)
+    assert np.isfinite(ours) and ours == pytest.approx(theirs)
 
 
 @needs_ngspice
-def test_max_cut_ends_where_no_one_move_helps():
-    edges = script("max_cut")["EDGES"]
-    signs = np.sign(hardware.run_spice((CIRCUITS / "max_cut/circuit.cir").read_text("utf-8")).trajectory[-1])
+def test_max_cut_ends_where_no_one_move_helps(copy):
+    edges, (signs,) = script("max_cut")["EDGES"], answers(copy / "max_cut")
     assert (signs * ((edges | edges.T) @ signs)).max() <= 0
 
 

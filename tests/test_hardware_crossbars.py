@@ -11,10 +11,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from jaxneuro import dynamics, feedforward, hardware, io, layered
+from jaxneuro.hardware import _mapping
 
 KEY = jax.random.key(0)
 X = np.random.default_rng(0).normal(size=(12, 5)) * [1, 10, 0.1, 1, 0] + [0, 50, 0, 1e6, 7]
 SCALING = feedforward.Scaling((0.0, 50.0, 0.0, 1e6, 7.0), (1.0, 10.0, 0.1, 1.0, 0.0))
+PLAIN = feedforward.Scaling((0.0,) * 5, (1.0,) * 5)
 
 
 def model_of(network):
@@ -123,15 +125,19 @@ IMPERFECT = {
 @pytest.mark.parametrize("name", IMPERFECT)
 def test_an_imperfect_chip_rests_where_its_transient_and_ngspice_end(name):
     design, spoil = IMPERFECT[name]
-    ideal = circuit(*design, tile=3)
-    chip, rows, hold = spoil(ideal), X[:3], 1e-5
+    chip, rows, hold = spoil(circuit(*design, tile=3)), X[:3], 3e-6
     outputs = hardware.infer(chip, rows)
-    assert np.abs(outputs - hardware.infer(ideal, rows)).max() > 0.01
+    if chip.wire_resistance is not None:  # another chip's solved wires must not be reused
+        assert np.abs(outputs - hardware.infer(chip.replace(wire_resistance=0.0), rows)).max() > 0.01
+    assert np.abs(outputs - model(*design).predict(rows)).max() > 0.01
     shown, times = hardware.present(chip, rows, hold=hold), hold * np.arange(1, 4)
-    run = hardware.simulate(shown, np.zeros(chip.size), times[-1], save=times)
-    np.testing.assert_allclose(hardware.read_out(chip, run.outputs), outputs, atol=2e-3)
+    if name in ("wires", "curves") or not hardware.has_ngspice():  # a transient has two kinds of block
+        run = hardware.simulate(shown, np.zeros(chip.size), times[-1], save=times, probe=False)
+        np.testing.assert_allclose(hardware.read_out(chip, run.outputs), outputs, atol=2e-3)
     if hardware.has_ngspice():
-        spice = hardware.run_spice(hardware.to_spice(shown, np.zeros(chip.size), times[-1]))
+        spice = hardware.run_spice(
+            hardware.to_spice(shown, np.zeros(chip.size), times[-1], points=100, tolerance=1e-4)
+        )
         np.testing.assert_allclose(hardware.read_out(chip, spice.at(times).outputs), outputs, atol=2e-3)
 
 
@@ -177,9 +183,47 @@ def test_the_gradient_is_that_of_the_resting_state(x64):
 
 
 def test_many_rows_go_through_in_blocks(monkeypatch):
-    monkeypatch.setattr("jaxneuro.hardware._sweeps._NUMBERS", 40)
+    monkeypatch.setattr("jaxneuro.hardware._crossbar._BLOCK", 40)
     outputs = hardware.infer(circuit("relu"), X[:10].reshape(2, 5, 5))
     np.testing.assert_allclose(outputs.reshape(10, 2), model("relu").predict(X[:10]), atol=2e-4)
+
+
+def test_rows_are_taken_as_predict_takes_them():
+    kinds = (None, ("blue", "green", "red"), ("no", "yes"))
+    fitted = dataclasses.replace(model("relu"), input_scaling=PLAIN, categories=kinds)
+    rows = [[0.5, "Red", "no"], [-1.0, "blue", "yes"], [2.0, "green", "yes"]] * 4
+    chip = hardware.build(fitted, examples=rows)
+    np.testing.assert_allclose(hardware.infer(chip, rows), fitted.predict(rows), atol=2e-4)
+    np.testing.assert_array_equal(
+        *(hardware.present(chip, x).input for x in (rows[0], fitted.encode(rows)[0]))
+    )
+    pictures = fitted.encode(rows).reshape(12, 5, 1)
+    np.testing.assert_allclose(hardware.infer(chip, pictures), fitted.predict(pictures), atol=2e-4)
+    with pytest.raises(ValueError, match="'pink' is none of the categories"):
+        hardware.infer(chip, [[0.5, "pink", "no"]])
+
+
+def test_another_fit_of_the_same_shape_compiles_nothing():
+    def count(event, *_, **__):
+        events.append(event)
+
+    events, other = [], dataclasses.replace(model("relu"), input_scaling=PLAIN)
+    hardware.infer(circuit("relu"), X)
+    jax.monitoring.register_event_duration_secs_listener(count)
+    try:
+        outputs = hardware.infer(hardware.build(other, examples=X - X[0]), X - X[0])
+    finally:
+        jax.monitoring.unregister_event_duration_listener(count)
+    assert not any(event.endswith("backend_compile_duration") for event in events)
+    np.testing.assert_allclose(outputs, other.predict(X - X[0]), atol=1e-3)
+
+
+def test_a_board_holds_the_weights_that_training_programs():
+    board = hardware.op_amp(circuit("relu"), 1e8)
+    weights, biases = _mapping.weights_in(board)
+    wanted = _mapping.Weights(*jax.tree.map(lambda x: 0.5 * x, (weights, biases)))
+    held = jax.jit(lambda: _mapping.weights_in(_mapping.programmed(board, wanted)))()
+    jax.tree.map(functools.partial(np.testing.assert_allclose, atol=1e-5), held, wanted)
 
 
 def test_a_chip_that_finds_no_rest_is_nan_and_counts_as_failed():
@@ -250,6 +294,10 @@ def test_a_fitted_model_builds_with_no_data_and_the_command_writes_it(cli, tmp_p
     result = cli("spice", tmp_path / "model", *options, *["--check"] * hardware.has_ngspice())
     assert result.exit_code == 0, result.output
     assert "Answers outside" in result.stdout and "2 × input converter, 4 bit" in result.stdout
+
+    io.save(tmp_path / "old", dataclasses.replace(fitted, extents=None))
+    result = cli("spice", tmp_path / "old", *options)
+    assert "Answers outside" in result.stdout and "does not record the ranges" in result.stderr
 
 
 @pytest.mark.parametrize(

@@ -1,8 +1,8 @@
 """Users' own devices, the optimisers as hardware, sparse circuits and wires."""
 
-import dataclasses
 import itertools
 
+import diffrax
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -90,46 +90,39 @@ def test_a_sparse_circuit_has_the_dense_ones_parts_and_gradient():
     dense, sparse = (built(w, prune=True) for w in (weights, scipy.sparse.csr_array(weights)))
     assert sparse.normal.shape == (9,) and hardware.parts(sparse) == hardware.parts(dense)
     np.testing.assert_allclose(hardware.wire_resistance(sparse, 1.0).inverted, dense.inverted, rtol=1e-6)
-    slope = jax.jit(jax.grad(lambda c: hardware.simulate(c, V0, 2e-5, step=2e-6).v[0]))
+    slope = jax.jit(
+        jax.grad(lambda c: hardware.simulate(c, V0, 2e-5, step=2e-6, solver=diffrax.Euler()).v[0])
+    )
     np.testing.assert_allclose(slope(sparse).normal, slope(dense).normal.ravel(), rtol=1e-3, atol=0.02)
 
 
-@pytest.mark.parametrize("ohms", [1e-3, 2e3])
+@pytest.mark.parametrize("ohms", [0.0, 1e-3, 2e3, 1e6])
 def test_wires_give_the_voltages_of_a_full_nodal_analysis(ohms):
-    n, rng = 3, np.random.default_rng(0)
+    n, rng = 11, np.random.default_rng(0)  # enough for two joins each way, and for padding
     devices = rng.uniform(0, 1e-4, (n, 2 * n))
-    circuit = built().replace(normal=devices[:, ::2], inverted=devices[:, 1::2], gain=0.0, current=0.0)
-    circuit = dataclasses.replace(circuit, curve=dynamics.Unipolar(), swing=jnp.array([2.0, 4.0, 6.0]))
+    circuit = hardware.build(
+        dynamics.Network(np.zeros((n, n)), resistance=1e4, gain=0.0, amplifier=dynamics.Unipolar())
+    )
+    outputs = np.linspace(1, 3, n)
+    circuit = circuit.replace(normal=devices[:, ::2], inverted=devices[:, 1::2], swing=2 * outputs)
     # Rows begin at the nodes and columns at the outputs, which are the last unknowns.
     rows = np.arange(n * (2 * n + 1)).reshape(n, -1)
     columns = rows.size + np.arange((n + 1) * 2 * n).reshape(n + 1, -1)[::-1]
     matrix = np.zeros((rows.size + columns.size,) * 2)
     for a, b, siemens in (
-        (rows[:, :-1], rows[:, 1:], 1 / ohms),
-        (columns[:-1], columns[1:], 1 / ohms),
+        (rows[:, :-1], rows[:, 1:], 1 / max(ohms, 1e-4)),
+        (columns[:-1], columns[1:], 1 / max(ohms, 1e-4)),
         (rows[:, 1:], columns[1:], devices),
     ):
         np.add.at(matrix, (a, b), -siemens)
     matrix += matrix.T
     matrix -= np.diag(matrix.sum(1))
     matrix[rows[:, 0], rows[:, 0]] += np.asarray(circuit.leak)
-    volts = np.linalg.solve(matrix[: -2 * n, : -2 * n], -matrix[: -2 * n, -2 * n :] @ [1, -1, 2, -2, 3, -3])
-    point = hardware.operating_point(hardware.wire_resistance(circuit, ohms), V0)
-    np.testing.assert_allclose(point.v, volts[rows[:, 0]], atol=2e-6)
-
-
-@needs_ngspice
-def test_the_annealed_salesman_ends_on_the_shortest_tour_here_and_in_ngspice():
-    distances = tsp.ten_cities().matrix()[:5, :5]
-    net, v0 = tsp.annealed_network(KEY, distances, steps=60)
-    circuit = hardware.mismatch(KEY, hardware.build(net), 0.02)
-    run = hardware.simulate(circuit, v0, net.gain.duration, probe=False)
-    spice = hardware.run_spice(hardware.to_spice(circuit, v0, net.gain.duration, points=100, tolerance=1e-5))
-    np.testing.assert_allclose(run.v, spice.trajectory[-1], atol=0.01)
-    shortest = min(distances[tour, np.roll(tour, 1)].sum() for tour in itertools.permutations(range(5)))
-    assert tsp.read_tour((run.output / circuit.swing).reshape(5, 5), distances).length == pytest.approx(
-        shortest
+    volts = np.linalg.solve(
+        matrix[: -2 * n, : -2 * n], -matrix[: -2 * n, -2 * n :] @ np.kron(outputs, [1, -1])
     )
+    point = hardware.operating_point(hardware.wire_resistance(circuit, ohms), np.zeros(n))
+    np.testing.assert_allclose(point.v, volts[rows[:, 0]], atol=2e-6)
 
 
 def test_time_and_energy_to_solution_follow_from_the_chance():

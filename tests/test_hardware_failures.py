@@ -2,6 +2,7 @@
 
 import dataclasses
 
+import diffrax
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -76,7 +77,7 @@ def ringing():
 
 def coarse(chip):
     """The first node after fixed steps of 3 µs, which are unstable for a pole of 3 MHz but not of 30 kHz."""
-    return hardware.simulate(chip, V0, 3e-5, step=3e-6).v[0]
+    return hardware.simulate(chip, V0, 3e-5, step=3e-6, solver=diffrax.Euler()).v[0]
 
 
 def some_fast(key, circuit):

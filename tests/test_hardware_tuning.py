@@ -104,6 +104,8 @@ def test_fit_recovers_a_chip_from_its_waveforms():
     assert fitted.ok and fitted.loss < 1e-4 < 1e-2 < fitted.losses[0]
     for name in "normal", "inverted", "leak", "current", "gain":
         np.testing.assert_allclose(getattr(fitted.circuit, name), getattr(chip, name), rtol=2e-3)
+    runaway = hardware.fit(circuit.replace(leak=-1e3 * circuit.leak), times, voltages)
+    assert not runaway.ok and runaway.loss == np.inf and np.isnan(runaway.circuit.gain).all()
     with pytest.raises(ValueError, match="runs × times × 2"):
         hardware.fit(circuit, times, voltages.transpose(0, 2, 1))
     with pytest.raises(ValueError, match="begin at 0"):

@@ -10,6 +10,8 @@ from jaxneuro import hardware
 sys.path.append(str(Path(__file__).parent.parent))
 from _bench import Bench
 
+HERE = Path(__file__).parent
+
 INPUT = 10.7  # steps of 5 V / 16
 
 
@@ -29,8 +31,15 @@ def read(spice: hardware.Waveforms) -> int:
     return int(hardware.converter(4).read(spice.trajectory[-1]))
 
 
+def main(quick: bool = False) -> tuple:
+    code = read(bench().publish(HERE, quick, outputs=True))
+    print("code:", code)
+    adc, inputs = hardware.converter(4), 16 if quick else 2000
+    print(f"right on a ramp of {inputs:,} inputs: {adc.accuracy(adc.circuit, inputs):.2%}")
+    on_board = read(board().publish_board(HERE, quick))
+    print("board:", on_board)
+    return code, on_board
+
+
 if __name__ == "__main__":
-    print("code:", read(bench().publish(__file__, outputs=True)))
-    adc = hardware.converter(4)
-    print(f"right on a ramp of 2,000 inputs: {adc.accuracy(adc.circuit, 2000):.2%}")
-    print("board:", read(board().publish_board(__file__)))
+    main()

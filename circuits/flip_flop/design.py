@@ -10,6 +10,8 @@ from jaxneuro import dynamics, hardware
 sys.path.append(str(Path(__file__).parent.parent))
 from _bench import Bench
 
+HERE = Path(__file__).parent
+
 
 def bench() -> Bench:
     # In units of the time constant: a pulse into neuron 1, and later one into neuron 0.
@@ -30,6 +32,13 @@ def read(spice: hardware.Waveforms) -> list[bool]:
     return (spice.at([7.5e-5, 1.9e-4, 3.6e-4]).outputs[:, 0] > 0).tolist()
 
 
+def main(quick: bool = False) -> tuple:
+    held = read(bench().publish(HERE, quick))
+    print("Q:", held)
+    on_board = read(board().publish_board(HERE, quick))
+    print("board:", on_board)
+    return held, on_board
+
+
 if __name__ == "__main__":
-    print("Q:", read(bench().publish(__file__)))
-    print("board:", read(board().publish_board(__file__)))
+    main()

@@ -9,10 +9,10 @@ from design import bench
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from jaxneuro.hardware import Circuit, engineering
+from jaxneuro.hardware import Circuit
 
 sys.path.append(str(Path(__file__).parent.parent))
-from _bench import save
+from _bench import save, si
 
 INK = {"color": "#222222", "linewidth": 1.3}
 
@@ -31,7 +31,7 @@ def resistor(ax: Axes, start: tuple[float, float], end: tuple[float, float]) -> 
 def neuron(ax: Axes, circuit: Circuit, k: int, y: float) -> None:
     """Synapse, input, leak, capacitor and amplifier, from left to right along the height `y`."""
     resistor(ax, (0, y), (1.6, y))
-    ax.text(0.8, y + 0.25, engineering(1 / circuit.inverted[k, 1 - k], "Ω"), ha="center")
+    ax.text(0.8, y + 0.25, si(1 / circuit.inverted[k, 1 - k], "Ω"), ha="center")
     wire(ax, (1.6, y), (6.6, y))
     ax.text(6.1, y + 0.15, f"n{k}", ha="center")
     for x in 2.0, 3.5, 5.1:
@@ -44,10 +44,10 @@ def neuron(ax: Axes, circuit: Circuit, k: int, y: float) -> None:
     ax.arrow(2, y - 0.83, 0, 0.22, head_width=0.1, **INK)
     ax.text(1.6, y - 0.65, ("set", "reset")[k], ha="right", va="center")
     resistor(ax, (3.5, y), (3.5, y - 1.3))
-    ax.text(3.75, y - 0.65, engineering(1 / circuit.leak[k], "Ω"), va="center")
+    ax.text(3.75, y - 0.65, si(1 / circuit.leak[k], "Ω"), va="center")
     for lead, plate in (y, y - 0.57), (y - 1.3, y - 0.73):
         wire(ax, (5.1, lead), (5.1, plate), (4.85, plate), (5.35, plate))
-    ax.text(5.45, y - 0.65, engineering(circuit.capacitance[k], "F"), va="center")
+    ax.text(5.45, y - 0.65, si(circuit.capacitance[k], "F"), va="center")
     wire(ax, (6.6, y - 0.65), (6.6, y + 0.65), (7.9, y), (6.6, y - 0.65))
     ax.text(6.68, y, f"×{circuit.gain[k] * circuit.swing[k]:.3g}", va="center")
     wire(ax, (7.3, y + 0.3), (8.3, y + 0.3))

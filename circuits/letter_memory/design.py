@@ -10,9 +10,11 @@ import numpy as np
 from jaxneuro import hardware, io, memory
 
 sys.path.append(str(Path(__file__).parent.parent))
-from _bench import Bench
+from _bench import Bench, sampling
 
-VOWELS = Path(__file__).parents[2] / "examples" / "vowels"
+HERE = Path(__file__).parent
+
+VOWELS = HERE.parents[1] / "examples" / "vowels"
 LETTERS = np.array([np.where(io.read_bitmap(VOWELS / f"{v}.txt").ink, 1, -1).ravel() for v in "AEIOU"])
 DAMAGED = np.where(np.isin(np.arange(25), [1, 8, 15, 23]), -1, 1) * LETTERS[0]
 V0, DURATION = 0.5 * DAMAGED, 1e-4
@@ -39,11 +41,20 @@ def read(spice: hardware.Waveforms) -> list[str]:
     return ["".join(row) for row in np.where(spice.outputs[-1] > 0, "#", ".").reshape(5, 5)]
 
 
-if __name__ == "__main__":
+def main(quick: bool = False) -> tuple:
     design = bench()
-    print(*read(design.publish(__file__)), sep="\n")
+    letter = read(design.publish(HERE, quick))
+    print(*letter, sep="\n")
     for sigma in 0.05, 0.2, 0.4:
-        process = jax.tree_util.Partial(hardware.mismatch, sigma=jnp.array(sigma))
-        chips = hardware.monte_carlo(jax.random.key(0), design.circuit, process, recalls)
+        process = jax.tree_util.Partial(hardware.mismatch, sigma=sigma)
+        chips = hardware.monte_carlo(
+            jax.random.key(0), design.circuit, process, recalls, **sampling(1000, quick)
+        )
         print(f"{sigma:.0%} mismatch: {chips}")
-    print("board:", read(board().publish_board(__file__)))
+    on_board = read(board().publish_board(HERE, quick))
+    print("board:", on_board)
+    return letter, on_board
+
+
+if __name__ == "__main__":
+    main()

@@ -11,6 +11,8 @@ from jaxneuro import hardware
 sys.path.append(str(Path(__file__).parent.parent))
 from _bench import Bench
 
+HERE = Path(__file__).parent
+
 # Maximise 2 x + 3 y where x + 2 y ≤ 4, 3 x + y ≤ 6, x ≥ 0 and y ≥ 0.
 COSTS = np.array([-2.0, -3.0])
 MATRIX = np.array([[-1.0, -2.0], [-3.0, -1.0], [1.0, 0.0], [0.0, 1.0]])
@@ -33,7 +35,14 @@ def read(spice: hardware.Waveforms) -> np.ndarray:
     return spice.trajectory[-1, :2] / float(bench().circuit.volt_scale)
 
 
-if __name__ == "__main__":
-    print("circuit:", read(bench().publish(__file__, outputs=True)))
+def main(quick: bool = False) -> tuple:
+    point = read(bench().publish(HERE, quick, outputs=True))
+    print("circuit:", point)
     print("linprog:", scipy.optimize.linprog(COSTS, -MATRIX, -BOUNDS, bounds=(None, None)).x)
-    print("board:", read(board().publish_board(__file__)))
+    on_board = read(board().publish_board(HERE, quick))
+    print("board:", on_board)
+    return point, on_board
+
+
+if __name__ == "__main__":
+    main()

@@ -11,7 +11,9 @@ from jax.tree_util import Partial
 from jaxneuro import dynamics, hardware, quadratic
 
 sys.path.append(str(Path(__file__).parent.parent))
-from _bench import Bench
+from _bench import Bench, sampling
+
+HERE = Path(__file__).parent
 
 NODES, CHIPS = 60, 128
 EDGES = np.triu(np.random.default_rng(0).random((NODES, NODES)) < 0.5, 1)
@@ -57,14 +59,24 @@ def reaches(target: jax.Array, run: hardware.Run) -> jax.Array:
     return cut(run.v) >= target
 
 
-if __name__ == "__main__":
-    best = quadratic.solve(KEY, quadratic.MaxCut(EDGES.astype(float)), restarts=256).value
-    print(f"{EDGES.sum()} edges; best known {best:g}; ngspice {read(bench().publish(__file__))}")
-    for name, circuit, volts in (
+def main(quick: bool = False) -> tuple:
+    best = quadratic.solve(KEY, quadratic.MaxCut(EDGES.astype(float)), restarts=2 if quick else 256).value
+    spice = bench().publish(HERE, quick)
+    print(f"{EDGES.sum()} edges; best known {best:g}; ngspice {read(spice)}")
+    variants = [
         ("fixed gain", nominal(), 0.0),
         ("fixed gain, falling noise", nominal(), NOISE),
         ("rising gain", nominal(RISING), 0.0),
         ("rising gain, inductors", hardware.inductors(nominal(RISING), 1.0), 0.0),
-    ):
-        process, solved = Partial(fabricate, jnp.array(volts)), Partial(reaches, jnp.array(best))
-        print(name, hardware.time_to_solution(KEY, circuit, process, solved, start, DURATION, chips=CHIPS))
+    ]
+    for name, circuit, volts in variants[-1:] if quick else variants:
+        process, solved = Partial(fabricate, volts), Partial(reaches, float(best))
+        effort = hardware.time_to_solution(
+            KEY, circuit, process, solved, start, DURATION, **sampling(CHIPS, quick)
+        )
+        print(name, effort)
+    return (np.sign(spice.trajectory[-1]),)
+
+
+if __name__ == "__main__":
+    main()

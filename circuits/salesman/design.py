@@ -12,12 +12,15 @@ from jax.tree_util import Partial
 from jaxneuro import hardware, tsp
 
 sys.path.append(str(Path(__file__).parent.parent))
-from _bench import Bench
+from _bench import Bench, sampling, si
+
+HERE = Path(__file__).parent
 
 DISTANCES = tsp.ten_cities().matrix()[:5, :5]
 SUPPLY = 5.0
 # The paper's amplifiers would switch within microvolts, and its ñ leaves a sixth neuron partly on.
 CONSTANTS = tsp.Constants(A=500.0, B=500.0, C=200.0, D=200.0, excess=1.3, u0=25.0)
+ERRORS = (1e-6, 0), (1e-4, 0), (1e-2, 0), (5e-2, 0), (0, 0.01), (0, 0.05)  # offsets, and mismatch
 
 
 def bench(seed: int = 0, constants: tsp.Constants = CONSTANTS, time_constant: float = 1e-4) -> Bench:
@@ -50,20 +53,28 @@ def finds_a_tour(v0: jax.Array, duration: jax.Array, chip: hardware.Circuit) -> 
     return run.ok & tour(run.output).valid
 
 
-if __name__ == "__main__":
-    found = read(bench().publish(__file__, outputs=True, shown=0.12))
+def main(quick: bool = False) -> tuple:
+    found = read(bench().publish(HERE, quick, outputs=True, shown=0.12))
     shortest = min(DISTANCES[order, np.roll(order, 1)].sum() for order in itertools.permutations(range(5)))
     print(f"tour {found.tour} of length {found.length:.4f}; the shortest is {shortest:.4f}")
-    netlists = (bench(seed)._replace(points=100).netlist() for seed in range(20))
+    netlists = [bench(seed)._replace(points=100).netlist() for seed in range(1 if quick else 20)]
     lengths = np.array([read(hardware.run_spice(netlist)).length for netlist in netlists])
-    print(f"of 20 starts in ngspice, {np.isfinite(lengths).sum()} end on a tour", end=", ")
+    print(f"of {len(lengths)} starts in ngspice, {np.isfinite(lengths).sum()} end on a tour", end=", ")
     print(f"{np.isclose(lengths, shortest).sum()} on the shortest")
 
     for design in bench(), bench(constants=tsp.Constants.paper()):
-        print("u0 =", hardware.engineering(1 / design.circuit.gain[0], "V"))
+        print("u0 =", si(1 / design.circuit.gain[0], "V"))
         works = Partial(finds_a_tour, design.v0, design.duration)
-        for errors in (1e-6, 0), (1e-4, 0), (1e-2, 0), (5e-2, 0), (0, 0.01), (0, 0.05):
+        for errors in ERRORS[:1] if quick else ERRORS:
             process = Partial(imperfect, jnp.array(errors, float))
-            chips = hardware.monte_carlo(jax.random.key(0), design.circuit, process, works, chips=128)
+            chips = hardware.monte_carlo(
+                jax.random.key(0), design.circuit, process, works, **sampling(128, quick)
+            )
             print("  offsets of {:g} V, mismatch of {:.0%}:".format(*errors), chips)
-    print("board:", read(board().publish_board(__file__)).tour)
+    on_board = read(board().publish_board(HERE, quick))
+    print("board:", on_board.tour)
+    return found, on_board
+
+
+if __name__ == "__main__":
+    main()

@@ -9,7 +9,9 @@ import numpy as np
 from jaxneuro import hardware, tsp
 
 sys.path.append(str(Path(__file__).parent.parent))
-from _bench import Bench
+from _bench import Bench, sampling
+
+HERE = Path(__file__).parent
 
 DISTANCES = tsp.ten_cities().matrix()
 SHORTEST = 2.6907
@@ -42,25 +44,30 @@ def is_shortest(run: hardware.Run) -> jax.Array:
     return tour(run.output).length < SHORTEST + 1e-4
 
 
-def lengths(design: Bench, chips: hardware.Circuit) -> np.ndarray:
-    """Of the tour on which each chip ends; infinite if on none."""
+def length(design: Bench, chip: hardware.Circuit) -> float:
+    """Of the tour on which a chip ends; infinite if on none."""
+    return float(tour(hardware.simulate(chip, design.v0, design.duration, probe=False).output).length)
 
-    def length(chip: hardware.Circuit) -> jax.Array:
-        return tour(hardware.simulate(chip, design.v0, design.duration, probe=False).output).length
 
-    return np.asarray(jax.lax.map(length, chips))
+def main(quick: bool = False) -> tuple:
+    design, options = bench(), sampling(CHIPS, quick)
+    found = read(design.publish(HERE, quick, outputs=True))
+    print(f"tour {found.tour} of length {found.length:.4f}")
+    chips = [fabricate(jax.random.fold_in(KEY, k), design.circuit) for k in range(options["chips"])]
+    ours = np.array([length(design, chip) for chip in chips])
+    shortest = (ours < SHORTEST + 1e-4).sum()
+    print(f"of {len(chips)} chips, {np.isfinite(ours).sum()} end on a tour, {shortest} on the shortest")
+    netlists = [design._replace(circuit=chip).netlist() for chip in chips[:IN_NGSPICE]]
+    theirs = [float(read(hardware.run_spice(netlist)).length) for netlist in netlists]
+    print("the first chips' tours:", ours[: len(theirs)].round(4), "and in ngspice:", np.round(theirs, 4))
+    run = design.v0, design.duration
+    print(
+        hardware.time_to_solution(
+            KEY, design.circuit, fabricate, is_shortest, *run, **{"chunk": 10} | options
+        )
+    )
+    return found, ours[0], theirs[0]
 
 
 if __name__ == "__main__":
-    design = bench()
-    found = read(design.publish(__file__, outputs=True))
-    print(f"tour {found.tour} of length {found.length:.4f}")
-    chips = hardware.sample(KEY, design.circuit, fabricate, CHIPS)
-    ours = lengths(design, chips)
-    shortest = (ours < SHORTEST + 1e-4).sum()
-    print(f"of {CHIPS} chips, {np.isfinite(ours).sum()} end on a tour, {shortest} on the shortest")
-    for k in range(IN_NGSPICE):
-        netlist = design._replace(circuit=jax.tree.map(lambda x, k=k: x[k], chips)).netlist()
-        print(f"chip {k}: {ours[k]:.4f}, and in ngspice {read(hardware.run_spice(netlist)).length:.4f}")
-    options = {"v0": design.v0, "duration": design.duration, "chips": CHIPS, "chunk": 10}
-    print(hardware.time_to_solution(KEY, design.circuit, fabricate, is_shortest, **options))
+    main()

@@ -1,51 +1,22 @@
 """`jaxneuro spice`."""
 
-import re
 import sys
-from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 from jaxneuro import _files
-from jaxneuro.cli import _reading, _shell, _spice_check
+from jaxneuro._units import engineering as si
+from jaxneuro.cli import _reading, _shell, _spice_check, _spice_circuit
+from jaxneuro.cli._spice_values import quantities, quantity, start_voltages
 
 if TYPE_CHECKING:
     from jaxneuro import hardware
 
 _POINTS = 500
 _LISTED_PARTS = 12
-_START_SHARE = 0.1  # of the amplifiers' knee
-_MEMORY_UNITS = {"resistance": 1e4, "capacitance": 1e-9}
-_MEMORY_SUPPLY = 5.0
 _UNFINISHED = "the circuit diverges, or --duration is too long beside its fastest part"
-
-_DIGITS = r"([-+]?(?:\d+(?:\.\d*)?|\.\d+))(?:e([-+]?\d+))?"
-_POWERS = {"f": -15, "p": -12, "n": -9, "u": -6, "μ": -6, "m": -3, "%": -2, "": 0, "k": 3, "meg": 6, "g": 9}
-_UNITS = {"VOLTS": "v", "SECONDS": "s", "OHMS": "ohms?|ω", "HERTZ": "hz", "VOLTS/S": "v/s", "SHARE": ""}
-
-
-def _quantity(text: str, unit: str) -> float:
-    """A number as SPICE users write it, such as 4.7k, 10us or 5%."""
-    prefixes = "%" if unit == "SHARE" else "meg|[fpnuμmkg]"
-    found = re.fullmatch(rf"{_DIGITS} ?({prefixes}|)(?:{_UNITS[unit]})?", text.strip().casefold())
-    if found is None:
-        example = "0.05 or 5%" if unit == "SHARE" else "0.5, 2e-3, 10u or 4.7k"
-        raise ValueError(f"expected a number such as {example}, got {text!r}")
-    if found[3] == "m" and "M" in text.replace("OHM", ""):
-        raise ValueError(f"SPICE reads the M of {text!r} as milli: write Meg for mega, or m for milli")
-    return float(f"{found[1]}e{int(found[2] or 0) + _POWERS[found[3]]}")
-
-
-def _option(unit: str, text: str) -> Any:
-    def parse(word: str) -> float:
-        try:
-            return _quantity(word, unit)
-        except ValueError as error:
-            raise typer.BadParameter(str(error)) from None
-
-    return typer.Option(metavar=unit, help=text, parser=parse)
 
 
 def command(
@@ -58,15 +29,15 @@ def command(
             help="Each node's first voltage, or one for all; by default small and random.",
         ),
     ] = None,
-    duration: Annotated[float | None, _option("SECONDS", "By default 30 time constants.")] = None,
-    supply: Annotated[float | None, _option("VOLTS", "Rescale to this rail.")] = None,
+    duration: Annotated[float | None, quantity("SECONDS", "By default 30 time constants.")] = None,
+    supply: Annotated[float | None, quantity("VOLTS", "Rescale to this rail.")] = None,
     resistance: Annotated[
         tuple[str, str] | None, typer.Option(metavar="LOW HIGH", help="Rescale to resistors in this range.")
     ] = None,
     prune: Annotated[
         bool, typer.Option("--prune", help="Leave out synapses too weak for that range.")
     ] = False,
-    time_constant: Annotated[float | None, _option("SECONDS", "Rescale to this longest RC.")] = None,
+    time_constant: Annotated[float | None, quantity("SECONDS", "Rescale to this longest RC.")] = None,
     bits: Annotated[int | None, typer.Option(metavar="N", help="Of a model's converters.")] = None,
     inputs: Annotated[
         str | None,
@@ -78,25 +49,29 @@ def command(
     levels: Annotated[
         int | None, typer.Option(metavar="N", min=2, max=2**16, help="Use memristors of so many levels.")
     ] = None,
-    tolerance: Annotated[float | None, _option("SHARE", "Of resistors and capacitors, such as 1%.")] = None,
-    mismatch: Annotated[float | None, _option("SHARE", "The deviation of every part.")] = None,
-    broken: Annotated[float | None, _option("SHARE", "Of the synapses, left open.")] = None,
-    stuck: Annotated[float | None, _option("SHARE", "Of the synapses, stuck at the strongest value.")] = None,
-    age: Annotated[float | None, _option("SECONDS", "Let the synapses drift for this long.")] = None,
-    offset: Annotated[float | None, _option("VOLTS", "The deviation of the amplifiers' offsets.")] = None,
-    bandwidth: Annotated[float | None, _option("HERTZ", "The amplifiers' pole.")] = None,
-    slew: Annotated[float | None, _option("VOLTS/S", "The amplifiers' slew rate.")] = None,
-    output_resistance: Annotated[float | None, _option("OHMS", "Of each amplifier output.")] = None,
-    gain_bandwidth: Annotated[float | None, _option("HERTZ", "Make it a board of such op-amps.")] = None,
-    headroom: Annotated[float | None, _option("VOLTS", "Between an op-amp's output and rails.")] = None,
-    rails: Annotated[float | None, _option("VOLTS", "The op-amps' supply; by default the circuit's.")] = None,
+    tolerance: Annotated[float | None, quantity("SHARE", "Of resistors and capacitors, such as 1%.")] = None,
+    mismatch: Annotated[float | None, quantity("SHARE", "The deviation of every part.")] = None,
+    broken: Annotated[float | None, quantity("SHARE", "Of the synapses, left open.")] = None,
+    stuck: Annotated[
+        float | None, quantity("SHARE", "Of the synapses, stuck at the strongest value.")
+    ] = None,
+    age: Annotated[float | None, quantity("SECONDS", "Let the synapses drift for this long.")] = None,
+    offset: Annotated[float | None, quantity("VOLTS", "The deviation of the amplifiers' offsets.")] = None,
+    bandwidth: Annotated[float | None, quantity("HERTZ", "The amplifiers' pole.")] = None,
+    slew: Annotated[float | None, quantity("VOLTS/S", "The amplifiers' slew rate.")] = None,
+    output_resistance: Annotated[float | None, quantity("OHMS", "Of each amplifier output.")] = None,
+    gain_bandwidth: Annotated[float | None, quantity("HERTZ", "Make it a board of such op-amps.")] = None,
+    headroom: Annotated[float | None, quantity("VOLTS", "Between an op-amp's output and rails.")] = None,
+    rails: Annotated[
+        float | None, quantity("VOLTS", "The op-amps' supply; by default the circuit's.")
+    ] = None,
     op_amp: Annotated[
         Path | None, typer.Option(metavar="FILE", help="A vendor's five-pin model for the board.")
     ] = None,
     subcircuit: Annotated[
         str | None, typer.Option(metavar="NAME", help="That model's, among several.")
     ] = None,
-    wire_resistance: Annotated[float | None, _option("OHMS", "Between crosspoints.")] = None,
+    wire_resistance: Annotated[float | None, quantity("OHMS", "Between crosspoints.")] = None,
     temperature: Annotated[float | None, typer.Option(metavar="KELVIN", help="Add thermal noise.")] = None,
     amplifier: Annotated[
         Path | None, typer.Option(metavar="FILE", help="Your own `.subckt amplifier in out inv ctl`.")
@@ -120,7 +95,6 @@ def command(
     """
     with _shell.session([network, amplifier, op_amp], [out, parts], plot):
         import jax
-        import numpy as np
 
         from jaxneuro import hardware, io
 
@@ -133,11 +107,9 @@ def command(
             for name, file in (("amplifier", amplifier), ("op_amp", op_amp))
             if file is not None
         }
-        ohms = resistance and _quantities("--resistance", resistance, "OHMS")
-        scaling = {"supply": supply, "resistance": ohms, "time_constant": time_constant}
-        design = _circuit(network, scaling | {"prune": prune or None, "bits": bits})
-        if inputs is not None:
-            design = _presented(design, inputs)
+        ohms = resistance and quantities("--resistance", resistance, "OHMS")
+        building = {"supply": supply, "resistance": ohms, "time_constant": time_constant}
+        design = _spice_circuit.loaded(network, building | {"prune": prune or None, "bits": bits}, inputs)
         if gain_bandwidth is not None:
             design = hardware.op_amp(
                 design, gain_bandwidth, slew=slew, headroom=headroom or 0.0, supply=rails
@@ -147,33 +119,23 @@ def command(
             raise ValueError(
                 "--headroom, --rails and --op-amp describe a board: give its --gain-bandwidth too"
             )
-        if series is not None:
-            design = hardware.e_series(design, series)
-        if levels is not None:
-            design = hardware.memristors(design, levels)
-        circuit, keys = design, jax.random.split(jax.random.key(seed), 6)
-        for key, scatter, size in (
-            (keys[0], hardware.tolerance, tolerance),
-            (keys[1], hardware.mismatch, mismatch),
-            (keys[2], hardware.random_offset, offset),
-            (keys[3], hardware.thermal_noise, temperature),
-        ):
-            circuit = circuit if size is None else scatter(key, circuit, size)  # type: ignore[operator]
-        if broken or stuck:
-            circuit = hardware.faults(keys[4], circuit, open=broken or 0, stuck=stuck or 0)
-        if age is not None:
-            circuit = hardware.drift(circuit, age)
-        if wire_resistance is not None:
-            circuit = hardware.wire_resistance(circuit, wire_resistance)
+        design = design if series is None else hardware.e_series(design, series)
+        design = design if levels is None else hardware.memristors(design, levels)
+
+        *keys, start_key = jax.random.split(jax.random.key(seed), 6)
+        circuit = _spice_circuit.one_chip(
+            keys, design, tolerance, mismatch, offset, temperature, broken, stuck
+        )
+        circuit = circuit if age is None else hardware.drift(circuit, age)
+        circuit = circuit if wire_resistance is None else hardware.wire_resistance(circuit, wire_resistance)
         limits = {"bandwidth": bandwidth, "slew": slew, "output_resistance": output_resistance}
         circuit = circuit.replace(**{name: value for name, value in limits.items() if value is not None})
 
-        v0: Any
-        if start is None:
-            knee = 1 / (float(np.abs(design.gain).max()) or 1)
-            v0 = _START_SHARE * knee * jax.random.uniform(keys[5], (circuit.size,), minval=-1)
-        else:
-            v0 = _voltages(start, circuit.size)
+        v0 = (
+            _spice_circuit.random_start(start_key, design)
+            if start is None
+            else start_voltages(start, design.size)
+        )
         if duration is None:
             duration = float(f"{hardware.default_duration(circuit):.3g}")
         title = network.name if title is None else title
@@ -191,7 +153,7 @@ def command(
         spice = hardware.run_spice(netlist, behavior=behavior, folder=out.parent) if check else None
         comparison = spice and _spice_check.compare(circuit, run, spice)
         difference = comparison and comparison.difference
-        answer = None if circuit.converters is None else _answer(circuit, v0, duration)
+        answer = None if circuit.converters is None else _spice_circuit.answer(circuit, report)
         if as_json:
             _shell.print_json(
                 {"netlist": str(out), "neurons": circuit.size, "start": v0, "duration": duration}
@@ -213,65 +175,7 @@ def command(
         # With the user's amplifier ngspice runs another circuit, and the difference is the finding.
         if comparison and not comparison.agrees and not models:
             cause = _spice_check.cause(circuit, run, comparison)
-            _shell.fail(f"the check failed, by {hardware.engineering(difference, 'V')}: {cause}", status=1)
-
-
-def _circuit(path: Path, options: dict[str, Any]) -> "hardware.Circuit":
-    from jaxneuro import dynamics, feedforward, hardware, io, memory
-
-    saved, given = io.load(path), {name: value for name, value in options.items() if value is not None}
-    saved = saved.circuit if isinstance(saved, hardware.Converter) else saved
-    with _files.blamed_on(path):
-        if isinstance(saved, hardware.Circuit):
-            if given:
-                raise ValueError(
-                    f"a circuit is already built, so --{next(iter(given)).replace('_', '-')} cannot apply"
-                )
-            return saved.replace()
-        if isinstance(saved, memory.Memory):
-            saved, given = memory.to_network(saved, **_MEMORY_UNITS), {"supply": _MEMORY_SUPPLY} | given
-        if not isinstance(saved, dynamics.Network | feedforward.Model):
-            raise ValueError(
-                f"expected a network, a memory, a model or a circuit, got a {type(saved).__name__}"
-            )
-        return hardware.build(saved, **given)
-
-
-def _presented(circuit: "hardware.Circuit", text: str) -> "hardware.Circuit":
-    from jaxneuro import hardware
-
-    try:
-        if circuit.converters is None:
-            raise ValueError("only a fitted model has a row of inputs")
-        cells = [cell.strip() for cell in text.split(",")]
-        return hardware.present(circuit, circuit.converters.model.encode(cells)[0])
-    except ValueError as error:
-        raise ValueError(f"--input: {error}") from None
-
-
-def _answer(circuit: Any, v0: Any, duration: float) -> Any:
-    """A model's label or values at the end of the run; None if the run failed."""
-    from jaxneuro import hardware
-
-    run, labels = hardware.simulate(circuit, v0, duration, probe=False), circuit.converters.model.labels
-    if not run.ok:
-        return None
-    outputs = hardware.read_out(circuit, run.output)
-    return [float(f"{value:.5g}") for value in outputs] if labels is None else labels[outputs.argmax()]
-
-
-def _quantities(option: str, words: Sequence[str], unit: str) -> list[float]:
-    try:
-        return [_quantity(word, unit) for word in words]
-    except ValueError as error:
-        raise ValueError(f"{option}: {error}") from None
-
-
-def _voltages(text: str, size: int) -> list[float]:
-    values = _quantities("--start", re.split(r"[,;\s]+", text.strip()), "VOLTS")
-    if len(values) not in (1, size):
-        raise ValueError(f"--start must give one voltage or {size}, got {len(values)}")
-    return values * (size // len(values))
+            _shell.fail(f"the check failed, by {si(difference, 'V')}: {cause}", status=1)
 
 
 def _print_text(
@@ -282,8 +186,6 @@ def _print_text(
     listed: list["hardware.Part"],
     difference: float | None,
 ) -> None:
-    from jaxneuro.hardware import engineering as si
-
     name = _shell.printable(str(out))
     print(f"Wrote {name}: {circuit.size:,} neurons on ±{si(circuit.supply, 'V')}, for {si(duration, 's')}")
     if not report.ok:

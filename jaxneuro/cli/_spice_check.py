@@ -4,6 +4,8 @@ import re
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+from jaxneuro._units import engineering as si
+
 if TYPE_CHECKING:
     from jaxneuro import hardware
 
@@ -53,7 +55,6 @@ def cause(circuit: "hardware.Circuit", run: Any, comparison: Comparison) -> str:
 
     from jaxneuro import hardware
 
-    si = hardware.engineering
     nudge = _NUDGE * float(np.abs(comparison.waveforms.trajectory).max())
     start = run.trajectory[0] + nudge * np.random.default_rng(0).uniform(-1, 1, circuit.size)
     nearby = hardware.simulate(circuit, start, run.times[-1], save=len(run.times), probe=False)

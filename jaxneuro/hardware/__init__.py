@@ -1,5 +1,6 @@
 """Networks as components: imperfections, yield, tuning by gradient, and SPICE."""
 
+from jaxneuro.hardware._adc import Converter, converter
 from jaxneuro.hardware._analysis import (
     OperatingPoint,
     Response,
@@ -9,10 +10,10 @@ from jaxneuro.hardware._analysis import (
     operating_point,
 )
 from jaxneuro.hardware._board import op_amp
-from jaxneuro.hardware._build import MAX_NEURONS, build
+from jaxneuro.hardware._build import build
 from jaxneuro.hardware._circuit import COMPONENTS, Circuit
-from jaxneuro.hardware._designs import Converter, converter
 from jaxneuro.hardware._devices import inductors, inject_noise, read_noise, synapse_curve
+from jaxneuro.hardware._effort import Effort, time_to_solution
 from jaxneuro.hardware._fit import fit
 from jaxneuro.hardware._imperfections import (
     bandwidth,
@@ -33,27 +34,23 @@ from jaxneuro.hardware._imperfections import (
 from jaxneuro.hardware._infer import infer, present, read_out
 from jaxneuro.hardware._netlist import analysis_to_spice, to_spice
 from jaxneuro.hardware._ngspice import Analysis, SpiceError, Waveforms, has_ngspice, run_spice
-from jaxneuro.hardware._op_amp import OpAmp
-from jaxneuro.hardware._parts import Part, engineering, parts
+from jaxneuro.hardware._parts import Part, parts
 from jaxneuro.hardware._programs import binary_program, linear_program
 from jaxneuro.hardware._rails import Rails
 from jaxneuro.hardware._report import Report, default_duration, report
 from jaxneuro.hardware._signals import Measured, Scaled
 from jaxneuro.hardware._simulate import Run, simulate
-from jaxneuro.hardware._solution import Effort, time_to_solution
 from jaxneuro.hardware._train import train, train_in_place
 from jaxneuro.hardware._tuning import Tuned, calibrate, design, parametrize, sensitivity
 from jaxneuro.hardware._yield import Yield, monte_carlo, sample
 
 __all__ = [
     "COMPONENTS",
-    "MAX_NEURONS",
     "Analysis",
     "Circuit",
     "Converter",
     "Effort",
     "Measured",
-    "OpAmp",
     "OperatingPoint",
     "Part",
     "Rails",
@@ -76,7 +73,6 @@ __all__ = [
     "design",
     "drift",
     "e_series",
-    "engineering",
     "faults",
     "fit",
     "frequency_response",

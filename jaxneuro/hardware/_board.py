@@ -3,6 +3,7 @@
 import dataclasses
 from typing import Any
 
+import equinox as eqx
 import jax.numpy as jnp
 import numpy as np
 
@@ -80,11 +81,18 @@ def op_amp(
     board = circuit.replace(op_amp=part)
     if output_resistance is not None:
         board = board.replace(output_resistance=output_resistance)
+    board = _with_feeds(circuit, board)
+    _stages.check_buildable(board)
+    return board
+
+
+@eqx.filter_jit
+def _with_feeds(circuit: Circuit, board: Circuit) -> Circuit:
+    """The board with a scheduled input that reaches its rails, and its feeds' load taken out of its leaks."""
     if isinstance(board.input, dynamics.Schedule) and board.input_gain is not None and board.tiles is None:
         peak = peak_value(board.input, 10 * longest_time_constant(circuit))
-        level = part.supply / jnp.where(peak > 0, peak, part.supply)
+        level = board.supply / jnp.where(peak > 0, peak, board.supply)
         gain = jnp.where(peak > 0, board.input_gain / level, 0)
         board = board.replace(input=Scaled(board.input, level, 1.0), input_gain=gain)
-    _stages.check_buildable(board)
     leak = circuit.leak + circuit.feeds - board.feeds
     return dataclasses.replace(board, leak=jnp.where(jnp.abs(leak) < _NO_LEAK * board.feeds, 0, leak))

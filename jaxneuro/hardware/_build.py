@@ -17,8 +17,7 @@ from jaxneuro.hardware._rails import RAIL_LAG, Rails
 from jaxneuro.hardware._signals import Measured, Scaled, peak_output, peak_value
 from jaxneuro.hardware._wiring import MAX_SPARSE_NEURONS, Wiring
 
-MAX_NEURONS = 4096
-
+_MAX_DENSE_NEURONS = 4096
 _HEADROOM = 1.1  # the most loaded node keeps a leak of a tenth of its load
 _ROUNDING = 1 + 1e-5
 
@@ -71,7 +70,7 @@ def build(
         raise ValueError(f"expected a dynamics.Network or the .model of a fit, got a {type(net).__name__}")
     if any(option is not None for option in (bits, tile, examples)):
         raise ValueError("bits, tile and examples are for a fitted model, not for a dynamics.Network")
-    most = MAX_SPARSE_NEURONS if isinstance(net.weights, dynamics.Sparse) else MAX_NEURONS
+    most = MAX_SPARSE_NEURONS if isinstance(net.weights, dynamics.Sparse) else _MAX_DENSE_NEURONS
     if net.size > most:
         raise ValueError(f"a circuit with such weights may have up to {most:,} neurons, got {net.size:,}")
     net.check()
@@ -79,9 +78,9 @@ def build(
     if prune and resistance is None:
         raise ValueError("prune needs a resistance range")
     circuit, spread = _build(net, supply, resistance_range(resistance), time_constant, prune)
-    if spread is not None and not is_traced(spread) and (worst := float(np.max(spread))) > _ROUNDING:
+    if spread is not None and not is_traced(spread) and (spread := np.asarray(spread)).max() > _ROUNDING:
         raise ValueError(
-            f"the resistors of neuron {np.argmax(spread)} need a range {worst:.3g} times as wide as the "
+            f"the resistors of neuron {spread.argmax()} need a range {spread.max():.3g} times as wide as the "
             f"one given: widen it{'' if prune else ', or prune the weakest synapses'}"
         )
     return circuit

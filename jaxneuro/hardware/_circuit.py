@@ -2,7 +2,7 @@
 
 import dataclasses
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import equinox as eqx
@@ -12,7 +12,7 @@ import numpy as np
 from jaxtyping import Array, Float, PRNGKeyArray
 
 from jaxneuro import dynamics
-from jaxneuro._arrays import as_float, require
+from jaxneuro._arrays import as_float, is_traced, require
 from jaxneuro._saveable import saveable
 from jaxneuro.hardware._converters import Converters
 from jaxneuro.hardware._op_amp import OpAmp
@@ -33,6 +33,7 @@ COMPONENTS = (*SYNAPSES, *PER_NEURON, "wire_resistance")
 
 SIGNALS = ("input", "gain_control", "read_noise", "noise_current")
 
+_VALUES = (*COMPONENTS, "temperature")
 _EXCLUDES = {
     "op_amp": ("bandwidth", "slew"),
     "wire_resistance": ("links", "synapse_curve", "read_noise"),
@@ -156,48 +157,79 @@ class Circuit(eqx.Module):
         """A copy with new values for some fields. One number stands for every neuron."""
         for name, value in fields.items():
             if value is not None and not isinstance(value, eqx.Module):
-                value = as_float(value)
-                fields[name] = jnp.full(self.size, value) if name in PER_NEURON and not value.ndim else value
+                fields[name] = _for_each(self.size, value) if name in PER_NEURON else as_float(value)
         changed = dataclasses.replace(self, **fields)
-        check(changed)
+        _check_layout(changed)
+        _check_values(changed, fields or _VALUES)
         return changed
+
+
+def _for_each(neurons: int, value: Any) -> Array:
+    value = as_float(value)
+    if value.ndim:
+        return value
+    return jnp.full(neurons, value) if is_traced(value) else jnp.asarray(np.full(neurons, value))
 
 
 def check(circuit: Circuit, v: Array | None = None) -> None:
     """Raise `ValueError` for a wrong shape, or for a wrong value that is not being traced."""
     if not isinstance(circuit, Circuit):
         raise ValueError(f"expected a Circuit, got a {type(circuit).__name__}; hardware.build makes one")
+    _check_layout(circuit)
+    _check_values(circuit, _VALUES)
+    if v is not None:
+        check_voltages(circuit, v)
+
+
+def check_voltages(circuit: Circuit, v: Array) -> None:
+    if v.shape != (circuit.size,):
+        raise ValueError(f"expected {circuit.size} voltages, got shape {v.shape}; use jax.vmap for a batch")
+    require(v, np.isfinite, "voltages must be finite")
+
+
+def _check_layout(circuit: Circuit) -> None:
+    """The shapes, and which fields go together."""
     n = circuit.size
     synapses = (n, n) if circuit.links is None else circuit.links.shape[-1:]
     synapses = synapses if circuit.tiles is None else (circuit.tiles.count,)
-    for name in (*COMPONENTS, "temperature"):
-        if (value := getattr(circuit, name)) is None:
-            continue
+    for name in _VALUES:
         shape = synapses if name in SYNAPSES else (n,) if name in PER_NEURON else ()
-        if value.shape != shape:
+        if (value := getattr(circuit, name)) is not None and value.shape != shape:
             raise ValueError(f"{name} must have shape {shape}, got {value.shape}; use jax.vmap for a batch")
-        require(value, np.isfinite, f"{name} must be finite")
-        if name in _POSITIVE:
-            require(value, lambda x: x > 0, f"{name} must be positive")
-        elif name in _NOT_NEGATIVE:
-            require(value, lambda x: x >= 0, f"{name} must not be negative")
     for first, second in ("input", "input_gain"), ("temperature", "noise_seed"):
         if (getattr(circuit, first) is None) != (getattr(circuit, second) is None):
             raise ValueError(f"a circuit needs both {first} and {second}, or neither")
     for name in SIGNALS:
-        if (signal := getattr(circuit, name)) is not None:
-            shape = jax.eval_shape(lambda s=signal: dynamics.value_at(s, 0.0)).shape
-            if shape not in ((), (1,), (n,)):
-                raise ValueError(f"{name} must be one number or {n}, got shape {shape}")
+        if (shape := _shape_of(getattr(circuit, name))) not in ((), (1,), (n,)):
+            raise ValueError(f"{name} must be one number or {n}, got shape {shape}")
     for name, others in _EXCLUDES.items():
         clashes = [other for other in others if getattr(circuit, other) is not None]
         if getattr(circuit, name) is not None and clashes:
             raise ValueError(f"a circuit with {name} cannot also have {clashes[0]}")
     if isinstance(circuit.curve, Rails) and circuit.curve.neurons != n:
         raise ValueError(f"the rails serve {circuit.curve.neurons} neurons, but the circuit has {n}")
-    if v is not None and v.shape != (n,):
-        raise ValueError(f"expected {n} voltages, got shape {v.shape}; use jax.vmap for a batch")
-    require(v, np.isfinite, "voltages must be finite")
+
+
+_signal_at = eqx.filter_jit(dynamics.value_at)  # so that each kind of schedule is traced once
+
+
+def _shape_of(signal: Any) -> tuple[int, ...]:
+    if isinstance(signal, dynamics.Schedule):
+        return jax.eval_shape(lambda: _signal_at(signal, 0.0)).shape
+    return getattr(signal, "shape", ())
+
+
+def _check_values(circuit: Circuit, names: Iterable[str]) -> None:
+    for name in names:
+        if name not in _VALUES or (value := getattr(circuit, name)) is None or is_traced(value):
+            continue
+        values = np.asarray(value)
+        ends = np.array([values.min(initial=1), values.max(initial=1)])  # either is NaN if any value is
+        require(ends, np.isfinite, f"{name} must be finite")
+        if name in _POSITIVE:
+            require(ends, lambda x: x > 0, f"{name} must be positive")
+        elif name in _NOT_NEGATIVE:
+            require(ends, lambda x: x >= 0, f"{name} must not be negative")
 
 
 def is_physical(circuit: Circuit) -> Array:

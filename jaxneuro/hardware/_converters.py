@@ -1,5 +1,7 @@
 """Between a model's numbers and a circuit's volts."""
 
+import dataclasses
+import math
 from typing import Any
 
 import equinox as eqx
@@ -27,21 +29,25 @@ class Converters(eqx.Module):
     """Of the inputs and of the outputs. None is exact."""
 
     def scaled(self, x: Any) -> Float[Array, "... inputs"]:
-        """Inputs in the data's units, as the network takes them."""
+        """Inputs as the model's `predict` takes them, as its network does."""
         scaling = self.model.input_scaling
-        if any(map(is_traced, jax.tree.leaves(x))):
-            x = as_float(x)
-        else:  # scaled in float64, which keeps the digits of a column far from zero
-            x = np.asarray(x)
-            require(
-                x := x if x.dtype.kind == "f" else x.astype(float), np.isfinite, "the inputs must be finite"
-            )
-        return as_float(scaling.apply(with_width(x, len(scaling.scale))))
+        width = len(scaling.scale)
+        # On the host they are scaled in float64, which keeps the digits of a column far from zero.
+        x = as_float(x) if any(map(is_traced, jax.tree.leaves(x))) else encoded(self.model, x)
+        if x.ndim > 2 and x.shape[-1] != width == math.prod(x.shape[1:]):  # such as pictures
+            x = x.reshape(len(x), width)
+        return as_float(scaling.apply(with_width(x, width)))
+
+    def bare(self) -> "Converters":
+        """Without the model's scaling, labels and names, for which a kernel would be compiled anew."""
+        return dataclasses.replace(self, model=Model(None, None, None, extents=self.model.extents))  # type: ignore[arg-type]
 
     def applied(self, scaled: Array) -> Array:
         """What the input converters make of such inputs. Each one's codes span its column's extent."""
-        low, high = self._extents(slice(scaled.shape[-1]))
-        return _coded(scaled, low, high, self.bits[0])
+        extents: Any = self.model.extents
+        return (
+            scaled if self.bits[0] is None else _coded(scaled, *extents[:, : scaled.shape[-1]], self.bits[0])
+        )
 
     def read(self, volts: Array) -> Array:
         """The network's outputs for these volts on the output pins. The codes span the rails."""
@@ -52,9 +58,17 @@ class Converters(eqx.Module):
         scaling = self.model.output_scaling
         return outputs if scaling is None else as_float(scaling.invert(outputs))
 
-    def _extents(self, neurons: slice) -> tuple[Array, Array]:
-        extents: Any = self.model.extents
-        return extents[0, neurons], extents[1, neurons]
+
+def encoded(model: Model, x: Any) -> np.ndarray:
+    """One row of inputs or many, as finite numbers on the host. Categories become their indicators."""
+    x = np.asarray(x)
+    if model.categories is not None and x.dtype.kind in "OU":
+        x = model.encode(x)[0] if x.ndim == 1 else model.encode(x)
+    if x.dtype.kind in "cmM":
+        raise ValueError(f"the inputs must be real numbers, got {x.dtype}")
+    x = x if x.dtype.kind == "f" else x.astype(float)
+    require(x, np.isfinite, "the inputs must be finite")
+    return x
 
 
 def _coded(x: Array, low: Array, high: Array, bits: int | None) -> Array:

@@ -9,12 +9,13 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 import equinox as eqx
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.scipy.linalg import block_diag
 from jaxtyping import Array, Float
 
-from jaxneuro._arrays import matmul
+from jaxneuro._arrays import is_traced, matmul
 from jaxneuro.hardware import _stages
 from jaxneuro.hardware._circuit import Circuit
 from jaxneuro.hardware._signals import Measured
@@ -27,6 +28,8 @@ Outputs = Float[Array, "2 _"]
 Pair = tuple[Array, Array]
 """The devices from the normal outputs, and those from the inverted."""
 Sources = Mapping[int, tuple[Vector, Vector | None]]
+
+_BLOCK = 2**22  # numbers in an array, for states that are worked on together
 
 
 class Flows(NamedTuple):
@@ -197,36 +200,82 @@ class Blocks(eqx.Module):
         return jnp.concatenate([self.spread_at(layer, *state) for layer in self._layers])
 
 
-def crossbar_of(circuit: Circuit) -> Ports | Devices | Blocks:
-    """Eliminate every node inside the crossbar, so that a transient costs no more than an ideal one."""
+def crossbar_of(circuit: Circuit, wires: Sequence[Admittance] | None = None) -> Ports | Devices | Blocks:
+    """Eliminate every node inside the crossbar, so that a transient costs no more than an ideal one.
+
+    Args:
+        wires: `wires_of(circuit)`, if it was found before tracing began.
+    """
     tiles, ohms, dtype = circuit.tiles, circuit.output_resistance, circuit.normal.dtype
     shunts = jnp.zeros((2, circuit.size), dtype) if circuit.op_amp is None else _stages.shunts(circuit)
+    pairs = _pairs(circuit.normal, circuit.inverted, tiles)
+    wires = wires_of(circuit) if wires is None else wires
     if tiles is None:
-        pair = circuit.normal, circuit.inverted
-        return _block(circuit, [pair], _wired(circuit, [pair], circuit.size), shunts, ohms)
-    pairs = list(zip(tiles.matrices(circuit.normal), tiles.matrices(circuit.inverted), strict=True))
-    wired, blocks = _wired(circuit, pairs, tiles.side), []
-    for layer, size in enumerate(tiles.sizes):
+        return _block(circuit, pairs, wires, shunts, ohms)
+
+    def driven_by(layer: int) -> Ports | Devices:
         own, neurons = [k for k, ends in enumerate(tiles.crossbars) if ends[0] == layer], tiles.neurons(layer)
-        blocks.append(
-            _block(
-                circuit,
-                [pairs[k] for k in own] or [(jnp.zeros((0, size), dtype),) * 2],
-                wired and [wired[k] for k in own],
-                shunts[:, neurons],
-                None if ohms is None else ohms[neurons],
-            )
+        return _block(
+            circuit,
+            [pairs[k] for k in own] or [(jnp.zeros((0, tiles.sizes[layer]), dtype),) * 2],
+            wires and [wires[k] for k in own],
+            shunts[:, neurons],
+            None if ohms is None else ohms[neurons],
         )
-    return Blocks(tiles, blocks)
+
+    return Blocks(tiles, [driven_by(layer) for layer in range(len(tiles.sizes))])
 
 
-def _wired(circuit: Circuit, pairs: Sequence[Pair], side: int) -> list[Admittance]:
-    """The admittance of each crossbar, if the wires have resistance."""
+def _pairs(normal: Array, inverted: Array, tiles: Tiles | None) -> list[Pair]:
+    """The devices of each crossbar."""
+    if tiles is None:
+        return [(normal, inverted)]
+    return list(zip(tiles.matrices(normal), tiles.matrices(inverted), strict=True))
+
+
+_latest_wires: dict[tuple, tuple] = {}
+
+
+def wires_of(circuit: Circuit) -> list[Admittance]:
+    """The admittance of each crossbar, if the wires have resistance.
+
+    The latest answer is kept, since one chip is often run many times. JAX's arrays never change, so their
+    identity stands for their values for as long as the entry holds on to them.
+    """
     if circuit.wire_resistance is None:
         return []
     check_wired(circuit.size, tiled=circuit.tiles is not None)
+    values = circuit.normal, circuit.inverted, circuit.wire_resistance
+    identity = (*map(id, values), jax.tree.structure(circuit.tiles))
+    if (kept := _latest_wires.get(identity)) is not None:
+        return kept[1]
+    wires = _solved_wires(*values, circuit.tiles)
+    if all(isinstance(value, jax.Array) for value in values) and not is_traced(wires[0].mutual):
+        _latest_wires.clear()
+        _latest_wires[identity] = values, wires
+    return wires
+
+
+@jax.jit
+def _solved_wires(normal: Array, inverted: Array, ohms: Array, tiles: Tiles | None) -> list[Admittance]:
+    pairs = _pairs(normal, inverted, tiles)
     interleaved = [jnp.stack(pair, axis=-1).reshape(len(pair[0]), -1) for pair in pairs]
-    return admittances(interleaved, circuit.wire_resistance, side)
+    return admittances(interleaved, ohms, len(normal) if tiles is None else tiles.side)
+
+
+def states_at_once(circuit: Circuit, count: int) -> int:
+    """How many of `count` states to work on together, so that the arrays stay small.
+
+    It divides `count` if it can, since a remainder is compiled apart.
+    """
+    numbers = circuit.size + (circuit.normal.size if _one_by_one(circuit) else 0)
+    most = max(1, min(count, _BLOCK // numbers))
+    return next((size for size in range(most, most // 2, -1) if count % size == 0), most)
+
+
+def _one_by_one(circuit: Circuit) -> bool:
+    """Whether each synapse's current must be worked out, in place of a matrix product."""
+    return any(part is not None for part in (circuit.links, circuit.synapse_curve, circuit.read_noise))
 
 
 def _block(
@@ -234,7 +283,7 @@ def _block(
 ) -> Ports | Devices:
     """Crossbars that the same amplifiers drive, as one."""
     normal, inverted = (jnp.concatenate(devices) for devices in zip(*pairs, strict=True))
-    if any(part is not None for part in (circuit.links, circuit.synapse_curve, circuit.read_noise)):
+    if _one_by_one(circuit):
         wiring = Wiring(circuit.links, circuit.size)
         return Devices(wiring, (normal, inverted), circuit.synapse_curve, shunts, ohms)
     if wired:

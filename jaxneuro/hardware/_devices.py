@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
+import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -33,47 +34,62 @@ def synapse_curve(
     """
     check(circuit)
     if callable(curve):
-        volts = (
-            2
-            * circuit.supply
-            * as_float(np.sinh(np.linspace(-1, 1, _TABLE) * _CROWDING) / np.sinh(_CROWDING))
+        volts = circuit.supply * as_float(
+            2 * np.sinh(np.linspace(-1, 1, _TABLE) * _CROWDING) / np.sinh(_CROWDING)
         )
         curve = volts, curve(volts)
     if len(curve) != 2:
         raise ValueError(f"a synapse's curve must be a function or (volts, amperes), got {len(curve)} items")
     volts, amperes = map(as_float, curve)
     if volts.ndim == 1 and volts.shape == amperes.shape:  # a sweep may run either way
-        volts, amperes = jnp.sort(volts), amperes[jnp.argsort(volts)]
-    table = Measured(volts, amperes)
+        volts, amperes = jax.lax.sort((volts, amperes), num_keys=1)
+    scaled, ends, shares, siemens = _per_siemens(Measured(volts, amperes), jax.tree.map(as_float, read))
     require(
-        volts[0] * volts[-1],
-        lambda ends: ends < 0,
+        ends,
+        lambda product: product < 0,
         "the curve needs both signs of voltage, so its ends' product must be negative",
     )
-    require(
-        jnp.sign(volts) * amperes / jnp.abs(amperes).max(),
-        lambda share: share > -_PASSIVE,
-        "a synapse's current must have the sign of its voltage",
-    )
+    require(shares, lambda share: share > -_PASSIVE, "a synapse's current must have the sign of its voltage")
+    require(siemens, lambda g: g > 0, "the curve must conduct at 0 V, or else at the volts given as read=")
+    return circuit.replace(synapse_curve=scaled)
+
+
+@jax.jit
+def _per_siemens(table: Measured, read: Array | None) -> tuple[Measured, Array, Array, Array]:
+    """The curve over its conductance; then its ends' product, its signed currents and that conductance."""
+    volts, amperes = table.inputs, table.outputs
     if read is None:
         near = jnp.where(volts != 0, jnp.abs(volts), jnp.inf).min()
         siemens = (table.extended(near) - table.extended(-near)) / (2 * near)
     else:
-        siemens = table.extended(as_float(read)) / as_float(read)
-    require(siemens, lambda g: g > 0, "the curve must conduct at 0 V, or else at the volts given as read=")
-    return circuit.replace(synapse_curve=Measured(volts, amperes / siemens))
+        siemens = table.extended(read) / read
+    shares = jnp.sign(volts) * amperes / jnp.abs(amperes).max()
+    return Measured(volts, amperes / siemens), volts[0] * volts[-1], shares, siemens
 
 
 def _random_waveform(
     key: PRNGKeyArray, size: int, level: Any, duration: Any, samples: int, name: str
 ) -> dynamics.Piecewise:
     """Straight lines through normal values of deviation `level`, with zero at time 0 and at `duration`."""
-    times = positive(duration, "duration") * jnp.linspace(0, 1, whole(samples, "samples", 1) + 2)
-    level = level if callable(level) else jax.tree_util.Partial(lambda value, _: value, as_float(level))
-    levels = jax.vmap(lambda t: jnp.broadcast_to(as_float(level(t)), (size,)))(times[1:-1])
+    level = level if callable(level) else as_float(level)
+    times, levels = _levels(level, positive(duration, "duration"), whole(samples, "samples", 1), size)
     require(levels, lambda x: (x >= 0) & np.isfinite(x), f"{name} must be finite and not negative")
-    values = levels * jax.random.normal(key, levels.shape, levels.dtype)
-    return dynamics.Piecewise(times, jnp.pad(values, ((1, 1), (0, 0))))
+    return dynamics.Piecewise(
+        times, _between_zeros(levels, jax.random.normal(key, (levels.size,), levels.dtype))
+    )
+
+
+@eqx.filter_jit
+def _levels(level: Any, duration: Array, samples: int, size: int) -> tuple[Array, Array]:
+    """The waveform's corners, and each node's deviation at all but the first and the last."""
+    times = duration * jnp.linspace(0, 1, samples + 2)
+    at = level if callable(level) else lambda _: level
+    return times, jax.vmap(lambda t: jnp.broadcast_to(as_float(at(t)), (size,)))(times[1:-1])
+
+
+@jax.jit
+def _between_zeros(levels: Array, draws: Array) -> Array:
+    return jnp.pad(levels * draws.reshape(levels.shape), ((1, 1), (0, 0)))
 
 
 def inject_noise(
@@ -89,8 +105,13 @@ def inject_noise(
     """
     check(circuit)
     noise = _random_waveform(key, circuit.size, volts, duration, samples, "volts")
-    siemens = circuit.capacitance / circuit.time_constants
-    return circuit.replace(noise_current=dynamics.Piecewise(noise.times, noise.values * siemens[None]))
+    return circuit.replace(noise_current=dynamics.Piecewise(noise.times, _amperes(circuit, noise.values)))
+
+
+@eqx.filter_jit
+def _amperes(circuit: Circuit, volts: Array) -> Array:
+    """The currents that would charge the nodes to these rows of volts."""
+    return volts * (circuit.capacitance / circuit.time_constants)[None]
 
 
 def read_noise(

@@ -14,7 +14,7 @@ from jaxneuro.hardware import _stages
 from jaxneuro.hardware._circuit import (
     Circuit,
     Vector,
-    check,
+    check_voltages,
     control_at,
     gain_at,
     injected,
@@ -87,7 +87,8 @@ class Kirchhoff(dynamics.Equation):
         return cls(circuit, crossbar_of(circuit))
 
     def check(self, v0: Array) -> None:
-        check(self.circuit, v0)
+        """An equation is only made from a circuit that has been checked."""
+        check_voltages(self.circuit, v0)
 
     def is_physical(self) -> Bool[Array, ""]:
         return is_physical(self.circuit)

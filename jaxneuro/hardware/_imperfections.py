@@ -1,6 +1,6 @@
 """What real parts do to a circuit. Each function returns a new circuit, and `jax.vmap` batches it."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import equinox as eqx
@@ -15,7 +15,11 @@ from jaxneuro.hardware import _stages
 from jaxneuro.hardware._build import positive
 from jaxneuro.hardware._circuit import RESISTORS, SYNAPSES, Circuit, components
 from jaxneuro.hardware._signals import Measured, Staged
+from jaxneuro.hardware._tiles import Tiles
 from jaxneuro.hardware._wires import check_wired
+from jaxneuro.hardware._wiring import Wiring
+
+Parts = dict[str, Array]
 
 MISMATCHED = (*RESISTORS, "capacitance", "current", "input_gain", "gain")
 
@@ -39,20 +43,27 @@ def tolerance(
     """
     limit = _share(limit, "tolerance", 1)
     values = _bought(circuit, parts)
-    flat, unravel = ravel_pytree(values)
-    factors = unravel(1 + limit * jax.random.uniform(key, flat.shape, flat.dtype, -1, 1))
-    ohms = _in_ohms(circuit)
-    return _fitted(
-        circuit,
-        {name: x / factors[name] if name in ohms else x * factors[name] for name, x in values.items()},
-    )
+    draws = _draws(jax.random.uniform, key, values, minval=-1, maxval=1)
+    return _fitted(circuit, _within(values, limit, draws, _in_ohms(circuit)))
+
+
+def _draws(sampler: Callable[..., Array], key: PRNGKeyArray, values: Any, **options: Any) -> Array:
+    """A random number for each of the values. One flat draw compiles much sooner than one for each array."""
+    arrays = jax.tree.leaves(values)
+    return sampler(key, (sum(x.size for x in arrays),), jnp.result_type(*arrays or [float]), **options)
+
+
+@eqx.filter_jit
+def _within(values: Parts, limit: Array, draws: Array, in_ohms: tuple[str, ...]) -> Parts:
+    factors = ravel_pytree(values)[1](1 + limit.astype(draws.dtype) * draws)
+    return {name: x / factors[name] if name in in_ohms else x * factors[name] for name, x in values.items()}
 
 
 def _in_ohms(circuit: Circuit) -> tuple[str, ...]:
     return RESISTORS if circuit.op_amp is None else (*RESISTORS, *_stages.BOARD_RESISTORS)
 
 
-def _bought(circuit: Circuit, parts: Sequence[str]) -> dict[str, Array]:
+def _bought(circuit: Circuit, parts: Sequence[str]) -> Parts:
     """The named parts, with a board's own resistors as conductances."""
     values = components(circuit, parts)
     if circuit.op_amp is None:
@@ -61,7 +72,7 @@ def _bought(circuit: Circuit, parts: Sequence[str]) -> dict[str, Array]:
     return values | {name: x for name, x in own.items() if name in values or "leak" in values}
 
 
-def _fitted(circuit: Circuit, values: dict[str, Array]) -> Circuit:
+def _fitted(circuit: Circuit, values: Parts) -> Circuit:
     """The circuit with new values for what `_bought` gave."""
     return circuit.replace(**(values if circuit.op_amp is None else _stages.fields(circuit, values)))
 
@@ -69,8 +80,14 @@ def _fitted(circuit: Circuit, values: dict[str, Array]) -> Circuit:
 def mismatch(key: PRNGKeyArray, circuit: Circuit, sigma: Any, parts: Sequence[str] = MISMATCHED) -> Circuit:
     """Parts on a chip: each value is multiplied by its own exp(`sigma` · z), with z standard normal."""
     sigma = _share(sigma, "mismatch", 1)
-    flat, unravel = ravel_pytree(components(circuit, parts))  # one draw compiles much faster than many
-    return circuit.replace(**unravel(flat * jnp.exp(sigma * jax.random.normal(key, flat.shape, flat.dtype))))
+    values = components(circuit, parts)
+    return circuit.replace(**_mismatched(values, sigma, _draws(jax.random.normal, key, values)))
+
+
+@jax.jit
+def _mismatched(values: Parts, sigma: Array, draws: Array) -> Parts:
+    exponents = ravel_pytree(values)[1](sigma.astype(draws.dtype) * draws)
+    return {name: x * jnp.exp(exponents[name]) for name, x in values.items()}
 
 
 def _nearest(x: Array, rising: Array) -> Array:
@@ -96,7 +113,7 @@ def e_series(circuit: Circuit, series: int = 24, parts: Sequence[str] = RESISTOR
 
 
 @eqx.filter_jit
-def _preferred(values: dict[str, Array], series: int, in_ohms: tuple[str, ...]) -> dict[str, Array]:
+def _preferred(values: Parts, series: int, in_ohms: tuple[str, ...]) -> Parts:
     marked = np.outer(10.0 ** np.arange(-24, 24), _decade(series)[:-1]).ravel()
     fields = {}
     for name, value in values.items():
@@ -114,20 +131,28 @@ def memristors(circuit: Circuit, levels: Any, on_off: Any = np.inf) -> Circuit:
     """
     synapses = components(circuit, SYNAPSES)
     if isinstance(levels, int | np.integer) and levels >= 2:
-        require(as_float(on_off), lambda ratio: ratio > 1, "on_off must be above 1")
-        top = circuit.wiring.largest(jnp.maximum(circuit.normal, circuit.inverted))
-        low = top / as_float(on_off)
-        step = jnp.where(top > 0, top - low, 1) / (int(levels) - 1)
-        rounded = {
-            name: low + step * jnp.round(jnp.maximum(g - low, 0) / step) for name, g in synapses.items()
-        }
-    else:
-        levels = _share(levels, "levels")
-        if levels.ndim != 1 or len(levels) < 2:
-            raise ValueError(f"levels must be a count or a list of two or more, got {levels}")
-        levels = jnp.sort(levels)
-        rounded = {name: levels[_nearest(g, levels)] for name, g in synapses.items()}
-    return circuit.replace(**jax.tree.map(straight_through, synapses, rounded))
+        require(on_off := as_float(on_off), lambda ratio: ratio > 1, "on_off must be above 1")
+        return circuit.replace(**_on_even_levels(circuit.wiring, synapses, as_float(levels), on_off))
+    levels = _share(levels, "levels")
+    if levels.ndim != 1 or len(levels) < 2:
+        raise ValueError(f"levels must be a count or a list of two or more, got {levels}")
+    return circuit.replace(**_on_listed_levels(synapses, levels))
+
+
+@jax.jit
+def _on_even_levels(wiring: Wiring | Tiles, synapses: Parts, count: Array, on_off: Array) -> Parts:
+    top = wiring.largest(jnp.maximum(*synapses.values()))
+    low = top / on_off
+    step = jnp.where(top > 0, top - low, 1) / (count - 1)
+    return jax.tree.map(
+        lambda g: straight_through(g, low + step * jnp.round(jnp.maximum(g - low, 0) / step)), synapses
+    )
+
+
+@jax.jit
+def _on_listed_levels(synapses: Parts, levels: Array) -> Parts:
+    levels = jnp.sort(levels)
+    return jax.tree.map(lambda g: straight_through(g, levels[_nearest(g, levels)]), synapses)
 
 
 def faults(
@@ -139,12 +164,23 @@ def faults(
     """
     open, stuck = _share(open, "open"), _share(stuck, "stuck")
     require(open + stuck, lambda p: p <= 1, "the probabilities open and stuck must not add up to more than 1")
-    devices = jnp.stack([circuit.normal, circuit.inverted])
-    level = circuit.wiring.largest(devices.max(axis=0)) if stuck_at is None else _share(stuck_at, "stuck_at")
-    level = jnp.broadcast_to(level, devices.shape)
-    luck = jax.random.uniform(key, devices.shape, devices.dtype)
-    devices = jnp.where((luck < open) | (devices == 0), 0, jnp.where(luck < open + stuck, level, devices))
-    return circuit.replace(normal=devices[0], inverted=devices[1])
+    level = None if stuck_at is None else _share(stuck_at, "stuck_at")
+    pair = circuit.normal, circuit.inverted
+    normal, inverted = _broken(
+        circuit.wiring, pair, _draws(jax.random.uniform, key, pair), open, stuck, level
+    )
+    return circuit.replace(normal=normal, inverted=inverted)
+
+
+@jax.jit
+def _broken(
+    wiring: Wiring | Tiles, pair: tuple[Array, Array], draws: Array, open: Array, stuck: Array, level: Any
+) -> list[Array]:
+    level = jnp.broadcast_to(wiring.largest(jnp.maximum(*pair)) if level is None else level, pair[0].shape)
+    return [
+        jnp.where((luck < open) | (g == 0), 0, jnp.where(luck < open + stuck, level, g))
+        for g, luck in zip(pair, draws.reshape(2, *level.shape), strict=True)
+    ]
 
 
 def drift(circuit: Circuit, age: Any, exponent: Any = 0.05, since: Any = 1.0) -> Circuit:
@@ -152,9 +188,13 @@ def drift(circuit: Circuit, age: Any, exponent: Any = 0.05, since: Any = 1.0) ->
 
     `exponent` is one number, or one for each synapse, in the shape of `circuit.normal`.
     """
-    ratio = jnp.maximum(_share(age, "age") / positive(since, "since"), 1)
-    factor = ratio ** -as_float(exponent)
-    return circuit.replace(normal=circuit.normal * factor, inverted=circuit.inverted * factor)
+    ageing = _share(age, "age"), positive(since, "since"), as_float(exponent)
+    return circuit.replace(**_aged(components(circuit, SYNAPSES), *ageing))
+
+
+@jax.jit
+def _aged(synapses: Parts, age: Array, since: Array, exponent: Array) -> Parts:
+    return {name: g * jnp.maximum(age / since, 1) ** -exponent for name, g in synapses.items()}
 
 
 def offset(circuit: Circuit, volts: Any) -> Circuit:
@@ -195,9 +235,15 @@ def transfer_curve(circuit: Circuit, inputs: Any, outputs: Any) -> Circuit:
     neurons = np.arange(circuit.size) if staged is None else np.flatnonzero(staged.is_hidden)
     if not len(neurons):
         raise ValueError("a transfer curve is for a model's hidden neurons, and this one has none")
-    gain, swing = jnp.median(jnp.abs(circuit.gain[neurons])), jnp.median(circuit.swing[neurons])
-    curve = Measured(given.inputs * gain, given.outputs / swing)
+    curve = _in_own_units(given, circuit.gain, circuit.swing, neurons)
     return circuit.replace(curve=curve if staged is None else Staged(curve, staged.counts))
+
+
+@jax.jit
+def _in_own_units(volts: Measured, gain: Array, swing: Array, neurons: Any) -> Measured:
+    return Measured(
+        volts.inputs * jnp.median(jnp.abs(gain[neurons])), volts.outputs / jnp.median(swing[neurons])
+    )
 
 
 def wire_resistance(circuit: Circuit, ohms: Any) -> Circuit:

@@ -1,5 +1,6 @@
 """Running data through a model's circuit."""
 
+import dataclasses
 from typing import Any
 
 import jax.numpy as jnp
@@ -10,9 +11,12 @@ from jaxneuro import dynamics
 from jaxneuro._arrays import as_float, jit
 from jaxneuro.hardware._build import positive
 from jaxneuro.hardware._circuit import Circuit, check
+from jaxneuro.hardware._converters import Converters
+from jaxneuro.hardware._crossbar import crossbar_of, wires_of
 from jaxneuro.hardware._failures import note
 from jaxneuro.hardware._mapping import parts_of
 from jaxneuro.hardware._sweeps import outputs_at_rest
+from jaxneuro.hardware._wires import Admittance
 
 _EDGE = 0.01  # the share of a pattern's time in which the inputs change to it
 
@@ -20,9 +24,10 @@ _EDGE = 0.01  # the share of a pattern's time in which the inputs change to it
 def infer(circuit: Circuit, x: Any) -> Float[Array, "... outputs"]:
     """The outputs at rest of a model's circuit, for each row of `x`. A classifier's largest is its class.
 
-    Inputs and outputs are in the data's units, and pass through the converters. Every imperfection that
-    moves the resting state counts, and each row meets noise of its own. A row that finds no rest is NaN.
-    It is a kernel, with gradients by `x` and by every component.
+    The rows are those that the model's `predict` takes. Inputs and outputs are in the data's units, and pass
+    through the converters. Every imperfection that moves the resting state counts, and each row meets the
+    next sample of any noise. A row that finds no rest is NaN. It is a kernel, with gradients by `x` and by
+    every component.
 
     Examples:
         >>> import jax
@@ -34,23 +39,25 @@ def infer(circuit: Circuit, x: Any) -> Float[Array, "... outputs"]:
     """
     _, converters = parts_of(circuit)
     check(circuit)
-    outputs, ok = _infer(circuit, converters.scaled(x))
+    bare = dataclasses.replace(circuit, converters=converters.bare())
+    outputs, ok = _infer(bare, wires_of(circuit), converters.scaled(x))
     note(ok)
-    return outputs
+    return converters.unscaled(outputs)
 
 
 @jit
-def _infer(circuit: Circuit, scaled: Array) -> tuple[Array, Array]:
-    tiles, converters = parts_of(circuit)
-    outputs = network_outputs(circuit, scaled.reshape(-1, tiles.sizes[0]))
+def _infer(circuit: Circuit, wires: list[Admittance], scaled: Array) -> tuple[Array, Array]:
+    tiles, _ = parts_of(circuit)
+    outputs = network_outputs(circuit, scaled.reshape(-1, tiles.sizes[0]), wires)
     ok = ~(jnp.isnan(outputs).any() & jnp.isfinite(scaled).all())
-    return converters.unscaled(outputs).reshape(*scaled.shape[:-1], tiles.sizes[-1]), ok
+    return outputs.reshape(*scaled.shape[:-1], tiles.sizes[-1]), ok
 
 
-def network_outputs(circuit: Circuit, scaled: Array) -> Array:
-    """`infer`, in the network's own units."""
+def network_outputs(circuit: Circuit, scaled: Array, wires: list[Admittance] | None = None) -> Array:
+    """`infer`, in the network's own units. `wires` is as in `crossbar_of`."""
     _, converters = parts_of(circuit)
-    return converters.read(outputs_at_rest(circuit, converters.applied(scaled) * converters.volts[0])[-1])
+    inputs = converters.applied(scaled) * converters.volts[0]
+    return converters.read(outputs_at_rest(circuit, crossbar_of(circuit, wires), inputs)[-1])
 
 
 def present(circuit: Circuit, x: Any, *, hold: Any = None) -> Circuit:
@@ -59,15 +66,23 @@ def present(circuit: Circuit, x: Any, *, hold: Any = None) -> Circuit:
     Args:
         hold: `x` has several rows, and each is held for so many seconds.
     """
-    tiles, converters = parts_of(circuit)
-    volts = converters.applied(converters.scaled(x)) * converters.volts[0]
-    if volts.ndim != 1 + (hold is not None):
+    _, converters = parts_of(circuit)
+    scaled = converters.scaled(x)
+    if scaled.ndim != 1 + (hold is not None):
         raise ValueError(f"expected one row of inputs, or several with hold=, got shape {np.shape(x)}")
-    volts = jnp.pad(volts, [(0, 0)] * (volts.ndim - 1) + [(0, sum(tiles.sizes[1:]))])
+    return circuit.replace(input=_signal(converters.bare(), scaled, positive(hold, "hold"), circuit.size))
+
+
+@jit
+def _signal(
+    converters: Converters, scaled: Array, hold: Array | None, size: int
+) -> Array | dynamics.Schedule:
+    volts = converters.applied(scaled) * converters.volts[0]
+    volts = jnp.pad(volts, [(0, 0)] * (volts.ndim - 1) + [(0, size - volts.shape[-1])])
     if hold is None:
-        return circuit.replace(input=volts)
-    times = (np.arange(len(volts))[:, None] + np.array([[_EDGE, 1]])).ravel() * positive(hold, "hold")
-    return circuit.replace(input=dynamics.Piecewise(times, jnp.repeat(volts, 2, axis=0)))
+        return volts
+    times = (np.arange(len(volts))[:, None] + np.array([[_EDGE, 1]])).ravel() * hold
+    return dynamics.Piecewise(times, jnp.repeat(volts, 2, axis=0))
 
 
 def read_out(circuit: Circuit, volts: Any) -> Float[Array, "... outputs"]:
@@ -75,4 +90,9 @@ def read_out(circuit: Circuit, volts: Any) -> Float[Array, "... outputs"]:
     tiles, converters = parts_of(circuit)
     if (volts := as_float(volts)).shape[-1:] != (circuit.size,):
         raise ValueError(f"expected {circuit.size} voltages along the last axis, got shape {volts.shape}")
-    return converters.unscaled(converters.read(tiles.layers(volts)[-1]))
+    return converters.unscaled(_read(converters.bare(), volts, tiles.sizes[-1]))
+
+
+@jit
+def _read(converters: Converters, volts: Array, outputs: int) -> Array:
+    return converters.read(volts[..., -outputs:])

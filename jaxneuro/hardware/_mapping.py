@@ -19,7 +19,7 @@ from jaxneuro import dynamics, feedforward, layered
 from jaxneuro._arrays import as_float, as_rows, positive_or, require, whole
 from jaxneuro._fitting import Model, extents_of
 from jaxneuro.hardware._circuit import Circuit, Vector
-from jaxneuro.hardware._converters import Converters
+from jaxneuro.hardware._converters import Converters, encoded
 from jaxneuro.hardware._signals import Staged
 from jaxneuro.hardware._tiles import Tiles
 from jaxneuro.hardware._wires import MAX_WIRED_NEURONS
@@ -41,6 +41,14 @@ class Weights(NamedTuple):
     biases: tuple[Array, ...]
 
 
+class _Scale(NamedTuple):
+    """Each layer's `volts` and `reach`, as in `Converters`, and which inputs vary."""
+
+    volts: Array
+    reach: Array
+    varying: Any
+
+
 def build_model(
     model: Model, supply: Any, ohms: Any, time_constant: Any, bits: Any, tile: int | None, examples: Any
 ) -> Circuit:
@@ -49,7 +57,7 @@ def build_model(
     weights, activation = _weights_of(net)
     require(weights, np.isfinite, "the model's weights must be finite")
     if examples is not None:
-        rows = as_rows(examples, "the examples")
+        rows = as_rows(encoded(model, examples), "the examples")
         if rows.shape[1] != net.sizes[0]:
             raise ValueError(f"expected examples of {net.sizes[0]} inputs, got shape {np.shape(examples)}")
         model = dataclasses.replace(model, extents=extents_of(net, as_float(model.input_scaling.apply(rows))))
@@ -65,15 +73,17 @@ def build_model(
         whole(TILE if tile is None else tile, "tile", 1, MAX_WIRED_NEURONS),
         as_float([0, 1 / STRONGEST]) if ohms is None else 1 / ohms[::-1],
     )
-    return _mapped(
-        weights,
-        dataclasses.replace(model, network=None),
-        tiles,
-        activation,
-        _bits(bits),
-        as_float(SUPPLY if supply is None else supply),
-        as_float(TIME_CONSTANT if time_constant is None else time_constant),
-    )
+    bits = _bits(bits)
+    supply = as_float(SUPPLY if supply is None else supply)
+    seconds = as_float(TIME_CONSTANT if time_constant is None else time_constant)
+    circuit, scale = _mapped(weights, model.extents, _varying(model), tiles, activation, supply, seconds)
+    converters = Converters(dataclasses.replace(model, network=None), scale.volts, scale.reach, bits)
+    return dataclasses.replace(circuit, converters=converters)
+
+
+def _varying(model: Model) -> np.ndarray:
+    """Which inputs need devices. One that was constant in training is always 0 once it is scaled."""
+    return np.array(model.input_scaling.scale) != 0
 
 
 def _bits(bits: Any) -> tuple[int | None, int | None]:
@@ -114,16 +124,15 @@ def _for_each_neuron(tiles: Tiles, values: Array) -> Vector:
     return jnp.concatenate([jnp.full(size, value) for size, value in zip(tiles.sizes, values, strict=True)])
 
 
-def _per_volt(tiles: Tiles, converters: Converters, net: Weights) -> tuple[Array, Vector]:
+def _per_volt(tiles: Tiles, scale: _Scale, net: Weights) -> tuple[Array, Vector]:
     """What each synapse adds to its curve's argument for a volt, and what each bias adds."""
-    constant = np.array(converters.model.input_scaling.scale) == 0  # such an input is always 0
-    weights = (jnp.where(constant[None], 0, net.weights[0]), *net.weights[1:])
+    weights = (jnp.where(scale.varying[None], net.weights[0], 0), *net.weights[1:])
     matrices = [
         (weights[source] if target > source else tiles.feedback * weights[target].T)
-        / (converters.volts[source] * converters.reach[target])
+        / (scale.volts[source] * scale.reach[target])
         for source, target in tiles.crossbars
     ]
-    biases = [bias / reach for bias, reach in zip(net.biases, converters.reach[1:], strict=True)]
+    biases = [bias / reach for bias, reach in zip(net.biases, scale.reach[1:], strict=True)]
     return tiles.flat(matrices), jnp.concatenate([jnp.zeros(tiles.sizes[0], biases[0].dtype), *biases])
 
 
@@ -134,17 +143,14 @@ def _pairs(tiles: Tiles, differences: Array) -> dict[str, Any]:
 
 @eqx.filter_jit
 def _mapped(
-    net: Weights, model: Model, tiles: Tiles, activation: str, bits: tuple, supply: Array, seconds: Array
-) -> Circuit:
+    net: Weights, extents: Array, varying: Any, tiles: Tiles, activation: str, supply: Array, seconds: Array
+) -> tuple[Circuit, _Scale]:
+    """The circuit, without its converters."""
     curve, knee = _hidden_curve(activation)
-    rails = jnp.stack(
-        [HEADROOM * positive_or(jnp.abs(seen).max(), 1) for seen in tiles.layers(model.extents)]
-    )
+    rails = jnp.stack([HEADROOM * positive_or(jnp.abs(seen).max(), 1) for seen in tiles.layers(extents)])
     bent = np.array([False, *[knee is not None] * (len(rails) - 2), False])
-    converters = Converters(
-        model, supply / jnp.where(bent, 1, rails), jnp.where(bent, knee or 1, rails), bits
-    )
-    weights, biases = _per_volt(tiles, converters, net)
+    scale = _Scale(supply / jnp.where(bent, 1, rails), jnp.where(bent, knee or 1, rails), varying)
+    weights, biases = _per_volt(tiles, scale, net)
 
     # Each neuron's strongest weight, or its bias, takes the devices' whole range, and its gain makes up.
     strongest = jnp.maximum(tiles.node_peaks(jnp.abs(weights)), jnp.abs(biases) / supply)
@@ -160,7 +166,7 @@ def _mapped(
 
     # A volt of input adds a volt to the output of a line driver, or nudges an output neuron by as much.
     driven = np.repeat([1, *[0] * (len(rails) - 2), bool(tiles.feedback)], tiles.sizes) > 0
-    return Circuit(
+    circuit = Circuit(
         **pairs,
         leak=total - load,
         capacitance=seconds * total,
@@ -173,8 +179,8 @@ def _mapped(
         input_gain=jnp.where(driven, siemens / supply, 0),
         time_scale=seconds,
         tiles=tiles,
-        converters=converters,
     )
+    return circuit, scale
 
 
 def parts_of(circuit: Any) -> tuple[Tiles, Converters]:
@@ -201,10 +207,17 @@ def weights_in(circuit: Circuit) -> Weights:
 def programmed(circuit: Circuit, net: Weights) -> Circuit:
     """The circuit with its devices and its bias currents set to `net`, as far as they can be."""
     tiles, converters = parts_of(circuit)
-    weights, biases = _per_volt(tiles, converters, net)
-    shares = weights / tiles.at_nodes(circuit.gain)  # d / T, where T itself grows with each |d|
+    weights, biases = _per_volt(
+        tiles, _Scale(converters.volts, converters.reach, _varying(converters.model)), net
+    )
     least, most = tiles.conductances
-    fixed = circuit.leak + circuit.feeds + tiles.node_sums(jnp.full_like(shares, 2 * least))
-    total = fixed / (1 - jnp.minimum(tiles.node_sums(jnp.abs(shares)), _MOST_LOAD))
+    # Devices and biases are shares of their node's conductance T, which itself grows with each of them.
+    shares, bias_volts = weights / tiles.at_nodes(circuit.gain), biases / circuit.gain
+    load = tiles.node_sums(jnp.abs(shares))
+    if circuit.op_amp is not None:  # a board's bias comes through a resistor
+        load += jnp.abs(bias_volts) / circuit.supply
+    unbiased = dataclasses.replace(circuit, current=jnp.zeros_like(circuit.current))
+    fixed = circuit.leak + unbiased.feeds + tiles.node_sums(jnp.full_like(shares, 2 * least))
+    total = fixed / (1 - jnp.minimum(load, _MOST_LOAD))
     differences = jnp.clip(shares * tiles.at_nodes(total), least - most, most - least)
-    return dataclasses.replace(circuit, **_pairs(tiles, differences), current=biases / circuit.gain * total)
+    return dataclasses.replace(circuit, **_pairs(tiles, differences), current=bias_volts * total)

@@ -51,7 +51,7 @@ def to_spice(
         tolerance: SPICE's `reltol`: by default 1e-6, or 1e-4 for a board. The absolute tolerances follow it
             and the circuit's own scale, as does `trtol` with the built-in amplifier. 1e-3 is SPICE's default.
     """
-    v0, duration, _ = checked(circuit, v0, duration)
+    v0, duration = checked(circuit, v0, duration)
     if not duration > 0:
         raise ValueError(f"duration must be positive, got {duration}")
     if tolerance is None:

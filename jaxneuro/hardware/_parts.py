@@ -6,26 +6,12 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
+from jaxneuro._units import engineering
 from jaxneuro.hardware import _stages
 from jaxneuro.hardware._circuit import RESISTORS, Circuit, check, schedules_end
 from jaxneuro.hardware._op_amp import FEEDBACK, UNITY
 from jaxneuro.hardware._rails import Rails
 from jaxneuro.hardware._signals import peak_value, steepest_slope
-
-_PREFIXES = dict(zip(range(-18, 13, 3), [*"afpnµm", "", *"kMGT"], strict=True))
-
-
-def engineering(value: Any, unit: str) -> str:
-    """Four figures with an SI prefix, for people to read; never for SPICE, where M is milli.
-
-    Examples:
-        >>> engineering(4.7e6, "Ω")
-        '4.7 MΩ'
-    """
-    value = float(f"{float(value):.4g}")
-    power = 3 * int(np.log10(abs(value)) // 3) if value and np.isfinite(value) else 0
-    power = power if power in _PREFIXES and unit else 0
-    return f"{value / 10.0**power:.4g} {_PREFIXES[power]}{unit}".strip()
 
 
 class Part(NamedTuple):

@@ -1,23 +1,27 @@
 """What a circuit costs: time, power and parts."""
 
+import dataclasses
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Bool, Float
+from jaxtyping import Array, Bool, Float, PyTree
 
-from jaxneuro._arrays import as_float, jit, require
+from jaxneuro._arrays import as_duration, as_float, jit, require, without_gradient
 from jaxneuro._masking import Outcome, maskable, nan_unless
 from jaxneuro.hardware import _stages
 from jaxneuro.hardware._circuit import Circuit, Vector, check, injected, schedules_end
-from jaxneuro.hardware._crossbar import both
+from jaxneuro.hardware._crossbar import both, states_at_once
 from jaxneuro.hardware._equation import Kirchhoff, State, check_jacobian
-from jaxneuro.hardware._rest import longest_time_constant, repeats, stays
-from jaxneuro.hardware._simulate import checked, equation_for, transient
+from jaxneuro.hardware._failures import note
+from jaxneuro.hardware._rest import longest_time_constant, stays
+from jaxneuro.hardware._simulate import equation_for
 
 _SAMPLES = 1001
 _PATIENCE = 30.0  # time constants
+_LAST_DIGITS = 50.0  # rounding errors
+_SAME_COURSE = 0.1  # of the peak voltage
 
 
 class Report(NamedTuple):
@@ -39,8 +43,21 @@ class Report(NamedTuple):
     """Drawn from the supply up to the settling time."""
     v: Vector
     """The final node voltages."""
+    output: Vector
+    """The final volts on the normal outputs."""
 
 
+class _Course(NamedTuple):
+    """A run, with the circuit's whole state at each of its times."""
+
+    ok: Bool[Array, ""]
+    times: Float[Array, " times"]
+    states: PyTree
+    end: State
+    output: Vector
+
+
+@jit
 def default_duration(circuit: Circuit) -> Float[Array, ""]:
     """Thirty of the longest time constant, after every schedule that ends has ended."""
     return schedules_end(circuit) + _PATIENCE * longest_time_constant(circuit)
@@ -56,34 +73,49 @@ def report(circuit: Circuit, v0: Any, duration: Any = None, *, band: Any = 0.01,
         band: the share of the largest node voltage within which a node counts as settled.
         idle: the watts that each amplifier takes for itself.
     """
-    check(circuit)
+    check(circuit, v0 := as_float(v0))
     check_jacobian(circuit)
     require(band, lambda share: (share > 0) & (share < 1), "band must lie between 0 and 1")
     require(idle, lambda watts: (watts >= 0) & np.isfinite(watts), "idle must be finite and not negative")
-    v0, duration, _ = checked(circuit, v0, default_duration(circuit) if duration is None else duration)
-    return _report(equation_for(circuit, duration), v0, duration, as_float(band), as_float(idle))
+    duration = as_duration(default_duration(circuit) if duration is None else duration)
+    run = equation_for(circuit, duration), v0, duration
+    # A second run shows whether rounding chose the course. Any noise chooses, as it would on the bench.
+    twin = _course(*without_gradient(run), _LAST_DIGITS).states[0] if circuit.temperature is None else None
+    return _report(run[0], _course(*run, 0.0), twin, as_float(band), as_float(idle))
 
 
 @jit
-def _report(equation: Kirchhoff, v0: Vector, duration: Array, band: Array, idle: Array) -> Report:
+def _course(equation: Kirchhoff, v0: Vector, duration: Array, roundings: Any) -> _Course:
+    """The run with its start and its capacitors changed by up to so many rounding errors."""
+    circuit, dtype = equation.circuit, equation.circuit.capacitance.dtype
+    wobble = np.finfo(dtype).eps * np.cos(np.arange(1, circuit.size + 1) ** 1.5).astype(dtype)
+    factor = 1 + roundings * wobble
+    circuit = dataclasses.replace(circuit, capacitance=circuit.capacitance * factor)
     times = duration * jnp.linspace(0, 1, _SAMPLES) ** 2  # finest where a fast circuit does its work
-    solution = transient(equation, v0, duration, times)
-    v = solution.saved[0]
-    allowed = band * jnp.abs(v).max()
-    still = jnp.abs(v[_SAMPLES * 9 // 10 :] - v[-1:]).max() <= allowed / 2
-    settled = solution.ok & still & stays(equation, duration, solution.state, allowed)
-    settled &= repeats(equation, times, v)
+    solution = dataclasses.replace(equation, circuit=circuit).solve(v0 * factor, duration, times=times)
+    note(solution.ok)
+    return _Course(solution.ok, times, solution.saved[0], *solution.state)
+
+
+@jit
+def _report(equation: Kirchhoff, course: _Course, twin: Array | None, band: Array, idle: Array) -> Report:
+    times, v = course.times, course.states[0]
+    peak = jnp.abs(v).max()
+    still = jnp.abs(v[_SAMPLES * 9 // 10 :] - v[-1:]).max() <= band * peak / 2
+    settled = course.ok & still & stays(equation, times[-1], course.end, band * peak)
+    if twin is not None:  # if it strays, the run came so close to a saddle that rounding chose the way
+        settled &= jnp.abs(twin - v).max() <= _SAME_COURSE * peak
 
     def figures() -> Outcome:
-        power, heat = jax.vmap(lambda t, state: watts(equation, t, state))(times, solution.saved)
-        power += jnp.broadcast_to(idle, v0.shape).sum()
+        power, heat = watts(equation, times, course.states)
+        power += jnp.broadcast_to(idle, v[0].shape).sum()
         settling_time = _settling_time(times, v, band)
         energy = jnp.trapezoid(power, jnp.minimum(times, settling_time))
         return (settling_time, energy, power[-1], _peak(power), heat[-1]), jnp.isfinite(v).all(), None
 
     (settling_time, energy, power, peak_power, heat), *_ = maskable(figures)
     settling_time, energy = nan_unless(settled, (settling_time, energy))
-    return Report(solution.ok, settled, settling_time, power, peak_power, heat, energy, v[-1])
+    return Report(course.ok, settled, settling_time, power, peak_power, heat, energy, v[-1], course.output)
 
 
 def _peak(values: Array) -> Array:
@@ -91,8 +123,13 @@ def _peak(values: Array) -> Array:
     return values[values.argmax()]
 
 
-def watts(equation: Kirchhoff, t: Array, state: State) -> tuple[Array, Array]:
-    """The power that is drawn from the rails, and the part of it that heats the resistors."""
+def watts(equation: Kirchhoff, times: Array, states: PyTree) -> tuple[Array, Array]:
+    """At each time, the power that is drawn from the rails, and the part of it that heats the resistors."""
+    together = states_at_once(equation.circuit, len(times))
+    return jax.lax.map(lambda moment: _watts(equation, *moment), (times, states), batch_size=together)
+
+
+def _watts(equation: Kirchhoff, t: Array, state: State) -> tuple[Array, Array]:
     circuit, v, sources = equation.circuit, equation.junctions(t, state), equation.sources(t, state)
     received, supplied = equation.crossbar.flows(*sources, v)
     x, fed = both(*sources), injected(circuit, t) - circuit.feeds * v

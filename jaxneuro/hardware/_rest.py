@@ -1,10 +1,9 @@
 """Whether a circuit would stay where a run left it.
 
-A run alone cannot tell. One that is too short barely moves, and one that is balanced between two states
-moves only by rounding.
+A run alone cannot tell: one that is too short barely moves, and nor does one that is balanced between two
+states.
 """
 
-import dataclasses
 from typing import Any
 
 import jax
@@ -14,8 +13,8 @@ from jaxtyping import Array, Bool, Float
 
 from jaxneuro._arrays import matmul
 from jaxneuro.hardware._circuit import Circuit
+from jaxneuro.hardware._crossbar import states_at_once
 from jaxneuro.hardware._equation import Kirchhoff, State
-from jaxneuro.hardware._simulate import transient
 from jaxneuro.hardware._stages import closed_loop_gain
 
 Square = Float[Array, "states states"]
@@ -24,8 +23,6 @@ _HORIZON = 1000.0  # of the longest time constant
 _MOST_GROWTH = 10.0  # of a disturbance by then; one along a line of equilibria neither grows nor dies
 _FORGOTTEN = 1e-3
 _DOUBLINGS = 48
-_LAST_DIGITS = 50.0  # rounding errors
-_SAME_COURSE = 0.1  # of the peak voltage
 
 
 def longest_time_constant(circuit: Circuit) -> Float[Array, ""]:
@@ -50,24 +47,12 @@ def stays(equation: Kirchhoff, t: Array, state: State, volts: Array) -> Bool[Arr
         return ravel_pytree(equation.field(t, unravel(flat)))[0]
 
     horizon, n = _HORIZON * longest_time_constant(equation.circuit), equation.circuit.size
-    growth, move = _linear_flow(horizon * jax.jacfwd(velocity)(flat), horizon * velocity(flat))
+    rate, linear = jax.linearize(velocity, flat)
+    columns = jax.lax.map(
+        linear, jnp.eye(len(flat), dtype=flat.dtype), batch_size=states_at_once(equation.circuit, len(flat))
+    )
+    growth, move = _linear_flow(horizon * columns.T, horizon * rate)
     return (jnp.abs(growth[:n, :n]).max() < _MOST_GROWTH) & (jnp.abs(move[:n]).max() <= volts)
-
-
-def repeats(equation: Kirchhoff, times: Array, v: Float[Array, "times neurons"]) -> Any:
-    """Whether the run `v` takes the same course if its start and capacitors change in their last digits.
-
-    If not, it came so close to a saddle that rounding chose when it left, and which way.
-    """
-    if equation.circuit.temperature is not None:  # noise chooses, as it would on the bench
-        return True
-    equation, times, v = jax.lax.stop_gradient((equation, times, v))
-    circuit = equation.circuit
-    wobble = jnp.cos(jnp.arange(1, circuit.size + 1, dtype=v.dtype) ** 1.5)
-    factor = 1 + _LAST_DIGITS * jnp.finfo(v.dtype).eps * wobble
-    twin = dataclasses.replace(circuit, capacitance=circuit.capacitance * factor)
-    again = transient(dataclasses.replace(equation, circuit=twin), v[0] * factor, times[-1], times).saved[0]
-    return jnp.abs(again - v).max() <= _SAME_COURSE * jnp.abs(v).max()
 
 
 def _linear_flow(jacobian: Square, velocity: Array) -> tuple[Square, Array]:

@@ -1,15 +1,18 @@
 """A circuit's transient."""
 
+import dataclasses
 from typing import Any
 
 from jaxtyping import Array
 
 from jaxneuro import dynamics
-from jaxneuro._arrays import as_duration, as_float, is_traced, jit, saved_times
+from jaxneuro._arrays import as_duration, as_float, is_traced, jit
 from jaxneuro.dynamics import Run
 from jaxneuro.hardware._circuit import Circuit, Vector, check
+from jaxneuro.hardware._crossbar import Blocks, Devices, Ports, crossbar_of, wires_of
 from jaxneuro.hardware._equation import Kirchhoff
 from jaxneuro.hardware._failures import note
+from jaxneuro.hardware._wires import Admittance
 
 _STIFF = 3e4  # of the shortest time constant in a run
 _MOST_DENSE = 512  # neurons
@@ -29,29 +32,20 @@ def simulate(circuit: Circuit, v0: Any, duration: Any, **options: Any) -> Run:
 
 def equation_for(circuit: Circuit, duration: Array) -> Kirchhoff:
     """The circuit's equation, marked as stiff if its values are known and some node is far too quick."""
-    equation, shortest = _eliminated(circuit)
+    if circuit.converters is not None:  # each model has its own scaling, which would be compiled in
+        circuit = dataclasses.replace(circuit, converters=None)
+    crossbar, shortest = _eliminated(circuit, wires_of(circuit))
     known = not is_traced(shortest) and not is_traced(duration)
     stiff = known and circuit.size <= _MOST_DENSE and float(duration) > _STIFF * float(shortest)
-    return Kirchhoff(equation.circuit, equation.crossbar, stiff_nodes=True) if stiff else equation
+    return Kirchhoff(circuit, crossbar, stiff_nodes=stiff)
 
 
 @jit
-def _eliminated(circuit: Circuit) -> tuple[Kirchhoff, Array]:
-    return Kirchhoff.of(circuit), circuit.time_constants.min()
+def _eliminated(circuit: Circuit, wires: list[Admittance]) -> tuple[Ports | Devices | Blocks, Array]:
+    return crossbar_of(circuit, wires), circuit.time_constants.min()
 
 
-def checked(circuit: Circuit, v0: Any, duration: Any, save: Any = None) -> tuple[Vector, Array, Any]:
-    """The start, the duration and the saved times as arrays."""
-    v0 = as_float(v0)
-    check(circuit, v0)
-    duration = as_duration(duration)
-    return v0, duration, saved_times(save, duration)
-
-
-def transient(
-    equation: Kirchhoff, v0: Vector, duration: Array, times: Any, **options: Any
-) -> dynamics.Solution:
-    """The run with its whole `State`, at the end and at `times`."""
-    solution = equation.solve(v0, duration, times=times, **options)
-    note(solution.ok)
-    return solution._replace(state=solution.state[0], saved=solution.saved[0])
+def checked(circuit: Circuit, v0: Any, duration: Any) -> tuple[Vector, Array]:
+    """The start and the duration as arrays."""
+    check(circuit, v0 := as_float(v0))
+    return v0, as_duration(duration)

@@ -8,10 +8,10 @@ import numpy as np
 import scipy.sparse
 
 from jaxneuro.hardware import _spice_amplifiers as amplifiers
-from jaxneuro.hardware import _stages, _wrapper
+from jaxneuro.hardware import _spice_models, _stages
 from jaxneuro.hardware._op_amp import BOLTZMANN
 from jaxneuro.hardware._rails import Rails
-from jaxneuro.hardware._spice_text import number, signal_sources, table, wrapped
+from jaxneuro.hardware._spice_text import number, numbers, signal_sources, table, wrapped
 
 
 class Models(NamedTuple):
@@ -65,9 +65,9 @@ def elements(
 def _behavioural(c: Any, own: str | None, controls: list[str]) -> tuple[list[str], list[list[str]]]:
     """The amplifier's subcircuit, and each neuron's instance of it."""
     parameters = amplifiers.parameters_of(c)
-    definition = list(amplifiers.built_in(c)) if own is None else _wrapper.cleaned(own)
+    definition = list(amplifiers.built_in(c)) if own is None else _spice_models.cleaned(own)
     if own is not None:
-        declared = _wrapper.declared(definition)
+        declared = _spice_models.declared(definition)
         parameters = {name: values for name, values in parameters.items() if name in declared}
     if isinstance(c.curve, Rails):
         if own is not None:
@@ -86,8 +86,8 @@ def _op_amp_model(c: Any, models: Models, kelvin: float) -> tuple[list[str], str
     """The lines of a board's op-amp, and its name."""
     pins = "* Pins: the inputs, + and -, the rails, + and -, and the output."
     if models.op_amp is not None:
-        lines = _wrapper.cleaned(models.op_amp)
-        return [pins, *lines], _wrapper.op_amp_name(lines, models.subcircuit)
+        lines = _spice_models.cleaned(models.op_amp)
+        return [pins, *lines], _spice_models.op_amp_name(lines, models.subcircuit)
     ohms = np.unique(0.0 if c.output_resistance is None else c.output_resistance)
     if len(ohms) > 1:
         raise ValueError("a board's op-amps are all of one kind, so they need one output resistance")
@@ -141,19 +141,25 @@ def _synapses(c: Any, devices: scipy.sparse.csr_array, strays: list[str] | None)
     if law:
         first, *rest = table("x", c.synapse_curve)
         yield from wrapped(f".func {law}(x) {{{first}", [*rest, "}"])
+    names = [_output(column) for column in range(2 * c.size)]
     for j in range(c.size):
-        node, entries, squares = _junction(c, j), slice(*devices.indptr[j : j + 2]), []
-        for output, siemens in zip(
-            map(_output, devices.indices[entries]), devices.data[entries], strict=True
-        ):
-            current = f"{number(siemens)}*{law}(v({output})-v({node}))"
-            squares.append(f"+({current}/{number(devices.data[entries].max())})**2" if strays else "")
-            if law:
-                yield f"B{j}_{output} {output} {node} I={current}"
-            else:
-                yield f"R{j}_{output} {node} {output} {number(1 / siemens)}"
-        if strays and squares:
-            unit = number(devices.data[entries].max())
+        node, entries = _junction(c, j), slice(*devices.indptr[j : j + 2])
+        outputs, siemens = [names[column] for column in devices.indices[entries]], devices.data[entries]
+        currents = []
+        if law or strays:
+            pairs = zip(outputs, numbers(siemens), strict=True)
+            currents = [f"{value}*{law}(v({output})-v({node}))" for output, value in pairs]
+        if law:
+            yield from (
+                f"B{j}_{o} {o} {node} I={current}" for o, current in zip(outputs, currents, strict=True)
+            )
+        else:
+            yield from (
+                f"R{j}_{o} {node} {o} {ohms}" for o, ohms in zip(outputs, numbers(1 / siemens), strict=True)
+            )
+        if strays and currents:
+            unit = number(siemens.max())
+            squares = [f"+({current}/{unit})**2" for current in currents]
             yield from wrapped(f"Bstray{j} 0 {node} I={unit}*v({strays[j]})*sqrt(1e-18", [*squares, ")"])
 
 

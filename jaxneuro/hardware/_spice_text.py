@@ -19,11 +19,20 @@ def label(text: Any) -> str:
 
 def number(value: Any) -> str:
     """Digits and an exponent, never a suffix: SPICE reads M as milli. Rounding error is left out."""
-    value = np.asarray(value).reshape(())
-    single, short = value.dtype == np.float32, f"{float(value):.5g}"
-    if math.isclose(float(short), float(value), rel_tol=3e-7 if single else 1e-13):
-        return f"{float(short) + 0:.6g}"
-    return f"{float(value):.{8 if single else 12}g}"
+    (text,) = numbers(value)
+    return text
+
+
+def numbers(values: Any) -> list[str]:
+    """`number` for each of many."""
+    values = np.ravel(np.asarray(values))
+    digits, rounding = (8, 3e-7) if values.dtype == np.float32 else (12, 1e-13)
+
+    def written(value: float) -> str:
+        short = float(f"{value:.5g}")
+        return f"{short + 0:.6g}" if math.isclose(short, value, rel_tol=rounding) else f"{value:.{digits}g}"
+
+    return [written(value) for value in values.tolist()]
 
 
 def wrapped(head: str, words: list[str]) -> list[str]:

@@ -8,6 +8,7 @@ Every function here takes a circuit that has an `op_amp`.
 import dataclasses
 from typing import Any
 
+import equinox as eqx
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
@@ -82,9 +83,17 @@ def count(c: Any) -> Array:
     return 2 * c.size + (c.leak < 0).sum()
 
 
+@eqx.filter_jit
+def _room(c: Any) -> tuple[Array, Array]:
+    """Each stage's spare gain, and the volts through which it can swing."""
+    low, high = limits(c)
+    return _spare_gain(c), high - low
+
+
 def check_buildable(c: Any) -> None:
+    spare, volts = _room(c)
     require(
-        _spare_gain(c),
+        spare,
         lambda spare: spare >= -_FOLLOWER,
         "a non-inverting op-amp cannot attenuate or invert, so each voltage gain must be at least 1 (1.5 if "
         "unipolar): raise the gain. Its excess over that must not be negative",
@@ -92,10 +101,10 @@ def check_buildable(c: Any) -> None:
     require(
         c.input_gain, lambda g: g >= 0, "a board's input is a resistor, so input_gain must not be negative"
     )
-    low, high = limits(c)
-    require(high - low, np.bool_, "the headroom must leave each amplifier some volts to swing")
+    require(volts, np.bool_, "the headroom must leave each amplifier some volts to swing")
 
 
+@eqx.filter_jit
 def conductances(c: Any) -> dict[str, Array]:
     """The siemens of each of `BOARD_RESISTORS`; those of a bias have its sign."""
     gain, centre = legs(c)
@@ -103,6 +112,7 @@ def conductances(c: Any) -> dict[str, Array]:
     return values if c.input_gain is None else values | {"input_gain": c.input_gain}
 
 
+@eqx.filter_jit
 def fields(c: Any, values: dict[str, Array]) -> dict[str, Any]:
     """The circuit's fields for `values`, of which any among `BOARD_RESISTORS` are conductances."""
     changed: dict[str, Any] = dict(values)

@@ -19,7 +19,7 @@ from jaxneuro import dynamics
 from jaxneuro._fixed_point import fixed_point
 from jaxneuro._masking import nan_unless
 from jaxneuro.hardware._circuit import PER_NEURON, Circuit, Vector, held, is_physical, noise_key
-from jaxneuro.hardware._crossbar import Blocks, Devices, Flows, Ports, crossbar_of
+from jaxneuro.hardware._crossbar import Blocks, Devices, Flows, Ports, states_at_once
 from jaxneuro.hardware._equation import Kirchhoff, own_current
 from jaxneuro.hardware._mapping import parts_of
 from jaxneuro.hardware._op_amp import BOLTZMANN
@@ -28,16 +28,17 @@ from jaxneuro.hardware._signals import Staged
 Rows = Float[Array, "rows neurons"]
 
 _TOLERANCE, _MOST_SWEEPS = 1e-5, 1000
-_NUMBERS = 2**22  # in the arrays of one block of rows
 
 
-def outputs_at_rest(circuit: Circuit, inputs: Array, nudges: Array | None = None) -> list[Array]:
-    """The volts on each layer's normal outputs, for rows of volts on the inputs and on the nudging pins."""
+def outputs_at_rest(circuit: Circuit, blocks: Any, inputs: Array, nudges: Array | None = None) -> list[Array]:
+    """The volts on each layer's normal outputs, for rows of volts on the inputs and on the nudging pins.
+
+    Args:
+        blocks: `crossbar_of(circuit)`.
+    """
     tiles, _ = parts_of(circuit)
     quiet = held(circuit)
-    blocks: Any = crossbar_of(circuit)
     chip = _Chip([_stage(quiet, layer) for layer in range(len(tiles.sizes))], blocks)
-    width = circuit.size + (tiles.count if isinstance(blocks.blocks[0], Devices) else 0)
     rest = [None] * (len(tiles.sizes) - 2)
 
     def block(rows: tuple) -> list[Array]:
@@ -49,12 +50,17 @@ def outputs_at_rest(circuit: Circuit, inputs: Array, nudges: Array | None = None
             [_Drive(*each) for each in zip([inputs, *rest, nudges], shakes, strays, strict=True)]
         )
 
-    outputs = _in_blocks(block, (jnp.arange(len(inputs)), inputs, nudges), max(1, _NUMBERS // width))
+    outputs = _in_blocks(
+        block, (jnp.arange(len(inputs)), inputs, nudges), states_at_once(circuit, len(inputs))
+    )
     return [jnp.where(is_physical(circuit), volts, jnp.nan) for volts in outputs]
 
 
 def _in_blocks(function: Any, rows: tuple, most: int) -> Any:
-    """`function(rows)`, by equal blocks of at most `most` rows."""
+    """`function(rows)`, by equal blocks of at most `most` rows.
+
+    `jax.lax.map(batch_size=)` would put the sweeps' loop under `vmap`, where `watched` cannot follow it.
+    """
     count = len(rows[0])
     if count <= most:
         return function(rows)

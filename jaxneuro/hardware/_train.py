@@ -1,6 +1,6 @@
 """Training a model's circuit: for every chip of a process, or one chip in place.
 
-benchmarks/tune_crossbars.py compares the defaults with their neighbours.
+benchmarks/tune_crossbars.py compares the rate and the nudge with their neighbours.
 """
 
 import functools
@@ -20,14 +20,17 @@ from jaxneuro._arrays import as_float, as_rows, jit, whole
 from jaxneuro._fitting import Batch, targets_for
 from jaxneuro.hardware._build import positive
 from jaxneuro.hardware._circuit import Circuit, check
+from jaxneuro.hardware._converters import encoded
+from jaxneuro.hardware._crossbar import crossbar_of
 from jaxneuro.hardware._infer import network_outputs
 from jaxneuro.hardware._mapping import HEADROOM, Weights, parts_of, programmed, weights_in
 from jaxneuro.hardware._sweeps import outputs_at_rest
 from jaxneuro.hardware._tuning import Tuned
 from jaxneuro.hardware._yield import Process
 
-RATE, BATCH, UPDATES = 0.02, 64, 3000
-_PUSH = 0.2  # of the outputs' rail
+RATE = 0.02
+NUDGE = 0.2  # of the outputs' rail
+_BATCH, _UPDATES = 64, 3000
 
 
 def train(
@@ -38,7 +41,7 @@ def train(
     y: Any,
     *,
     epochs: int | None = None,
-    batch_size: int = BATCH,
+    batch_size: int = _BATCH,
     rate: Any = RATE,
 ) -> Tuned:
     """Train a model's circuit for the spread of its chips, by gradient, on a fresh chip at each step.
@@ -62,7 +65,7 @@ def train_in_place(
     y: Any,
     *,
     epochs: int | None = None,
-    batch_size: int = BATCH,
+    batch_size: int = _BATCH,
     rate: Any = RATE,
 ) -> Tuned:
     """Train one layered chip by equilibrium propagation, from the voltages at which it settles.
@@ -85,7 +88,8 @@ def _trained(
 ) -> Tuned:
     tiles, converters = parts_of(circuit)
     check(circuit)
-    x, model = as_rows(x, "the inputs"), converters.model
+    model = converters.model
+    x = as_rows(encoded(model, x), "the inputs")
     y = targets_for(model, tiles.sizes, x, y)
     data = (
         converters.scaled(x),
@@ -93,7 +97,7 @@ def _trained(
     )
     batch_size = min(whole(batch_size, "batch_size", 1), len(x))
     steps = math.ceil(len(x) / batch_size)
-    epochs = math.ceil(UPDATES / steps) if epochs is None else whole(epochs, "epochs", 1)
+    epochs = math.ceil(_UPDATES / steps) if epochs is None else whole(epochs, "epochs", 1)
     return _run(key, circuit, loss, data, positive(rate, "rate"), epochs, batch_size, steps * epochs)
 
 
@@ -161,18 +165,18 @@ def _chip_error(net: Weights, chip: Circuit, batch: Batch) -> Array:
 
 def _propagate(net: Weights, chip: Circuit, batch: Batch) -> tuple[Array, Weights]:
     tiles, converters = parts_of(chip)
-    volts = converters.volts
+    volts, blocks = converters.volts, crossbar_of(chip)
 
     @jax.jit  # traced once for the three phases
     def outputs(x: Array, current: Array) -> list[Array]:
-        layers = outputs_at_rest(chip, x * volts[0], current * volts[-1])
+        layers = outputs_at_rest(chip, blocks, x * volts[0], current * volts[-1])
         return [layer / unit for layer, unit in zip(layers[1:], volts[1:], strict=True)]
 
     value, slopes = layered.equilibrium_propagation(
         layered.Network(*net, tiles.feedback),
         converters.applied(batch[0]),
         functools.partial(_error, chip, batch[1]),
-        nudge=_PUSH * converters.reach[-1] * tiles.feedback,
+        nudge=NUDGE * converters.reach[-1] * tiles.feedback,
         settle=lambda x, current, _: outputs(x, current),
     )
     return value, Weights(slopes.weights, slopes.biases)

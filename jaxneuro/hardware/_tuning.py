@@ -61,18 +61,21 @@ class Trim(eqx.Module):
     down: Changes
     up: Changes
 
+    @eqx.filter_jit
     def __call__(self, changes: Changes) -> Circuit:
         fields = {}
         for name, change in changes.items():
             down, up, value = self.down[name], self.up[name], getattr(self.circuit, name)
             room = jnp.where((change > 0) | ((change == 0) & (up >= down)), up, down)
             moved = room * jnp.tanh(change / jnp.maximum(room, _AT_LIMIT))
-            fields[name] = value + moved * _knee(self.circuit) if name == "offset" else value * jnp.exp(moved)
+            fields[name] = (
+                value + moved * _knee(self.circuit.gain) if name == "offset" else value * jnp.exp(moved)
+            )
         return dataclasses.replace(self.circuit, **fields)
 
 
-def _knee(circuit: Circuit) -> Array:
-    return 1 / jnp.where(circuit.gain == 0, 1, jnp.abs(circuit.gain))
+def _knee(gain: Array) -> Array:
+    return 1 / jnp.where(gain == 0, 1, jnp.abs(gain))
 
 
 def parametrize(
@@ -95,31 +98,42 @@ def parametrize(
     if not values:
         raise ValueError(f"the circuit has none of the parts {list(parts)}")
     if (ohms := resistance_range(limits.pop("resistance", None))) is not None:
-        limits = dict.fromkeys(RESISTORS, (1 / ohms[1], 1 / ohms[0])) | limits
+        limits = dict.fromkeys(RESISTORS, 1 / ohms[::-1]) | limits
     components(circuit, list(limits))
-    down, up = {}, {}
-    for name, value in values.items():
-        if name == "offset":
-            low, high = as_float(limits.get(name, (-np.inf, np.inf)))
-            room = jnp.stack([value - low, high - value]) / _knee(circuit)[None]
-        else:
-            low, high = as_float(limits.get(name, (0, np.inf)))
-            room = jnp.log(jnp.stack([jnp.abs(value) / low, high / jnp.abs(value)]))
-            room = jnp.where((value == 0)[None], 1, room)
-        if not is_traced(room) and not (room >= -_AT_LIMIT).all():
+    ranges = {
+        name: as_float(limits.get(name, (-np.inf if name == "offset" else 0, np.inf))) for name in values
+    }
+    zeros, down, up, inside = _rooms(values, ranges, circuit.gain, as_float(factor))
+    for name in values:
+        if not is_traced(inside[name]) and not inside[name]:
             raise ValueError(f"some values of {name} start outside their limits")
-        down[name], up[name] = jnp.clip(room, 0, jnp.log(as_float(factor))).astype(value.dtype)
-    return jax.tree.map(jnp.zeros_like, values), Trim(circuit, down, up)
+    return zeros, Trim(circuit, down, up)
+
+
+@jax.jit
+def _rooms(values: Changes, ranges: Changes, gain: Array, factor: Array) -> tuple[Changes, ...]:
+    """No change; how far each value may move down, and up; and whether each field starts in its range."""
+    down, up, inside = {}, {}, {}
+    for name, value in values.items():
+        low, high = ranges[name]
+        if name == "offset":
+            rooms = (value - low) / _knee(gain), (high - value) / _knee(gain)
+        else:
+            ratios = jnp.abs(value) / low, high / jnp.abs(value)
+            rooms = tuple(jnp.where(value == 0, 1, jnp.log(ratio)) for ratio in ratios)
+        inside[name] = (jnp.minimum(*rooms) >= -_AT_LIMIT).all()
+        down[name], up[name] = (jnp.clip(room, 0, jnp.log(factor)).astype(value.dtype) for room in rooms)
+    return jax.tree.map(jnp.zeros_like, values), down, up, inside
 
 
 class Tuned(NamedTuple):
-    """The outcome of `design`, `calibrate` or `fit`."""
+    """The outcome of `design`, `calibrate`, `fit`, `train` or `train_in_place`."""
 
     circuit: Circuit
     """The new values; NaN unless `ok`."""
     loss: Float[Array, ""]
     losses: Float[Array, " epochs"]
-    """The loss before each epoch, which is one step of the optimiser; NaN once the run has ended."""
+    """The loss in each epoch, taken before its steps; NaN once the run has ended."""
     ok: Bool[Array, ""]
     """False if the loss or its gradient stopped being finite."""
 

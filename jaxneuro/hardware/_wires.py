@@ -1,20 +1,23 @@
 """The admittance of a crossbar with resistive wires, by nested dissection: N³ work and N² memory.
 
-Rows and columns are driven from their near ends, and one length of wire comes before every crosspoint. A tile
-of the crossbar is a symmetric hybrid matrix. It takes the volts at the near ends of its wires and the
-currents drawn from the far ends, and gives the near currents and the far volts. Unlike an admittance, it has
-no wire's huge conductance, so milliohms beside megohms stay accurate in single precision.
+Rows and columns are driven from their near ends, and one length of wire comes before every crosspoint. The
+crossbar is cut into small patches, which are solved directly and then joined in pairs until one is left.
 
-A tile's ports are in the order: near ends along, near ends across, far ends across, far ends along, where
-"along" is the direction in which it is joined next.
+A patch is a symmetric hybrid matrix. It takes the volts at the near ends of its wires and the currents drawn
+from the far ends, and gives the near currents and the far volts. Unlike an admittance, it has no wire's huge
+conductance, so milliohms beside megohms stay accurate in single precision. Its ports are in the order: near
+ends of the columns, near ends of the rows, far ends of the columns, far ends of the rows.
+
+Reference: George, "Nested dissection of a regular finite element mesh", 1973.
 """
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.scipy.linalg import block_diag
+from jax.scipy.linalg import block_diag, cho_solve
 from jaxtyping import Array, Float
 
 from jaxneuro._arrays import matmul
@@ -22,10 +25,31 @@ from jaxneuro._arrays import matmul
 MAX_WIRED_NEURONS = 256
 _MAX_TILED_NEURONS = 4096
 
-Admittance = tuple[Array, Array, Array]
-"""Its blocks columns × columns, rows × columns and rows × rows, at the near ends."""
+_PATCH_ROWS = 4  # larger patches save joins, which are slow to compile, but take longer to solve
 
-Tiles = Float[Array, "_lines _tiles _ports _ports"]
+Patches = Float[Array, "_down _across _ports _ports"]
+
+
+class Admittance(NamedTuple):
+    """The blocks of a crossbar's admittance matrix, at the near ends."""
+
+    columns: Array
+    mutual: Array
+    """Rows × columns."""
+    rows: Array
+
+
+class _Ports(NamedTuple):
+    """The numbers of a patch's ports."""
+
+    near_columns: np.ndarray
+    near_rows: np.ndarray
+    far_columns: np.ndarray
+    far_rows: np.ndarray
+
+    @classmethod
+    def of(cls, height: int, width: int, start: int) -> "_Ports":
+        return cls(*np.split(start + np.arange(2 * (height + width)), np.cumsum([width, height, width])))
 
 
 def check_wired(neurons: int, *, tiled: bool) -> None:
@@ -34,67 +58,95 @@ def check_wired(neurons: int, *, tiled: bool) -> None:
 
 
 def admittances(crossbars: Sequence[Array], wire: Array, side: int) -> list[Admittance]:
-    """That of each matrix of devices, cut into parts of `side` rows and 2 · `side` columns.
+    """That of each matrix of devices, cut into tiles of `side` rows and 2 · `side` columns.
 
-    Each part has wires of its own, and ideal buses join their near ends.
+    Each tile has wires of its own, and ideal buses join their near ends.
     """
     side = min(side, max(max(len(devices), devices.shape[1] // 2) for devices in crossbars))
-    grids = []
-    for devices in crossbars:
-        padded = jnp.pad(devices, ((0, -devices.shape[0] % side), (0, -devices.shape[1] % (2 * side))))
-        grids.append(padded.reshape(len(padded) // side, side, -1, 2 * side).swapaxes(1, 2))
-    parts = jnp.concatenate([grid.reshape(-1, side, 2 * side) for grid in grids])
-    solved, first, results = jax.vmap(_admittance, (0, None))(parts, wire), 0, []
+    grids = [_cut(devices, side, 2 * side) for devices in crossbars]
+    tiles = jnp.concatenate([grid.reshape(-1, side, 2 * side) for grid in grids])
+    solved, first, results = jax.vmap(_admittance, (0, None))(tiles, wire), 0, []
     for devices, grid in zip(crossbars, grids, strict=True):
         (height, width), last = devices.shape, first + grid.shape[0] * grid.shape[1]
         columns, mutual, rows = (x[first:last].reshape(*grid.shape[:2], *x.shape[1:]) for x in solved)
         columns, rows = block_diag(*columns.sum(axis=0)), block_diag(*rows.sum(axis=1))
         mutual, first = mutual.swapaxes(1, 2).reshape(len(rows), -1), last
-        results.append((columns[:width, :width], mutual[:height, :width], rows[:height, :height]))
+        results.append(Admittance(columns[:width, :width], mutual[:height, :width], rows[:height, :height]))
     return results
 
 
+def _cut(devices: Array, height: int, width: int) -> Float[Array, "_down _across _height _width"]:
+    """A grid of parts. Empty crosspoints at the far ends, which fill the last ones, change nothing."""
+    padded = jnp.pad(devices, ((0, -devices.shape[0] % height), (0, -devices.shape[1] % width)))
+    return padded.reshape(len(padded) // height, height, -1, width).swapaxes(1, 2)
+
+
 def _admittance(devices: Float[Array, "rows twice_rows"], wire: Array) -> Admittance:
-    height, width = devices.shape
-    side = 1 << (height - 1).bit_length()  # empty crosspoints at the far ends change nothing
-    tiles, along = _crosspoints(jnp.pad(devices, ((0, side - height), (0, 2 * side - width))), wire), 1
-    while tiles.shape[1] > 1:
-        across = tiles.shape[-1] // 2 - along
-        tiles, along = _turned(_joined(tiles, along), along, across), 2 * across
-    whole, columns, rows = tiles[0, 0], slice(width), slice(2 * side, 2 * side + height)
-    return whole[columns, columns], whole[rows, columns], whole[rows, rows]
+    rows, columns = devices.shape
+    joins = ((rows - 1) // _PATCH_ROWS).bit_length()  # in each direction
+    height = -(-rows // 2**joins)
+    width, padding = 2 * height, (height << joins) - rows
+    padded = jnp.pad(devices, ((0, padding), (0, 2 * padding)))
+    patches = _solved(_cut(padded, height, width), wire)
+    for _ in range(joins):
+        patches, height = _joined(patches, height, width, down=True), 2 * height
+        patches, width = _joined(patches, height, width, down=False), 2 * width
+    whole, near_rows = patches[0, 0], slice(width, width + rows)
+    return Admittance(whole[:columns, :columns], whole[near_rows, :columns], whole[near_rows, near_rows])
 
 
-def _crosspoints(devices: Array, wire: Array) -> Tiles:
-    """Each device, with the two lengths of wire before it."""
-    through = devices / (1 + 2 * wire * devices)
-    drop = jnp.stack([1, -1, wire, -wire])  # across the device, for each port's input
-    wires = jnp.eye(4, dtype=devices.dtype)[::-1] - jnp.diag(wire * jnp.array([0, 0, 1, 1]))
-    return through[:, :, None, None] * jnp.outer(drop, drop)[None, None] + wires[None, None]
+def _solved(devices: Float[Array, "down across height width"], wire: Array) -> Patches:
+    """Each patch's hybrid matrix, by solving for the currents through all its devices at once.
+
+    The currents obey I = G (drops − wire · shared I), so I = shared⁻¹ (shared⁻¹ + wire · G)⁻¹ G drops.
+    """
+    *grid, height, width = devices.shape
+    row, column = np.indices((height, width)).reshape(2, -1)
+    # For each device and each wire: its sign if it lies on that wire, and the lengths of wire before it.
+    signs = np.hstack([np.eye(width)[column], -np.eye(height)[row]])
+    before = signs * np.repeat(np.stack([row, column], axis=1) + 1, [width, height], axis=1)
+    # For each two devices: the lengths of wire that carry both their currents.
+    shared = np.minimum(np.abs(before)[:, None], np.abs(before)[None]).sum(axis=-1)
+    through, lengths = np.eye(height + width), np.diag(np.repeat([height, width], [width, height]))
+
+    def constant(matrix: np.ndarray) -> Array:
+        return jnp.asarray(matrix, devices.dtype)[None, None]
+
+    # The volts across each device for each port's input, and the hybrid matrix, while no device conducts.
+    drops = constant(np.hstack([signs, 0 * signs])) - wire * constant(np.hstack([0 * signs, before]))
+    empty = constant(np.kron([[0, 1], [1, 0]], through)) - wire * constant(np.kron(np.diag([0, 1]), lengths))
+    siemens, inverse = devices.reshape(*grid, -1, 1), constant(np.linalg.inv(shared))
+    system = inverse + wire * siemens * constant(np.eye(len(row)))
+    solved = cho_solve((jnp.linalg.cholesky(system, symmetrize_input=False), True), siemens * drops)
+    return empty + matmul(solved.mT, matmul(inverse, drops)[0, 0])
 
 
-def _joined(tiles: Tiles, along: int) -> Tiles:
-    """Each pair of tiles as one, by eliminating the volts and the currents of the wires between them."""
-    pairs = tiles.reshape(len(tiles), -1, 2, *tiles.shape[2:])
-    near, far = pairs[:, :, 0], pairs[:, :, 1]
-    sent, minus_impedance = near[..., -along:, :-along], near[..., -along:, -along:]
-    drawn, admittance = far[..., :along, along:], far[..., :along, :along]
-    system = jnp.eye(along, dtype=tiles.dtype)[None, None] - matmul(minus_impedance, admittance)
-    volts = matmul(_inverse(system), jnp.concatenate([sent, matmul(minus_impedance, drawn)], axis=-1))
-    amperes = matmul(admittance, volts) + jnp.concatenate([jnp.zeros_like(sent), drawn], axis=-1)
-    first, second, zero = near[..., :-along, :-along], far[..., along:, along:], 0 * near[..., along:, along:]
-    apart = jnp.block([[first, zero], [zero, second]])
-    return apart + jnp.concatenate([matmul(sent.mT, amperes), matmul(drawn.mT, volts)], axis=-2)
+def _joined(patches: Patches, height: int, width: int, *, down: bool) -> Patches:
+    """Each pair of patches as one, by eliminating the volts and the currents of the wires between them."""
+    # A pair's ports are numbered through its first patch and on through its second.
+    count = patches.shape[-1]
+    first, second = (_Ports.of(height, width, start) for start in (0, count))
+    if down:
+        leaving, entering = first.far_columns, second.near_columns
+        near = first.near_columns, first.near_rows, second.near_rows
+        far = second.far_columns, first.far_rows, second.far_rows
+        pairs = patches.reshape(-1, 2, *patches.shape[1:]).swapaxes(1, 2)
+    else:
+        leaving, entering = first.far_rows, second.near_rows
+        near = first.near_columns, second.near_columns, first.near_rows
+        far = first.far_columns, second.far_columns, second.far_rows
+        pairs = patches.reshape(len(patches), -1, 2, count, count)
+    outer = np.concatenate([*near, *far])
+    in_first = jnp.asarray(outer < count)[None, None, :, None]
+    leave, enter = (slice(ports[0] % count, ports[-1] % count + 1) for ports in (leaving, entering))
 
+    # What each outer port does before the two are joined. XLA compiles gathers sooner than concatenations.
+    effects = pairs.reshape(*pairs.shape[:2], 2 * count, count)[:, :, outer]
+    sent, drawn = jnp.where(in_first, effects[..., leave], 0), jnp.where(in_first, 0, effects[..., enter])
+    apart = jnp.where(in_first == in_first.mT, effects.mT[:, :, outer % count], 0)
 
-def _inverse(matrices: Array) -> Array:
-    return 1 / matrices if matrices.shape[-1] == 1 else jnp.linalg.inv(matrices)
-
-
-def _turned(tiles: Tiles, along: int, across: int) -> Tiles:
-    """Joined tiles, with their grid and their ports in order for joining the other way."""
-    cuts = np.cumsum([along, across, across, across, across])
-    for axis in 2, 3:
-        near, near_first, far_first, near_second, far_second, far = jnp.split(tiles, cuts, axis)
-        tiles = jnp.concatenate([near_first, near_second, near, far, far_first, far_second], axis)
-    return tiles.swapaxes(0, 1)
+    minus_impedance, admittance = pairs[:, :, 0, leave, leave], pairs[:, :, 1, enter, enter]
+    loop = jnp.eye(len(leaving), dtype=pairs.dtype)[None, None] - matmul(minus_impedance, admittance)
+    volts = matmul(sent + matmul(drawn, minus_impedance), jnp.linalg.inv(loop).mT)
+    amperes = drawn + matmul(volts, admittance)
+    return apart + matmul(sent, amperes.mT) + matmul(drawn, volts.mT)

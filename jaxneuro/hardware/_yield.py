@@ -7,7 +7,6 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-import scipy.special
 from jaxtyping import Array, PRNGKeyArray
 
 from jaxneuro._arrays import whole
@@ -107,10 +106,18 @@ def tested(
             RuntimeWarning,
             stacklevel=3,
         )
-    tail = (1 - confidence) / 2
-    low = scipy.special.betaincinv(good, total - good + 1, tail) if good else 0
-    high = scipy.special.betaincinv(possible + 1, total - possible, 1 - tail) if possible < total else 1
-    return Yield(good / total, float(low), float(high), passed, failed, found.stopped, found.device), others
+    low, high = _interval(good, possible, total, confidence)
+    return Yield(good / total, low, high, passed, failed, found.stopped, found.device), others
+
+
+def _interval(good: int, possible: int, total: int, confidence: float) -> tuple[float, float]:
+    """The lowest share that `good` chips of `total` allow, and the highest that `possible` ones do."""
+    import scipy.stats  # slow to import
+
+    one_sided = (1 + confidence) / 2
+    low = scipy.stats.binomtest(good, total, alternative="greater").proportion_ci(one_sided).low
+    high = scipy.stats.binomtest(possible, total, alternative="less").proportion_ci(one_sided).high
+    return float(low), float(high)
 
 
 def _test_chip(key: PRNGKeyArray, bench: tuple[Circuit, Process, Callable]) -> tuple[Array, Array]:

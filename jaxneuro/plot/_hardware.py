@@ -44,6 +44,7 @@ def beside_spice(
     figure, (ours, theirs, apart) = plt.subplots(1, 3, figsize=(11, 3.2), layout="constrained")
     waveforms(run, outputs=outputs, names=names, ax=ours).set_title("jaxneuro")
     waveforms(spice, outputs=outputs, ax=theirs).set(title="ngspice", ylabel="", ylim=ours.get_ylim())
+    theirs.tick_params(labelleft=False)
     if legend := theirs.get_legend():
         legend.remove()
     field = "outputs" if outputs else "trajectory"
@@ -57,5 +58,6 @@ def _in_si_units(ax: Axes) -> Axes:
     ax.xaxis.set_major_formatter(EngFormatter("s"))
     ax.yaxis.set_major_formatter(EngFormatter("V"))
     ax.locator_params(axis="x", nbins=5)
+    ax.set_xlabel("time")
     ax.margins(x=0)
     return ax

@@ -26,6 +26,9 @@ MAX_BITS = 16
 _MARGIN = 0.1  # of a step: how far on either side of a code calibration looks
 _MOST_CODES = 64
 _WAIT = 8.0  # time constants
+_COMPARATOR_GAIN = 50.0  # for each step of input
+_FIRST_GAIN = 0.5  # over the square of the highest bit's worth: too low for any bit to latch
+_RISE_PER_BIT, _LATCHING, _SETTLING_PER_BIT = 10.0, 5.0, 4.0  # time constants
 
 
 @saveable("hardware.Converter")
@@ -134,11 +137,12 @@ def converter(
     gain: Any
     if topology == "symmetric":
         weights, bias = (np.eye(bits) - 1) * worth, -worth / 2
-        rise = 10.0 * bits
-        gain, duration = dynamics.Geometric(0.5 / worth[-1] ** 2, 50.0, rise) if rising else 50.0, rise + 5
+        rise = _RISE_PER_BIT * bits
+        schedule = dynamics.Geometric(_FIRST_GAIN / worth[-1] ** 2, _COMPARATOR_GAIN, rise)
+        gain, duration = schedule if rising else _COMPARATOR_GAIN, rise + _LATCHING
     elif topology == "triangular":
         weights, bias = -np.triu(np.ones((bits, 1)) * worth, 1), 0.5 - worth
-        gain, duration = 50.0 * bits, 4.0 + 4 * bits
+        gain, duration = _COMPARATOR_GAIN * bits, _SETTLING_PER_BIT * (bits + 1)
     else:
         raise ValueError(f"topology must be 'symmetric' or 'triangular', got {topology!r}")
     net = dynamics.Network(weights, bias, gain=gain, amplifier=dynamics.Unipolar())

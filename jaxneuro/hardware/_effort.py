@@ -8,10 +8,10 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, PRNGKeyArray
 
+from jaxneuro._units import engineering
 from jaxneuro.dynamics import Run
 from jaxneuro.hardware._circuit import Circuit
 from jaxneuro.hardware._equation import Kirchhoff
-from jaxneuro.hardware._parts import engineering
 from jaxneuro.hardware._report import watts
 from jaxneuro.hardware._simulate import checked
 from jaxneuro.hardware._yield import Process, Yield, as_verdict, tested
@@ -66,7 +66,7 @@ def time_to_solution(
     """
     if not 0 < certainty < 1:
         raise ValueError(f"certainty must lie between 0 and 1, got {certainty}")
-    start, duration, _ = checked(circuit, v0(key) if callable(v0) else v0, duration)
+    start, duration = checked(circuit, v0(key) if callable(v0) else v0, duration)
     bench = circuit, process, solved, v0 if callable(v0) else start, duration
     options: dict[str, Any] = {"seconds": seconds, "chunk": chunk, "progress": progress, "stop": stop}
     chance, (joules,) = tested(key, _SOLVING, bench, chips, **options)
@@ -85,7 +85,7 @@ def _run_chip(key: PRNGKeyArray, bench: tuple) -> tuple[Array, Array, Array]:
     end = equation.solve(start, duration, times=times, probe=False, tolerance=_TOLERANCE)
     ((v, _), output), (states, outputs) = end.state, end.saved
     run = Run(v, output, end.time, end.ok, end.steps, end.result, times, states[0], outputs)
-    power = jax.vmap(lambda t, state: watts(equation, t, state)[0])(times, states)
+    power = watts(equation, times, states)[0]
     return as_verdict(solved(run), "solved") & end.ok, ~end.ok, jnp.trapezoid(power, times)
 
 
