@@ -50,6 +50,9 @@ nav:
       - docs/quadratic.md
       - docs/constraints.md
       - docs/hardware.md
+      - docs/imperfections.md
+      - docs/tuning.md
+      - docs/spice.md
       - docs/op-amps.md
       - docs/analyses.md
       - docs/optimisers.md
