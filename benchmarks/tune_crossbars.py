@@ -1,4 +1,4 @@
-"""Compare the defaults of `hardware.train` and `train_in_place` with their neighbours, on generated data.
+"""Compare the default rate of `hardware.train` and `train_in_place` with its neighbours, on generated data.
 
 Each figure is the error of unseen chips on unseen rows, over that of the untrained design: lower is better.
 """

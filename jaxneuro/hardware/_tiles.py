@@ -40,7 +40,8 @@ class Tiles(eqx.Module):
     @property
     def count(self) -> int:
         """The number of synapses."""
-        return sum(self.sizes[source] * self.sizes[target] for source, target in self.crossbars)
+        forward = [below * above for below, above in itertools.pairwise(self.sizes)]
+        return sum(forward) + (sum(forward[1:]) if self.feedback else 0)
 
     def neurons(self, layer: int) -> slice:
         return slice(sum(self.sizes[:layer]), sum(self.sizes[: layer + 1]))

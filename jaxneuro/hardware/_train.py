@@ -1,6 +1,6 @@
 """Training a model's circuit: for every chip of a process, or one chip in place.
 
-benchmarks/tune_crossbars.py compares the rate and the nudge with their neighbours.
+benchmarks/tune_crossbars.py compares the default rate with its neighbours.
 """
 
 import functools
@@ -25,11 +25,11 @@ from jaxneuro.hardware._crossbar import crossbar_of
 from jaxneuro.hardware._infer import network_outputs
 from jaxneuro.hardware._mapping import HEADROOM, Weights, parts_of, programmed, weights_in
 from jaxneuro.hardware._sweeps import outputs_at_rest
-from jaxneuro.hardware._tuning import Tuned
+from jaxneuro.hardware._tuning import Tuned, concluded
 from jaxneuro.hardware._yield import Process
 
 RATE = 0.02
-NUDGE = 0.2  # of the outputs' rail
+_NUDGE = 0.2  # of the outputs' rail
 _BATCH, _UPDATES = 64, 3000
 
 
@@ -126,7 +126,7 @@ def _run(
         project=functools.partial(_programmable, circuit),
         growth=np.inf,
     )
-    return Tuned(programmed(circuit, result.params), result.loss, result.losses, ~result.diverged)
+    return concluded(result, functools.partial(programmed, circuit), result.state.params, result.losses[-1])
 
 
 def _programmable(circuit: Circuit, net: Weights) -> Weights:
@@ -176,7 +176,7 @@ def _propagate(net: Weights, chip: Circuit, batch: Batch) -> tuple[Array, Weight
         layered.Network(*net, tiles.feedback),
         converters.applied(batch[0]),
         functools.partial(_error, chip, batch[1]),
-        nudge=NUDGE * converters.reach[-1] * tiles.feedback,
+        nudge=_NUDGE * converters.reach[-1] * tiles.feedback,
         settle=lambda x, current, _: outputs(x, current),
     )
     return value, Weights(slopes.weights, slopes.biases)

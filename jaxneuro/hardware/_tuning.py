@@ -13,7 +13,7 @@ import optax
 from jaxtyping import Array, Bool, Float, PRNGKeyArray, PyTree
 
 from jaxneuro import training
-from jaxneuro._arrays import as_float, is_traced, require
+from jaxneuro._arrays import as_float, is_traced, jit, require, whole
 from jaxneuro.hardware._analysis import operating_point
 from jaxneuro.hardware._build import resistance_range
 from jaxneuro.hardware._circuit import COMPONENTS, RESISTORS, Circuit, check, components
@@ -132,6 +132,7 @@ class Tuned(NamedTuple):
     circuit: Circuit
     """The new values; NaN unless `ok`."""
     loss: Float[Array, ""]
+    """Theirs; from the two trainers, the mean over the last epoch."""
     losses: Float[Array, " epochs"]
     """The loss in each epoch, taken before its steps; NaN once the run has ended."""
     ok: Bool[Array, ""]
@@ -163,17 +164,24 @@ def calibrate(
     start at 3% and fall to nothing.
     """
     start, trim = parametrize(chip, parts, factor=factor, limits=limits)
-    result = training.minimize(
-        _chip_loss,
-        start,
-        optimizer or _adam(epochs),
-        trim,
-        loss,
-        epochs=epochs,
-        patience=epochs,
-        growth=np.inf,
-    )
-    return Tuned(trim(result.params), result.loss, result.losses, ~result.diverged)
+    return _calibrated(start, trim, loss, optimizer or _adam(epochs), whole(epochs, "epochs", 1))
+
+
+@jit
+def _calibrated(start: Changes, trim: Trim, loss: Loss, optimizer: Any, epochs: int) -> Tuned:
+    options: dict[str, Any] = {"epochs": epochs, "patience": epochs, "growth": np.inf}
+    result = training.minimize(_chip_loss, start, optimizer, trim, loss, **options)
+    return concluded(result, trim, result.state.best, result.state.best_score)
+
+
+def concluded(result: training.Result, build: Callable[[Any], Circuit], params: Any, loss: Array) -> Tuned:
+    """The outcome, for `params` whose `loss` the run has already measured.
+
+    It leaves `result.loss` unread, so within `jit` the loss is not compiled a second time for that.
+    """
+    ok = ~result.state.diverged & jnp.isfinite(loss) & jnp.isfinite(optax.tree.norm(params))
+    circuit = build(jax.tree.map(lambda values: jnp.where(ok, values, jnp.nan), params))
+    return Tuned(circuit, jnp.where(ok, loss, jnp.inf), result.losses, ok)
 
 
 def _mean_loss(
