@@ -57,7 +57,7 @@ class Pairwise:
         return weights
 
     def fields(self, x: np.ndarray) -> np.ndarray:
-        return x @ self.columns if self.rows is None else (x @ self.rows) @ self.rows.T - self.diagonal * x
+        return x @ self.given.T if self.rows is None else (x @ self.rows) @ self.rows.T - self.diagonal * x
 
     def together(self, x: np.ndarray) -> np.ndarray:
         return updated(x, self.fields(x))
@@ -184,6 +184,14 @@ class Dense:
         return [partial(self.one_pass, mode)]
 
 
+def outer_products(a: np.ndarray, b: np.ndarray) -> np.ndarray:
+    """Spare columns keep the transpose from thrashing the cache."""
+    half = (a.T @ np.pad(b, ((0, 0), (0, 16))))[:, :-16]
+    weights = half + half.T
+    np.fill_diagonal(weights, 0)
+    return weights
+
+
 def storkey(x: np.ndarray, chunk: int = 32) -> np.ndarray:
     """The weights stay a sum of outer products until the end, and a chunk's fields are matrix products."""
     growth, size = 1 + 2 / x.shape[1], x.shape[1]
@@ -196,10 +204,7 @@ def storkey(x: np.ndarray, chunk: int = 32) -> np.ndarray:
             field = fields[k - start] + (lacks[near] @ pattern) @ x[near] + (x[near] @ pattern) @ lacks[near]
             lacks[k] = (pattern * (0.5 / growth**k + diagonal) - field) / (growth * size)
             diagonal += 2 * pattern * lacks[k]
-    half = x.T @ (lacks * growth ** len(x))
-    weights = half + half.T
-    np.fill_diagonal(weights, 0)
-    return weights
+    return outer_products(x, lacks * growth ** len(x))
 
 
 def perceptron(x: np.ndarray) -> np.ndarray:
@@ -215,10 +220,7 @@ def perceptron(x: np.ndarray) -> np.ndarray:
         push, momentum = rate * shortfall * x, step / (step + 10)
         velocity = momentum * velocity + push
         mixture += push + momentum * velocity
-    half = x.T @ (mixture / 2)
-    weights = half + half.T
-    np.fill_diagonal(weights, 0)
-    return weights
+    return outer_products(x, mixture / 2)
 
 
 def store(patterns: np.ndarray, rule: str) -> Pairwise | Dense:

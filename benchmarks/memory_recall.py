@@ -5,7 +5,7 @@ Each cell has jaxneuro's milliseconds, called eagerly on NumPy arrays, and then 
 """
 
 import argparse
-from functools import partial
+from functools import lru_cache, partial
 
 import jax
 import memory_peers
@@ -16,7 +16,7 @@ from jaxneuro import memory
 
 MODES = ("index", "synchronous", "random")
 RULES = ("hebb", "storkey", "projection", "perceptron", "polynomial", "exponential")
-SIZES = ("64x1", "64x4096", "1024x1", "1024x1024", "8192x1", "8192x64")
+SIZES = ("64x1", "64x4096", "1024x1", "1024x2048", "8192x1", "8192x64")
 LOAD = NOISE = 0.1
 
 
@@ -32,7 +32,7 @@ def cell(ours: float, peer: float) -> str:
 
 
 def repeats(neurons: int, probes: int) -> int:
-    return 1 if neurons > 2048 else 3 if neurons * probes > 2**16 else 20
+    return 1 if neurons > 2048 or neurons * probes > 2**20 else 3 if neurons * probes > 2**16 else 20
 
 
 def compare_stores(rules: list[str], sizes: list[int]) -> None:
@@ -48,11 +48,17 @@ def compare_stores(rules: list[str], sizes: list[int]) -> None:
         print_row([rule, *cells])
 
 
-def compare_recall(rule: str, mode: str, neurons: int, count: int) -> str:
-    patterns, probes = problem(neurons, count)
+@lru_cache(1)
+def stored(rule: str, neurons: int) -> tuple[memory.Memory, memory_peers.Pairwise | memory_peers.Dense]:
+    patterns = problem(neurons, 1)[0]
     mem = memory.store(patterns, rule)
-    matrix = rule in ("storkey", "perceptron")
-    peer = memory_peers.Pairwise(np.asarray(mem.weights)) if matrix else memory_peers.store(patterns, rule)
+    if rule in ("storkey", "perceptron"):
+        return mem, memory_peers.Pairwise(np.asarray(mem.weights))
+    return mem, memory_peers.store(patterns, rule)
+
+
+def compare_recall(rule: str, mode: str, neurons: int, count: int) -> str:
+    (mem, peer), probes = stored(rule, neurons), problem(neurons, count)[1]
     run = partial(memory.sample, jax.random.key(0)) if mode == "random" else memory.recall
     ours = timed(partial(run, mem, probes, synchronous=mode == "synchronous"), repeats(neurons, count))
     tries = [partial(memory_peers.settle, one_pass, probes) for one_pass in peer.passes(mode, count)]
@@ -69,10 +75,13 @@ if __name__ == "__main__":
     args = parser.parse_args()
     sizes = [tuple(map(int, size.split("x"))) for size in args.sizes]
     describe_machine()
-    for part in args.parts:
-        if part == "store":
-            compare_stores(args.rules, sorted({neurons for neurons, _ in sizes}))
-            continue
-        print_header([part, *(f"{neurons:,} × {count:,}" for neurons, count in sizes)])
+    if "store" in args.parts:
+        compare_stores(args.rules, sorted({neurons for neurons, _ in sizes}))
+    if modes := [part for part in args.parts if part != "store"]:
+        print_header(["rule", "order", *(f"{neurons:,} × {count:,}" for neurons, count in sizes)])
         for rule in args.rules:
-            print_row([rule, *(compare_recall(rule, part, *size) for size in sizes)])
+            if rule == "perceptron" and "storkey" in args.rules:  # both recall from a whole matrix
+                continue
+            columns = [[compare_recall(rule, mode, *size) for mode in modes] for size in sizes]
+            for mode, *cells in zip(modes, *columns, strict=True):
+                print_row([rule, mode, *cells])

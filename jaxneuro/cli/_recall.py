@@ -33,7 +33,7 @@ def command(
     noise: Annotated[float, typer.Option(min=0, max=1, help="First flip pixels with this probability.")] = 0,
     synchronous: Annotated[bool, typer.Option("--synchronous", help="Update all neurons at once.")] = False,
     temperature: Annotated[
-        float | None, typer.Option(min=0, help="Update in random order, at this temperature.")
+        float | None, typer.Option(min=0, help="Sample at this temperature; 0 is a random order.")
     ] = None,
     steps: Annotated[int, typer.Option(min=1, help="The most passes over the neurons.")] = 100,
     encoding: _reading.Encoding = "utf-8",

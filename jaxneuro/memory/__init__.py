@@ -16,7 +16,7 @@ from jaxneuro.memory._measure import (
     robustness,
     stable,
 )
-from jaxneuro.memory._models import Memory, Quadratic
+from jaxneuro.memory._models import Memory
 from jaxneuro.memory._modern import Modern
 from jaxneuro.memory._recall import recall, sample
 from jaxneuro.memory._result import Recall
@@ -34,7 +34,6 @@ __all__ = [
     "Memory",
     "Modern",
     "Pooling",
-    "Quadratic",
     "Recall",
     "Replay",
     "Robustness",

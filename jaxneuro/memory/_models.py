@@ -41,6 +41,11 @@ def _epsilon(x: Array) -> float:
     return float(jnp.finfo(x.dtype).eps)
 
 
+def dot_rows(x: Array, rows: Array) -> Array:
+    """`x @ rows.T`, for which XLA would transpose the matrix if `x` were a single row."""
+    return jnp.tensordot(x, rows, (-1, 1), precision="highest")
+
+
 def _total(terms: Array) -> Array:
     """The sum of the last axis, as a product, which XLA vectorises at any size."""
     return matmul(terms, jnp.ones(terms.shape[-1], terms.dtype))
@@ -147,7 +152,7 @@ class Hebb(Factored):
         return 1 / self.size
 
     def _fields(self, summary: Array, wiring: Wiring, spins: Spins) -> tuple[Spins, Any]:
-        return matmul(summary, wiring.rows.T) - self.count * spins, 0.0
+        return dot_rows(summary, wiring.rows) - self.count * spins, 0.0
 
     def _energy(self, summary: Array, wiring: Wiring, spins: Spins) -> Float[Array, ""]:
         return (float(self.count * self.size) - jnp.sum(summary**2)) * (self._unit / 2)
@@ -175,7 +180,7 @@ class Projection(Factored):
         return Wiring(rows, diagonal, 16 * _epsilon(rows) * jnp.sqrt(diagonal * self.size))
 
     def _fields(self, summary: Array, wiring: Wiring, spins: Spins) -> tuple[Spins, Any]:
-        return matmul(summary, wiring.rows.T) - spins * wiring.diagonal, wiring.slack
+        return dot_rows(summary, wiring.rows) - spins * wiring.diagonal, wiring.slack
 
     def _energy(self, summary: Array, wiring: Wiring, spins: Spins) -> Float[Array, ""]:
         return (jnp.sum(wiring.rows**2) - jnp.sum(summary**2)) / 2
@@ -199,7 +204,7 @@ class Matrix(Quadratic):
     @staticmethod
     def _summary(rows: Rows, spins: Array) -> Array:
         """The fields themselves."""
-        return matmul(spins, rows.T)
+        return dot_rows(spins, rows)
 
     def _fields(self, summary: Array, wiring: Wiring, spins: Spins) -> tuple[Spins, Any]:
         return summary, wiring.slack
@@ -233,7 +238,7 @@ class Polynomial(Memory):
         if len(rows) == 1:
             fields = _total(rows * (agree + differ)[None] + spins[:, None] * (agree - differ)[None]) / 2
         else:
-            fields = (matmul(agree + differ, rows.T) + spins * _total(agree - differ)) / 2
+            fields = (dot_rows(agree + differ, rows) + spins * _total(agree - differ)) / 2
         scale = jnp.maximum((top / self.size) ** (self.degree - 1), _LEAST_SCALE)
         return scale * fields, scale * 4 * _epsilon(rows) * _total(jnp.abs(agree) + jnp.abs(differ))
 
@@ -257,7 +262,7 @@ class Exponential(Memory):
         if self.sharp:
             on, off = (self._gain(summary, wiring.rows, spins, spin) for spin in (1, -1))
             return (on - off) / 2, 0.0
-        vote, own = matmul(jax.nn.softmax(summary), wiring.rows.T), math.tanh(1) * spins
+        vote, own = dot_rows(jax.nn.softmax(summary), wiring.rows), math.tanh(1) * spins
         without_own = (vote - own) / (1 - vote * own)
         return jnp.arctanh(math.tanh(1) * without_own), 32 * _epsilon(wiring.rows)
 
@@ -270,7 +275,7 @@ class Exponential(Memory):
 
         def has_spin(behind: int) -> Array:
             patterns = (summary == summary.max() - behind).astype(rows.dtype)
-            return spin * matmul(patterns, rows.T) > -patterns.sum()
+            return spin * dot_rows(patterns, rows) > -patterns.sum()
 
         move = jnp.abs(spin - spins)
         return jnp.where(has_spin(0), move, jnp.where(has_spin(2), jnp.maximum(move - 2, -move), -move))

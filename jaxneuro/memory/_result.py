@@ -8,10 +8,10 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int, Int8
 
-from jaxneuro._arrays import is_traced, matmul
+from jaxneuro._arrays import is_traced
 from jaxneuro.memory._batches import in_batches
 from jaxneuro.memory._energy import energies
-from jaxneuro.memory._models import Matrix, Memory, Projection, Wiring, first_largest
+from jaxneuro.memory._models import Matrix, Memory, Projection, Wiring, dot_rows, first_largest
 from jaxneuro.memory._patterns import Binary, held_type
 
 
@@ -122,7 +122,7 @@ def describe(
 
     def one(end: Ending, clue: Array) -> Recall:
         spins = end.spins.astype(wiring.rows.dtype)
-        sums = end.summary if summary_is_overlaps else matmul(spins, float_patterns.T)
+        sums = end.summary if summary_is_overlaps else dot_rows(spins, float_patterns)
         nearest, stored = first_largest(sums), sums.max() == size
         result = Recall(
             state=decoded(end.spins),

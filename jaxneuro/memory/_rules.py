@@ -23,6 +23,16 @@ def _hollow(weights: Weights) -> Weights:
     return jnp.where(jnp.eye(len(weights), dtype=bool), 0, weights)
 
 
+def _outer_products(a: Array, b: Array) -> Weights:
+    """Σ_p a_p b_pᵀ + b_p a_pᵀ, off the diagonal.
+
+    Half of it is formed with spare columns: in rows of 2ᵏ numbers, a column would fall in one set of a cache.
+    """
+    size = a.shape[1]
+    half = matmul(a.T, jnp.pad(b, ((0, 0), (0, (16 - size) % 32))))[:, :size]
+    return _hollow(half + half.T)
+
+
 def storkey(spins: Spins, weights: Weights | None = None) -> Weights:
     """Add patterns in turn: N Δw_ij = ξ_i ξ_j − ξ_i h_ji − h_ij ξ_j, with h_ij = Σ_{k≠i,j} w_ik ξ_k.
 
@@ -69,8 +79,7 @@ def _storkey(spins: Spins, weights: Weights | None) -> Weights:
     none = jnp.zeros_like(patterns)
     from_old = none if weights is None else matmul(patterns, weights.T)
     lacks, _ = jax.lax.fori_loop(0, len(patterns) // _CHUNK, add_chunk, (none, none[0]))
-    half = matmul(patterns.T, lacks)
-    added = _hollow(half + half.T)
+    added = _outer_products(patterns, lacks)
     return (added if weights is None else weights + added) * growth**count
 
 
@@ -161,7 +170,7 @@ def _mixtures_loss(mixtures: Array, patterns: Array, curvature: Array, gram: Arr
     fields = matmul(gram, mixtures)
     if symmetric:
         fields = (fields + matmul(matmul(patterns, mixtures.T), patterns)) / 2
-    fields -= patterns * jnp.sum(mixtures * patterns, axis=0, keepdims=True)
+    fields -= patterns * matmul(jnp.ones((1, len(patterns)), patterns.dtype), mixtures * patterns)
     return _hinge(straight_through(mixtures, fields), patterns, curvature)
 
 
@@ -181,11 +190,12 @@ def perceptron(spins: Spins, symmetric: bool | None, epochs: int) -> Weights:
     minimize = functools.partial(training.minimize, epochs=epochs, target=target)
 
     def train(symmetric: bool) -> Weights:
-        project, problem = _symmetric if symmetric else _hollow, (_nesterov(), patterns, curvature)
+        problem = _nesterov(), patterns, curvature
         if 2 * count >= size:
+            project = _symmetric if symmetric else _hollow
             return minimize(_weights_loss, jnp.zeros((size, size)), *problem, project=project).params
         mixtures = minimize(_mixtures_loss, jnp.zeros_like(patterns), *problem, gram, symmetric).params
-        return project(matmul(mixtures.T, patterns))
+        return _outer_products(patterns, mixtures / 2) if symmetric else _hollow(matmul(mixtures.T, patterns))
 
     def lost(weights: Weights) -> Array:
         return (patterns * matmul(patterns, weights.T) <= 0).sum()

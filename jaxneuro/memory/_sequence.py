@@ -11,7 +11,7 @@ from jaxtyping import Array, Float, Int
 from jaxneuro._arrays import flag, is_traced, matmul, whole
 from jaxneuro._saveable import saveable
 from jaxneuro.memory._batches import in_batches
-from jaxneuro.memory._models import check_weights_size, first_largest
+from jaxneuro.memory._models import check_weights_size, dot_rows, first_largest
 from jaxneuro.memory._patterns import Patterns, check_recorded, from_spins, read_states
 from jaxneuro.memory._rules import pseudo_inverse
 from jaxneuro.memory._sweep import Inputs, decide
@@ -105,7 +105,7 @@ def _replay(sequence: Sequence, probes: Array, steps: int, batch: tuple[int, ...
     patterns = sequence.stored.spins.astype(float)
 
     def step(spins: Array, _: None) -> tuple[Array, Replay]:
-        sums = matmul(spins, patterns.T)
+        sums = dot_rows(spins, patterns)
         shares = sums if sequence.duals is None else matmul(spins, detectors)
         slack = 0 if sequence.duals is None else 16 * jnp.finfo(shares.dtype).eps * jnp.abs(shares).sum()
         now = Replay(

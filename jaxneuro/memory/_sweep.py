@@ -12,7 +12,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, PRNGKeyArray
 
 from jaxneuro._arrays import matmul
-from jaxneuro.memory._models import Exponential, Matrix, Memory, Projection, Quadratic, Wiring, first_largest
+from jaxneuro.memory._models import Exponential, Matrix, Memory, Projection, Quadratic, Wiring, dot_rows
 
 Batch = Float[Array, "probes neurons"]
 
@@ -95,14 +95,17 @@ def rewired(memory: Memory, wiring: Wiring, order: Array) -> Wiring:
 
 def choose(memory: Memory, wiring: Wiring, synchronous: bool, *, shuffled: bool) -> Sweep:
     """The quickest way to make a pass."""
+
+    def afresh(update: Callable[[Memory, Wiring, State, Inputs], Batch]) -> Sweep:
+        return lambda state, inputs: state_of(memory, wiring, update(memory, wiring, state, inputs))
+
     if synchronous:
-        return lambda state, inputs: state_of(memory, wiring, _together(memory, wiring, state, inputs))
+        return afresh(_together)
     if isinstance(memory, Matrix) and shuffled:
-        return partial(_by_flips, memory, wiring, wiring.rows.T)
+        return afresh(partial(_by_flips, wiring.rows.T))
     if shuffled or not isinstance(memory, Quadratic):
-        sweep: Sweep = partial(_one_by_one, memory, wiring)
-    else:
-        sweep = _in_blocks(memory, wiring, min(_BLOCK, memory.size))
+        return afresh(_in_turn)
+    sweep = _in_blocks(memory, wiring, min(_BLOCK, memory.size))
     if isinstance(memory, Projection):  # its running summary would gather rounding from pass to pass
         return lambda state, inputs: state_of(memory, wiring, sweep(state, inputs).spins)
     return sweep
@@ -118,15 +121,26 @@ def _together(memory: Memory, wiring: Wiring, state: State, inputs: Inputs) -> B
     def by_fields() -> Batch:
         return decide(*fields_of(memory, wiring, state), state.spins, inputs)
 
-    if not isinstance(memory, Exponential) or inputs.noise is not None:
-        return by_fields()
-    contested = ~jax.vmap(memory._has_winner)(state.summary).all()
-    return _only_if(contested, by_fields, _winners(wiring, state, inputs))
+    return _unless_won(memory, wiring, state, inputs, by_fields)
 
 
 def _winners(wiring: Wiring, state: State, inputs: Inputs) -> Batch:
     """Set each probe's free neurons to the pattern that it overlaps most."""
-    return decide(wiring.rows.T[jax.vmap(first_largest)(state.summary)], 0, state.spins, inputs)
+    leads = state.summary == state.summary.max(axis=1, keepdims=True)
+    return decide(dot_rows(leads.astype(state.spins.dtype), wiring.rows), 0, state.spins, inputs)
+
+
+def _all_won(memory: Exponential, summary: Array) -> Bool[Array, ""]:
+    return jax.vmap(memory._has_winner)(summary).all()
+
+
+def _unless_won(
+    memory: Memory, wiring: Wiring, state: State, inputs: Inputs, update: Callable[[], Batch]
+) -> Batch:
+    """The spins that `update` gives, without calling it if an exponential memory's winners are plain."""
+    if not isinstance(memory, Exponential) or inputs.noise is not None:
+        return update()
+    return _only_if(~_all_won(memory, state.summary), update, _winners(wiring, state, inputs))
 
 
 def _only_if(needed: Array, compute: Callable[[], Any], otherwise: Any) -> Any:
@@ -194,7 +208,7 @@ def _in_blocks(memory: Memory, wiring: Wiring, block: int) -> Sweep:
     )[0]
 
 
-def _by_flips(memory: Matrix, wiring: Wiring, outgoing: Array, state: State, inputs: Inputs) -> State:
+def _by_flips(outgoing: Array, memory: Memory, wiring: Wiring, state: State, inputs: Inputs) -> Batch:
     """Update in an order of each probe's own, jumping from one neuron that flips to the next.
 
     Each neuron gets a random time, whose last bits are its index, so that the earliest names its neuron.
@@ -218,7 +232,7 @@ def _by_flips(memory: Matrix, wiring: Wiring, outgoing: Array, state: State, inp
 
     first = next_flip(state.summary, jnp.full(len(before), -1, jnp.int32))
     state, _ = jax.lax.while_loop(lambda carry: (carry[1] < never).any(), flip, (state, first))
-    return state_of(memory, wiring, state.spins)  # so many sums in a row have gathered rounding
+    return state.spins
 
 
 def _shuffled(key: PRNGKeyArray, size: int) -> Array:
@@ -235,12 +249,16 @@ def _shuffled(key: PRNGKeyArray, size: int) -> Array:
     return jax.lax.fori_loop(0, size, insert, (places, places[0]))[0]
 
 
-def _one_by_one(memory: Memory, wiring: Wiring, state: State, inputs: Inputs) -> State:
+def _in_turn(memory: Memory, wiring: Wiring, state: State, inputs: Inputs) -> Batch:
+    return _unless_won(memory, wiring, state, inputs, lambda: _one_by_one(memory, wiring, state, inputs))
+
+
+def _one_by_one(memory: Memory, wiring: Wiring, state: State, inputs: Inputs) -> Batch:
     """Update one neuron a step, in index order or in an order of each probe's own."""
     size = memory.size
     orders = None if inputs.keys is None else jax.vmap(partial(_shuffled, size=size))(inputs.keys)
     may_win = isinstance(memory, Exponential) and inputs.noise is None
-    at_rest = inputs.noise is None and is_fixed(memory, wiring, state, inputs).all()
+    at_rest = inputs.noise is None and not may_win and is_fixed(memory, wiring, state, inputs).all()
 
     def by_turn(x: Array) -> Array:
         """A row for each step, and a column for each probe."""
@@ -267,13 +285,13 @@ def _one_by_one(memory: Memory, wiring: Wiring, state: State, inputs: Inputs) ->
     def unfinished(carry: tuple[Array, Array, Array]) -> Array:
         turn, _, summary = carry
         if isinstance(memory, Exponential) and may_win:
-            return (turn < size) & ~jax.vmap(memory._has_winner)(summary).all()
+            return (turn < size) & ~_all_won(memory, summary)
         return turn < size
 
     turn, after, summary = jax.lax.while_loop(
         unfinished, step, (jnp.where(at_rest, size, 0), before, state.summary)
     )
-    if not may_win:
-        return State(by_neuron(after), summary)
-    winners = by_turn(_winners(wiring, State(state.spins, summary), inputs))
-    return state_of(memory, wiring, by_neuron(jnp.where(jnp.arange(size)[:, None] < turn, after, winners)))
+    if may_win:
+        winners = by_turn(_winners(wiring, State(state.spins, summary), inputs))
+        after = jnp.where(jnp.arange(size)[:, None] < turn, after, winners)
+    return by_neuron(after)

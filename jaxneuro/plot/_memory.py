@@ -26,11 +26,11 @@ def hinton(weights: Any, *, ax: Axes | None = None) -> Axes:
 
     A square's area is in proportion to its weight's size.
     """
-    if isinstance(weights, memory.Memory | memory.Modern) and not isinstance(weights, memory.Quadratic):
-        raise ValueError("a dense or modern memory has no weight matrix to draw")
     square = isinstance(weights, memory.Memory | memory.Sequence | dynamics.Network | dynamics.Operator)
     if square and weights.size**2 > _MOST_SQUARES:
         raise ValueError(f"{weights.size:,} neurons are past the diagram's limit of 512")
+    if isinstance(weights, memory.Memory | memory.Modern) and not hasattr(weights, "weights"):
+        raise ValueError("a dense or modern memory has no weight matrix to draw")
     weights = getattr(weights, "weights", weights)
     matrix = np.asarray(weights.dense() if isinstance(weights, dynamics.Operator) else weights, float)
     if matrix.ndim != 2 or not 0 < matrix.size <= _MOST_SQUARES or not np.isfinite(matrix).all():
