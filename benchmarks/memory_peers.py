@@ -44,9 +44,16 @@ class Pairwise:
     """A weight matrix, or `rows` @ `rows`.T without its diagonal."""
 
     def __init__(self, weights: np.ndarray | None = None, rows: np.ndarray | None = None) -> None:
-        self.given, self.rows = weights, rows
-        self.diagonal = None if rows is None else np.einsum("np,np->n", rows, rows)
+        self.given, self.factor = weights, rows
         self.within: dict[tuple[int, int], np.ndarray] = {}
+
+    @cached_property
+    def rows(self) -> np.ndarray | None:
+        return None if self.factor is None else np.ascontiguousarray(self.factor)
+
+    @cached_property
+    def diagonal(self) -> np.ndarray:
+        return np.vecdot(self.rows, self.rows)
 
     @cached_property
     def columns(self) -> np.ndarray:
@@ -229,7 +236,7 @@ def store(patterns: np.ndarray, rule: str) -> Pairwise | Dense:
         return Dense(patterns, rule)
     x = patterns.astype(np.float32)
     if rule == "hebb":
-        return Pairwise(rows=x.T.copy())
+        return Pairwise(rows=x.T)
     if rule == "projection":
         return Pairwise(rows=x.T @ np.linalg.inv(np.linalg.cholesky(x @ x.T)).T)
     return Pairwise(weights=storkey(x) if rule == "storkey" else perceptron(x))

@@ -19,8 +19,10 @@ print("five vowels, stable:", memory.stable(five))
 print("five vowels, ending on a spurious state:", ends.spurious)
 print("five vowels, stable by the projection rule:", memory.stable(memory.store(vowels, "projection")))
 
-figure, panels = plt.subplot_mosaic("AB;AC", figsize=(8.5, 4.2), layout="constrained")
+figure, panels = plt.subplot_mosaic(
+    "AB;AC", figsize=(8.5, 4.4), layout="constrained", gridspec_kw={"hspace": 0.1}
+)
 plot.hinton(three, ax=panels["A"])
-plot.filmstrip([*damaged, *recalled.state], most=3, ax=panels["B"]).set_title("Three stored: probe, result")
-plot.filmstrip([*vowels, *ends.state], most=5, ax=panels["C"]).set_title("Five stored: probe, result")
+plot.filmstrip([*damaged, *recalled.state], most=3, ax=panels["B"]).set_title("3 stored: probes over results")
+plot.filmstrip([*vowels, *ends.state], most=5, ax=panels["C"]).set_title("5 stored: none stays as it is")
 figure.savefig("vowels.png", dpi=90)

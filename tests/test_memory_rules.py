@@ -43,14 +43,14 @@ def test_small_integer_types_do_not_overflow():
     assert memory.store(np.ones((300, 2), np.int8), "hebb").weights[0, 1] == 150
 
 
-def test_storkey_follows_its_definition():
-    patterns, w = spins(0, 20, 9).astype(float), np.zeros((9, 9))
+@pytest.mark.parametrize(("count", "size"), [(19, 40), (203, 9)])
+def test_storkey_follows_its_definition(count, size):
+    patterns, w = spins(0, count, size).astype(float), np.zeros((size, size))
+    others = np.einsum("ik,jk->ijk", 1 - np.eye(size), 1 - np.eye(size))
     for x in patterns:
-        h = np.array(
-            [[sum(w[i, k] * x[k] for k in range(9) if k not in (i, j)) for j in range(9)] for i in range(9)]
-        )
-        w = hollow(w + (np.outer(x, x) - x[:, None] * h.T - h * x[None]) / 9)
-    np.testing.assert_allclose(memory.store(patterns, "storkey").weights, w, atol=1e-5)
+        h = np.einsum("ijk,ik,k->ij", others, w, x)
+        w = hollow(w + (np.outer(x, x) - x[:, None] * h.T - h * x[None]) / size)
+    np.testing.assert_allclose(memory.store(patterns, "storkey").weights, w, atol=1e-5 * abs(w).max())
 
 
 @pytest.mark.parametrize("count", [5, 40])

@@ -57,7 +57,7 @@ def to_spins(values: Any, name: str, off: Any = -1, known: Any = None) -> Binary
             raise ValueError(f"{name} must be {_fault(values, known)}")
     spins = on.view(np.int8)
     spins += spins - 1
-    return Binary(spins, np.int8(off) if isinstance(off, int) else off, values.dtype)
+    return Binary(spins, np.int8(off) if isinstance(off, int) else off, jnp.dtype(values.dtype.name))
 
 
 def _fault(values: np.ndarray, known: Any) -> str:

@@ -16,7 +16,6 @@ Weights = Float[Array, "neurons neurons"]
 _ROUNDING = 128  # singular values below this many roundings of the largest count as zero
 _SHORTFALL = 0.1  # training stops once no margin can be this far below 1
 _CHUNK = 16  # patterns whose fields Storkey's rule takes in one matrix product
-_LEAST_GROUP = 1024
 
 
 def _hollow(weights: Weights) -> Weights:
@@ -33,30 +32,37 @@ def _outer_products(a: Array, b: Array) -> Weights:
     return _hollow(half + half.T)
 
 
+@jax.jit
 def storkey(spins: Spins, weights: Weights | None = None) -> Weights:
     """Add patterns in turn: N Δw_ij = ξ_i ξ_j − ξ_i h_ji − h_ij ξ_j, with h_ij = Σ_{k≠i,j} w_ik ξ_k.
 
     Reference: Storkey, "Increasing the capacity of a Hopfield network without sacrificing functionality",
     1997.
     """
-    group = max(spins.shape[1], _LEAST_GROUP)  # the work grows with the square of a group
-    while len(spins) > group:
-        spins, weights = spins[group:], _storkey(spins[:group], weights)
-    return _storkey(spins, weights)
+    count, size = spins.shape
+    group = max(size // 2, 1)  # in a larger one, the terms would cancel and leave their rounding
+    if count <= group:
+        return _add_group(spins, count, weights)
+    groups = jnp.pad(spins, ((0, -count % group), (0, 0))).reshape(-1, group, size)
+    counts = np.minimum(count - group * np.arange(len(groups)), group)
+    weights = jnp.zeros((size, size)) if weights is None else weights
+    return jax.lax.scan(lambda weights, each: (_add_group(*each, weights), None), weights, (groups, counts))[
+        0
+    ]
 
 
-@jax.jit
-def _storkey(spins: Spins, weights: Weights | None) -> Weights:
+def _add_group(spins: Array, count: Any, weights: Weights | None) -> Weights:
     """The rule multiplies W by g = 1 + 2 / N, and adds ξ lᵀ + l ξᵀ off the diagonal: l = (ξ/2 − W ξ) / N.
 
     So after k patterns, W / gᵏ is the old weights plus a sum of outer products. Only each pattern's `lack`,
-    l / gᵏ⁺¹, has to be found in turn, and the matrix is formed once.
+    l / gᵏ⁺¹, has to be found in turn, and the matrix is formed once. Rows of zeros after the first `count`
+    add nothing.
     """
-    count, size = spins.shape
+    size = spins.shape[1]
     dtype = float if weights is None else weights.dtype
-    patterns = jnp.pad(spins, ((0, -count % _CHUNK), (0, 0))).astype(dtype)  # zeros add nothing
+    patterns = jnp.pad(spins, ((0, -len(spins) % _CHUNK), (0, 0))).astype(dtype)
     growth = 1 + 2 / size
-    shrunk = jnp.asarray(growth ** -np.arange(len(patterns)), dtype)
+    shrunk = jnp.asarray(growth ** -np.arange(len(patterns) + 1), dtype)
 
     def fields(of: Array, patterns: Array, lacks: Array) -> Array:
         return matmul(matmul(of, lacks.T), patterns) + matmul(matmul(of, patterns.T), lacks)
@@ -80,7 +86,7 @@ def _storkey(spins: Spins, weights: Weights | None) -> Weights:
     from_old = none if weights is None else matmul(patterns, weights.T)
     lacks, _ = jax.lax.fori_loop(0, len(patterns) // _CHUNK, add_chunk, (none, none[0]))
     added = _outer_products(patterns, lacks)
-    return (added if weights is None else weights + added) * growth**count
+    return (added if weights is None else weights + added) / shrunk[count]
 
 
 def _straightened(basis: Array, angles: Array) -> Array:

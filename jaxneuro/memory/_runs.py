@@ -14,6 +14,8 @@ from jaxneuro.memory._result import Ending
 from jaxneuro.memory._sweep import Inputs, State, Sweep, differ, is_fixed, state_of
 
 _FEWEST_SLOTS = 64
+_FEWEST_SHUFFLED = 16  # probes in orders of their own share no product, so fewer slots will do
+_STEP_NUMBERS = 2**13  # numbers that outweigh what a step of a loop costs in itself
 _PROBES_PER_SLOT = 8  # with fewer, most slots would stand empty while the slowest probes end
 
 
@@ -61,6 +63,14 @@ def _new_history(spins: Array, recorded: int) -> Array | None:
 
 def _where(rows: Array, new: Any, old: Any) -> Any:
     return jax.tree.map(lambda a, b: jnp.where(rows[:, None], a, b), new, old)
+
+
+def _slots(count: int, numbers: int, summary: int, *, shuffled: bool) -> int:
+    """How many of `count` probes to run at once, with `numbers` numbers each and so many in a `summary`."""
+    fewest = (
+        min(max(_STEP_NUMBERS // summary, _FEWEST_SHUFFLED), _FEWEST_SLOTS) if shuffled else _FEWEST_SLOTS
+    )
+    return min(batch_size(count, numbers), max(count // _PROBES_PER_SLOT, fewest))
 
 
 def descend(
@@ -117,7 +127,7 @@ def descend(
     no = jnp.zeros(count, bool)
     ending = Ending(start.spins, summary, jnp.zeros(count, jnp.int32), no, no)
     carry: tuple = _Progress(ending, jnp.zeros_like(start.spins), no), _new_history(start.spins, recorded)
-    width = min(batch_size(count, numbers), max(count // _PROBES_PER_SLOT, _FEWEST_SLOTS))
+    width = _slots(count, numbers, summary.shape[1], shuffled=key is not None)
     if width < count:
         carry += jnp.arange(width), width
     advance = advance_slots if width < count else advance_all
