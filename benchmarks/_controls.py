@@ -9,6 +9,7 @@ import numpy as np
 
 from jaxneuro import dynamics
 from jaxneuro.tsp import _bank
+from jaxneuro.tsp._ops import fold
 from jaxneuro.tsp._windows import STOPS
 
 STOP = np.arange(STOPS)
@@ -64,7 +65,7 @@ def greedy_matching(key: jax.Array, costs: jax.Array) -> jax.Array:
     # Each turn leaves its offers in the loop's state, or XLA would compute them again for every use.
     def add(count: jax.Array, state: tuple) -> tuple:
         offers, taken, degrees, far = state  # `far` is the other end of each end's fragment
-        a = _bank.fold(jnp.minimum, offers).argmin(axis=0)[None]
+        a = fold(jnp.minimum, offers).argmin(axis=0)[None]
         b = jnp.take_along_axis(offers, a[None], axis=0)[0].argmin(axis=0)[None]
         far_a, far_b = (jnp.take_along_axis(far, end, axis=0) for end in (a, b))
         far = jnp.where(stop == far_a, far_b, jnp.where(stop == far_b, far_a, far))

@@ -17,9 +17,9 @@ from jax.flatten_util import ravel_pytree
 
 from jaxneuro import tsp
 from jaxneuro.tsp import _moves
+from jaxneuro.tsp._effort import BANK
 from jaxneuro.tsp._road_network import STEPS
 from jaxneuro.tsp._roads import FORBIDDEN
-from jaxneuro.tsp._search import BANK
 
 CITIES, WINDOWS_A_CITY = 240, 30
 
@@ -34,7 +34,7 @@ def is_one_loop(mates: jax.Array) -> jax.Array:
 def gains(key: jax.Array, banks: jax.Array, recipe: tsp.RoadRecipe, steps: int) -> jax.Array:
     def bank(costs: jax.Array) -> jax.Array:
         moves = _moves.read(costs, tsp.settle_roads(key, costs, recipe, steps), jnp.zeros(BANK))
-        return jnp.where(jax.vmap(jax.vmap(is_one_loop))(moves.mates), moves.gain, 0).max(axis=1)
+        return jnp.where(jax.vmap(jax.vmap(is_one_loop, 1))(moves.mates), moves.gain, 0).max(axis=0)
 
     return jax.lax.map(bank, banks)
 

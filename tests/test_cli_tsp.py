@@ -100,6 +100,12 @@ def test_help_does_not_import_jax():
     assert not {"jax", "numpy"} & {line.split("|")[-1].strip() for line in result.stderr.splitlines()}
 
 
+def test_the_salesman_imports_no_solver_or_optimiser():
+    program = "import sys, jaxneuro.tsp; print(*sys.modules)"
+    loaded = subprocess.check_output([sys.executable, "-c", program], text=True).split()
+    assert "jaxneuro.tsp._solve" in loaded and not {"diffrax", "optax", "scipy.sparse"} & set(loaded)
+
+
 def test_a_bare_matrix_is_drawn_to_scale():
     distances = tsp.ten_cities().matrix()
     line = plot.route(tsp.Problem.from_matrix(distances), np.arange(10)).lines[0].get_xydata()

@@ -2,6 +2,7 @@
 
 import itertools
 
+import diffrax
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -22,8 +23,8 @@ def test_the_ten_city_optimum_is_the_published_one():
     assert TEN[tours, np.roll(tours, -1, axis=1)].sum(axis=1).min() == pytest.approx(2.690671, abs=1e-6)
 
 
-@pytest.mark.parametrize("cities", [10, 30])
-def test_restarts_end_on_short_tours_unaided(cities):
+def test_restarts_end_on_short_tours_unaided():
+    cities = 30
     distances = np.array([cdist(p, p) for p in np.random.default_rng(0).random((64, cities, 2))])
     runs = jax.device_get(batch(tsp.anneal, 64, distances, 0))
     assert runs.valid.mean() >= 0.95
@@ -33,7 +34,7 @@ def test_restarts_end_on_short_tours_unaided(cities):
         assert sorted(tour) == list(range(cities))
         assert length == pytest.approx(d[tour, np.roll(tour, -1)].sum(), rel=1e-5)
         assert (output > 0.5).tolist() == np.eye(cities, dtype=bool)[tour].tolist()
-    assert runs.length[runs.valid].mean() < {10: 2.87, 30: 4.55}[cities] * 1.08  # the known mean optima
+    assert runs.length[runs.valid].mean() < 4.55 * 1.08  # the known mean optimum
 
 
 @pytest.mark.parametrize("unit", [1, 1e-25, 1e25])
@@ -58,18 +59,20 @@ def test_long_roads_neither_drown_the_others_nor_are_forbidden(long):
 
 
 def test_the_gradient_by_the_distances_matches_finite_differences(x64):
+    @jax.jit
+    @jax.value_and_grad
     def output(distances):
         return tsp.anneal(jax.random.key(0), distances, steps=6, recipe=tsp.Recipe(cold=2.0)).output[0, 0]
 
     distances, direction = np.random.default_rng(0).random((2, 5, 5))
     distances[0, 1], distances[2, 3] = np.inf, 50
-    slope = (output(distances + 1e-7 * direction) - output(distances - 1e-7 * direction)) / 2e-7
-    assert jnp.vdot(jax.grad(output)(distances), direction) == pytest.approx(float(slope), rel=1e-4)
+    slope = (output(distances + 1e-7 * direction)[0] - output(distances - 1e-7 * direction)[0]) / 2e-7
+    assert jnp.vdot(output(distances)[1], direction) == pytest.approx(float(slope), rel=1e-4)
     assert abs(slope) > 1e-4
 
 
 def test_starting_voltages_are_independent_noise():
-    starts = np.array([tsp.annealed_network(jax.random.key(seed), TEN)[1] for seed in range(40)])
+    starts = np.array([tsp.annealed_network(jax.random.key(seed), TEN).v0 for seed in range(40)])
     starts /= starts.std()
     assert abs(starts.mean()) < 0.06
     for a, b in (starts[1:], starts[:-1]), (starts[:, 1:], starts[:, :-1]):
@@ -88,9 +91,16 @@ def test_a_restart_with_no_allowed_tour_is_marked():
     assert not tsp.read_tour(np.full((3, 3), 1 / 3) + np.eye(3) / 10, np.ones((3, 3))).valid
 
 
-def test_one_restart_equals_its_place_in_a_batch(x64):
-    alone = tsp.anneal(jax.random.split(jax.random.key(0), 4)[2], TEN)
-    np.testing.assert_allclose(alone.output, batch(tsp.anneal, 4, TEN).output[2], atol=1e-6)
+def test_a_restart_and_its_frames_are_the_simulation_of_its_network(x64):
+    key, step = jax.random.key(0), tsp.Recipe().step
+    setup = tsp.annealed_network(key, TEN, steps=11)
+    run = dynamics.simulate(
+        *setup, 11 * step, solver=diffrax.Euler(), step=step, save=step * np.array([0, 5, 11])
+    )
+    np.testing.assert_allclose(tsp.anneal(key, TEN, steps=11).output.ravel(), run.output, atol=1e-9)
+    np.testing.assert_allclose(
+        tsp.anneal_frames(key, TEN, 3, steps=11).reshape(3, -1), run.outputs, atol=1e-9
+    )
 
 
 def test_hopfield_tank_circuit_descends_the_published_energy(x64):

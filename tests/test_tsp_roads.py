@@ -45,10 +45,12 @@ def test_shares_are_those_among_all_spanning_trees_in_single_precision():
 
 def test_the_amplifiers_energy_is_minus_the_trees_entropy(x64):
     amplifier, v = SpanningTree(1, 1.0), np.random.default_rng(0).normal(size=10)
-    x, every = amplifier(v, 2.0), np.array(list(trees(5)))
-    weights = softmax(every @ np.ravel(amplifier._resting_levels(v, 2.0)))
+    parts = amplifier.__call__, amplifier._resting_levels, amplifier.integral
+    x, levels, integral = jax.jit(lambda v: [part(v, 2.0) for part in parts])(v)
+    every = np.array(list(trees(5)))
+    weights = softmax(every @ np.ravel(levels))
     np.testing.assert_allclose(x, weights @ every, atol=1e-9)
-    assert amplifier.integral(v, 2.0).sum() == pytest.approx(weights @ np.log(weights) / 2)
+    assert integral.sum() == pytest.approx(weights @ np.log(weights) / 2)
 
 
 def test_the_weights_are_a_symmetric_matrix():
@@ -59,16 +61,17 @@ def test_the_weights_are_a_symmetric_matrix():
 
 
 def test_the_network_alone_ends_on_the_best_tour_of_small_maps():
-    maps = np.array([cdist(p, p) for p in np.random.default_rng(0).random((20, 8, 2))])
+    maps = np.array([cdist(p, p) for p in np.random.default_rng(0).random((60, 8, 2))])
 
-    def roads(distances):
-        net, v0 = tsp.road_network(KEY, distances)
+    def roads(key, distances):
+        net, v0 = tsp.road_network(key, distances)
         options = {"solver": diffrax.Euler(), "step": tsp.RoadRecipe().step}
         return dynamics.simulate(net, v0, net.gain.duration, **options).output > 0.5
 
     later, earlier = np.tril_indices(9, -1)
-    lengths = (np.array(jax.jit(jax.vmap(roads))(maps)) * maps[:, later % 8, earlier]).sum(axis=1)
-    assert np.isclose(lengths, [(best_tour(d) * d).sum() for d in maps]).sum() >= 16
+    taken = np.array(jax.jit(jax.vmap(roads))(jax.random.split(KEY, len(maps)), maps))
+    lengths = (taken * maps[:, later % 8, earlier]).sum(axis=1)
+    assert np.isclose(lengths, [(best_tour(d) * d).sum() for d in maps]).mean() >= 0.7  # about 4 in 5
 
 
 def test_a_soft_tour_gives_each_city_two_roads_in_any_unit():

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from scipy.spatial.distance import cdist
 
 from jaxneuro import tsp
-from jaxneuro.tsp import _bank, _moves, _tours, _windows
+from jaxneuro.tsp import _bank, _chart, _moves, _tours, _windows
 from jaxneuro.tsp._roads import Roads, Table
 
 KEY = jax.random.key(0)
@@ -79,16 +79,20 @@ def test_the_search_and_its_gradient_export_for_accelerators(monkeypatch, x64):
 
 @jax.jit
 def reconnected(costs, order, stops, path):
-    """The tour after a window's answer, given as a path over its stops in tour order."""
+    """The tour after a window's answer, given as a path over its stops in tour order.
+
+    The move counts as made only if it is then refused, since the roads that it cuts are gone.
+    """
     roads = Roads(Table(costs, False), jnp.array(len(costs)), jnp.array(0), jnp.array(0))
     tours = jax.tree.map(lambda x: x[None], _tours.from_order(roads, order))
-    stops, tied = _windows.in_tour_order(roads, stops, tours.place[0, stops])
+    stops, tied = _windows.in_tour_order(roads, stops[:, None], tours.place[0, stops][:, None])
     later, earlier = _bank.ends(len(stops))
     taken = jnp.abs(jnp.argsort(path)[later] - jnp.argsort(path)[earlier]) == 1
-    posed = _windows.pose(roads, stops[:, None], tied[:, None])
-    moves = _moves.read(posed, taken[:, None], jnp.full(1, jnp.inf))
-    after, made = _moves.splice(roads, tours, 0, _moves.end_stops(stops), moves.mates[0, 0])
-    return tied, moves.gain[0, 0], made, jax.tree.map(lambda x: x[0], after)
+    moves = _moves.read(_windows.pose(roads, stops, tied), taken[:, None], jnp.full(1, jnp.inf))
+    move = 0, stops[_moves.end_places(len(stops)), 0], moves.mates[0, :, 0]
+    after, made = _moves.splice(roads, tours, *move)
+    again = _moves.splice(roads, after, *move)[1]
+    return tied[:, 0], moves.gain[0, 0], made & ~again, jax.tree.map(lambda x: x[0], after)
 
 
 @given(st.integers(0, 10**6))
@@ -110,3 +114,28 @@ def test_any_answer_splices_into_one_tour_with_the_gain_that_was_promised(seed):
     )
     assert (np.sort(after.links[new]) == np.sort(np.c_[np.roll(new, 1), np.roll(new, -1)])).all()
     np.testing.assert_allclose(after.costs, costs[np.arange(64)[:, None], after.links], rtol=1e-6)
+
+
+def test_a_move_that_would_leave_two_loops_is_refused():
+    roads = Roads(Table(jnp.ones((8, 8)), False), np.int32(8), np.int32(0), np.int32(0))
+
+    @jax.jit
+    def places(mates):
+        tours = jax.tree.map(lambda x: x[None], _tours.from_order(roads, jnp.arange(8)))
+        after, made = _moves.splice(roads, tours, 0, jnp.array([1, 2, 5, 6]), mates)
+        return made, after.place[0]
+
+    made, place = places(np.array([3, 2, 1, 0]))  # 1 to 6, and 2 to 5
+    assert not made and place.tolist() == list(range(8))
+    made, place = places(np.array([2, 3, 0, 1]))  # 1 to 5, and 2 to 6
+    assert made and np.argsort(place).tolist() == [1, 0, 7, 6, 2, 3, 4, 5]
+
+
+def test_a_large_directed_tables_shortlist_keeps_each_stops_nearest():
+    costs = np.random.default_rng(0).random((1536, 1536), np.float32)
+    roads = Roads(Table(costs, True), np.int32(1500), np.int32(1), np.int32(0))
+    chart = jax.jit(_chart.chart)(KEY, roads)
+    real = costs[:1500, :1500] + np.diag(np.full(1500, np.inf))
+    assert (chart.near[1:3000:2, 0] == 2 * real.argmin(axis=1)).all()
+    assert (chart.near[0:3000:2, 0] == 2 * real.argmin(axis=0) + 1).all()
+    np.testing.assert_array_less(chart.costs[1:3000:2, 7], np.sort(real)[:, 12])

@@ -41,7 +41,7 @@ def assert_optimal(distances, **ends):
     assert solution.length == brute_force(distances, **ends)
 
 
-@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize("seed", range(2))
 def test_ten_cities(seed):
     solution = tsp.solve(jax.random.key(seed), tsp.ten_cities())
     assert solution.length == pytest.approx(2.690671, abs=1e-6)

@@ -17,7 +17,9 @@ _CITY = "a name, or a number counted from 1"
 
 
 def command(
-    file: Annotated[Path, typer.Argument(help="A TSPLIB file, or a table of coordinates or distances.")],
+    file: Annotated[
+        Path, typer.Argument(help="A TSPLIB file, or a table of coordinates, distances or roads.")
+    ],
     start: Annotated[str | None, typer.Option(metavar="CITY", help=f"The first city: {_CITY}.")] = None,
     end: Annotated[
         str | None, typer.Option(metavar="CITY", help=f"The last city of an open path: {_CITY}.")
@@ -35,9 +37,7 @@ def command(
     name: Annotated[str | None, _reading.column("--name", "the cities' names")] = None,
     no_road: Annotated[
         list[str] | None,
-        typer.Option(
-            metavar="MARK", help="What marks a missing road in a matrix: such as -1, 0 or blank; or none."
-        ),
+        typer.Option(metavar="MARK", help="What marks a missing road: such as -1, 0 or blank; or none."),
     ] = None,
     forbidden: Annotated[
         float | None, typer.Option(metavar="DISTANCE", help="Forbid exactly the roads this long or longer.")
@@ -75,9 +75,8 @@ def command(
 
         def checkpoint(route: Any, closed: bool) -> None:
             if out is not None:
-                with contextlib.suppress(
-                    io.FileError
-                ):  # the search goes on, and the last write will report it
+                # The search goes on, and the last write will report the error.
+                with contextlib.suppress(io.FileError):
                     io.write_tour(out, problem, route, closed=closed)
 
         with _files.blamed_on(file), session.working() as progress:
@@ -116,15 +115,7 @@ def _city(problem: "tsp.Problem", text: str | None) -> int | str | None:
 def _print_json(
     problem: "tsp.Problem", reading: "io.Reading", solution: "tsp.Solution", interrupted: bool
 ) -> None:
-    fields = (
-        "tour",
-        "length",
-        "closed",
-        "restarts",
-        "valid_restarts",
-        "windows",
-        "device",
-    )
+    fields = "tour", "length", "closed", "restarts", "valid_restarts", "windows", "device"
     _shell.print_json(
         {name: getattr(solution, name) for name in fields}
         | {

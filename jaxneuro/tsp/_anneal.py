@@ -2,18 +2,32 @@
 
 from typing import Any, NamedTuple
 
-import diffrax
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, PRNGKeyArray
 
 from jaxneuro import dynamics
-from jaxneuro._arrays import jit
-from jaxneuro.tsp._grid import Restart, TourWeights, as_distances, compressed, film, read_tour
+from jaxneuro._arrays import jit, whole
+from jaxneuro.tsp._grid import (
+    FORBIDDEN_COST,
+    Restart,
+    Setup,
+    TourWeights,
+    as_distances,
+    compressed,
+    film,
+    last_frame,
+    read_tour,
+    without_diagonal,
+)
+from jaxneuro.tsp._potentials import HALVES, reduce_costs
 
 
 class Recipe(NamedTuple):
-    """The constants of the annealed network. None has a unit: costs are scaled by the neighbour gap."""
+    """The constants of the annealed network. None has a unit: costs are scaled by the neighbour gap.
+
+    `benchmarks/tune_tsp_networks.py` compares each with its neighbours, on generated maps.
+    """
 
     step: float = 0.69
     """The Euler step, in time constants."""
@@ -41,28 +55,29 @@ class Recipe(NamedTuple):
     """The spread of the constant currents that break ties."""
 
 
-WHOLE = Recipe()
+RECIPE = Recipe()
+
+_NEAR_ROADS = 3  # whose mean cost is a city's neighbour gap
+_STEPS, _STEPS_A_CITY = 120, 5
+# These keep a map whose roads are all alike from a scale and a temperature of 0.
+_LEAST_GAP, _LEAST_MEAN = 1e-3, 0.05
 
 
 def _reduced(costs: Array, same: Array) -> Array:
-    """Shift rows and columns until good roads cost about 0, then scale to a mean of 1.
-
-    Every tour leaves and enters each city once, so the shifts change all lengths alike.
-    """
+    """The reduced costs, scaled to a mean of 1."""
     allowed = jnp.isfinite(costs) & ~same
     largest = jnp.where(allowed, jnp.abs(costs), 0).max()
     costs = jnp.where(allowed, costs, 0) / jnp.where(largest > 0, largest, 1)
-    costs = jnp.where(same, jnp.inf, jnp.where(allowed, costs, 3.0))
-    costs = jax.lax.fori_loop(
-        0, 3, lambda _, c: c - (c.min(0, keepdims=True) + c.min(1, keepdims=True)) / 2, costs
-    )
-    costs = jnp.where(same, 0, costs)  # dividing an infinity would spoil the gradient
+    costs = jnp.where(same, jnp.inf, jnp.where(allowed, costs, FORBIDDEN_COST))
+    costs = jnp.where(
+        same, 0, reduce_costs(costs, HALVES, jnp)[0]
+    )  # dividing an infinity would spoil the gradient
     return jnp.where(same, jnp.inf, costs / (costs.mean() + 1e-9))
 
 
 def _neighbour_gap(costs: Array) -> Array:
     """Each city's mean cost over its few cheapest roads, in and out."""
-    count = min(3, len(costs) - 1)
+    count = min(_NEAR_ROADS, len(costs) - 1)
     rows = jnp.concatenate([costs, costs.T])
     rows = rows + 1e-5 * jnp.arange(len(costs), dtype=rows.dtype)[None] / len(costs)  # part equal costs
 
@@ -75,17 +90,16 @@ def _neighbour_gap(costs: Array) -> Array:
     return cheapest.reshape(count * 2, -1).mean(axis=0)
 
 
-def build_network(
-    key: PRNGKeyArray, costs: Array, steps: int, recipe: Recipe
-) -> tuple[dynamics.Network, Array]:
+@jit
+def _network(key: PRNGKeyArray, costs: Array, steps: int, recipe: Recipe) -> Setup:
     """The network for a matrix of costs, and its starting voltages."""
     size = len(costs)
     same = jnp.eye(size, dtype=bool)
-    costs = _reduced(compressed(costs), same)
-    gaps = _neighbour_gap(costs) + 1e-3
+    costs = _reduced(compressed(without_diagonal(costs)), same)
+    gaps = _neighbour_gap(costs) + _LEAST_GAP
     costs = jnp.where(same, 0, costs) / gaps.mean() ** (1 - recipe.mean_share)
     costs = costs / jnp.sqrt(1 + (costs / recipe.ceiling) ** 2)
-    hot = recipe.hot * (costs.mean() / 2 + 0.05) ** recipe.hot_growth
+    hot = recipe.hot * (costs.mean() / 2 + _LEAST_MEAN) ** recipe.hot_growth
     costs = jnp.where(same, recipe.stay, costs)
     feedback = recipe.feedback * (1 + recipe.feedback_locality * (gaps / gaps.mean() - 1))
     v0, bias = dynamics.jitter(key, 0, (2, size * size), costs.dtype)
@@ -95,28 +109,16 @@ def build_network(
         gain=dynamics.Geometric(1 / hot, 1 / recipe.cold, steps * recipe.step, recipe.curve),
         amplifier=dynamics.Assignment(size, recipe.step),
     )
-    return net, recipe.noise * v0
-
-
-_build = jit(build_network)
-
-
-def _cool(net: dynamics.Network, v0: Array, steps: int, recipe: Recipe) -> Array:
-    run = dynamics.simulate(
-        net, v0, steps * recipe.step, solver=diffrax.Euler(), step=recipe.step, max_steps=steps + 1
-    )
-    return run.output
+    return Setup(net, recipe.noise * v0)
 
 
 def _steps(cities: int, steps: int | None) -> int:
-    if steps is not None and steps < 1:
-        raise ValueError(f"steps must be at least 1, got {steps}")
-    return 120 + 5 * cities if steps is None else steps
+    return _STEPS + _STEPS_A_CITY * cities if steps is None else whole(steps, "steps", 1)
 
 
 def annealed_network(
-    key: PRNGKeyArray, distances: Any, *, steps: int | None = None, recipe: Recipe = WHOLE
-) -> tuple[dynamics.Network, Array]:
+    key: PRNGKeyArray, distances: Any, *, steps: int | None = None, recipe: Recipe = RECIPE
+) -> Setup:
     """The network that `anneal` runs for three or more cities, and its starting voltages.
 
     Simulate it with Euler steps of `recipe.step` for `network.gain.duration`.
@@ -124,10 +126,12 @@ def annealed_network(
     distances = as_distances(distances)
     if len(distances) < 3:
         raise ValueError(f"the network needs three or more cities, got {len(distances)}")
-    return _build(key, distances, _steps(len(distances), steps), recipe)
+    return _network(key, distances, _steps(len(distances), steps), recipe)
 
 
-def anneal(key: PRNGKeyArray, distances: Any, *, steps: int | None = None, recipe: Recipe = WHOLE) -> Restart:
+def anneal(
+    key: PRNGKeyArray, distances: Any, *, steps: int | None = None, recipe: Recipe = RECIPE
+) -> Restart:
     """Run the annealed network once: a pure function that `jax.vmap` batches over keys or problems.
 
     With V the outputs of the position × city neurons and d the scaled distances, it integrates
@@ -157,21 +161,18 @@ def anneal(key: PRNGKeyArray, distances: Any, *, steps: int | None = None, recip
 def _anneal(key: PRNGKeyArray, distances: Array, steps: int, recipe: Recipe) -> Restart:
     if len(distances) < 3:  # there is one tour, and nothing to decide
         return read_tour(jnp.eye(len(distances)), distances)
-    output = _cool(*build_network(key, distances, steps, recipe), steps, recipe)
-    return read_tour(output.reshape(distances.shape), distances)
+    return read_tour(last_frame(*_network(key, distances, steps, recipe), recipe.step, steps), distances)
 
 
 def anneal_frames(
-    key: PRNGKeyArray, distances: Any, frames: int = 60, *, steps: int | None = None, recipe: Recipe = WHOLE
+    key: PRNGKeyArray, distances: Any, frames: int = 60, *, steps: int | None = None, recipe: Recipe = RECIPE
 ) -> Float[Array, "frames positions cities"]:
-    """The outputs of the run that `anneal` makes, at evenly spaced times, for `plot.condensation`."""
-    if frames < 2:
-        raise ValueError(f"frames must be at least 2, got {frames}")
+    """The outputs of the run that `anneal` makes, at evenly spaced steps, for `plot.condensation`."""
     distances = as_distances(distances)
-    return _frames(key, distances, frames, _steps(len(distances), steps), recipe)
+    return _frames(key, distances, whole(frames, "frames", 2), _steps(len(distances), steps), recipe)
 
 
 @jit
 def _frames(key: PRNGKeyArray, distances: Array, frames: int, steps: int, recipe: Recipe) -> Array:
     net, v0 = annealed_network(key, distances, steps=steps, recipe=recipe)
-    return film(net, v0, steps * recipe.step, steps, frames)
+    return film(net, v0, recipe.step, steps, frames)

@@ -5,16 +5,13 @@ so that each instruction of a CPU serves several of them.
 """
 
 import math
-from collections.abc import Sequence
 from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from jaxneuro.tsp._roads import take
-
-_WRITTEN_OUT = 48  # longer sums take too long to compile term by term
+from jaxneuro.tsp._ops import fold, once, take
 
 
 def count_stops(roads: int) -> int:
@@ -45,24 +42,12 @@ def at_stops(roads: Float[Array, "roads bank"]) -> Float[Array, "others stops ba
     return take(roads, number(others(stops), np.arange(stops)))
 
 
+def degrees(roads: Float[Array, "roads bank"]) -> Float[Array, "stops bank"]:
+    """For each stop, the sum of the values of its roads."""
+    return once(fold(jnp.add, at_stops(roads)))
+
+
 def both_ends(stops: Float[Array, "stops bank"]) -> Float[Array, "roads bank"]:
     """For each road, the sum of the values at its two stops."""
     later, earlier = ends(len(stops))
     return take(stops, later) + take(stops, earlier)
-
-
-def fold(combine: Any, terms: Array | Sequence[Array]) -> Array:
-    """Reduce the first axis, written out in pairs. XLA's own reductions take that axis a number at a time."""
-    if len(terms) > _WRITTEN_OUT and isinstance(terms, Array):
-        return combine.reduce(terms, axis=0)
-    parts = [terms[k] for k in range(len(terms))]
-    while len(parts) > 1:
-        parts = [*map(combine, parts[::2], parts[1::2]), *parts[len(parts) & ~1 :]]
-    return parts[0]
-
-
-def weighted_sum(weights: Float[Array, "terms bank"], terms: Float[Array, "terms *rest bank"]) -> Array:
-    if len(terms) > _WRITTEN_OUT:
-        return jnp.einsum("tb,t...b->...b", weights, terms, precision="highest")
-    lead = (None,) * (terms.ndim - 2)
-    return fold(jnp.add, [weights[(k, *lead)] * terms[k] for k in range(len(terms))])

@@ -1,18 +1,21 @@
 """Each stop's promising roads, along which first tours and windows grow."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
-from jaxneuro import dynamics
-from jaxneuro.tsp._roads import FORBIDDEN, Roads, take
+from jaxneuro.tsp._ops import pick, uniform
+from jaxneuro.tsp._roads import FORBIDDEN, Roads
 
 NEIGHBOURS = 12
 NEAREST = 8
 """Of the neighbours. The others lie in directions that these leave out."""
 _ROWS_AT_ONCE = 64
+_SHORTLIST = 512  # of a stop's candidates, if it has over twice as many
+_COVERED = 8.0  # a surcharge that puts a road behind every other that is allowed
 
 
 class Chart(NamedTuple):
@@ -20,22 +23,6 @@ class Chart(NamedTuple):
     costs: Float[Array, "stops neighbours"]
     gaps: Float[Array, " stops"]
     """The scale of costs round each stop: how much they differ among its nearest roads."""
-
-
-def uniform(key: PRNGKeyArray, tick: Any, *shape: int) -> Array:
-    """Cheap noise between 0 and 1, exclusive."""
-    return jnp.clip(dynamics.jitter(key, tick, shape, jnp.float32) / 12**0.5 + 0.5, 1e-7, 1 - 1e-7)
-
-
-def fork(key: PRNGKeyArray, branch: Any) -> PRNGKeyArray:
-    """Another key for `uniform`. Each use of `jax.random.fold_in` would be a loop to compile."""
-    words = (jax.random.key_data(key) ^ jnp.asarray(branch).astype(jnp.uint32)) * jnp.uint32(0x9E3779B1)
-    return jax.random.wrap_key_data((words ^ (words >> 15)) + 1, impl=jax.random.key_impl(key))
-
-
-def below(uniform: Array, count: Any) -> Array:
-    """Whole numbers from 0 up to `count`, exclusive."""
-    return jnp.minimum((uniform * count).astype(int), count - 1)
 
 
 def chart(key: PRNGKeyArray, roads: Roads) -> Chart:
@@ -46,19 +33,26 @@ def chart(key: PRNGKeyArray, roads: Roads) -> Chart:
     """
 
     def around(stop: Array) -> tuple[Array, Array]:
-        others = roads.source.candidates(stop)
+        others = roads.candidates(stop)
         costs = roads.cost(stop, others)
         costs = jnp.where((others < roads.stops) & (costs > -jnp.inf), costs, jnp.inf)
         shake = (1e-6 * jnp.minimum(jnp.abs(costs), FORBIDDEN) + 1e-30) * uniform(key, stop, len(costs))
+        merits = -(costs + shake)
+        if len(others) > 2 * _SHORTLIST:  # only the best of each residue goes on
+            merits, others, costs = pick(
+                *(x.reshape(-1, _SHORTLIST) for x in (merits, others, costs)), axis=0
+            )
 
-        def pick(state: tuple[Array, Array], rank: Array) -> tuple[tuple[Array, Array], Array]:
+        def choose(
+            state: tuple[Array, Array], rank: Array
+        ) -> tuple[tuple[Array, Array], tuple[Array, Array]]:
             left, covered = state
-            best = jnp.where(covered & (rank >= NEAREST), left + 8, left).argmin()
-            covered |= roads.cost(take(others, best), others) < costs
-            return (jnp.where(others == take(others, best), jnp.inf, left), covered), best
+            merit, best, cost = pick(left - _COVERED * (covered & (rank >= NEAREST)), others, costs)
+            covered |= roads.cost(best, others) < costs
+            found = best, jnp.where(merit > -jnp.inf, cost, jnp.inf)
+            return (jnp.where(others == best, -jnp.inf, left), covered), found
 
-        _, picks = jax.lax.scan(pick, (costs + shake, jnp.zeros(len(others), bool)), jnp.arange(NEIGHBOURS))
-        return jnp.minimum(take(others, picks), roads.stops - 1), take(costs, picks)
+        return jax.lax.scan(choose, (merits, np.zeros(len(others), bool)), np.arange(NEIGHBOURS))[1]
 
     near, costs = jax.lax.map(around, jnp.arange(roads.room), batch_size=_ROWS_AT_ONCE)
     nearest = costs[:, : NEIGHBOURS // 2]

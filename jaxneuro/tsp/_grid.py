@@ -3,7 +3,6 @@
 import math
 from typing import Any, NamedTuple
 
-import diffrax
 import equinox as eqx
 import jax
 import jax.numpy as jnp
@@ -13,6 +12,11 @@ from jaxtyping import Array, Bool, Float, Int
 from jaxneuro import dynamics
 from jaxneuro._arrays import as_float, is_traced, matmul
 from jaxneuro._saveable import saveable
+
+State = tuple[Float[Array, "*marks neurons"], Any]
+
+FORBIDDEN_COST = 3.0
+"""What a forbidden road costs these networks, as a multiple of the longest allowed one."""
 
 
 class Restart(NamedTuple):
@@ -26,6 +30,14 @@ class Restart(NamedTuple):
     """Whether the outputs above ½ form a tour, and that tour takes no forbidden road."""
     output: Float[Array, "positions cities"]
     """The final outputs: `output[i, x]` near 1 means that city x is visited i-th."""
+
+
+class Setup(NamedTuple):
+    """A network that is ready to run, by `dynamics.simulate` or as a circuit."""
+
+    network: dynamics.Network
+    v0: Float[Array, " neurons"]
+    """Its starting voltages."""
 
 
 def check_matrix(distances: Any) -> None:
@@ -44,9 +56,10 @@ def check_matrix(distances: Any) -> None:
 
 
 def as_distances(distances: Any) -> Float[Array, "cities cities"]:
+    """`distances` as a checked array. Kernels clear its diagonal once they are inside `jit`."""
     distances = as_float(distances)
     check_matrix(distances)
-    return without_diagonal(distances)
+    return distances
 
 
 def without_diagonal(distances: Array) -> Array:
@@ -103,25 +116,43 @@ class TourWeights(dynamics.Operator):
         return self.from_costs(-(onward.T + backward) / 2, (within + within.T) / 2, self.positions)
 
 
-def film(net: dynamics.Network, v0: Array, duration: Any, steps: int, frames: int) -> Array:
-    """The grid of outputs at evenly spaced times of a run of Euler steps, from its start to its end."""
-    times = jnp.linspace(0, duration, frames)
-    solution = dynamics.integrate(
-        dynamics.field,
-        (v0, net.amplifier.init(v0)),
-        duration,
-        net,
-        step=duration / steps,
-        solver=diffrax.Euler(),
-        times=times,
-        max_steps=steps + 1,
-    )
+def _states(net: dynamics.Network, v0: Array, step: Any, marks: np.ndarray) -> State:
+    """The states after these rising numbers of Euler steps. A gradient keeps these, and redoes the rest."""
+    starts = np.append(0, marks[:-1])
 
-    def respond(t: Array, state: tuple) -> Array:
-        return net.amplifier.respond(state[0], dynamics.value_at(net.gain, t), state[1])[0]
+    @jax.checkpoint
+    def part(state: State, bounds: tuple[Array, Array]) -> tuple[State, State]:
+        def rate(k: Array, state: State) -> State:  # all parts take as many steps, but a shorter one idles
+            rates = dynamics.field((bounds[0] + k) * step, state, net)
+            return jax.tree.map(lambda x: jnp.where(bounds[0] + k < bounds[1], x, 0), rates)
 
-    cities = math.isqrt(net.size)
-    return jax.vmap(respond)(times, solution.saved).reshape(frames, cities, cities)
+        state = dynamics.euler(rate, state, int((marks - starts).max()), step=step)
+        return state, state
+
+    return jax.lax.scan(part, (v0, net.amplifier.init(v0)), (starts, marks))[1]
+
+
+def _evenly(steps: int, parts: int) -> np.ndarray:
+    return np.arange(1, parts + 1) * steps // parts
+
+
+def _outputs(net: dynamics.Network, t: Any, state: State) -> Float[Array, "positions cities"]:
+    output = net.amplifier.respond(state[0], dynamics.value_at(net.gain, t), state[1])[0]
+    return output.reshape(math.isqrt(net.size), -1)
+
+
+def last_frame(net: dynamics.Network, v0: Array, step: Any, steps: int) -> Float[Array, "positions cities"]:
+    """The grid of outputs after a run of Euler steps."""
+    states = _states(net, v0, step, _evenly(steps, math.isqrt(steps)))
+    return _outputs(net, steps * step, jax.tree.map(lambda x: x[-1], states))
+
+
+def film(net: dynamics.Network, v0: Array, step: Any, steps: int, frames: int) -> Array:
+    """The grid of outputs at evenly spaced steps of that run, from its start to its end."""
+    marks = _evenly(steps, frames - 1)
+    start, later = (v0, net.amplifier.init(v0)), _states(net, v0, step, marks)
+    states = jax.tree.map(lambda first, rest: jnp.concatenate([first[None], rest]), start, later)
+    return jax.vmap(_outputs, (None, 0, 0))(net, np.append(0, marks) * step, states)
 
 
 def is_tour(output: Any) -> Any:
@@ -139,8 +170,12 @@ def read_tour(output: Float[Array, "positions cities"], distances: Float[Array, 
         >>> tsp.read_tour(np.eye(4)[[2, 0, 3, 1]], np.ones((4, 4))).tour.tolist()
         [2, 0, 3, 1]
     """
-    output = as_float(output)
+    return _read_tour(as_float(output), as_float(distances))
+
+
+@jax.jit
+def _read_tour(output: Array, distances: Array) -> Restart:
     tour = output.argmax(axis=1)
-    length = as_float(distances)[tour, jnp.roll(tour, -1)].sum()
+    length = without_diagonal(distances)[tour, jnp.roll(tour, -1)].sum()
     valid = is_tour(output) & jnp.isfinite(length)
     return Restart(tour, jnp.where(valid, length, jnp.inf), valid, output)

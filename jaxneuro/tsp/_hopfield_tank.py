@@ -2,20 +2,27 @@
 
 from typing import Any, NamedTuple
 
-import diffrax
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, PRNGKeyArray
 
 from jaxneuro import dynamics
-from jaxneuro._arrays import as_float, jit, matmul
+from jaxneuro._arrays import as_float, jit, matmul, whole
 from jaxneuro._saveable import saveable
-from jaxneuro.tsp._grid import Restart, TourWeights, as_distances, compressed, read_tour
+from jaxneuro.tsp._grid import (
+    FORBIDDEN_COST,
+    Restart,
+    TourWeights,
+    as_distances,
+    compressed,
+    last_frame,
+    read_tour,
+    without_diagonal,
+)
 from jaxneuro.tsp._problem import ten_cities
 
 # The published constants are for the ten cities, so every map is scaled to their mean distance.
 _MEAN_DISTANCE = float(ten_cities().matrix().sum() / 90)
-_FORBIDDEN = 3.0  # times the longest allowed road
 
 
 class Constants(NamedTuple):
@@ -87,7 +94,7 @@ def _scaled(distances: Array) -> Array:
     allowed = allowed / jnp.where(longest > 0, longest, 1)
     mean = jnp.abs(allowed).sum() / jnp.maximum(jnp.isfinite(distances).sum() - len(distances), 1)
     return (
-        jnp.where(jnp.isfinite(distances), allowed, _FORBIDDEN)
+        jnp.where(jnp.isfinite(distances), allowed, FORBIDDEN_COST)
         * _MEAN_DISTANCE
         / jnp.where(mean > 0, mean, 1)
     )
@@ -95,7 +102,12 @@ def _scaled(distances: Array) -> Array:
 
 def hopfield_tank_network(distances: Any, constants: Constants | None = None) -> dynamics.Network:
     """The circuit du/dt = −u − ∂E/∂V. Neuron i · N + x stands for city x at position i."""
-    costs, c = _scaled(compressed(as_distances(distances))), constants or Constants.paper()
+    return _network(as_distances(distances), constants or Constants.paper())
+
+
+@jit
+def _network(distances: Array, c: Constants) -> dynamics.Network:
+    costs = _scaled(compressed(without_diagonal(distances)))
     size = len(costs)
     near = TourWeights.from_costs(c.D * costs, -c.B * (1 - jnp.eye(size)), size)
     weights = _PenaltyWeights(near, as_float(c.A), as_float(c.C))
@@ -136,14 +148,10 @@ def hopfield_tank(
 
     Reference: Hopfield and Tank, "'Neural' computation of decisions in optimization problems", 1985.
     """
-    return _run(key, as_distances(distances), constants or Constants.paper(), steps)
+    return _run(key, as_distances(distances), constants or Constants.paper(), whole(steps, "steps", 1))
 
 
 @jit
 def _run(key: PRNGKeyArray, distances: Array, constants: Constants, steps: int) -> Restart:
     net, v0 = hopfield_tank_network(distances, constants), hopfield_tank_start(key, len(distances), constants)
-    duration = constants.duration
-    run = dynamics.simulate(
-        net, v0, duration, solver=diffrax.Euler(), step=duration / steps, max_steps=steps + 1
-    )
-    return read_tour(run.output.reshape(distances.shape), distances)
+    return read_tour(last_frame(net, v0, constants.duration / steps, steps), distances)

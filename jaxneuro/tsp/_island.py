@@ -15,8 +15,9 @@ import numpy as np
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
 from jaxneuro.tsp import _moves, _walk, _windows
-from jaxneuro.tsp._chart import Chart, below, chart, fork, uniform
-from jaxneuro.tsp._roads import Roads, put, split_sum, take, wrapped
+from jaxneuro.tsp._chart import Chart, chart
+from jaxneuro.tsp._ops import below, fork, once, pick, put, sums, take, uniform, with_row, wrapped
+from jaxneuro.tsp._roads import Roads
 from jaxneuro.tsp._tactics import Tactics
 from jaxneuro.tsp._tours import Tours, from_order, lacks, nearest_neighbour, stop_order, ties
 
@@ -24,9 +25,7 @@ Reconnect = Callable[[PRNGKeyArray, Float[Array, "roads bank"]], Bool[Array, "ro
 """A kernel that picks the roads of a path through each window of a bank, as `settle_roads` does."""
 
 _TIE = 1e-5  # gaps: a change of length this small is rounding
-_STOPS_A_ROUND = (
-    2**13
-)  # a step looks over all tours once, so it has a round of windows for every so many stops
+_STOPS_A_ROUND = 2**13  # a step looks over all tours once, so it has a round of windows for so many stops
 
 
 class Task(NamedTuple):
@@ -58,21 +57,26 @@ class Island(NamedTuple):
     """The links of other islands' parents."""
 
 
-def found(key: PRNGKeyArray, task: Task, given: Int[Array, "tours stops"]) -> Island:
-    """An island with a restart for each `given` order of cities. One that starts with −1 is drawn."""
+def found(
+    key: PRNGKeyArray, task: Task, members: int, given: Int[Array, "tours stops"] | None = None
+) -> Island:
+    """An island and its first tours: the `given` orders of cities, but drawn for any that starts with −1."""
     roads, near = task.roads, chart(key, task.roads)
 
-    def first_tour(job: tuple[Array, Array]) -> Tours:
-        order = jax.lax.cond(
-            job[1][0] < 0,
-            lambda: nearest_neighbour(fork(key, job[0]), roads, near, ties(roads), task.tactics.noise),
-            lambda: stop_order(roads, job[1]),
-        )
-        return from_order(roads, order)
+    def first_tour(member: Array) -> Tours:
+        def drawn() -> Array:
+            return nearest_neighbour(fork(key, member), roads, near, ties(roads), task.tactics.noise)
 
-    tours = jax.lax.map(first_tour, (jnp.arange(len(given)), given))
-    life = jnp.full(len(given), task.tactics.first_life * roads.stops, jnp.float32)
-    return Island(near, tours, _Children(tours, jnp.zeros(given.shape, jnp.float32), life), tours.links[:0])
+        if given is None:
+            return from_order(roads, drawn())
+        cities = take(given, member)
+        return from_order(roads, jax.lax.cond(cities[0] < 0, drawn, lambda: stop_order(roads, cities)))
+
+    tours = jax.lax.map(first_tour, jnp.arange(members))
+    life = jnp.full(members, task.tactics.first_life * roads.stops, jnp.float32)
+    return Island(
+        near, tours, _Children(tours, jnp.zeros(tours.place.shape, jnp.float32), life), tours.links[:0]
+    )
 
 
 def step(key: PRNGKeyArray, task: Task, island: Island) -> Island:
@@ -87,13 +91,10 @@ def step(key: PRNGKeyArray, task: Task, island: Island) -> Island:
     dear = _walk.dear_roads(key, children.tours, children.tried, task.tactics)
 
     def one_round(k: Array, children: _Children) -> _Children:
-        draws = uniform(key, k + 1, 3, task.bank)
-        owners = wrapped(below(draws[0, 0], members) + np.arange(task.bank) % members, members)
-        guide = jnp.where(draws[1] < task.tactics.own_guide, owners, below(draws[2], len(guides)))
         scene = _walk.Scene(
             task.roads, island.chart, children.tours, children.tried, dear, guides, task.tactics
         )
-        return _rewire(fork(key, k), task, scene, children, owners, guide)
+        return _rewire(fork(key, k), task, scene, children)
 
     children = jax.lax.fori_loop(0, task.rounds(members), one_round, children)
     return island._replace(parents=_promoted(island.parents, children.tours), children=children)
@@ -101,61 +102,61 @@ def step(key: PRNGKeyArray, task: Task, island: Island) -> Island:
 
 def _breed(key: PRNGKeyArray, task: Task, island: Island, mates: Array, children: _Children) -> _Children:
     """Replace the child with the least life."""
-    roads, tactics, member = task.roads, task.tactics, children.life.argmin()
+    roads, tactics, stop = task.roads, task.tactics, np.arange(task.roads.room)
+    overdue, member = pick(-children.life, jnp.arange(len(children.life)))
     # The key depends on the life, or with one member XLA would hoist all this out of its loop.
-    key, stop = fork(fork(key, ~member), children.life.min().astype(int)), jnp.arange(roads.room)
-    draws = uniform(key, -2, 3)
+    key = fork(key, ~(member + len(children.life) * overdue.astype(int)))
+    for_mate, for_centre, for_radius = once(uniform(key, ~member, 3))
     own = take(island.parents.links, member)
-    mate = take(mates, wrapped(member + 1 + below(draws[0], max(len(mates) - 1, 1)), len(mates)))
-    centre = below(draws[1], roads.stops)
-    radius = tactics.ruin * draws[2] * take(island.chart.gaps, centre)
+    mate = take(mates, wrapped(member + 1 + below(for_mate, max(len(mates) - 1, 1)), len(mates)))
+
+    centre = below(for_centre, roads.stops)
+    radius = tactics.ruin * for_radius * take(island.chart.gaps, centre)
     ruined = (roads.cost(centre, stop) < radius) | (stop == centre)
     lost = lacks(mate[:, None], own) | ruined[:, None] | take(ruined, own)
     kept = jnp.where(lost & (take(island.parents.costs, member) > -jnp.inf), stop[:, None], own)
+
     child = from_order(roads, nearest_neighbour(key, roads, island.chart, kept, tactics.noise))
-    new = lacks(own[:, None], child.links).any(axis=1) & (stop < roads.stops)
+    new = (lacks(own, child.links[:, 0]) | lacks(own, child.links[:, 1])) & (stop < roads.stops)
     born = _Children(child, jnp.where(new, 0, tactics.inherited), tactics.life * new.sum() + 1)
-    return jax.tree.map(lambda all_, one: all_.at[member].set(one.astype(all_.dtype)), children, born)
+    return jax.tree.map(lambda everyone, one: with_row(everyone, member, one), children, born)
 
 
-def _rewire(
-    key: PRNGKeyArray, task: Task, scene: _walk.Scene, children: _Children, owners: Array, guides: Array
-) -> _Children:
+def _rewire(key: PRNGKeyArray, task: Task, scene: _walk.Scene, children: _Children) -> _Children:
     """One round: choose a bank of windows, settle them, and make their moves, greatest gain first."""
     roads = task.roads
+    owners, stops = _walk.choose(key, scene, task.bank)
+    stops, tied = _windows.in_tour_order(roads, stops.T, take(children.tours.place, owners[None], stops.T))
+    costs = _windows.pose(roads, stops, tied)
+    ties = _TIE * take(scene.chart.gaps, stops[0])
+    moves = _moves.read(costs, task.reconnect(fork(key, 0), costs), ties)
 
-    def window(number: Array, tour: Array, guide: Array) -> tuple[Array, Array]:
-        stops = _walk.choose(fork(key, number), scene, tour, guide)
-        return _windows.in_tour_order(roads, stops, take(children.tours.place, tour, stops))
+    def best_of(gains: Array) -> tuple[Array, ...]:
+        return pick(gains, jnp.arange(2)[:, None], jnp.arange(task.bank)[None])
 
-    stops, tied = jax.vmap(window)(jnp.arange(task.bank), owners, guides)
-    costs = _windows.pose(roads, stops.T, tied.T)
-    ties = _TIE * take(scene.chart.gaps, stops[:, 0])
-    moves = _moves.read(costs, task.reconnect(key, costs), ties)
-    queue = jnp.argsort(-moves.gain.ravel())
-
-    def make(turn: Array, children: _Children) -> _Children:
-        which, choice = take(queue, turn) >> 1, take(queue, turn) & 1
-        tour, mates = take(owners, which), take(moves.mates, which, choice)
-        at = _moves.end_stops(take(stops, which))
+    def make(state: tuple[_Children, Array, tuple[Array, ...]]) -> tuple[_Children, Array, tuple[Array, ...]]:
+        children, gains, (gain, choice, window) = state
+        tour, ends = take(owners, window), _moves.end_places(len(stops))
+        at, mates = take(stops, ends, window), take(moves.mates, choice, np.arange(len(ends)), window)
         tours, made = _moves.splice(roads, children.tours, tour, at, mates)
-        gained = made & (take(moves.gain, which, choice) > take(ties, which))
-        return _Children(
-            tours,
-            put(children.tried, 0, gained & _moves.changed(mates), tour, at),
-            children.life.at[tour].add((task.tactics.reprieve * gained).astype(jnp.float32)),
+        gained = made & (gain > take(ties, window))
+        tried = put(children.tried, 0, gained & _moves.changed(mates), tour, at)
+        life = with_row(children.life, tour, take(children.life, tour) + task.tactics.reprieve * gained)
+        gains = jnp.where(
+            (np.arange(2)[:, None] == choice) & (np.arange(task.bank)[None] == window), -jnp.inf, gains
         )
+        return _Children(tours, tried, life), gains, best_of(gains)
 
     # These sums of ones are exact in any order, so they repeat on a GPU too.
-    tried = children.tried.ravel().at[owners[:, None] * roads.room + stops].add(1).reshape(-1, roads.room)
-    life = children.life.at[owners].add(-1)
-    return jax.lax.fori_loop(0, (moves.gain > -jnp.inf).sum(), make, _Children(children.tours, tried, life))
+    tried = children.tried.ravel().at[owners[None] * roads.room + stops].add(1, wrap_negative_indices=False)
+    life = children.life.at[owners].add(-1, wrap_negative_indices=False)
+    start = _Children(children.tours, tried.reshape(-1, roads.room), life), moves.gain, best_of(moves.gain)
+    return jax.lax.while_loop(lambda state: state[2][0] > -jnp.inf, make, start)[0]
 
 
 def _promoted(parents: Tours, children: Tours) -> Tours:
     """Compare stop by stop, so that the roads that two tours share cancel exactly, however long they are."""
-    new, old = split_sum(children.costs, -1), split_sum(parents.costs, -1)
-    forbidden, cost = ((a - b).sum(axis=-1) for a, b in zip(new, old, strict=True))
+    forbidden, cost = sums(*map(jnp.subtract, children.at_stops(), parents.at_stops()), axis=1)
     wins = (forbidden < 0) | ((forbidden == 0) & (cost <= 0))
     return jax.tree.map(
         lambda a, b: jnp.where(jnp.expand_dims(wins, range(1, a.ndim)), a, b), children, parents

@@ -82,7 +82,8 @@ def _film(key: PRNGKeyArray, logs: Any, distances: Array, steps: int | None) -> 
     if isinstance(constants, Recipe):
         return anneal_frames(key, distances, _FRAMES, steps=steps, recipe=constants)
     net, v0 = hopfield_tank_network(distances, constants), hopfield_tank_start(key, len(distances), constants)
-    return film(net, v0, constants.duration, steps or _STEPS_A_CITY * len(distances), _FRAMES)
+    steps = steps or _STEPS_A_CITY * len(distances)
+    return film(net, v0, constants.duration / steps, steps, _FRAMES)
 
 
 def _loss(key: PRNGKeyArray, logs: Any, family: Array, steps: int | None) -> Array:

@@ -6,7 +6,8 @@ import numpy as np
 import scipy  # its subpackages load on first use
 
 from jaxneuro.tsp._metrics import METRICS, on_sphere
-from jaxneuro.tsp._roads import POTENTIAL_SHARES, Points, Roads, Table, as_costs
+from jaxneuro.tsp._potentials import WHOLLY, reduce_costs
+from jaxneuro.tsp._roads import Points, Roads, Table, as_costs
 from jaxneuro.tsp._route import HUB, TABULATED, Route
 
 _FEWEST = 256
@@ -58,9 +59,7 @@ def _points(route: Route, room: int) -> tuple[Points, float, float]:
     near = _candidates(points, metric.norm)
     lengths = np.linalg.norm(points[near] - points[:, None], metric.norm, axis=-1)
     lengths[near == np.arange(len(near))[:, None]] = np.inf
-    potentials = np.zeros(len(points))
-    for share in POTENTIAL_SHARES:
-        potentials += share * (lengths - potentials[:, None] - potentials[near]).min(axis=1)
+    _, potentials = reduce_costs(lengths, WHOLLY, np, near)
     if not route.closed:
         potentials[hub] = -potentials.max()
         near[hub] = np.argsort(-potentials)[: near.shape[1]]

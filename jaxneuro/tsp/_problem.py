@@ -52,7 +52,8 @@ class Problem:
             )
         check_cities(len(points), matrix=False)
         limits = np.array([90, 360] if metric == "great_circle" else [_MAX_MAGNITUDE] * points.shape[1])
-        for city, axis in np.argwhere(~(np.abs(points) <= limits))[:1]:
+        if not (within := np.abs(points) <= limits).all():
+            city, axis = np.argwhere(~within)[0]
             what = ("latitude", "longitude")[axis] if metric == "great_circle" else "coordinate"
             raise ValueError(f"points[{city}] has the {what} {points[city, axis]}, outside ±{limits[axis]:g}")
         return cls(points, metric, None, _as_names(names), title)
@@ -77,10 +78,10 @@ class Problem:
             check_cities(len(distances), matrix=True)
         table = distances.astype(float)
         check_matrix(table)
-        np.fill_diagonal(table, 0)
         if forbidden is not None:
-            table[(table >= forbidden) & ~np.eye(len(table), dtype=bool)] = np.inf
-        if np.abs(table[np.isfinite(table)]).max() > _MAX_MAGNITUDE:
+            table[table >= forbidden] = np.inf
+        np.fill_diagonal(table, 0)
+        if max(table.max(where=table < np.inf, initial=0), -table.min()) > _MAX_MAGNITUDE:
             raise ValueError(
                 f"distances past {_MAX_MAGNITUDE:g} cannot be added up; use inf for a forbidden road"
             )
@@ -123,8 +124,8 @@ class Problem:
             raise ValueError(
                 f"a tour lists {self.size} whole numbers, got {tour.dtype} of shape {tour.shape}"
             )
-        for city in np.setdiff1d(np.arange(self.size), tour)[:1]:
-            raise ValueError(f"the tour leaves out {self.name(city)}")
+        if not (visited := np.isin(np.arange(self.size), tour)).all():
+            raise ValueError(f"the tour leaves out {self.name(int(visited.argmin()))}")
         return tour.astype(np.intp)
 
     def legs(self, tour: Any, *, closed: bool = True) -> np.ndarray:

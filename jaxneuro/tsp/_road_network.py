@@ -2,7 +2,6 @@
 
 from typing import Any, NamedTuple
 
-import diffrax
 import equinox as eqx
 import jax
 import jax.numpy as jnp
@@ -12,13 +11,14 @@ from jaxtyping import Array, Bool, Float, PRNGKeyArray
 from jaxneuro import dynamics
 from jaxneuro._arrays import Parameter, as_float, jit
 from jaxneuro.tsp import _bank
-from jaxneuro.tsp._chart import uniform
-from jaxneuro.tsp._roads import FORBIDDEN, take
+from jaxneuro.tsp._ops import fold, once, sums, take, uniform
+from jaxneuro.tsp._roads import FORBIDDEN
 from jaxneuro.tsp._tree import SpanningTree, wanted_degrees
 
 STEPS = 20
 _CERTAIN = 1e4  # a cost that decides a road at any gain
-_NEAR_ROADS = 3
+NEAR_ROADS = 3
+"""A *gap*, the unit of costs, lies between a stop's cheapest road and the one so many further on."""
 
 
 class RoadRecipe(NamedTuple):
@@ -70,8 +70,8 @@ class Knots(dynamics.Schedule):
 
     def varying(self, t: Any) -> Array:
         last = len(self.logs) - 1
-        nearness = 1 - jnp.abs(jnp.clip(t / self.duration, 0, 1) * last - jnp.arange(last + 1.0))
-        factor = jnp.exp(jnp.sum(jnp.maximum(nearness, 0).astype(self.logs.dtype) * self.logs))
+        nearness = 1 - jnp.abs(jnp.clip(t / self.duration, 0, 1) * last - np.arange(last + 1.0))
+        factor = jnp.exp(fold(jnp.add, jnp.maximum(nearness, 0).astype(self.logs.dtype) * self.logs))
         return self.pattern * factor
 
     def corners(self) -> Float[Array, " corners"]:
@@ -96,7 +96,7 @@ class _RoadWeights(dynamics.Operator):
 
     def __matmul__(self, x: Float[Array, " neurons"]) -> Float[Array, " neurons"]:
         shares = x.reshape(self.shape)
-        return (shares - self.penalty * _bank.both_ends(_bank.fold(jnp.add, _bank.at_stops(shares)))).ravel()
+        return (shares - self.penalty * _bank.both_ends(_bank.degrees(shares))).ravel()
 
     def symmetrized(self) -> "_RoadWeights":
         return self
@@ -105,7 +105,7 @@ class _RoadWeights(dynamics.Operator):
 def _cheapest_above(costs: Array, floor: Array) -> Array:
     """Each stop's cheapest cost above its `floor`, or the floor if it has none."""
     around = _bank.at_stops(costs)
-    found = _bank.fold(jnp.minimum, jnp.where(around > floor[None], around, jnp.inf))
+    found = fold(jnp.minimum, jnp.where(around > floor[None], around, jnp.inf))
     return jnp.where(found < FORBIDDEN / 2, found, floor)
 
 
@@ -115,27 +115,26 @@ def _scaled(
     """Shift each stop's costs until its cheapest is about 0, and divide by what a wrong choice costs."""
     stops, bank = _bank.count_stops(len(costs)), costs.shape[1]
     free = jnp.where(costs == -jnp.inf, jnp.inf, costs)
-
-    def drawn(tick: int, low: float, high: float) -> Array:
-        return low * (high / low) ** uniform(key, tick, bank)
+    low, high = jnp.log(jnp.array([recipe.slack_share, recipe.ceiling, recipe.noise])).T[..., None]
+    for_windows, for_roads = jnp.split(once(uniform(key, 0, 3 + len(costs), bank)), [3])
+    slack_share, ceiling, noise = jnp.exp(low + (high - low) * for_windows)
 
     def climb(floor: Array, _: None) -> tuple[Array, Array]:
         return (floor := _cheapest_above(free, floor)), floor
 
-    _, near = jax.lax.scan(climb, jnp.full((stops, bank), -FORBIDDEN, costs.dtype), length=_NEAR_ROADS + 1)
+    _, near = jax.lax.scan(climb, jnp.full((stops, bank), -FORBIDDEN, costs.dtype), length=NEAR_ROADS + 1)
     connected = near[0] > -FORBIDDEN
     free = free - _bank.both_ends(jnp.where(connected, near[0] / 2, 0))
     given = take(free, _bank.number(np.arange(stops - 1), np.arange(1, stops)))
-    slack = jnp.where(given < FORBIDDEN / 2, jnp.abs(given), 0).sum(axis=0)
-    unit = ((near[-1] - near[0]).sum(axis=0) + drawn(0, *recipe.slack_share) * slack) / jnp.maximum(
-        connected.sum(axis=0), 1
-    )
+    forbidden = ((given > FORBIDDEN / 2) & (given < jnp.inf)).astype(int)
+    slack, forbidden = sums(jnp.where(given < FORBIDDEN / 2, jnp.abs(given), 0), forbidden, axis=0)
+    gaps, count = sums(near[-1] - near[0], connected.astype(int), axis=0)
+    unit = (gaps + slack_share * slack) / jnp.maximum(count, 1)
 
-    stuck = ((given > FORBIDDEN / 2) & (given < jnp.inf)).any(axis=0)
-    ceiling = jnp.where(stuck, recipe.forbidden, drawn(1, *recipe.ceiling))[None]
+    ceiling = jnp.where(forbidden > 0, recipe.forbidden, ceiling)[None]
     ratio = free / (jnp.where(unit > 0, unit, 1)[None] * ceiling)
     scaled = ceiling * jnp.where(free < FORBIDDEN / 2, ratio / (1 + jnp.abs(ratio)), 1)
-    scaled += drawn(2, *recipe.noise)[None] * dynamics.jitter(key, 3, costs.shape, costs.dtype)
+    scaled += noise[None] * (for_roads - 0.5) * 12**0.5
     later, earlier = _bank.ends(stops)
     at_ends = (later == stops - 1).astype(int) + (earlier == 0)
     scaled += (recipe.leaf * at_ends + recipe.novelty * (later == earlier + 1))[:, None]
@@ -151,7 +150,7 @@ def bank_network(
     bias = recipe.penalty * _bank.both_ends(
         jnp.asarray(wanted_degrees(_bank.count_stops(len(costs))), costs.dtype)
     )
-    current = Knots(sharpness - gains, duration, -_scaled(key, costs, recipe), bias)
+    current = Knots(sharpness - gains, duration, once(-_scaled(key, costs, recipe)), bias)
     net = dynamics.Network(
         _RoadWeights(recipe.penalty, costs.shape),
         current,
@@ -167,27 +166,16 @@ def settle_roads(
 ) -> Bool[Array, "roads bank"]:
     """The roads that the network takes in each window of a bank: those whose voltages end high."""
     net, v0 = bank_network(key, costs, steps, recipe)
-    v, _ = _run_steps(net, v0.reshape(costs.shape), steps, recipe.step)
+    v = _run_steps(net, v0.reshape(costs.shape), steps, recipe.step)
     feedback = v - net.current.varying((steps - 1) * recipe.step)  # type: ignore[union-attr]
     return jnp.where(jnp.isinf(costs), costs < 0, feedback > recipe.threshold)
 
 
-def _field(t: Array, state: tuple[Array, Any], net: dynamics.Network) -> tuple[Array, Any]:
-    rate, inner = dynamics.field(t, (state[0].ravel(), state[1]), net)
-    return rate.reshape(state[0].shape), inner
+def _run_steps(net: dynamics.Network, v0: Float[Array, "roads bank"], steps: int, step: Any) -> Array:
+    """The voltages after Euler steps. They keep two axes, without which XLA takes twice as long."""
 
+    def rate(k: Array, state: tuple[Array, Any]) -> tuple[Array, Any]:
+        charging, inner = dynamics.field(k * step, (state[0].ravel(), state[1]), net)
+        return charging.reshape(v0.shape), inner
 
-def _run_steps(
-    net: dynamics.Network, v0: Float[Array, "roads bank"], steps: int, step: Any
-) -> tuple[Array, Any]:
-    """The state after Euler steps. The voltages keep two axes, without which XLA takes twice as long."""
-    return dynamics.integrate(
-        _field,
-        (v0, net.amplifier.init(v0.ravel())),
-        steps * step,
-        net,
-        solver=diffrax.Euler(),
-        step=step,
-        adjoint=diffrax.ForwardMode(),  # a plain loop, which keeps no checkpoints
-        max_steps=steps + 1,
-    ).state
+    return dynamics.euler(rate, (v0, net.amplifier.init(v0.ravel())), steps, step=step)[0]

@@ -4,45 +4,22 @@ The search knows only symmetric problems, over *stops*. In a directed problem ci
 arrive at and 2c + 1 to leave from, *tied* together by a road that is never cut; roads between two arrivals
 or two departures are barred. The first few cities can be tied in a chain, to pin the ends of an open path.
 
-A cost is a distance less a *potential* for each of its cities. That changes every tour alike, and makes
-good roads cost about 0, so that a road's cost says how much it is worth replacing.
+A cost is a distance less the potentials of its two cities, scaled to 1 or less.
 """
 
 from typing import Any, NamedTuple
 
 import equinox as eqx
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, Bool, Float, Int
+
+from jaxneuro.tsp._ops import take
+from jaxneuro.tsp._potentials import WHOLLY, reduce_costs
 
 FORBIDDEN = 2.0**24
 """The cost of a forbidden road. Other costs are scaled to about 1 or less."""
-POTENTIAL_SHARES = (0.5, 0.5, 1.0)
-"""In turn, each city's potential takes these shares of its cheapest cost."""
 _RANGE = 1e8  # costs grow as a logarithm from this many typical ones, where single precision is blind anyway
-
-
-def _flat(table: Array, index: tuple[Any, ...]) -> Any:
-    flat = index[0]
-    for size, inner in zip(table.shape[1:], index[1:], strict=False):
-        flat = flat * size + inner
-    return flat
-
-
-def take(table: Array, *index: Any) -> Array:
-    """`table[index]` by one flat index, unchecked. JAX's own way is slower to compile and to run."""
-    rows = table.reshape(-1, *table.shape[len(index) :])
-    return rows.at[_flat(table, index)].get(mode="promise_in_bounds", wrap_negative_indices=False)
-
-
-def put(table: Array, values: Any, wanted: Any, *index: Any) -> Array:
-    """`table` with these single entries set, where they are `wanted`."""
-    flat = jnp.where(wanted, _flat(table, index), table.size)
-    return table.ravel().at[flat].set(values, mode="drop", wrap_negative_indices=False).reshape(table.shape)
-
-
-def wrapped(place: Array, size: Any) -> Array:
-    """`place` modulo `size`, if it is at most one `size` out of range. Division is slow."""
-    return jnp.where(place < 0, place + size, jnp.where(place >= size, place - size, place))
 
 
 class Table(eqx.Module):
@@ -59,9 +36,6 @@ class Table(eqx.Module):
     def cost(self, a: Array, b: Array) -> Array:
         last = len(self.costs) - 1
         return take(self.costs, jnp.minimum(a, last), jnp.minimum(b, last))
-
-    def candidates(self, stop: Array) -> Int[Array, " candidates"]:
-        return jnp.arange(self.room)
 
 
 class Points(NamedTuple):
@@ -96,9 +70,6 @@ class Points(NamedTuple):
         )
         return jnp.where((a == self.hub) | (b == self.hub), 0, distance) - (here[..., 3] + there[..., 3])
 
-    def candidates(self, stop: Array) -> Int[Array, " candidates"]:
-        return take(self.near, stop)
-
 
 class Roads(NamedTuple):
     """A problem as the search takes it. Its arrays have room for more stops than it has."""
@@ -117,6 +88,12 @@ class Roads(NamedTuple):
     @property
     def stops(self) -> Array:
         return self.cities << self.directed
+
+    def candidates(self, stop: Array) -> Int[Array, " candidates"]:
+        """The stops among which to seek this one's neighbours."""
+        if isinstance(self.source, Points):
+            return take(self.source.near, stop)
+        return (np.arange(len(self.source.costs)) << self.directed) + (~stop & self.directed)
 
     def tied(self, a: Array, b: Array) -> Bool[Array, "..."]:
         later = jnp.maximum(a, b)
@@ -138,24 +115,30 @@ class Roads(NamedTuple):
 def as_costs(distances: Any, xp: Any) -> tuple[Any, Any, Any]:
     """The costs for a matrix with ∞ for each road that is not there, in NumPy or JAX as `xp` says.
 
-    Also returns the factor and the shift that turn the cost of a tour back into its length.
+    Also returns the factor and the shift that turn the cost of a tour back into its length. A NumPy matrix
+    is overwritten.
     """
-    sizes = xp.where(distances != 0, xp.abs(distances), xp.inf).min(axis=1)
+    sizes = xp.abs(distances).min(axis=1, where=distances != 0, initial=xp.inf)
     typical = xp.sort(sizes)[xp.isfinite(sizes).sum() // 4]  # a quarter of the cities have a shorter road
-    costs, shift = distances, 0
-    for share in POTENTIAL_SHARES:
-        leaving, arriving = (share * xp.nan_to_num(costs.min(axis=axis), posinf=0) for axis in (1, 0))
-        costs, shift = costs - (leaving[:, None] + arriving[None]), shift + (leaving + arriving).sum()
     knee = _RANGE * xp.where(xp.isfinite(typical), typical, 1)
-    largest = xp.where(xp.isfinite(costs), xp.abs(costs), 0).max()
+    costs, potentials = reduce_costs(distances, WHOLLY, xp)
+    largest = xp.abs(costs).max(where=xp.isfinite(costs), initial=0)
+
+    def bent(x: Any) -> Any:
+        far = xp.sign(x) * knee * (1 + xp.log(xp.maximum(xp.abs(x), knee)) - xp.log(knee))
+        return xp.where(xp.abs(x) > knee, far, x)
+
     if xp is jnp or largest > knee:
-        bent = xp.sign(costs) * knee * (1 + xp.log(xp.maximum(xp.abs(costs), knee)) - xp.log(knee))
-        costs = xp.where(xp.abs(costs) > knee, bent, costs)
-        largest = xp.where(xp.isfinite(costs), xp.abs(costs), 0).max()
+        costs, largest = bent(costs), bent(largest)
     scale = xp.where(largest > 0, largest, 1)
-    return xp.minimum(costs / scale, FORBIDDEN).astype(xp.float32), scale, shift
+    costs /= scale
+    return xp.minimum(costs.astype(xp.float32), FORBIDDEN), scale, 2 * potentials.sum()
 
 
-def split_sum(costs: Array, axis: int | tuple[int, ...]) -> tuple[Array, Array]:
-    """How many roads are forbidden, and the cost of the others, which a plain sum would round away."""
-    return (costs > FORBIDDEN / 2).sum(axis), jnp.where(jnp.abs(costs) < FORBIDDEN / 2, costs, 0).sum(axis)
+def split_sum(first: Array, second: Array) -> tuple[Array, Array]:
+    """How many of two roads are forbidden, and the cost of the others, which a plain sum would round away."""
+    (a, b), (c, d) = (
+        ((cost > FORBIDDEN / 2).astype(cost.dtype), jnp.where(jnp.abs(cost) < FORBIDDEN / 2, cost, 0))
+        for cost in (first, second)
+    )
+    return a + c, b + d

@@ -12,16 +12,14 @@ from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray, PyTree
 from jaxneuro._arrays import as_float, is_traced, jit, require, whole
 from jaxneuro._limits import check_cities
 from jaxneuro.tsp import _island
-from jaxneuro.tsp._chart import fork
+from jaxneuro.tsp._effort import BANK, kernel_windows
 from jaxneuro.tsp._grid import check_matrix
 from jaxneuro.tsp._island import Reconnect, Task
+from jaxneuro.tsp._ops import fork
 from jaxneuro.tsp._road_network import settle_roads
 from jaxneuro.tsp._roads import Roads, Table, as_costs
 from jaxneuro.tsp._tactics import TACTICS
 from jaxneuro.tsp._tours import city_order
-
-BANK = 64
-"""Windows that are settled at once: enough to fill a CPU's vectors, and few enough for its cache."""
 
 
 class Tour(NamedTuple):
@@ -84,10 +82,10 @@ def search(
     check_matrix(np.broadcast_to(0.0, distances.shape))  # the shape alone, since padding may hold anything
     if not is_traced(cities):
         real = len(distances) if cities is None else whole(int(cities), "cities", 1, len(distances))
-        check_matrix(distances[:real, :real])
+        check_matrix(distances if is_traced(distances) else np.asarray(distances)[:real, :real])
     check_cities(len(distances), matrix=True)
     require(windows, lambda count: count >= 0, "windows must not be negative")
-    numbers = (None if x is None else jnp.asarray(x, int) for x in (cities, windows))
+    numbers = (None if x is None else x if is_traced(x) else np.asarray(x, int) for x in (cities, windows))
     return _search(key, distances, *numbers, whole(restarts, "restarts", 1), reconnect)
 
 
@@ -117,9 +115,9 @@ def _orders(
     roads = Roads(table, cities, (distances != distances.T).any().astype(int), jnp.array(0))
     task = Task(roads, TACTICS, reconnect, BANK)
     if windows is None:
-        windows = jnp.clip(roads.stops**2 // 16, 2 * BANK, 20 * roads.stops + 2 * BANK)
+        windows = kernel_windows(roads.stops)
     steps = -(-windows // (BANK * task.rounds(restarts)))
-    first = _island.found(key, task, jnp.full((restarts, roads.room), -1))
+    first = _island.found(key, task, restarts)
     last = jax.lax.fori_loop(0, steps, lambda k, island: _island.step(fork(key, k), task, island), first)
     places = jnp.stack([first.parents.place, last.parents.place])
     return jax.vmap(jax.vmap(lambda place: city_order(roads, place)))(places)

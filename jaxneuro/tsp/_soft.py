@@ -2,7 +2,7 @@
 
 from typing import Any
 
-import diffrax
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, PRNGKeyArray
@@ -10,8 +10,9 @@ from jaxtyping import Array, Float, PRNGKeyArray
 from jaxneuro import dynamics
 from jaxneuro._arrays import as_float, flag, is_traced, jit, require, whole
 from jaxneuro.tsp import _bank
-from jaxneuro.tsp._grid import as_distances
-from jaxneuro.tsp._road_network import ROAD_RECIPE, Knots, RoadRecipe, bank_network
+from jaxneuro.tsp._grid import Setup, as_distances
+from jaxneuro.tsp._potentials import HALVES, reduce_costs
+from jaxneuro.tsp._road_network import NEAR_ROADS, ROAD_RECIPE, Knots, RoadRecipe, bank_network
 from jaxneuro.tsp._roads import as_costs
 from jaxneuro.tsp._tree import SpanningTree
 
@@ -24,7 +25,8 @@ _BEST = 25.0
 _LEAF = -12.0  # added at the path's two ends, so that each takes one road
 _BEND = 30.0  # roads further than this below the best, and than three gaps, fall off as a power
 _COLDEST = {np.dtype("f4"): 0.1, np.dtype("f8"): 0.02}  # any colder, and good roads would leave the range
-_FIRST_TEMPERATURE = 2.0
+_FIRST_TEMPERATURE = 2.0  # above the last, which is reached half way
+_RATE, _MOMENTUM = 1.5, 0.7  # of the offsets; benchmarks/tune_tsp_networks.py tries their neighbours
 
 
 def _path(cities: int, directed: bool) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -45,15 +47,22 @@ def _path(cities: int, directed: bool) -> tuple[np.ndarray, np.ndarray, np.ndarr
     return origin, np.where(crosses, goal, origin), (later - earlier == 1) & (earlier % 2 == 1)
 
 
-def _symmetric(distances: Array, remedy: str) -> Array:
-    if not is_traced(distances) and not np.allclose(distances, distances.T, rtol=1e-2, atol=0):
-        raise ValueError(f"the distances differ from the way back; {remedy}")
-    return (distances + distances.T) / 2
+def _check_symmetric(distances: Array, remedy: str) -> None:
+    if not is_traced(distances):
+        values = np.asarray(distances)
+        if not (np.isclose(values, values.T, rtol=1e-2, atol=0) | np.eye(len(values), dtype=bool)).all():
+            raise ValueError(f"the distances differ from the way back; {remedy}")
+
+
+def _roads(distances: Array, directed: bool) -> Array:
+    """The mean of the two ways unless `directed`, with no road from a city to itself."""
+    mean = distances if directed else (distances + distances.T) / 2
+    return jnp.where(np.eye(len(distances), dtype=bool), jnp.inf, mean)
 
 
 def road_network(
     key: PRNGKeyArray, distances: Any, *, steps: int = 100, recipe: RoadRecipe = ROAD_RECIPE
-) -> tuple[dynamics.Network, Array]:
+) -> Setup:
     """The network that settles a window, for a whole symmetric problem, and its starting voltages.
 
     The round trip is a path from city 0 to a copy of it, number N. Neuron i (i − 1) / 2 + j stands for the
@@ -69,16 +78,17 @@ def road_network(
         >>> int((run.output > 0.5).sum())
         10
     """
-    distances = _symmetric(as_distances(distances), "use tsp.search or tsp.soft_tour")
+    distances = as_distances(distances)
+    _check_symmetric(distances, "use tsp.search or tsp.soft_tour")
     return _road_network(key, distances, whole(steps, "steps", 1), recipe)
 
 
 @jit
-def _road_network(key: PRNGKeyArray, distances: Array, steps: int, recipe: RoadRecipe) -> Any:
+def _road_network(key: PRNGKeyArray, distances: Array, steps: int, recipe: RoadRecipe) -> Setup:
     origin, goal, _ = _path(len(distances), directed=False)
-    costs = as_costs(jnp.where(jnp.eye(len(distances), dtype=bool), jnp.inf, distances), jnp)[0]
+    costs = as_costs(_roads(distances, directed=False), jnp)[0]
     costs = jnp.where(origin == goal, jnp.inf, costs[origin, goal]).astype(distances.dtype)
-    return bank_network(key, costs[:, None], steps, recipe)
+    return Setup(*bank_network(key, costs[:, None], steps, recipe))
 
 
 def soft_tour(
@@ -113,28 +123,18 @@ def soft_tour(
     rule = f"temperature must be finite, and at least {coldest} in {distances.dtype}"
     require(temperature, lambda t: (t >= 0.999 * coldest) & np.isfinite(t), rule)
     if not flag(directed, "directed"):
-        distances = _symmetric(distances, "pass directed=True")
+        _check_symmetric(distances, "pass directed=True")
     return _soft_tour(distances, temperature, directed, whole(steps, "steps", 2))
 
 
 def _levels(distances: Array, temperature: Array) -> Array:
     """The logarithm of each road's conductance, before the offsets."""
-    allowed = jnp.isfinite(distances) & ~jnp.eye(len(distances), dtype=bool)
-    costs = jnp.where(allowed, distances, 0)
-
-    def cheapest(costs: Array, rank: int) -> Array:
-        ranked = jnp.sort(jnp.where(allowed, costs, jnp.inf), axis=1)[:, : rank + 1]
-        return jnp.where(jnp.isfinite(ranked), ranked, -jnp.inf).max(axis=1, initial=-jnp.inf)
-
-    def finite(x: Array) -> Array:
-        return jnp.where(jnp.isfinite(x), x, 0)
-
-    gap = (finite(cheapest(costs, 3)) - finite(cheapest(costs, 0))).mean()
-    for _ in range(2):  # potentials change all tours alike, and leave the offsets less far to go
-        leaving = finite(cheapest(costs, 0)) / 2
-        arriving = finite(jnp.where(allowed, costs, jnp.inf).min(axis=0)) / 2
-        costs = costs - (leaving[:, None] + arriving[None])
-    depth = costs / (jnp.where(gap > 0, gap, 1) * temperature)
+    allowed = jnp.isfinite(distances)
+    costs = jnp.where(allowed, distances, jnp.inf)
+    nearest = -jax.lax.top_k(-costs, min(NEAR_ROADS + 1, len(costs)))[0]
+    gap = jnp.where(jnp.isfinite(nearest), nearest - nearest[:, :1], 0).max(axis=1).mean()
+    costs, _ = reduce_costs(costs, HALVES, jnp)  # which leaves the offsets less far to go
+    depth = jnp.where(allowed, costs, 0) / (jnp.where(gap > 0, gap, 1) * temperature)
     bend = jnp.maximum(_BEND, 3 / temperature)
     bent = jnp.minimum(depth, bend) + 2 * jnp.log1p(jnp.maximum(depth - bend, 0) / 2)
     return jnp.where(allowed, -bent, _BARRED)
@@ -146,7 +146,8 @@ def _soft_tour(distances: Array, temperature: Array, directed: bool, steps: int)
     origin, goal, tied = _path(cities, directed)
     later, earlier = _bank.ends(_bank.count_stops(len(tied)))
     leaves = (later == later[-1]).astype(int) + (earlier == 0)
-    levels = jnp.where(tied, _TIED, _levels(distances, temperature)[origin, goal]).astype(distances.dtype)
+    levels = _levels(_roads(distances, directed), temperature)[origin, goal]
+    levels = jnp.where(tied, _TIED, levels).astype(distances.dtype)
     cooling = jnp.log(temperature / (temperature + _FIRST_TEMPERATURE)) * jnp.array([1, 0], levels.dtype)
     # The lifts are in the amplifier's own units, so their current falls as the gain rises.
     current = Knots(-cooling, steps / 2, (_BEST + _LEAF * leaves).astype(levels.dtype), levels)
@@ -154,13 +155,13 @@ def _soft_tour(distances: Array, temperature: Array, directed: bool, steps: int)
         dynamics.LowRank(jnp.zeros((1, len(levels)), levels.dtype)),
         current,
         gain=Knots(cooling, steps / 2),
-        amplifier=SpanningTree(1, lag=1.0, rate=1.5, momentum=0.7),
+        amplifier=SpanningTree(1, lag=1.0, rate=_RATE, momentum=_MOMENTUM),
     )
-    run = dynamics.simulate(
-        net, current(jnp.zeros(())), steps, solver=diffrax.Euler(), step=1.0, max_steps=steps + 1
-    )
+    v0 = current(jnp.zeros(()))
+    # A gradient keeps each step's voltages alone, and redoes its elimination.
+    rate = jax.checkpoint(lambda k, state: dynamics.field(k * 1.0, state, net))
+    v, offsets = dynamics.euler(rate, (v0, net.amplifier.init(v0)), steps)
+    output, _ = net.amplifier.respond(v, jnp.ones((), v.dtype), offsets)
     roads = np.flatnonzero(origin != goal)
-    shares = (
-        jnp.zeros_like(distances).at[origin[roads], goal[roads]].set(run.output[roads], unique_indices=True)
-    )
+    shares = jnp.zeros_like(distances).at[origin[roads], goal[roads]].set(output[roads], unique_indices=True)
     return shares if directed else shares + shares.T

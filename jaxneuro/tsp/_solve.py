@@ -10,22 +10,17 @@ import numpy as np
 from jaxtyping import Array, PRNGKeyArray
 
 from jaxneuro import restarts as driver
-from jaxneuro._arrays import whole
 from jaxneuro.restarts import Budget, Progress, Reading, Span
 from jaxneuro.tsp import _island, _tactics
-from jaxneuro.tsp._chart import below, fork, uniform
+from jaxneuro.tsp._effort import Effort
 from jaxneuro.tsp._island import Island, Reconnect, Task
+from jaxneuro.tsp._ops import below, fork, uniform
 from jaxneuro.tsp._prepare import prepare
 from jaxneuro.tsp._problem import Problem
 from jaxneuro.tsp._road_network import settle_roads
 from jaxneuro.tsp._route import Route
-from jaxneuro.tsp._search import BANK
 from jaxneuro.tsp._tours import city_order
-from jaxneuro.tsp._windows import STOPS
 
-_ROUNDS_A_SECOND = 160  # a rough rate, used only to size the population for a time budget
-_WINDOWS_A_MEMBER = 18  # for each stop: with less effort than this, a restart is better left out
-_MOST_MEMBERS = 32
 _MIGRATION = 24  # steps between exchanges of tours among the islands
 _TARGET_SLACK = 1e-6  # the relative rounding of a cost in single precision
 
@@ -132,17 +127,10 @@ def solve(
     budget = Budget(seconds, stop)
     problem = distances if isinstance(distances, Problem) else Problem.from_matrix(distances)
     route = Route.of(problem, start, end, open_path)
-    if tour is not None and initial is not None:
-        raise ValueError("give a tour or initial tours, not both")
-    given = [route.order(row) for row in ([tour] if tour is not None else () if initial is None else initial)]
-    if initial is not None and not given:
-        raise ValueError("initial holds no tour")
+    effort = Effort.of(len(route.cities) << problem.directed, restarts, windows, seconds, chunk)
+    given = _given_orders(route, tour, initial, effort)
     roads, scale, shift = prepare(route)
-    effort = _Effort.of(len(route.cities) << problem.directed, restarts, windows, seconds, chunk)
     task = Task(roads, _tactics.TACTICS, reconnect, effort.bank)
-    starts = np.full((effort.restarts if initial is not None else effort.chunk, roads.room), -1, np.int32)
-    for row in range(len(starts) if initial is not None else len(given)):
-        starts[row, : len(route.cities)] = given[row % len(given)]
     windows_a_step = effort.islands * effort.bank * task.rounds(effort.chunk)
 
     def report(state: Progress) -> None:
@@ -150,9 +138,9 @@ def solve(
         progress(state._replace(best=state.best * scale + shift))
 
     def save(best: _Answer) -> None:
-        if checkpoint is not None and math.isfinite(
-            _length(route, path := route.path(np.asarray(best.order)))
-        ):
+        assert checkpoint is not None
+        path = route.path(np.asarray(best.order))
+        if math.isfinite(_length(route, path)):
             checkpoint(path, route.closed)
 
     found = driver.search(
@@ -163,7 +151,7 @@ def solve(
         restarts=effort.restarts,
         seconds=budget,
         target=None if target is None else (target + _TARGET_SLACK * abs(target - shift) - shift) / scale,
-        initial=starts,
+        initial=np.pad(given, ((0, 0), (0, roads.room - given.shape[1]))),
         chunk=effort.chunk,
         progress=None if progress is None else report,
         checkpoint=None if checkpoint is None else save,
@@ -178,7 +166,8 @@ def solve(
     best = min(zip(lengths + first_lengths, last + first, strict=True), key=lambda pair: pair[0])[1]
     if math.isinf(_length(route, best)):
         raise _no_tour(route, last[found.index])
-    stages = [Stage("given" if given else "nearest neighbour", min(first_lengths), found.started_seconds)]
+    origin = "nearest neighbour" if tour is None and initial is None else "given"
+    stages = [Stage(origin, min(first_lengths), found.started_seconds)]
     if found.steps:
         stages.append(Stage("rewiring", _length(route, best), budget.elapsed()))
     return Solution(
@@ -194,39 +183,19 @@ def solve(
     )
 
 
-class _Effort(NamedTuple):
-    restarts: int
-    chunk: int
-    bank: int
-    windows: int
-
-    @property
-    def islands(self) -> int:
-        return -(-self.restarts // self.chunk)
-
-    @classmethod
-    def of(
-        cls, stops: int, restarts: int | None, windows: int | None, seconds: float | None, chunk: int | None
-    ) -> "_Effort":
-        """Fill in what is not given. By default, each island takes as many rounds on any machine."""
-        bank = driver.chunk_size(STOPS**2, least=BANK)
-        if windows is not None:
-            each = whole(windows, "windows", 0) / (driver.lanes() if restarts is None else 2)
-        elif seconds is not None:
-            each = seconds * _ROUNDS_A_SECOND * bank
-        else:
-            each = min(150 * stops, 150_000 + 15 * stops) * bank / BANK
-        if chunk is None:
-            members = np.clip(each / (_WINDOWS_A_MEMBER * stops), 1, _MOST_MEMBERS * bank // BANK)
-            chunk = 1 << int(np.log2(members))
-            if restarts is not None:
-                islands = max(2, -(-whole(restarts, "restarts", 1) // (_MOST_MEMBERS * bank // BANK)))
-                chunk = -(-restarts // islands)
-        chunk = whole(chunk, "chunk", 1)
-        restarts = chunk * driver.lanes() if restarts is None else whole(restarts, "restarts", 1)
-        if windows is None:
-            windows = 2**60 if seconds is not None else int(each) * -(-restarts // chunk)
-        return cls(restarts, chunk, bank, windows)
+def _given_orders(route: Route, tour: Any, initial: Any, effort: Effort) -> np.ndarray:
+    """The orders of cities that the restarts take in turn. One that is all −1 is left to the search."""
+    if tour is not None and initial is not None:
+        raise ValueError("give a tour or initial tours, not both")
+    if initial is not None:
+        orders = np.array([route.order(row) for row in initial], np.int32)
+        if not len(orders):
+            raise ValueError("initial holds no tour")
+        return orders[np.arange(effort.restarts) % len(orders)]
+    orders = np.full((effort.chunk, len(route.cities)), -1, np.int32)
+    if tour is not None:
+        orders[0] = route.order(tour)
+    return orders
 
 
 class _State(NamedTuple):
@@ -241,7 +210,7 @@ class _Answer(NamedTuple):
 
 
 def _init(keys: PRNGKeyArray, task: Task, given: Array) -> _State:
-    island = _island.found(keys[0], task, given.astype(int))
+    island = _island.found(keys[0], task, len(keys), given.astype(int))
     return _State(island._replace(migrants=island.parents.links), island.parents.place)
 
 
@@ -258,9 +227,7 @@ def _read(state: _State, task: Task) -> Reading:
         jnp.stack([state.first, parents.place])
     )
     forbidden, cost = parents.totals()
-    return Reading(
-        jnp.stack([forbidden.astype(cost.dtype), cost], axis=1), _Answer(last, parents.links), (first, last)
-    )
+    return Reading(jnp.stack([forbidden, cost], axis=1), _Answer(last, parents.links), (first, last))
 
 
 def _migrate(keys: PRNGKeyArray, state: _State, everyone: _Answer, task: Task) -> _State:

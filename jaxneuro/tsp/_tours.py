@@ -4,10 +4,12 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
-from jaxneuro.tsp._chart import NEAREST, Chart, uniform
-from jaxneuro.tsp._roads import FORBIDDEN, Roads, Table, put, split_sum, take, wrapped
+from jaxneuro.tsp._chart import NEAREST, Chart
+from jaxneuro.tsp._ops import pick, put, take, uniform, with_row, wrapped
+from jaxneuro.tsp._roads import FORBIDDEN, Roads, Table, split_sum
 
 _BLOCKS = (2**12, 2**15)  # of stops, in which the nearest is sought before all are
 _CHOICE = 8  # ends that a block must hold for its nearest to stand for the nearest of all
@@ -23,10 +25,14 @@ class Tours(NamedTuple):
     costs: Float[Array, "*tours stops 2"]
     """The costs of those two roads; −∞ for a tie, and for a stop that is not there."""
 
+    def at_stops(self) -> tuple[Array, Array]:
+        """How many forbidden roads each stop has, and the cost of its other roads."""
+        return split_sum(self.costs[..., 0], self.costs[..., 1])
+
     def totals(self) -> tuple[Array, Array]:
         """How many forbidden roads each tour takes, and the cost of its other roads."""
-        forbidden, cost = split_sum(self.costs, (-2, -1))
-        return forbidden >> 1, cost / 2
+        forbidden, cost = self.at_stops()
+        return forbidden.sum(axis=-1) / 2, cost.sum(axis=-1) / 2
 
 
 def lacks(links: Int[Array, "... 2"], other: Array) -> Bool[Array, "..."]:
@@ -36,9 +42,9 @@ def lacks(links: Int[Array, "... 2"], other: Array) -> Bool[Array, "..."]:
 
 def from_order(roads: Roads, order: Int[Array, " stops"]) -> Tours:
     """The tour of the stops in this order. Those that are not there must come last, each in its own place."""
-    stop = jnp.arange(roads.room)
-    place = stop.at[order].set(stop)
-    links = take(order, wrapped(place[:, None] + jnp.array([[1, -1]]), roads.stops))
+    stop = np.arange(roads.room)
+    place = put(order, stop, True, order)
+    links = take(order, wrapped(place[:, None] + np.array([[1, -1]]), roads.stops))
     costs = roads.cost(stop[:, None], links)
     return Tours(place, links, jnp.where(stop[:, None] < roads.stops, costs, -jnp.inf))
 
@@ -73,14 +79,14 @@ def nearest_neighbour(
 
     `kept` is like `ties`, and includes them. Near costs are disturbed by up to `noise` gaps.
     """
-    stop = jnp.arange(roads.room)
-    ends = (kept == stop[:, None]).any(axis=1) & (stop < roads.stops)
-    first = jnp.where(ends, uniform(key, -1, roads.room), 0).argmax()
+    stop = np.arange(roads.room)
+    ends = ~lacks(kept, stop) & (stop < roads.stops)
+    _, first = pick(jnp.where(ends, uniform(key, 0, roads.room), -jnp.inf), stop)
 
     def scan(here: Array, left: Array, blocks: tuple[int, ...]) -> Array:
         """The nearest end that is left. Points are numbered by region, so it is mostly near in number too."""
         if not blocks or isinstance(roads.source, Table) or blocks[0] >= roads.room:
-            return jnp.where(left & ends, roads.cost(here, stop), jnp.inf).argmin()
+            return pick(jnp.where(left & ends, -roads.cost(here, stop), -jnp.inf), stop)[1]
         block = jnp.clip(here - blocks[0] // 2, 0, roads.room - blocks[0]) + jnp.arange(blocks[0])
         costs = jnp.where(take(left, block) & take(ends, block), roads.cost(here, block), jnp.inf)
         return jax.lax.cond(
@@ -89,17 +95,18 @@ def nearest_neighbour(
             lambda: scan(here, left, blocks[1:]),
         )
 
-    def visit(k: Array, state: tuple[Array, Array]) -> tuple[Array, Array]:
-        order, left = state
-        here = take(order, k - 1)
-        near = jnp.append(take(chart.near, here)[:NEAREST], take(kept, here))
-        costs = take(chart.costs, here)[:NEAREST] + noise * take(chart.gaps, here) * uniform(key, k, NEAREST)
-        costs = jnp.append(jnp.where(take(ends, near[:NEAREST]), costs, jnp.inf), jnp.full(2, -jnp.inf))
-        costs = jnp.where(take(left, near), costs, jnp.inf)
-        onward = jax.lax.cond(
-            costs.min() < FORBIDDEN / 2, lambda: take(near, costs.argmin()), lambda: scan(here, left, _BLOCKS)
+    def visit(k: Array, state: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
+        here, order, left = state
+        option = np.arange(NEAREST + 2)  # the nearest stops, and then the two links
+        is_link = option >= NEAREST
+        near = jnp.where(is_link, take(kept, here, option & 1), take(chart.near, here, option))
+        costs = take(chart.costs, here, option) + noise * take(chart.gaps, here) * uniform(
+            key, k, len(option)
         )
-        return put(order, onward, True, k), put(left, False, True, onward)
+        merits = jnp.where(is_link, jnp.inf, jnp.where(take(ends, near), -costs, -jnp.inf))
+        merit, nearest = pick(jnp.where(take(left, near), merits, -jnp.inf), near)
+        onward = jax.lax.cond(merit > -FORBIDDEN / 2, lambda: nearest, lambda: scan(here, left, _BLOCKS))
+        return onward, with_row(order, k, onward), with_row(left, onward, False)
 
-    start = jnp.where(stop == 0, first, stop), (stop < roads.stops) & (stop != first)
-    return jax.lax.fori_loop(1, roads.stops, visit, start)[0]
+    start = first, jnp.where(stop == 0, first, stop), (stop < roads.stops) & (stop != first)
+    return jax.lax.fori_loop(1, roads.stops, visit, start)[1]

@@ -1,5 +1,7 @@
 """The amplifier that forbids subtours: a network of resistors, one for each road."""
 
+from typing import Any
+
 import equinox as eqx
 import jax
 import jax.numpy as jnp
@@ -10,7 +12,7 @@ from jaxtyping import Array, Float
 from jaxneuro import dynamics
 from jaxneuro._arrays import Parameter, as_float
 from jaxneuro.tsp import _bank
-from jaxneuro.tsp._roads import take
+from jaxneuro.tsp._ops import fold, take, weighted_sum, with_row
 
 Offsets = tuple[Float[Array, "stops bank"], Float[Array, "stops bank"]]
 
@@ -18,12 +20,8 @@ _LOWEST, _HIGHEST = -40.0, 45.0  # logarithms of conductances, whose ratio must 
 _RESTING_STEPS = 300
 
 
-def _row(table: Array, k: Array, axis: int = 0) -> Array:
-    return lax.dynamic_index_in_dim(table, k, axis, keepdims=False, allow_negative_indices=False)
-
-
-def _with_row(table: Array, k: Array, row: Array, axis: int = 0) -> Array:
-    return lax.dynamic_update_index_in_dim(table, row, k, axis, allow_negative_indices=False)
+def _column(table: Array, k: Array) -> Array:
+    return lax.dynamic_index_in_dim(table, k, 1, keepdims=False, allow_negative_indices=False)
 
 
 def _eliminate(conductances: Float[Array, "roads bank"]) -> tuple[Array, Array]:
@@ -33,23 +31,23 @@ def _eliminate(conductances: Float[Array, "roads bank"]) -> tuple[Array, Array]:
     ever subtracted, so conductances of any ratio keep their digits.
     """
     stops, bank = _bank.count_stops(len(conductances)), conductances.shape[1]
-    index = jnp.arange(stops)[:, None]
+    index = np.arange(stops)[:, None]
     padded = jnp.pad(conductances, ((0, 1), (0, 0)))
 
-    def star_of(k: Array, mesh: Array) -> Array:
+    def star_of(k: Any, mesh: Array) -> Array:
         own = lax.dynamic_slice_in_dim(padded, k * (k - 1) >> 1, stops, allow_negative_indices=False)
         return jnp.where(index < k, own + mesh, 0)
 
     # Each turn leaves the next star in the loop's state, or XLA would compute it again for every use.
     def remove(turn: Array, state: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
         (stars, scales, star), k = state, stops - 1 - turn
-        scale = lax.rsqrt(_bank.fold(jnp.add, star))
-        stars = _with_row(stars, k, star * scale[None])
-        mesh = _bank.weighted_sum(_row(stars, k - 1, axis=1), stars)
-        return stars, _with_row(scales, k, scale), star_of(k - 1, mesh)
+        scale = lax.rsqrt(fold(jnp.add, star))
+        stars = with_row(stars, k, star * scale[None])
+        mesh = weighted_sum(_column(stars, k - 1), stars)
+        return stars, with_row(scales, k, scale), star_of(k - 1, mesh)
 
     zero = jnp.zeros((stops, bank), conductances.dtype)
-    start = jnp.zeros((stops, *zero.shape), zero.dtype), zero, star_of(jnp.array(stops - 1), zero)
+    start = jnp.zeros((stops, *zero.shape), zero.dtype), zero, star_of(stops - 1, zero)
     return lax.fori_loop(0, stops - 1, remove, start)[:2]
 
 
@@ -60,16 +58,16 @@ def _resistances(stars: Array, scales: Array) -> Float[Array, "roads bank"]:
     the inverse of the Laplacian, would cancel.
     """
     stops = len(stars)
-    index = jnp.arange(stops)[:, None]
+    index = np.arange(stops)[:, None]
 
     def restore(k: Array, state: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
         across, mean, inner = state
-        scale = _row(scales, k)[None]
+        scale = take(scales, k)[None]
         new = jnp.where(index < k, scale * (mean + scale * (1 - inner[None] / 2)), 0)
-        across = _with_row(_with_row(across, k, new), k, new, axis=1)
-        star = _row(stars, k + 1)
-        mean = _bank.weighted_sum(star, across)
-        return across, mean, _bank.weighted_sum(star, mean)
+        across = with_row(with_row(across, k, new), k, new, axis=1)
+        star = take(stars, k + 1)
+        mean = weighted_sum(star, across)
+        return across, mean, weighted_sum(star, mean)
 
     start = jnp.zeros_like(stars), jnp.zeros_like(scales), jnp.zeros_like(scales[0])
     later, earlier = _bank.ends(stops)
@@ -121,7 +119,7 @@ class SpanningTree(dynamics.Amplifier):
     def respond(self, v: Array, gain: Array, state: Offsets) -> tuple[Array, Offsets]:
         offsets, speeds = state
         shares = tree_shares(self._levels(v, gain, offsets))
-        excess = _bank.fold(jnp.add, _bank.at_stops(shares)) - wanted_degrees(len(offsets))
+        excess = _bank.degrees(shares) - wanted_degrees(len(offsets))
         wanted = self.momentum * speeds + self.rate / gain * excess
         return shares.ravel(), (wanted / self.lag, (wanted - speeds) / self.lag)
 

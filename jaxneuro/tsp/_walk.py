@@ -5,7 +5,6 @@ never closes a tour: whether any reconnection of its cuts is shorter, and which,
 Every choice is drawn in proportion to the exponential of a *merit*.
 """
 
-import math
 from typing import NamedTuple
 
 import jax
@@ -13,10 +12,11 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
-from jaxneuro.tsp._chart import NEIGHBOURS, Chart, below, uniform
-from jaxneuro.tsp._roads import FORBIDDEN, Roads, put, take
+from jaxneuro.tsp._chart import NEIGHBOURS, Chart
+from jaxneuro.tsp._ops import below, once, pick, take, uniform, wrapped
+from jaxneuro.tsp._roads import FORBIDDEN, Roads
 from jaxneuro.tsp._tactics import Tactics
-from jaxneuro.tsp._tours import Tours, lacks
+from jaxneuro.tsp._tours import Tours
 from jaxneuro.tsp._windows import STOPS
 
 _HOPS = STOPS * 3 // 4  # each adds one or two stops
@@ -26,10 +26,9 @@ _LEAPS = 8  # differences from the guide that a window keeps at hand, and the tr
 _SLOTS = 512  # of the hash table that remembers a window's stops
 _MOST_GAIN = 3.0  # gaps: what a very dear or a forbidden road counts for
 _SURELY = 1e3  # a merit
-
-# A hop's goals are the stop's neighbours, then its two links in the guide, a far difference and a dear road.
-_NEAR, _GUIDE, _LEAP, _JUMP = range(4)
-_KINDS = np.array([_NEAR] * NEIGHBOURS + [_GUIDE, _GUIDE, _LEAP, _JUMP, _JUMP])[:, None]
+_GOALS = (
+    NEIGHBOURS + 5
+)  # of a hop: also the stop's two links in the guide, a far difference and two dear roads
 
 
 class Scene(NamedTuple):
@@ -53,50 +52,71 @@ class _Window(NamedTuple):
     size: Int[Array, ""]
     seen: Bool[Array, " slots"]
 
+    @classmethod
+    def at(cls, stop: Array, other: Array) -> "_Window":
+        """The window of one road."""
+        stops = jnp.where(np.arange(STOPS) == 1, other, stop)
+        return cls(stops, jnp.zeros(STOPS, jnp.float32), jnp.array(2), _slot_of(stop) | _slot_of(other))
 
-def dear_roads(key: PRNGKeyArray, tours: Tours, tried: Array, tactics: Tactics) -> Int[Array, "tours dear"]:
+    def extended(
+        self, goal: Array, beyond: Array, new_goal: Array, new_beyond: Array, gain: Array
+    ) -> "_Window":
+        """With those of a hop's two stops that are new, if they fit."""
+        slot, size = jnp.arange(STOPS), self.size + new_goal + new_beyond
+        fits = size <= STOPS
+        is_goal, is_beyond = fits & new_goal & (slot == self.size), fits & new_beyond & (slot == size - 1)
+        return _Window(
+            jnp.where(is_goal, goal, jnp.where(is_beyond, beyond, self.stops)),
+            jnp.where(is_goal, gain - 1, jnp.where(is_beyond, gain, self.gains)),
+            jnp.where(fits, size, self.size),
+            self.seen | fits & (new_goal & _slot_of(goal) | new_beyond & _slot_of(beyond)),
+        )
+
+
+def _slot_of(stop: Array) -> Bool[Array, " slots"]:
+    return jnp.arange(_SLOTS) == stop & _SLOTS - 1
+
+
+class _Draws(NamedTuple):
+    """One window's uniform noise."""
+
+    tours: Float[Array, " 3"]
+    habits: Float[Array, " 3"]
+    starts: Float[Array, " starts"]
+    leaps: Float[Array, " leaps*leaps"]
+    hops: Float[Array, " hops*3"]
+    choices: Float[Array, " choices"]
+
+
+def dear_roads(key: PRNGKeyArray, tours: Tours, tried: Array, tactics: Tactics) -> Array:
     """A random few of each tour's dearest roads, as 2 · stop + side: the dearest of each residue."""
-    weights = (tours.costs * jax.lax.rsqrt(1 + tried[..., None] / tactics.patience)).reshape(len(tried), -1)
+    weights = tours.costs * jax.lax.rsqrt(1 + tried[..., None] / tactics.patience)
     weights = (weights * uniform(key, 0, *weights.shape) ** 2).reshape(len(tried), -1, _DEAR)
-    best = weights.argmax(axis=1) * _DEAR + jnp.arange(_DEAR)[None]
-    return jnp.where(weights.max(axis=1) > -jnp.inf, best, weights[:, 0].argmax(axis=1)[:, None])
-
-
-def _pair(first: Array, second: Array) -> Array:
-    return jnp.where(np.array([True, False]), first, second)  # unlike a stack, it needs no kernel of its own
-
-
-def _gumbel(key: PRNGKeyArray, tick: int, *shape: int) -> Array:
-    return -jnp.log(-jnp.log(uniform(key, tick, math.prod(shape)))).reshape(shape)
-
-
-def _draw(merits: Array, gumbel: Array) -> Array:
-    """An index into the flattened merits, in proportion to their exponentials."""
-    return (merits.ravel() + gumbel).argmax()
+    return pick(weights, np.arange(weights[0].size).reshape(1, -1, _DEAR), axis=1)[1]
 
 
 class _Walk:
     """One window's walk over one tour. Each window draws habits of its own."""
 
-    def __init__(self, key: PRNGKeyArray, scene: Scene, tour: Array, guide: Array) -> None:
-        self.key, self.scene, self.tour, self.guide = key, scene, tour, guide
-        tactics, habits = scene.tactics, uniform(key, -1, 3)
-        self.guided, self.jump_rate = habits[0] < tactics.guided, tactics.jump * habits[1] ** 3
-        self.first, cost = self._first_cut(habits[2] < tactics.dear_start + self.jump_rate)
+    def __init__(self, scene: Scene, tour: Array, guide: Array, draws: _Draws) -> None:
+        self.scene, self.tour, self.guide = scene, tour, guide
+        # Gumbel's trick: less this noise, the greatest merit is a draw in proportion to the exponentials.
+        self.noise = jnp.log(-jnp.log(draws.choices)).reshape(_HOPS + 1, -1)
+        tactics, (for_guide, for_jumps, for_start) = scene.tactics, draws.habits
+        self.guided, jump_rate = for_guide < tactics.guided, tactics.jump * for_jumps**3
+        cost, *self.first = self._first_cut(draws.starts, for_start < tactics.dear_start + jump_rate)
         slack = jnp.where(cost < FORBIDDEN / 2, jnp.maximum(cost, 0), 0)
-        self.gap = take(scene.chart.gaps, self.first).mean() + tactics.reach * slack
-        self.noise = _gumbel(key, -5, _HOPS, STOPS + 2 * len(_KINDS))  # in the loop, it would be far slower
-        tries = below(uniform(key, -2, _LEAPS, _LEAPS), scene.roads.stops)
-        differs = self._foreign(tries, take(scene.tours.links, tour, tries)).any(axis=-1)
-        self.leaps = take(tries, jnp.arange(_LEAPS), differs.argmax(axis=1))
+        self.gap = sum(take(scene.chart.gaps, stop) for stop in self.first) / 2 + tactics.reach * slack
+        self.far_goals, self.far_merits = self._far_goals(draws, jump_rate)
 
-    def _foreign(self, stops: Array, others: Array) -> Array:
-        """For each stop and each of its `others`, whether the window follows a guide that lacks that road."""
-        return self.guided & lacks(take(self.scene.guides, self.guide, stops)[..., None, :], others)
+    def _guide_lacks(self, stops: Array, others: Array) -> Array:
+        """Whether the window follows a guide that has no road from these stops to the others."""
+        left, right = (take(self.scene.guides, self.guide, stops, side) for side in (0, 1))
+        return self.guided & (left != others) & (right != others)
 
-    def _first_cut(self, among_dear: Array) -> tuple[Array, Array]:
+    def _first_cut(self, draws: Array, among_dear: Array) -> tuple[Array, ...]:
+        """The cost and the two stops of the best of a few random roads."""
         roads, chart, tours, tried, dear, _, tactics = self.scene
-        draws = uniform(self.key, -3, _STARTS)
         road = jnp.where(
             among_dear, take(dear, self.tour, below(draws, _DEAR)), below(draws, 2 * roads.stops)
         )
@@ -105,72 +125,68 @@ class _Walk:
         merit = (
             tactics.dearness * jnp.clip(cost / take(chart.gaps, stop), -1, _MOST_GAIN)
             - tactics.fatigue * jnp.log1p(take(tried, self.tour, stop) / tactics.patience)
-            + tactics.follow * self._foreign(stop, other[:, None])[:, 0]
+            + tactics.follow * self._guide_lacks(stop, other)
+            - self.noise[_HOPS, :_STARTS]
         )
-        best = _draw(jnp.where(cost > -jnp.inf, merit, -jnp.inf), _gumbel(self.key, -4, _STARTS))
-        return _pair(take(stop, best), take(other, best)), take(cost, best)
+        return pick(jnp.where(cost > -jnp.inf, merit, -jnp.inf), cost, stop, other)[1:]
+
+    def _far_goals(self, draws: _Draws, jump_rate: Array) -> tuple[Array, Array]:
+        """For each hop, a stop where the guide differs and two at dear roads; and their merits."""
+        roads, _, tours, _, dear, _, tactics = self.scene
+        tries = below(draws.leaps.reshape(_LEAPS, _LEAPS), roads.stops)
+        left, right = (self._guide_lacks(tries, take(tours.links, self.tour, tries, side)) for side in (0, 1))
+        _, differences = pick((left | right).astype(jnp.float32), tries, axis=1)
+        hops, is_leap = draws.hops.reshape(_HOPS, 3), np.array([[True, False, False]])
+        leaps = take(differences, np.arange(_HOPS)[:, None] % _LEAPS)
+        goals = jnp.where(is_leap, leaps, take(dear, self.tour, below(hops, _DEAR)) >> 1)
+        leap = jnp.where(self.guided & (1 - hops[:, :1] < tactics.leap), _SURELY, -_SURELY)
+        return goals, jnp.where(is_leap, leap, _SURELY * (hops[:, :1] < jump_rate)).astype(jnp.float32)
 
     def _in_gaps(self, cost: Array) -> Array:
         return jnp.where(cost < FORBIDDEN / 2, cost / self.gap, _MOST_GAIN + 1)
 
-    def _goals(self, k: Array, here: Array, draws: Array) -> tuple[Array, Array]:
-        """The stops to which a hop may go, and the costs of the roads there."""
-        roads, chart, _, _, dear, guides, _ = self.scene
-        far = take(self.leaps, k & (_LEAPS - 1))[None], take(dear, self.tour, below(draws, _DEAR)) >> 1
-        others = jnp.concatenate([take(guides, self.guide, here), *far])
-        goals = jnp.concatenate([take(chart.near, here), others])
-        return goals, jnp.concatenate([take(chart.costs, here), roads.cost(here, others)])
-
-    def _habit(self, draw: Array) -> Array:
-        """The merit of each kind of goal."""
-        tactics = self.scene.tactics
-        follow = jnp.where(self.guided, tactics.follow, -1)
-        leap = jnp.where(self.guided & (1 - draw < tactics.leap), _SURELY, -_SURELY)
-        jump = jnp.where(draw < self.jump_rate, _SURELY, 0)
-        return (_KINDS == _GUIDE) * follow + (_KINDS == _LEAP) * leap + (_KINDS == _JUMP) * jump
+    def _goals(self, k: Array, here: Array) -> tuple[Array, Array]:
+        """A column of the stops to which hop k may go, and one of their merits by kind."""
+        chart, guides, tactics = self.scene.chart, self.scene.guides, self.scene.tactics
+        goals = [take(chart.near, here), take(guides, self.guide, here), take(self.far_goals, k)]
+        follow = jnp.full(2, jnp.where(self.guided, tactics.follow, -1), jnp.float32)
+        merits = [np.zeros(NEIGHBOURS, np.float32), follow, take(self.far_merits, k)]
+        return jnp.concatenate(goals)[:, None], jnp.concatenate(merits)[:, None]
 
     def hop(self, k: Array, window: _Window) -> _Window:
-        tours, tactics, slot = self.scene.tours, self.scene.tactics, jnp.arange(STOPS)
-        for_source, for_goal = jnp.split(take(self.noise, k), [STOPS])
-        for_jumps, for_habit = jnp.split(uniform(self.key, k, 3), [2])
-
-        merit = tactics.depth * window.gains + tactics.recency * slot
-        source = _draw(jnp.where(slot < window.size, merit, -jnp.inf), for_source)
-        here = take(window.stops, source)
+        """Leave from a stop of the window, join a road to a goal, and cut one there to a stop beyond."""
+        roads, _, tours, _, _, _, tactics = self.scene
+        slot, noise = jnp.arange(STOPS), take(self.noise, k)
+        merit = tactics.depth * window.gains + tactics.recency * slot - noise[:STOPS]
+        _, here, gained = pick(jnp.where(slot < window.size, merit, -jnp.inf), window.stops, window.gains)
 
         # A row for each goal, and a column for each of the two roads that could be cut there.
-        goals, joined = self._goals(k, here, for_jumps)
-        beyond, cut = take(tours.links, self.tour, goals), take(tours.costs, self.tour, goals)
-        gain = jnp.clip(self._in_gaps(cut) - self._in_gaps(joined)[:, None], -100, _MOST_GAIN)
-        merit = (
-            tactics.greed * gain
-            + self._habit(for_habit[0])
-            + tactics.follow / 2 * self._foreign(goals, beyond)
-        )
-        merit = jnp.where(lacks(beyond, here)[:, None], merit, -tactics.along)
-        new_goal, new_beyond = ~take(window.seen, goals & _SLOTS - 1), ~take(window.seen, beyond & _SLOTS - 1)
-        usable = (new_goal[:, None] | new_beyond) & (cut > -jnp.inf) & jnp.isfinite(joined)[:, None]
-        choice = _draw(jnp.where(usable, merit, -jnp.inf), for_goal)
-        row, side = choice >> 1, choice & 1
-
-        pair = _pair(take(goals, row), take(beyond, row, side))
-        wanted = _pair(take(new_goal, row), take(new_beyond, row, side)) & take(usable, row, side)
-        wanted &= window.size + wanted.sum() <= STOPS
-        reached = (take(window.gains, source) + take(gain, row, side)).astype(window.gains.dtype)
-        is_goal, is_beyond = wanted[0] & (slot == window.size), wanted[1] & (slot == window.size + wanted[0])
-        return _Window(
-            jnp.where(is_goal, pair[0], jnp.where(is_beyond, pair[1], window.stops)),
-            jnp.where(is_goal, reached - 1, jnp.where(is_beyond, reached, window.gains)),
-            window.size + wanted.sum(),
-            put(window.seen, True, wanted, pair & _SLOTS - 1),
-        )
+        goals, habit = self._goals(k, here)
+        joined = roads.cost(here, goals)
+        beyond, cut = take(tours.links, self.tour, goals[:, 0]), take(tours.costs, self.tour, goals[:, 0])
+        gain = jnp.clip(self._in_gaps(cut) - self._in_gaps(joined), -100, _MOST_GAIN)
+        merit = tactics.greed * gain + habit + tactics.follow / 2 * self._guide_lacks(goals, beyond)
+        along_the_tour = (beyond[:, :1] == here) | (beyond[:, 1:] == here)
+        merit = jnp.where(along_the_tour, -tactics.along, merit) - noise[STOPS:].reshape(-1, 2)
+        new_goal, new_beyond = (~take(window.seen, stops & _SLOTS - 1) for stops in (goals, beyond))
+        usable = (new_goal | new_beyond) & (cut > -jnp.inf) & jnp.isfinite(joined)
+        _, gain, *chosen = pick(jnp.where(usable, merit, -jnp.inf), gain, goals, beyond, new_goal, new_beyond)
+        return window.extended(*chosen, (gained + gain).astype(window.gains.dtype))
 
 
-def choose(key: PRNGKeyArray, scene: Scene, tour: Array, guide: Array) -> Int[Array, " stops"]:
-    """The stops of one window of a tour, in no order."""
-    walk = _Walk(key, scene, tour, guide)
-    stops = jnp.where(jnp.arange(STOPS) == 1, walk.first[1], walk.first[0])
-    seen = put(jnp.zeros(_SLOTS, bool), True, True, walk.first & _SLOTS - 1)
-    return jax.lax.fori_loop(
-        0, _HOPS, walk.hop, _Window(stops, jnp.zeros(STOPS, jnp.float32), jnp.array(2), seen)
-    ).stops
+def choose(
+    key: PRNGKeyArray, scene: Scene, bank: int
+) -> tuple[Int[Array, " bank"], Int[Array, "bank stops"]]:
+    """A bank of windows, shared evenly among the tours: the tour of each, and its stops in no order."""
+
+    def window(tour: Array, draws: _Draws) -> Array:
+        _, for_own, for_other = draws.tours
+        guide = jnp.where(for_own < scene.tactics.own_guide, tour, below(for_other, len(scene.guides)))
+        walk = _Walk(scene, tour, guide, draws)
+        return jax.lax.fori_loop(0, _HOPS, walk.hop, _Window.at(*walk.first)).stops
+
+    sizes = 3, 3, _STARTS, _LEAPS**2, 3 * _HOPS, (_HOPS + 1) * (STOPS + 2 * _GOALS)
+    draws = _Draws(*jax.lax.split(once(uniform(key, 0, bank, sum(sizes))), sizes, axis=1))
+    members = len(scene.tried)
+    tours = wrapped(below(draws.tours[0, 0], members) + np.arange(bank) % members, members)
+    return tours, jax.vmap(window)(tours, draws)

@@ -12,23 +12,25 @@ import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
 from jaxneuro.tsp import _bank
-from jaxneuro.tsp._roads import Roads, take, wrapped
+from jaxneuro.tsp._ops import pick, take, wrapped
+from jaxneuro.tsp._roads import Roads
 
 STOPS = 31
 """Not a power of two, whose rows would compete for the same places in a CPU's cache."""
 
 
 def in_tour_order(
-    roads: Roads, stops: Int[Array, " stops"], places: Int[Array, " stops"]
-) -> tuple[Int[Array, " stops"], Bool[Array, " stops"]]:
-    """Sort a window, starting after its longest stretch. Also says which stops are tied to the next one."""
-    places, stops = jax.lax.sort((places, stops), num_keys=1)
+    roads: Roads, stops: Int[Array, "stops bank"], places: Int[Array, "stops bank"]
+) -> tuple[Int[Array, "stops bank"], Bool[Array, "stops bank"]]:
+    """Sort each window, starting after its longest stretch. Also says which stops are tied to the next."""
+    places, stops = jax.lax.sort((places, stops), dimension=0, num_keys=1)
+    rank, window = np.arange(STOPS)[:, None], jnp.arange(stops.shape[1])[None]
     onward = np.roll(np.arange(STOPS), -1)
-    steps = take(places, onward) - places + roads.stops * (onward == 0)
-    fixed = roads.tied(stops, take(stops, onward))
-    last = jnp.where(steps == 1, fixed, 2 + steps).argmax()
-    order = wrapped(jnp.arange(STOPS) + last + 1, STOPS)
-    return take(stops, order), take((steps != 1) | fixed, order) | (onward == 0)
+    steps = take(places, onward) - places + roads.stops * (onward == 0)[:, None]
+    stretches = jnp.where(steps == 1, roads.tied(stops, take(stops, onward)), 2 + steps)  # 0 for a cut road
+    _, last = pick(stretches.astype(jnp.float32), rank, axis=0)
+    turned = take(2 * stops + (stretches > 0), wrapped(rank + last[None] + 1, STOPS), window)
+    return turned >> 1, (turned & 1 == 1) | (rank == STOPS - 1)
 
 
 def pose(
@@ -37,7 +39,9 @@ def pose(
     """The costs of a bank of windows: −∞ for a tie, and ∞ for a road that no answer can take."""
     later, earlier = _bank.ends(STOPS)
     full = tied & take(tied, np.roll(np.arange(STOPS), 1))
-    costs = roads.cost(take(stops, later), take(stops, earlier))
-    barred = (_bank.both_ends(full.astype(costs.dtype)) > 0) | (later - earlier == STOPS - 1)[:, None]
-    is_tie = (later - earlier == 1)[:, None] & (take(tied.astype(costs.dtype), earlier) > 0)
+    marked = 4 * stops + 2 * full + tied  # so that one look-up serves all three
+    here, there = take(marked, later), take(marked, earlier)
+    costs = roads.cost(here >> 2, there >> 2)
+    barred = ((here | there) & 2 == 2) | (later - earlier == STOPS - 1)[:, None]
+    is_tie = (later - earlier == 1)[:, None] & (there & 1 == 1)
     return jnp.where(is_tie, -jnp.inf, jnp.where(barred | (costs == -jnp.inf), jnp.inf, costs))
