@@ -28,8 +28,8 @@ _SMALL = 256  # spins; up to here the product is dense, and sizes are rounded up
 _SMALL_STEP = 32
 _DENSE_SHARE = 0.25  # of entries that are not zero, above which a dense product is the faster
 
-# Fitted: see the group "scaling" of `benchmarks/tune_quadratic.py`. Rows of unit length and random signs have
-# eigenvalues from −2 to 2, and penalties push the highest towards 0.
+# `benchmarks/tune_quadratic.py scaling` shows each of these beside its neighbours; they are not its fit. Rows
+# of unit length and random signs have eigenvalues from −2 to 2, and penalties push the highest towards 0.
 _HIGHEST = 1.7  # linear amplifiers get couplings whose highest eigenvalue is at least this
 _FLAT = 1.3  # they are chosen if it is below this,
 _LOPSIDED = 6.0  # or if the lowest is so many times its size

@@ -21,16 +21,17 @@ Grid = Float[Array, "facilities places"]
 State = tuple[Float[Array, "restarts neurons"], tuple[Array, Array]]
 """The voltages, and the amplifier's offsets."""
 
-# Fitted: see the group "assignment" of `benchmarks/tune_quadratic.py`. No constant has a unit, and pairs are
-# the values at the start and at the end of cooling.
-_TEMPERATURE = (0.07, 0.03)  # one over the amplifier's gain
-_FEEDBACK = (0.08, 0.0)  # γ, from each output to its own neuron
-_NOISE = (1.05, 0.07)
-_LAST_FEEDBACK = 0.8  # what γ gains while the network settles
-_MOST_EXTRA_FEEDBACK = 8.0  # that a restart draws, times the number of facilities
-_LOCALITY = 1.5  # the power by which a neuron's feedback follows the spread of its inputs
-_STEP = 0.68
+# What `benchmarks/tune_quadratic.py --fit assignment` prints. No constant has a unit, and pairs are the
+# values at the start and at the end of cooling.
+_TEMPERATURE = (0.088, 0.0423)  # one over the amplifier's gain
+_FEEDBACK = (0.0735, 0.0794)  # γ, from each output to its own neuron
+_NOISE = (1.14, 0.11)
+_LAST_FEEDBACK = 0.685  # what γ gains while the network settles
+_MOST_EXTRA_FEEDBACK = 9.15  # that a restart draws, times the number of facilities
+_LOCALITY = 1.37  # the power by which a neuron's feedback follows the spread of its inputs
+_STEP = 0.725
 
+# Not fitted.
 _SWEEPS = 2  # of Sinkhorn scaling in a step
 _LINEAR_SCALE = 0.1  # the unit is at least this share of the linear terms' spread
 

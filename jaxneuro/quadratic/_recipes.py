@@ -1,4 +1,8 @@
-"""The constants of the constraint network. `benchmarks/tune_quadratic.py` refits them on generated ones."""
+"""The constants of the constraint network.
+
+The recipes were fitted by CMA-ES on generated problems, in searches that `benchmarks/tune_quadratic.py` does
+not repeat: its `--fit` prints other digits. By default it shows each constant here beside its neighbours.
+"""
 
 from typing import Any, NamedTuple
 

@@ -35,8 +35,9 @@ class _Recipe(NamedTuple):
     damping: float
 
 
-# Fitted: see the groups "discrete", "ballistic" and "rc" of `benchmarks/tune_quadratic.py`. No constant has
-# a unit, and pairs are the values at the start and at the end of cooling.
+# `benchmarks/tune_quadratic.py discrete ballistic rc` shows each of these beside its neighbours. They are not
+# what its `--fit` prints: for "ballistic" and "rc", that gains on some problems and loses on others that have
+# penalties. No constant has a unit, and pairs are the values at the start and at the end of cooling.
 _COMPARATORS = _Recipe((1.12, 0.36), (0.23, 0.16), (0.065, 0.055), 0.23)
 _DRIVE = 0.61  # c, at full strength
 _STEP = 1.04
