@@ -56,49 +56,57 @@ def _iterate(field: _Field, point: _Point, more: Callable[[_Point], Array], most
     return jax.lax.while_loop(lambda p: more(p) & (p.steps < most), lambda p: _step(field, p), point)
 
 
+def _imbalance(point: _Point) -> Array:
+    return _size(point.rate) / (1 + _size(point.y))
+
+
+class _Search(NamedTuple):
+    y: Array
+    alpha: Array
+    """0 where it is yet to be chosen."""
+    earlier: Array
+    """The imbalance a round ago."""
+    steps: Array
+    kicks: Array
+    ok: Array
+    over: Array
+
+
 def stable_root(field: _Field, y: Array, tolerance: Any, most: int) -> tuple[Array, Array, Array]:
     """Where the iteration ends, whether that is a stable root, and the steps taken. The unit of `y` is 1."""
-
-    def attempt(carry: tuple) -> tuple:
-        y, _, _, steps, tries = carry
-        y, still, probe, steps = _descend(field, y, tolerance, steps, most)
-        saddle = still & (_size(probe) >= _EXPLODED)  # the probe now points the way down
-        y = jnp.where(saddle, y + _KICK * probe / _size(probe), y)
-        return y, still & (jnp.linalg.norm(probe) <= _DECAYED), saddle, steps, tries + 1
-
-    start = y, jnp.array(False), jnp.array(True), jnp.int32(0), 0
-    y, ok, _, steps, _ = jax.lax.while_loop(lambda carry: carry[2] & (carry[4] < _TRIES), attempt, start)
-    return y, ok, steps
-
-
-def _descend(field: _Field, y: Array, tolerance: Any, steps: Array, most: int) -> tuple[Array, ...]:
-    """Where the iteration ends, whether that is a root, what becomes of a perturbation, and the steps."""
+    alpha, earlier = jnp.zeros((), y.dtype), jnp.full((), jnp.inf, y.dtype)
+    start = _Search(y, alpha, earlier, jnp.int32(0), jnp.int32(0), jnp.array(False), jnp.array(False))
     probe = direction(y)
+    end = jax.lax.while_loop(lambda s: ~s.over, lambda s: _round(field, s, probe, tolerance, most), start)
+    return end.y, end.ok, end.steps
 
-    def speed_at(y: Array) -> Array:
-        speed = _size(jax.jvp(field, (y,), (probe,))[1])
-        return jnp.where((speed > 0) & jnp.isfinite(speed), speed, 1)
 
-    def error(point: _Point, speed: Array) -> Array:
-        return _size(point.rate) / (speed * (1 + _size(point.y)) * tolerance)
+def _round(field: _Field, search: _Search, probe: Array, tolerance: Any, most: int) -> _Search:
+    """Measure the shortest time constant. Then take a block of steps, or at a root test its stability."""
+    rate, linear = jax.linearize(field, search.y)
+    response = linear(probe)
+    speed = _size(response)
+    speed = jnp.where((speed > 0) & jnp.isfinite(speed), speed, 1)
+    here = _Point(search.y, rate, jnp.where(search.alpha > 0, search.alpha, _FIRST / speed), search.steps + 2)
 
-    def block(carry: tuple) -> tuple:
-        old, speed, _ = carry
-        new = _iterate(field, old, lambda p: error(p, speed) > 1, jnp.minimum(old.steps + _BLOCK, most))
-        speed = speed_at(new.y)
-        stalled = (error(old, speed) <= error(new, speed)) & (error(new, speed) <= _ROUNDING)
-        return new._replace(steps=new.steps + 1), speed, (error(new, speed) <= 1) | stalled
-
-    def unfinished(carry: tuple) -> Array:
-        return ~carry[2] & (carry[0].steps < most) & jnp.isfinite(_size(carry[0].rate))
-
-    speed = speed_at(y)
-    start = _Point(y, field(y), _FIRST / speed, steps + 2)
-    end, speed, still = jax.lax.while_loop(unfinished, block, (start, speed, jnp.array(False)))
+    imbalance, allowed = _imbalance(here), speed * tolerance
+    stalled = (search.earlier <= imbalance) & (imbalance <= _ROUNDING * allowed)
+    still = (imbalance <= allowed) | stalled
+    last = jnp.minimum(here.steps + _BLOCK, most)
+    moved = _iterate(field, here, lambda p: ~still & (_imbalance(p) > allowed), last)
 
     def undecided(point: _Point) -> Array:
         return still & (jnp.linalg.norm(point.y) > _DECAYED) & (_size(point.y) < _EXPLODED)
 
-    linear = jax.linearize(field, end.y)[1]
-    left = _iterate(linear, _Point(probe, linear(probe), _FIRST / speed, end.steps + 1), undecided, most)
-    return end.y, still, left.y, left.steps
+    left = _iterate(linear, _Point(probe, response, _FIRST / speed, moved.steps), undecided, most)
+    saddle = still & (_size(left.y) >= _EXPLODED)  # what is left of the probe points the way down
+    kicks = search.kicks + saddle.astype(jnp.int32)
+    return _Search(
+        y=jnp.where(saddle, moved.y + _KICK * left.y / _size(left.y), moved.y),
+        alpha=jnp.where(saddle, 0, moved.alpha),
+        earlier=jnp.where(saddle, jnp.inf, imbalance),
+        steps=left.steps,
+        kicks=kicks,
+        ok=still & (jnp.linalg.norm(left.y) <= _DECAYED),
+        over=(still & ~saddle) | ~jnp.isfinite(imbalance) | (left.steps >= most) | (kicks >= _TRIES),
+    )
