@@ -84,7 +84,8 @@ def phase_portrait(
         ax.imshow(basin, colours, vmin=-0.5, vmax=len(sinks) - 0.5, extent=limits.ravel(), origin="lower")
     if np.allclose(general.coupling, general.coupling.T, rtol=1e-5, atol=0):
         heights = np.asarray(energy(fine))
-        levels = np.unique(np.quantile(heights, np.linspace(0.03, 0.95, 12)))
+        low, high = np.quantile(heights, [0.01, 0.95])
+        levels = np.unique(np.linspace(low, high, 12))
         ax.contour(*fine.T.swapaxes(1, 2), heights, levels, colors=LINE, linewidths=0.6, linestyles="-")
         ax.plot([], [], color=LINE, lw=0.6, label="equal energy")
     coarse = grid(_ARROWS)
@@ -95,6 +96,7 @@ def phase_portrait(
     if len(starts):
         for path in np.asarray(_paths(model, starts, duration, duration * np.linspace(0, 1, 600) ** 2)):
             ax.plot(*path.T, color=ACCENT, lw=1.5, marker="o", markevery=[0], ms=4)
+        ax.plot([], [], color=ACCENT, lw=1.5, label="trajectory")
     for kind, (marker, fill) in _MARKERS.items():
         if found := [point.v for point in points if point.kind == kind]:
             name = kind.name.lower().replace("_", " ")
