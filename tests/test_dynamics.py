@@ -116,7 +116,7 @@ def test_energy_never_rises_even_in_saturation(seed, boost):
         (dynamics.Tanh(), lambda z: 1 - np.tanh(z) ** 2),
         (dynamics.Unipolar(), lambda z: (1 - np.tanh(z) ** 2) / 2),
         (dynamics.Linear(-1, 2), lambda z: float(-1 < z < 2)),
-        (dynamics.CustomAmplifier(jnp.arctan), lambda z: 1 / (1 + z * z)),
+        (dynamics.Network([[0]], amplifier=jnp.arctan).amplifier, lambda z: 1 / (1 + z * z)),
     ],
 )
 @pytest.mark.parametrize("v", [-1e3, -0.6, 1e-3, 0.4, 20.0])

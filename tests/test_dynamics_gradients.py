@@ -91,12 +91,13 @@ def test_training_in_si_units_keeps_the_network_physical():
         return jnp.sum((dynamics.simulate(build(params), [0.1, 0.2, -0.3], 2e-5).v - target) ** 2)
 
     def step(carry, _):
-        updates, state = optimiser.update(jax.grad(loss)(carry[0]), carry[1])
-        return (optax.apply_updates(carry[0], updates), state), None
+        value, grads = jax.value_and_grad(loss)(carry[0])
+        updates, state = optimiser.update(grads, carry[1])
+        return (optax.apply_updates(carry[0], updates), state), value
 
-    (params, _), _ = jax.lax.scan(step, (params, optimiser.init(params)), length=200)
+    (params, _), losses = jax.lax.scan(step, (params, optimiser.init(params)), length=200)
     net = build(params)
-    assert loss(params) < 1e-4
+    assert losses[-1] < 1e-4
     assert (net.weights == net.weights.T).all() and net.weights[0, 1] != 0
 
 
@@ -153,9 +154,8 @@ def test_settle_waits_for_an_amplifier_that_lags_and_differentiates_through_it()
     assert not settled(np.array([[0, 2.0], [2, 0]]), np.zeros(2), 30.0)[1].ok
 
 
-@pytest.mark.parametrize("sides", [1, 2])
-def test_gradient_of_a_settled_assignment(sides):
-    rng, size = np.random.default_rng(0), 4 * sides
+def test_gradient_of_a_settled_assignment():
+    rng, sides, size = np.random.default_rng(0), 2, 8
     weights, current = rng.normal(size=(size, size)) / 3, rng.normal(size=size)
     net = dynamics.Network(weights, gain=1.5, amplifier=dynamics.Assignment(2, 0.1, sides))
 

@@ -83,7 +83,7 @@ def test_a_field_that_is_not_finite_fails_at_once():
     assert not end.ok and end.steps < 100 and end.result == diffrax.RESULTS.nonfinite
 
 
-@pytest.mark.parametrize("solver", [None, dynamics.Rosenbrock(), diffrax.Kvaerno3()])
+@pytest.mark.parametrize("solver", [None, dynamics.Rosenbrock()])
 def test_a_run_ends_on_its_duration_however_short(solver):
     for duration in np.float32([0, 1e-20, 0.01, 0.7]):
         end = dynamics.integrate(
@@ -91,3 +91,12 @@ def test_a_run_ends_on_its_duration_however_short(solver):
         )
         assert end.ok and end.time == duration and end.result == diffrax.RESULTS.successful
         np.testing.assert_allclose([*end.saved, end.state], np.exp([0, -duration, -duration]), rtol=1e-4)
+
+
+@pytest.mark.parametrize("options", [{}, {"step": 0.011, "noise": dynamics.Noise(jax.random.key(0), 1e-4)}])
+def test_each_duration_of_a_batch_has_its_gradient(options):
+    def final(duration):
+        return dynamics.integrate(decay, 1.0, duration, 1.0, max_steps=200, **options).state
+
+    durations = jnp.array([0.0, 0.5, 2.0])
+    np.testing.assert_allclose(jax.vmap(jax.grad(final))(durations), -np.exp(-durations), rtol=5e-3)

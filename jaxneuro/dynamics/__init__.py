@@ -3,7 +3,7 @@
 import importlib
 from typing import TYPE_CHECKING
 
-from jaxneuro.dynamics._amplifiers import Amplifier, CustomAmplifier, Linear, Tanh, Unipolar
+from jaxneuro.dynamics._amplifiers import Amplifier, Linear, Tanh, Unipolar
 from jaxneuro.dynamics._assignment import Assignment
 from jaxneuro.dynamics._eigenvalues import eigenvalues
 from jaxneuro.dynamics._euler import euler
@@ -11,7 +11,7 @@ from jaxneuro.dynamics._grossberg import CohenGrossberg
 from jaxneuro.dynamics._network import Network, energy, field, output, velocity
 from jaxneuro.dynamics._noise import Noise, jitter
 from jaxneuro.dynamics._parametrize import parametrize
-from jaxneuro.dynamics._schedules import CustomSchedule, Geometric, Piecewise, Ramp, Schedule, Sine, value_at
+from jaxneuro.dynamics._schedules import Geometric, Piecewise, Ramp, Schedule, Sine, value_at
 from jaxneuro.dynamics._weights import LowRank, Operator, Sparse
 
 # The solvers bring diffrax with them, so they are imported on first use. What can be saved is imported above.
@@ -58,8 +58,6 @@ __all__ = [
     "Amplifier",
     "Assignment",
     "CohenGrossberg",
-    "CustomAmplifier",
-    "CustomSchedule",
     "Descent",
     "Equation",
     "Equilibrium",

@@ -1,6 +1,5 @@
 """Steps whose length follows the solver's estimate of its error."""
 
-from collections.abc import Callable
 from typing import Any
 
 import diffrax
@@ -13,7 +12,7 @@ from jax.flatten_util import ravel_pytree
 from jaxtyping import Array, PyTree
 
 from jaxneuro.dynamics._ending import Test
-from jaxneuro.dynamics._probe import error_norm, weighted
+from jaxneuro.dynamics._probe import weighted
 
 _FIRST_STEP = 1e-2
 _FINEST = 2.0  # rounding errors of the time
@@ -23,7 +22,10 @@ _ON_GRID = 0.02  # of its spacing
 class AdaptiveSteps(diffrax.AbstractAdaptiveStepSizeController):
     """Steps that meet a tolerance, and close in by bisection on the moment when `until` first holds."""
 
-    tolerance: Array
+    rtol: Any
+    atol: Any
+    norm: Any
+    """For an implicit solver's iteration."""
     longest: Array | None
     until: Test | None
     grid: Array | None
@@ -35,18 +37,6 @@ class AdaptiveSteps(diffrax.AbstractAdaptiveStepSizeController):
     """
     pauses: bool = eqx.field(static=True)
     """Whether to begin with a step of no length."""
-
-    @property
-    def rtol(self) -> Array:  # type: ignore[override]
-        return self.tolerance
-
-    @property
-    def atol(self) -> Array:  # type: ignore[override]
-        return self.tolerance
-
-    @property
-    def norm(self) -> Callable[[PyTree], Array]:  # type: ignore[override]
-        return error_norm
 
     def wrap(self, direction: Any) -> "AdaptiveSteps":
         return self
@@ -103,7 +93,7 @@ class AdaptiveSteps(diffrax.AbstractAdaptiveStepSizeController):
         self, begin: Array, end: Array, keep: Array, proposal: Array, holds: Array, too_late: Array
     ) -> tuple[Array, Array, Array]:
         """Take back a long step after which `until` holds, and aim halfway to the earliest such end."""
-        precision = jnp.maximum(self.tolerance, 8 * jnp.finfo(end.dtype).eps)
+        precision = jnp.maximum(self.rtol, 8 * jnp.finfo(end.dtype).eps)
         resolution = precision * jnp.maximum(end, precision)
         # Rounding may carry the steps past the bracket with the test still false; they then grow freely.
         overshot = keep & holds & (end - begin > 2 * resolution) & (begin < too_late)

@@ -13,6 +13,8 @@ import jax.numpy as jnp
 from diffrax import RESULTS
 from jaxtyping import Array, Bool, PyTree
 
+from jaxneuro._arrays import positive_or
+
 Test = Callable[[Array, PyTree, Any], Bool[Array, ""]]
 
 _SLIVER = 4  # rounding errors: a step that would leave less to go is lengthened
@@ -45,7 +47,8 @@ class Ending(diffrax.AbstractStepSizeController):
         return self
 
     def init(self, terms: Any, t0: Any, t1: Any, y0: Any, dt0: Any, *rest: Any) -> Any:  # type: ignore[override]
-        first, inner = self.steps.init(terms, t0, self.end, y0, dt0, *rest)
+        span = positive_or(self.end, 1)  # fixed steps divide it
+        first, inner = self.steps.init(terms, t0, span, y0, dt0, *rest)
         return self._clipped(t0, first, True), Progress(
             inner, None if self.test is None else jnp.array(False)
         )
@@ -79,16 +82,6 @@ def _adapt(
 class AdaptiveEnding(Ending, diffrax.AbstractAdaptiveStepSizeController):
     """An `Ending` of adaptive steps, whose tolerances an implicit solver takes for its own."""
 
-    steps: diffrax.AbstractAdaptiveStepSizeController
-
-    @property
-    def rtol(self) -> Any:  # type: ignore[override]
-        return self.steps.rtol
-
-    @property
-    def atol(self) -> Any:  # type: ignore[override]
-        return self.steps.atol
-
-    @property
-    def norm(self) -> Any:  # type: ignore[override]
-        return self.steps.norm
+    rtol: Any
+    atol: Any
+    norm: Any

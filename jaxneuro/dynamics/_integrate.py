@@ -9,7 +9,7 @@ import jax
 import numpy as np
 from jaxtyping import Array, Bool, Float, PyTree
 
-from jaxneuro._arrays import as_float, is_traced, jit, require
+from jaxneuro._arrays import as_float, is_traced, jit, require, whole
 from jaxneuro._masking import maskable
 from jaxneuro.dynamics._noise import Noise
 from jaxneuro.dynamics._scaled import Field
@@ -83,7 +83,7 @@ def integrate(
         corners=corners,
         until=until,
         probe=probe,
-        max_steps=max_steps,
+        max_steps=whole(max_steps, "max_steps", 1),
         **jax.tree.map(as_float, quantities),
     )
     return _integrate(field, state, duration, args, options, throw)

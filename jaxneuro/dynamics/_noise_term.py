@@ -9,6 +9,8 @@ import jax.numpy as jnp
 from jax.flatten_util import ravel_pytree
 from jaxtyping import Array, PRNGKeyArray, PyTree
 
+from jaxneuro._arrays import positive_or
+
 _TICKS = 4  # diffrax shortens fixed steps to fit the duration, but to no less than a third
 
 
@@ -33,7 +35,9 @@ class NoiseTerm(diffrax.AbstractTerm):
         if self.held:
             tick, size = jnp.floor((t0 + t1) / 2 / self.step), (t1 - t0) / jnp.sqrt(self.step)
         else:
-            tick, size = jnp.round(_TICKS * t0 / self.step), jnp.sqrt(t1 - t0)
+            # In a batch, a run that has ended takes steps of no length, where a root has no slope.
+            tick = jnp.round(_TICKS * t0 / self.step)
+            size = jnp.where(t1 > t0, jnp.sqrt(positive_or(t1 - t0, 1)), 0)
         key = jax.random.fold_in(self.key, tick.astype(jnp.uint32))
         return unravel(size * jax.random.normal(key, flat.shape, flat.dtype))
 

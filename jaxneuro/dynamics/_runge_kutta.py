@@ -62,19 +62,15 @@ def _step(method: Any, terms: Any, t0: Array, t1: Array, y0: PyTree, args: Any, 
         return jax.tree.map(lambda k: k * control, stages) if reuses else stages
 
     def mixed(shares: Any, stages: PyTree) -> PyTree:
-        return moves(
-            jax.tree.map(
-                lambda k: jnp.tensordot(jnp.asarray(shares, k.dtype), k, 1, precision="highest"), stages
-            )
-        )
+        shares = jnp.asarray(shares, t0.dtype)
+        return moves(jax.tree.map(lambda k: jnp.tensordot(shares, k, 1, precision="highest"), stages))
 
-    def add_stage(stages: PyTree, row: tuple[Array, Array, Array]) -> tuple[PyTree, None]:
+    def add_stage(stages: PyTree, row: tuple) -> tuple[PyTree, None]:
         index, delay, shares = row
         t = jnp.where(delay == 1, t1, t0 + delay * (t1 - t0))
         y = jax.tree.map(jnp.add, y0, mixed(shares, stages))
-        return _with_row(
-            stages, index, terms.vf(t, y, args) if reuses else terms.vf_prod(t, y, args, control)
-        ), None
+        stage = terms.vf(t, y, args) if reuses else terms.vf_prod(t, y, args, control)
+        return _with_row(stages, index, stage), None
 
     stages = jax.tree.map(lambda y: jnp.zeros((count, *y.shape), y.dtype), y0)
     rows = np.arange(count), np.append(0, tableau.c).astype(t0.dtype), lower.astype(t0.dtype)

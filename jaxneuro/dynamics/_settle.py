@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import optimistix
 from jaxtyping import Array, Bool, PyTree
 
-from jaxneuro._arrays import as_duration, as_float, jit, without_gradient
+from jaxneuro._arrays import as_duration, as_float, jit, whole, without_gradient
 from jaxneuro._masking import nan_unless
 from jaxneuro.dynamics._amplifiers import Vector
 from jaxneuro.dynamics._equation import NetworkEquation, State, equation_field
@@ -60,6 +60,7 @@ def settle(
             raise ValueError(
                 f"a {type(schedule).__name__} never ends, so nothing settles: use dynamics.simulate"
             )
+    max_steps = whole(max_steps, "max_steps", 1)
     return _settle(net, v0, max_duration, solver, adjoint, jax.tree.map(as_float, tolerance), max_steps)
 
 

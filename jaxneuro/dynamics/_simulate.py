@@ -7,7 +7,7 @@ import jax
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
-from jaxneuro._arrays import as_duration, as_float, jit, require, saved_times
+from jaxneuro._arrays import as_duration, as_float, jit, require, saved_times, whole
 from jaxneuro.dynamics._amplifiers import Vector
 from jaxneuro.dynamics._equation import Equation, NetworkEquation
 from jaxneuro.dynamics._network import Network, check
@@ -87,8 +87,9 @@ def simulate_noisy(
     `noise` is a white current, in amperes · √seconds: one number, or one per neuron. A lone neuron's
     voltage then has the stationary variance noise² R / 2C; a resistor's thermal noise is √(2 kT / R), for
     a variance of kT/C. `step` is fixed: a tenth of the shortest time constant leaves Heun's method within
-    0.3% of that variance. Times saved between steps are interpolated, and so a little too smooth. The other
-    options are those of `simulate`. Gradients follow the path that `key` draws.
+    0.3% of that variance. Strong feedback shortens the time constants, and a step that it makes unstable
+    fails. Times saved between steps are interpolated, and so a little too smooth. The other options are those
+    of `simulate`. Gradients follow the path that `key` draws.
     """
     noise = as_float(noise)
     check(net)
@@ -107,7 +108,8 @@ def _run(net: Network | Equation, v0: Any, duration: Any, save: Any, step: Any, 
     duration = as_duration(duration)
     require(step, lambda h: h > 0, "step must be positive")
     times, step = saved_times(save, duration), jax.tree.map(as_float, step)
-    return _simulate(equation, v0, duration, times, options | {"step": step})._replace(times=times)
+    options |= {"step": step, "max_steps": whole(options["max_steps"], "max_steps", 1)}
+    return _simulate(equation, v0, duration, times, options)._replace(times=times)
 
 
 @jit

@@ -129,7 +129,7 @@ def solve(field: Field, state: PyTree, duration: Array, args: Any, options: Opti
     final = solution.ys[0][0]
     return Solution(
         state=scaled.restore(ravel_pytree(start[0])[1](final)),
-        time=solution.ts[0][0] * scaled.time_unit,
+        time=jnp.where(end > 0, solution.ts[0][0], end) * scaled.time_unit,
         ok=diffrax.is_okay(result) & jnp.isfinite(final).all() & forwards,
         steps=jnp.where(end > 0, solution.stats["num_steps"] - options.reuses_stage, 0),
         result=result,
@@ -172,10 +172,15 @@ def _controller(start: PyTree, end: Array, scaled: Scaled, options: Options) -> 
     tolerance, longest, grid = jax.lax.stop_gradient(
         (tolerance, scaled.time(options.longest_step), scaled.time(options.step))
     )
-    steps: Any = AdaptiveSteps(tolerance, longest, until, grid, options.stiff, options.reuses_stage)
+    if options.reuses_stage:  # even a run of no length needs a step after the pause, for its gradient
+        end += jnp.where(end > 0, 0, 2 * jnp.finfo(end.dtype).tiny)
+    accuracy: dict[str, Any] = {"rtol": tolerance, "atol": tolerance, "norm": _probe.error_norm}
+    steps: Any = AdaptiveSteps(
+        **accuracy, longest=longest, until=until, grid=grid, stiff=options.stiff, pauses=options.reuses_stage
+    )
     if options.has_corners:
         steps = diffrax.ClipStepSizeController(steps, jump_ts=scaled.time(options.corners))
-    return AdaptiveEnding(steps, end, test)
+    return AdaptiveEnding(steps=steps, end=end, test=test, **accuracy)
 
 
 def chosen_solver(solver: Any, step: Any, noise: Noise | None) -> diffrax.AbstractSolver:
