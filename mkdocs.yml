@@ -41,6 +41,8 @@ nav:
       - docs/tutorial-portfolio.md
   - Manual:
       - docs/dynamics.md
+      - docs/dynamics-rest.md
+      - docs/dynamics-gradients.md
       - docs/memory.md
       - docs/memory-layers.md
       - docs/tsp.md
