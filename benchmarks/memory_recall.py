@@ -1,4 +1,4 @@
-"""`store` and `recall` beside the NumPy of memory_peers.py: python benchmarks/memory_recall.py [PART]...
+"""`store` and `recall` beside the NumPy of memory_peers.py: python benchmarks/memory_recall.py --help
 
 The patterns are random, a tenth as many as the neurons, and a probe is one with a tenth of its bits flipped.
 Each cell has jaxneuro's milliseconds, called eagerly on NumPy arrays, and then NumPy's time over jaxneuro's.

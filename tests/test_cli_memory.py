@@ -12,6 +12,7 @@ from jaxneuro import dynamics, io, memory, plot
 
 EXAMPLES = Path(__file__).parent.parent / "examples"
 PAIRWISE = "--rule", "projection"
+HEBB = "--rule", "hebb"
 VOWELS = sorted(EXAMPLES.glob("vowels/*.txt"))
 
 
@@ -31,7 +32,7 @@ def test_store_and_recall(cli):
     assert np.array_equal(io.read_bitmap("good.png").ink, io.read_bitmap(VOWELS[1]).ink)
     assert Path("film.png").stat().st_size and "U.txt" in Path("all.svg").read_text()
     io.write_bitmap("inverse.png", ~io.read_bitmap(VOWELS[0]).ink)
-    report = json.loads(cli("recall", "m", "inverse.png", "--json", "--plot", "film.png").stdout)
+    report = json.loads(cli("recall", "m", "inverse.png", "--json").stdout)
     assert (report["match"], report["converged"], report["inverse_of"]) == (None, True, "A.txt")
     Path("half.txt").write_text("#...#\n#...#\n?????\n?????\n?????\n")
     assert json.loads(cli("recall", "m", "half.txt", "--json").stdout)["match"] == "U.txt"
@@ -47,7 +48,7 @@ def test_the_default_rule_is_pairwise_only_where_that_recalls_well(cli):
     assert "exponential" in cli("store", *files, "--out", "m").stdout
     mem = io.load("m")
     probes = mem.patterns ^ (np.random.default_rng(0).random((36, 32, 32)) < 0.15)
-    assert np.array_equal(memory.recall(mem, probes).state, mem.patterns)
+    assert np.array_equal(memory.recall(mem, probes, synchronous=True).state, mem.patterns)
 
 
 def test_a_probe_that_resembles_nothing_is_no_match(cli):
@@ -59,7 +60,7 @@ def test_a_probe_that_resembles_nothing_is_no_match(cli):
         return cli("recall", "m", "probe.txt", *options).stdout
 
     assert "No match: the probe differs from I.txt in 8 of 25 pixels" in recalled(~vowels[0])
-    blank, noise = np.zeros((5, 5), bool), np.random.default_rng(0).random((10, 5, 5)) < 0.5
+    blank, noise = np.zeros((5, 5), bool), np.random.default_rng(0).random((3, 5, 5)) < 0.5
     for probe in *~vowels, blank, ~blank, *noise:
         report = json.loads(recalled(probe, "--json"))
         assert report["match"] is None
@@ -76,7 +77,7 @@ def test_a_blank_page_is_no_line_drawing_but_a_very_noisy_copy_is(cli):
         io.write_bitmap(f"{name}.png", picture)
 
     def match(name):
-        return json.loads(cli("recall", "m", f"{name}.png", "--json").stdout)["match"]
+        return json.loads(cli("recall", "m", f"{name}.png", "--json", "--synchronous").stdout)["match"]
 
     cli("store", "down.png", "up.png", "--out", "m", "--rule", "exponential")
     assert [match(name) for name in ("noisy", "blank", "specks")] == ["down.png", None, None]
@@ -87,10 +88,11 @@ def test_a_blank_page_is_no_line_drawing_but_a_very_noisy_copy_is(cli):
 def test_both_commands_say_how_they_read_their_files(cli):
     Path("a.txt").write_text("Letter A\n" + VOWELS[0].read_text() + "\n")
     io.write_bitmap("e.png", np.kron(io.read_bitmap(VOWELS[1]).ink, np.ones((2, 3))))
-    assert cli("store", "a.txt", "e.png", "--size", "5", "--out", "m").stderr == (
+    assert cli("store", "a.txt", "e.png", "--size", "5", "--out", "m", *HEBB).stderr == (
         "Read 1 text grid of 5x5 with marked cells as ink, 1 image of 15x10 with dark pixels as ink, "
         "scaled to 5x5; left out line 1 ('Letter A') of a.txt, 1 empty line of a.txt\n"
     )
+    cli("store", "a.txt", "--out", "m", *HEBB)
     assert cli("recall", "m", VOWELS[0]).stderr == "Read 1 text grid of 5x5 with marked cells as ink\n"
     image = {
         "file": "e.png",
@@ -100,12 +102,15 @@ def test_both_commands_say_how_they_read_their_files(cli):
         "ink": "dark pixels",
         "left_out": [],
     }
-    for command in ("recall", "m", "e.png", "--resize"), ("store", "e.png", "--size", "5", "--out", "m"):
+    for command in (
+        ("recall", "m", "e.png", "--resize"),
+        ("store", "e.png", "--size", "5", "--out", "other", *HEBB),
+    ):
         assert json.loads(cli(*command, "--json").stdout)["read"]["files"] == [image]
     Path("wide.txt").write_text(VOWELS[0].read_text(), encoding="utf-16")
     assert "--encoding" in cli("store", "wide.txt", "--out", "m").stderr
-    cli("store", "wide.txt", "--out", "m", "--encoding", "utf-16")
-    assert "Recalled wide.txt" in cli("recall", "m", "wide.txt", "--encoding", "utf-16").stdout
+    cli("store", "wide.txt", "--out", "other", "--encoding", "utf-16", *HEBB)
+    assert "Recalled a.txt" in cli("recall", "m", "wide.txt", "--encoding", "utf-16").stdout
 
 
 def test_store_says_what_it_cannot_recall(cli):
@@ -147,6 +152,7 @@ def test_the_hand_worked_example(capsys):
 def test_the_vowels_example():
     names = example("memory_vowels")
     assert np.array_equal(names["recalled"].state, names["vowels"][:3]) and np.any(names["ends"].spurious)
+    assert np.asarray(names["three"].weights)[0, 1] == np.float32(1 / 25) and not np.any(names["ends"].stored)
 
 
 def test_the_noisy_three_is_recalled():

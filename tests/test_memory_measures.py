@@ -57,7 +57,7 @@ def test_fixed_points_and_basins_match_brute_force():
             x[i] = np.sign(sums[i] @ x) or x[i]
         ends.append(tuple(x))
     mem = memory.store(patterns, "hebb")
-    found = memory.attractors(mem)
+    found = jax.device_get(memory.attractors(mem))
     assert dict(zip(map(tuple, found.points.state), found.sizes, strict=True)) == {
         e: ends.count(e) for e in ends
     }

@@ -22,7 +22,6 @@ import numpy as np
 from jaxtyping import Array, Float, Int
 
 from jaxneuro._arrays import is_traced, matmul
-from jaxneuro.memory._models import dot_rows
 from jaxneuro.memory._sweep import Batch, Inputs, State, Sweep, decide, from_earlier, settle_block
 
 Weights = Float[Array, "neurons neurons"]
@@ -184,7 +183,7 @@ def _by_tiles(weights: Weights, colours: Array) -> Sweep:
         def add_tile(carry: tuple[Array, Batch]) -> tuple[Array, Batch]:
             source, fields = carry
             uncounted = jnp.where(columns(source, neurons[None]) >= source, columns(source, spins), 0)
-            return first_heard(source + tile), fields + dot_rows(uncounted, weights_at(starts[block], source))
+            return first_heard(source + tile), fields + matmul(uncounted, weights_at(starts[block], source).T)
 
         none = jnp.zeros((len(spins), tile), spins.dtype)
         return jax.lax.while_loop(lambda carry: carry[0] < size, add_tile, (first_heard(0), none))[1]

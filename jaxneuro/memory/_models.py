@@ -176,14 +176,14 @@ class Projection(Factored):
 
     def _wiring(self) -> Wiring:
         rows = self._rows()
-        diagonal = jnp.sum(rows**2, axis=1)
+        diagonal = jnp.einsum("np,np->n", rows, rows, precision="highest")  # with no copy of the rows
         return Wiring(rows, diagonal, 16 * _epsilon(rows) * jnp.sqrt(diagonal * self.size))
 
     def _fields(self, summary: Array, wiring: Wiring, spins: Spins) -> tuple[Spins, Any]:
         return dot_rows(summary, wiring.rows) - spins * wiring.diagonal, wiring.slack
 
     def _energy(self, summary: Array, wiring: Wiring, spins: Spins) -> Float[Array, ""]:
-        return (jnp.sum(wiring.rows**2) - jnp.sum(summary**2)) / 2
+        return (jnp.sum(wiring.diagonal) - jnp.sum(summary**2)) / 2
 
 
 @saveable("memory.Matrix")
