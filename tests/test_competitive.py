@@ -110,7 +110,8 @@ def test_the_map_driver_is_the_kernel_however_it_is_cut(method, monkeypatch):
 
 def test_the_cluster_driver_is_the_kernels_however_it_is_cut(monkeypatch):
     own = jax.random.fold_in(KEY, 0)
-    path = competitive.learn(own, competitive.init(own, DATA, 7), DATA)
+    won = cdist(competitive.init(own, DATA, 7), DATA).argmin(0) == np.arange(7)[:, None]
+    path = competitive.learn(own, won @ DATA / won.sum(1, keepdims=True), DATA)
     whole = competitive.fit(KEY, DATA, 7, restarts=1)
     order = cdist(whole.path[0], path[0]).argmin(1)
     np.testing.assert_allclose(whole.path[:-1], path[:, order], atol=1e-5)

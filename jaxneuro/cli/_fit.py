@@ -71,6 +71,7 @@ def command(
         float | None, typer.Option(min=0, max=0.9, help="The share of training rows used to stop early.")
     ] = None,
     restarts: Annotated[int | None, typer.Option(min=1, help="Networks to train; the best is kept.")] = None,
+    seconds: _shell.Seconds = None,
     plot: _shell.Plot = None,
     seed: _shell.Seed = 0,
     as_json: _shell.AsJson = False,

@@ -22,9 +22,11 @@ from jaxneuro.competitive._rows import (
     check_rate,
     each_row,
     even_sample,
+    group_sums,
     in_units,
     restart_count,
     squared_distances,
+    with_ones,
 )
 from jaxneuro.competitive._winner import (
     MAX_PRESENTED,
@@ -84,6 +86,8 @@ class _Run(NamedTuple):
     prototypes: Prototypes
     costs: Float[Array, " patterns"]
     """Each row's squared distance from the seeds placed so far."""
+    owners: Int[Array, " patterns"]
+    """The nearest of those seeds."""
     order: Int[Array, " rows"]
     """The rows that this epoch presents."""
     epoch: Int[Array, ""]
@@ -100,10 +104,22 @@ def _init(key: PRNGKeyArray, plan: _Plan, prototypes: Array | None = None) -> _R
     return _Run(
         prototypes,
         costs=jnp.full(len(data), jnp.inf, data.dtype),
+        owners=jnp.zeros(len(data), int),
         order=jnp.zeros(plan.rows, int),
         epoch=jnp.int32(0),
         path=jnp.zeros((plan.epochs, *prototypes.shape), data.dtype),
     )
+
+
+def _centred(seeds: Prototypes, owners: Array, data: Array) -> Prototypes:
+    """Each seed moved to the mean of its rows.
+
+    Among many noisy features a mean is nearer to every row than any other row is. So from the seeds
+    themselves, the first few units to learn would win everything.
+    """
+    rows, owners = even_sample(data, len(seeds)), even_sample(owners, len(seeds))
+    sums = group_sums(with_ones(rows), owners, len(seeds))
+    return jnp.where(sums[:, -1:] > 0, sums[:, :-1] / jnp.maximum(sums[:, -1:], 1), seeds)
 
 
 def _advance(key: PRNGKeyArray, run: _Run, span: Span, plan: _Plan) -> _Run:
@@ -116,7 +132,9 @@ def _advance(key: PRNGKeyArray, run: _Run, span: Span, plan: _Plan) -> _Run:
 
     def seed(unit: Array, run: _Run) -> _Run:
         costs, row = next_seed(data, run.costs, draws[unit])
-        return run._replace(prototypes=run.prototypes.at[unit].set(row), costs=costs)
+        seeds, owners = run.prototypes.at[unit].set(row), jnp.where(costs < run.costs, unit, run.owners)
+        seeds = jax.lax.cond(unit == plan.k - 1, _centred, lambda seeds, *_: seeds, seeds, owners, data)
+        return run._replace(prototypes=seeds, costs=costs, owners=owners)
 
     def begin(epoch: Array, run: _Run) -> _Run:
         order = shuffled(key, epoch, len(data), plan.rows)
@@ -169,8 +187,9 @@ def fit(
 ) -> Clustering:
     """Find `k` prototypes of the rows of `data`.
 
-    The "seeded" form starts each of 8 restarts from `init`, lets the nearest unit learn at a falling rate,
-    and settles the best restart's units on the means of their rows. It leaves no dead unit.
+    The "seeded" form starts each of 8 restarts from the means of the rows round the seeds of `init`, and lets
+    the nearest unit learn at a falling rate. It then settles the best restart's units on the means of their
+    rows, and leaves no dead unit.
 
     The "lecture" form is one run from small random weights, in which the largest output wins and the rate
     is constant. It separates directions from the origin, not places, and may leave units dead.

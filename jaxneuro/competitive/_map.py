@@ -13,7 +13,15 @@ from jaxtyping import Array, Float, PRNGKeyArray
 
 from jaxneuro._arrays import as_float, matmul, require
 from jaxneuro._epochs import uniform
-from jaxneuro.competitive._rows import block_rows, each_row, lowest, matching, squared_distances
+from jaxneuro.competitive._rows import (
+    block_rows,
+    each_row,
+    group_sums,
+    lowest,
+    matching,
+    squared_distances,
+    with_ones,
+)
 from jaxneuro.competitive._winner import online, winner
 
 Weights = Float[Array, "rows columns features"]
@@ -88,10 +96,6 @@ def map_step(weights: Any, x: Any, rate: Any, radius: Any) -> Weights:
     return weights + (rate * near).astype(x.dtype)[..., None] * (x[None, None] - weights)
 
 
-def _sums_by_product(values: Array, groups: Array, count: int) -> Array:
-    return matmul(jax.nn.one_hot(groups, count, dtype=values.dtype, axis=0), values)
-
-
 def tally(weights: Weights, data: Array, first: Any, centre: Array) -> Float[Array, "units features+1"]:
     """For the block of rows from `first`: the sum of those that each unit wins, and last their count.
 
@@ -102,14 +106,7 @@ def tally(weights: Weights, data: Array, first: Any, centre: Array) -> Float[Arr
     start = jnp.minimum(first, len(data) - size)  # the last block reaches back, over rows that do not count
     block, counts = jax.lax.dynamic_slice_in_dim(data, start, size), start + jnp.arange(size) >= first
     scores = 0.5 * jnp.sum(prototypes**2, axis=1)[None] - matmul(block - centre[None], prototypes.T)
-    values = jnp.where(counts[:, None], jnp.pad(block, ((0, 0), (0, 1)), constant_values=1), 0)
-    # A GPU adds a scatter's floats in any order, so that a run would not repeat.
-    return jax.lax.platform_dependent(
-        values,
-        jax.vmap(lowest)(scores),
-        cpu=functools.partial(jax.ops.segment_sum, num_segments=units),
-        default=functools.partial(_sums_by_product, count=units),
-    )
+    return group_sums(jnp.where(counts[:, None], with_ones(block), 0), jax.vmap(lowest)(scores), units)
 
 
 def smoothed(weights: Weights, sums: Float[Array, "units features+1"], radius: Any) -> Weights:

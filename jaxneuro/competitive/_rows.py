@@ -1,5 +1,6 @@
 """What both kinds of competitive network do with rows of data."""
 
+import functools
 import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -9,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int, PyTree
 
-from jaxneuro._arrays import as_float, as_rows, require, whole
+from jaxneuro._arrays import as_float, as_rows, matmul, require, whole
 from jaxneuro.restarts import Progress
 
 _BLOCK = 2**20  # distances held at once
@@ -95,6 +96,22 @@ def lowest(values: Float[Array, " units"]) -> Int[Array, ""]:
     return group * _FEW + groups[group].argmin()
 
 
+def group_sums(values: Array, groups: Int[Array, " rows"], count: int) -> Array:
+    """The sum of the rows of `values` in each of `count` groups."""
+
+    def by_product(values: Array, groups: Array) -> Array:
+        return matmul(jax.nn.one_hot(groups, count, dtype=values.dtype, axis=0), values)
+
+    # A GPU adds a scatter's floats in any order, so that a run would not repeat.
+    by_scatter = functools.partial(jax.ops.segment_sum, num_segments=count)
+    return jax.lax.platform_dependent(values, groups, cpu=by_scatter, default=by_product)
+
+
+def with_ones(rows: Array) -> Array:
+    """The rows with a last column of ones, whose sum counts them."""
+    return jnp.pad(rows, ((0, 0), (0, 1)), constant_values=1)
+
+
 def block_rows(units: int) -> int:
     """The patterns whose distances from so many units are held at once."""
     return max(1, _BLOCK // units)
@@ -107,7 +124,9 @@ def even_sample(data: Array, units: int) -> Array:
 
 def each_row(function: Callable[[Array], PyTree], x: Array, units: int) -> PyTree:
     """`function` of each pattern in `x`, a block of patterns at a time."""
-    rows, block = x.reshape(-1, x.shape[-1]), block_rows(units)
+    features = x.shape[-1]
+    # Sums along many features are ten times as fast if a block's differences fit in the cache.
+    rows, block = x.reshape(-1, features), block_rows(units * features if features >= units else units)
     if len(rows) <= 2 * block:  # a block and a remainder would compile `function` twice
         results = jax.vmap(function)(rows)
     else:
