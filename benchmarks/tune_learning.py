@@ -5,7 +5,7 @@ python benchmarks/tune_learning.py [classifier] [regression] [large-regression] 
 Every problem is generated, and each seed draws new rows and a new key. The first row of a table holds the
 errors of the defaults. Each other row changes one constant, and holds the change in the error, with its
 standard error over the seeds: a negative one is better than the default. The last column is the time that the
-fits took, compiling apart, as a multiple of the defaults'. It all takes about five minutes on one core.
+fits took, compiling apart, as a multiple of the defaults'. It all takes about three minutes on one core.
 """
 
 import sys
@@ -98,7 +98,7 @@ class Change(NamedTuple):
 
 
 def around(module: ModuleType, constant: str, factor: float = 3, option: str | None = None) -> list[Change]:
-    """The constant divided and multiplied by `factor`. One that stands in a signature is set by its option."""
+    """The constant divided and multiplied by `factor`. One in a signature is set by its `option`."""
     usual = getattr(module, constant)
     values = [np.multiply(usual, by) for by in (1 / factor, factor)]
     values = [(v.round().astype(int) if np.asarray(usual).dtype == int else v).tolist() for v in values]
@@ -123,6 +123,7 @@ STUDIES = {
         },
         [
             *around(networks, "_ADAM_RATE"),
+            *around(networks, "_FEW_INPUTS", 10),
             *around(networks, "_CLASSIFIER_HIDDEN", 2),
             *around(_schedule, "_SMALLEST_BATCH", 2),
             *around(networks, "_CLASSIFIER_UPDATES", 2),

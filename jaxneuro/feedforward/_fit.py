@@ -3,6 +3,7 @@
 benchmarks/tune_learning.py compares the defaults with their neighbours, on generated problems.
 """
 
+import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -40,6 +41,7 @@ _CLASSIFIER_HIDDEN, _REGRESSION_HIDDEN = 128, 32
 
 # Steps on shuffled batches
 _ADAM_RATE, _SGD_RATE = 0.02, 0.01
+_FEW_INPUTS = 20  # with more, Adam's rate falls as their square root grows
 _LARGEST_BATCH = 512
 _FEWEST_EPOCHS = 20
 _REGRESSION_UPDATES = 6000
@@ -110,7 +112,7 @@ def fit(
         schedule = _batch_schedule(task, patterns.rows, batch_size, epochs, patience)
         variants = one_decay(weight_decay)
     if rate is None:
-        rate = _ADAM_RATE if optimizer == "adam" else _SGD_RATE
+        rate = _adam_rate(task) if optimizer == "adam" else _SGD_RATE
 
     plan = Plan(
         patterns,
@@ -159,6 +161,11 @@ def _chosen_optimizer(optimizer: Any, task: Task, rate: float | None, batch_size
     if rate is not None and optimizer not in ("adam", "sgd"):
         raise ValueError("only the optimizers adam and sgd take a rate")
     return optimizer
+
+
+def _adam_rate(task: Task) -> float:
+    """Adam moves every weight about as far, and a neuron adds up the moves of all its inputs."""
+    return _ADAM_RATE * min(1, math.sqrt(_FEW_INPUTS / task.sizes[0]))
 
 
 def _optimizer(
