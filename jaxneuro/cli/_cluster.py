@@ -9,6 +9,8 @@ import typer
 from jaxneuro import _files
 from jaxneuro.cli import _reading, _shell, _tables
 
+_MOST_LABELS = 200  # that the text lists
+
 
 def command(
     file: _tables.TableFile,
@@ -33,7 +35,10 @@ def command(
         Path | None,
         typer.Option(metavar="FILE", help="Write the table with each row's cluster (.csv, .tsv)."),
     ] = None,
-    restarts: _shell.Restarts = 8,
+    restarts: Annotated[
+        int | None, typer.Option(min=1, help="Runs of the network.  [default: 8, or 1 of a map]")
+    ] = None,
+    seconds: _shell.Seconds = None,
     plot: _shell.Plot = None,
     seed: _shell.Seed = 0,
     as_json: _shell.AsJson = False,
@@ -47,28 +52,31 @@ def command(
 
         if (clusters is None) == (grid is None):
             raise ValueError("give either --clusters K or --map ROWSxCOLUMNS")
-        shape = grid and _tables.whole_numbers(grid, "--map", "10x10")
+        shape = () if grid is None else _tables.whole_numbers(grid, "--map", "10x10")
         patterns = io.read_patterns(
             file, inputs=inputs or (), ignore=ignore or (), categories=categories or (),
             missing=missing, header=header, decimal=decimal, skip=skip, encoding=encoding,
         )  # fmt: skip
         x, names = patterns.filled(), patterns.names
-        units = np.where(scale & (np.ptp(x, axis=0) > 0), np.ptp(x, axis=0), 1)
-        key = jax.random.key(seed)
+        ranges = np.ptp(x, axis=0)
+        units, key = np.where(scale & (ranges > 0), ranges, 1), jax.random.key(seed)
+        search: dict[str, Any] = {
+            "restarts": restarts,
+            "seconds": session.seconds_left(seconds, plot),
+            "stop": session.interrupted,
+        }
         result: Any
         with _files.blamed_on(file), session.working() as progress:
             if clusters is not None:
-                result = competitive.fit(
-                    key, x / units, clusters, restarts=restarts, progress=progress, stop=session.interrupted
-                )
+                result = competitive.fit(key, x / units, clusters, progress=progress, **search)
                 result = result._replace(prototypes=result.prototypes * units, path=result.path * units)
                 report = {"prototypes": result.prototypes, "sizes": result.sizes, "sse": result.sse}
             else:
-                result = competitive.fit_map(
-                    key, x / units, shape or (), progress=progress, stop=session.interrupted
-                )
-                report = {"prototypes": (result.weights * units).reshape(-1, len(units))} | {
-                    name: getattr(result, name) for name in ("quantization_error", "topographic_error")
+                result = competitive.fit_map(key, x / units, shape, progress=progress, **search)
+                report = {
+                    "prototypes": (result.weights * units).reshape(-1, len(units)),
+                    "quantization_error": result.quantization_error,
+                    "topographic_error": result.topographic_error,
                 }
         used, unused = patterns.inputs.names(names), [names[c] for c in patterns.left_out]
         try:
@@ -76,40 +84,37 @@ def command(
                 patterns.write(out, ["cluster"], result.labels[:, None].tolist())
         finally:
             if as_json:
-                facts = {"inputs": used, "left_out": unused, "scaled": scale, "device": result.device}
-                _shell.print_json(
-                    {
-                        "labels": result.labels,
-                        "lines": patterns.lines,
-                        "read": _reading.as_json(patterns.reading),
-                    }
-                    | report
-                    | facts
-                    | {"interrupted": session.interrupted()}
-                )
+                facts = {
+                    "labels": result.labels,
+                    "lines": patterns.lines,
+                    "read": _reading.as_json(patterns.reading),
+                    "inputs": used,
+                    "left_out": unused,
+                    "scaled": scale,
+                    "device": result.device,
+                    "interrupted": session.interrupted(),
+                }
+                _shell.print_json(report | facts)
             else:
                 print(_reading.as_line(patterns.reading))
                 _print_text(report, used, result.labels if out is None else None, scale)
-        if plot is not None:
-            _shell.save_picture(
-                plot,
-                lambda figures: (
-                    figures.u_matrix(result.weights)
-                    if grid
-                    else figures.prototypes(result.path, x, result.labels, names=used)
-                ),
-            )
+        if plot is not None and grid:
+            _shell.save_picture(plot, lambda figures: figures.u_matrix(result))
+        elif plot is not None:
+            _shell.save_picture(plot, lambda figures: figures.prototypes(result, x, names=used))
 
 
 def _told_apart(values: list[float]) -> list[str]:
-    """The values with five digits, or as many as show their spread to three."""
+    """The values with five digits, or as many as show their spread to three and keep them all apart."""
+
+    def shown(digits: int) -> list[str]:
+        return [f"{value:.{digits}g}" for value in values]
+
     size, spread = max(map(abs, values)), max(values) - min(values)
     digits = min(15, max(5, 3 + math.ceil(math.log10(size / spread)))) if spread else 7
-    while digits < 15 and len({f"{value:.{digits}g}" for value in values}) < len(
-        {f"{value:.12g}" for value in values}
-    ):
+    while len(set(shown(digits))) < len(set(shown(12))):
         digits += 1
-    return [f"{value:.{digits}g}" for value in values]
+    return shown(digits)
 
 
 def _print_text(report: dict[str, Any], names: list[str], labels: Any, scaled: bool) -> None:
@@ -124,5 +129,5 @@ def _print_text(report: dict[str, Any], names: list[str], labels: Any, scaled: b
         print(f"\nQuantisation error {report['quantization_error']:.5g}{units}")
         print(f"Topographic error {report['topographic_error']:.1%}")
     if labels is not None:
-        more = " ... (--out or --json gives them all)" * (len(labels) > 200)
-        print(f"Each row's cluster: {' '.join(map(str, labels[:200]))}{more}")
+        more = " ... (--out or --json gives them all)" * (len(labels) > _MOST_LABELS)
+        print(f"Each row's cluster: {' '.join(map(str, labels[:_MOST_LABELS]))}{more}")

@@ -2,6 +2,8 @@
 
 import dataclasses
 import enum
+import importlib
+from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -11,9 +13,9 @@ from jaxneuro import _files
 from jaxneuro.cli import _reading, _shell, _tables
 
 if TYPE_CHECKING:
-    from jaxneuro import feedforward, io
+    from jaxneuro import feedforward
 
-_FEWEST_TO_HOLD_OUT = 10
+_HOLDOUT, _FEWEST_TO_HOLD_OUT = 0.2, 10
 
 
 class Task(enum.StrEnum):
@@ -80,7 +82,7 @@ def command(
     with _shell.session([file], [out], plot) as session:
         import jax
 
-        from jaxneuro import feedforward, io, layered
+        from jaxneuro import feedforward, io
 
         own = _own_options(network, activation=activation, momentum=momentum, gradient=gradient)
         own |= {} if optimizer is None else {"optimizer": optimizer}
@@ -94,12 +96,13 @@ def command(
         )  # fmt: skip
         y, classify = patterns.y, patterns.classify
         if holdout is None:
-            holdout = 0.2 if len(y) >= _FEWEST_TO_HOLD_OUT else 0.0
+            holdout = _HOLDOUT if len(y) >= _FEWEST_TO_HOLD_OUT else 0.0
         splitting, training = jax.random.split(jax.random.key(seed))
         kept, held = feedforward.split(splitting, len(y), holdout, y if classify else None)
-        x = patterns.filled(kept)
+        x, driver = patterns.filled(kept), _driver(network)
+        seconds = session.seconds_left(seconds, plot)
         with _files.blamed_on(file), session.working() as progress:
-            fit = (layered.fit if network == Kind.layered else feedforward.fit)(
+            fit = driver(
                 training,
                 x[kept],
                 y[kept],
@@ -111,54 +114,33 @@ def command(
                 weight_decay=weight_decay,
                 validation=validation,
                 restarts=restarts,
+                seconds=seconds,
                 progress=progress,
                 stop=session.interrupted,
                 **own,
             )
             predictions = fit.model.predict(x)
-        names = patterns.names
-        model = dataclasses.replace(
-            fit.model,
-            inputs=tuple(names[c] for c in patterns.inputs.columns),
-            targets=tuple(names[c] for c in patterns.targets),
-            columns=tuple(names),
-            headed=patterns.table.header is not None,
-            categories=tuple(patterns.inputs.categories) if any(patterns.inputs.categories) else None,
-        )
+        model = _with_names(fit.model, patterns)
         training_errors, held_errors = (
             _tables.errors(model, predictions[rows], y[rows]) if len(rows) else {} for rows in (kept, held)
         )
         report = held_errors | {
-            "task": "classification" if classify else "regression",
-            "rows": len(x),
             "training_rows": len(kept),
             "held_out_rows": patterns.rows[held],
             "training": training_errors,
-            "inputs": model.inputs,
-            "targets": model.targets,
-            "left_out": [names[c] for c in patterns.left_out],
-            "read": _reading.as_json(patterns.reading),
-            "labels": model.labels,
-            "network": str(network),
-            "gradient": str(gradient or Gradient.propagation)
-            if network == Kind.layered
-            else "backpropagation",
-            "sizes": model.sizes,
-            "optimizer": fit.optimizer,
-            "weight_decay": fit.weight_decay,
-            "epochs": len(fit.losses),
-            "restarts": len(fit.scores),
-            "diverged": int((fit.scores == float("inf")).sum()),
-            "device": fit.device,
+            **_table_facts(patterns, model),
+            **_fit_facts(fit, network, gradient),
             "interrupted": session.interrupted(),
         }
         try:
             if out is not None:
                 io.save(out, model)
         finally:
-            _shell.print_json(report) if as_json else _print_text(
-                patterns.reading, model, report, held_errors
-            )
+            if as_json:
+                _shell.print_json(report)
+            else:
+                print(_reading.as_line(patterns.reading))
+                _print_text(model, report, held_errors)
         if plot is not None:
             _shell.save_picture(plot, lambda figures: _draw(figures, fit, model, x, y))
 
@@ -173,10 +155,51 @@ def _own_options(network: Kind, **options: Any) -> dict[str, Any]:
     return given
 
 
-def _print_text(
-    reading: "io.Reading", model: "feedforward.Model", report: dict[str, Any], held_errors: dict[str, float]
-) -> None:
-    print(_reading.as_line(reading))
+def _driver(network: Kind) -> Callable[..., "feedforward.Fit"]:
+    """Only the package that is needed is imported."""
+    return importlib.import_module(f"jaxneuro.{network}").fit
+
+
+def _with_names(model: "feedforward.Model", patterns: Any) -> "feedforward.Model":
+    """The model, with what `predict` needs to find and to read its columns in another table."""
+    names, categories = patterns.names, patterns.inputs.categories
+    return dataclasses.replace(
+        model,
+        inputs=tuple(names[column] for column in patterns.inputs.columns),
+        targets=tuple(names[column] for column in patterns.targets),
+        columns=tuple(names),
+        headed=patterns.table.header is not None,
+        categories=tuple(categories) if any(categories) else None,
+    )
+
+
+def _table_facts(patterns: Any, model: "feedforward.Model") -> dict[str, Any]:
+    return {
+        "task": "classification" if model.labels else "regression",
+        "rows": len(patterns.rows),
+        "inputs": model.inputs,
+        "targets": model.targets,
+        "left_out": [patterns.names[column] for column in patterns.left_out],
+        "read": _reading.as_json(patterns.reading),
+        "labels": model.labels,
+    }
+
+
+def _fit_facts(fit: "feedforward.Fit", network: Kind, gradient: Gradient | None) -> dict[str, Any]:
+    return {
+        "network": str(network),
+        "gradient": str(gradient or Gradient.propagation) if network == Kind.layered else "backpropagation",
+        "sizes": fit.model.sizes,
+        "optimizer": fit.optimizer,
+        "weight_decay": fit.weight_decay,
+        "epochs": len(fit.losses),
+        "restarts": len(fit.scores),
+        "diverged": int((fit.scores == float("inf")).sum()),
+        "device": fit.device,
+    }
+
+
+def _print_text(model: "feedforward.Model", report: dict[str, Any], held_errors: dict[str, float]) -> None:
     target = ("" if model.headed else "column ") + _tables.listed(report["targets"])
     if labels := report["labels"]:
         doubt = "" if isinstance(labels[0], str) else " (if these are quantities, add --task regression)"

@@ -46,16 +46,14 @@ def command(
                 patterns.write(out, [f"predicted {name}" for name in names], rows)
         finally:
             if as_json:
-                classes = model.labels and {"labels": model.labels, "probabilities": model.probabilities(x)}
-                _shell.print_json(
-                    {
-                        "predictions": predictions,
-                        "lines": patterns.lines,
-                        "read": _reading.as_json(patterns.reading),
-                    }
-                    | (classes or {})
-                    | errors
-                )
+                report = {
+                    "predictions": predictions,
+                    "lines": patterns.lines,
+                    "read": _reading.as_json(patterns.reading),
+                }
+                if model.labels:
+                    report |= {"labels": model.labels, "probabilities": model.probabilities(x)}
+                _shell.print_json(report | errors)
             else:
                 shown = dict(zip(patterns.rows, ("\t".join(map(_shown, row)) for row in rows), strict=True))
                 print("\n".join(shown.get(k, "") for k in range(patterns.table.height)))
