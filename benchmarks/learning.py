@@ -1,4 +1,8 @@
-"""Learning networks against scikit-learn and MiniSom: python benchmarks/learning.py [PART]..."""
+"""Learning networks against scikit-learn and MiniSom: python benchmarks/learning.py [PART]...
+
+The parts are henon, restarts, digits_command, digits, feature_map, large_classifiers, large_clusters,
+large_map and stopping.
+"""
 
 import sys
 import tempfile
@@ -10,13 +14,17 @@ from pathlib import Path
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 import optax
 from _common import cold_command, describe_machine, print_header, print_row, timed
 from minisom import MiniSom
+from scipy.spatial.distance import cdist
+from sklearn.cluster import KMeans
 from sklearn.datasets import load_digits
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.neural_network import MLPClassifier, MLPRegressor
+from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 from jaxneuro import competitive, feedforward, io, metrics
@@ -42,6 +50,27 @@ def henon() -> None:
         print_row([seed, f"{error:.5f}", run.seconds, run.compiling])
 
 
+@partial(jax.jit, static_argnums=3)
+def restarts_by_hand(keys: jax.Array, x: jax.Array, y: jax.Array, steps: int) -> jax.Array:
+    """The last loss of each restart, from the loop that a user of JAX would write."""
+    adam = optax.adam(0.01)
+
+    def loss(params: tuple) -> jax.Array:
+        w, b, v, c = params
+        return jnp.mean((v @ jnp.tanh(w @ x.T + b[:, None]) + c - y) ** 2)
+
+    def step(carry: tuple, _: None) -> tuple[tuple, None]:
+        changes, state = adam.update(jax.grad(loss)(carry[0]), carry[1])
+        return (optax.apply_updates(carry[0], changes), state), None
+
+    def run(key: jax.Array) -> jax.Array:
+        draws = 0.55 * jax.random.normal(key, (13,))
+        params = draws[:6].reshape(3, 2), draws[6:9], draws[9:12], draws[12]
+        return loss(jax.lax.scan(step, (params, adam.init(params)), length=steps)[0][0])
+
+    return jax.vmap(run)(keys)
+
+
 def restarts(count: int = 1000, peer_count: int = 10, steps: int = 1000) -> None:
     x, y, _, _ = henon_patterns()
     x, y = (x - x.mean(0)) / x.std(0), (y - y.mean()) / y.std()
@@ -58,14 +87,16 @@ def restarts(count: int = 1000, peer_count: int = 10, steps: int = 1000) -> None
         ]
         return [np.mean((network.fit(x, y).predict(x) - y) ** 2) for network in networks]
 
-    theirs = timed(peer, 1)
+    keys = jax.random.split(jax.random.key(0), count)
+    runs = {
+        "jaxneuro": ours._replace(result=ours.result.scores),
+        "optax in a scan, under vmap": timed(partial(restarts_by_hand, keys, x, y, steps), 1),
+        "MLPRegressor": timed(peer, 1),
+    }
     print_header(["", "restarts", "seconds", "compiling", "steps a second", "median RMSE"])
-    rates = []
-    for name, run, losses in ("jaxneuro", ours, ours.result.scores), ("MLPRegressor", theirs, theirs.result):
-        rates.append(len(losses) * steps / run.seconds)
+    for name, (losses, seconds, compiling) in runs.items():
         error = f"{np.sqrt(np.median(losses)):.4f}"
-        print_row([name, len(losses), run.seconds, run.compiling, f"{rates[-1]:,.0f}", error])
-    print(f"\nratio {rates[0] / rates[1]:.1f}")
+        print_row([name, len(losses), seconds, compiling, f"{len(losses) * steps / seconds:,.0f}", error])
 
 
 def digits_command() -> None:
@@ -83,6 +114,7 @@ def digits_command() -> None:
 def digits() -> None:
     """Each library with its defaults, and then stopped at the fewest epochs that average 97%."""
     x, y = load_digits(return_X_y=True)
+    x = x.astype(np.float32)  # in which scikit-learn is quicker
     splits = [feedforward.split(jax.random.key(seed), len(x), 0.2, y) for seed in SEEDS]
 
     def ours(seed: int, rows: np.ndarray, epochs: int | None) -> Callable:
@@ -153,6 +185,86 @@ def feature_map() -> None:
         print_row([name, f"{run.seconds:.3f}", run.compiling, *errors])
 
 
+def blobs(rows: int, features: int, count: int, spread: float) -> tuple[np.ndarray, np.ndarray]:
+    """Unit normal clouds round centres of this deviation, and each row's cloud."""
+    rng = np.random.default_rng(1)
+    labels = rng.integers(count, size=rows)
+    centres = spread * rng.normal(size=(count, features))
+    return (centres[labels] + rng.normal(size=(rows, features))).astype(np.float32), labels
+
+
+def once(name: str, job: Callable[[], float]) -> None:
+    jax.clear_caches()
+    began, cpu = time.perf_counter(), time.process_time()
+    quality = job()
+    print_row([name, time.perf_counter() - began, time.process_time() - cpu, f"{quality:.4g}"])
+
+
+def large_classifiers(fresh: int = 10_000) -> None:
+    """One call each, with scaling and compiling. The peer has our layers and batches, and no more epochs."""
+
+    def compare(rows: int, features: int, spread: float, epochs: int) -> None:
+        x, y = blobs(rows + fresh, features, 10, spread)
+
+        def accuracy(predict: Callable) -> float:
+            return 100 * metrics.accuracy(predict(x[rows:]), y[rows:])
+
+        def ours() -> float:
+            return accuracy(
+                feedforward.fit(jax.random.key(0), x[:rows], y[:rows], epochs=epochs).model.predict
+            )
+
+        def peer() -> float:
+            network = MLPClassifier((128,), batch_size=min(rows // 200, 512), max_iter=epochs, random_state=0)
+            return accuracy(make_pipeline(StandardScaler(), network).fit(x[:rows], y[:rows]).predict)
+
+        print_header([f"{rows:,} × {features:,}, {epochs} epochs", "seconds", "CPU seconds", "accuracy, %"])
+        once("jaxneuro", ours)
+        once("MLPClassifier", peer)
+
+    compare(1_000_000, 20, 0.5, 4)
+    compare(20_000, 1000, 0.07, 10)
+
+
+def large_clusters() -> None:
+    """One call each, with compiling."""
+
+    def compare(rows: int, features: int, k: int, spread: float) -> None:
+        x, _ = blobs(rows, features, k, spread)
+
+        def ours(restarts: int) -> float:
+            return competitive.fit(jax.random.key(0), x, k, restarts=restarts).sse / rows
+
+        def peer(restarts: int) -> float:
+            return KMeans(k, n_init=restarts, random_state=0).fit(x).inertia_ / rows
+
+        print_header([f"{rows:,} × {features:,}, {k} clusters", "seconds", "CPU seconds", "SSE a row"])
+        for count in 1, 8:
+            once(f"jaxneuro, best of {count}", partial(ours, count))
+            once(f"KMeans, best of {count}", partial(peer, count))
+
+    compare(1_000_000, 10, 20, 1)
+    compare(20_000, 500, 50, 0.15)
+
+
+def large_map(side: int = 50) -> None:
+    """One call each, with compiling. The peer gets one pass over the rows."""
+    x, _ = blobs(50_000, 16, 20, 1)
+
+    def error(weights: np.ndarray) -> float:
+        return cdist(x[:2000], weights.reshape(side * side, -1)).min(axis=1).mean()
+
+    def peer() -> float:
+        som = MiniSom(side, side, x.shape[1], sigma=2, random_seed=0)
+        som.pca_weights_init(x)
+        som.train_random(x, len(x))
+        return error(som.get_weights())
+
+    print_header([f"{side}×{side} map of 50,000 × 16", "seconds", "CPU seconds", "quantisation error"])
+    once("jaxneuro", lambda: error(competitive.fit_map(jax.random.key(0), x, (side, side)).weights))
+    once("MiniSom, σ = 2", peer)
+
+
 def stopping() -> None:
     """The wait for a result after a request to stop, made three seconds into a long training."""
     x = np.random.default_rng(0).normal(size=(100_000, 10))
@@ -181,6 +293,7 @@ def stopping() -> None:
 if __name__ == "__main__":
     warnings.simplefilter("ignore", ConvergenceWarning)
     describe_machine()
-    parts = {part.__name__: part for part in (henon, restarts, digits_command, digits, feature_map, stopping)}
+    small = henon, restarts, digits_command, digits, feature_map
+    parts = {part.__name__: part for part in (*small, large_classifiers, large_clusters, large_map, stopping)}
     for name in sys.argv[1:] or parts:
         parts[name]()
