@@ -60,6 +60,7 @@ nav:
       - docs/optimisers.md
       - docs/crossbars.md
       - docs/feedforward.md
+      - docs/training.md
       - docs/layered.md
       - docs/competitive.md
       - docs/devices.md

@@ -9,10 +9,10 @@ from jaxtyping import Array
 
 from jaxneuro._arrays import as_float
 
-__all__ = ["BY_NAME", "Activation", "get", "linear", "logistic", "relu", "sign", "step", "tanh"]
+__all__ = ["Activation", "get", "linear", "logistic", "relu", "sign", "step", "tanh"]
 
 Activation = str | Callable[[Array], Array]
-"""A name from `BY_NAME`, or a function of your own."""
+"""The name of a function of this module, or a function of your own."""
 
 
 def linear(x: Any, gain: Any = 1.0) -> Array:
@@ -51,7 +51,7 @@ def relu(x: Any, gain: Any = 1.0) -> Array:
     return jax.nn.relu(linear(x, gain))
 
 
-BY_NAME: dict[str, Callable[..., Array]] = {
+_BY_NAME: dict[str, Callable[..., Array]] = {
     function.__name__: function for function in (linear, sign, step, logistic, tanh, relu)
 }
 
@@ -60,6 +60,6 @@ def get(activation: Activation) -> Callable[[Array], Array]:
     """The function of that name. A function is returned as it is."""
     if callable(activation):
         return activation
-    if activation not in BY_NAME:
-        raise ValueError(f"unknown activation {activation!r}; choose from {', '.join(BY_NAME)}")
-    return BY_NAME[activation]
+    if activation not in _BY_NAME:
+        raise ValueError(f"unknown activation {activation!r}; choose from {', '.join(_BY_NAME)}")
+    return _BY_NAME[activation]

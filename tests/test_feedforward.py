@@ -21,7 +21,7 @@ BITS = [[0, 0], [0, 1], [1, 0], [1, 1]]
 def test_activations_and_their_derivatives():
     x = np.float32([-0.5, 0, 2, np.nan])
     for name, values in {"linear": 3 * x, "sign": [-1, 1, 1, np.nan], "step": [0, 1, 1, np.nan]}.items():
-        np.testing.assert_array_equal(activations.BY_NAME[name](x, 3), values)
+        np.testing.assert_array_equal(activations.get(name)(x, 3), values)
     f, g = 1 / (1 + np.exp(-3 * 0.2)), np.tanh(3 * 0.2)
     assert jax.value_and_grad(activations.logistic)(0.2, 3) == pytest.approx((f, 3 * f * (1 - f)))
     assert jax.value_and_grad(activations.tanh)(0.2, 3) == pytest.approx((g, 3 * (1 - g**2)))

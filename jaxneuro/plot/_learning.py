@@ -13,6 +13,7 @@ from jaxneuro.plot._axes import ACCENT, INK, LINE, PLAIN, axes, label
 
 _MOST_POINTS = 5000
 _MOST_NAMED = 20
+_PIXELS = 240  # along each side of the decision regions
 
 
 def _colours(count: int) -> np.ndarray:
@@ -54,11 +55,9 @@ def learning_curve(
     lines = ax.plot(epochs, curves.T, linewidth=1.3, **style)  # type: ignore[arg-type]
     if validation_losses is not None:
         held = ax.plot(epochs, np.reshape(validation_losses, curves.shape).T, color=ACCENT, linewidth=1)
-        lines, names = (
-            ([*lines, held[0]], [*names, "validation"])
-            if names
-            else ([lines[0], held[0]], ["training", "validation"])
-        )
+        if not names:
+            lines, names = lines[:1], ["training"]
+        lines, names = [*lines, held[0]], [*names, "validation"]
     if names is not None:
         _legend(ax, lines, names)
     finite = curves[np.isfinite(curves)]
@@ -82,7 +81,7 @@ def decision_regions(
     if x.ndim != 2 or x.shape[1] != 2:
         raise ValueError(f"decision regions need points of two inputs, got shape {x.shape}")
     margin = np.where(np.ptp(x, axis=0) > 0, 0.1 * np.ptp(x, axis=0), 1)
-    across, up = np.linspace(x.min(axis=0) - margin, x.max(axis=0) + margin, 240).T
+    across, up = np.linspace(x.min(axis=0) - margin, x.max(axis=0) + margin, _PIXELS).T
     grid = np.stack(np.meshgrid(across, up), axis=-1).reshape(-1, 2)
     y = None if y is None else np.reshape(y, (len(x), -1))
     y = None if y is None else y[:, 0] if y.shape[1] == 1 else y.argmax(axis=1)
@@ -95,7 +94,9 @@ def decision_regions(
         regions = (outputs[:, 0] >= (sum(classes) / 2 if threshold is None else threshold)).astype(int)
     colours = _colours(len(classes))
     extent = (across[0], across[-1], up[0], up[-1])
-    ax.imshow(colours[regions.reshape(240, 240)], extent=extent, origin="lower", aspect="auto", alpha=0.25)
+    ax.imshow(
+        colours[regions.reshape(_PIXELS, _PIXELS)], extent=extent, origin="lower", aspect="auto", alpha=0.25
+    )
     shown, colour_of = _thinned(len(x)), dict(zip(classes, colours, strict=True))
     fills: Any = INK if y is None else [colour_of.get(name, (0, 0, 0, 1)) for name in y[shown].tolist()]
     ax.scatter(x[shown, 0], x[shown, 1], color=fills, s=26, edgecolors="white", linewidths=0.5)
@@ -122,11 +123,8 @@ def fit(model: Any, x: Any, y: Any = None, *, ax: Axes | None = None) -> Axes:
     shown = _thinned(len(x))
     x, y = x[shown], None if y is None else np.asarray(y, float).reshape(len(x), -1)[shown]
     predicted = outputs(x)
-    names = _names(
-        model,
-        "targets",
-        [f"y{k + 1}" for k in range(predicted.shape[1])] if predicted.shape[1] > 1 else ["y"],
-    )
+    count = predicted.shape[1]
+    names = _names(model, "targets", [f"y{k + 1}" for k in range(count)] if count > 1 else ["y"])
     what, colours = names[0] if len(names) == 1 else "value", _colours(len(names))
     if x.shape[1] == 1:
         dense = np.linspace(x.min(axis=0), x.max(axis=0), 400)
