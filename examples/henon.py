@@ -17,7 +17,7 @@ def restart(key: jax.Array) -> training.Result:
     return feedforward.train(params, x[:300], y[:300], feedforward.lbfgs(), epochs=600)
 
 
-runs = jax.jit(jax.vmap(restart))(jax.random.split(jax.random.key(0), 32))
+runs = jax.jit(jax.vmap(restart))(jax.random.split(jax.random.key(0), 16))
 network = feedforward.best(runs).params
 error = metrics.rmse(network(x[300:]), y[300:])
 print("training RMSE of each start:", np.sort(np.sqrt(runs.loss)).round(4))
@@ -25,7 +25,7 @@ print(f"held-out RMSE of the best: {error:.5f}")
 
 orbit = feedforward.forecast(network, x[-1], 2000)
 axes = plt.subplots(1, 3, figsize=(12, 3.6), layout="constrained")[1]
-plot.learning_curve(runs, ax=axes[0]).set_title("32 starts")
+plot.learning_curve(runs, ax=axes[0]).set_title("16 starts")
 for ax, values, title in zip(axes[1:], (series[100:], orbit), ("the map", "the network"), strict=True):
     ax.plot(values[:-1], values[1:], ".", markersize=1.5)
     ax.set(title=title, xlabel="x(n)", ylabel="x(n + 1)")

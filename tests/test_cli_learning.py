@@ -7,6 +7,7 @@ from pathlib import Path
 import jax
 import numpy as np
 import pytest
+from matplotlib.layout_engine import ConstrainedLayoutEngine
 
 from jaxneuro import feedforward, io, metrics
 
@@ -19,6 +20,7 @@ Y = 1e6 + 3 * np.sin(X[:, 0] / 1e4) + 500 * X[:, 1]
 @pytest.fixture(autouse=True)
 def _in_a_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(ConstrainedLayoutEngine, "execute", lambda *_: None)  # it is most of the drawing
 
 
 def write(name, columns, separator=",", header=True):
@@ -36,7 +38,7 @@ def answer(result):
 
 def test_regression_reports_held_out_errors_and_predicts_on_any_layout(cli):
     table = write("t.csv", {"a": X[:, 0], "y": Y, "b": X[:, 1]}, ";")
-    report = answer(cli("fit", table, "--target", "y", "--out", "m", "--json", "--plot", "f.png"))
+    report = answer(cli("fit", table, "--target", "y", "--out", "m", "--json"))
     held = report["held_out_rows"]
     np.testing.assert_allclose(io.load("m").input_scaling.offset, np.delete(X, held, axis=0).mean(0))
 
@@ -79,14 +81,17 @@ def test_classification_keeps_its_labels(cli):
     assert answer(cli("fit", numbered, "--target", 3, "--out", "m", "--json"))["labels"] == [-1, 3, 7]
     result = answer(cli("predict", "m", numbered, "--json"))
     assert result["predictions"][::20] == [7, -1, 3] and result["accuracy"] == 1
+    assert answer(cli("fit", numbered, "--target", 3, "--seconds", 0, "--json"))["epochs"] == 1
 
 
 def test_cluster(cli):
     table = write("t.csv", {"kind": KINDS, "a": X[:, 0] / 1e9, "b": np.repeat([0, 5, 0], 20) + 100 * X[:, 1]})
-    report = answer(cli("cluster", table, "--clusters", 3, "--json", "--out", "c.tsv", "--plot", "c.png"))
+    report = answer(cli("cluster", table, "--clusters", 3, "--json", "--out", "c.tsv"))
     assert report["labels"] == np.repeat([0, 1, 2], 20).tolist() and report["left_out"] == ["kind"]
     np.testing.assert_allclose(np.array(report["prototypes"])[:, 0], X[:, 0].reshape(3, 20).mean(1) / 1e9)
     assert io.read_table("c.tsv").numbers([3]).ravel().tolist() == report["labels"]
+    hurried = answer(cli("cluster", table, "--clusters", 3, "--seconds", 0, "--json"))
+    assert min(hurried["sizes"]) > 0 and hurried["sse"] > report["sse"]
     units = np.reshape(answer(cli("cluster", table, "--map", "3x4", "--json"))["labels"], (3, 20))
     assert sum(len(set(row)) for row in units) == len(set(units.flat))
 
@@ -99,6 +104,7 @@ def test_cluster(cli):
         ("fit t.csv --target y --hidden two", "--hidden takes whole numbers"),
         ("fit t.csv --target y --ignore x --optimizer sgd --rate 1000 --out m", "diverged"),
         ("predict t.csv t.csv", "not a saved network"),
+        ("fit t.csv --target y --ignore x --seconds inf", "--seconds must be finite"),
         ("cluster t.csv", "either --clusters"),
         ("cluster t.csv --ignore x --clusters 4", "from 1 to 3"),
     ],

@@ -6,6 +6,7 @@ from unittest import mock
 import jax
 import numpy as np
 import pytest
+from compiling import no_compiling
 from crossing import counting
 from hypothesis import given
 from hypothesis import strategies as st
@@ -63,6 +64,12 @@ def test_settling_is_lloyds_sweeps_and_revives_dead_units(seed, k, gap):
     assert np.array_equal(winners, cdist(data, revived).argmin(1)) and len(set(winners)) == k
 
 
+def test_no_unit_starves_among_many_noisy_features():
+    random, labels = np.random.default_rng(0), np.arange(400) % 8
+    data = 0.4 * random.normal(size=(8, 400))[labels] + random.normal(size=(400, 400))
+    assert np.array_equal(competitive.fit(KEY, data, 8, epochs=1, chunk=1).labels, labels)
+
+
 def test_the_lecture_form_finds_two_directions():
     centres = np.repeat([[5, 5], [-5, -5]], 15, axis=0)
     result = competitive.fit(KEY, centres + 0.3 * DATA, 2, form="lecture")
@@ -104,7 +111,8 @@ def test_the_map_driver_is_the_kernel_however_it_is_cut(method, monkeypatch):
     with counting() as crossed_in_pieces:
         cut = competitive.fit_map(KEY, DATA, (3, 4), initial=WEIGHTS, **options)
     assert np.array_equal(cut.weights, whole.weights) and crossed_in_pieces.bytes == crossed.bytes
-    early = competitive.fit_map(KEY, DATA, (3, 4), initial=WEIGHTS, target=0.9, **options)
+    with no_compiling():
+        early = competitive.fit_map(KEY, DATA[::-1], (3, 4), initial=WEIGHTS, target=0.9, **options)
     assert whole.quantization_error < early.quantization_error <= 0.9
 
 
@@ -122,7 +130,7 @@ def test_the_cluster_driver_is_the_kernels_however_it_is_cut(monkeypatch):
 def test_clusters_start_where_they_are_told_and_report_in_the_datas_units():
     corners, seen = 1e3 * np.array([[0, 0], [0, 1], [9, 0], [9, 1]]), []
     stuck, good = corners.reshape(2, 2, 2).mean(0), corners.reshape(2, 2, 2).mean(1)
-    assert competitive.fit(KEY, corners, 2, initial=stuck, rate=1e-3).sse == pytest.approx(81e6)
+    assert competitive.fit(KEY, corners, 2, initial=[stuck, stuck], rate=1e-3).sse == pytest.approx(81e6)
     best = competitive.fit(KEY, corners, 2, initial=[stuck, good], rate=1e-3, progress=seen.append)
     assert best.sse == pytest.approx(1e6) and seen[-1].best == pytest.approx(1e6, rel=1e-3)
 
@@ -145,11 +153,11 @@ def test_ctrl_c_gives_the_best_so_far():
 
     pressed = []
     with pytest.warns(RuntimeWarning, match="interrupted"):
-        found = competitive.fit_map(KEY, DATA, (3, 4), epochs=10**8, progress=press)
+        found = competitive.fit_map(KEY, DATA, (3, 4), initial=WEIGHTS, epochs=10**8, progress=press)
     assert np.array_equal(found.labels, cdist(DATA, found.weights.reshape(12, 2)).argmin(1))
     pressed = []
     with pytest.warns(RuntimeWarning, match="interrupted"):
-        found = competitive.fit(KEY, DATA, 7, restarts=10**8, chunk=1, progress=press)
+        found = competitive.fit(KEY, DATA, 3, restarts=10**8, chunk=4, progress=press)
     assert found.sizes.min() > 0 and np.array_equal(found.labels, cdist(DATA, found.prototypes).argmin(1))
 
 

@@ -1,16 +1,20 @@
 """Units, graphs, rules and temporal networks, against formulas worked out in NumPy."""
 
+import contextlib
+
 import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
 import pytest
+from compiling import no_compiling
 from crossing import counting
 from hypothesis import given
 from hypothesis import strategies as st
 
 from jaxneuro import activations, io, metrics
 from jaxneuro import feedforward as ff
+from jaxneuro._fitting import _data
 
 KEY = jax.random.key(0)
 RANDOM = np.random.default_rng(0)
@@ -23,8 +27,11 @@ def test_activations_and_their_derivatives():
     for name, values in {"linear": 3 * x, "sign": [-1, 1, 1, np.nan], "step": [0, 1, 1, np.nan]}.items():
         np.testing.assert_array_equal(activations.get(name)(x, 3), values)
     f, g = 1 / (1 + np.exp(-3 * 0.2)), np.tanh(3 * 0.2)
-    assert jax.value_and_grad(activations.logistic)(0.2, 3) == pytest.approx((f, 3 * f * (1 - f)))
-    assert jax.value_and_grad(activations.tanh)(0.2, 3) == pytest.approx((g, 3 * (1 - g**2)))
+    for function, expected in (
+        (activations.logistic, (f, 3 * f * (1 - f))),
+        (activations.tanh, (g, 3 - 3 * g**2)),
+    ):
+        assert jax.device_get(jax.jit(jax.value_and_grad(function))(0.2, 3)) == pytest.approx(expected)
 
 
 @pytest.mark.parametrize("array", [np.asarray, jnp.asarray])
@@ -120,6 +127,8 @@ def test_cross_entropy():
     expected = np.mean(np.log(np.exp(X).sum(1)) - X[range(4), classes])
     for network, y in (two, classes), (two, np.eye(2)[classes]), (one, classes):
         assert jax.jit(ff.cross_entropy)(network, (X, y)) == pytest.approx(expected, rel=1e-5)
+    for wrong in -1, 0.5, 2:
+        assert np.isnan(jax.jit(ff.cross_entropy)(two, (X, np.array([0, 1, 1, wrong], float))))
 
 
 @given(st.integers(1, 4), st.integers(1, 3), st.integers(1, 3))
@@ -155,26 +164,17 @@ def test_elman_follows_its_equation_and_learns_what_needs_memory(tmp_path):
 
 
 def test_a_new_rate_compiles_nothing():
-    traces = []
-
-    def loss(params, batch):
-        traces.append(None)
-        return ff.squared_error(params, batch)
-
-    for n in 1, 2:
-        traces.clear()
-        run = ff.backpropagation(
-            LINE, [[1, 0]], [0], rate=0.1 * n, momentum=0.1 * n, target=-n, epochs=1, loss=loss
-        )
-        assert run.params.weights[0][0, 0] == pytest.approx(1 - 0.1 * n)
-    assert not traces
+    for n, guard in (1, contextlib.nullcontext()), (2, no_compiling()):
+        with guard:
+            run = ff.backpropagation(LINE, [[1, 0]], [0], rate=0.1 * n, momentum=0.1 * n, target=-n, epochs=1)
+        assert np.asarray(run.params.weights[0])[0, 0] == pytest.approx(1 - 0.1 * n)
 
 
 def test_a_trained_network_can_be_trained_further():
     xor, adam = [0, 1, 1, 0], optax.adam(0.05)
     for seed in range(4):
-        params = ff.train(ff.init(jax.random.key(seed), (2, 5, 1)), X, xor, adam, epochs=300).params
-        again = ff.train(params, X, xor, adam, epochs=100)
+        params = ff.train(ff.init(jax.random.key(seed), (2, 5, 1)), X, xor, adam, epochs=200).params
+        again = ff.train(params, X, xor, adam, epochs=200)
         assert not again.diverged
         np.testing.assert_allclose(again.params(X)[:, 0], xor, atol=0.01)
 
@@ -206,15 +206,20 @@ def test_a_fit_is_the_training_loop_however_it_is_cut_and_in_any_units(monkeypat
         [fit.losses, fit.validation_losses], [run.losses, run.validation_losses], rtol=1e-3
     )
     np.testing.assert_allclose(jax.jit(ff.apply)(fit.model, LEVELS), fit.model.predict(x)[:, None], atol=1e-5)
-    shifted = ff.fit(KEY, 1e9 + 1e-3 * x, 1e-20 * y, **SMALL).model
+    with no_compiling():
+        shifted = ff.fit(KEY, 1e9 + 1e-3 * x, 1e-20 * y, **SMALL).model
+        many = shifted.predict(np.tile(1e9 + 1e-3 * x, (20, 1)))
+    np.testing.assert_allclose(many.reshape(20, 40) / many[:40], 1, rtol=1e-4)
+    layers = np.hstack([scaled[0], *jax.jit(ff.Network.layers)(fit.model.network, scaled[0])])
+    np.testing.assert_allclose(fit.model.extents, [layers.min(0), layers.max(0)], atol=1e-5)
     np.testing.assert_allclose(1e20 * shifted.predict(1e9 + 1e-3 * x), fit.model.predict(x), atol=2e-3)
     monkeypatch.setattr("jaxneuro.restarts._pace._LONGEST_SPAN", 3)
     assert np.array_equal(ff.fit(KEY, x, y, **SMALL).losses, fit.losses)
     with pytest.raises(ff.DivergenceError):
-        ff.fit(KEY, x, y, rate=1e6, **SMALL | {"batch_size": None})
+        ff.fit(KEY, x, y, rate=1e12, **SMALL)
 
 
-@pytest.mark.parametrize("options", [SMALL, {"hidden": [3]}])
+@pytest.mark.parametrize("options", [SMALL, {"hidden": [3], "epochs": 60, "restarts": 2}])
 def test_a_fit_that_is_stopped_gives_the_best_so_far(options):
     whole, seen = ff.fit(KEY, LEVELS, LEVELS**2, **options), []
     for limit in (
@@ -239,6 +244,14 @@ def test_a_fit_goes_on_from_an_initial_model():
     for rows, y, message in (x[:1], ["d"], "no class 'd'"), ([[1, 2]], ["a"], "has 1 inputs"):
         with pytest.raises(ValueError, match=message):
             ff.fit(KEY, rows, y, initial=first.model)
+
+
+def test_scaling_goes_by_blocks_and_tames_rare_values():
+    x = RANDOM.normal(size=(700, 400)) * 10.0 ** RANDOM.integers(-200, 200, 400)
+    x[:, 0], x[:, 1] = 7, np.arange(700) == 3
+    exact, tamed = (_data.scaling_of(x, exact=exact).apply(x) for exact in (True, False))
+    np.testing.assert_allclose([exact.mean(0), exact.std(0)], [np.zeros(400), np.arange(400) > 0], atol=1e-9)
+    assert np.ptp(tamed[:, 1]) == pytest.approx(6)
 
 
 @given(st.lists(st.integers(0, 3), min_size=1, max_size=60), st.floats(0, 0.9))
@@ -267,6 +280,7 @@ LINE = ff.Network([[[1, 1]]], [[0]])
         (lambda: ff.train(ff.Graph([ff.Unit("a", "step", "b")]), [1], [1], ff.lbfgs(), epochs=1), "no slope"),
         (lambda: ff.perceptron_rule(ff.Network([[[1]]], [[0]], output="sign"), [1], [0]), "-1 or 1"),
         (lambda: ff.Graph([ff.Unit("a", "step", "b")] * 2), "one unit, not of 2"),
+        (lambda: ff.fit(KEY, X, np.array(["a", "b", None, "a"])), "label 2, counted from 0, is missing"),
         (lambda: ff.fit(KEY, X, ["a"] * 4), "2 to 1,000 different labels"),
         (lambda: ff.fit(KEY, X, Y, hidden=[10**4, 10**4]), "past the limit"),
         (lambda: ff.forecast(LINE, [1], 3), "≥ 2 steps"),

@@ -24,6 +24,11 @@ def loss(outputs):
     return jnp.sum((outputs - X[:, :3]) ** 2)
 
 
+@jax.jit
+def implicit(net):
+    return jax.value_and_grad(lambda net: loss(net(X)))(net)
+
+
 def cosines(a, b):
     pairs = zip(*jax.device_get([jax.tree.leaves(a), jax.tree.leaves(b)]), strict=True)
     return np.array(
@@ -37,20 +42,20 @@ def test_away_from_its_rails_it_solves_a_linear_system():
     hidden = np.linalg.solve(
         np.eye(8) - 0.5 * second.T @ second, (X @ first.T + b + 0.5 * (c + 0.1) @ second).T
     ).T
-    rest = layered.settle(net, X, 0.1)
+    rest = jax.jit(layered.settle)(net, X, 0.1)
     assert rest.ok.all() and hidden.min() > 0 and hidden.max() < 1
     np.testing.assert_allclose(np.hstack(rest.layers), np.c_[hidden, hidden @ second.T + c + 0.1], atol=1e-5)
 
 
 def test_the_same_parameters_rest_alike_as_a_symmetric_rc_network():
     net = layered.stabilize(network((5, 8, 6, 3), 0.3, 5.0))
-    circuit = layered.to_network(net, X[0])
-    weights = np.asarray(circuit.weights.dense())
+    circuit = jax.jit(layered.to_network)(net, X[0])
+    weights = np.asarray(jax.jit(layered.Synapses.dense)(circuit.weights))
     np.testing.assert_allclose(weights, weights.T, rtol=1e-6)
     root = np.sqrt(circuit.resistance)
     assert 0.3 < np.linalg.norm(root[:, None] * weights * root, 2) ** 2 < 0.55
     run = dynamics.simulate(circuit, np.ones(17), 60.0, step=0.25)
-    np.testing.assert_allclose(run.output, np.hstack(layered.settle(net, X[0]).layers), atol=1e-4)
+    np.testing.assert_allclose(run.output, np.hstack(jax.jit(layered.settle)(net, X[0]).layers), atol=1e-4)
 
 
 def test_a_pattern_that_has_not_come_to_rest_is_nan():
@@ -60,13 +65,9 @@ def test_a_pattern_that_has_not_come_to_rest_is_nan():
 
 @pytest.mark.parametrize(("sizes", "feedback"), [((5, 3), 1), ((5, 8, 3), 0.3), ((5, 8, 8, 8, 3), 0.02)])
 def test_propagation_gives_each_layers_implicit_gradient(sizes, feedback):
-    @jax.jit
-    def both(net):
-        return layered.equilibrium_propagation(net, X, loss, nudge=0.01)[1], jax.grad(lambda n: loss(n(X)))(
-            net
-        )
-
-    directions, lengths = cosines(*both(network(sizes, feedback, 0.7))).T
+    net = network(sizes, feedback, 0.7)
+    _, found = jax.jit(lambda net: layered.equilibrium_propagation(net, X, loss, nudge=0.01))(net)
+    directions, lengths = cosines(found, implicit(net)[1]).T
     assert directions.min() > 0.995
     np.testing.assert_allclose(lengths, 1, atol=0.03)
 
@@ -76,10 +77,10 @@ def test_propagation_gives_the_gradient_of_a_chip_that_it_can_only_measure():
     chip = jax.tree.map(lambda w: w * np.random.default_rng(2).uniform(0.5, 1.5, w.shape), net)
 
     def measure(x, current, start):
-        return jax.device_get(layered.settle(chip, x, current).layers)
+        return jax.device_get(jax.jit(layered.settle)(chip, x, current).layers)
 
     value, found = layered.equilibrium_propagation(net, X, loss, nudge=0.01, settle=measure)
-    expected = jax.jit(jax.value_and_grad(lambda chip: loss(chip(X))))(chip)
+    expected = implicit(chip)
     assert value == pytest.approx(float(expected[0]), rel=1e-4)
     np.testing.assert_allclose(cosines(found, expected[1]), 1, atol=0.01)
     with pytest.raises(ValueError, match="layers of shapes"):

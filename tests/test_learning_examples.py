@@ -7,6 +7,7 @@ from types import SimpleNamespace
 import matplotlib.pyplot as plt
 import numpy as np
 import pytest
+from matplotlib.layout_engine import ConstrainedLayoutEngine
 from scipy.spatial import KDTree
 
 EXAMPLES = Path(__file__).parent.parent / "examples"
@@ -16,6 +17,7 @@ EXAMPLES = Path(__file__).parent.parent / "examples"
 def example(tmp_path, monkeypatch):
     def run(name):
         monkeypatch.chdir(tmp_path)
+        monkeypatch.setattr(ConstrainedLayoutEngine, "execute", lambda *_: None)  # it is most of the drawing
         names = runpy.run_path(str(EXAMPLES / f"{name}.py"))
         assert (tmp_path / f"{name}.png").stat().st_size > 5000
         return SimpleNamespace(**names)

@@ -70,6 +70,6 @@ def scaling_of(x: np.ndarray, *, exact: bool = False) -> Scaling:
     size[size == 0] = 1
     mean = sum((x[block] / size).sum(axis=0) for block in blocks) / len(x)
     variance = sum(((x[block] / size - mean) ** 2).sum(axis=0) for block in blocks) / len(x)
-    scale = np.maximum(np.sqrt(variance) * size, 0 if exact else (high - low) / _SPAN)
+    scale = np.maximum(np.sqrt(variance) * size, 0 if exact else high / _SPAN - low / _SPAN)
     offset = np.where(constant, low, mean * size)
     return Scaling(tuple(offset.tolist()), tuple(np.where(constant, 0.0, scale).tolist()))

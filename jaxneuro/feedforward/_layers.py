@@ -54,25 +54,24 @@ class Network(eqx.Module):
 
     def net_input(self, x: Any) -> Float[Array, "... outputs"]:
         """The output layer's c (Σ w h − θ), before its activation."""
-        return self._forward(x)[-1]
+        return _layers(self, self._inputs(x), "linear")[-1]
 
     def layers(self, x: Any) -> tuple[Array, ...]:
         """The outputs of each layer above the inputs."""
-        *hidden, last = self._forward(x)
-        return (*hidden, activations.get(self.output)(last))
+        return _layers(self, self._inputs(x), self.output)
 
-    def _forward(self, x: Any) -> list[Array]:
+    def _inputs(self, x: Any) -> Array:
         if self.weights[0].ndim != 2:
             raise ValueError("this is a batch of networks: pick one with `best`, or use jax.vmap")
-        return _forward(self, as_inputs(x, self.sizes[0]))
+        return as_inputs(x, self.sizes[0])
 
     def __call__(self, x: Any) -> Float[Array, "... outputs"]:
-        return activations.get(self.output)(self.net_input(x))
+        return self.layers(x)[-1]
 
 
-@functools.partial(jax.jit, inline=True)
-def _forward(network: Network, x: Array) -> list[Array]:
-    """The outputs of the hidden layers, and then the last layer's net input."""
+@functools.partial(jax.jit, static_argnames="output", inline=True)
+def _layers(network: Network, x: Array, output: Activation) -> tuple[Array, ...]:
+    """The outputs of each layer, with this activation in the last."""
     # Narrow layers are much faster with the patterns along the last axis, where they fill vectors.
     by_columns = x.ndim == 2 and max(network.sizes[1:]) <= _NARROW and not callable(network.activation)
     x, layers = x.T if by_columns else x, []
@@ -81,7 +80,7 @@ def _forward(network: Network, x: Array) -> list[Array]:
         x = network.gain * x
         x = activations.get(network.activation)(x) if layer < len(network.weights) else x
         layers.append(x.T if by_columns else x)
-    return layers
+    return (*layers[:-1], activations.get(output)(layers[-1]))
 
 
 def init(
