@@ -3,7 +3,6 @@
 import jax
 import matplotlib.pyplot as plt
 import numpy as np
-import optax
 
 from jaxneuro import feedforward, metrics, plot
 
@@ -11,8 +10,8 @@ random = np.random.default_rng(1)
 x, held, fresh = np.linspace(-1, 1, 12), random.uniform(-1, 1, 30), random.uniform(-1, 1, 300)
 y, held_y, fresh_y = (2 * at**3 - at + random.normal(0, 0.2, len(at)) for at in (x, held, fresh))
 
-params = feedforward.init(jax.random.key(0), (1, 30, 1), scale=3.0)
-run = feedforward.train(params, x, y, optax.adam(0.02), epochs=4000, validation=(held, held_y))
+params = feedforward.init(jax.random.key(0), (1, 30, 1))
+run = feedforward.train(params, x, y, feedforward.lbfgs(), epochs=500, validation=(held, held_y))
 models = {
     "cubic": np.polynomial.Polynomial.fit(x, y, 3),
     "degree 11": np.polynomial.Polynomial.fit(x, y, 11),

@@ -65,6 +65,9 @@ def test_overfitting(example):
 def test_henon(example):
     done = example("henon")
     assert done.error < 0.001 and done.runs.loss.max() > 1e4 * done.runs.loss.min()
+    assert (
+        np.diff(done.runs.losses) <= 0.011 * done.runs.losses[:, :-1]
+    ).all()  # L-BFGS takes no leap upwards
     redrawn = np.stack([done.orbit[:-1], done.orbit[1:]], axis=1)
     assert KDTree(done.x).query(redrawn)[0].mean() < 0.01 and redrawn.std() > 0.6
 
