@@ -22,7 +22,8 @@ import numpy as np
 from jaxtyping import Array, Float, Int
 
 from jaxneuro._arrays import is_traced, matmul
-from jaxneuro.memory._sweep import Batch, Inputs, State, Sweep, decide, from_earlier, settle_block
+from jaxneuro.memory._blocks import from_earlier, settle_block
+from jaxneuro.memory._sweep import Batch, Inputs, State, Sweep, decide
 
 Weights = Float[Array, "neurons neurons"]
 

@@ -1,5 +1,6 @@
 """`recall` and `sample`: checking their arguments, and choosing how a pass is made."""
 
+from collections.abc import Callable
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -9,11 +10,12 @@ import numpy as np
 from jaxtyping import Array, PRNGKeyArray
 
 from jaxneuro._arrays import as_float, flag, is_traced, require, whole
-from jaxneuro.memory import _gibbs, _runs, _sweep
+from jaxneuro.memory import _blocks, _gibbs, _runs, _sweep, _turns
 from jaxneuro.memory._batches import in_chunks
-from jaxneuro.memory._models import Matrix, Memory, Wiring, require_memory
+from jaxneuro.memory._models import Matrix, Memory, Projection, Quadratic, Wiring, require_memory
 from jaxneuro.memory._patterns import as_array, as_mask, check_recorded, read_states
 from jaxneuro.memory._result import Coding, Ending, Recall, describe, widened
+from jaxneuro.memory._sweep import Batch, Inputs, State, Sweep, state_of
 
 
 class _Style(NamedTuple):
@@ -173,12 +175,30 @@ def _run(
     return describe(memory, differentiable, ending, clues, valid, off, coding)
 
 
+def _choose(memory: Memory, wiring: Wiring, synchronous: bool, *, shuffled: bool) -> Sweep:
+    """The quickest way to make a pass."""
+
+    def afresh(update: Callable[[Memory, Wiring, State, Inputs], Batch]) -> Sweep:
+        return lambda state, inputs: state_of(memory, wiring, update(memory, wiring, state, inputs))
+
+    if synchronous:
+        return afresh(_sweep.together)
+    if isinstance(memory, Matrix) and shuffled:
+        return afresh(partial(_turns.by_flips, wiring.rows.T))
+    if shuffled or not isinstance(memory, Quadratic):
+        return afresh(_turns.in_turn)
+    sweep = _blocks.in_blocks(memory, wiring)
+    if isinstance(memory, Projection):  # its running summary would gather rounding from pass to pass
+        return lambda state, inputs: state_of(memory, wiring, sweep(state, inputs).spins)
+    return sweep
+
+
 def _descend(memory: Memory, wiring: Wiring, start: _runs.Start, numbers: _Numbers, style: _Style) -> Ending:
     """Run without noise, until each probe rests."""
     if numbers.order is not None:
         wiring, start = _sweep.rewired(memory, wiring, numbers.order), start.reordered(numbers.order)
     key = None if style.synchronous else numbers.key
-    sweep = _sweep.choose(memory, wiring, style.synchronous, shuffled=key is not None)
+    sweep = _choose(memory, wiring, style.synchronous, shuffled=key is not None)
     ending = _runs.descend(key, memory, wiring, sweep, start, style.keep, style.recorded, style.synchronous)
     if numbers.order is None:
         return ending
@@ -196,17 +216,15 @@ def _heat(memory: Memory, wiring: Wiring, start: _runs.Start, numbers: _Numbers,
     heat = partial(_runs.heat, numbers.key, spread=spread, recorded=style.recorded, numbers=width)
     if isinstance(memory, Matrix) and not style.synchronous:
         order, sweep = _gibbs.sampler(wiring.rows, numbers.plan)
-        ends = heat(
-            sweep, lambda spins: _sweep.State(spins.astype(dtype), jnp.zeros(())), start.reordered(order)
-        )
+        ends = heat(sweep, lambda spins: State(spins.astype(dtype), jnp.zeros(())), start.reordered(order))
         spins, history = _restored(ends, order)
     else:
-        sweep = _sweep.choose(memory, wiring, style.synchronous, shuffled=False)
-        spins, history = heat(sweep, partial(_sweep.state_of, memory, wiring), start)
+        sweep = _choose(memory, wiring, style.synchronous, shuffled=False)
+        spins, history = heat(sweep, partial(state_of, memory, wiring), start)
 
     def when_cold(spins: Array, free: Any) -> tuple[Array, Array]:
-        state = _sweep.state_of(memory, wiring, spins)
-        return state.summary, _sweep.is_fixed(memory, wiring, state, _sweep.Inputs(free, keep=style.keep))
+        state = state_of(memory, wiring, spins)
+        return state.summary, _sweep.is_fixed(memory, wiring, state, Inputs(free, keep=style.keep))
 
     summary, fixed = in_chunks(when_cold, (spins, start.free), width)
     return Ending(spins, summary, start.limit, fixed, jnp.zeros_like(fixed), history)
