@@ -1,6 +1,7 @@
 """Compare the lag that `hardware.build` gives the salesman's rails with its neighbours, on generated maps.
 
-A slower rail is easier to make, so the default should be about the slowest that costs no tours.
+A slower rail is easier to make, so the default should be within ten times of the first lag that
+costs tours.
 """
 
 import dataclasses

@@ -109,8 +109,9 @@ class Bench(NamedTuple):
 
     def _print_costs(self) -> None:
         report = hardware.report(self.circuit, self.v0, self.duration)
-        print(f"settled: {report.settled}, in {si(report.settling_time, 's')} on {si(report.energy, 'J')}")
-        print(f"power at rest {si(report.power, 'W')}")
+        if report.settled:
+            print(f"settles in {si(report.settling_time, 's')} on {si(report.energy, 'J')}")
+        print(f"power at the end {si(report.power, 'W')}")
         for kind, same in itertools.groupby(hardware.parts(self.circuit), lambda part: part.kind):
             parts = list(same)
             ends = " to ".join(si(part.value, part.unit) for part in (parts[0], parts[-1]))
@@ -124,7 +125,7 @@ def sampling(chips: int, quick: bool) -> dict[str, int]:
 
 def si(value: Any, unit: str) -> str:
     """Three figures with an SI prefix."""
-    return EngFormatter(unit)(float(f"{value:.3g}")) if np.isfinite(value) else f"{value} {unit}"
+    return EngFormatter(unit)(float(f"{value:.3g}"))
 
 
 def settling_time(times: np.ndarray, v: np.ndarray) -> float:

@@ -74,7 +74,7 @@ def _ideal_parts(circuit: Circuit) -> dict[tuple[str, str], Any]:
         kinds["exponential amplifier", "/V"] = c.gain
         kinds["rail", "s"] = [c.curve.lag] * (2 * c.curve.size)
     else:
-        kinds["amplifier", "V/V"] = c.gain * c.swing * np.asarray(steepest_slope(circuit.curve, c.size))
+        kinds["amplifier", "V/V"] = c.gain * c.swing * steepest_slope(circuit.curve, c.size)
     return kinds | {("buffer", "V/V"): [2] * int((c.leak < 0).sum())}
 
 

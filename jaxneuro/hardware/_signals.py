@@ -10,6 +10,8 @@ from jaxneuro import dynamics
 from jaxneuro._arrays import Parameter, as_float, is_traced, require
 from jaxneuro._saveable import saveable
 
+_KNOWN_SLOPES = {dynamics.Tanh: 1.0, dynamics.Unipolar: 0.5, dynamics.Linear: 1.0}
+
 
 @saveable("hardware.Scaled")
 class Scaled(dynamics.Schedule):
@@ -104,20 +106,24 @@ def peak_output(curve: dynamics.Amplifier) -> Array:
     return jnp.where(peak > 0, peak, 1)
 
 
-@eqx.filter_jit
-def steepest_slope(curve: dynamics.Amplifier, size: int) -> Float[Array, " neurons"]:
+def steepest_slope(curve: dynamics.Amplifier, size: int) -> np.ndarray:
     """Each neuron's slope, at a gain of 1, where its curve is steepest."""
-    ones = jnp.ones(size)
     if isinstance(curve, Staged):
-        return jnp.where(curve.is_hidden, steepest_slope(curve.hidden, size), 1)
-    if isinstance(curve, dynamics.Linear):
-        return ones
+        return np.where(curve.is_hidden, steepest_slope(curve.hidden, size), 1)
+    if type(curve) in _KNOWN_SLOPES:
+        return np.full(size, _KNOWN_SLOPES[type(curve)], np.float32)
     if isinstance(curve, Measured):
-        looks = (curve.inputs[1:] + curve.inputs[:-1]) / 2
+        slopes = (np.diff(curve.outputs) / np.diff(curve.inputs))[:, None]
     else:
-        looks = as_float(np.sinh(np.linspace(-4, 4, 801)))
-    slopes = jax.vmap(lambda z: jax.jvp(lambda v: curve(v, jnp.ones(())), (z * ones,), (ones,))[1])(looks)
-    return slopes[jnp.nanargmax(jnp.abs(slopes), axis=0), jnp.arange(size)]
+        slopes = np.asarray(_slopes(curve, as_float(np.sinh(np.linspace(-4, 4, 801))), size))
+    steepest = np.take_along_axis(slopes, np.nanargmax(np.abs(slopes), axis=0)[None], axis=0)[0]
+    return np.broadcast_to(steepest, size)
+
+
+@eqx.filter_jit
+def _slopes(curve: dynamics.Amplifier, looks: Array, size: int) -> Float[Array, "looks neurons"]:
+    ones = jnp.ones(size)
+    return jax.vmap(lambda z: jax.jvp(lambda v: curve(v, jnp.ones(())), (z * ones,), (ones,))[1])(looks)
 
 
 def peak_value(signal: Array | dynamics.Schedule, span: Array) -> Array:
