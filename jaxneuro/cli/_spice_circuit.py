@@ -31,7 +31,8 @@ def loaded(path: Path, options: dict[str, Any], inputs: str | None) -> "hardware
             circuit = saved.replace()  # which checks it
         elif isinstance(saved, memory.Memory):
             net = memory.to_network(saved, **_MEMORY_UNITS)
-            circuit = hardware.build(net, **{"supply": _MEMORY_SUPPLY} | given)
+            given.setdefault("supply", _MEMORY_SUPPLY)
+            circuit = hardware.build(net, **given)
         elif isinstance(saved, feedforward.Model) and saved.extents is None:
             circuit = hardware.build(saved, examples=_guessed_examples(saved, row), **given)
         elif isinstance(saved, dynamics.Network | feedforward.Model):

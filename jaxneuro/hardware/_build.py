@@ -78,9 +78,9 @@ def build(
     if prune and resistance is None:
         raise ValueError("prune needs a resistance range")
     circuit, spread = _build(net, supply, resistance_range(resistance), time_constant, prune)
-    if spread is not None and not is_traced(spread) and (spread := np.asarray(spread)).max() > _ROUNDING:
+    if spread is not None and not is_traced(spread) and (over := np.asarray(spread)).max() > _ROUNDING:
         raise ValueError(
-            f"the resistors of neuron {spread.argmax()} need a range {spread.max():.3g} times as wide as the "
+            f"the resistors of neuron {over.argmax()} need a range {over.max():.3g} times as wide as the "
             f"one given: widen it{'' if prune else ', or prune the weakest synapses'}"
         )
     return circuit

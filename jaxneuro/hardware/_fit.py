@@ -97,7 +97,7 @@ def _objective(changes: Array, problem: _Problem) -> tuple[Array, tuple[Array, A
 @eqx.filter_jit
 def _fitted(problem: _Problem, epochs: int) -> Tuned:
     """The solver is stepped by hand, to keep the history of its losses."""
-    solver = optimistix.LevenbergMarquardt(rtol=_CONVERGED, atol=_CONVERGED)
+    solver: Any = optimistix.LevenbergMarquardt(rtol=_CONVERGED, atol=_CONVERGED)
     zero = jnp.zeros(len(problem.unknown), problem.trim.circuit.normal.dtype)
     shapes = eqx.filter_eval_shape(_objective, zero, problem)
     first = solver.init(_objective, zero, problem, {}, *shapes, frozenset())

@@ -94,14 +94,15 @@ def parametrize(
     """
     check(circuit)
     require(factor, lambda f: (f > 1) & np.isfinite(f), "factor must be finite and above 1")
-    values, limits = components(circuit, parts), dict(limits or {})
+    values = components(circuit, parts)
+    given: dict[str, Any] = dict(limits or {})
     if not values:
         raise ValueError(f"the circuit has none of the parts {list(parts)}")
-    if (ohms := resistance_range(limits.pop("resistance", None))) is not None:
-        limits = dict.fromkeys(RESISTORS, 1 / ohms[::-1]) | limits
-    components(circuit, list(limits))
+    if (ohms := resistance_range(given.pop("resistance", None))) is not None:
+        given = dict.fromkeys(RESISTORS, 1 / ohms[::-1]) | given
+    components(circuit, list(given))
     ranges = {
-        name: as_float(limits.get(name, (-np.inf if name == "offset" else 0, np.inf))) for name in values
+        name: as_float(given.get(name, (-np.inf if name == "offset" else 0, np.inf))) for name in values
     }
     zeros, down, up, inside = _rooms(values, ranges, circuit.gain, as_float(factor))
     for name in values:
@@ -117,10 +118,10 @@ def _rooms(values: Changes, ranges: Changes, gain: Array, factor: Array) -> tupl
     for name, value in values.items():
         low, high = ranges[name]
         if name == "offset":
-            rooms = (value - low) / _knee(gain), (high - value) / _knee(gain)
+            rooms = [(value - low) / _knee(gain), (high - value) / _knee(gain)]
         else:
             ratios = jnp.abs(value) / low, high / jnp.abs(value)
-            rooms = tuple(jnp.where(value == 0, 1, jnp.log(ratio)) for ratio in ratios)
+            rooms = [jnp.where(value == 0, 1, jnp.log(ratio)) for ratio in ratios]
         inside[name] = (jnp.minimum(*rooms) >= -_AT_LIMIT).all()
         down[name], up[name] = (jnp.clip(room, 0, jnp.log(factor)).astype(value.dtype) for room in rooms)
     return jax.tree.map(jnp.zeros_like, values), down, up, inside

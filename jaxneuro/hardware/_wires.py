@@ -136,7 +136,8 @@ def _joined(patches: Patches, height: int, width: int, *, down: bool) -> Patches
         near = first.near_columns, second.near_columns, first.near_rows
         far = first.far_columns, second.far_columns, second.far_rows
         pairs = patches.reshape(len(patches), -1, 2, count, count)
-    outer = np.concatenate([*near, *far])
+    is_whole = pairs.shape[:2] == (1, 1)  # then nothing is joined to the far ends
+    outer = np.concatenate(near if is_whole else near + far)
     in_first = jnp.asarray(outer < count)[None, None, :, None]
     leave, enter = (slice(ports[0] % count, ports[-1] % count + 1) for ports in (leaving, entering))
 
