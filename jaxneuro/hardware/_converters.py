@@ -45,9 +45,8 @@ class Converters(eqx.Module):
     def applied(self, scaled: Array) -> Array:
         """What the input converters make of such inputs. Each one's codes span its column's extent."""
         extents: Any = self.model.extents
-        return (
-            scaled if self.bits[0] is None else _coded(scaled, *extents[:, : scaled.shape[-1]], self.bits[0])
-        )
+        inputs = scaled.shape[-1]
+        return _coded(scaled, extents[0, :inputs], extents[1, :inputs], self.bits[0])
 
     def read(self, volts: Array) -> Array:
         """The network's outputs for these volts on the output pins. The codes span the rails."""
