@@ -1,5 +1,6 @@
 """How a model package tells `io.save` and `io.load` about its types."""
 
+import importlib
 from collections.abc import Callable
 from typing import TypeVar
 
@@ -16,9 +17,9 @@ def saveable(kind: str) -> Callable[[_Class], _Class]:
     """Declare an `equinox.Module`, a dataclass or a `NamedTuple` under a name such as "dynamics.Network".
 
     The kind and the names of the fields are written to users' files, so neither may ever change, and a
-    new field needs a default, which older files then get. Importing the package that the kind starts with
-    must define the class. Modules and dataclasses are restored field by field, without their `__init__`,
-    converters or checks.
+    new field needs a default, which older files then get. Importing the public names of the package that the
+    kind starts with must define the class. Modules and dataclasses are restored field by field, without their
+    `__init__`, converters or checks.
     """
     if kind.partition(".")[0] not in PACKAGES:
         raise ValueError(f"a kind must start with one of {PACKAGES}, got {kind!r}")
@@ -30,3 +31,14 @@ def saveable(kind: str) -> Callable[[_Class], _Class]:
         return cls
 
     return declare
+
+
+def class_of(kind: str) -> type | None:
+    """The class that was declared under this name, for which its package may have to be imported."""
+    package, _, likeliest = kind.partition(".")
+    if package in PACKAGES:
+        module = importlib.import_module(f"jaxneuro.{package}")
+        for name in sorted(module.__all__, key=lambda name: name != likeliest):  # some packages are lazy
+            if kind not in CLASSES:
+                getattr(module, name)
+    return CLASSES.get(kind)

@@ -42,7 +42,14 @@ def skip_without_flax():
         pytest.skip(f"the rest of the page needs a flax that suits this JAX: {error}")
 
 
-LONG_RUNNING = ("README.md", "tsp.md", "tutorial-route.md", "tutorial-tours.md")
+LONG_RUNNING = (
+    "README.md",
+    "tsp.md",
+    "tutorial-route.md",
+    "tutorial-tours.md",
+    "constraints.md",
+    "tutorial-portfolio.md",
+)
 PAGES = [
     pytest.param(page, id=page.name, marks=[pytest.mark.optimized] * (page.name in LONG_RUNNING))
     for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]

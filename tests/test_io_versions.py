@@ -4,7 +4,6 @@ The files in saved/ are never rewritten. For a new kind or version, add a case a
 script: it writes only the files that are missing.
 """
 
-import importlib
 import json
 import re
 from pathlib import Path
@@ -139,8 +138,7 @@ def test_an_old_file_gives_its_old_answers_and_saves_again_exactly(file, tmp_pat
 
 def test_every_kind_has_a_file():
     for package in _saveable.PACKAGES:
-        if importlib.util.find_spec(f"jaxneuro.{package}"):
-            importlib.import_module(f"jaxneuro.{package}")
+        assert _saveable.class_of(f"{package}.Unknown") is None  # which imports all that it has
     kinds = set()
     for file in SAVED.glob(f"v{VERSION}/*.safetensors"):
         with safetensors.safe_open(file, "numpy") as content:

@@ -200,6 +200,9 @@ KERNELS = {
     "quadratic.anneal": lambda key, m: quadratic.anneal(key, couplings(), steps=20),
     "quadratic.satisfy": lambda key, m: quadratic.satisfy(key, wiring(), steps=200),
     "quadratic.assign": lambda key, m: quadratic.assign(key, layout(), steps=10),
+    "dynamics.euler": jax.jit(
+        lambda key, m: dynamics.euler(lambda k, v: dynamics.velocity(net(m), v), m[0], 3, step=0.1)
+    ),
     "hardware.build, imperfections, sample": flaws,
     "hardware.simulate": lambda key, m: hardware.simulate(circuit(m), m[1], 1.0, step=0.25).v,
     "hardware.infer, present, read_out": crossbars,

@@ -1,7 +1,6 @@
 """A pytree as JSON and named arrays, and back again."""
 
 import dataclasses
-import importlib
 from collections.abc import Mapping
 from typing import Any
 
@@ -182,9 +181,6 @@ def _decode(node: Any, arrays: Mapping[str, np.ndarray], like: Any, where: str) 
 
 
 def _declared(kind: str) -> type:
-    package = kind.partition(".")[0]
-    if package in _saveable.PACKAGES:
-        importlib.import_module(f"jaxneuro.{package}")
-    if kind not in _saveable.CLASSES:
+    if (cls := _saveable.class_of(kind)) is None:
         raise ValueError(f"it holds a {kind!r}, which this version does not know; upgrade jaxneuro")
-    return _saveable.CLASSES[kind]
+    return cls
