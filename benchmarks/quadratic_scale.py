@@ -21,7 +21,7 @@ def dense(name: str, couplings: np.ndarray, efforts: list[tuple[int, int]]) -> N
     upper = np.triu(couplings, 1)
     problem = quadratic.Ising(upper + upper.T)
     peer = quadratic_peers.Annealer(problem)
-    compiling = timed(lambda: quadratic.solve(jax.random.key(0), problem, restarts=1, steps=10)).compiling
+    compiling = timed(lambda: quadratic.solve(jax.random.key(0), problem, seconds=0)).compiling
     print(f"\n{name} couplings. jaxneuro compiles in {compiling:.1f} s; its times include its set-up.")
     print_header(
         ["reads a core × sweeps", "energy", "annealer, s", "jaxneuro, median s", "ratio", "each seed"]

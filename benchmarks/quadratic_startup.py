@@ -33,19 +33,18 @@ def once(function: Callable[..., Any], *arguments: Any, **options: Any) -> tuple
 
 
 def sampler() -> None:
-    """The second model is another draw, so it compiles nothing only if it shares the first one's program."""
-    print_header([f"{READS} reads of", "first, s", "another, s", "dwave-samplers, s", "energy", "theirs"])
+    """After the first model come three more draws, whose median time and mean best energy are given."""
+    print_header([f"{READS} reads of", "first, s", "later, s", "energy", "dwave-samplers, s", "its energy"])
     for size, density in (5, 1), (50, 1), (200, 0.03), (200, 1):
-        first, second = (
-            dimod.generators.ran_r(9, nx.gnp_random_graph(size, density, seed), seed=seed) for seed in (0, 1)
+        first, *later = (
+            dimod.generators.ran_r(9, nx.gnp_random_graph(size, density, k), seed=k) for k in range(4)
         )
-        _, cold = once(HopfieldSampler().sample, first, num_reads=READS, seed=0)
-        (ours, warm), (theirs, peer) = (
-            once(kind().sample, second, num_reads=READS, seed=0)
-            for kind in (HopfieldSampler, SimulatedAnnealingSampler)
-        )
-        times = map("{:.3f}".format, (cold, warm, peer))
-        print_row([f"{size} spins, density {density}", *times, ours.first.energy, theirs.first.energy])
+        cells: list[Any] = [once(HopfieldSampler().sample, first, num_reads=READS, seed=0)[1]]
+        for kind in HopfieldSampler, SimulatedAnnealingSampler:
+            runs = [once(kind().sample, model, num_reads=READS, seed=0) for model in later]
+            cells += [f"{np.median([took for _, took in runs]):.3f}"]
+            cells += [np.mean([reads.first.energy for reads, _ in runs])]
+        print_row([f"{size} spins, density {density}", *cells])
 
 
 def defaults() -> None:
