@@ -104,4 +104,5 @@ def _cheapest_widths(lengths: np.ndarray) -> tuple[int, int]:
         first, rest = choice
         return first * len(lengths) + (rest + _OVERFLOW_COST) * counts @ _overflow_lines(kinds, first, rest)
 
-    return min(itertools.product(range(1, WIDEST + 1), repeat=2), key=cost)
+    widths = range(1, WIDEST + 1)
+    return min(itertools.product(widths, widths), key=cost)
