@@ -127,6 +127,7 @@ STUDIES = {
             *around(networks, "_CLASSIFIER_HIDDEN", 2),
             *around(_schedule, "_SMALLEST_BATCH", 2),
             *around(networks, "_CLASSIFIER_UPDATES", 2),
+            *around(networks, "_CLASSIFIER_WORK"),
             Change("activation", "tanh"),
             Change("validation", 0.15),
         ],

@@ -46,7 +46,7 @@ class Search(NamedTuple):
     chunk: int | None
     progress: Callable[[Progress], None] | None
 
-    def count(self, usual: int, weights: int, most_weights: int = MAX_WEIGHTS) -> int:
+    def restart_count(self, usual: int, weights: int, most_weights: int = MAX_WEIGHTS) -> int:
         """The restarts that were asked for, or else the `usual`, if their weights are within the limit."""
         count = usual if self.restarts is None else whole(self.restarts, "restarts", 1)
         if count * weights > most_weights:

@@ -109,4 +109,4 @@ def settle(prototypes: np.ndarray, data: np.ndarray, budget: Budget) -> tuple[np
             sums += _sums(rows, new, units) - _sums(rows, old, units)
             sizes += np.bincount(new, minlength=units) - np.bincount(old, minlength=units)
             labels[doubtful] = winners
-            settled = not changed.any() or (sizes.all() and sizes @ moves**2 <= least_gain)
+            settled = not changed.any() or bool(sizes.all() and sizes @ moves**2 <= least_gain)

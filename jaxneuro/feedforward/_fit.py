@@ -104,11 +104,11 @@ def fit(
     patterns = task.patterns(key, validation)
 
     if optimizer == "lbfgs":
-        count = search.count(_LBFGS_RESTARTS, task.weights, _LBFGS_WEIGHTS)
+        count = search.restart_count(_LBFGS_RESTARTS, task.weights, _LBFGS_WEIGHTS)
         schedule = _lbfgs_schedule(patterns.rows, batch_size, epochs, patience)
         variants = _lbfgs_decays(weight_decay, patterns)
     else:
-        count = search.count(1, task.weights)
+        count = search.restart_count(1, task.weights)
         schedule = _batch_schedule(task, patterns.rows, batch_size, epochs, patience)
         variants = one_decay(weight_decay)
     if rate is None:

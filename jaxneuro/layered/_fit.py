@@ -101,7 +101,7 @@ def fit(
     search = Search(restarts, Budget(seconds, stop), target, chunk, progress)
     _check_choices(gradient, optimizer, rate)
     task = _task(x, y, hidden, feedback, classify, initial)
-    count = search.count(1, task.weights)
+    count = search.restart_count(1, task.weights)
     patterns = task.patterns(key, validation)
     schedule = _schedule(task, patterns.rows, batch_size, epochs, patience)
 
