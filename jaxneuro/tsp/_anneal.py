@@ -161,7 +161,8 @@ def anneal(
 def _anneal(key: PRNGKeyArray, distances: Array, steps: int, recipe: Recipe) -> Restart:
     if len(distances) < 3:  # there is one tour, and nothing to decide
         return read_tour(jnp.eye(len(distances)), distances)
-    return read_tour(last_frame(*_network(key, distances, steps, recipe), recipe.step, steps), distances)
+    net, v0 = _network(key, distances, steps, recipe)
+    return read_tour(last_frame(net, v0, recipe.step, steps), distances)
 
 
 def anneal_frames(

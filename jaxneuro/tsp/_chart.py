@@ -4,7 +4,6 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
 from jaxneuro.tsp._ops import pick, uniform
@@ -52,7 +51,7 @@ def chart(key: PRNGKeyArray, roads: Roads) -> Chart:
             found = best, jnp.where(merit > -jnp.inf, cost, jnp.inf)
             return (jnp.where(others == best, -jnp.inf, left), covered), found
 
-        return jax.lax.scan(choose, (merits, np.zeros(len(others), bool)), np.arange(NEIGHBOURS))[1]
+        return jax.lax.scan(choose, (merits, jnp.zeros(len(others), bool)), jnp.arange(NEIGHBOURS))[1]
 
     near, costs = jax.lax.map(around, jnp.arange(roads.room), batch_size=_ROWS_AT_ONCE)
     nearest = costs[:, : NEIGHBOURS // 2]

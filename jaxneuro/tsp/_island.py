@@ -131,27 +131,21 @@ def _rewire(key: PRNGKeyArray, task: Task, scene: _walk.Scene, children: _Childr
     ties = _TIE * take(scene.chart.gaps, stops[0])
     moves = _moves.read(costs, task.reconnect(fork(key, 0), costs), ties)
 
-    def best_of(gains: Array) -> tuple[Array, ...]:
-        return pick(gains, jnp.arange(2)[:, None], jnp.arange(task.bank)[None])
-
-    def make(state: tuple[_Children, Array, tuple[Array, ...]]) -> tuple[_Children, Array, tuple[Array, ...]]:
-        children, gains, (gain, choice, window) = state
-        tour, ends = take(owners, window), _moves.end_places(len(stops))
-        at, mates = take(stops, ends, window), take(moves.mates, choice, np.arange(len(ends)), window)
+    def make(state: tuple[_Children, _moves.Queue]) -> tuple[_Children, _moves.Queue]:
+        (children, queue), ends = state, _moves.end_places(len(stops))
+        tour, at = take(owners, queue.window), take(stops, ends, queue.window)
+        mates = take(moves.mates, queue.choice, np.arange(len(ends)), queue.window)
         tours, made = _moves.splice(roads, children.tours, tour, at, mates)
-        gained = made & (gain > take(ties, window))
+        gained = made & (queue.gain > take(ties, queue.window))
         tried = put(children.tried, 0, gained & _moves.changed(mates), tour, at)
         life = with_row(children.life, tour, take(children.life, tour) + task.tactics.reprieve * gained)
-        gains = jnp.where(
-            (np.arange(2)[:, None] == choice) & (np.arange(task.bank)[None] == window), -jnp.inf, gains
-        )
-        return _Children(tours, tried, life), gains, best_of(gains)
+        return _Children(tours, tried, life), queue.rest()
 
     # These sums of ones are exact in any order, so they repeat on a GPU too.
     tried = children.tried.ravel().at[owners[None] * roads.room + stops].add(1, wrap_negative_indices=False)
     life = children.life.at[owners].add(-1, wrap_negative_indices=False)
-    start = _Children(children.tours, tried.reshape(-1, roads.room), life), moves.gain, best_of(moves.gain)
-    return jax.lax.while_loop(lambda state: state[2][0] > -jnp.inf, make, start)[0]
+    start = _Children(children.tours, tried.reshape(-1, roads.room), life), _moves.Queue.of(moves.gain)
+    return jax.lax.while_loop(lambda state: state[1].gain > -jnp.inf, make, start)[0]
 
 
 def _promoted(parents: Tours, children: Tours) -> Tours:

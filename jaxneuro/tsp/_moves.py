@@ -26,6 +26,24 @@ class Moves(NamedTuple):
     """By how much it would shorten the tour; −∞ for a move that is not to be made."""
 
 
+class Queue(NamedTuple):
+    """The moves that are still to be made, and the one that gains most."""
+
+    gains: Float[Array, "2 bank"]
+    gain: Float[Array, ""]
+    """−∞ once there is none."""
+    choice: Int[Array, ""]
+    window: Int[Array, ""]
+
+    @classmethod
+    def of(cls, gains: Array) -> "Queue":
+        return cls(gains, *pick(gains, *jnp.indices(gains.shape, sparse=True)))
+
+    def rest(self) -> "Queue":
+        choice, window = np.indices(self.gains.shape, sparse=True)
+        return self.of(jnp.where((choice == self.choice) & (window == self.window), -jnp.inf, self.gains))
+
+
 def end_places(size: int) -> np.ndarray:
     """The place in the window of the stop at each end."""
     return (np.arange(2 * size) + 1) // 2 % size

@@ -53,7 +53,7 @@ def with_row(table: Array, k: Any, row: Any, axis: int = 0) -> Array:
     return lax.dynamic_update_index_in_dim(table, row, k, axis, allow_negative_indices=False)
 
 
-def wrapped(place: Array, size: Any) -> Array:
+def wrapped(place: Any, size: Any) -> Array:
     """`place` modulo `size`, if it is at most one `size` out of range. Division is slow."""
     return place + size * (place < 0) - size * (place >= size)
 
@@ -64,7 +64,8 @@ def pick(merits: Array, *options: Any, axis: int | None = None) -> tuple[Array, 
     def better(old: tuple[Array, ...], new: tuple[Array, ...]) -> tuple[Array, ...]:
         return tuple(map(functools.partial(lax.select, lax.gt(new[0], old[0])), new, old))
 
-    columns = (merits, *(jnp.broadcast_to(option, merits.shape) for option in options))
+    possible = merits > -np.inf  # the rest must equal `nothing`, since a device may reduce in any order
+    columns = merits, *(jnp.where(possible, option, np.zeros((), option.dtype)) for option in options)
     nothing = (np.array(-np.inf, merits.dtype), *(np.zeros((), column.dtype) for column in columns[1:]))
     return lax.reduce(columns, nothing, better, range(merits.ndim) if axis is None else (axis,))
 
@@ -75,7 +76,7 @@ def sums(*terms: Array, axis: int) -> tuple[Array, ...]:
     return lax.reduce(terms, zeros, lambda a, b: tuple(map(lax.add, a, b)), (axis,))
 
 
-def fold(combine: jnp.ufunc, terms: Array) -> Array:
+def fold(combine: Any, terms: Array) -> Array:
     """Reduce the first axis, written out in pairs. XLA's own reductions take that axis a number at a time."""
     if len(terms) > _WRITTEN_OUT:
         return combine.reduce(terms, axis=0)

@@ -101,7 +101,7 @@ class Roads(NamedTuple):
             (later <= self.pinned << self.directed) | (later & self.directed == 1)
         )
 
-    def cost(self, a: Array, b: Array) -> Array:
+    def cost(self, a: Any, b: Any) -> Array:
         """The cost between two stops: −∞ if they are tied, and ∞ if the road is barred."""
         if isinstance(self.source, Table) and self.source.may_be_directed:
             leaves = (a & self.directed) == self.directed

@@ -35,7 +35,7 @@ class Tours(NamedTuple):
         return forbidden.sum(axis=-1) / 2, cost.sum(axis=-1) / 2
 
 
-def lacks(links: Int[Array, "... 2"], other: Array) -> Bool[Array, "..."]:
+def lacks(links: Int[Array, "... 2"], other: Any) -> Bool[Array, "..."]:
     """Whether a stop with these links has no road to the `other`."""
     return (links[..., 0] != other) & (links[..., 1] != other)
 

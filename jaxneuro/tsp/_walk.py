@@ -25,10 +25,10 @@ _DEAR = 32  # roads of each tour that are kept at hand for jumps
 _LEAPS = 8  # differences from the guide that a window keeps at hand, and the tries at finding each
 _SLOTS = 512  # of the hash table that remembers a window's stops
 _MOST_GAIN = 3.0  # gaps: what a very dear or a forbidden road counts for
+_MOST_LOSS = 100.0
 _SURELY = 1e3  # a merit
-_GOALS = (
-    NEIGHBOURS + 5
-)  # of a hop: also the stop's two links in the guide, a far difference and two dear roads
+# A hop's goals: the stop's neighbours, its two links in the guide, a far difference and two dear roads.
+_GOALS = NEIGHBOURS + 5
 
 
 class Scene(NamedTuple):
@@ -83,8 +83,8 @@ class _Draws(NamedTuple):
     tours: Float[Array, " 3"]
     habits: Float[Array, " 3"]
     starts: Float[Array, " starts"]
-    leaps: Float[Array, " leaps*leaps"]
-    hops: Float[Array, " hops*3"]
+    leaps: Float[Array, " tries"]
+    hops: Float[Array, " far_goals"]
     choices: Float[Array, " choices"]
 
 
@@ -150,7 +150,7 @@ class _Walk:
         chart, guides, tactics = self.scene.chart, self.scene.guides, self.scene.tactics
         goals = [take(chart.near, here), take(guides, self.guide, here), take(self.far_goals, k)]
         follow = jnp.full(2, jnp.where(self.guided, tactics.follow, -1), jnp.float32)
-        merits = [np.zeros(NEIGHBOURS, np.float32), follow, take(self.far_merits, k)]
+        merits = [jnp.zeros(NEIGHBOURS, np.float32), follow, take(self.far_merits, k)]
         return jnp.concatenate(goals)[:, None], jnp.concatenate(merits)[:, None]
 
     def hop(self, k: Array, window: _Window) -> _Window:
@@ -164,14 +164,15 @@ class _Walk:
         goals, habit = self._goals(k, here)
         joined = roads.cost(here, goals)
         beyond, cut = take(tours.links, self.tour, goals[:, 0]), take(tours.costs, self.tour, goals[:, 0])
-        gain = jnp.clip(self._in_gaps(cut) - self._in_gaps(joined), -100, _MOST_GAIN)
+        gain = jnp.clip(self._in_gaps(cut) - self._in_gaps(joined), -_MOST_LOSS, _MOST_GAIN)
         merit = tactics.greed * gain + habit + tactics.follow / 2 * self._guide_lacks(goals, beyond)
         along_the_tour = (beyond[:, :1] == here) | (beyond[:, 1:] == here)
         merit = jnp.where(along_the_tour, -tactics.along, merit) - noise[STOPS:].reshape(-1, 2)
         new_goal, new_beyond = (~take(window.seen, stops & _SLOTS - 1) for stops in (goals, beyond))
         usable = (new_goal | new_beyond) & (cut > -jnp.inf) & jnp.isfinite(joined)
-        _, gain, *chosen = pick(jnp.where(usable, merit, -jnp.inf), gain, goals, beyond, new_goal, new_beyond)
-        return window.extended(*chosen, (gained + gain).astype(window.gains.dtype))
+        reached = (gained + gain).astype(window.gains.dtype)
+        _, *best = pick(jnp.where(usable, merit, -jnp.inf), goals, beyond, new_goal, new_beyond, reached)
+        return window.extended(*best)
 
 
 def choose(
