@@ -17,7 +17,7 @@ from jaxneuro.tsp._roads import as_costs
 from jaxneuro.tsp._tree import SpanningTree
 
 MOST_STOPS = 500
-"""A step costs the cube of the stops in time, and its gradient as much in memory."""
+"""A step costs the cube of the stops in time."""
 
 # Logarithms of conductances, within the amplifier's range.
 _TIED, _BARRED = 1e6, -1e6
@@ -155,12 +155,11 @@ def _soft_tour(distances: Array, temperature: Array, directed: bool, steps: int)
         dynamics.LowRank(jnp.zeros((1, len(levels)), levels.dtype)),
         current,
         gain=Knots(cooling, steps / 2),
-        amplifier=SpanningTree(1, lag=1.0, rate=_RATE, momentum=_MOMENTUM),
+        amplifier=SpanningTree(1, lag=1.0, rate=_RATE, momentum=_MOMENTUM, for_grad=True),
     )
     v0 = current(jnp.zeros(()))
-    # A gradient keeps each step's voltages alone, and redoes its elimination.
-    rate = jax.checkpoint(lambda k, state: dynamics.field(k * 1.0, state, net))
-    v, offsets = dynamics.euler(rate, (v0, net.amplifier.init(v0)), steps)
+    start = v0, net.amplifier.init(v0)
+    v, offsets = dynamics.euler(lambda k, state: dynamics.field(k * 1.0, state, net), start, steps)
     output, _ = net.amplifier.respond(v, jnp.ones((), v.dtype), offsets)
     roads = np.flatnonzero(origin != goal)
     shares = jnp.zeros_like(distances).at[origin[roads], goal[roads]].set(output[roads], unique_indices=True)

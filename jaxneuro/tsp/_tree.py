@@ -75,18 +75,31 @@ def _resistances(stars: Array, scales: Array) -> Float[Array, "roads bank"]:
     return take(across.reshape(stops * stops, -1), later * stops + earlier)
 
 
-def _conductances(levels: Array) -> Array:
+def _in_range(levels: Array) -> Array:
     reach = jnp.finfo(levels.dtype).maxexp // 128  # double precision has eight times the range
-    return jnp.exp(jnp.clip(levels, reach * _LOWEST, reach * _HIGHEST))
+    return jnp.clip(levels, reach * _LOWEST, reach * _HIGHEST)
 
 
-def tree_shares(levels: Float[Array, "roads bank"]) -> Float[Array, "roads bank"]:
+def _shares(levels: Array) -> Array:
+    conductances = jnp.exp(levels)
+    return conductances * _resistances(*_eliminate(conductances))
+
+
+# The shares are a gradient, so their Jacobian is symmetric, and a forward pass gives the backward one. That
+# keeps no turn of the elimination, and is several times quicker.
+_shares_for_grad = jax.custom_vjp(_shares)
+_shares_for_grad.defvjp(
+    lambda levels: (_shares(levels), levels), lambda levels, pull: (jax.jvp(_shares, (levels,), (pull,))[1],)
+)
+
+
+def tree_shares(levels: Float[Array, "roads bank"], for_grad: bool = False) -> Float[Array, "roads bank"]:
     """Each road's share among all spanning trees, if a tree weighs the exponential of its roads' `levels`.
 
     By Kirchhoff's theorem, that is its conductance times the effective resistance between its stops.
+    `for_grad` makes `jax.grad` cheap, but rules out forward mode.
     """
-    conductances = _conductances(levels)
-    return conductances * _resistances(*_eliminate(conductances))
+    return (_shares_for_grad if for_grad else _shares)(_in_range(levels))
 
 
 def wanted_degrees(stops: int) -> np.ndarray:
@@ -108,6 +121,7 @@ class SpanningTree(dynamics.Amplifier):
     lag: Parameter = eqx.field(converter=as_float)
     rate: Parameter = eqx.field(converter=as_float, default=1.0)
     momentum: Parameter = eqx.field(converter=as_float, default=0.5)
+    for_grad: bool = eqx.field(static=True, default=False)
 
     def init(self, v: Array) -> Offsets:
         zero = jnp.zeros((_bank.count_stops(len(v) // self.bank), self.bank), v.dtype)
@@ -118,7 +132,7 @@ class SpanningTree(dynamics.Amplifier):
 
     def respond(self, v: Array, gain: Array, state: Offsets) -> tuple[Array, Offsets]:
         offsets, speeds = state
-        shares = tree_shares(self._levels(v, gain, offsets))
+        shares = tree_shares(self._levels(v, gain, offsets), self.for_grad)
         excess = _bank.degrees(shares) - wanted_degrees(len(offsets))
         wanted = self.momentum * speeds + self.rate / gain * excess
         return shares.ravel(), (wanted / self.lag, (wanted - speeds) / self.lag)
@@ -136,5 +150,5 @@ class SpanningTree(dynamics.Amplifier):
     def integral(self, v: Array, gain: Array) -> Array:
         """Minus the trees' entropy, over the gain. Its term log det of the Laplacian is split evenly."""
         levels = self._resting_levels(v, gain)
-        log_trees = -2 * jnp.log(_eliminate(_conductances(levels))[1][1:]).sum(axis=0, keepdims=True)
+        log_trees = -2 * jnp.log(_eliminate(jnp.exp(_in_range(levels)))[1][1:]).sum(axis=0, keepdims=True)
         return ((tree_shares(levels) * levels - log_trees / len(levels)) / gain).ravel()
