@@ -23,7 +23,6 @@ if TYPE_CHECKING:
 Seed = Annotated[int, typer.Option(min=0, max=2**32 - 1, help="The random seed.")]
 AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON object.")]
 Plot = Annotated[Path | None, typer.Option(metavar="FILE", help="Draw the result (.png, .svg or .pdf).")]
-Restarts = Annotated[int, typer.Option(min=1, help="Runs of the network.")]
 Seconds = Annotated[float | None, typer.Option(min=0, help="The time for the whole command.")]
 
 _PICTURES = (".png", ".svg", ".pdf", ".jpg", ".jpeg", ".eps", ".webp")

@@ -5,7 +5,7 @@ from ._equation import Equation
 from ._euler import euler
 from ._grossberg import CohenGrossberg
 from ._integrate import integrate
-from ._network import Network, energy, field, output, velocity
+from ._network import Network, Setup, energy, field, output, velocity
 from ._noise import Noise, jitter
 from ._parametrize import parametrize
 from ._relax import Rest, relax, relax_energy, relax_field
@@ -37,6 +37,7 @@ __all__ = [
     "Rosenbrock",
     "Run",
     "Schedule",
+    "Setup",
     "Sine",
     "Solution",
     "Sparse",

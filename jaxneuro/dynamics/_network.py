@@ -1,6 +1,6 @@
 """The RC equation C dv/dt = W φ(v) − v/R + I, and its Lyapunov energy."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import equinox as eqx
 import jax
@@ -68,6 +68,13 @@ class Network(eqx.Module):
     def check(self, v: Array | None = None) -> None:
         """Raise `ValueError` for a wrong shape, or for a wrong value that is not being traced."""
         check(self, v)
+
+
+class Setup(NamedTuple):
+    """A network that poses a problem, and the voltages from which it starts."""
+
+    network: Network
+    v0: Vector
 
 
 def check(net: Network, v: Array | None = None) -> None:

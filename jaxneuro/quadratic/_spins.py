@@ -191,9 +191,7 @@ def anneal(key: PRNGKeyArray, couplings: Couplings, *, steps: int = 1000) -> Int
     return run(key, _RC, couplings, steps)
 
 
-def annealed_network(
-    key: PRNGKeyArray, problem: Binary, *, duration: float = _RC_TIME
-) -> tuple[dynamics.Network, Array]:
+def annealed_network(key: PRNGKeyArray, problem: Binary, *, duration: float = _RC_TIME) -> dynamics.Setup:
     """The RC network that `anneal` runs, for `dynamics` and `hardware.build`, and its starting voltages.
 
     Its weights are the problem's couplings over the largest of them, and each neuron's R C is 1 second. The
@@ -206,4 +204,4 @@ def annealed_network(
     matrix, fields = matrix * loads[:, None], fields * loads  # symmetric again
     gain = dynamics.Geometric(_RC_GAIN[0], _RC_LAST_GAIN * _RC_GAIN[1], duration, 2.0)
     net = dynamics.Network(matrix, fields, resistance=1 / loads, capacitance=loads, gain=gain)
-    return net, _RC_START * jax.random.normal(key, (problem.size,))
+    return dynamics.Setup(net, _RC_START * jax.random.normal(key, (problem.size,)))

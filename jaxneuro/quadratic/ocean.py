@@ -17,6 +17,8 @@ try:
 except ModuleNotFoundError as error:
     raise ModuleNotFoundError("the Ocean sampler needs dimod: pip install 'jaxneuro[dimod]'") from error
 
+__all__ = ["HopfieldSampler"]
+
 _PARAMETERS = (
     "num_reads",
     "num_sweeps",

@@ -11,7 +11,6 @@ from jaxneuro._arrays import jit, whole
 from jaxneuro.tsp._grid import (
     FORBIDDEN_COST,
     Restart,
-    Setup,
     TourWeights,
     as_distances,
     compressed,
@@ -91,7 +90,7 @@ def _neighbour_gap(costs: Array) -> Array:
 
 
 @jit
-def _network(key: PRNGKeyArray, costs: Array, steps: int, recipe: Recipe) -> Setup:
+def _network(key: PRNGKeyArray, costs: Array, steps: int, recipe: Recipe) -> dynamics.Setup:
     """The network for a matrix of costs, and its starting voltages."""
     size = len(costs)
     same = jnp.eye(size, dtype=bool)
@@ -109,7 +108,7 @@ def _network(key: PRNGKeyArray, costs: Array, steps: int, recipe: Recipe) -> Set
         gain=dynamics.Geometric(1 / hot, 1 / recipe.cold, steps * recipe.step, recipe.curve),
         amplifier=dynamics.Assignment(size, recipe.step),
     )
-    return Setup(net, recipe.noise * v0)
+    return dynamics.Setup(net, recipe.noise * v0)
 
 
 def _steps(cities: int, steps: int | None) -> int:
@@ -118,7 +117,7 @@ def _steps(cities: int, steps: int | None) -> int:
 
 def annealed_network(
     key: PRNGKeyArray, distances: Any, *, steps: int | None = None, recipe: Recipe = RECIPE
-) -> Setup:
+) -> dynamics.Setup:
     """The network that `anneal` runs for three or more cities, and its starting voltages.
 
     Simulate it with Euler steps of `recipe.step` for `network.gain.duration`.

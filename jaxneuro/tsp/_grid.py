@@ -32,14 +32,6 @@ class Restart(NamedTuple):
     """The final outputs: `output[i, x]` near 1 means that city x is visited i-th."""
 
 
-class Setup(NamedTuple):
-    """A network that is ready to run, by `dynamics.simulate` or as a circuit."""
-
-    network: dynamics.Network
-    v0: Float[Array, " neurons"]
-    """Its starting voltages."""
-
-
 def check_matrix(distances: Any) -> None:
     """Raise `ValueError` unless `distances` is square and, if concrete, free of NaN off the diagonal."""
     if distances.ndim != 2 or distances.shape[0] != distances.shape[1] or not len(distances):

@@ -10,7 +10,7 @@ from jaxtyping import Array, Float, PRNGKeyArray
 from jaxneuro import dynamics
 from jaxneuro._arrays import as_float, flag, is_traced, jit, require, whole
 from jaxneuro.tsp import _bank
-from jaxneuro.tsp._grid import Setup, as_distances
+from jaxneuro.tsp._grid import as_distances
 from jaxneuro.tsp._potentials import HALVES, reduce_costs
 from jaxneuro.tsp._road_network import NEAR_ROADS, ROAD_RECIPE, Knots, RoadRecipe, bank_network
 from jaxneuro.tsp._roads import as_costs
@@ -62,7 +62,7 @@ def _roads(distances: Array, directed: bool) -> Array:
 
 def road_network(
     key: PRNGKeyArray, distances: Any, *, steps: int = 100, recipe: RoadRecipe = ROAD_RECIPE
-) -> Setup:
+) -> dynamics.Setup:
     """The network that settles a window, for a whole symmetric problem, and its starting voltages.
 
     The round trip is a path from city 0 to a copy of it, number N. Neuron i (i − 1) / 2 + j stands for the
@@ -84,11 +84,11 @@ def road_network(
 
 
 @jit
-def _road_network(key: PRNGKeyArray, distances: Array, steps: int, recipe: RoadRecipe) -> Setup:
+def _road_network(key: PRNGKeyArray, distances: Array, steps: int, recipe: RoadRecipe) -> dynamics.Setup:
     origin, goal, _ = _path(len(distances), directed=False)
     costs = as_costs(_roads(distances, directed=False), jnp)[0]
     costs = jnp.where(origin == goal, jnp.inf, costs[origin, goal]).astype(distances.dtype)
-    return Setup(*bank_network(key, costs[:, None], steps, recipe))
+    return dynamics.Setup(*bank_network(key, costs[:, None], steps, recipe))
 
 
 def soft_tour(
