@@ -64,7 +64,7 @@ class Constants(NamedTuple):
     @classmethod
     def learnt(cls) -> "Constants":
         """What `learn` makes of `graded()` on random maps of ten cities; see benchmarks/tsp_learn.py."""
-        return cls(508.0, 545.0, 154.0, 345.0, 1.37, 75.8, 20.4, 4.49)
+        return cls(507.0, 517.0, 147.0, 353.0, 1.39, 74.5, 25.3, 5.25)
 
 
 @saveable("tsp.PenaltyWeights")
