@@ -2,7 +2,7 @@
 
 python benchmarks/dynamics_kernels.py
 
-Times are CPU seconds of the whole process. A first call is measured with JAX's caches emptied.
+A first call is measured with JAX's caches emptied.
 """
 
 import time
@@ -79,23 +79,23 @@ def sparse(size: int) -> dynamics.Network:
     return dynamics.Network(0.3 * (matrix + matrix.T), RNG.normal(size=size))
 
 
-def cpu(function: Callable[[], Any]) -> tuple[Any, float]:
-    began = time.process_time()
-    return jax.block_until_ready(function()), time.process_time() - began
+def clocked(function: Callable[[], Any]) -> tuple[Any, float]:
+    began = time.perf_counter()
+    return jax.block_until_ready(function()), time.perf_counter() - began
 
 
 def warm_milliseconds(function: Callable, *args: Any, repeats: int = 3) -> float:
     result = jax.block_until_ready(function(*args))
     if not all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(result)):
         raise RuntimeError("a run failed")
-    return 1e3 * min(cpu(lambda: function(*args))[1] for _ in range(repeats))
+    return 1e3 * min(clocked(lambda: function(*args))[1] for _ in range(repeats))
 
 
 def first_call(function: Callable, *args: Any) -> tuple[Callable, float, float]:
     """The program, the seconds of tracing and lowering, and those of XLA."""
     jax.clear_caches()
-    lowered, tracing = cpu(lambda: jax.jit(function).lower(*args))
-    program, compiling = cpu(lowered.compile)
+    lowered, tracing = clocked(lambda: jax.jit(function).lower(*args))
+    program, compiling = clocked(lowered.compile)
     return program, tracing, compiling
 
 

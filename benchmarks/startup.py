@@ -1,5 +1,6 @@
 """How long the command takes to answer `--help`, and to solve the shipped cities cold and again."""
 
+import functools
 import os
 import subprocess
 import sys
@@ -14,12 +15,12 @@ CAPITALS = Path(__file__).parent.parent / "examples" / "capitals.csv"
 def main() -> None:
     describe_machine()
     print_header(["command", "first run, s", "best of three more, s"])
-    with tempfile.TemporaryDirectory() as cache:
-        environment = os.environ | {"JAX_COMPILATION_CACHE_DIR": cache}
-        for args in ["--help"], ["tsp", CAPITALS]:
+    for args in ["--help"], ["tsp", CAPITALS], ["tsp", CAPITALS, "--plot", "route.png"]:
+        with tempfile.TemporaryDirectory() as folder:
+            environment = os.environ | {"JAX_COMPILATION_CACHE_DIR": folder}
             command = [sys.executable, "-m", "jaxneuro", *args]
-            run = timed(lambda command=command: subprocess.check_output(command, env=environment))
-            print_row([f"jaxneuro {args[0]}", run.seconds + run.compiling, run.seconds])
+            run = timed(functools.partial(subprocess.check_output, command, env=environment, cwd=folder))
+            print_row([" ".join(["jaxneuro", *args[::2]]), run.seconds + run.compiling, run.seconds])
 
 
 if __name__ == "__main__":

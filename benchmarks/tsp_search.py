@@ -1,14 +1,16 @@
 """The search round the road network: against classical kernels in its place, on awkward maps, and batched.
 
-python benchmarks/tsp_search.py [controls] [awkward] [batched]
+python benchmarks/tsp_search.py [controls] [rival] [awkward] [batched]
 """
 
+import functools
 import sys
 import time
 
 import _maps
 import jax
 import numpy as np
+import scipy.stats
 import tsp_peers
 from _common import DATA, describe_machine, print_header, print_row, timed
 from _controls import CONTROLS
@@ -19,6 +21,7 @@ from jaxneuro import io, tsp
 KEY = jax.random.key(0)
 INSTANCES = ("ali535", "rat575", "d657", "gr666", "rat783", "pr1002")
 SECONDS = 3.0
+RIVAL, SEEDS = "kicked_two_opt", range(1, 6)
 
 
 def over_lkh(lengths: np.ndarray, maps: list[np.ndarray]) -> tuple[np.ndarray, float]:
@@ -41,6 +44,20 @@ def controls() -> None:
             gaps = [100 * (run.length / best[name] - 1) for run, name in zip(runs, INSTANCES, strict=True)]
             rate = round(np.mean([run.windows for run in runs]) / SECONDS)
             print_row([name, restarts, *gaps, np.mean(gaps), rate])
+
+
+def rival() -> None:
+    """The network and the best of the controls on further seeds, since one seed cannot tell them apart."""
+    problems, best = [io.read_tsp(DATA / "tsplib" / f"{name}.tsp") for name in INSTANCES], optima()
+    print_header(["kernel", "restarts", *INSTANCES, "mean, % over the optimum", "its standard error"])
+    for name, kernel in ("road network", tsp.settle_roads), (RIVAL, CONTROLS[RIVAL]):
+        solve = functools.partial(tsp.solve, restarts=4, reconnect=kernel)
+        solve(KEY, problems[0], windows=1)
+        lengths = [
+            [solve(jax.random.key(seed), p, seconds=SECONDS).length for p in problems] for seed in SEEDS
+        ]
+        gaps = 100 * (np.divide(lengths, [best[instance] for instance in INSTANCES]) - 1)
+        print_row([name, 4, *gaps.mean(axis=0), gaps.mean(), f"{scipy.stats.sem(gaps.mean(axis=1)):.3f}"])
 
 
 def awkward() -> None:
@@ -70,5 +87,5 @@ def batched() -> None:
 
 if __name__ == "__main__":
     describe_machine()
-    for part in sys.argv[1:] or ("controls", "awkward", "batched"):
-        {"controls": controls, "awkward": awkward, "batched": batched}[part]()
+    for part in sys.argv[1:] or ("controls", "rival", "awkward", "batched"):
+        {"controls": controls, "rival": rival, "awkward": awkward, "batched": batched}[part]()

@@ -3,7 +3,6 @@
 from typing import Any
 
 import numpy as np
-import scipy.sparse.linalg
 from matplotlib.axes import Axes
 from matplotlib.transforms import Bbox
 
@@ -76,6 +75,8 @@ def layout(problem: tsp.Problem, ax: Axes) -> np.ndarray:
 
 def _scaled(distances: np.ndarray) -> np.ndarray:
     """Classical scaling: the plane points whose distances best match, from the two leading eigenvectors."""
+    import scipy.sparse.linalg  # slow to import
+
     distances = np.minimum(distances, distances.T)
     longest = np.abs(distances[np.isfinite(distances)]).max()
     if longest == 0 or len(distances) < 3:
