@@ -32,6 +32,8 @@ plugins:
 nav:
   - Home: README.md
   - docs/getting-started.md
+  - docs/sharp-edges.md
+  - docs/equations.md
   - Tutorials:
       - docs/tutorial-layers.md
       - docs/tutorial-circuit.md
