@@ -101,7 +101,7 @@ def test_help_does_not_import_jax():
 
 
 def test_the_salesman_imports_no_solver_or_optimiser():
-    program = "import sys, jaxneuro.tsp; print(*sys.modules)"
+    program = "import sys; from jaxneuro.tsp import solve; print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", program], text=True).split()
     assert "jaxneuro.tsp._solve" in loaded and not {"diffrax", "optax", "scipy.sparse"} & set(loaded)
 
