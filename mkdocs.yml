@@ -1,15 +1,8 @@
-# The manual's site, which Zensical builds. It mirrors the repository, so the same links work in both.
+# The manual's site, which .ci/manual builds with Zensical. It mirrors the repository,
+# so the same links work in both.
 site_name: jaxneuro
 site_description: Hopfield networks from equation to circuit, in JAX
-docs_dir: .
-exclude_docs: |
-  /*
-  !/README.md
-  !/CHANGELOG.md
-  !/CONTRIBUTING.md
-  !/docs/
-  !/circuits/
-  __pycache__/
+docs_dir: build/manual
 theme:
   font: false
   features: [navigation.sections, content.code.copy]

@@ -32,6 +32,16 @@ settings.load_profile("seeded")
 ROOT = Path(__file__).parent.parent
 
 
+@pytest.fixture(autouse=True, scope="module")
+def room_for_programs():
+    """Linux allows a process 65,530 mappings. Compiled programs use them up, and XLA then crashes."""
+    maps = Path("/proc/self/maps")
+    if maps.exists() and maps.read_bytes().count(b"\n") > 35_000:
+        jax.clear_caches()
+        gc.unfreeze()
+        gc.collect()
+
+
 @pytest.fixture
 def x64():
     with jax.enable_x64():

@@ -286,7 +286,7 @@ def test_each_kind_of_fault_is_noticed():
     kept = []
     for faulty, cause in [
         (lambda m: m + m[0], "rank_promotion"),
-        (kept.append, "Leaked"),
+        *[(kept.append, "Leaked")] * strict.SEES_LEAKS,
         (lambda m: dynamics.Tanh()(m, m), "Type-check"),
         (lambda m: jax.pure_callback(np.sin, m, m), "callback"),
     ]:
