@@ -110,7 +110,7 @@ def without_gradient(tree: Any) -> Any:
     return jax.tree.map(lambda x: jax.lax.stop_gradient(x) if eqx.is_array(x) else x, tree)
 
 
-def positive_or(x: Array, otherwise: Any) -> Array:
+def positive_or(x: Any, otherwise: Any) -> Array:
     """`x` where it is positive, and elsewhere a value that is safe to divide by."""
     return jnp.where(x > 0, x, otherwise)
 

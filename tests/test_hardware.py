@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 import scipy.integrate
 import scipy.stats
+from compiling import no_compiling
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -239,17 +240,10 @@ def test_new_numbers_compile_nothing(circuit):
             KEY, circuit, process, jax.tree_util.Partial(is_low, most=1.0), chips=chips
         )
 
-    def count(event, *_, **__):
-        events.append(event)
-
-    events, narrow = [], sampled(0.1, 500)
-    jax.monitoring.register_event_duration_secs_listener(count)
-    try:
+    narrow = sampled(0.1, 500)
+    with no_compiling():
         wide = sampled(3.0, 700)
-    finally:
-        jax.monitoring.unregister_event_duration_listener(count)
     assert narrow.share == 1 and wide.high < 0.4
-    assert not any(event.endswith("backend_compile_duration") for event in events)
 
 
 def test_report_matches_a_lone_rc_and_ohms_law(circuit):

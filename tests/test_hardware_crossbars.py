@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from compiling import no_compiling
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -204,17 +205,10 @@ def test_rows_are_taken_as_predict_takes_them():
 
 
 def test_another_fit_of_the_same_shape_compiles_nothing():
-    def count(event, *_, **__):
-        events.append(event)
-
-    events, other = [], dataclasses.replace(model("relu"), input_scaling=PLAIN)
+    other = dataclasses.replace(model("relu"), input_scaling=PLAIN)
     hardware.infer(circuit("relu"), X)
-    jax.monitoring.register_event_duration_secs_listener(count)
-    try:
+    with no_compiling():
         outputs = hardware.infer(hardware.build(other, examples=X - X[0]), X - X[0])
-    finally:
-        jax.monitoring.unregister_event_duration_listener(count)
-    assert not any(event.endswith("backend_compile_duration") for event in events)
     np.testing.assert_allclose(outputs, other.predict(X - X[0]), atol=1e-3)
 
 

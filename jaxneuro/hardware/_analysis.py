@@ -11,7 +11,7 @@ import numpy as np
 from jax.flatten_util import ravel_pytree
 from jaxtyping import Array, Bool, Complex, Float
 
-from jaxneuro._arrays import as_float, jit, matmul, require, whole
+from jaxneuro._arrays import as_float, jit, matmul, positive_or, require, whole
 from jaxneuro._masking import nan_unless
 from jaxneuro.hardware import _stages
 from jaxneuro.hardware._circuit import Circuit, Vector, check, held
@@ -100,7 +100,7 @@ def _without_slew(circuit: Circuit) -> Circuit:
 def _balanced_solve(matrix: Array, right: Array) -> Array:
     """Solves with the rows scaled alike, since an amplifier's are far larger than a node's."""
     sizes = jax.lax.stop_gradient(jnp.abs(matrix).max(axis=1))
-    sizes = jnp.where(sizes > 0, sizes, 1)
+    sizes = positive_or(sizes, 1)
     return jnp.linalg.solve(matrix / sizes[:, None], right / sizes.reshape(-1, *[1] * (right.ndim - 1)))
 
 
@@ -289,9 +289,7 @@ def _spectrum(circuit: Circuit, guess: Vector, time: Array | None, hertz: Array,
     def density(hertz: Array) -> Array:
         gains = transfer(hertz)
         ohms = sum((matmul(part, covariance) * part).sum(-1) for part in (gains.real, gains.imag))
-        return jnp.where(ohms > 0, jnp.sqrt(jnp.where(ohms > 0, ohms, 1)), 0) * jnp.sqrt(
-            4 * BOLTZMANN * kelvin
-        )
+        return jnp.where(ohms > 0, jnp.sqrt(positive_or(ohms, 1)), 0) * jnp.sqrt(4 * BOLTZMANN * kelvin)
 
     densities = jax.lax.map(density, hertz)
     v, output = nan_unless(rest.ok, (densities[:, 0], densities[:, 1]))

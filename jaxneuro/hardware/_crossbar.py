@@ -15,7 +15,7 @@ import numpy as np
 from jax.scipy.linalg import block_diag
 from jaxtyping import Array, Float
 
-from jaxneuro._arrays import is_traced, matmul
+from jaxneuro._arrays import is_traced, matmul, positive_or
 from jaxneuro.hardware import _stages
 from jaxneuro.hardware._circuit import Circuit
 from jaxneuro.hardware._signals import Measured
@@ -132,10 +132,10 @@ class Devices(eqx.Module):
     def spread(self, normal: Vector, inverted: Vector | None, v: Vector) -> Vector:
         """The root of the sum of the squares of the synapses' currents into each node."""
         first, second = self._currents(self._pins(both(normal, inverted), v), v)
-        unit = jnp.where(self.seen > 0, self.seen, 1)  # squares of picoamperes would underflow
+        unit = positive_or(self.seen, 1)  # squares of picoamperes would underflow
         each = self.wiring.at_nodes(unit)
         squares = self.wiring.node_sums((first / each) ** 2 + (second / each) ** 2)
-        return unit * jnp.where(squares > 0, jnp.sqrt(jnp.where(squares > 0, squares, 1)), 0)
+        return unit * jnp.where(squares > 0, jnp.sqrt(positive_or(squares, 1)), 0)
 
 
 class Blocks(eqx.Module):

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, PyTree
 
 from jaxneuro import dynamics
-from jaxneuro._arrays import without_gradient
+from jaxneuro._arrays import positive_or, without_gradient
 from jaxneuro.hardware import _stages
 from jaxneuro.hardware._circuit import (
     Circuit,
@@ -257,7 +257,7 @@ class Kirchhoff(dynamics.Equation):
 
     def _noisy_step(self, duration: Array, adaptive: bool) -> Array:
         """How long the noise holds still. For a solver that cannot divide it, it must be a stable step."""
-        c, span = self.circuit, jnp.where(duration > 0, duration, 1)
+        c, span = self.circuit, positive_or(duration, 1)
         limits = [schedule.longest_step(span) for schedule in c.schedules]
         shortest = c.time_constants.min() if adaptive else self.shortest_time_constant()
         step = jnp.stack([span, shortest, *limits]).min() / _NOISE_STEPS
@@ -273,7 +273,7 @@ class Kirchhoff(dynamics.Equation):
         seen = self.crossbar.seen + jnp.abs(c.leak) + c.feeds
         inertia = c.capacitance if c.inductance is None else self.conductance * c.inductance
         rate = 2 * seen / inertia * (BOLTZMANN * c.temperature / inertia)
-        amplitude = jnp.where(rate > 0, jnp.sqrt(jnp.where(rate > 0, rate, 1)), 0)
+        amplitude = jnp.where(rate > 0, jnp.sqrt(positive_or(rate, 1)), 0)
         key = noise_key(c)
         if c.inductance is None:
             return dynamics.Noise(key, (amplitude, 0.0))

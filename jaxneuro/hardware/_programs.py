@@ -11,7 +11,7 @@ import numpy as np
 from jaxtyping import Array
 
 from jaxneuro import dynamics
-from jaxneuro._arrays import as_float, require
+from jaxneuro._arrays import as_float, positive_or, require
 from jaxneuro.hardware._build import positive
 
 _BIT_GAIN = (0.5, 4.0)  # from half of that at which a lone bit latches
@@ -63,7 +63,7 @@ def linear_program(
     matrix, bounds, costs = (
         matrix / lengths[:, None],
         bounds / lengths,
-        costs / jnp.where(length > 0, length, 1),
+        costs / positive_or(length, 1),
     )
 
     def both(variables: Any, constraints: Any) -> Array:
@@ -92,7 +92,7 @@ def binary_program(costs: Any, matrix: Any, bounds: Any, *, duration: Any = 100.
     matrix, bounds, costs = (
         matrix / sizes[:, None],
         bounds / sizes,
-        costs / jnp.where(typical > 0, typical, 1),
+        costs / positive_or(typical, 1),
     )
 
     def each(bits: Any, quick: Any, slow: Any) -> Array:

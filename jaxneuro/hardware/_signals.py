@@ -7,7 +7,7 @@ import numpy as np
 from jaxtyping import Array, Float
 
 from jaxneuro import dynamics
-from jaxneuro._arrays import Parameter, as_float, is_traced, require
+from jaxneuro._arrays import Parameter, as_float, is_traced, positive_or, require
 from jaxneuro._saveable import saveable
 
 _KNOWN_SLOPES = {dynamics.Tanh: 1.0, dynamics.Unipolar: 0.5, dynamics.Linear: 1.0}
@@ -103,7 +103,7 @@ def peak_output(curve: dynamics.Amplifier) -> Array:
         return jnp.ones(())
     rails = jnp.abs(jnp.append(curve.low, curve.high))
     peak = jnp.where(jnp.isfinite(rails), rails, 0).max()
-    return jnp.where(peak > 0, peak, 1)
+    return positive_or(peak, 1)
 
 
 def steepest_slope(curve: dynamics.Amplifier, size: int) -> np.ndarray:
