@@ -132,7 +132,7 @@ def test_a_move_that_would_leave_two_loops_is_refused():
 
 
 def test_a_large_directed_tables_shortlist_keeps_each_stops_nearest():
-    costs = np.random.default_rng(0).random((1536, 1536), np.float32)
+    costs = np.random.default_rng(0).random((1504, 1504), np.float32)
     roads = Roads(Table(costs, True), np.int32(1500), np.int32(1), np.int32(0))
     chart = jax.jit(_chart.chart)(KEY, roads)
     real = costs[:1500, :1500] + np.diag(np.full(1500, np.inf))

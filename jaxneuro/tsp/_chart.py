@@ -38,9 +38,13 @@ def chart(key: PRNGKeyArray, roads: Roads) -> Chart:
         shake = (1e-6 * jnp.minimum(jnp.abs(costs), FORBIDDEN) + 1e-30) * uniform(key, stop, len(costs))
         merits = -(costs + shake)
         if len(others) > 2 * _SHORTLIST:  # only the best of each residue goes on
-            merits, others, costs = pick(
-                *(x.reshape(-1, _SHORTLIST) for x in (merits, others, costs)), axis=0
+            spare = 0, -len(others) % _SHORTLIST
+            padded = (
+                jnp.pad(merits, spare, constant_values=-jnp.inf),
+                jnp.pad(others, spare),
+                jnp.pad(costs, spare),
             )
+            merits, others, costs = pick(*(x.reshape(-1, _SHORTLIST) for x in padded), axis=0)
 
         def choose(
             state: tuple[Array, Array], rank: Array
