@@ -61,6 +61,44 @@ def test_padding_and_empty_sets_leave_the_gradient_alone(sparse):
     jax.tree.map(lambda a, b: np.testing.assert_allclose(a, b, atol=1e-5, equal_nan=False), padded, plain)
 
 
+@pytest.mark.parametrize("dtype", [jnp.float32, jnp.float16])
+def test_padded_queries_leave_the_gradient_alone(dtype):
+    layer, real = memory.Association(KEY, 4, heads=2, steps=2), MASK[0]
+
+    @jax.jit
+    @jax.value_and_grad
+    def total(layer, x):
+        answers = (
+            layer(x, x, mask=real),
+            layer(x, x[real]),
+            layer(x, x[real], allowed=np.outer(real, [True] * 3)),
+        )
+        masked = sum(jnp.where(real[:, None], answer, 0).sum(dtype=jnp.float32) for answer in answers[1:])
+        return masked + (real[:, None] * answers[0]).sum(dtype=jnp.float32)
+
+    plain = total(layer, STORED[0].astype(dtype))
+    for padding in np.nan, np.inf, jnp.finfo(dtype).min:
+        padded = total(layer, np.where(real[:, None], STORED[0], padding).astype(dtype))
+        jax.tree.map(lambda a, b: np.testing.assert_allclose(a, b, 1e-5, equal_nan=False), padded, plain)
+
+
+def test_a_query_that_is_nan_and_no_padding_is_answered_by_nan():
+    layer, queries = memory.Association(KEY, 4), np.where([[0], [1], [1], [0], [0]], np.nan, STORED[0])
+    answers = call(layer, queries, STORED[0], mask=MASK[0])
+    assert np.isnan(answers).all(axis=1).tolist() == [False, True, False, False, False]
+    assert np.isnan(layer.attention(queries, STORED[0])).any(axis=(0, 2)).tolist() == [0, 1, 1, 0, 0]
+
+
+@pytest.mark.parametrize("dtype", [jnp.bfloat16, jnp.float16])
+def test_half_precision_follows_single_with_several_heads_and_steps(dtype):
+    layer, stored = memory.Association(KEY, 16, heads=2, steps=3), RNG.normal(size=(6, 16)).astype(dtype)
+    total = jax.jit(jax.value_and_grad(lambda layer, x: jnp.square(layer(x[:3], x)).sum(dtype=jnp.float32)))
+    for half, single in zip(
+        *(jax.tree.leaves(total(layer, x)) for x in (stored, stored.astype("f4"))), strict=True
+    ):
+        np.testing.assert_allclose(half, single, atol=0.05 * np.abs(single).max())
+
+
 def test_a_lookup_without_projections_is_the_modern_memory():
     layer = memory.Lookup(KEY, 4, 5, beta=2.0, project=False)
     shares = memory.Modern(layer.patterns, 2.0).attention(QUERIES)

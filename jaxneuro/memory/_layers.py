@@ -104,27 +104,30 @@ class Association(eqx.Module):
         """An answer for each query. Leading batch axes broadcast.
 
         Args:
-            queries: of shape (..., queries, features).
+            queries: of shape (..., queries, features). One that is not finite is answered by NaN, unless
+                `mask` is false in its place. Either way, it can be masked out of a loss.
             stored: of shape (..., patterns, features); by default the queries themselves.
             values: what each pattern stands for; by default itself.
             mask: of shape (..., patterns), and false for padding, which may hold anything, even NaN.
             allowed: of shape (..., queries, patterns), and false where a query may not see a pattern.
                 A query that sees none is answered by zeros.
         """
-        weights, values = self._retrieve(queries, stored, values, mask, allowed)
+        weights, values, lost = self._retrieve(queries, stored, values, mask, allowed)
         mixed = product("...hqp,...phd->...qhd", weights, self._heads(values, self.value))
-        return _projected(mixed.astype(weights.dtype).reshape(*mixed.shape[:-2], -1), self.output)
+        answers = _projected(mixed.astype(weights.dtype).reshape(*mixed.shape[:-2], -1), self.output)
+        return jnp.where(lost, jnp.nan, answers)
 
     def attention(
         self, queries: Any, stored: Any = None, *, mask: Any = None, allowed: Any = None
     ) -> Float[Array, "... heads queries patterns"]:
         """The share of each pattern in the last update."""
-        return self._retrieve(queries, stored, None, mask, allowed, answering=False)[0]
+        weights, _, lost = self._retrieve(queries, stored, None, mask, allowed, answering=False)
+        return jnp.where(lost[..., None, :, :], jnp.nan, weights)
 
     def _retrieve(
         self, queries: Any, stored: Any, values: Any, mask: Any, allowed: Any, answering: bool = True
-    ) -> tuple[Array, Array]:
-        """The last update's shares, and the values with their padding cleared."""
+    ) -> tuple[Array, Array, Array]:
+        """The last update's shares, the values with their padding cleared, and the queries that are lost."""
         queries, own = _rows(queries, "queries", self.widths[0]), stored is None
         stored = _rows(queries if own else stored, "stored patterns", self.widths[1]).astype(queries.dtype)
         values = stored if values is None else values
@@ -140,9 +143,21 @@ class Association(eqx.Module):
                 stored, values = (jnp.where(mask[..., None], rows, 0) for rows in (stored, values))
                 queries = stored if own else queries
                 allowed = mask[..., None, None, :] & (True if allowed is None else allowed)
-            return self._updates(
-                self._heads(queries, self.query), self._heads(stored, self.key), allowed
-            ), values
+            queries, lost = self._projected_queries(queries)
+            if mask is not None and queries.shape[-3] == count:  # then they are padded as the patterns are
+                lost &= mask[..., None]
+            if allowed is not None:
+                lost &= allowed[..., 0, :, :].any(axis=-1, keepdims=True)
+            return self._updates(queries, self._heads(stored, self.key), allowed), values, lost
+
+    @eqx.filter_jit
+    def _projected_queries(self, queries: Array) -> tuple[Array, Array]:
+        """A query that is NaN or overflows is *lost*. Zeros stand in, to keep it out of the gradient."""
+        unread = ~jnp.isfinite(queries).all(axis=-1, keepdims=True)
+        heads = self._heads(jnp.where(unread, 0, queries), self.query)
+        squares = jnp.square(heads.astype(jnp.promote_types(heads.dtype, jnp.float32))).sum(axis=(-2, -1))
+        lost = unread | ~jnp.isfinite(squares)[..., None]
+        return jnp.where(lost[..., None], 0, heads), lost
 
     @eqx.filter_jit
     def _updates(self, queries: Array, keys: Array, allowed: Array | None) -> Array:

@@ -1,5 +1,6 @@
 """Retrieval from a continuous memory, by softmax or sparsemax, in the precision of its input."""
 
+import functools
 from typing import Any
 
 import jax
@@ -15,10 +16,16 @@ def as_inexact(x: Any) -> Array:
 
 
 def product(subscripts: str, a: Array, b: Array) -> Array:
-    """An `einsum` in the type of `a`, whose sums and result have at least single precision."""
-    wide = jnp.promote_types(a.dtype, jnp.float32)
+    """An `einsum` of factors in the type of `a`, whose sums and result have at least single precision."""
+    wide, b = jnp.promote_types(a.dtype, jnp.float32), b.astype(a.dtype)
+    einsum = functools.partial(jnp.einsum, subscripts, precision="highest", preferred_element_type=wide)
     with jax.numpy_rank_promotion("allow"):
-        return jnp.einsum(subscripts, a, b.astype(a.dtype), precision="highest", preferred_element_type=wide)
+        if a.dtype == wide:
+            return einsum(a, b)
+        # On a CPU, XLA has no product of half-precision factors for some shapes.
+        return jax.lax.platform_dependent(
+            a, b, cpu=lambda a, b: einsum(a.astype(wide), b.astype(wide)), default=einsum
+        )
 
 
 def sparsemax(scores: Any) -> Array:
