@@ -91,6 +91,14 @@ def test_a_restart_with_no_allowed_tour_is_marked():
     assert not tsp.read_tour(np.full((3, 3), 1 / 3) + np.eye(3) / 10, np.ones((3, 3))).valid
 
 
+@pytest.mark.parametrize("kernel", [tsp.anneal, tsp.hopfield_tank])
+def test_a_traced_road_that_is_no_number_is_not_taken_for_a_forbidden_one(kernel):
+    maps = np.repeat(TEN[None], 4, axis=0)
+    maps[:, 1, 6] = np.nan, -np.inf, np.nan, -np.inf
+    runs = batch(kernel, 4, maps, 0)
+    assert not runs.valid.any() and np.isnan(runs.output).all()
+
+
 def test_a_restart_and_its_frames_are_the_simulation_of_its_network(x64):
     key, step = jax.random.key(0), tsp.Recipe().step
     setup = tsp.annealed_network(key, TEN, steps=11)

@@ -63,8 +63,8 @@ _LEAST_GAP, _LEAST_MEAN = 1e-3, 0.05
 
 
 def _reduced(costs: Array, same: Array) -> Array:
-    """The reduced costs, scaled to a mean of 1."""
-    allowed = jnp.isfinite(costs) & ~same
+    """The reduced costs, scaled to a mean of 1. They are all NaN if one is NaN or −∞."""
+    allowed = (costs != jnp.inf) & ~same
     largest = jnp.where(allowed, jnp.abs(costs), 0).max()
     costs = jnp.where(allowed, costs, 0) / jnp.where(largest > 0, largest, 1)
     costs = jnp.where(same, jnp.inf, jnp.where(allowed, costs, FORBIDDEN_COST))

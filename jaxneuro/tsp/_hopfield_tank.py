@@ -7,7 +7,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float, PRNGKeyArray
 
 from jaxneuro import dynamics
-from jaxneuro._arrays import as_float, jit, matmul, whole
+from jaxneuro._arrays import as_float, jit, matmul, positive_or, whole
 from jaxneuro._saveable import saveable
 from jaxneuro.tsp._grid import (
     FORBIDDEN_COST,
@@ -89,15 +89,12 @@ class _PenaltyWeights(dynamics.Operator):
 
 
 def _scaled(distances: Array) -> Array:
-    allowed = jnp.where(jnp.isfinite(distances), distances, 0)
-    longest = jnp.abs(allowed).max()
-    allowed = allowed / jnp.where(longest > 0, longest, 1)
-    mean = jnp.abs(allowed).sum() / jnp.maximum(jnp.isfinite(distances).sum() - len(distances), 1)
-    return (
-        jnp.where(jnp.isfinite(distances), allowed, FORBIDDEN_COST)
-        * _MEAN_DISTANCE
-        / jnp.where(mean > 0, mean, 1)
-    )
+    """A road that is NaN or −∞ stays NaN, so that the run ends on no tour."""
+    allowed = distances != jnp.inf
+    roads = jnp.where(allowed, distances, 0)
+    roads = roads / positive_or(jnp.abs(roads).max(), 1)
+    mean = jnp.abs(roads).sum() / jnp.maximum(allowed.sum() - len(roads), 1)
+    return jnp.where(allowed, roads, FORBIDDEN_COST) * _MEAN_DISTANCE / positive_or(mean, 1)
 
 
 def hopfield_tank_network(distances: Any, constants: Constants | None = None) -> dynamics.Network:

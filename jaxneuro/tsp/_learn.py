@@ -37,7 +37,7 @@ class Learnt(NamedTuple):
 
 def _relative(distances: Array) -> Array:
     """Distances in which a random tour has the length 1, and a forbidden road costs as much."""
-    allowed = jnp.isfinite(distances)
+    allowed = distances != jnp.inf
     roads = jnp.where(allowed, distances, 0)
     mean = jnp.abs(roads).sum() / jnp.maximum(allowed.sum() - len(roads), 1)
     return jnp.where(allowed, roads / jnp.where(mean > 0, mean * len(roads), 1), 1)

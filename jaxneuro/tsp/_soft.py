@@ -5,28 +5,35 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float, PRNGKeyArray
+from jaxtyping import Array, Bool, Float, PRNGKeyArray
 
 from jaxneuro import dynamics
-from jaxneuro._arrays import as_float, flag, is_traced, jit, require, whole
+from jaxneuro._arrays import as_float, flag, is_traced, jit, positive_or, require, whole, without_gradient
+from jaxneuro._masking import nan_unless
 from jaxneuro.tsp import _bank
 from jaxneuro.tsp._grid import as_distances
+from jaxneuro.tsp._log_tree import BARRED, TIED, LogTree
 from jaxneuro.tsp._potentials import HALVES, reduce_costs
 from jaxneuro.tsp._road_network import NEAR_ROADS, ROAD_RECIPE, Knots, RoadRecipe, bank_network
 from jaxneuro.tsp._roads import as_costs
-from jaxneuro.tsp._tree import SpanningTree
+from jaxneuro.tsp._tree import wanted_degrees
 
 MOST_STOPS = 500
 """A step costs the cube of the stops in time."""
 
-# Logarithms of conductances, within the amplifier's range.
-_TIED, _BARRED = 1e6, -1e6
-_BEST = 25.0
-_LEAF = -12.0  # added at the path's two ends, so that each takes one road
+_LEAF = -12.0  # added to the levels of roads at the path's two ends, so that each takes one road
 _BEND = 30.0  # roads further than this below the best, and than three gaps, fall off as a power
-_COLDEST = {np.dtype("f4"): 0.1, np.dtype("f8"): 0.02}  # any colder, and good roads would leave the range
+_COLDEST = 0.02
 _FIRST_TEMPERATURE = 2.0  # above the last, which is reached half way
 _RATE, _MOMENTUM = 1.5, 0.7  # of the offsets; benchmarks/tune_tsp_networks.py tries their neighbours
+_REDUCTIONS = 8  # of three halvings each, which is all of single precision's digits
+
+_ROUNDING = 16  # errors in the last place, within which two roads tie
+_AFTER_TIES = 0.1  # the share of the step up from tied roads that counts as a gap
+_WIDEST_GAP = 10  # of a typical city's near roads, so that a few remote cities do not set the unit
+_ASYMMETRY = 0.01  # of a road's length above the shortest: the most by which the way back may differ
+_MOST_EXCESS = 0.5  # in a city's roads, beyond which the steps were too few
+_PROOF = 0.1  # the margin of a proof that there is no tour, far above its rounding
 
 
 def _path(cities: int, directed: bool) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -35,9 +42,6 @@ def _path(cities: int, directed: bool) -> tuple[np.ndarray, np.ndarray, np.ndarr
     A road that is barred joins a city to itself. If `directed`, each city is an arrival and a departure.
     """
     stops = 2 * cities if directed else cities + 1
-    most = MOST_STOPS >> directed
-    if not 3 <= cities <= most:
-        raise ValueError(f"the road network takes from 3 to {most} cities, got {cities}")
     later, earlier = _bank.ends(stops)
     if not directed:
         return earlier, later % cities, np.zeros(len(later), bool)
@@ -47,17 +51,47 @@ def _path(cities: int, directed: bool) -> tuple[np.ndarray, np.ndarray, np.ndarr
     return origin, np.where(crosses, goal, origin), (later - earlier == 1) & (earlier % 2 == 1)
 
 
-def _check_symmetric(distances: Array, remedy: str) -> None:
-    if not is_traced(distances):
-        values = np.asarray(distances)
-        if not (np.isclose(values, values.T, rtol=1e-2, atol=0) | np.eye(len(values), dtype=bool)).all():
-            raise ValueError(f"the distances differ from the way back; {remedy}")
-
-
 def _roads(distances: Array, directed: bool) -> Array:
     """The mean of the two ways unless `directed`, with no road from a city to itself."""
-    mean = distances if directed else (distances + distances.T) / 2
+    mean = distances if directed else distances / 2 + distances.T / 2
     return jnp.where(np.eye(len(distances), dtype=bool), jnp.inf, mean)
+
+
+def _rounding(costs: Array) -> Array:
+    return _ROUNDING * jnp.finfo(costs.dtype).eps * jnp.abs(costs)
+
+
+def _gap(costs: Array) -> Array:
+    """The unit of costs: the mean gap between a city's near roads or, if all those tie, to the next ones."""
+    nearest = -jax.lax.top_k(-costs, min(NEAR_ROADS + 1, len(costs)))[0]
+    first = jnp.where(jnp.isfinite(nearest[:, :1]), nearest[:, :1], 0)
+    gaps = jnp.where(jnp.isfinite(nearest), nearest - first, 0).max(axis=1)
+    tied = (gaps <= _rounding(first[:, 0])).all()
+    beyond = jnp.where(costs - first > _rounding(first), costs - first, jnp.inf).min(axis=1)
+    gaps = jnp.where(tied, jnp.where(jnp.isfinite(beyond), beyond, jnp.abs(first[:, 0])) * _AFTER_TIES, gaps)
+    lengths = gaps + jnp.abs(first[:, 0])
+    typical = -jnp.sort(-lengths)[(lengths > 0).sum() // 2]
+    return positive_or(jnp.minimum(gaps, _WIDEST_GAP * typical).mean(), 1)
+
+
+@jit
+def _is_sound(distances: Array, directed: bool) -> Bool[Array, ""]:
+    """Whether every road is a number or forbidden and, unless `directed`, as long as the way back."""
+    there, mean = _roads(distances, True), _roads(distances, False)
+    slack = _ASYMMETRY * (mean - mean.min() + _gap(mean)) + _rounding(mean)
+    alike = jnp.where(jnp.isfinite(mean), jnp.abs(there - there.T) <= slack, there == there.T)
+    return ((there > -jnp.inf) & (alike | directed)).all()
+
+
+def _checked(distances: Array, directed: bool, remedy: str) -> Bool[Array, ""]:
+    """`_is_sound`, which raises `ValueError` instead where the distances are known."""
+    most = MOST_STOPS >> directed
+    if not 3 <= len(distances) <= most:
+        raise ValueError(f"the road network takes from 3 to {most} cities, got {len(distances)}")
+    sound = _is_sound(without_gradient(distances), directed)
+    if not is_traced(sound) and not sound:
+        raise ValueError(f"the distances differ from the way back; {remedy}")
+    return sound
 
 
 def road_network(
@@ -67,7 +101,7 @@ def road_network(
 
     The round trip is a path from city 0 to a copy of it, number N. Neuron i (i − 1) / 2 + j stands for the
     road between i and an earlier j. Simulate it with Euler steps of `recipe.step`, for
-    `network.gain.duration`.
+    `network.gain.duration`. The voltages are NaN if traced distances are NaN or not symmetric.
 
     Examples:
         >>> import diffrax, jax
@@ -79,16 +113,19 @@ def road_network(
         10
     """
     distances = as_distances(distances)
-    _check_symmetric(distances, "use tsp.search or tsp.soft_tour")
-    return _road_network(key, distances, whole(steps, "steps", 1), recipe)
+    sound = _checked(distances, False, "use tsp.search or tsp.soft_tour")
+    return _road_network(key, distances, sound, whole(steps, "steps", 1), recipe)
 
 
 @jit
-def _road_network(key: PRNGKeyArray, distances: Array, steps: int, recipe: RoadRecipe) -> dynamics.Setup:
+def _road_network(
+    key: PRNGKeyArray, distances: Array, sound: Array, steps: int, recipe: RoadRecipe
+) -> dynamics.Setup:
     origin, goal, _ = _path(len(distances), directed=False)
     costs = as_costs(_roads(distances, directed=False), jnp)[0]
     costs = jnp.where(origin == goal, jnp.inf, costs[origin, goal]).astype(distances.dtype)
-    return dynamics.Setup(*bank_network(key, costs[:, None], steps, recipe))
+    net, v0 = bank_network(key, costs[:, None], steps, recipe)
+    return dynamics.Setup(net, jnp.where(sound, v0, jnp.nan))
 
 
 def soft_tour(
@@ -101,13 +138,15 @@ def soft_tour(
     As the temperature falls, that becomes Held and Karp's relaxation, which is often the best tour itself.
     The matrix is symmetric, and each row sums to 2.
 
+    It is all NaN if the forbidden roads leave no such mixture, if the steps leave a row's sum off by ½, or
+    if a value that is being traced would have raised `ValueError`. Such a case can be masked out of a batch.
+
     Args:
         distances: in any unit. The diagonal is ignored, and infinite entries are forbidden roads.
-        temperature: in units of the mean gap between a city's nearest and fourth nearest roads. It is
-            at least 0.1, or 0.02 in double precision. Roads beyond 30 temperatures and three gaps count by
-            the logarithm of their length.
+        temperature: at least 0.02, in units of the mean gap between a city's nearest and fourth nearest
+            roads. Roads beyond 30 temperatures and three gaps count by the logarithm of their length.
         directed: take `distances[a, b]` as the road from a to b alone; rows and columns then sum to 1.
-            Without it, distances that are being traced count as the mean of the two ways.
+            Without it, the distances must be symmetric.
         steps: Euler steps, through which the gradient is taken. A colder network needs more.
 
     Reference: Held and Karp, "The traveling-salesman problem and minimum spanning trees", 1970.
@@ -119,48 +158,81 @@ def soft_tour(
         2.00 2
     """
     distances, temperature = as_distances(distances), as_float(temperature)
-    coldest = _COLDEST[distances.dtype]
-    rule = f"temperature must be finite, and at least {coldest} in {distances.dtype}"
-    require(temperature, lambda t: (t >= 0.999 * coldest) & np.isfinite(t), rule)
-    if not flag(directed, "directed"):
-        _check_symmetric(distances, "pass directed=True")
-    return _soft_tour(distances, temperature, directed, whole(steps, "steps", 2))
+    require(temperature, _is_allowed, f"temperature must be finite, and at least {_COLDEST}")
+    sound = _checked(distances, flag(directed, "directed"), "pass directed=True")
+    return _soft_tour(distances, temperature, sound, bool(directed), whole(steps, "steps", 2))
 
 
-def _levels(distances: Array, temperature: Array) -> Array:
-    """The logarithm of each road's conductance, before the offsets."""
-    allowed = jnp.isfinite(distances)
-    costs = jnp.where(allowed, distances, jnp.inf)
-    nearest = -jax.lax.top_k(-costs, min(NEAR_ROADS + 1, len(costs)))[0]
-    gap = jnp.where(jnp.isfinite(nearest), nearest - nearest[:, :1], 0).max(axis=1).mean()
-    costs, _ = reduce_costs(costs, HALVES, jnp)  # which leaves the offsets less far to go
-    depth = jnp.where(allowed, costs, 0) / (jnp.where(gap > 0, gap, 1) * temperature)
-    bend = jnp.maximum(_BEND, 3 / temperature)
-    bent = jnp.minimum(depth, bend) + 2 * jnp.log1p(jnp.maximum(depth - bend, 0) / 2)
-    return jnp.where(allowed, -bent, _BARRED)
+def _is_allowed(temperature: Any) -> Any:
+    return (temperature >= 0.999 * _COLDEST) & (temperature < np.inf)
 
 
 @jit
-def _soft_tour(distances: Array, temperature: Array, directed: bool, steps: int) -> Array:
-    cities = len(distances)
-    origin, goal, tied = _path(cities, directed)
-    later, earlier = _bank.ends(_bank.count_stops(len(tied)))
+def _soft_tour(distances: Array, temperature: Array, sound: Array, directed: bool, steps: int) -> Array:
+    ok = sound & _is_allowed(temperature)
+    # A case that has failed runs on harmless numbers, so that it can be masked out of a gradient.
+    costs, temperature = _roads(jnp.where(ok, distances, 1), directed), jnp.where(ok, temperature, 1)
+    shares, charges = _settled(costs, temperature, directed, steps)
+    sums = jnp.stack([shares.sum(axis=0), shares.sum(axis=1)])
+    ok &= jnp.abs(sums - (1 if directed else 2)).max() < _MOST_EXCESS
+    ok &= ~jax.vmap(lambda each: _rule_out_tours(each, jnp.isfinite(costs), directed))(charges).any()
+    return nan_unless(ok, shares)
+
+
+def _levels(costs: Array, temperature: Array) -> Array:
+    """The logarithm of each road's conductance, before the offsets."""
+    allowed, gap = jnp.isfinite(costs), _gap(costs)
+    # This leaves the offsets less far to go, and nothing of the way to a remote city.
+    costs = jax.lax.fori_loop(0, _REDUCTIONS, lambda _, costs: reduce_costs(costs, HALVES, jnp)[0], costs)
+    depth = jnp.where(allowed, costs, 0) / gap / temperature
+    bend = jnp.maximum(_BEND, 3 / temperature)
+    bent = jnp.minimum(depth, bend) + 2 * jnp.log1p(jnp.maximum(depth - bend, 0) / 2)
+    return jnp.where(allowed, -bent, BARRED)
+
+
+def _settled(costs: Array, temperature: Array, directed: bool, steps: int) -> tuple[Array, Array]:
+    """The roads' shares after so many steps, and the stops' offsets and speeds."""
+    origin, goal, tied = _path(len(costs), directed)
+    stops = _bank.count_stops(len(tied))
+    later, earlier = _bank.ends(stops)
     leaves = (later == later[-1]).astype(int) + (earlier == 0)
-    levels = _levels(_roads(distances, directed), temperature)[origin, goal]
-    levels = jnp.where(tied, _TIED, levels).astype(distances.dtype)
+    levels = jnp.where(tied, TIED, _levels(costs, temperature)[origin, goal]).astype(costs.dtype)
     cooling = jnp.log(temperature / (temperature + _FIRST_TEMPERATURE)) * jnp.array([1, 0], levels.dtype)
     # The lifts are in the amplifier's own units, so their current falls as the gain rises.
-    current = Knots(-cooling, steps / 2, (_BEST + _LEAF * leaves).astype(levels.dtype), levels)
+    current = Knots(-cooling, steps / 2, (_LEAF * leaves).astype(levels.dtype), levels)
     net = dynamics.Network(
         dynamics.LowRank(jnp.zeros((1, len(levels)), levels.dtype)),
         current,
         gain=Knots(cooling, steps / 2),
-        amplifier=SpanningTree(1, lag=1.0, rate=_RATE, momentum=_MOMENTUM, for_grad=True),
+        amplifier=LogTree(1, lag=1.0, rate=_RATE, momentum=_MOMENTUM),
     )
     v0 = current(jnp.zeros(()))
     start = v0, net.amplifier.init(v0)
     v, offsets = dynamics.euler(lambda k, state: dynamics.field(k * 1.0, state, net), start, steps)
     output, _ = net.amplifier.respond(v, jnp.ones((), v.dtype), offsets)
     roads = np.flatnonzero(origin != goal)
-    shares = jnp.zeros_like(distances).at[origin[roads], goal[roads]].set(output[roads], unique_indices=True)
-    return shares if directed else shares + shares.T
+    shares = jnp.zeros_like(costs).at[origin[roads], goal[roads]].set(output[roads], unique_indices=True)
+    return shares if directed else shares + shares.T, without_gradient(jnp.stack(offsets)[..., 0])
+
+
+def _rule_out_tours(charges: Float[Array, " stops"], allowed: Array, directed: bool) -> Bool[Array, ""]:
+    """Whether these charges, one for each road at a stop, prove that every tour takes a forbidden road.
+
+    They do if the cheapest tree of allowed roads, by Prim's method, costs more than any path would. Where
+    there is no mixture of trees to rest on, the offsets run away towards such charges.
+    """
+    origin, goal, tied = _path(len(allowed), directed)
+    stop, charges = np.arange(len(charges)), charges / positive_or(jnp.abs(charges).max(), 1)
+    rebate = 5  # which puts the ties before all other roads
+    bare = jnp.where(tied, -rebate, jnp.where(allowed[origin, goal], 0, jnp.inf)).astype(charges.dtype)
+
+    def join(tree: tuple[Array, Array], _: None) -> tuple[tuple[Array, Array], Array]:
+        outside, cheapest = tree
+        new = cheapest.argmin()
+        outside = outside.at[new].set(False)
+        roads = bare.at[_bank.number(new, stop)].get(mode="clip") + charges[new] + charges
+        return (outside, jnp.where(outside, jnp.minimum(cheapest, roads), jnp.inf)), cheapest[new]
+
+    start = jnp.ones(len(stop), bool), jnp.full_like(charges, jnp.inf).at[0].set(0)
+    tree = jax.lax.scan(join, start, length=len(stop))[1].sum() + rebate * int(tied.sum())
+    return tree > jnp.sum(charges * wanted_degrees(len(stop))[:, 0]) + _PROOF

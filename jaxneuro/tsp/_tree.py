@@ -80,26 +80,13 @@ def _in_range(levels: Array) -> Array:
     return jnp.clip(levels, reach * _LOWEST, reach * _HIGHEST)
 
 
-def _shares(levels: Array) -> Array:
-    conductances = jnp.exp(levels)
-    return conductances * _resistances(*_eliminate(conductances))
-
-
-# The shares are a gradient, so their Jacobian is symmetric, and a forward pass gives the backward one. That
-# keeps no turn of the elimination, and is several times quicker.
-_shares_for_grad = jax.custom_vjp(_shares)
-_shares_for_grad.defvjp(
-    lambda levels: (_shares(levels), levels), lambda levels, pull: (jax.jvp(_shares, (levels,), (pull,))[1],)
-)
-
-
-def tree_shares(levels: Float[Array, "roads bank"], for_grad: bool = False) -> Float[Array, "roads bank"]:
+def tree_shares(levels: Float[Array, "roads bank"]) -> Float[Array, "roads bank"]:
     """Each road's share among all spanning trees, if a tree weighs the exponential of its roads' `levels`.
 
     By Kirchhoff's theorem, that is its conductance times the effective resistance between its stops.
-    `for_grad` makes `jax.grad` cheap, but rules out forward mode.
     """
-    return (_shares_for_grad if for_grad else _shares)(_in_range(levels))
+    conductances = jnp.exp(_in_range(levels))
+    return conductances * _resistances(*_eliminate(conductances))
 
 
 def wanted_degrees(stops: int) -> np.ndarray:
@@ -121,7 +108,6 @@ class SpanningTree(dynamics.Amplifier):
     lag: Parameter = eqx.field(converter=as_float)
     rate: Parameter = eqx.field(converter=as_float, default=1.0)
     momentum: Parameter = eqx.field(converter=as_float, default=0.5)
-    for_grad: bool = eqx.field(static=True, default=False)
 
     def init(self, v: Array) -> Offsets:
         zero = jnp.zeros((_bank.count_stops(len(v) // self.bank), self.bank), v.dtype)
@@ -130,9 +116,12 @@ class SpanningTree(dynamics.Amplifier):
     def _levels(self, v: Array, gain: Array, offsets: Array) -> Array:
         return gain * (v.reshape(-1, self.bank) - _bank.both_ends(offsets))
 
+    def shares(self, levels: Array) -> Array:
+        return tree_shares(levels)
+
     def respond(self, v: Array, gain: Array, state: Offsets) -> tuple[Array, Offsets]:
         offsets, speeds = state
-        shares = tree_shares(self._levels(v, gain, offsets), self.for_grad)
+        shares = self.shares(self._levels(v, gain, offsets))
         excess = _bank.degrees(shares) - wanted_degrees(len(offsets))
         wanted = self.momentum * speeds + self.rate / gain * excess
         return shares.ravel(), (wanted / self.lag, (wanted - speeds) / self.lag)
