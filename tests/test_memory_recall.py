@@ -2,6 +2,7 @@ import itertools
 from functools import partial
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 import pytest
 import scipy.special
@@ -179,3 +180,45 @@ def test_the_energy_of_a_result_has_the_hebbian_gradient():
 def test_bad_probes_are_refused(probe, options, message):
     with pytest.raises(ValueError, match=message):
         memory.recall(memory.store([[1, 1, -1]], "hebb"), probe, **options)
+
+
+def test_traced_input_that_would_have_been_refused_gives_no_answer():
+    good = np.float32([[1, 1, 1, -1, -1, -1], [1, -1, 1, -1, 1, -1]])
+    bad = np.where(np.arange(6) == 2, 0.5, good)
+
+    @jax.jit
+    def answered(patterns, probes, order, temperature):
+        memories = [memory.store(patterns, rule) for rule in memory.RULES if rule != "perceptron"]
+        memories += [memory.add(memory.store(good, rule), patterns[0]) for rule in ("hebb", "storkey")]
+        memories += [memory.store(patterns, "exponential", sharp=True)]
+        memories += [memory.from_weights(jnp.where(patterns[0, 2] == 1, 0, jnp.nan) * np.eye(6), good)]
+        measures = [measure(mem, probes) for mem in memories for measure in (memory.field, memory.energy)]
+        measures += [memory.replay(memory.store_sequence(patterns), probes, 1).overlap]
+        noisy = memory.corrupt(jax.random.key(0), probes, flips=0)
+        return (
+            jnp.stack([jnp.isfinite(values).all() for values in measures]),
+            jnp.stack([memory.recall(mem, noisy, synchronous=True).converged for mem in memories]),
+            memory.recall(memories[0], probes, order=order).converged,
+            memory.sample(jax.random.key(0), memories[0], probes, temperature=temperature).converged,
+        )
+
+    order = np.arange(6)
+    assert all(flags.all() for flags in answered(good, good, order, 0.0))
+    for patterns, probes in (bad, good), (good, bad):
+        assert not any(flags.any() for flags in answered(patterns, probes, order, 0.0))
+    for wrong, temperature in (order // 2, -1.0), (order - 1, np.nan), (order + 1, np.inf):
+        assert not np.any(answered(good, good, wrong, temperature)[2:])
+
+
+def test_weights_of_any_size_recall_alike_in_turn_and_as_a_circuit():
+    rng = np.random.default_rng(0)
+    patterns = rng.choice([-1, 1], (3, 40))
+    weights, probes = (
+        np.asarray(memory.store(patterns).weights),
+        np.where(np.arange(40) < 4, -patterns, patterns),
+    )
+    for unit in 1e-12, 1e-4, 1e6:
+        result = memory.recall_circuit(memory.from_weights(unit * weights, patterns), probes)
+        assert result.converged.all() and np.array_equal(result.state, patterns)
+    uneven = memory.from_weights(10.0 ** rng.uniform(-15, 15, (40, 1)) * weights, patterns)
+    assert np.array_equal(memory.recall(uneven, probes).state, patterns)

@@ -110,6 +110,18 @@ def test_large_images_that_differ_by_a_pixel_or_two_stay_apart():
         memory.store(patterns, "storkey")
 
 
+@pytest.mark.optimized
+def test_frames_of_a_million_pixels_that_differ_by_a_few_stay_apart():
+    frames = np.repeat(spins(2, 1, 1_000_003), 6, axis=0).astype(np.int8)
+    for k in range(1, 6):
+        frames[k:, 10 * k : 10 * k + k] *= -1
+    frames[3:5, 500_000:600_000] *= -1
+    basis = np.linalg.qr(frames.T * 1.0)[0]
+    margins = np.asarray(memory.margins(memory.store(frames)))
+    assert margins.min() >= 0 and np.abs(margins - (1 - (basis**2).sum(axis=1))).max() < 1e-3
+    assert np.array_equal(memory.replay(memory.store_sequence(frames), frames[0], 5).states, frames)
+
+
 def test_the_perceptron_is_symmetric_until_that_loses_patterns():
     light = jax.device_get(memory.store(spins(3, 19, 40), "perceptron"))
     assert np.array_equal(light.weights, light.weights.T) and not np.diag(light.weights).any()

@@ -7,12 +7,13 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array
 
-from jaxneuro._arrays import as_float, require
+from jaxneuro._arrays import as_float, positive_or, require
 from jaxneuro.memory._batches import in_batches
 from jaxneuro.memory._measure import margins
 from jaxneuro.memory._models import Factored, Memory, require_quadratic
-from jaxneuro.memory._patterns import read_states
+from jaxneuro.memory._patterns import read_states, unless_spoilt
 from jaxneuro.memory._result import Coding, Ending, Recall, describe, widened
+from jaxneuro.memory._store import RULES
 from jaxneuro.memory._sweep import state_of
 
 if TYPE_CHECKING:  # its solvers take a second to import, and only circuits need them
@@ -26,7 +27,10 @@ _GAINS = (4.0, 100.0)
 @jax.jit
 def _saturating_gain(memory: Memory) -> Array:
     fields = margins(memory)
-    return jnp.clip(_DRIVE / jnp.where(fields > 0, fields, jnp.inf).min(), *_GAINS)
+    unit = (
+        1.0 if memory.rule in RULES else positive_or(jnp.abs(fields).mean(), 1)
+    )  # a rule's fields are near 1
+    return jnp.clip(_DRIVE * unit / jnp.where(fields > 0, fields, jnp.inf).min(), *_GAINS) / unit
 
 
 def to_network(
@@ -36,7 +40,8 @@ def to_network(
 
     A neuron is on when its voltage is positive, and rests near its field, about ±1 V. Neurons are the
     flattened pixels. The default `gain`, between 4 and 100, saturates the weakest stable bit of the stored
-    patterns. Above 1,024 neurons, Hebb's and the projection rule's weights stay a `dynamics.LowRank`.
+    patterns; for weights of your own, those bounds are divided by the mean size of the patterns' fields.
+    Above 1,024 neurons, Hebb's and the projection rule's weights stay a `dynamics.LowRank`.
     """
     from jaxneuro import dynamics
 
@@ -49,7 +54,7 @@ def to_network(
         require(as_float(gain), lambda gain: gain > 0, "gain must be positive")
     weights: Any
     if isinstance(memory, Factored) and memory.size > _LARGEST_MATRIX:
-        rows, strength = memory._rows(), memory._unit / resistance
+        rows, strength = memory._rows(), unless_spoilt(memory.stored.spins, memory._unit) / resistance
         weights = dynamics.LowRank(rows.T, strength, -strength * jnp.sum(rows**2, axis=1))
     else:
         weights = memory.weights / resistance

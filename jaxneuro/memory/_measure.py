@@ -72,7 +72,7 @@ def crosstalk(memory: Memory) -> Float[Array, "patterns ..."]:
 def corrupt(key: PRNGKeyArray, patterns: Any, *, probability: Any = None, flips: Any = None) -> Any:
     """Flip each bit with a `probability`, or exactly `flips` bits in each pattern.
 
-    Axis 0 counts the patterns, unless it is the only axis.
+    Axis 0 counts the patterns, unless it is the only axis. Traced values that are not binary are kept.
     """
     if (probability is None) == (flips is None):
         raise ValueError("give either probability or flips")
@@ -84,7 +84,8 @@ def corrupt(key: PRNGKeyArray, patterns: Any, *, probability: Any = None, flips:
         size, flips = math.prod(shape[1:] if len(shape) > 1 else shape), _one(as_float(flips), "flips")
         require(flips, lambda n: (n >= 0) & (n <= size) & (n % 1 == 0), f"flips must be whole, 0 to {size}")
         spins = _flip_exactly(key, binary.spins, flips)
-    return from_spins(spins, binary.off, binary.dtype)
+    flipped = from_spins(spins, binary.off, binary.dtype)
+    return flipped if binary.valid is None else jnp.where(binary.valid, flipped, jnp.asarray(patterns))
 
 
 @jax.jit

@@ -11,11 +11,12 @@ from jaxtyping import Array, Bool, Float, Int
 
 from jaxneuro._arrays import matmul
 from jaxneuro._saveable import saveable
-from jaxneuro.memory._patterns import Patterns
+from jaxneuro.memory._patterns import Patterns, unless_spoilt
 
 MAX_WEIGHTS = 2**15
 """The most neurons whose weight matrix is formed on request: 4 GB in float32."""
 _LEAST_SCALE = 1e-15
+SHORT_SUM = 1024  # terms
 
 Rows = Float[Array, "neurons width"]
 Spins = Float[Array, " neurons"]
@@ -44,6 +45,23 @@ def _epsilon(x: Array) -> float:
 def dot_rows(x: Array, rows: Array) -> Array:
     """`x @ rows.T`, for which XLA would transpose the matrix if `x` were a single row."""
     return jnp.tensordot(x, rows, (-1, 1), precision="highest")
+
+
+def over_neurons(x: Array, rows: Array) -> Array:
+    """`x @ rows`, a block of neurons at a time. One long sum would round away the pixels that differ."""
+    block = max(SHORT_SUM, math.isqrt(len(rows)))
+    count, rest = divmod(len(rows), block)
+    if count < 2:
+        return matmul(x, rows)
+
+    def part(start: Any, size: int) -> Array:
+        return matmul(
+            *(jax.lax.dynamic_slice_in_dim(y, start, size, axis) for y, axis in ((x, -1), (rows, 0)))
+        )
+
+    return jax.lax.fori_loop(
+        0, count, lambda k, total: total + part(k * block, block), part(count * block, rest)
+    )
 
 
 def _total(terms: Array) -> Array:
@@ -138,7 +156,8 @@ class Factored(Quadratic):
 
     def _dense(self) -> Float[Array, "neurons neurons"]:
         rows = self._rows()
-        return jnp.where(jnp.eye(self.size, dtype=bool), 0, matmul(rows, rows.T) * self._unit)
+        unit = unless_spoilt(self.stored.spins, self._unit)
+        return jnp.where(jnp.eye(self.size, dtype=bool), 0, matmul(rows, rows.T) * unit)
 
 
 @saveable("memory.Hebb")
@@ -173,6 +192,10 @@ class Projection(Factored):
 
     def _rows(self) -> Rows:
         return jnp.asarray(self.basis)
+
+    @staticmethod
+    def _summary(rows: Rows, spins: Array) -> Array:
+        return over_neurons(spins, rows)
 
     def _wiring(self) -> Wiring:
         rows = self._rows()

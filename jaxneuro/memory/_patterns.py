@@ -96,7 +96,10 @@ def from_spins(spins: Any, off: Any, dtype: Any) -> Any:
 
 @saveable("memory.Patterns")
 class Patterns(eqx.Module):
-    """Stored patterns as rows of ±1, with the shape, coding and names that they came with."""
+    """Stored patterns as rows of ±1, with the shape, coding and names that they came with.
+
+    The spins are all 0 if a traced value was not binary. That spoils the memory: its fields are NaN.
+    """
 
     spins: Int8[Array, "patterns neurons"]
     off: Int8[Array, ""]
@@ -112,7 +115,8 @@ class Patterns(eqx.Module):
             raise ValueError(f"expected one or more patterns along axis 0, got an array of shape {shape}")
         if math.prod(shape[1:]) > MAX_NEURONS:
             raise ValueError(f"patterns of shape {shape[1:]} are past the limit of {MAX_NEURONS:,} neurons")
-        spins, off = jnp.asarray(binary.spins.reshape(shape[0], -1)), jnp.asarray(binary.off)
+        spins = binary.spins if binary.valid is None else binary.spins * binary.valid.all()
+        spins, off = jnp.asarray(spins.reshape(shape[0], -1)), jnp.asarray(binary.off)
         return cls(spins, off, shape[1:], binary.dtype.name, _as_names(names, shape[0]))
 
     def extended(self, patterns: Any, names: Iterable[str] | None) -> "Patterns":
@@ -124,11 +128,25 @@ class Patterns(eqx.Module):
         # Patterns of all ones have not shown whether off is −1 or 0.
         off = jnp.where((self.spins == 1).all(), jnp.maximum(self.off, new.off), self.off)
         spins = jnp.concatenate([self.spins, new.spins])
+        if is_traced(spins):
+            spins *= (self.spins[0, 0] != 0) & (True if new.valid is None else new.valid.all())
         return Patterns(spins, off, self.shape, self.dtype, self.names and self.names + (labels or ()))
 
     def as_given(self, spins: Any) -> Any:
         """Rows of spins in the shape and coding of the stored patterns."""
         return from_spins(spins.reshape(*spins.shape[:-1], *self.shape), self.off, self.dtype)
+
+
+def unless_spoilt(spins: Array, values: Any) -> Array:
+    """`values`, or NaN if these stored spins were not binary."""
+    return values * jnp.where(spins[0, 0] == 0, jnp.nan, 1.0)
+
+
+def unless_invalid(valid: Array | None, values: Array) -> Array:
+    """`values`, with NaN in the rows of the states that were not binary."""
+    return (
+        values if valid is None else jnp.where(valid.reshape(-1, *[1] * (values.ndim - 1)), values, jnp.nan)
+    )
 
 
 def read_states(

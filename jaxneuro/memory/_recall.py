@@ -37,6 +37,13 @@ class _Numbers(NamedTuple):
     temperature: Any = None
     plan: _gibbs.Plan | None = None
 
+    def are_valid(self) -> Any:
+        """Traced ones could not be refused."""
+        if self.order is not None:
+            counted = jnp.zeros(len(self.order), bool).at[self.order].set(True, wrap_negative_indices=False)
+            return counted.all()
+        return True if self.temperature is None else (self.temperature >= 0) & (self.temperature < jnp.inf)
+
 
 def recall(
     memory: Memory,
@@ -162,8 +169,8 @@ def _run(
     if free is not None:
         clues = jnp.where(free, 0, probes)
         starts = in_chunks(partial(_sweep.completed, memory, wiring), (clues,), memory.size + memory.count)
-    limits = jnp.full(len(probes), numbers.max_steps)
-    limits = limits if valid is None else jnp.where(valid, limits, 0)
+    valid = jnp.broadcast_to(numbers.are_valid() & (True if valid is None else valid), len(probes))
+    limits = jnp.where(valid, numbers.max_steps, 0)
     start = _runs.Start(starts, free, limits, jnp.arange(len(probes)))
     if style.hot is None:  # the run that does not apply takes no steps; `lax.cond` would batch the weights
         hot = numbers.temperature > 0

@@ -126,7 +126,7 @@ def describe(
         nearest, stored = first_largest(sums), sums.max() == size
         result = Recall(
             state=decoded(end.spins),
-            converged=end.fixed,
+            converged=end.fixed & jnp.isfinite(end.summary).all(),
             cycled=end.cycled,
             steps=end.steps,
             stored=stored,

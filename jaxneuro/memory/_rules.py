@@ -9,6 +9,7 @@ import numpy as np
 from jaxtyping import Array, Float, Int8
 
 from jaxneuro._arrays import matmul, straight_through
+from jaxneuro.memory._models import SHORT_SUM, over_neurons
 
 Spins = Int8[Array, "patterns neurons"]
 Weights = Float[Array, "neurons neurons"]
@@ -94,18 +95,30 @@ def _straightened(basis: Array, angles: Array) -> Array:
     return 1.5 * basis - 0.5 * matmul(basis, angles)
 
 
+def _shortened(tall: Array) -> Array:
+    """A matrix with the same singular values and right vectors: the triangles of its blocks' QR factors.
+
+    LAPACK's own sums along a million neurons are too rough for patterns that differ by a pixel.
+    """
+    block = max(SHORT_SUM, 4 * tall.shape[1])
+    while len(tall) > block:
+        blocks = jnp.pad(tall, ((0, -len(tall) % block), (0, 0))).reshape(-1, block, tall.shape[1])
+        tall = jnp.linalg.qr(blocks, mode="r").reshape(-1, tall.shape[1])
+    return tall
+
+
 def _span(patterns: Array) -> tuple[Array, Array]:
     """Orthonormal columns that span the patterns, then columns of zeros; and the pseudo-inverse, roughly.
 
     The decomposition is of the patterns themselves. Their Gram matrix would square the condition number,
     and single precision would then merge large pictures that differ by a pixel.
     """
-    _, values, mixtures = jnp.linalg.svd(patterns.T, full_matrices=False)
+    _, values, mixtures = jnp.linalg.svd(_shortened(patterns.T), full_matrices=False)
     kept = values > _ROUNDING * jnp.finfo(values.dtype).eps * values[0]
     mixtures = jnp.where(kept, 1 / values, 0)[:, None] * mixtures
     # Mixing the patterns keeps the columns in their span, and a Newton-Schulz step mends their angles.
     basis = matmul(patterns.T, mixtures.T)
-    basis = _straightened(basis, matmul(basis.T, basis))
+    basis = _straightened(basis, over_neurons(basis.T, basis))
     return basis, matmul(basis, mixtures)
 
 
@@ -117,7 +130,7 @@ def _orthonormal(patterns: Array) -> Array:
     identity = jnp.eye(count, dtype=patterns.dtype)
     factor = jnp.linalg.cholesky(matmul(patterns, patterns.T), symmetrize_input=False)
     basis = matmul(patterns.T, jax.scipy.linalg.solve_triangular(factor, identity, lower=True).T)
-    angles = matmul(basis.T, basis)
+    angles = over_neurons(basis.T, basis)
     mendable = jnp.sum((angles - identity) ** 2) < jnp.finfo(patterns.dtype).eps
     return jax.lax.cond(mendable, lambda: _straightened(basis, angles), lambda: _span(patterns)[0])
 
@@ -133,7 +146,7 @@ def projection_basis(spins: Spins) -> Float[Array, "neurons rank"]:
     # A neuron that the others say nothing about has no synapses, where rounding would leave it noise. The
     # projector passes it unchanged in any vector, a far finer test than that its diagonal entry is 1.
     trials = jax.random.normal(jax.random.key(0), (len(basis), 2), basis.dtype)
-    change = jnp.abs(trials - matmul(basis, matmul(basis.T, trials))).max(axis=1)
+    change = jnp.abs(trials - matmul(basis, over_neurons(basis.T, trials))).max(axis=1)
     unchanged = change < 16 * jnp.finfo(basis.dtype).eps * len(basis) ** 0.5
     alone = unchanged & (jnp.sum(basis**2, axis=1) > 0.99)
     return jnp.where(alone[:, None], 0, basis)
@@ -144,7 +157,9 @@ def pseudo_inverse(spins: Spins) -> Float[Array, "neurons patterns"]:
     """The Moore-Penrose inverse D of the patterns X, after one step D ← 2 D − D X D against rounding."""
     patterns = spins.astype(float)
     duals = _span(patterns)[1]
-    return 2 * duals - jnp.linalg.multi_dot([duals, patterns, duals], precision="highest")
+    if len(patterns) > len(duals):
+        return 2 * duals - matmul(matmul(duals, patterns), duals)
+    return 2 * duals - matmul(duals, over_neurons(patterns, duals))
 
 
 @functools.cache

@@ -11,8 +11,15 @@ from jaxtyping import Array, Float, Int
 from jaxneuro._arrays import flag, is_traced, matmul, whole
 from jaxneuro._saveable import saveable
 from jaxneuro.memory._batches import in_batches
-from jaxneuro.memory._models import check_weights_size, dot_rows, first_largest
-from jaxneuro.memory._patterns import Patterns, check_recorded, from_spins, read_states
+from jaxneuro.memory._models import check_weights_size, dot_rows, first_largest, over_neurons
+from jaxneuro.memory._patterns import (
+    Patterns,
+    check_recorded,
+    from_spins,
+    read_states,
+    unless_invalid,
+    unless_spoilt,
+)
 from jaxneuro.memory._rules import pseudo_inverse
 from jaxneuro.memory._sweep import Inputs, decide
 
@@ -43,8 +50,11 @@ class Sequence(eqx.Module):
         detectors, successors = self._factors()
         return matmul(detectors, successors).T / (len(detectors) if self.duals is None else 1)
 
+    def _floats(self) -> Array:
+        return unless_spoilt(self.stored.spins, self.stored.spins.astype(float))
+
     def _factors(self) -> tuple[Array, Array]:
-        patterns = self.stored.spins.astype(float)
+        patterns = self._floats()
         successors = jnp.concatenate([patterns[1:], patterns[:1] if self.cyclic else patterns[-1:]])
         return patterns.T if self.duals is None else jnp.asarray(self.duals), successors
 
@@ -57,7 +67,7 @@ class Replay(NamedTuple):
     nearest: Int[Array, "*batch times"]
     """The stored pattern nearest to each state."""
     overlap: Float[Array, "*batch times"]
-    """ξ · x / N with that pattern."""
+    """ξ · x / N with that pattern; NaN if a traced probe or pattern was not binary."""
 
 
 def store_sequence(patterns: Any, rule: str = "projection", *, cyclic: bool = True) -> Sequence:
@@ -95,18 +105,20 @@ def replay(sequence: Sequence, probes: Any, steps: int) -> Replay:
     binary, batch = read_states(sequence.stored, probes, "probes")
     steps = whole(steps, "steps", 0)
     check_recorded(binary.spins, steps + 1)
-    result = _replay(sequence, binary.spins, steps, batch)
+    result = _replay(sequence, binary.spins, binary.valid, steps, batch)
     return result._replace(states=from_spins(result.states, binary.off, binary.dtype))
 
 
 @eqx.filter_jit
-def _replay(sequence: Sequence, probes: Array, steps: int, batch: tuple[int, ...]) -> Replay:
+def _replay(
+    sequence: Sequence, probes: Array, valid: Array | None, steps: int, batch: tuple[int, ...]
+) -> Replay:
     detectors, successors = sequence._factors()
-    patterns = sequence.stored.spins.astype(float)
+    patterns = sequence._floats()
 
     def step(spins: Array, _: None) -> tuple[Array, Replay]:
         sums = dot_rows(spins, patterns)
-        shares = sums if sequence.duals is None else matmul(spins, detectors)
+        shares = sums if sequence.duals is None else over_neurons(spins, detectors)
         slack = 0 if sequence.duals is None else 16 * jnp.finfo(shares.dtype).eps * jnp.abs(shares).sum()
         now = Replay(
             spins.astype(jnp.int8).reshape(sequence.stored.shape),
@@ -119,4 +131,5 @@ def _replay(sequence: Sequence, probes: Array, steps: int, batch: tuple[int, ...
         return jax.lax.scan(step, probe.astype(float), length=steps + 1)[1]
 
     result = in_batches(run, (probes,), sum(patterns.shape))
+    result = result._replace(overlap=unless_invalid(valid, result.overlap))
     return jax.tree.map(lambda x: x.reshape(*batch, *x.shape[1:]), result)

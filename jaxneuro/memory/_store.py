@@ -8,7 +8,7 @@ import numpy as np
 from jaxneuro._arrays import as_float, flag, require, whole
 from jaxneuro.memory import _rules
 from jaxneuro.memory._models import Exponential, Hebb, Matrix, Memory, Polynomial, Projection, require_memory
-from jaxneuro.memory._patterns import Patterns
+from jaxneuro.memory._patterns import Patterns, unless_spoilt
 
 RULES = ("hebb", "storkey", "projection", "perceptron", "polynomial", "exponential")
 MAX_MATRIX = 2**13
@@ -36,7 +36,7 @@ def store(
 
     Args:
         patterns: ±1, 0/1 or booleans, of any shape and dtype; axis 0 counts the patterns. Under `jit` or
-            `vmap` their values are not checked, and anything but 1 counts as off.
+            `vmap` other values give a memory whose fields are NaN, and in which no recall converges.
         rule: "hebb" and "storkey" suit patterns that look random; "projection" and "perceptron" also hold
             similar ones; "polynomial" and "exponential" are dense memories, which hold far more patterns
             than neurons but have no weight matrix.
@@ -89,10 +89,10 @@ def _learn(stored: Patterns, rule: str, options: dict[str, Any]) -> Memory:
             return Exponential(stored, flag(options.get("sharp", False), "sharp"))
     check_matrix_size(size, f"the {rule} rule", "; the projection rule does not")
     if rule == "storkey":
-        return Matrix(stored, _rules.storkey(stored.spins), rule)
+        return Matrix(stored, unless_spoilt(stored.spins, _rules.storkey(stored.spins)), rule)
     epochs, symmetric = whole(options.get("epochs", 2000), "epochs", 1), options.get("symmetric")
     symmetric = None if symmetric is None else flag(symmetric, "symmetric")
-    weights = _rules.perceptron(stored.spins, symmetric, epochs)
+    weights = unless_spoilt(stored.spins, _rules.perceptron(stored.spins, symmetric, epochs))
     return Matrix(stored, weights, rule, (("symmetric", symmetric), ("epochs", epochs)))
 
 
@@ -106,7 +106,8 @@ def add(memory: Memory, patterns: Any, *, names: Iterable[str] | None = None) ->
     if isinstance(memory, Exponential):
         return Exponential(stored, memory.sharp)
     if isinstance(memory, Matrix) and memory.rule == "storkey":
-        return Matrix(stored, _rules.storkey(stored.spins[memory.count :], memory.weights), memory.rule)
+        weights = _rules.storkey(stored.spins[memory.count :], memory.weights)
+        return Matrix(stored, unless_spoilt(stored.spins, weights), memory.rule)
     return _learn(stored, memory.rule, dict(memory.options) if isinstance(memory, Matrix) else {})
 
 

@@ -9,6 +9,7 @@ from jaxtyping import Array, Bool, Float, PRNGKeyArray
 
 from jaxneuro._arrays import matmul
 from jaxneuro.memory._models import Exponential, Matrix, Memory, Wiring, dot_rows
+from jaxneuro.memory._patterns import unless_spoilt
 
 Batch = Float[Array, "probes neurons"]
 
@@ -51,7 +52,7 @@ def keeps_ties(zero: str) -> bool:
 
 def state_of(memory: Memory, wiring: Wiring, spins: Array) -> State:
     spins = spins.astype(wiring.rows.dtype)
-    return State(spins, memory._summary(wiring.rows, spins))
+    return State(spins, unless_spoilt(memory.stored.spins, memory._summary(wiring.rows, spins)))
 
 
 def fields_of(memory: Memory, wiring: Wiring, state: State) -> tuple[Batch, Array]:
