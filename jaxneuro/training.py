@@ -37,8 +37,9 @@ class Options(TypedDict, total=False):
     """Stop once an epoch's loss is this low."""
     growth: float
     """A run has diverged if its loss rises by more than this many times an untrained model's: the larger of
-    the first loss and that of zero parameters. One that has come back down by this factor, to below 1, has
-    not. The default is 10; `math.inf` leaves only overflow and NaN."""
+    the first loss and that of zero parameters. Where the latter is zero, one whose loss has come back down
+    by this factor, with all parameters below 1, has not. The default is 10; `math.inf` leaves only
+    overflow and NaN."""
     project: Callable[[PyTree], PyTree] | None
     """Applied to the parameters after each step, to keep a constraint."""
     record: Callable[[PyTree], PyTree] | None
@@ -202,6 +203,10 @@ def _choose(flag: Array, yes: PyTree, no: PyTree) -> PyTree:
     return jax.tree.map(lambda a, b: jnp.where(flag, a, b), yes, no)
 
 
+def _everywhere(test: Callable[[Array], Array], params: PyTree) -> Array:
+    return jnp.concatenate([test(leaf).ravel() for leaf in jax.tree.leaves(params)]).all()
+
+
 def _rows(data: PyTree, index: Any) -> PyTree:
     return jax.tree.map(lambda column: column[index], data)
 
@@ -336,16 +341,20 @@ class Loop(NamedTuple):
             return overflowed
         first = state.first_loss
         scale = jnp.maximum(jnp.abs(first), jnp.where(jnp.isfinite(untrained), jnp.abs(untrained), 0))
-        return overflowed | ((scale != 0) & self._has_risen(first, losses, loss, scale))
+        # Where zero is itself the minimum it is no measure: only a recovery tells a kick from a blow-up.
+        peak = jnp.where(jnp.isnan(losses), -jnp.inf, losses).max()
+        near_zero = _everywhere(lambda leaf: jnp.abs(leaf) < 1, state.params)
+        recovering = (untrained == 0) & near_zero & (self._latest(losses, loss) < peak / self.growth)
+        return overflowed | ((scale != 0) & self._has_risen(first, losses, loss, scale) & ~recovering)
+
+    def _latest(self, losses: Array, loss: Array) -> Array:
+        """The best parameters may date from before a blow-up, so then the last epoch's loss counts too."""
+        last = losses[jnp.maximum(jnp.sum(~jnp.isnan(losses)) - 1, 0)]
+        return jnp.fmax(loss, last) if self._keeps_best else loss
 
     def _has_risen(self, first: Array, losses: Array, loss: Array, scale: Array) -> Array:
-        """Whether the loss ended more than `growth` times `scale` above the first, and is not recovering."""
-        if self._keeps_best:  # the best may date from before a blow-up
-            loss = jnp.fmax(loss, losses[jnp.maximum(jnp.sum(~jnp.isnan(losses)) - 1, 0)])
-        # Where zero is itself the minimum, only a recovery tells a kick from a blow-up.
-        peak = jnp.where(jnp.isnan(losses), -jnp.inf, losses).max()
-        recovering = loss < jnp.minimum(peak / self.growth, 1)
-        return (loss - first > self.growth * scale) & ~recovering
+        """Whether the loss ended more than `growth` times `scale` above the first."""
+        return self._latest(losses, loss) - first > self.growth * scale
 
     def judge(self, before: State, after: State, losses: Array) -> Float[Array, " 3"]:
         """The losses of the first parameters, of the kept ones and, if the loss has risen, of zero ones.
@@ -392,8 +401,7 @@ def _run(loop: Loop, state: State, epochs: int, record: Callable[[PyTree], PyTre
     state, (losses, scores, records) = jax.lax.scan(epoch, before, length=epochs)
     first, loss, untrained = loop.judge(before, state, losses)
     state, params = state._replace(first_loss=first), loop.kept(state)
-    finite = jnp.concatenate([jnp.isfinite(leaf).ravel() for leaf in jax.tree.leaves(params)]).all()
-    diverged = loop.diverged(state, losses, loss, untrained) | ~finite
+    diverged = loop.diverged(state, losses, loss, untrained) | ~_everywhere(jnp.isfinite, params)
     return Result(
         params=loop.whole(jax.tree.map(lambda leaf: jnp.where(diverged, jnp.nan, leaf), params)),
         loss=jnp.where(diverged, jnp.inf, loss),

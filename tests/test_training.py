@@ -72,7 +72,14 @@ def test_fine_tuning_is_no_divergence_in_any_units():
         kicked = tuned(unit, 3.0, adam, 1)
         assert not kicked.diverged and kicked.params == pytest.approx(2.95, abs=1e-3)
         assert tuned(unit, 3.0, unstable, 50).diverged
-    assert abs(tuned(1.0, 0.0, adam, 50).params) < 0.01 and tuned(1.0, 0.0, unstable, 50).diverged
+        assert abs(tuned(unit, 0.0, adam, 50).params) < 0.01 and tuned(unit, 0.0, unstable, 50).diverged
+
+
+def test_a_run_that_ends_far_worse_than_it_began_has_diverged_however_small_its_loss():
+    adam = optax.adam(0.05, eps=1e-30)
+    for unit, diverged in (1, False), (1e-6, True), (1e-12, True):
+        result = training.minimize(squares, ZERO, adam, data=(X, Y * np.float32(unit)), epochs=60)
+        assert result.diverged == diverged
 
 
 def test_new_numbers_compile_nothing():
