@@ -64,6 +64,55 @@ def test_settling_is_lloyds_sweeps_and_revives_dead_units(seed, k, gap):
     assert np.array_equal(winners, cdist(data, revived).argmin(1)) and len(set(winners)) == k
 
 
+@pytest.mark.parametrize("wide", [1, 1e3, 1e6, 1e9])
+def test_a_wide_cluster_does_not_end_the_settling_of_tight_ones(wide):
+    random = np.random.default_rng(0)
+    data = np.r_[random.random((3000, 2)), wide * random.normal(3, 0.05, (300, 2))]
+    start = np.r_[0.1 * random.random((8, 2)), data[-1:]]
+    found = competitive.fit(KEY, data, 9, initial=start, epochs=1, rate=1e-6)
+    for unit, prototype in enumerate(found.prototypes):
+        rows = data[found.labels == unit]
+        assert np.linalg.norm(rows.mean(0) - prototype) < 0.015 * np.sqrt(rows.var(0).sum())
+
+
+@pytest.mark.parametrize("copies", [1, 3])
+def test_a_batch_step_ranks_the_units_within_groups_that_lie_far_apart(copies):
+    weights, data = np.r_[WEIGHTS, WEIGHTS + 1e4], np.r_[DATA, DATA + 1e4]
+    won = DISTANCES.argmin(1) == np.arange(12)[:, None]
+    means = np.where(
+        won.any(1)[:, None], won @ DATA / np.maximum(won.sum(1), 1)[:, None], WEIGHTS.reshape(12, 2)
+    )
+    found = competitive.map_batch_step(np.tile(weights, copies), np.tile(data, copies), 0.05)[..., :2]
+    np.testing.assert_allclose(found.reshape(2, 12, 2), [means, means + 1e4], atol=0.01, rtol=0)
+
+
+def test_a_remote_row_does_not_blur_a_map():
+    errors = []
+    for far in 1e3, 1e6, 1e9, 1e12:
+        found = competitive.fit_map(KEY, np.r_[np.tile(DATA, (6, 1)), [[far, far]]], (8, 8))
+        errors.append(cdist(DATA, found.weights.reshape(64, 2)).min(1).mean())
+    assert max(errors) < 2 * errors[0] < 0.5
+
+
+@pytest.mark.parametrize(("unit", "offset"), [(1e-15, 0), (1e12, 0), (1, 1e9)])
+def test_winners_measures_and_a_maps_start_in_any_unit(unit, offset):
+    weights, data = unit * WEIGHTS + offset, unit * DATA + offset
+    assert np.array_equal(competitive.winner(weights.reshape(12, 2), data), DISTANCES.argmin(1))
+    assert competitive.quantization_error(weights, data) / unit == pytest.approx(DISTANCES.min(1).mean())
+    assert competitive.topographic_error(weights, data) == competitive.topographic_error(WEIGHTS, DATA) > 0
+    np.testing.assert_allclose(competitive.u_matrix(weights) / unit, competitive.u_matrix(WEIGHTS), 1e-5)
+    starts = [competitive.init_map(KEY, scale * DATA, (3, 4)) / scale for scale in (unit, 1)]
+    np.testing.assert_allclose(*starts, atol=1e-4)
+
+
+def test_a_row_that_is_not_finite_has_no_winner():
+    rows = np.array([[np.nan, 0], DATA[3], [0, np.inf]])
+    assert jax.jit(competitive.winner)(DATA, rows).tolist() == [-1, 3, -1]
+    assert np.isnan(jax.jit(competitive.topographic_error)(WEIGHTS, rows))
+    with pytest.raises(ValueError, match=r"nan at \[0, 0\]"):
+        competitive.winner(DATA, rows)
+
+
 def test_no_unit_starves_among_many_noisy_features():
     random, labels = np.random.default_rng(0), np.arange(400) % 8
     data = 0.4 * random.normal(size=(8, 400))[labels] + random.normal(size=(400, 400))

@@ -11,7 +11,7 @@ import numpy as np
 from jaxtyping import Array
 
 from jaxneuro._arrays import as_float, as_rows
-from jaxneuro._fitting._layers import as_inputs
+from jaxneuro._fitting._layers import with_width
 from jaxneuro._saveable import saveable
 
 _BLOCK = 2**22  # the most numbers in the widest layer, for one block of rows
@@ -83,8 +83,13 @@ class Model(eqx.Module):
         return self.network.sizes
 
     def __call__(self, x: Any) -> Array:
-        """The outputs, or a classifier's probabilities, as a kernel in JAX's precision."""
-        outputs = self.network(self.input_scaling.apply(as_inputs(x, self.sizes[0])))
+        """The outputs, or a classifier's probabilities, as a kernel in JAX's precision.
+
+        Inputs that are not JAX's are scaled first, in float64, so that a large offset does no harm.
+        """
+        on_device = any(isinstance(leaf, jax.Array) for leaf in jax.tree.leaves(x))
+        x = with_width(as_float(x) if on_device else np.asarray(x), self.sizes[0])
+        outputs = self.network(self.input_scaling.apply(x))
         return jax.nn.softmax(outputs) if self.output_scaling is None else self.output_scaling.invert(outputs)
 
     def encode(self, rows: Any) -> np.ndarray:

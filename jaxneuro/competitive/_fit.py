@@ -36,7 +36,7 @@ from jaxneuro.competitive._winner import (
     seeding_draws,
     seeding_trials,
     step,
-    winner,
+    winning,
 )
 from jaxneuro.restarts import Algorithm, Budget, Progress, Reading, Span, chunk_size, search
 
@@ -153,7 +153,7 @@ def _advance(key: PRNGKeyArray, run: _Run, span: Span, plan: _Plan) -> _Run:
 def _read(run: _Run, plan: _Plan) -> Reading:
     rows = even_sample(plan.data, plan.k)
     if plan.lecture:
-        costs = jnp.sum((rows - run.prototypes[winner(run.prototypes, rows, "output")]) ** 2, axis=1)
+        costs = jnp.sum((rows - run.prototypes[winning(run.prototypes, rows, "output")]) ** 2, axis=1)
     else:
         costs = each_row(lambda row: squared_distances(run.prototypes, row, many=True).min(), rows, plan.k)
     return Reading(costs.mean(), (run.prototypes, run.epoch, run.path))
@@ -231,7 +231,7 @@ def fit(
         learnt, begun, before = found.answer
         path = np.concatenate([before[:begun], [learnt]], dtype=float)
         if lecture:
-            labels = np.asarray(winner(learnt, plan.data, by="output"))
+            labels = np.asarray(winning(learnt, plan.data, by="output"))
         else:
             path, labels = _settled(path, inside, budget)
     path = frame.outside(path)

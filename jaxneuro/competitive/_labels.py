@@ -8,7 +8,7 @@ from jaxneuro.restarts import Budget
 
 _BLOCK, _FEWEST_ROWS = 2**16, 128  # distances held at once, so that they stay in the cache
 _MOST_SWEEPS = 300
-_SETTLED = 1e-5  # the share of the SSE that a sweep must gain for another to follow
+_SETTLED = 3e-3  # a unit has settled once it moves by less than this share of its own rows' spread
 
 
 class Nearest(NamedTuple):
@@ -92,7 +92,7 @@ def settle(prototypes: np.ndarray, data: np.ndarray, budget: Budget) -> tuple[np
     while True:
         labels, _, lead = _revived(prototypes, data)
         sums, sizes = _sums(data, labels, units), np.bincount(labels)
-        least_gain = _SETTLED * squared_errors(prototypes, data, labels).sum()
+        spreads = np.full(units, np.finfo(float).max)
         while sizes.all():
             if settled or sweeps == _MOST_SWEEPS or budget.spent():
                 return prototypes, labels
@@ -109,4 +109,8 @@ def settle(prototypes: np.ndarray, data: np.ndarray, budget: Budget) -> tuple[np
             sums += _sums(rows, new, units) - _sums(rows, old, units)
             sizes += np.bincount(new, minlength=units) - np.bincount(old, minlength=units)
             labels[doubtful] = winners
-            settled = not changed.any() or bool(sizes.all() and sizes @ moves**2 <= least_gain)
+            settled = not changed.any()
+            if not settled and sizes.all() and (moves <= _SETTLED * spreads).all():
+                # The spreads take a pass over all the rows, so they are measured only when they would decide.
+                spreads = np.sqrt(np.bincount(labels, squared_errors(prototypes, data, labels)) / sizes)
+                settled = (moves <= _SETTLED * spreads).all()

@@ -11,23 +11,27 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, PRNGKeyArray
 
-from jaxneuro._arrays import as_float, matmul, require
-from jaxneuro._epochs import uniform
+from jaxneuro._arrays import as_float, matmul, positive_or, require
+from jaxneuro._epochs import in_any_run, uniform
+from jaxneuro.competitive._labels import nearest, squared_errors
 from jaxneuro.competitive._rows import (
     block_rows,
     each_row,
     group_sums,
     lowest,
     matching,
+    on_host,
     squared_distances,
     with_ones,
 )
-from jaxneuro.competitive._winner import online, winner
+from jaxneuro.competitive._winner import online, winning
 
 Weights = Float[Array, "rows columns features"]
 
 _POWER_STEPS = 12
 _ROUGHNESS = 0.035  # the width of the noise on a new map, in deviations of each feature
+_FEW_FEATURES = 3  # up to which differences are as quick as a product
+_MISRANKED = 0.01  # the share of a row's squared distance from its winner that rounding may come to
 _UNREACHED = 1e-20  # a total of h below which a unit has no rows to learn from
 
 
@@ -50,12 +54,13 @@ def init_map(key: PRNGKeyArray, data: Any, shape: Sequence[int]) -> Weights:
 @eqx.filter_jit
 def _principal_grid(key: PRNGKeyArray, data: Array, shape: tuple[int, ...]) -> Weights:
     features, centre = data.shape[1], data.mean(axis=0)
-    centred = data - centre[None]
+    size = positive_or(jnp.abs(data - centre[None]).max(), 1)  # the iteration takes fourth powers
+    centred = (data - centre[None]) / size
     noise = uniform(key, (math.prod(shape) + 2, features), data.dtype) - 0.5
     axes = _principal_axes(centred, noise[: min(2, features)])
     places = jnp.asarray(_grid_places(shape)[:, : len(axes)], data.dtype)
     roughness = _ROUGHNESS * jnp.sqrt(jnp.mean(centred**2, axis=0))[None] * noise[2:]
-    return (centre[None] + matmul(places, axes) + roughness).reshape(*shape, features)
+    return (centre[None] + size * (matmul(places, axes) + roughness)).reshape(*shape, features)
 
 
 def _grid_places(shape: tuple[int, ...]) -> np.ndarray:
@@ -91,22 +96,34 @@ def map_step(weights: Any, x: Any, rate: Any, radius: Any) -> Weights:
     """Learn one pattern: Δw = η h (x − w), with h = exp(−d² / 2σ²) at grid distance d from the winner."""
     weights, x = _on_grid(weights, x)
     rows, columns, _ = weights.shape
-    row, column = divmod(winner(_flat(weights), x), columns)
+    row, column = divmod(winning(_flat(weights), x), columns)
     near = jnp.outer(_bell(rows, row, radius, x.dtype), _bell(columns, column, radius, x.dtype))
     return weights + (rate * near).astype(x.dtype)[..., None] * (x[None, None] - weights)
 
 
-def tally(weights: Weights, data: Array, first: Any, centre: Array) -> Float[Array, "units features+1"]:
-    """For the block of rows from `first`: the sum of those that each unit wins, and last their count.
+def _winners(prototypes: Array, rows: Array, centre: Array) -> Array:
+    """With many features one matrix product ranks the units, and `centre` spares its precision.
 
-    One matrix product ranks the units, and `centre` spares its precision.
+    Where its rounding could still matter, as within groups that lie far apart, the differences decide.
     """
-    prototypes = _flat(weights) - centre[None]
+    if rows.shape[1] <= _FEW_FEATURES:
+        return winning(prototypes, rows)
+    units, centred = jax.lax.stop_gradient((prototypes - centre[None], rows - centre[None]))
+    ranked = jax.vmap(lowest)(0.5 * jnp.sum(units**2, axis=1)[None] - matmul(centred, units.T))
+    rounding = jnp.finfo(rows.dtype).eps * jnp.sum(centred**2, axis=1)
+    doubtful = rounding > _MISRANKED * jnp.sum((centred - units[ranked]) ** 2, axis=1)
+    exact = jax.lax.cond(in_any_run(doubtful.any()), lambda: winning(prototypes, rows), lambda: ranked)
+    return jnp.where(doubtful, exact, ranked)
+
+
+def tally(weights: Weights, data: Array, first: Any, centre: Array) -> Float[Array, "units features+1"]:
+    """For the block of rows from `first`: the sum of those that each unit wins, and last their count."""
+    prototypes = _flat(weights)
     units, size = len(prototypes), min(block_rows(len(prototypes)), len(data))
     start = jnp.minimum(first, len(data) - size)  # the last block reaches back, over rows that do not count
     block, counts = jax.lax.dynamic_slice_in_dim(data, start, size), start + jnp.arange(size) >= first
-    scores = 0.5 * jnp.sum(prototypes**2, axis=1)[None] - matmul(block - centre[None], prototypes.T)
-    return group_sums(jnp.where(counts[:, None], with_ones(block), 0), jax.vmap(lowest)(scores), units)
+    winners = _winners(prototypes, block, centre)
+    return group_sums(jnp.where(counts[:, None], with_ones(block), 0), winners, units)
 
 
 def smoothed(weights: Weights, sums: Float[Array, "units features+1"], radius: Any) -> Weights:
@@ -127,7 +144,7 @@ def map_batch_step(weights: Any, data: Any, radius: Any) -> Weights:
 
 @jax.jit
 def _batch_step(weights: Weights, data: Array, radius: Array) -> Weights:
-    units, centre = len(_flat(weights)), data.mean(axis=0)
+    units, centre = len(_flat(weights)), jnp.median(_flat(weights), axis=0)
     sums, _ = jax.lax.scan(
         lambda sums, first: (sums + tally(weights, data, first, centre), None),
         jnp.zeros((units, data.shape[1] + 1), data.dtype),
@@ -144,12 +161,16 @@ def apart(first: Any, second: Any, columns: int) -> Any:
 
 def quantization_error(weights: Any, data: Any) -> Float[Array, ""]:
     """The mean distance from a pattern to its winner, for a map or for plain prototypes."""
+    if rows := on_host(weights, data):
+        return as_float(np.sqrt(squared_errors(*rows, nearest(*rows).winner)).mean())
     weights, data = matching(weights, data)
-    return jnp.linalg.norm(data - _flat(weights)[winner(_flat(weights), data)], axis=-1).mean()
+    return jnp.linalg.norm(data - _flat(weights)[winning(_flat(weights), data)], axis=-1).mean()
 
 
 def topographic_error(weights: Any, data: Any) -> Float[Array, ""]:
     """The share of patterns whose two nearest units are not neighbours; diagonal neighbours count."""
+    if (rows := on_host(weights, data)) and np.ndim(weights) == 3:
+        return as_float(apart(*nearest(*rows)[:2], np.shape(weights)[1]).mean())
     return _topographic_error(*_on_grid(weights, data))
 
 
@@ -161,13 +182,15 @@ def _topographic_error(weights: Weights, data: Array) -> Array:
         distances = squared_distances(units, row, many=True)
         first = lowest(distances)
         second = lowest(jnp.where(jnp.arange(len(units)) == first, jnp.inf, distances))
-        return apart(first, second, weights.shape[1])
+        return jnp.where(jnp.isfinite(distances).all(), apart(first, second, weights.shape[1]), jnp.nan)
 
     return each_row(is_torn, data, len(units)).mean()
 
 
 def u_matrix(weights: Any) -> Float[Array, "rows columns"]:
     """Each unit's mean distance from its neighbours above, below and beside. Ridges separate clusters."""
+    if rows := on_host(weights, weights):
+        weights = weights - np.median(rows[0], axis=0)
     weights = _on_grid(weights, weights)[0]
     down, across = (jnp.linalg.norm(jnp.diff(weights, axis=axis), axis=-1) for axis in (0, 1))
 

@@ -15,18 +15,26 @@ from jaxneuro.restarts import Progress
 
 _BLOCK = 2**20  # distances held at once
 _JUDGED = 2**25  # distances on which a restart is judged
+_CENTRED = 1001  # rows, at most, whose median is taken
 _FEW = 64  # units, beyond which it pays to lay them along a CPU's vectors
 
 
 class Frame(NamedTuple):
-    """A shift and a factor that bring data within ±1, so that float32 will do."""
+    """A shift and a factor that bring data within ±1, so that float32 will do.
+
+    The shift is to a median, so that a few remote rows do not cost the others their digits.
+    """
 
     centre: np.ndarray
     size: float
 
     @classmethod
     def of(cls, data: np.ndarray, centred: bool = True) -> "Frame":
-        centre = data.mean(axis=0) if centred else np.zeros(data.shape[1])
+        centre = (
+            np.median(data[:: math.ceil(len(data) / _CENTRED)], axis=0)
+            if centred
+            else np.zeros(data.shape[1])
+        )
         reach = np.maximum(data.max(axis=0) - centre, centre - data.min(axis=0))
         return cls(centre, float(reach.max()) or 1.0)
 
@@ -71,13 +79,27 @@ def check_rate(rate: Any) -> Array:
     return as_float(rate)
 
 
+def _check_features(weights: Any, x: Any) -> None:
+    if weights.ndim < 2 or x.shape[-1:] != weights.shape[-1:]:
+        raise ValueError(f"weights {weights.shape} and patterns {x.shape} must share their last axis")
+
+
 def matching(weights: Any, x: Any) -> tuple[Array, Array]:
     """Both as floats of one precision, checked to have the same features."""
     weights, x = as_float(weights), as_float(x)
-    if weights.ndim < 2 or x.shape[-1:] != weights.shape[-1:]:
-        raise ValueError(f"weights {weights.shape} and patterns {x.shape} must share their last axis")
+    _check_features(weights, x)
     dtype = jnp.result_type(weights, x)
     return weights.astype(dtype), x.astype(dtype)
+
+
+def on_host(weights: Any, x: Any) -> tuple[np.ndarray, np.ndarray] | None:
+    """Both as checked matrices in float64, where a large offset does no harm; None if one is JAX's."""
+    if any(isinstance(leaf, jax.Array) for leaf in jax.tree.leaves((weights, x))) or not np.size(x):
+        return None
+    weights, x = np.asarray(weights), np.asarray(x)
+    _check_features(weights, x)
+    weights, x = (rows.reshape(-1, x.shape[-1]) for rows in (weights, x))
+    return as_rows(weights, "the weights"), as_rows(x, "the patterns")
 
 
 def squared_distances(points: Float[Array, "points features"], x: Array, *, many: bool = False) -> Array:

@@ -8,11 +8,13 @@ from typing import Any
 import equinox as eqx
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
 from jaxneuro._arrays import matmul
 from jaxneuro._epochs import shuffled, uniform
-from jaxneuro.competitive._rows import check_rate, each_row, lowest, matching, squared_distances
+from jaxneuro.competitive._labels import nearest
+from jaxneuro.competitive._rows import check_rate, each_row, lowest, matching, on_host, squared_distances
 
 Prototypes = Float[Array, "units features"]
 
@@ -53,12 +55,24 @@ def next_seed(data: Array, costs: Array, draws: Array) -> tuple[Array, Array]:
 def winner(prototypes: Any, x: Any, by: str = "distance") -> Int[Array, "..."]:
     """The unit that wins each pattern: the nearest, or `by="output"` the largest w·x. Ties go to the first.
 
+    With a JAX array among the arguments this is a kernel, which gives −1 where a value is not finite.
+    Otherwise the nearest unit is found on the host, in float64.
+
     Examples:
         >>> prototypes = [[1, 0], [5, 0]]
         >>> int(winner(prototypes, [1, 0])), int(winner(prototypes, [1, 0], by="output"))
         (0, 1)
     """
+    if by == "distance" and (rows := on_host(prototypes, x)):
+        return jnp.asarray(nearest(*rows).winner.reshape(np.shape(x)[:-1]))
     prototypes, x = matching(prototypes, x)
+    return jnp.where(
+        jnp.isfinite(x).all(axis=-1) & jnp.isfinite(prototypes).all(), winning(prototypes, x, by), -1
+    )
+
+
+def winning(prototypes: Array, x: Array, by: str = "distance") -> Int[Array, "..."]:
+    """`winner`, unchecked."""
     if by == "distance":
         many = x.ndim > 1
         return each_row(lambda row: lowest(squared_distances(prototypes, row, many=many)), x, len(prototypes))
@@ -72,7 +86,7 @@ def step(prototypes: Any, x: Any, rate: Any, by: str = "distance") -> Prototypes
     prototypes, x = matching(prototypes, x)
     if x.ndim != 1:
         raise ValueError(f"expected one pattern, got shape {x.shape}")
-    wins = jnp.arange(len(prototypes)) == winner(prototypes, x, by)
+    wins = jnp.arange(len(prototypes)) == winning(prototypes, x, by)
     return prototypes + jnp.where(wins[:, None], rate * (x[None] - prototypes), 0).astype(x.dtype)
 
 

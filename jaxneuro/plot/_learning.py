@@ -191,7 +191,7 @@ def prototypes(
 def u_matrix(weights: Any, *, ax: Axes | None = None) -> Axes:
     """The U-matrix of a `FeatureMap`, or of its weights: dark ridges separate the clusters."""
     ax, weights = axes(ax, (5.6, 4.6)), np.asarray(getattr(weights, "weights", weights), float)
-    image = ax.imshow(competitive.u_matrix(weights - weights.mean(axis=(0, 1))), cmap="bone_r")
+    image = ax.imshow(competitive.u_matrix(weights), cmap="bone_r")
     ax.figure.colorbar(image, ax=ax, label="mean distance to the neighbours")
     ax.locator_params(integer=True)
     ax.set(xlabel="column", ylabel="row")
