@@ -35,9 +35,10 @@ class _Recipe(NamedTuple):
     damping: float
 
 
-# `benchmarks/tune_quadratic.py discrete ballistic rc` shows each of these beside its neighbours. They are not
-# what its `--fit` prints: for "ballistic" and "rc", that gains on some problems and loses on others that have
-# penalties. No constant has a unit, and pairs are the values at the start and at the end of cooling.
+# `benchmarks/tune_quadratic.py discrete ballistic hardness rc` shows each of these beside its neighbours.
+# They are not what its `--fit` prints: for "ballistic" and "rc", that gains on some problems and loses on
+# others that have penalties. No constant has a unit, and pairs are the values at the start and at the end of
+# cooling.
 _COMPARATORS = _Recipe((1.12, 0.36), (0.23, 0.16), (0.065, 0.055), 0.23)
 _DRIVE = 0.61  # c, at full strength
 _STEP = 1.04
@@ -45,6 +46,8 @@ _MOST_WEAKENING = 4.0  # the power of the highest eigenvalue by which c may star
 _FULL_STRENGTH = 0.6  # the phase at which c has recovered
 
 _GRADED = _Recipe((1.12, 0.0), (0.0, 0.0), (0.6, 0.2), 0.1)
+_MOST_HARDNESS = 1.5  # that a restart draws, from −1 up; it is clipped to 0, for x, and to 1, for sgn x
+_HARD_STIFFNESS = 4.0  # beyond this, comparators would swing all spins together, so the hardness falls
 
 _RC_GAIN = (0.6, 4.0)
 _RC_NOISE = (0.6, 0.2)
@@ -99,12 +102,15 @@ def _advance_bifurcation(keys: Array, state: State, schedule: Schedule, coupling
     shares = jnp.abs(draws(keys, 1, dtype))
     if couplings.graded:
         recipe, loudness = _GRADED, _QUIETEST ** (shares**3)
+        # Linear amplifiers lead every restart along the highest eigenvector. Some get a step in their middle.
+        drawn = (1 + _MOST_HARDNESS) * jnp.abs(draws(keys, 2, dtype)[1:]) - 1
+        hardness = drawn.clip(0, 1) * jnp.minimum(_HARD_STIFFNESS / couplings.stiffness, 1) ** 2
     # Clusters of spins would freeze at once, so couplings start weak, in each restart to another degree.
     weakening = _MOST_WEAKENING * shares * jnp.log(couplings.highest.clip(min=_GLASSY) / _GLASSY)
 
     def impulse(step: Array, phase: Array, state: State) -> Array:
         x, y = _moving(state)
-        drive = couplings.drive(x)
+        drive = couplings.drive(x + hardness * (signs(x, dtype) - x) if couplings.graded else x)
         # In the end even the weakest net input must carry its spin to the rail.
         first, last = _LAST_PHASES
         gain = jnp.where(phase > first, _LAST_GAIN ** ((phase - first) / (last - first)), 0)
@@ -162,8 +168,9 @@ def bifurcate(key: PRNGKeyArray, couplings: Couplings, *, steps: int = 1000) -> 
 
         d²x/dt² = c (J φ(x) + h) − a(t) x − b(t) sgn x − γ dx/dt + noise,    x stopping dead at ±1,
 
-    while a, b and the noise fall. φ(x) is sgn x, or x itself if `couplings.graded`. `key` is one key or an
-    array of them; an array of 16 is several times faster on a CPU than `jax.vmap`, which also works.
+    while a, b and the noise fall. φ(x) is sgn x; if `couplings.graded` it is x itself, which some restarts
+    blend with sgn x. `key` is one key or an array of them; an array of 16 is several times faster on a CPU
+    than `jax.vmap`, which also works.
 
     This is not the RC equation: `anneal` runs that. The spins have no gradient, and there is no netlist.
 
