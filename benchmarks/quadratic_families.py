@@ -139,6 +139,21 @@ def portfolio(rng: Random, assets: int, held: int, sectors: int = 8) -> Constrai
     return Constrained(objective, [equality(range(assets), held), *limits])
 
 
+def least_squares(rng: Random, count: int, limit: int) -> Constrained:
+    """Whole numbers within ±limit that have a given total, nearest a point in a skewed measure."""
+    skew, point = rng.integers(-2, 3, (count, count)), rng.uniform(-0.3, 0.3, count) * min(limit, 10**5)
+    metric = skew.T @ skew + np.eye(count)
+    objective = IQP(metric, -2 * metric @ point, point @ metric @ point, low=-limit, high=limit)
+    return Constrained(objective, [equality(range(count), round(point.sum()) + 20)])
+
+
+def production(rng: Random, goods: int, stock: int) -> Constrained:
+    """How many of each good to make, from three stocks of about this size."""
+    needs, stocks = rng.integers(1, 20, (3, goods)), rng.integers(stock // 2, stock, 3)
+    profit = IQP(None, rng.integers(5, 30, goods), high=np.inf, maximize=True)
+    return Constrained(profit, [at_most(range(goods), *own) for own in zip(stocks, needs, strict=True)])
+
+
 def sudoku(rng: Random) -> Constrained:
     """Inkala's, with its digits renamed."""
     digit, names = _grid(9, 9, 9), rng.permutation(9)
@@ -206,6 +221,14 @@ def lattice(rng: Random, *shape: int) -> MaxCut:
         [np.column_stack([sites.flat, np.roll(sites, 1, axis).flat]) for axis in range(len(shape))]
     )
     return MaxCut.from_edges(edges, rng.choice([-1, 1], len(edges)))
+
+
+def triangles(rng: Random, side: int) -> MaxCut:
+    """A square of triangles, none of which a cut can cross three times. One edge in 20 is missing."""
+    sites = _grid(side, side)
+    ends = (sites[1:], sites[:-1]), (sites[:, 1:], sites[:, :-1]), (sites[1:, 1:], sites[:-1, :-1])
+    edges = np.vstack([np.column_stack([first.flat, second.flat]) for first, second in ends])
+    return MaxCut.from_edges(edges[rng.random(len(edges)) > 0.05], nodes=sites.size)
 
 
 def cut(rng: Random, nodes: int, degree: float, signed: bool = False, geometric: bool = False) -> MaxCut:

@@ -8,6 +8,7 @@ chaotic, so a fit repeats to the digit only with one version of JAX on one kind 
 
 import argparse
 import functools
+import time
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any, NamedTuple
@@ -20,7 +21,7 @@ import scipy.stats
 from _common import print_header, print_row
 
 from jaxneuro import quadratic
-from jaxneuro.quadratic import _couplings, _neurons, _qap, _recipes, _spins, _squares
+from jaxneuro.quadratic import _couplings, _grids, _neurons, _qap, _recipes, _spins, _squares
 from jaxneuro.quadratic._schedule import Schedule
 
 Family = Callable[[np.random.Generator], Any]
@@ -111,6 +112,11 @@ CUTS = [
 ]
 PLACEMENTS = [of(assignment, 16, sparse=False), of(assignment, 24, sparse=True), of(uniform_assignment, 24)]
 LOPSIDED = [penalised(of(families.bisection, 120)), penalised(of(families.independent_set, 120, 18))]
+FRUSTRATED = [of(families.triangles, 5), of(families.triangles, 15), penalised(of(families.districts, 40, 3))]
+WIDE = [
+    *(of(families.least_squares, *sizes) for sizes in ((4, 10**9), (12, 10**4), (12, 60), (8, 30))),
+    *(of(families.production, *sizes) for sizes in ((6, 10**8), (12, 10**4), (20, 600))),
+]
 
 
 NEUTRAL = _recipes.Recipe(
@@ -229,6 +235,7 @@ DISCRETE = {
     "_FULL_STRENGTH": 0.6,
 }
 BALLISTIC = {"_GRADED": ((1, 0), (0, 0), (0.6, 0.2), 0.1)}
+HARDNESS = {"_MOST_HARDNESS": 1.5, "_HARD_STIFFNESS": 4}
 RC = {"_RC_GAIN": (0.6, 4), "_RC_NOISE": (0.6, 0.2), "_RC_STEP": 0.8, "_RC_LEAST_STIFFNESS": 1.6}
 SCALING = {"_HUB_POWER": 0.6, "_MOBILITY": (0.2, 2), "_HIGHEST": 1.7, "_FLAT": 1.3, "_LOPSIDED": 6}
 ASSIGNMENT = {
@@ -243,6 +250,7 @@ ASSIGNMENT = {
 GROUPS: dict[str, Callable[[], Group]] = {
     "discrete": partial(module_group, _spins, DISCRETE, CUTS, spins_by("discrete")),
     "ballistic": partial(module_group, _spins, BALLISTIC, LOPSIDED, spins_by("ballistic")),
+    "hardness": partial(module_group, _spins, HARDNESS, FRUSTRATED + LOPSIDED, spins_by("ballistic")),
     "rc": partial(module_group, _spins, RC, CUTS, spins_by("rc")),
     "scaling": partial(
         module_group, _couplings, SCALING, CUTS + LOPSIDED, spins_by("bifurcation"), [*SCALING]
@@ -303,19 +311,41 @@ def fit(group: Group, args: argparse.Namespace) -> None:
         print(f"unseen, {steps} steps: the fit beats the source in {np.mean(shares):.0%} (by family: {each})")
 
 
+def grids(args: argparse.Namespace) -> None:
+    """The constants for wide variables act on the driver, so whole solves are compared."""
+    source = {name: getattr(_grids, name) for name in ("WIDE", "_REACH", "_FINER")}
+    changes = [{}, *({name: value * k // 2} for name, value in source.items() for k in (1, 4))]
+    problems = [own(np.random.default_rng(args.seed + k)) for own in WIDE for k in range(args.instances)]
+    costs, seconds = np.zeros((len(problems), len(changes))), np.zeros(len(changes))
+    for row, problem in enumerate(problems):
+        jax.clear_caches()
+        for column, change in enumerate(changes):
+            with mock.patch.multiple(_grids, **source | change):
+                began = time.monotonic()
+                found = quadratic.solve(jax.random.key(args.seed), problem, restarts=128)
+            seconds[column] += time.monotonic() - began - found.compile_seconds
+            costs[row, column] = (-1) ** problem.maximize * found.value if found.feasible else np.inf
+    print_header(["change", "wins", f"best of all, of {len(problems)}", "seconds"])
+    for change, own, took in zip(changes, costs.T, seconds, strict=True):
+        print_row([change or source, f"{wins(own, costs[:, 0]):.0%}", sum(own == costs.min(axis=1)), took])
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("groups", nargs="*", help=f"by default all: {', '.join(GROUPS)}")
+    parser.add_argument("groups", nargs="*", help=f"by default all: {', '.join(GROUPS)}, grids")
     parser.add_argument("--fit", action="store_true")
     parser.add_argument("--steps", type=int, default=1000)
     parser.add_argument("--trials", type=int, default=40, help="in a comparison, shared among the families")
     parser.add_argument("--generations", type=int, default=40)
-    parser.add_argument("--instances", type=int, default=2, help="of each family, in a fit")
+    parser.add_argument("--instances", type=int, default=2, help="of each family, in a fit or for the grids")
     parser.add_argument("--seed", type=int, default=100, help="the benchmarks use seeds from 1000")
     args = parser.parse_args()
-    for name in args.groups or GROUPS:
+    for name in args.groups or [*GROUPS, "grids"]:
         print(f"\n{name}", flush=True)
-        (fit if args.fit else neighbours)(GROUPS[name](), args)
+        if name == "grids":
+            grids(args)
+        else:
+            (fit if args.fit else neighbours)(GROUPS[name](), args)
 
 
 if __name__ == "__main__":

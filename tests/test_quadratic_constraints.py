@@ -109,14 +109,18 @@ def test_presolve_keeps_exactly_the_feasible_states(seed):
     rng, x = np.random.default_rng(seed), grid([0] * 8, [1] * 8)
     pairs = [at_most(rng.choice(8, 2, replace=False)) for _ in range(rng.integers(20))]
     others = [
-        at_least(rng.choice(8, k, replace=False), rng.integers(2), rng.integers(-1, 4, k)) for k in (1, 2, 4)
+        at_least(rng.choice(8, k, replace=False), rng.integers(2), rng.choice([-1, 0, 1, 2, 3, 99], k))
+        for k in (1, 2, 4)
     ]
     problem = Constrained(8, pairs + others)
     presolved = Presolved.of(problem)
-    rows, impossible = presolved.open_rows()
+    rows = presolved.open_rows()
     bits = grid([0] * presolved.encoding.size, [1] * presolved.encoding.size)
-    kept = presolved.encoding.decode(bits[~rows.misses(bits).any(axis=1) & (impossible == 0)])
-    assert set(map(tuple, kept)) == set(map(tuple, x[problem.violations(x) == 0]))
+    kept, feasible = (
+        presolved.encoding.decode(bits[~rows.misses(bits).any(axis=1)]),
+        problem.violations(x) == 0,
+    )
+    assert set(map(tuple, kept)) == set(map(tuple, x[feasible])) or not feasible.any()
 
 
 @pytest.mark.parametrize(("seed", "width"), [(0, None), (1, None), (2, 4)])
@@ -154,6 +158,96 @@ def test_feasibility_is_exact_but_for_rounding():
     assert huge.violations([[1, 1, 0], [1, 1, 1]]).tolist() == [0, 1]
     solution = solve(KEY, huge, **FEW)
     assert solution.feasible and solution.value == -2
+
+
+def lopsided(seed):
+    """Bits under rows with far bounds, big Ms and coefficients of any size; which states keep them; costs."""
+    rng, x = np.random.default_rng(seed), grid([0] * 8, [1] * 8)
+    rows, feasible, planted = [], np.ones(len(x), bool), rng.choice(x)
+    for _ in range(3):
+        own = (
+            rng.integers(1, 20, 8)
+            * rng.choice([-1.0, 1], 8)
+            * 10 ** (rng.integers(2) * rng.integers(0, 9, 8))
+        )
+        own[rng.choice(np.flatnonzero(planted == 0)) if not planted.all() else 0] *= rng.choice([1, 1e4])
+        own += rng.integers(2) * rng.uniform(0, 0.01, 8)
+        low, high = rng.choice([-np.inf, -1e15, -1e30, own @ planted - 7.5]), own @ planted + 0.6
+        feasible &= (low <= x @ own) & (x @ own <= high)
+        sign, unit = rng.choice([-1, 1]), 2.0 ** rng.integers(-60, 60)
+        rows.append(Constraint(range(8), sign * unit * own, *sorted(sign * unit * np.array([low, high]))))
+    costs = rng.normal(size=8) * 10 ** rng.uniform(0, 5, 8)
+    return Constrained(QUBO(np.diag(costs)), rows), x, feasible, x @ costs
+
+
+@given(seeds)
+def test_no_size_sets_the_tolerance_of_another(seed):
+    problem, x, feasible, costs = lopsided(seed)
+    assert ((problem.violations(x) == 0) == feasible).all()
+    solution = solve(KEY, problem, keep_states=True, **FEW)
+    assert solution.feasible == feasible[(x == solution.state).all(axis=1)]
+    if all(
+        abs(own).max() < 1e7 * abs(own).min() for own in (row.coefficients for row in problem.constraints)
+    ):
+        assert solution.feasible and solution.value == pytest.approx(costs[feasible].min(), rel=1e-12)
+    assert (solution.violations == problem.violations(solution.states)).all()
+
+
+@pytest.mark.parametrize("low", [-np.inf, -1e15, -1e30])
+@pytest.mark.parametrize("weight", [None, 100])
+def test_a_far_bound_leaves_the_other_alone(low, weight):
+    for sizes, limit, most in (np.sqrt([2, 3, 5, 7, 11]), 4, 3**0.5 + 5**0.5), (np.arange(2, 7), 7.6, 7):
+        problem = Constrained(QUBO(np.diag(-sizes)), [Constraint(range(5), sizes, low, limit, weight=weight)])
+        assert solve(KEY, problem, **FEW).value == pytest.approx(-most)
+
+
+def test_a_term_that_is_off_excuses_nothing_and_a_tolerance_just_its_size():
+    sizes = [1e18 * np.pi, np.e, 1]
+    assert Constrained(3, [at_most(range(3), 3.7, sizes)]).violations([0, 1, 1]) == 1
+    assert Constrained(3, [at_most(range(3), 1.9999, [1e15, 1, 1])]).violations([0, 1, 1]) == 1
+    for sizes in [1, 2.7], [1, np.e]:
+        rows = [at_most([0, 1], sum(sizes) - 0.01, sizes, tolerance=own) for own in (0.009, 0.011)]
+        assert Constrained(2, rows).broken([1, 1]) == (0,)
+
+
+def test_the_kernel_calls_feasible_only_what_is():
+    sizes = [2**50, 2**50 + 1, 2**50 + 2, 2**50 + 4]
+    problem = Constrained(QUBO(-np.diag([1, 2, 3, 4])), [equality(range(4), 2**51 + 3, sizes)])
+    found = quadratic.satisfy(jax.random.split(KEY, 8), quadratic.prepare_constrained(problem), steps=300)
+    assert (found.feasible == (problem.violations(found.state) == 0)).all() and not found.feasible.all()
+
+
+@given(seeds)
+def test_bounds_from_the_costs_keep_a_best_state(seed):
+    rng, x = np.random.default_rng(seed), grid([0] * 3, [25] * 3)
+    needs, matrix = rng.integers(1, 5, (2, 3)), np.triu(rng.integers(0, 2, (3, 3)))
+    linear = np.where(matrix.diagonal(), rng.integers(-20, 9, 3), rng.integers(0, 9, 3))
+    rows = [at_least(range(3), 20, needs[0]), at_least(range(3), 17, needs[1], weight=2)]
+    narrow = Constrained(IQP(matrix, linear, high=np.inf), rows).objective.high
+    whole = Constrained(IQP(matrix, linear, high=25), rows)
+    values = np.sum(x @ matrix * x, axis=1) + x @ linear + 2 * (17 - x @ needs[1]).clip(min=0)
+    values[whole.violations(x) > 0] = 10**6
+    assert values[(x <= narrow).all(axis=1)].min() == values.min()
+
+
+@pytest.mark.parametrize("limit", [10**3, 10**9])
+@pytest.mark.parametrize("total", [False, True])
+def test_a_wide_range_is_searched_down_to_its_units(limit, total):
+    best, metric = np.array([0.3071, -0.0413]) * limit // 1, np.array([[2, 1], [1, 3]])
+    objective = IQP(-metric, 2 * metric @ best, low=-limit, high=limit, maximize=True)
+    rows = [equality([0, 1], best @ [1, 2], [1, 2])] if total else []
+    solution = solve(KEY, Constrained(objective, rows), keep_states=True, **FEW)
+    assert solution.feasible and solution.state.tolist() == best.tolist()
+    assert (solution.values == objective.value(solution.states)).all()
+
+
+def test_a_wide_range_does_not_blur_a_start_or_a_target():
+    problem = IQP(np.eye(2), [-14, 6], 58, low=-1e9, high=1e9)
+    assert solve(KEY, problem, initial=[9, 0], target=0, **FEW).value == 0
+    coupled = IQP([[2, 1], [1, 3]], [-14, 6], low=-1e9, high=1e9)
+    assert solve(KEY, coupled, seconds=0, chunk=64).value == coupled.value(grid([-9] * 2, [9] * 2)).min()
+    stopped = solve(KEY, coupled, initial=[5, -3], stop=lambda: True, **FEW)
+    assert stopped.stopped and stopped.value <= coupled.value([5, -3])
 
 
 def test_an_infeasible_problem_names_what_is_broken():
@@ -246,6 +340,8 @@ def test_a_cover_with_side_limits_comes_near_the_proven_optimum():
         (lambda: at_most([0, 1], 1, [1, 2, 3]), "one coefficient or 2"),
         (lambda: at_most([0, 1], weight=0), "positive"),
         (lambda: at_most([0, 1], squared=True), "give it a weight"),
+        (lambda: at_most([0, 1], tolerance=-1), "from 0 up"),
+        (lambda: at_most([0, 1], tolerance=1, weight=1), "for a hard constraint"),
         (lambda: IQP(None, [1], low=0.2, high=0.8, labels=["n"]), "no whole number.*'n'"),
         (lambda: IQP(None, [1, 1], high=[1, 2, 3]), "one number or 2"),
         (lambda: IQP(None, [1], high=3).value([1.5]), "from 0 to 3, got 1.5"),

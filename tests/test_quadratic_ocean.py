@@ -93,7 +93,7 @@ def test_a_constrained_model_of_every_kind_matches_the_exact_solver():
     ("objective", "side", "cause"),
     [
         (dimod.Real("flow"), dimod.Binary("a"), "'flow' is real"),
-        (dimod.Integer("n"), dimod.Binary("a"), "'n' needs bounds"),
+        (-dimod.Integer("n"), dimod.Binary("a"), "'n' needs bounds"),
         (dimod.Binary("a"), dimod.Integer("n") * dimod.Binary("a"), "'row' multiplies"),
     ],
 )
@@ -103,3 +103,20 @@ def test_what_a_constrained_model_may_not_hold_is_named(objective, side, cause):
     model.add_constraint(side <= 1, label="row")
     with pytest.raises(ValueError, match=cause):
         HopfieldSampler().sample_cqm(model)
+
+
+@pytest.mark.parametrize(
+    ("coefficients", "total"),
+    [([0.3333333] * 3, 1), ([0.3333333, 0.6666666, 0.142857], 1), ([1, 1, 1], 2.000001)],
+)
+def test_a_constraint_has_dimods_tolerance(coefficients, total):
+    model = dimod.ConstrainedQuadraticModel()
+    model.set_objective(sum(dimod.Binaries("abc")))
+    model.add_constraint(zip("abc", coefficients, strict=True), "==", total)
+    exact = dimod.ExactCQMSolver().sample_cqm(model).filter(lambda read: read.is_feasible)
+    reads = HopfieldSampler().sample_cqm(model, num_reads=64, seed=0)
+    assert (
+        reads.record.is_feasible.all()
+        and reads.first.energy == exact.first.energy
+        and not reads.info["broken"]
+    )

@@ -148,3 +148,12 @@ def test_at_most_one_takes_no_slack():
 def test_bad_input_names_its_cause(build, cause):
     with pytest.raises(ValueError, match=cause):
         build()
+
+
+@pytest.mark.parametrize("form", [np.array, scipy.sparse.csr_array])
+def test_one_heavy_edge_does_not_make_the_others_symmetric(form):
+    weights = np.array([[0, 1e12, 1], [1e12, 0, 2], [1, 2 + 1e-7, 0]])
+    assert MaxCut(form(weights)).value([0, 0, 1]) == pytest.approx(3)
+    weights[2, 1] = 5
+    with pytest.raises(ValueError, match="must be symmetric"):
+        MaxCut(form(weights))

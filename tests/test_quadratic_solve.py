@@ -62,6 +62,24 @@ def test_awkward_problems(method):
         assert solution.value == optimum(problem) and solution.method == method
 
 
+@pytest.mark.parametrize("shape", [(5, 4), (4, 4), (3, 6), (2, 9)])
+@pytest.mark.parametrize("zigzag", [False, True])
+def test_restarts_differ_enough_to_cut_a_lattice_of_triangles(shape, zigzag):
+    sites = np.arange(np.prod(shape)).reshape(shape)
+    edges = [*zip(sites[1:].flat, sites[:-1].flat), *zip(sites[:, 1:].flat, sites[:, :-1].flat)]  # noqa: B905
+    for row, (upper, lower) in enumerate(itertools.pairwise(sites)):
+        edges += zip(upper[1:], lower[:-1]) if zigzag and row % 2 == 0 else zip(upper[:-1], lower[1:])  # noqa: B905
+    most = sum((np.arange(2**sites.size) >> a ^ np.arange(2**sites.size) >> b) & 1 for a, b in edges).max()
+    assert np.sum(solve(KEY, MaxCut.from_edges(edges), restarts=256).values == most) >= 5
+
+
+@pytest.mark.parametrize("penalty", [1e3, 1e7, 1e11])
+def test_a_big_penalty_does_not_hide_which_of_a_pair_is_better(penalty):
+    worth = np.random.default_rng(0).permutation(30).reshape(15, 2) + 1
+    matrix = np.kron(np.eye(15), [[0, penalty], [0, 0]]) - np.diag(worth.ravel())
+    assert solve(KEY, QUBO(matrix), restarts=32).value == -worth.max(axis=1).sum()
+
+
 def test_the_spectrum_chooses_the_amplifiers():
     assert solve(KEY, glass(), steps=1).method == "discrete"
     assert solve(KEY, MaxCut(np.ones((30, 30))), steps=1, method="bifurcation").method == "ballistic"

@@ -10,6 +10,7 @@ import numpy as np
 import scipy.sparse
 
 from jaxneuro._limits import check_variables
+from jaxneuro.quadratic._bounds import narrowed
 from jaxneuro.quadratic._integers import IQP, LARGEST, Encoding
 from jaxneuro.quadratic._matrices import entries
 from jaxneuro.quadratic._penalties import Penalties, default_strength
@@ -41,6 +42,7 @@ class Constraint:
         weight: makes the constraint soft. It may then be broken, at this cost for each unit by which the sum
             misses its bounds.
         squared: a soft constraint costs `weight` times the square of the miss.
+        tolerance: by how much the sum of a hard constraint may miss its bounds, beyond rounding.
         name: what a result calls it if it is broken; by default, its position in the problem's list.
     """
 
@@ -50,6 +52,7 @@ class Constraint:
     high: float
     weight: float | None
     squared: bool
+    tolerance: float
     name: Hashable
 
     def __init__(
@@ -61,6 +64,7 @@ class Constraint:
         *,
         weight: float | None = None,
         squared: bool = False,
+        tolerance: float = 0.0,
         name: Hashable = None,
     ) -> None:
         variables, low, high = _positions(variables), _number(low, "a bound"), _number(high, "a bound")
@@ -78,13 +82,16 @@ class Constraint:
             )
         if squared and weight is None:
             raise ValueError("squared is for a soft constraint: give it a weight")
+        if not 0 <= _number(tolerance, "tolerance") < math.inf or (tolerance and weight is not None):
+            raise ValueError(f"tolerance is for a hard constraint, and finite from 0 up; got {tolerance}")
         vars(self).update(variables=variables, coefficients=coefficients.ravel(), low=low, high=high)
-        vars(self).update(weight=weight, squared=bool(squared), name=name)
+        vars(self).update(weight=weight, squared=bool(squared), tolerance=float(tolerance), name=name)
 
 
 class _Options(TypedDict, total=False):
     weight: float | None
     squared: bool
+    tolerance: float
     name: Hashable
 
 
@@ -110,7 +117,8 @@ def at_least(
     return Constraint(variables, coefficients, bound, math.inf, **options)
 
 
-def _as_rows(constraints: tuple[Constraint, ...], size: int) -> Rows:
+def _as_rows(constraints: tuple[Constraint, ...], objective: Binary | IQP) -> Rows:
+    size = objective.size
     if not all(isinstance(constraint, Constraint) for constraint in constraints):
         raise ValueError("expected a list of one_hot(), equality(), at_most(), at_least() or Constraint()")
     columns = np.concatenate([np.zeros(0, np.int64), *(own.variables for own in constraints)])
@@ -119,21 +127,25 @@ def _as_rows(constraints: tuple[Constraint, ...], size: int) -> Rows:
     values = np.concatenate([np.zeros(0), *(own.coefficients for own in constraints)])
     starts = np.cumsum([0, *(len(own.variables) for own in constraints)])
     matrix = scipy.sparse.csr_array((values, columns, starts), shape=(len(constraints), size))
-    numbers = [(own.low, own.high, own.weight or 0, own.squared) for own in constraints]
-    low, high, weights, squared = np.array(numbers, float).reshape(-1, 4).T
-    return Rows.of(matrix, low, high, weights, squared > 0)
+    numbers = [(own.low, own.high, own.tolerance, own.weight or 0, own.squared) for own in constraints]
+    low, high, tolerance, weights, squared = np.array(numbers, float).reshape(-1, 5).T
+    reach = np.maximum(-objective.low, objective.high) if isinstance(objective, IQP) else np.ones(size)
+    return Rows.of(matrix, np.stack([low, high]), tolerance, weights, squared > 0, reach.clip(max=LARGEST))
 
 
 def _bounded(objective: IQP, rows: Rows) -> IQP:
-    """The objective, with the bounds that the rows imply wherever its own are too wide."""
+    """The objective, with bounds that hold a best state wherever its own are too wide."""
     own = np.stack([objective.low, objective.high])
-    if (np.abs(own) <= LARGEST).all():
+    if not (beyond := np.abs(own) > LARGEST).any():
         return objective
-    bounds = np.where(np.abs(own) > LARGEST, rows.implied_bounds(*own), own)
+    bounds = np.where(beyond, [[-np.inf], [np.inf]], own)
+    for by_cost in False, True:  # first by the rows alone, which keeps every feasible state
+        loose = by_cost & (np.abs(bounds).max(axis=0) > LARGEST)
+        bounds = np.where(beyond, narrowed(objective.cost(), rows, bounds[0], bounds[1], loose), own)
     if len(wide := np.flatnonzero((np.abs(bounds) > LARGEST).any(axis=0))):
         raise ValueError(
             f"variable {objective.name(wide[0])} needs bounds within ±{LARGEST:,}, "
-            "and the constraints imply none"
+            "and neither the constraints nor the objective imply any"
         )
     return objective.within(*bounds)
 
@@ -173,13 +185,19 @@ class Constrained:
                 f"expected an Ising, QUBO, MaxCut or IQP objective, got a {type(objective).__name__}"
             )
         constraints = tuple(constraints)
-        rows = _as_rows(constraints, objective.size)
+        rows = _as_rows(constraints, objective)
         objective = _bounded(objective, rows) if isinstance(objective, IQP) else objective
         vars(self).update(objective=objective, constraints=constraints, rows=rows)
         if strength is not None:
             if not 0 < strength < np.inf:
                 raise ValueError(f"strength must be positive and finite, got {strength}")
             vars(self).update(strength=float(strength))
+
+    def replaced(self, objective: IQP, rows: Rows) -> "Constrained":
+        """The same constraints by name, after a change of variables."""
+        problem = object.__new__(Constrained)
+        vars(problem).update(objective=objective, constraints=self.constraints, rows=rows)
+        return problem
 
     @property
     def size(self) -> int:
@@ -200,11 +218,10 @@ class Constrained:
         cost = self.cost()
         return bool(self.rows.hard.all()) and not (entries(cost.matrix).any() or cost.linear.any())
 
-    @functools.cached_property
-    def rounding(self) -> float:
-        """Two values this close may differ by rounding alone."""
-        soft = self.rows.only(~self.rows.hard).on_bits(self.encoding)
-        return self.objective.rounding + 2 * np.finfo(float).eps * soft.penalties(soft.worst_misses()).sum()
+    def rounding(self, state: np.ndarray) -> float:
+        """How far rounding alone may move the value of this state."""
+        paid = abs(self.value(state) - self.objective.value(state))
+        return self.objective.rounding(state) + 2 * np.finfo(float).eps * paid
 
     def check_states(self, states: Any) -> np.ndarray:
         return self.objective.check_states(states)
@@ -258,7 +275,7 @@ class Constrained:
     def _penalties(self) -> Penalties:
         rows = self.rows.on_bits(self.encoding)
         least, most = rows.reach()
-        if len(real_rows := np.flatnonzero(rows.tolerance)):
+        if len(real_rows := np.flatnonzero(rows.rounding)):
             raise ValueError(
                 f"constraint {self._name(int(real_rows[0]))!r} is whole in no unit, so no QUBO is exact: "
                 "round its numbers"

@@ -1,7 +1,7 @@
 """The costs by which a device ranks restarts.
 
 Single precision cannot rank the states of a problem with large penalties, and JAX passes nothing wider
-unless the user asks it to. So numbers travel as two single-precision parts, and are summed in double. A cost
+unless the user asks it to. So numbers travel as single-precision parts, and are summed in double. A cost
 is a share of its problem's `scale`, rounded to `RESOLUTION`: equal values then tie, and whole ones are exact.
 """
 
@@ -12,7 +12,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import scipy.sparse
-from jaxtyping import Array, Bool, Float32, Int
+from jaxtyping import Array, Bool, Float32, Int, Shaped
 
 from jaxneuro.quadratic import _matrices
 from jaxneuro.quadratic._problems import Ising
@@ -21,6 +21,7 @@ from jaxneuro.quadratic._rows import Rows
 
 RESOLUTION = 2.0**-48
 _COARSE = 2.0**-24
+_ENDLESS = 2.0**126  # stands for infinity
 _AT_ONCE = 2**20  # terms in memory
 _PADDED = (256, 1024, 4096)  # lengths to which short lists are padded, so that small problems share programs
 
@@ -29,16 +30,21 @@ Costs = tuple[Float32[Array, "*restarts"], Float32[Array, "*restarts"]]
 
 
 class _Wide(NamedTuple):
-    high: Array
-    low: Array
+    """Numbers as sums of single-precision parts. Three hold every digit."""
+
+    parts: tuple[Array, ...]
 
     @classmethod
-    def of(cls, values: np.ndarray) -> "_Wide":
-        high = values.astype(np.float32)
-        return cls(*jax.device_put((high, (values - high).astype(np.float32))))
+    def of(cls, values: np.ndarray, count: int = 2) -> "_Wide":
+        parts = [values.astype(np.float32)]
+        for _ in range(count - 1):
+            values = values - parts[-1]
+            parts.append(values.astype(np.float32))
+        return cls(jax.device_put(tuple(parts)))
 
     def joined(self) -> Array:
-        return self.high.astype(jnp.float64) + self.low.astype(jnp.float64)
+        first, *others = (part.astype(jnp.float64) for part in self.parts)
+        return sum(others, first)
 
 
 def _parts(cost: Array) -> Costs:
@@ -65,10 +71,10 @@ class _Listed(NamedTuple):
     values: _Wide
 
     @classmethod
-    def of(cls, rows: np.ndarray, columns: np.ndarray, values: np.ndarray) -> "_Listed":
+    def of(cls, rows: np.ndarray, columns: np.ndarray, values: np.ndarray, parts: int = 2) -> "_Listed":
         rows, columns, values = map(_padded, (rows, columns, values))
         places = jax.device_put((rows.astype(np.int32), columns.astype(np.int32)))
-        return cls(places[0], places[1], _Wide.of(values))
+        return cls(places[0], places[1], _Wide.of(values, parts))
 
     def at_once(self) -> int:
         return max(1, _AT_ONCE // len(self.rows))
@@ -85,7 +91,7 @@ class Energy(NamedTuple):
         with jax.enable_x64():
             pairs, spins = self.pairs, 2 * bits.astype(jnp.float64) - 1
             if isinstance(pairs, _Wide):
-                rows = max(1, _AT_ONCE // len(pairs.high))
+                rows = max(1, _AT_ONCE // len(pairs.parts[0]))
                 inputs = jax.lax.map(lambda row: spins @ row.joined(), pairs, batch_size=rows)
                 coupled = (inputs.T * spins).sum(axis=1)
             else:
@@ -124,6 +130,7 @@ class Misses(NamedTuple):
     low: _Wide
     high: _Wide
     tolerance: _Wide
+    rounding: _Wide
     weights: _Wide
     """As shares of the scale."""
     hard: Bool[Array, " rows"]
@@ -131,31 +138,30 @@ class Misses(NamedTuple):
 
     @classmethod
     def of(cls, rows: Rows, places: np.ndarray, scale: float) -> "Misses":
-        listed, (least, most) = rows.matrix.tocoo(), rows.reach()
-        beyond = 2 * np.maximum(most, -least) + 2 * rows.tolerance + 1  # stands for infinity
-        low = np.where(rows.hard, rows.low.clip(-beyond, beyond), rows.low.clip(min=-beyond))
-        high = np.where(rows.hard, rows.high.clip(-beyond, beyond), rows.high.clip(max=beyond))
+        listed = rows.matrix.tocoo()
         return cls(
-            _Listed.of(listed.row, places[listed.col], listed.data),
-            low=_Wide.of(_padded(low)),
-            high=_Wide.of(_padded(high)),
+            _Listed.of(listed.row, places[listed.col], listed.data, 3),
+            low=_Wide.of(_padded(rows.low.clip(-_ENDLESS, _ENDLESS)), 3),
+            high=_Wide.of(_padded(rows.high.clip(-_ENDLESS, _ENDLESS)), 3),
             tolerance=_Wide.of(_padded(rows.tolerance)),
+            rounding=_Wide.of(_padded(rows.rounding), 1),
             weights=_Wide.of(_padded(rows.weights / scale)),
             hard=jax.device_put(_padded(rows.hard)),
             squared=jax.device_put(_padded(rows.squared)),
         )
 
-    def __call__(self, bits: Bool[Array, "restarts spins"]) -> tuple[Int[Array, " restarts"], Array]:
+    def __call__(self, numbers: Shaped[Array, "restarts spins"]) -> tuple[Int[Array, " restarts"], Array]:
         def judge(own: Array) -> tuple[Array, Array]:
-            terms = jnp.where(own[self.matrix.columns], self.matrix.values.joined(), 0)
-            sums = jax.ops.segment_sum(terms, self.matrix.rows, len(self.hard))
+            terms = own[self.matrix.columns].astype(jnp.float64) * self.matrix.values.joined()
+            both = jnp.stack([terms, jnp.abs(terms)], axis=1)
+            sums, sizes = jax.ops.segment_sum(both, self.matrix.rows, len(self.hard)).T
             misses = jnp.maximum(self.low.joined() - sums, sums - self.high.joined())
-            broken = misses > self.tolerance.joined()
+            broken = misses > self.tolerance.joined() + self.rounding.joined() * sizes
             costs = self.weights.joined() * jnp.where(self.squared, misses**2, misses)
             return (broken & self.hard).sum(dtype=jnp.int32), jnp.where(broken, costs, 0).sum()
 
         with jax.enable_x64():
-            return jax.lax.map(judge, bits, batch_size=self.matrix.at_once())
+            return jax.lax.map(judge, numbers, batch_size=self.matrix.at_once())
 
 
 class AssignmentCost(NamedTuple):

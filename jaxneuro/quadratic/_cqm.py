@@ -10,6 +10,16 @@ import scipy.sparse
 from jaxneuro.quadratic._constraints import Constrained, Constraint, at_least, at_most
 from jaxneuro.quadratic._integers import IQP
 
+_RELATIVE, _ABSOLUTE = 1e-6, 1e-8  # dimod's `rtol` and `atol`
+
+
+def _tolerance(coefficients: np.ndarray, bound: float, right_side: float) -> float:
+    """dimod's, but never so wide that a row of whole numbers may miss, or that one of tiny ones is lost."""
+    if not (coefficients % 1).any() and bound % 1 == 0:
+        return 0.0
+    smallest = np.abs(coefficients[coefficients != 0]).min(initial=1)
+    return _RELATIVE * abs(right_side) + min(_ABSOLUTE, _RELATIVE * smallest)
+
 
 def constrained_of(cqm: Any) -> Constrained:
     """The model's variables come first, with a spin as the bit (s + 1) / 2.
@@ -44,8 +54,10 @@ def constrained_of(cqm: Any) -> Constrained:
         variables, coefficients = np.reshape(terms, (-1, 2)).T
         bound = comparison.rhs - side.offset
         bounds = -math.inf if sense == "<=" else bound, math.inf if sense == ">=" else bound
-        soft = {"weight": side.weight(), "squared": side.penalty() == "quadratic"} if side.is_soft() else {}
-        rows.append(Constraint(variables, coefficients, *bounds, name=name, **soft))
+        options: dict[str, Any] = {"tolerance": _tolerance(coefficients, bound, comparison.rhs)}
+        if side.is_soft():
+            options = {"weight": side.weight(), "squared": side.penalty() == "quadratic"}
+        rows.append(Constraint(variables, coefficients, *bounds, name=name, **options))
 
     size, objective = len(places) + len(products), cqm.objective
     linear = np.zeros(size)

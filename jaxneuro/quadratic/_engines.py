@@ -16,7 +16,7 @@ from jaxneuro.quadratic._costs import Energy, Misses, assignment_cost_of, energy
 from jaxneuro.quadratic._couplings import prepare
 from jaxneuro.quadratic._neighbours import Neighbours
 from jaxneuro.quadratic._presolve import Presolved
-from jaxneuro.quadratic._problems import Binary, Ising
+from jaxneuro.quadratic._problems import QUBO, Binary, Ising
 from jaxneuro.quadratic._qap import QAP
 from jaxneuro.quadratic._schedule import MAX_STEPS, Schedule
 from jaxneuro.quadratic._squares import as_soft_equality
@@ -173,7 +173,7 @@ def _for_square(problem: Binary, square: Constrained) -> Engine:
 def _for_spins(problem: Binary | Constrained, ising: Ising, name: str) -> Engine:
     """`ising` is the problem, or its penalties, whose slack follows the variables' bits."""
     method = _spins.METHODS[name]
-    couplings = prepare(ising, graded=method.graded)
+    couplings = prepare(problem if isinstance(problem, QUBO) else ising, graded=method.graded)
     (places, stiffness), rows = jax.device_get((couplings.places, couplings.stiffness)), len(couplings.fields)
     dense = not isinstance(couplings.weights, Neighbours)
     if isinstance(problem, Constrained):

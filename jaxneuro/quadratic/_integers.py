@@ -1,7 +1,6 @@
 """Bounded whole-number variables, and the bits that stand for them."""
 
 import dataclasses
-import functools
 from collections.abc import Hashable, Sequence
 from typing import Any, NamedTuple
 
@@ -14,6 +13,8 @@ from jaxneuro.quadratic._problems import QUBO
 
 LARGEST = 2**30
 """No variable may reach beyond this, to either side."""
+WIDE = 64
+"""Over a wider range than this, the network cannot feel a variable's fine steps beside its coarse ones."""
 _COARSE_BITS = 8  # about so many bits share the top weight, since one huge step is hard to take or undo
 
 
@@ -63,7 +64,7 @@ class Encoding(NamedTuple):
 
     def substituted(self, cost: QUBO) -> QUBO:
         """A polynomial in the whole numbers, as a QUBO in their bits."""
-        if not self.low.any() and (self.high == 1).all():
+        if not self.low.any() and (self.high == 1).all() and (self.matrix.data == 1).all():
             return cost
         pull = cost.matrix @ self.low
         linear = self.matrix.T @ (cost.linear + pull + cost.matrix.T @ self.low)
@@ -112,7 +113,7 @@ class IQP:
             check_variables(np.size(linear))
             matrix = scipy.sparse.csr_array((np.size(linear),) * 2)
         terms = QUBO(matrix, linear, constant, labels=labels)
-        low, high = np.ceil(_bounds(low, terms.size)), np.floor(_bounds(high, terms.size))
+        low, high = np.ceil(_bounds(low, terms.size)) + 0.0, np.floor(_bounds(high, terms.size))
         vars(self).update(terms=terms, low=low, high=high, maximize=bool(maximize))
         if len(empty := np.flatnonzero((low > high) | (low == np.inf) | (high == -np.inf))):
             raise ValueError(f"no whole number lies within the bounds of variable {self.name(empty[0])}")
@@ -134,12 +135,9 @@ class IQP:
         terms = self.terms.matrix, self.terms.linear, self.terms.constant
         return IQP(*terms, low=low, high=high, maximize=self.maximize, labels=self.labels)
 
-    @functools.cached_property
-    def rounding(self) -> float:
-        """Two values this close may differ by rounding alone."""
-        reach, terms = np.maximum(-self.low, self.high), self.terms
-        total = reach @ (abs(terms.matrix) @ reach + np.abs(terms.linear)) + abs(terms.constant)
-        return float(2 * np.finfo(float).eps * total)
+    def rounding(self, state: np.ndarray) -> float:
+        """How far rounding alone may move the value of this state."""
+        return self.terms.rounding(state)
 
     def check_states(self, states: Any) -> np.ndarray:
         """One state or a batch of them, as integers."""

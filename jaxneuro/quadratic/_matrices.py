@@ -45,6 +45,16 @@ def pairs(matrix: Matrix) -> Matrix:
     return symmetric
 
 
+def is_symmetric(matrix: Matrix) -> bool:
+    """But for rounding: to six digits of each pair, or of the median entry where that is larger."""
+    gaps = abs(matrix - matrix.T)
+    if not largest(gaps):
+        return True
+    sizes = abs(matrix)
+    typical = np.median(entries(sizes)[entries(sizes) > 0])
+    return entries(gaps - 1e-6 * sizes).max(initial=0) <= 1e-6 * typical
+
+
 def each_row(ufunc: np.ufunc, values: np.ndarray, matrix: Matrix, empty: float) -> np.ndarray:
     """Reduce `values`, one for each stored entry of a sparse matrix, along its rows."""
     reduced, filled = np.full(matrix.shape[0], empty, values.dtype), np.diff(matrix.indptr) > 0

@@ -18,6 +18,7 @@ _FEWEST_SPINS = 500  # the network alone solves smaller problems
 _MOST_NEIGHBOURS = 8.5  # on average
 _DEPTH = 2.5  # times log₂(spins), which is about the depth of a random graph
 _SURVIVING = 0.9
+_ROUNDING = 2.0**-44  # of the bonds round a cluster: a smaller change is a tie
 
 
 def is_lattice(ising: Ising) -> bool:
@@ -49,8 +50,10 @@ class _Merger:
         first, second = first[border], second[border]
         bonds = self._edges.data[border] * own[first] * own[second]
         rise = np.bincount(clusters, ising.linear * own, count)
-        rise += np.bincount(clusters[np.where(here[border], first, second)], bonds, count)
-        taken = np.where(np.abs(rise) <= ising.rounding, self._rng.random(count) < 0.5, rise < 0)
+        owners = clusters[np.where(here[border], first, second)]
+        rise += np.bincount(owners, bonds, count)
+        sizes = np.bincount(clusters, np.abs(ising.linear), count) + np.bincount(owners, np.abs(bonds), count)
+        taken = np.where(np.abs(rise) <= _ROUNDING * sizes, self._rng.random(count) < 0.5, rise < 0)
         return np.where(taken[clusters], other, own)
 
 

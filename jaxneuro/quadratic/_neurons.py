@@ -195,14 +195,14 @@ class Latched(NamedTuple):
 
     state: Int[Array, "*keys variables"]
     feasible: Bool[Array, "*keys"]
-    """Whether it keeps the hard constraints, to about seven digits of their coefficients' total."""
+    """Whether it keeps the hard constraints, as checked in double precision."""
 
 
 def _latched(state: State, wiring: Wiring) -> Latched:
     assert wiring.readout is not None
-    low, owners, weights = wiring.readout
-    states = jax.vmap(lambda own: low.at[owners].add(weights * own[: len(owners)]))(_bits(state))
-    return Latched(states, (state.best_broken[0] == 0) & (wiring.meter.impossible == 0))
+    low, owners, weights, (first, spacing), misses = wiring.readout
+    numbers = jax.vmap(lambda own: low.at[owners].add(weights * own[: len(owners)]))(_bits(state))
+    return Latched(first + spacing * numbers, misses(numbers)[0] == 0)
 
 
 def _answers(state: State, wiring: Wiring) -> tuple[Array, None]:

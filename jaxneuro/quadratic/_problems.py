@@ -11,7 +11,7 @@ import scipy.sparse
 
 from jaxneuro._limits import check_variables
 from jaxneuro.quadratic import _graphs
-from jaxneuro.quadratic._matrices import Matrix, entries, largest, off_diagonal, pairs
+from jaxneuro.quadratic._matrices import Matrix, entries, is_symmetric, largest, off_diagonal, pairs
 
 _Kind = TypeVar("_Kind", bound="Binary")
 
@@ -106,16 +106,16 @@ class Binary(abc.ABC):
         """The number of variables."""
         return self.matrix.shape[0]
 
-    @functools.cached_property
-    def rounding(self) -> float:
-        """Two values this close may differ by rounding alone."""
-        total = np.abs(entries(self.matrix)).sum() + np.abs(self.linear).sum() + abs(self.constant)
+    def rounding(self, state: np.ndarray) -> float:
+        """How far rounding alone may move the value of this state."""
+        sizes = np.abs(state, dtype=float)
+        total = sizes @ (abs(self.matrix) @ sizes + np.abs(self.linear)) + abs(self.constant)
         return float(2 * np.finfo(float).eps * total)
 
     @functools.cached_property
     def _sums_in_any_order(self) -> bool:
         numbers = entries(self.matrix)
-        return self.rounding < 1 and np.array_equal(numbers, np.rint(numbers))
+        return np.abs(numbers).sum() < 2**51 and np.array_equal(numbers, np.rint(numbers))
 
     def check_shape(self, states: Any) -> np.ndarray:
         states = np.asarray(states)
@@ -281,7 +281,7 @@ class MaxCut(Binary):
         self, weights: Any, constant: Any = 0.0, *, labels: Sequence[Hashable] | None = None
     ) -> None:
         matrix = off_diagonal(square(weights, "the weights"))
-        if largest(matrix - matrix.T) <= 1e-6 * largest(matrix):  # symmetric, but for rounding
+        if is_symmetric(matrix):
             matrix = pairs(matrix)
         elif entries((matrix != 0) * (matrix.T != 0)).any():
             raise ValueError(
@@ -308,6 +308,10 @@ class MaxCut(Binary):
     def from_networkx(cls, graph: Any, *, weight: str | None = "weight") -> Self:
         """Any NetworkX graph, with its nodes as `labels`. Parallel and opposite edges add up."""
         return cls(_graph_matrix(graph, weight), labels=list(graph))
+
+    def rounding(self, state: np.ndarray) -> float:
+        cut = (1.0 - state) @ (abs(self.matrix) @ state)
+        return float(2 * np.finfo(float).eps * (2 * cut + abs(self.constant)))
 
     def _value(self, state: np.ndarray, product: np.ndarray) -> float:
         return self.constant + np.sum(product[state == 0])

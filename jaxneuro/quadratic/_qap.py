@@ -70,10 +70,13 @@ class QAP:
         """The number of facilities, and of places."""
         return len(self.flows)
 
-    @property
-    def rounding(self) -> float:
-        """Two values this close may differ by rounding alone."""
-        total = np.abs(self.flows).sum() * np.abs(self.distances).max() + np.abs(self.costs).max(1).sum()
+    def rounding(self, state: np.ndarray) -> float:
+        """How far rounding alone may move the value of this permutation."""
+        moving, placing = (
+            self.flows * self.distances[state][:, state],
+            self.costs[np.arange(self.size), state],
+        )
+        total = np.abs(moving).sum() + np.abs(placing).sum()
         return float(2 * np.finfo(float).eps * total)
 
     def check_states(self, states: Any) -> np.ndarray:

@@ -8,13 +8,14 @@ import scipy.sparse
 from jaxneuro.quadratic._integers import Encoding
 from jaxneuro.quadratic._matrices import Matrix, each_entry, each_row
 
-_ROUNDING = 2.0**-44  # of a row's total: so 0.1 + 0.2 is at most 0.3
+_EPSILON = np.finfo(float).eps
+_MOST_ROUNDING = 2.0**-44  # of a sum, as a share of its terms' sizes
+_MOST_SNAPPED = 2.0**-10  # of a unit: a bound that is further from a whole number is not meant as one
 _LARGEST_DENOMINATOR = 10**7
-_PROPAGATIONS = 30
 
 
 def _is_whole(values: np.ndarray, size: np.ndarray) -> np.ndarray:
-    return np.abs(values - np.rint(values)) <= 8 * np.finfo(float).eps * size
+    return np.abs(values - np.rint(values)) <= 8 * _EPSILON * size
 
 
 def _denominators(shares: np.ndarray) -> np.ndarray:
@@ -35,8 +36,9 @@ def _denominators(shares: np.ndarray) -> np.ndarray:
     return found
 
 
-def common_units(matrix: Matrix) -> tuple[np.ndarray, np.ndarray]:
-    """The largest unit in which each row is whole, and whether there is one; if not, its largest entry."""
+def _common_units(matrix: Matrix) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The largest unit in which each row is whole, or else its largest entry; whether it is whole in that
+    unit; and whether it is so as it stands."""
     sizes = np.abs(matrix.data)
     largest = each_row(np.maximum, sizes, matrix, 1)
     integral = each_row(np.logical_and, (sizes == np.rint(sizes)) & (sizes < 2**53), matrix, True)
@@ -45,7 +47,7 @@ def common_units(matrix: Matrix) -> tuple[np.ndarray, np.ndarray]:
     parts = each_row(np.lcm, _denominators(shares), matrix, 1).clip(1, _LARGEST_DENOMINATOR)
     multiples = shares * each_entry(parts, matrix)
     whole = each_row(np.logical_and, _is_whole(multiples, multiples), matrix, True)
-    return np.where(integral, divisors, largest / np.where(whole, parts, 1)), whole
+    return np.where(integral, divisors, largest / np.where(whole, parts, 1)), whole, integral
 
 
 class Rows(NamedTuple):
@@ -55,7 +57,9 @@ class Rows(NamedTuple):
     low: np.ndarray
     high: np.ndarray
     tolerance: np.ndarray
-    """The miss that rounding can explain: 0 where a row and its bounds are whole."""
+    """The miss that is excused in any state: 0 where a row and its bounds are whole."""
+    rounding: np.ndarray
+    """The share of the sizes of a state's terms that is excused besides: 0 just for a whole row."""
     weights: np.ndarray
     """What a soft row costs when it misses by 1, and 0 for a hard row."""
     squared: np.ndarray
@@ -63,24 +67,34 @@ class Rows(NamedTuple):
 
     @classmethod
     def of(
-        cls, matrix: Matrix, low: np.ndarray, high: np.ndarray, weights: np.ndarray, squared: np.ndarray
+        cls,
+        matrix: Matrix,
+        bounds: np.ndarray,
+        tolerance: np.ndarray,
+        weights: np.ndarray,
+        squared: np.ndarray,
+        reach: np.ndarray,
     ) -> "Rows":
-        """Rows in any units; `matrix` changes. A soft row pays for fractions, so its bounds count too."""
+        """Rows in any units, on variables whose size is at most `reach`; `matrix` changes."""
         matrix.sum_duplicates()
         matrix.eliminate_zeros()
-        paid_from = np.nan_to_num(np.column_stack([low, high]), posinf=0, neginf=0) * (weights > 0)[:, None]
-        units, whole = common_units(scipy.sparse.hstack([matrix, scipy.sparse.csr_array(paid_from)], "csr"))
+        outward = np.array([[-1], [1]])
+        bounds = np.where(outward * bounds > 2 * (abs(matrix) @ reach), outward * np.inf, bounds)
+        paid_from = np.nan_to_num(bounds, posinf=0, neginf=0) * (weights > 0)  # a soft row pays for fractions
+        numbers = scipy.sparse.hstack([matrix, scipy.sparse.csr_array(paid_from.T)], "csr")
+        units, whole, integral = _common_units(numbers)
         matrix.data /= each_entry(units, matrix)
         matrix.data = np.where(each_entry(whole, matrix), np.rint(matrix.data), matrix.data)
-        bounds = np.stack([low, high]) / units
-        finite = np.where(np.isfinite(bounds), bounds, 0)
-        tolerance = _ROUNDING * (abs(matrix).sum(axis=1) + np.abs(finite).max(axis=0))
-        near = np.abs(finite - np.rint(finite)) <= tolerance
-        inward = np.where(near, np.rint(bounds), np.stack([np.ceil(bounds[0]), np.floor(bounds[1])]))
+        bounds, tolerance = bounds / units, tolerance / units
+
+        # A whole row's bounds move inward to whole numbers, each unless its own rounding explains the gap.
+        noise = _MOST_ROUNDING * (np.abs(bounds) + np.where(integral, 1, abs(matrix).sum(axis=1)))
+        noise = np.minimum(noise, _MOST_SNAPPED / np.where(integral, units, 1))
+        inward = outward * np.floor(outward * bounds + tolerance + noise)
         low, high = np.where(whole, inward, bounds)
-        return cls(
-            matrix, low, high, np.where(whole, 0, tolerance), weights * units ** (1 + squared), squared
-        )
+        rounding = np.minimum(_EPSILON * (8 + np.diff(matrix.indptr)), _MOST_ROUNDING)
+        weights = weights * units ** (1 + squared)
+        return cls(matrix, low, high, tolerance * ~whole, rounding * ~whole, weights, squared)
 
     @property
     def hard(self) -> np.ndarray:
@@ -89,11 +103,16 @@ class Rows(NamedTuple):
     def only(self, chosen: np.ndarray) -> "Rows":
         return Rows(*(field[chosen] for field in self))
 
+    def stacked(self, other: "Rows") -> "Rows":
+        fields = map(np.concatenate, zip(self[1:], other[1:], strict=True))
+        return Rows(scipy.sparse.vstack([self.matrix, other.matrix], format="csr"), *fields)
+
     def misses(self, states: np.ndarray) -> np.ndarray:
         """How far each sum lies outside its bounds, for a state or for each of a batch."""
         sums = (self.matrix @ states.T).T
         misses = np.maximum(self.low - sums, sums - self.high)
-        return np.where(misses > self.tolerance, misses, 0)
+        excused = self.tolerance + self.rounding * (abs(self.matrix) @ np.abs(states).T).T
+        return np.where(misses > excused, misses, 0)
 
     def penalties(self, misses: np.ndarray) -> np.ndarray:
         """What each row costs for missing by so much."""
@@ -102,7 +121,8 @@ class Rows(NamedTuple):
     def on_bits(self, encoding: Encoding) -> "Rows":
         """The same constraints on the bits of an encoding."""
         matrix, shift = scipy.sparse.csr_array(self.matrix @ encoding.matrix), self.matrix @ encoding.low
-        return self._replace(matrix=matrix, low=self.low - shift, high=self.high - shift)
+        tolerance = self.tolerance + self.rounding * (abs(self.matrix) @ np.abs(encoding.low))
+        return self._replace(matrix=matrix, low=self.low - shift, high=self.high - shift, tolerance=tolerance)
 
     def reach(self) -> tuple[np.ndarray, np.ndarray]:
         """The least and the greatest sum that bits can give each row."""
@@ -112,26 +132,3 @@ class Rows(NamedTuple):
         """The most by which bits can miss each row."""
         least, most = self.reach()
         return np.maximum(self.low - least, most - self.high).clip(min=0)
-
-    def implied_bounds(self, low: np.ndarray, high: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Whole bounds on the variables, narrowed by each hard row in turn: bound propagation.
-
-        It stops before a round that would leave a variable no value.
-        """
-        hard = self.only(self.hard)
-        limits = np.concatenate([hard.high + hard.tolerance, hard.tolerance - hard.low])
-        below = scipy.sparse.vstack([hard.matrix, -hard.matrix], format="csr")[np.isfinite(limits)]
-        limits, columns, rising = limits[np.isfinite(limits)], below.indices, below.data > 0
-        for _ in range(_PROPAGATIONS):
-            terms = below.data * np.where(rising, low[columns], high[columns])
-            endless = np.isinf(terms)
-            terms[endless] = 0
-            room = each_entry(limits - each_row(np.add, terms, below, 0), below) + terms
-            room[each_entry(each_row(np.add, 1 * endless, below, 0), below) > endless] = np.inf
-            new_low, new_high = low.copy(), high.copy()
-            np.minimum.at(new_high, columns[rising], np.floor(room / below.data)[rising])
-            np.maximum.at(new_low, columns[~rising], np.ceil(room / below.data)[~rising])
-            if (new_low > new_high).any() or ((new_low == low) & (new_high == high)).all():
-                break
-            low, high = new_low, new_high
-        return low, high

@@ -50,46 +50,58 @@ class Solution(NamedTuple):
         return len(self.values)
 
 
-class _Scored(NamedTuple):
+class Scored(NamedTuple):
     state: np.ndarray
     value: float
     feasible: bool
+
+
+def best_of(problem: Problem, states: np.ndarray) -> Scored:
+    """The first of the states that break the fewest constraints and, but for rounding, cost least."""
+    if not len(states):
+        raise ValueError("initial holds no state")
+    sign = sign_of(problem)
+    costs, broken = sign * problem.value(states), np.zeros(len(states), int)
+    if isinstance(problem, Constrained):
+        broken = problem.violations(states)
+    ranked = np.where(broken == broken.min(), costs, np.inf)
+    first = np.argmax(ranked <= ranked.min() + problem.rounding(states[ranked.argmin()]))
+    return Scored(states[first], float(sign * costs[first]), not broken[first])
+
+
+def sign_of(problem: Problem) -> int:
+    """What turns a value into a cost."""
+    return -1 if getattr(problem, "maximize", False) else 1
+
+
+def reaches(problem: Problem, found: Scored | None, target: float | None) -> bool:
+    if found is None or target is None or not found.feasible:
+        return False
+    return sign_of(problem) * (found.value - target) <= problem.rounding(found.state)
 
 
 class Judge:
     """Turns the device's costs into the problem's values and back, and computes exact ones on the host."""
 
     def __init__(self, problem: Problem, engine: Engine) -> None:
-        self.problem, self.engine = problem, engine
-        self.sign = -1 if getattr(self.problem, "maximize", False) else 1
+        self.problem, self.engine, self.sign = problem, engine, sign_of(problem)
 
     def value(self, cost: Any) -> Any:
         return self.sign * (cost * self.engine.scale + self.engine.constant)
 
-    def best(self, states: np.ndarray) -> _Scored:
-        """The first of the states that break the fewest constraints and, but for rounding, cost least."""
-        if not len(states):
-            raise ValueError("initial holds no state")
-        costs, broken = self.sign * self.problem.value(states), np.zeros(len(states), int)
-        if isinstance(self.problem, Constrained):
-            broken = self.problem.violations(states)
-        ranked = np.where(broken == broken.min(), costs, np.inf)
-        first = np.argmax(ranked <= ranked.min() + self.problem.rounding)
-        return _Scored(states[first], float(self.sign * costs[first]), not broken[first])
-
-    def cost_to_reach(self, target: float, given: _Scored | None) -> float:
-        limit = self.sign * target + self.problem.rounding
-        if given is not None and given.feasible and self.sign * given.value <= limit:
+    def cost_to_reach(self, target: float, given: Scored | None) -> float:
+        if reaches(self.problem, given, target):
             return math.inf
-        return (limit - self.engine.constant) / self.engine.scale + RESOLUTION
+        rounding = 4 * np.finfo(float).eps * abs(self.engine.constant)
+        return (self.sign * target - self.engine.constant + rounding) / self.engine.scale + 2 * RESOLUTION
 
-    def so_far(self, cost: float, given: _Scored | None) -> float:
+    def so_far(self, cost: float, given: Scored | None) -> float:
         start = [given.value] if given is not None and given.feasible else []
         return min([self.value(cost), *start], key=lambda value: self.sign * value)
 
-    def solution(self, found: Found, given: _Scored | None) -> Solution:
+    def solution(self, found: Found, given: Scored | None) -> Solution:
         records, state = found.records, self.engine.decode(found.answer)
-        best = self.best(np.stack([state] if given is None else [given.state, state]))
+        best = best_of(self.problem, np.stack([state] if given is None else [given.state, state]))
         states = None if records.answer is None else self.engine.decode(records.answer)
         if states is None:
             costs = records.cost.astype(float) + records.remainder
@@ -121,6 +133,6 @@ class Judge:
         order = np.argsort(self.sign * solution.values, kind="stable")
         leading = solution.states[order[: _merging.POPULATION]]
         spins = _merging.merge(lattice, lattice.from_bits(leading == 1), budget.spent)
-        best = self.best(np.stack([solution.state, self.problem.from_bits(spins == 1)]))
+        best = best_of(self.problem, np.stack([solution.state, self.problem.from_bits(spins == 1)]))
         gained = best.value != solution.value
         return solution._replace(state=best.state, value=best.value, merged=gained, stopped=budget.stopped)

@@ -1,9 +1,11 @@
 """The driver: from a problem to the best state that the network finds."""
 
+import itertools
 import math
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
+import jax
 import numpy as np
 from jaxtyping import PRNGKeyArray
 
@@ -11,9 +13,10 @@ from jaxneuro._arrays import flag, whole
 from jaxneuro.quadratic import _merging
 from jaxneuro.quadratic._constraints import Constrained
 from jaxneuro.quadratic._engines import ALGORITHM, SECOND, Engine, Problem, engine_for
+from jaxneuro.quadratic._grids import Grid
 from jaxneuro.quadratic._integers import IQP
 from jaxneuro.quadratic._schedule import MAX_STEPS, SETTLING
-from jaxneuro.quadratic._solution import Judge, Solution
+from jaxneuro.quadratic._solution import Judge, Solution, best_of, reaches, sign_of
 from jaxneuro.restarts import Budget, Progress, lanes, search
 
 REHEAT = 0.5
@@ -23,6 +26,17 @@ _FAIR_STEPS = 2000  # of a restart that is to be merged
 _MERGING_SHARE = 0.2  # of the time, at most
 _FIRST_STEPS = 100
 _FIRST_WORK = 0.25 * SECOND  # a dearer trial run would take time that the long one needs
+_MOST_GRIDS = 100  # after so many, each is finer than the last
+
+
+class _Options(NamedTuple):
+    restarts: int | None
+    steps: int | None
+    chunk: int | None
+    reheat: float
+    method: str | None
+    merge: bool
+    keep_states: bool
 
 
 def solve(
@@ -88,46 +102,117 @@ def solve(
         target = problem.value(problem.states(problem.encoding.low.astype(int)))
 
     with budget.catching_interrupt():
-        engine = engine_for(problem, method)
-        judge, lattice = Judge(problem, engine), engine.lattice if merge else None
         starts = None if initial is None else np.atleast_2d(problem.check_states(initial))
-        given = None if starts is None else judge.best(starts)
-        begin = 0.0 if starts is None else 1 - float(reheat)
+        options = _Options(restarts, steps, chunk, reheat, method, merge, keep_states)
+        if isinstance(problem, Constrained) and (grid := Grid.coarsest(problem)) is not None:
+            return _on_grids(key, problem, grid, options, budget, target, starts, progress)
+        return _annealed(key, problem, options, budget, target, starts, progress)
 
-        # The effort: how many restarts, how long each is, and what time is kept back for merging.
-        chunk = engine.chunk if chunk is None else min(chunk, restarts or chunk)
-        if seconds is None:
-            restarts = restarts or _default_restarts(engine, chunk)
-        elif lattice is not None:
-            restarts = restarts or _population(engine, chunk, seconds)
-            merging = _merging.SECONDS_A_SPIN * lattice.size * min(restarts, _merging.POPULATION)
-            budget.seconds = seconds - min(merging, _MERGING_SHARE * seconds)
-        trials = steps is None and (target is not None or _FIRST_STEPS * engine.work < _FIRST_WORK)
-        steps = steps or (engine.steps if seconds is None else engine.most_steps)
-        settling = int(np.clip(_SETTLING_WORK / engine.work, _LEAST_SETTLING, SETTLING))
 
-        model = engine.model._replace(
-            begin=begin, settling=np.int32(settling), keep_states=keep_states or lattice is not None
+def _annealed(
+    key: PRNGKeyArray,
+    problem: Problem,
+    options: _Options,
+    budget: Budget,
+    target: float | None,
+    starts: np.ndarray | None,
+    progress: Callable[[Progress], Any] | None,
+) -> Solution:
+    """One search by restarts."""
+    restarts, steps, chunk, reheat, method, merge, keep_states = options
+    seconds, engine = budget.seconds, engine_for(problem, method)
+    judge, lattice = Judge(problem, engine), engine.lattice if merge else None
+    given = None if starts is None else best_of(problem, starts)
+    begin = 0.0 if starts is None else 1 - float(reheat)
+
+    # The effort: how many restarts, how long each is, and what time is kept back for merging.
+    chunk = engine.chunk if chunk is None else min(chunk, restarts or chunk)
+    if seconds is None:
+        restarts = restarts or _default_restarts(engine, chunk)
+    elif lattice is not None:
+        restarts = restarts or _population(engine, chunk, seconds)
+        merging = _merging.SECONDS_A_SPIN * lattice.size * min(restarts, _merging.POPULATION)
+        budget.seconds = seconds - min(merging, _MERGING_SHARE * seconds)
+    trials = steps is None and (target is not None or _FIRST_STEPS * engine.work < _FIRST_WORK)
+    steps = steps or (engine.steps if seconds is None else engine.most_steps)
+    settling = int(np.clip(_SETTLING_WORK / engine.work, _LEAST_SETTLING, SETTLING))
+
+    model = engine.model._replace(
+        begin=begin, settling=np.int32(settling), keep_states=keep_states or lattice is not None
+    )
+    found = search(
+        key,
+        ALGORITHM,
+        model,
+        steps=0 if begin == 1 else steps,
+        restarts=restarts,
+        seconds=budget,
+        target=None if target is None else judge.cost_to_reach(target, given),
+        initial=None if starts is None else engine.encode(starts),
+        chunk=chunk,
+        progress=progress and (lambda now: progress(now._replace(best=judge.so_far(now.best, given)))),
+        settling=settling,
+        first_steps=_FIRST_STEPS if trials else None,
+        stage="annealing",
+    )
+    solution, budget.seconds = judge.solution(found, given), seconds
+    if lattice is not None and (target is None or judge.sign * (solution.value - target) > 0):
+        solution = judge.merged(solution, lattice, budget)
+    return solution if keep_states else solution._replace(states=None)
+
+
+def _on_grids(
+    key: PRNGKeyArray,
+    problem: Constrained,
+    grid: Grid,
+    options: _Options,
+    budget: Budget,
+    target: float | None,
+    starts: np.ndarray | None,
+    progress: Callable[[Progress], Any] | None,
+) -> Solution:
+    """A search on each grid, until the finest gains nothing. The restarts that it reports are the last's."""
+    seconds, levels, compiling = budget.seconds, grid.levels, 0.0
+    best = None if starts is None else best_of(problem, starts)
+
+    def report(now: Progress) -> None:
+        if progress is not None:
+            value = best.value if best is not None and best.feasible else sign_of(problem) * math.inf
+            progress(now._replace(done=(levels - grid.levels + now.done) / levels, best=value))
+
+    for count in itertools.count():
+        if seconds is not None:
+            budget.seconds = budget.elapsed() + max(seconds - budget.elapsed(), 0) / (grid.levels + 1)
+        posed, own = grid.posed(problem), options._replace(keep_states=True)
+        goal = 0.0 if posed.is_puzzle and options.restarts is None else None
+        found = _annealed(jax.random.fold_in(key, count), posed, own, budget, goal, None, report)
+        assert found.states is not None
+        states, compiling, budget.seconds = (
+            grid.states(found.states),
+            compiling + found.compile_seconds,
+            seconds,
         )
-        found = search(
-            key,
-            ALGORITHM,
-            model,
-            steps=0 if begin == 1 else steps,
-            restarts=restarts,
-            seconds=budget,
-            target=None if target is None else judge.cost_to_reach(target, given),
-            initial=None if starts is None else engine.encode(starts),
-            chunk=chunk,
-            progress=progress and (lambda now: progress(now._replace(best=judge.so_far(now.best, given)))),
-            settling=settling,
-            first_steps=_FIRST_STEPS if trials else None,
-            stage="annealing",
+        # Near the middle the posed problem has digits that the whole one's value lacks, so it decides.
+        steps = best_of(posed, np.stack([0 * found.state, found.state])).state
+        best = best_of(
+            problem, np.vstack([grid.states(steps), states, *([] if best is None else [best.state])])
         )
-        solution, budget.seconds = judge.solution(found, given), seconds
-        if lattice is not None and (target is None or judge.sign * (solution.value - target) > 0):
-            solution = judge.merged(solution, lattice, budget)
-        return solution if keep_states else solution._replace(states=None)
+        going = bool(steps.any()) and count < _MOST_GRIDS and not budget.spent()
+        if budget.stopped or reaches(problem, best, target) or (grid.is_finest and not going):
+            break
+        grid = grid.around(steps, gained=going and count > 0)
+    assert best is not None
+    return found._replace(
+        state=best.state,
+        value=best.value,
+        feasible=best.feasible,
+        values=problem.value(states),
+        violations=problem.violations(states),
+        states=states if options.keep_states else None,
+        compile_seconds=compiling,
+        stopped=budget.stopped,
+        broken=problem.broken(best.state),
+    )
 
 
 def _default_restarts(engine: Engine, chunk: int) -> int:

@@ -23,8 +23,8 @@ def as_soft_equality(ising: Ising) -> Constrained | None:
     own = matrix[0, 1] / matrix[1, 2] * matrix[0, 2]  # what the first diagonal entry would be
     sizes = np.concatenate([[1], matrix[0, 1:] / own])
     fields = ising.linear[0] * sizes
-    noise = 1e-13 * np.abs(own * sizes).max() * np.abs(sizes).sum()
-    if own > 0 or not np.allclose(ising.linear, fields, rtol=0, atol=noise):
+    noise = 1e-13 * np.abs(own * sizes) * np.abs(sizes).sum()
+    if own > 0 or (np.abs(ising.linear - fields) > noise).any():
         return None
     for row in range(1, size):
         if not np.allclose(matrix[row, :row], own * sizes[row] * sizes[:row], rtol=1e-13, atol=0):

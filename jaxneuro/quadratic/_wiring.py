@@ -10,6 +10,7 @@ from jaxtyping import Array, Bool, Float, Int
 
 from jaxneuro._arrays import as_float
 from jaxneuro.quadratic._constraints import Constrained
+from jaxneuro.quadratic._costs import Misses
 from jaxneuro.quadratic._integers import IQP, Encoding
 from jaxneuro.quadratic._lines import WIDEST, Lines, power_of_two
 from jaxneuro.quadratic._matrices import (
@@ -52,8 +53,6 @@ class Meter(NamedTuple):
     """With `high`, bounds that pass every feasible state, and bounds that pass no other."""
     high: Int[Array, "2 rows 1"]
     unit: Float[Array, "rows 1"]
-    impossible: Int[Array, ""]
-    """The hard rows that no state keeps. They have no neuron."""
 
 
 class Softness(NamedTuple):
@@ -63,11 +62,14 @@ class Softness(NamedTuple):
 
 
 class Readout(NamedTuple):
-    """The problem's variables from the bits."""
+    """The problem's variables from the bits, and the check of its constraints on them."""
 
     low: Int[Array, " variables"]
     owners: Int[Array, " bits"]
     weights: Int[Array, " bits"]
+    states: Int[Array, " 2"]
+    """A state is the first plus the second times the numbers that the constraints count."""
+    misses: Misses
 
 
 class Wiring(NamedTuple):
@@ -104,7 +106,8 @@ def _divided(rows: Rows, typical: np.ndarray) -> Rows:
     matrix = scipy.sparse.csr_array(rows.matrix, copy=True)
     matrix.data /= each_entry(typical, matrix)
     low, high, tolerance = np.stack([rows.low, rows.high, rows.tolerance]) / typical
-    return Rows(matrix, low, high, tolerance, rows.weights * typical ** (1 + rows.squared), rows.squared)
+    weights = rows.weights * typical ** (1 + rows.squared)
+    return rows._replace(matrix=matrix, low=low, high=high, tolerance=tolerance, weights=weights)
 
 
 def _first_output(rows: Rows) -> float:
@@ -195,13 +198,13 @@ class _Layout(NamedTuple):
         return self.lines(matrix, matrix.shape) if share else None
 
 
-def _meter(rows: Rows, typical: np.ndarray, impossible: int, layout: _Layout) -> Meter:
+def _meter(rows: Rows, typical: np.ndarray, layout: _Layout) -> Meter:
     """Its bounds give way, or tighten, by the most that rounding can add to a sum."""
     scale, fixed = _FULL_SCALE / abs(rows.matrix).sum(axis=1), rows.matrix.copy()
     exact = fixed.data * each_entry(scale, fixed)
     fixed.data = np.rint(exact) - exact
     over, under = fixed.maximum(0).sum(axis=1), fixed.minimum(0).sum(axis=1)
-    spare = np.where(rows.hard & (rows.tolerance == 0), 0.5, rows.tolerance)  # whole sums miss by 1 or more
+    spare = np.where(rows.hard & (rows.rounding == 0), 0.5, rows.tolerance)  # whole sums miss by 1 or more
     low, high = (rows.low - spare) * scale, (rows.high + spare) * scale
     lenient = np.array([np.floor(low + under), np.ceil(high + over)])
     strict = np.where(rows.hard, [np.ceil(low + over), np.floor(high + under)], lenient)
@@ -212,12 +215,11 @@ def _meter(rows: Rows, typical: np.ndarray, impossible: int, layout: _Layout) ->
         layout.column(low, dtype=np.int32),
         layout.column(high, dtype=np.int32),
         layout.column(1 / (scale * typical)),
-        jax.device_put(np.int32(impossible)),
     )
 
 
 def wiring_of(presolved: Presolved) -> Wiring:
-    exact, impossible = presolved.open_rows()
+    exact = presolved.open_rows()
     typical = rounded((exact.matrix * exact.matrix).sum(axis=1) / abs(exact.matrix).sum(axis=1))
     rows, size = _divided(exact, typical), presolved.encoding.size
     layout = _Layout.of(len(rows.low), size)
@@ -238,7 +240,7 @@ def wiring_of(presolved: Presolved) -> Wiring:
         to_rows=layout.lines(rows.matrix, (layout.rows, layout.bits)),
         to_bits=layout.lines(rows.matrix.T, (layout.bits, layout.rows)),
         neurons=Neurons(*map(layout.column, (low, high, _log_sizes(rows), objective.prices))),
-        meter=_meter(exact, typical, impossible, layout),
+        meter=_meter(exact, typical, layout),
         softness=softness if layout.tiny or not rows.hard.all() else None,
         recipes=as_float(np.transpose(list(map(jax.tree.leaves, recipes)))),
         readout=None,
@@ -246,11 +248,12 @@ def wiring_of(presolved: Presolved) -> Wiring:
 
 
 def _readout(problem: Constrained, encoding: Encoding) -> Readout:
-    low = problem.states(encoding.low.astype(np.int32))
-    spacing = 1 if isinstance(problem.objective, IQP) else 1 - problem.objective.low
-    owners = each_entry(np.arange(problem.size), encoding.matrix)
+    first = 0 if isinstance(problem.objective, IQP) else problem.objective.low
+    variables = np.arange(problem.size)
+    numbers = encoding.low, each_entry(variables, encoding.matrix), encoding.matrix.data, [first, 1 - first]
+    low, owners, weights, states = (jax.device_put(np.asarray(own, np.int32)) for own in numbers)
     return Readout(
-        *(jax.device_put(own.astype(np.int32)) for own in (low, owners, spacing * encoding.matrix.data))
+        low, owners, weights, states, Misses.of(problem.rows.only(problem.rows.hard), variables, 1)
     )
 
 

@@ -9,7 +9,7 @@ import numpy as np
 import scipy.sparse
 
 from jaxneuro.quadratic._cqm import constrained_of
-from jaxneuro.quadratic._problems import Ising
+from jaxneuro.quadratic._problems import QUBO, Ising
 from jaxneuro.quadratic._solve import REHEAT, solve
 
 try:
@@ -81,12 +81,12 @@ class HopfieldSampler(dimod.Sampler, dimod.Initialized):
             if idle:
                 return dimod.SampleSet(starts.record, starts.variables, info, starts.vartype)
             columns = [starts.variables.index(variable) for variable in variables]
-            initial = np.where(starts.record.sample[:, columns] == 1, 1, -1)
+            initial = starts.record.sample[:, columns]
             if initial_states_generator == "random" and len(dimod.as_samples(initial_states)[0]) < num_reads:
                 reheat = 1.0  # the random states need the whole cooling
         solution = solve(
             jax.random.key(seed),
-            _ising(bqm),
+            _problem(bqm),
             restarts=num_reads,
             steps=num_sweeps,
             seconds=time_limit,
@@ -98,9 +98,8 @@ class HopfieldSampler(dimod.Sampler, dimod.Initialized):
             keep_states=True,
             stop=interrupt_function,
         )
-        states = np.where(solution.states == 1, np.int8(1), np.int8(min(bqm.vartype.value)))
         info |= {"device": solution.device, "steps": solution.steps, "method": solution.method}
-        return dimod.SampleSet.from_samples_bqm((states, variables), bqm, info=info)
+        return dimod.SampleSet.from_samples_bqm((solution.states, variables), bqm, info=info)
 
     def sample_cqm(
         self,
@@ -158,8 +157,8 @@ def _checked_seed(seed: int | None, interrupt_function: Any) -> int:
     return secrets.randbits(32) if seed is None else seed
 
 
-def _ising(bqm: dimod.BinaryQuadraticModel) -> Ising:
-    spins: Any = dimod.BinaryQuadraticModel(bqm, dtype=np.float64).change_vartype(dimod.SPIN)
-    fields, (rows, columns, biases), offset = spins.to_numpy_vectors(list(bqm.variables))
-    couplings = scipy.sparse.coo_array((-2 * biases, (rows, columns)), shape=(len(fields),) * 2)
-    return Ising(couplings, -fields, offset)
+def _problem(bqm: dimod.BinaryQuadraticModel) -> Ising | QUBO:
+    model: Any = dimod.BinaryQuadraticModel(bqm, dtype=np.float64)
+    linear, (rows, columns, biases), offset = model.to_numpy_vectors(list(bqm.variables))
+    pairs = scipy.sparse.coo_array((biases, (rows, columns)), shape=(len(linear),) * 2)
+    return Ising(-2 * pairs, -linear, offset) if bqm.vartype is dimod.SPIN else QUBO(pairs, linear, offset)
