@@ -155,3 +155,12 @@ def test_what_is_written_is_read_back(tmp_path, ink):
     for suffix in "png", "webp", "gif", "pbm", "txt", "csv", "tsv":
         io.write_bitmap(tmp_path / f"a.{suffix}", ink)
         assert np.array_equal(io.read_bitmap(tmp_path / f"a.{suffix}").ink, ink)
+
+
+@pytest.mark.parametrize(
+    "rows", [[" ### ", "#   #", "#####", "#   #"], ["#   #", " # # "], ["#  ", " # ", "  #"]]
+)
+@pytest.mark.parametrize("mark", "1#x*")
+def test_any_mark_may_stand_on_spaces(tmp_path, rows, mark):
+    (path := tmp_path / "letter.txt").write_text("\n".join(rows).replace("#", mark))
+    assert io.read_bitmap(path).ink.tolist() == [[cell == "#" for cell in row] for row in rows]

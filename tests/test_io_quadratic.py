@@ -2,6 +2,7 @@
 
 import itertools
 import json
+import re
 from pathlib import Path
 
 import networkx as nx
@@ -51,6 +52,76 @@ def test_one_graph_in_many_spellings(saved, text):
 )
 def test_edges_without_weights(saved, text):
     assert io.read_graph(saved(text)).matrix.toarray().tolist() == [[0, 1, 0], [1, 0, 1], [0, 1, 0]]
+
+
+@pytest.mark.parametrize("top", ["", "3\n", "3\n3 3\n", "c a triangle\n3 3\n", "p edge 3\n", "A triangle\n"])
+@pytest.mark.parametrize("edge", ["e {} {}", "a {} {} 1", " E\t{}\t{}"])
+def test_the_letter_before_a_dimacs_edge_is_no_node(saved, top, edge):
+    graph = io.read_graph(saved(top + "\n".join(edge.format(*ends) for ends in ("12", "23", "13"))))
+    assert list(graph.labels) == [1, 2, 3] and (graph.matrix.toarray() == 1 - np.eye(3)).all()
+
+
+def test_another_word_before_every_edge_is_asked_about(saved):
+    path = saved("edge,1,2\nedge,2,3\nedge,1,3\n")
+    with pytest.raises(
+        io.FileError, match="add source=2 target=3 weight='none' if it is a tag, or else weight=3"
+    ):
+        io.read_graph(path)
+    assert io.read_graph(path, source=2, target=3, weight="none").size == 3
+    assert io.read_graph(path, weight=3).matrix.sum() == 16
+    assert list(io.read_graph(saved("a 1 2\nb 2 3\ne 1 3\n")).labels) == ["a", "1", "b", "2", "e"]
+
+
+@pytest.mark.parametrize("size", [1, 2, 3, 4, 7])
+@pytest.mark.parametrize("layout", ["bare", "size", "shape", "named", "indexed", "numbered", "commas"])
+def test_a_square_table_is_a_qubo(saved, size, layout):
+    matrix = np.random.default_rng(size).integers(-9, 0, (size, size)) / 2
+    rows = [",".join(f"{value:g}" for value in row) for row in matrix]
+    names = list("abcdefg"[:size]) if layout == "named" else list(map(str, range(size)))
+    lines = {
+        "bare": rows,
+        "size": [f"{size}{',' * (size - 1)}", *rows],
+        "shape": ["# Q", f"{size} {size}", *rows],
+        "numbered": [",".join(names), *rows],
+        "commas": [row.replace(",", ";").replace(".", ",") for row in rows],
+    }.get(layout, [",".join(["", *names]), *map(",".join, zip(names, rows, strict=True))])
+    if size > 1 or layout in ("bare", "size", "shape"):
+        assert (io.read_qubo(saved("\n".join(lines))).matrix == matrix).all()
+
+
+@pytest.mark.parametrize(
+    ("text", "values"),
+    [
+        ("1 1 -2\n1 2 3\n2 2 -1\n", {"matrix": 9, "biqmac": 3, "triples": 0}),
+        ("3 3\n1 1 -2\n1 2 3\n2 3 -1\n", {"matrix": 10, "biqmac": 2, "triples": 0}),
+        ("i,j,value\n0,0,-2\n0,1,3\n", {"biqmac": 4, "triples": 1}),
+        ("2 2\n1 2 3\n2 1 4\n", {"triples": 7}),
+        ("value,j,i,note\n2,1,1,a\n3,2,1,b\n", {"biqmac": 8, "triples": 5}),
+        ("3 3\n0 0 -2\n0 1 3\n1 1 -1\n", {"matrix": 3}),
+    ],
+)
+def test_a_doubtful_qubo_is_offered_just_the_formats_that_read_it(saved, text, values):
+    with pytest.raises(io.FileError) as doubt:
+        io.read_qubo(saved(text))
+    offered = {
+        name: io.read_qubo(saved(text), format=name)
+        for name in re.findall(r"format='(\w+)'", str(doubt.value))
+    }
+    assert {name: problem.value(np.ones(problem.size)) for name, problem in offered.items()} == values
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ("3\n-1,2\n0,-1\n", "line 1: the size is given as 3, but 2 rows"),
+        ("-1,2,3,4\n0,-1,2,3\n", "not a square"),
+        ("-1,2\n,-1\n", "line 2: .*empty"),
+        ("2 3\n1 1 -1\n1 2 3\n", "3 entries are announced"),
+    ],
+)
+def test_a_table_that_no_format_reads_is_offered_none(saved, text, cause):
+    with pytest.raises(io.FileError, match=cause):
+        io.read_qubo(saved(text))
 
 
 def test_counts_keep_lone_nodes_and_a_doubt_needs_the_format(saved):

@@ -129,3 +129,16 @@ def test_a_long_section_reads_as_a_short_one_does(read):
     assert (read(text).matrix() == matrix).all()
     with pytest.raises(io.FileError, match="line 9006: 'oops' is not a number"):
         read(f"{text}1 oops")
+
+
+@pytest.mark.parametrize("place", range(1, 6))
+@pytest.mark.parametrize("keyword", ["DIMENSION: 4", "EDGE_WEIGHT_TYPE: EUC_2D"])
+def test_a_keyword_inside_a_section_does_not_end_it(tmp_path, place, keyword):
+    lines = ["NODE_COORD_SECTION", "1 0 0", "2 10 0", "3 10 10", "4 0 10", "EOF"]
+    lines.insert(place, keyword)
+    head = {"DIMENSION: 4", "EDGE_WEIGHT_TYPE: EUC_2D"} - {keyword}
+    (path := tmp_path / "late.tsp").write_text("\n".join([*head, *lines]))
+    assert io.read_tsp(path).length(range(4)) == 40
+    path.write_text(path.read_text().replace("4 0 10", "4 0 x"))
+    with pytest.raises(io.FileError, match=f"line {lines.index('4 0 10') + 2}: 'x'"):
+        io.read_tsp(path)

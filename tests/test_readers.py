@@ -44,6 +44,7 @@ SAMPLES = {name: (getattr(io, reader), text.format(3)) for name, (reader, text) 
     "route.csv": (read_tour, "order,row,name\n1,1,a\n2,3,c\n3,2,b\n"),
     "edges.csv": (io.read_graph, "from,to,weight\nA,B,1.5\nB,C,2\n"),
     "patterns.csv": (read_patterns, "id,x,y,kind\n1,0.5,2,a\n2,1.5,3,b\n3,2.5,1,a\n"),
+    "square.csv": (io.read_qubo, ",a,b\na,-1,2.5\nb,0,-3\n"),
     "plan.lp": (io.read_programme, "Max\n z: 2 x + y\nst\n c: x + 3 y <= 7\nBinary\n x\nGeneral\n y\nEnd\n"),
     "plan.mps": (io.read_programme, MPS),
     "drawn.txt": (io.read_bitmap, "#.#\n.?.\n##.\n"),

@@ -15,22 +15,27 @@ if TYPE_CHECKING:
 @_quadratic.command()
 def command(
     file: Annotated[
-        Path, typer.Argument(help="A .sparse (Biq Mac), .qubo (qbsolv), .mtx, .lp or .mps file.")
+        Path,
+        typer.Argument(
+            help="A square table, or a .sparse (Biq Mac), .qubo (qbsolv), .mtx, .lp or .mps file."
+        ),
     ],
     format: Annotated[
         str | None,
         typer.Option(
-            help="biqmac (off-diagonal entries count twice), triples (once), qbsolv, mtx, lp or mps."
+            help="matrix, biqmac (off-diagonal entries count twice), triples (once), qbsolv, mtx, lp or mps."
         ),
     ] = None,
+    header: _reading.Header = None,
     decimal: _reading.Decimal = None,
+    skip: _reading.Skip = None,
 ) -> _quadratic.Job:
     """Find bits x that minimise x'Qx for the matrix in FILE, or solve its integer programme."""
 
     def read(io: Any, **shared: Any) -> Any:
         if _files.is_programme(file, format):
-            return io.read_programme(file, format=format, **shared)
-        return io.read_qubo(file, format=format, decimal=decimal, **shared)
+            return io.read_programme(file, format=format, skip=skip, **shared)
+        return io.read_qubo(file, format=format, header=header, decimal=decimal, skip=skip, **shared)
 
     return _quadratic.Job(file, read, _describe)
 

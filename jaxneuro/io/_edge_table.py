@@ -43,6 +43,8 @@ def parse_edges(
     if table.header and not chosen:
         _check_not_a_title(table, table.header)
     ends, weights = _columns(table, chosen)
+    if not chosen and table.header is None:
+        _check_not_tagged(table)
     if header is None and not weights and not _is_numbered(table, ends):
         table = _check_first_row(table, ends, parse)
         ends, weights = _columns(table, chosen)
@@ -59,6 +61,22 @@ def _check_not_a_title(table: Table, header: list[str]) -> None:
         cause = "this could be a title or an edge whose weight is missing"
         advice = f"if a title, add {option('skip', str(table.header_line))}"
         raise FileError(table.path, f"{cause}; {advice}", table.header_line)
+
+
+def _check_not_tagged(table: Table) -> None:
+    """Refuse one word before each pair of numbers, as in `edge 1 2`."""
+    first, *others = table.top
+    if (
+        table.height > 1
+        and len(set(first)) == 1
+        and is_text(first)
+        and len(others) == 2
+        and not is_text(others[0])
+    ):
+        cause = f"{first[0][:40]!r} starts every line, and could be a node or a mere tag"
+        tag = f"{option('source', 2)} {option('target', 3)} {option('weight', 'none')}"
+        advice = f"add {tag} if it is a tag, or else {option('weight', 3)}"
+        raise FileError(table.path, f"{cause}; {advice}", table.lines[0])
 
 
 def _is_numbered(table: Table, ends: list[int]) -> bool:

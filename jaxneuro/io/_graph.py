@@ -22,6 +22,7 @@ _NETWORKX_DATA = re.compile(r"\{(?:'weight': ([^,{}]*))?\}")
 _DIMACS_PROBLEM = re.compile(
     r"^[ \t]*p[ \t]+[a-z]+(?=[ \t]+\d+[ \t]+\d+[ \t]*$)", re.IGNORECASE | re.MULTILINE
 )
+_DIMACS_EDGE = re.compile(r"^[ \t]*[ea][ \t]+\d+[ \t]+\d+(?!\S)", re.IGNORECASE | re.MULTILINE)
 _TOP = 2**16  # characters in which a file says what it is
 
 
@@ -58,7 +59,7 @@ def read_graph(
     chosen = {part: str(column) for part, column in parts.items() if column is not None}
     text = _triples.read_entries(path, encoding, skip)
     with blamed_on(path):
-        format = format or _announced_format(text)
+        format = format or _announced_format(text, chosen)
         if chosen and format not in (None, "edges"):
             raise ValueError(f"{column_options()} are for a list of edges, and this is read as {format}")
         if format == "mtx":
@@ -73,10 +74,19 @@ def read_graph(
     return graph
 
 
-def _announced_format(text: str) -> str | None:
+def _announced_format(text: str, chosen: dict[str, str]) -> str | None:
     if is_matrix_market(text):
         return "mtx"
-    return "dimacs" if _DIMACS_PROBLEM.search(text, 0, _TOP) else None
+    return "dimacs" if _DIMACS_PROBLEM.search(text, 0, _TOP) or (not chosen and _has_tags(text)) else None
+
+
+def _has_tags(text: str) -> bool:
+    """Whether all edges start with one of DIMACS's letters, which is then no node's name."""
+    if (first := _DIMACS_EDGE.search(text, 0, _TOP)) is None:
+        return False
+    lines = [line for line in text[:_TOP].split("\n", 1000)[:1000] if line.strip()]
+    tagged = [line.split()[0].lower() for line in lines if re.match(r"\s*[A-Za-z]\w*\s+\d+\s+\d", line)]
+    return set(tagged) - {"c", "n"} == {first[0].split()[0].lower()}
 
 
 def _rows_of_edges(
@@ -163,9 +173,18 @@ def _gset(path: PathLike, text: str, decimal: str | None) -> Edges:
 
 def _dimacs(path: PathLike, text: str) -> Edges:
     """`p edge nodes edges`, then `e i j` or `a i j weight`. Lines of `c` are comments, and of `n` nodes."""
-    if (problem := _DIMACS_PROBLEM.search(text)) is None:
-        raise FileError(path, "the line 'p edge nodes edges' is missing")
-    body = re.sub(r"(?im)^[ \t]*(?:[cn].*|[ea](?=[ \t]))", "", _triples.from_position(text, problem.end()))
+    if (problem := _DIMACS_PROBLEM.search(text)) is not None:
+        text = _triples.from_position(text, problem.end())
+    body = re.sub(r"(?im)^[ \t]*(?:[cn].*|[ea](?=[ \t]))", "", text)
+    if problem is None:  # then a line may give the nodes, and one the counts
+        if (first := _DIMACS_EDGE.search(text)) is None:
+            raise FileError(path, "the line 'p edge nodes edges' is missing")
+        *above, rest = body.split("\n", text.count("\n", 0, first.start()))
+        above = [line if re.fullmatch(r"\s*\d+\s+\d+\s*", line) else "" for line in above]
+        body = "\n".join([*above, rest])
+        if not any(above):
+            triples = _triples.parse_entries(path, body, (3, 2), ".")
+            return numbered(triples, Reading("a DIMACS file", len(triples.numbers)), weight_is_named=True)
     edges = _gset(path, body, ".")
     edges.reading.format = "a DIMACS file"
     return edges

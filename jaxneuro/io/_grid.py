@@ -70,7 +70,11 @@ def _style_of(lines: list[Line]) -> _Style:
     drawn = bool(re.search(r"(?i)[-.0–−_·□○░]|false", body) or (letter_o == "0" and re.search("[oO]", body)))
     if separator is None and not drawn and "\t" in body and all(len(row) <= 1 for row in trimmed.split("\n")):
         separator = "\t"  # with one mark in a row, no tab lies between two
-    return _Style(separator, drawn or (separator is None and bool(re.fullmatch(r"[1\s]*", body))), letter_o)
+    rows = {line.rstrip() for _, line in lines} - {""}
+    all_ink = (
+        len(rows) == 1 and re.fullmatch(r" *1( 1)*", rows.pop()) is not None
+    )  # the spaces part its cells
+    return _Style(separator, drawn or all_ink, letter_o)
 
 
 def _cells(path: PathLike, line: Line, style: _Style) -> list[Any]:

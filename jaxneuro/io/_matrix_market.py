@@ -58,4 +58,4 @@ def _array(file: Counted, size: int, symmetry: str) -> tuple[Triples, np.ndarray
         values = file.entries(size * (size + 1) // 2 - skew * size, (1,))
         columns, rows = np.triu_indices(size, skew)
     pairs = np.column_stack([rows, columns])
-    return values._replace(numbers=np.column_stack([pairs, values.numbers])), pairs
+    return values._replace(numbers=np.column_stack([pairs + 1, values.numbers])), pairs

@@ -12,6 +12,8 @@ import scipy.sparse
 
 from jaxneuro._files import FileError, PathLike, blamed_on, read_text
 from jaxneuro._limits import check_variables
+from jaxneuro.io._ends import headed_ends
+from jaxneuro.io._numbers import is_text
 from jaxneuro.io._records import line_at
 from jaxneuro.io._table_reader import holding, parse_table
 
@@ -57,7 +59,7 @@ class Triples(NamedTuple):
         above, below = pairs[:, 0] < pairs[:, 1], pairs[:, 0] > pairs[:, 1]
         if (twice := below & np.isin(keys[:, 1], keys[above, 0])).any():
             entry = int(twice.argmax())
-            i, j = pairs[entry] + 1
+            i, j = self.numbers[entry, :2].astype(int)
             raise self.error(entry, f"this format lists one triangle, but both {i} {j} and {j} {i} are given")
         return listed + mirror * (listed.T - scipy.sparse.diags_array(listed.diagonal()))
 
@@ -101,6 +103,30 @@ def parse_bare(path: PathLike, text: str, decimal: str | None) -> Triples | None
     return None
 
 
+def parse_entries(
+    path: PathLike,
+    text: str,
+    widths: tuple[int, ...],
+    decimal: str | None,
+    options: Collection[str] = (),
+    announced: tuple[int, int] | None = None,
+) -> Triples:
+    """Rows of numbers, of one of the `widths`. `announced` is their count, and the line that gives it."""
+    triples = parse_bare(path, text, decimal)
+    if triples is None:
+        table = parse_table(path, text, holding([]), decimal=decimal, options=options, max_rows=MAX_ROWS)
+        columns = list(range(table.width))
+        if ends := headed_ends(table.header or []):
+            columns = ends + [c for c in columns if c not in ends and not is_text(table.top[c])]
+        triples = Triples(path, table.numbers(columns), table.lines.__getitem__)
+    found, width = triples.numbers.shape
+    if announced and found != announced[0]:
+        raise FileError(path, f"{announced[0]:,} entries are announced, but {found:,} follow", announced[1])
+    if found and width not in widths:
+        raise triples.error(0, f"expected {widths[0]} numbers on each line, got {width}")
+    return triples
+
+
 class Counted:
     """A file whose first numbers are counts, the first of which is the problem's size."""
 
@@ -126,20 +152,4 @@ class Counted:
 
     def entries(self, count: int, widths: tuple[int, ...] = (3,)) -> Triples:
         """The rest of the file, which is refused if it is cut short or holds more than it says."""
-        triples = parse_bare(self.path, self._body, self._decimal)
-        if triples is None:
-            table = parse_table(
-                self.path,
-                self._body,
-                holding([]),
-                decimal=self._decimal,
-                options=self._options,
-                max_rows=MAX_ROWS,
-            )
-            triples = Triples(self.path, table.numbers(range(table.width)), table.lines.__getitem__)
-        found, width = triples.numbers.shape
-        if found != count:
-            raise FileError(self.path, f"{count:,} entries are announced, but {found:,} follow", self.line)
-        if count and width not in widths:
-            raise triples.error(0, f"expected {widths[0]} numbers on each line, got {width}")
-        return triples
+        return parse_entries(self.path, self._body, widths, self._decimal, self._options, (count, self.line))

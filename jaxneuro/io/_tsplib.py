@@ -52,19 +52,23 @@ class Document:
     def __init__(self, path: PathLike, text: str) -> None:
         self.path = path
         self.entries: dict[str, _Entry] = {}
-        line, counted, section = 1, 0, None
+        line, counted, section, pieces = 1, 0, None, []
         starts = itertools.chain([0], (found.end() for found in _BEFORE_A_WORD.finditer(text)))
         for found in filter(None, (_KEYWORD.match(text, start) for start in starts)):
-            if section is not None:
-                self._add(section, _Entry(line, text[counted : found.start()]))
-            line += text.count("\n", counted, found.start())
-            counted, section = found.end(), found["section"] and found["section"].upper()
-            if section == "EOF":
-                return
-            if section is None:
+            pieces.append(text[counted : found.start()])
+            line, counted = line + text.count("\n", counted, found.start()), found.end()
+            if found["key"]:  # which may stand inside a section, and does not end it
                 self._add(found["key"].upper(), _Entry(line, found["value"].strip()))
-        if section is not None:
-            self._add(section, _Entry(line, text[counted:]))
+                continue
+            self._close(section, pieces)
+            if found["section"].upper() == "EOF":
+                return
+            section, pieces = _Entry(line, found["section"].upper()), []
+        self._close(section, [*pieces, text[counted:]])
+
+    def _close(self, heading: _Entry | None, pieces: list[str]) -> None:
+        if heading is not None:
+            self._add(heading.text, _Entry(heading.line, "".join(pieces)))
 
     def _add(self, keyword: str, entry: _Entry) -> None:
         if self.entries.setdefault(keyword, entry).text != entry.text and keyword not in ("COMMENT", "NAME"):
