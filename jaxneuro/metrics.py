@@ -59,4 +59,4 @@ def accuracy(predictions: Any, targets: Any) -> Any:
     a, b = _paired(predictions, targets, floats=False)
     if "O" not in (a.dtype.kind, b.dtype.kind) and (a.dtype.kind in "US") != (b.dtype.kind in "US"):
         raise ValueError(f"cannot compare text labels with numbers, got {a.dtype} and {b.dtype}")
-    return (a == b).all(axis=1).mean()
+    return (a == b).all(axis=1).mean(dtype=float)

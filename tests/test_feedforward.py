@@ -183,6 +183,15 @@ LEVELS = np.linspace(0, 1, 40)
 SMALL = {"hidden": [3], "optimizer": "adam", "epochs": 60, "restarts": 3, "batch_size": 8}
 
 
+def test_no_columns_unit_changes_what_the_others_learn():
+    x = np.random.default_rng(0).random((40, 3))
+    y, units, offsets = x[:, :2] * x[:, 1:], np.array([1e-12, 1, 1e12]), np.array([0, 1e9, 0])
+    plain = ff.fit(KEY, x, y, **SMALL).model.predict(x)
+    mixed = ff.fit(KEY, units * x + offsets, units[::2] * y, **SMALL).model
+    for outputs in mixed.predict, mixed:
+        np.testing.assert_allclose(outputs(units * x + offsets) / units[::2], plain, atol=2e-3)
+
+
 def test_a_fit_is_the_training_loop_however_it_is_cut_and_in_any_units(monkeypatch):
     x, y = LEVELS[:, None], LEVELS[:, None] ** 2
     with counting() as crossed:

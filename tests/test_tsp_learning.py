@@ -74,6 +74,8 @@ def test_the_example_animates_the_run_that_anneal_makes(tmp_path, monkeypatch):
 
 
 def test_pictures_of_restarts_and_of_progress():
+    for alike in [2.69, 2.69 + 4e-16], [1e20, 1e20], [0, 0]:
+        assert sum(bar.get_height() for bar in plot.restart_lengths(alike).patches) == 2
     ax = plot.restart_lengths([3.0, 3.0, 4.0, np.inf], best=2.0)
     assert sum(bar.get_height() for bar in ax.patches) == 3 and "3 of 4" in ax.get_title()
     ax = plot.length_against_time({"$\\frac$": ([1, 2, 3], [220, 240, 202])}, best=200)

@@ -76,7 +76,10 @@ def _layers(network: Network, x: Array, output: Activation) -> tuple[Array, ...]
     by_columns = x.ndim == 2 and max(network.sizes[1:]) <= _NARROW and not callable(network.activation)
     x, layers = x.T if by_columns else x, []
     for layer, (weights, thresholds) in enumerate(zip(network.weights, network.thresholds, strict=True), 1):
-        x = matmul(weights, x) - thresholds[:, None] if by_columns else matmul(x, weights.T) - thresholds
+        if by_columns:
+            x = matmul(weights, x) - thresholds[:, None]
+        else:
+            x = matmul(x, weights.T) - jax.lax.broadcast_to_rank(thresholds, x.ndim)
         x = network.gain * x
         x = activations.get(network.activation)(x) if layer < len(network.weights) else x
         layers.append(x.T if by_columns else x)

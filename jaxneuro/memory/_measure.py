@@ -199,7 +199,7 @@ def _basins(key: PRNGKeyArray, memory: Memory, flips: Array, trials: int, option
             result = recall(memory, corrupt(key, patterns, flips=distance), **options)
             return ((result.state > 0) == (patterns > 0)).reshape(memory.count, -1).all(axis=1)
 
-        return _over_trials(key, trial, trials, patterns.size).mean(axis=0)
+        return _over_trials(key, trial, trials, patterns.size).mean(axis=0, dtype=float)
 
     return jax.lax.map(at_distance, flips)
 
@@ -259,9 +259,11 @@ def _robustness(
             cut, flip = jax.random.split(key)
             broken, alive = _damaged(cut, memory, *((share, 0) if destroy == "synapses" else (0, share)))
             state = recall(broken, corrupt(flip, _spins(memory), probability=noise), zero="plus").state
-            wrong = jnp.sum(((state > 0) != (_spins(memory) > 0)).reshape(memory.count, -1) & alive, axis=1)
+            wrong = jnp.sum(
+                ((state > 0) != (_spins(memory) > 0)).reshape(memory.count, -1) & alive[None], axis=1
+            )
             overlap = (alive.sum() - 2 * wrong.mean()) / jnp.maximum(alive.sum(), 1)
-            return Robustness(overlap, jnp.mean((wrong == 0) & alive.any()))
+            return Robustness(overlap, jnp.mean((wrong == 0) & alive.any(), dtype=float))
 
         return _over_trials(key, trial, trials, memory.size * (memory.size + memory.count))
 

@@ -56,7 +56,10 @@ def restart_lengths(lengths: Any, *, best: float | None = None, ax: Axes | None 
     """A histogram of restarts' lengths; infinite ones are counted in the title. A line marks `best`."""
     lengths, ax = np.ravel(lengths), axes(ax)
     valid = lengths[np.isfinite(lengths)].astype(float)
-    ax.hist(valid, bins=30, color=LINE)
+    span = None
+    if valid.size and np.ptp(valid) <= (rounding := 1e-6 * np.abs(valid).max()):  # they are all one tour
+        span = valid.min() - 1e3 * rounding, valid.max() + 1e3 * rounding
+    ax.hist(valid, bins=30, range=span, color=LINE)
     if best is not None:
         ax.axvline(best, color=ACCENT, label="best known")
         ax.legend()

@@ -171,7 +171,8 @@ def _is_allowed(temperature: Any) -> Any:
 def _soft_tour(distances: Array, temperature: Array, sound: Array, directed: bool, steps: int) -> Array:
     ok = sound & _is_allowed(temperature)
     # A case that has failed runs on harmless numbers, so that it can be masked out of a gradient.
-    costs, temperature = _roads(jnp.where(ok, distances, 1), directed), jnp.where(ok, temperature, 1)
+    costs = _roads(jnp.where(ok, distances, 1), directed)
+    temperature = jnp.where(ok, temperature, 1).astype(costs.dtype)
     shares, charges = _settled(costs, temperature, directed, steps)
     sums = jnp.stack([shares.sum(axis=0), shares.sum(axis=1)])
     ok &= jnp.abs(sums - (1 if directed else 2)).max() < _MOST_EXCESS
