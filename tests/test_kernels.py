@@ -3,7 +3,8 @@
 Each is traced with checks for leaks, shapes and rank promotion, and exports for CUDA and TPU. None leaves a
 product of floats at the default precision, which accelerators reduce. test_gradients.py does the gradients.
 
-A kernel here is a function of a key and a 4 × 4 matrix, from which it makes its arguments.
+A kernel here is a function of a key and a square matrix, from which it makes its arguments. The matrix is
+4 × 4 here, and test_sizes.py traces the same table at other sizes.
 """
 
 import functools
@@ -48,8 +49,12 @@ def mem(m):
     return memory.store(signs(m)[:2])
 
 
-def layers(key):
-    return feedforward.init(key, (4, 3, 4))
+def widths(m):
+    return len(m), max(len(m) - 1, 1), len(m)
+
+
+def layers(key, m):
+    return feedforward.init(key, widths(m))
 
 
 def circuit(m):
@@ -73,22 +78,26 @@ def scatter(key, chip):
 
 
 @functools.cache
-def couplings():
+def couplings(size):
     with jax.ensure_compile_time_eval():
-        return quadratic.prepare(quadratic.MaxCut(np.ones((6, 6)) - np.eye(6)))
+        return quadratic.prepare(quadratic.MaxCut(1 - np.eye(size + 2)))
 
 
 @functools.cache
-def wiring():
+def wiring(size):
     with jax.ensure_compile_time_eval():
-        rows = [quadratic.at_least(range(20), 2), quadratic.at_most([0, 1], weight=2.0)]
-        return quadratic.prepare_constrained(quadratic.Constrained(quadratic.IQP(None, range(20)), rows))
+        rows = [quadratic.at_least(range(5 * size), 2), quadratic.at_most([0, 1], weight=2.0)]
+        return quadratic.prepare_constrained(
+            quadratic.Constrained(quadratic.IQP(None, range(5 * size)), rows)
+        )
 
 
 @functools.cache
-def layout():
+def layout(size):
     with jax.ensure_compile_time_eval():
-        return quadratic.prepare_qap(quadratic.QAP(*np.abs(MATRICES)))
+        return quadratic.prepare_qap(
+            quadratic.QAP(*np.abs(np.random.default_rng(0).uniform(-1, 1, (2, size, size))))
+        )
 
 
 def flaws(key, m):
@@ -101,8 +110,9 @@ def flaws(key, m):
 
 
 def crossbars(key, m):
-    scaling = feedforward.Scaling((0.0,) * 4, (1.0,) * 4)
-    model = feedforward.Model(layered.init(key, (4, 3, 4)), scaling, scaling, extents=jnp.tile(m[:2, :1], 11))
+    scaling = feedforward.Scaling((0.0,) * len(m), (1.0,) * len(m))
+    extents = jnp.tile(jnp.stack([m[0, :1], m[1, :1]]), sum(widths(m)))
+    model = feedforward.Model(layered.init(key, widths(m)), scaling, scaling, extents=extents)
     design = hardware.build(model, bits=(None, 12), tile=2)
     return (
         hardware.infer(hardware.wire_resistance(design, 10.0), m),
@@ -152,7 +162,7 @@ KERNELS = {
     ),
     "dynamics.integrate, jitter": lambda key, m: (
         dynamics.integrate(
-            falling, dynamics.jitter(key, 3, (4,)), 1.0, m[0], step=0.25, solver=diffrax.Euler()
+            falling, dynamics.jitter(key, 3, (len(m),)), 1.0, m[0], step=0.25, solver=diffrax.Euler()
         ).state
     ),
     "dynamics.settle": lambda key, m: dynamics.settle(net(m), m[1]).v,
@@ -180,8 +190,8 @@ KERNELS = {
     "memory.replay": lambda key, m: memory.replay(memory.store_sequence(signs(m)[:2]), signs(m)[0], 2),
     "memory.Modern": lambda key, m: (memory.Modern(m)(m.T, 2), memory.Modern(m).energy(m.T)),
     "memory.Association, Pooling, Lookup, sparsemax": lambda key, m: (
-        memory.Pooling(key, 4, heads=2, steps=2, sparse=True)(m, mask=m[0] > 0),
-        memory.Lookup(key, 4, 4)(m),
+        memory.Pooling(key, len(m), heads=2, size=2, steps=2, sparse=True)(m, mask=m[0] > 0),
+        memory.Lookup(key, len(m), 4)(m),
     ),
     "tsp.anneal": lambda key, m: tsp.anneal(key, 1 + m, steps=5).output,
     "tsp.annealed_network": lambda key, m: tsp.annealed_network(key, 1 + m),
@@ -192,14 +202,16 @@ KERNELS = {
         tsp.road_network(key, 3 + m + m.T)[1],
         tsp.soft_tour(3 + m + m.T, steps=3),
     ),
-    "tsp.settle_roads": lambda key, m: tsp.settle_roads(key, m.ravel()[:12].reshape(6, 2), steps=3),
+    "tsp.settle_roads": lambda key, m: tsp.settle_roads(
+        key, m[np.tril_indices(len(m), -1)][:, None] * m[:1, :2], steps=3
+    ),
     "tsp.hopfield_tank, hopfield_tank_energy": lambda key, m: tsp.hopfield_tank_energy(
         tsp.hopfield_tank(key, 1 + m, tsp.Constants.graded()._replace(duration=0.1), steps=10).output, 1 + m
     ),
-    "quadratic.bifurcate": lambda key, m: quadratic.bifurcate(key, couplings(), steps=20),
-    "quadratic.anneal": lambda key, m: quadratic.anneal(key, couplings(), steps=20),
-    "quadratic.satisfy": lambda key, m: quadratic.satisfy(key, wiring(), steps=200),
-    "quadratic.assign": lambda key, m: quadratic.assign(key, layout(), steps=10),
+    "quadratic.bifurcate": lambda key, m: quadratic.bifurcate(key, couplings(len(m)), steps=20),
+    "quadratic.anneal": lambda key, m: quadratic.anneal(key, couplings(len(m)), steps=20),
+    "quadratic.satisfy": lambda key, m: quadratic.satisfy(key, wiring(len(m)), steps=200),
+    "quadratic.assign": lambda key, m: quadratic.assign(key, layout(len(m)), steps=10),
     "dynamics.euler": jax.jit(
         lambda key, m: dynamics.euler(lambda k, v: dynamics.velocity(net(m), v), m[0], 3, step=0.1)
     ),
@@ -217,30 +229,30 @@ KERNELS = {
         hardware.design(key, circuit(m), scatter, leakage, chips=2, epochs=2).loss
     ),
     "feedforward.init, apply, damage, neuron, hebb, Graph": lambda key, m: (
-        feedforward.apply(feedforward.damage(key, layers(key), 0.2), m),
+        feedforward.apply(feedforward.damage(key, layers(key, m), 0.2), m),
         feedforward.neuron(m[0], 0.1, m),
         feedforward.hebb(m),
-        graph(key)(m),
-        graph(key).run(m),
+        graph(key)(columns := m[:, np.arange(4) % len(m)]),
+        graph(key).run(columns),
     ),
     "feedforward.forecast, Elman, delay_embed": lambda key, m: (
-        feedforward.forecast(elman := feedforward.init_elman(key, (4, 3, 4)), m, 2),
-        feedforward.forecast(layers(key), m, 2),
+        feedforward.forecast(elman := feedforward.init_elman(key, widths(m)), m, 2),
+        feedforward.forecast(layers(key, m), m, 2),
         feedforward.delay_embed(elman(m), 2),
     ),
     "feedforward.train_shuffled": lambda key, m: (
-        feedforward.train_shuffled(key, layers(key), m, m.T, SGD, epochs=2, batch_size=2).params
+        feedforward.train_shuffled(key, layers(key, m), m, m.T, SGD, epochs=2, batch_size=2).params
     ),
     "feedforward.backpropagation": lambda key, m: (
-        feedforward.backpropagation(layers(key), m, m, epochs=2).params
+        feedforward.backpropagation(layers(key, m), m, m, epochs=2).params
     ),
     "feedforward.perceptron_rule": lambda key, m: (
-        feedforward.perceptron_rule(feedforward.init_perceptron(key, 4), m, m[0] > 0, epochs=2).params
+        feedforward.perceptron_rule(feedforward.init_perceptron(key, len(m)), m, m[0] > 0, epochs=2).params
     ),
     "layered.init, settle, equilibrium_propagation, to_network": lambda key, m: (
-        layered.settle(stack := layered.init(key, (4, 3, 4)), m).layers,
+        layered.settle(stack := layered.init(key, widths(m)), m).layers,
         layered.equilibrium_propagation(stack, m, square),
-        dynamics.velocity(layered.to_network(stack, m[0]), jnp.ones(7)),
+        dynamics.velocity(layered.to_network(stack, m[0]), jnp.ones(sum(widths(m)[1:]))),
     ),
     "competitive.init, learn, step, winner": lambda key, m: competitive.winner(
         competitive.step(competitive.learn(key, competitive.init(key, m, 2), m, epochs=2)[-1], m[0], 0.1), m
