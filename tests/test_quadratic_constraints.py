@@ -241,6 +241,13 @@ def test_a_wide_range_is_searched_down_to_its_units(limit, total):
     assert (solution.values == objective.value(solution.states)).all()
 
 
+def test_a_grid_widens_until_it_holds_a_rare_solution():
+    coins = Constrained(IQP(None, [1, 1], high=10**6), [equality([0, 1], 100_003, [47, 53])])
+    fewest = min(a + (100_003 - 47 * a) // 53 for a in range(2000) if (100_003 - 47 * a) % 53 == 0)
+    solution = solve(KEY, coins, **FEW)
+    assert solution.feasible and solution.value == fewest
+
+
 def test_a_wide_range_does_not_blur_a_start_or_a_target():
     problem = IQP(np.eye(2), [-14, 6], 58, low=-1e9, high=1e9)
     assert solve(KEY, problem, initial=[9, 0], target=0, **FEW).value == 0

@@ -13,9 +13,10 @@ from jaxneuro.quadratic._constraints import Constrained
 from jaxneuro.quadratic._integers import IQP, WIDE, Encoding
 from jaxneuro.quadratic._presolve import Presolved
 
-# `benchmarks/tune_quadratic.py grids` shows these beside their neighbours.
+# `benchmarks/tune_quadratic.py grids` shows the first two, and `WIDE`, beside their neighbours.
 _REACH = 16  # values to either side of a grid's middle
 _FINER = 4  # the factor by which the spacing falls
+_WIDER = (128, 1024)  # reaches to try where nothing was feasible, as between an equality's rare solutions
 
 
 class Grid(NamedTuple):
@@ -25,6 +26,8 @@ class Grid(NamedTuple):
     high: np.ndarray
     middle: np.ndarray
     spacing: np.ndarray
+    reach: float
+    """The largest z of a wide variable."""
 
     @classmethod
     def coarsest(cls, problem: Constrained) -> "Grid | None":
@@ -35,7 +38,7 @@ class Grid(NamedTuple):
         if not (wide := high - low > WIDE).any():
             return None
         spacing = np.where(wide, np.ceil((high - low) / (2 * _REACH)), 1)
-        return cls(low, high, low + spacing * ((high - low) // (2 * spacing)) * wide, spacing)
+        return cls(low, high, low + spacing * ((high - low) // (2 * spacing)) * wide, spacing, _REACH)
 
     @property
     def is_finest(self) -> bool:
@@ -48,7 +51,7 @@ class Grid(NamedTuple):
 
     def _steps(self) -> tuple[np.ndarray, np.ndarray]:
         """The least and the greatest z."""
-        reach = np.where(self.high - self.low > WIDE, _REACH, np.inf)
+        reach = np.where(self.high - self.low > WIDE, self.reach, np.inf)
         least, most = np.trunc((np.stack([self.low, self.high]) - self.middle) / self.spacing)
         return least.clip(min=-reach), most.clip(max=reach)
 
@@ -68,6 +71,17 @@ class Grid(NamedTuple):
 
     def around(self, steps: np.ndarray, *, gained: bool) -> "Grid":
         """The next grid. It is finer, unless the answer has gained by going far, and may want to go on."""
-        far = gained and (np.abs(steps[self.high - self.low > WIDE]) > _REACH / 2).any()
+        far = gained and (np.abs(steps[self.high - self.low > WIDE]) > self.reach / 2).any()
         spacing = self.spacing if far else np.minimum(self.spacing, np.ceil(self.spacing.max() / _FINER))
-        return self._replace(middle=self.states(steps).astype(float), spacing=spacing)
+        reach = _REACH if self.reach == np.inf else self.reach
+        return self._replace(middle=self.states(steps).astype(float), spacing=spacing, reach=reach)
+
+    def wider(self) -> "Grid | None":
+        """The next grid after one where nothing was feasible. The last holds every state."""
+        least, most = self._steps()
+        spans_all = ((most - least + 2) * self.spacing > self.high - self.low + 1).all()
+        if spans_all and self.is_finest:
+            return None
+        if spans_all or self.reach >= _WIDER[-1]:
+            return self._replace(spacing=np.ones_like(self.spacing), reach=np.inf)
+        return self._replace(reach=next(reach for reach in _WIDER if reach > self.reach))

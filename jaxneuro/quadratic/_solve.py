@@ -30,13 +30,18 @@ _MOST_GRIDS = 100  # after so many, each is finer than the last
 
 
 class _Options(NamedTuple):
+    """Those of `solve`, with `initial` as a batch of `starts`."""
+
     restarts: int | None
     steps: int | None
     chunk: int | None
+    target: float | None
+    starts: np.ndarray | None
     reheat: float
     method: str | None
     merge: bool
     keep_states: bool
+    progress: Callable[[Progress], Any] | None
 
 
 def solve(
@@ -103,23 +108,19 @@ def solve(
 
     with budget.catching_interrupt():
         starts = None if initial is None else np.atleast_2d(problem.check_states(initial))
-        options = _Options(restarts, steps, chunk, reheat, method, merge, keep_states)
-        if isinstance(problem, Constrained) and (grid := Grid.coarsest(problem)) is not None:
-            return _on_grids(key, problem, grid, options, budget, target, starts, progress)
-        return _annealed(key, problem, options, budget, target, starts, progress)
+        options = _Options(
+            restarts, steps, chunk, target, starts, reheat, method, merge, keep_states, progress
+        )
+        if isinstance(problem, Constrained) and method in (None, "constraints"):
+            grid = Grid.coarsest(problem)
+            if grid is not None:
+                return _on_grids(key, problem, grid, options, budget)
+        return _annealed(key, problem, options, budget)
 
 
-def _annealed(
-    key: PRNGKeyArray,
-    problem: Problem,
-    options: _Options,
-    budget: Budget,
-    target: float | None,
-    starts: np.ndarray | None,
-    progress: Callable[[Progress], Any] | None,
-) -> Solution:
+def _annealed(key: PRNGKeyArray, problem: Problem, options: _Options, budget: Budget) -> Solution:
     """One search by restarts."""
-    restarts, steps, chunk, reheat, method, merge, keep_states = options
+    restarts, steps, chunk, target, starts, reheat, method, merge, keep_states, progress = options
     seconds, engine = budget.seconds, engine_for(problem, method)
     judge, lattice = Judge(problem, engine), engine.lattice if merge else None
     given = None if starts is None else best_of(problem, starts)
@@ -162,45 +163,42 @@ def _annealed(
 
 
 def _on_grids(
-    key: PRNGKeyArray,
-    problem: Constrained,
-    grid: Grid,
-    options: _Options,
-    budget: Budget,
-    target: float | None,
-    starts: np.ndarray | None,
-    progress: Callable[[Progress], Any] | None,
+    key: PRNGKeyArray, problem: Constrained, grid: Grid, options: _Options, budget: Budget
 ) -> Solution:
     """A search on each grid, until the finest gains nothing. The restarts that it reports are the last's."""
     seconds, levels, compiling = budget.seconds, grid.levels, 0.0
-    best = None if starts is None else best_of(problem, starts)
+    best = None if options.starts is None else best_of(problem, options.starts)
 
     def report(now: Progress) -> None:
-        if progress is not None:
+        if options.progress is not None:
             value = best.value if best is not None and best.feasible else sign_of(problem) * math.inf
-            progress(now._replace(done=(levels - grid.levels + now.done) / levels, best=value))
+            options.progress(now._replace(done=(levels - grid.levels + now.done) / levels, best=value))
 
     for count in itertools.count():
         if seconds is not None:
             budget.seconds = budget.elapsed() + max(seconds - budget.elapsed(), 0) / (grid.levels + 1)
-        posed, own = grid.posed(problem), options._replace(keep_states=True)
+        posed = grid.posed(problem)
         goal = 0.0 if posed.is_puzzle and options.restarts is None else None
-        found = _annealed(jax.random.fold_in(key, count), posed, own, budget, goal, None, report)
+        own = options._replace(target=goal, starts=None, keep_states=True, progress=report)
+        found = _annealed(jax.random.fold_in(key, count), posed, own, budget)
+        budget.seconds, compiling = seconds, compiling + found.compile_seconds
         assert found.states is not None
-        states, compiling, budget.seconds = (
-            grid.states(found.states),
-            compiling + found.compile_seconds,
-            seconds,
-        )
+        states = grid.states(found.states)
+
         # Near the middle the posed problem has digits that the whole one's value lacks, so it decides.
-        steps = best_of(posed, np.stack([0 * found.state, found.state])).state
-        best = best_of(
-            problem, np.vstack([grid.states(steps), states, *([] if best is None else [best.state])])
-        )
-        going = bool(steps.any()) and count < _MOST_GRIDS and not budget.spent()
-        if budget.stopped or reaches(problem, best, target) or (grid.is_finest and not going):
+        step = best_of(posed, np.stack([0 * found.state, found.state]))
+        earlier = [] if best is None else [best.state]
+        best = best_of(problem, np.vstack([grid.states(step.state), states, *earlier]))
+        going = count < _MOST_GRIDS and not budget.spent()
+        gained = going and bool(step.state.any())
+        if budget.stopped or reaches(problem, best, options.target):
             break
-        grid = grid.around(steps, gained=going and count > 0)
+        if step.feasible and (gained or not grid.is_finest):
+            grid = grid.around(step.state, gained=gained and count > 0)
+        elif not step.feasible and (going or not grid.is_finest) and (wider := grid.wider()) is not None:
+            grid = wider
+        else:
+            break
     assert best is not None
     return found._replace(
         state=best.state,
