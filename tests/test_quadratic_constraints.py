@@ -241,6 +241,11 @@ def test_a_wide_range_is_searched_down_to_its_units(limit, total):
     assert (solution.values == objective.value(solution.states)).all()
 
 
+def test_penalties_are_searched_on_grids_too():
+    problem = IQP([[1, 1], [0, 1]], [-11, -1], low=-1e6, high=1e6)
+    assert solve(KEY, problem, method="ballistic", **FEW).state.tolist() == [7, -3]
+
+
 def test_a_grid_widens_until_it_holds_a_rare_solution():
     coins = Constrained(IQP(None, [1, 1], high=10**6), [equality([0, 1], 100_003, [47, 53])])
     fewest = min(a + (100_003 - 47 * a) // 53 for a in range(2000) if (100_003 - 47 * a) % 53 == 0)

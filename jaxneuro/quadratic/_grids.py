@@ -30,12 +30,13 @@ class Grid(NamedTuple):
     """The largest z of a wide variable."""
 
     @classmethod
-    def coarsest(cls, problem: Constrained) -> "Grid | None":
-        """One that spans the whole problem; None if no variable is wide."""
+    def coarsest(cls, problem: Constrained, *, presolves: bool) -> "Grid | None":
+        """One that spans the whole problem; None if the method would meet no wide variable."""
         if (problem.encoding.high - problem.encoding.low <= WIDE).all():
             return None
         low, high, _ = Presolved.of(problem).encoding
-        if not (wide := high - low > WIDE).any():
+        wide = high - low > WIDE
+        if presolves and not wide.any():
             return None
         spacing = np.where(wide, np.ceil((high - low) / (2 * _REACH)), 1)
         return cls(low, high, low + spacing * ((high - low) // (2 * spacing)) * wide, spacing, _REACH)

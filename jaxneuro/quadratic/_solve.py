@@ -111,8 +111,8 @@ def solve(
         options = _Options(
             restarts, steps, chunk, target, starts, reheat, method, merge, keep_states, progress
         )
-        if isinstance(problem, Constrained) and method in (None, "constraints"):
-            grid = Grid.coarsest(problem)
+        if isinstance(problem, Constrained):
+            grid = Grid.coarsest(problem, presolves=method in (None, "constraints"))
             if grid is not None:
                 return _on_grids(key, problem, grid, options, budget)
         return _annealed(key, problem, options, budget)
