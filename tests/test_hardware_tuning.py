@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from jaxneuro import dynamics, hardware
+from jaxneuro import dynamics, hardware, memory
 
 KEY = jax.random.key(2)
 NET = dynamics.Network([[0.4, -1.5], [2.0, 0.0]], [0.2, -0.3], gain=1.5)
@@ -93,6 +93,23 @@ def test_a_loss_that_fails_is_reported():
     assert not hardware.calibrate(built(), lambda chip: jnp.log(-chip.leak).sum(), epochs=2).ok
 
 
+def test_a_fit_to_an_oscilloscopes_samples_comes_closer_than_the_design():
+    net = memory.to_network(memory.store([[1, 1, 1, -1, -1, -1], [1, -1, 1, -1, 1, -1]]), gain=3.0)
+    design = hardware.build(net, supply=5.0, resistance=(1e4, 1e6), time_constant=1e-4)
+    chip = hardware.tolerance(jax.random.key(0), design, 0.1, parts=["normal", "inverted", "leak"])
+    rng, times = np.random.default_rng(0), np.linspace(0, 2e-4, 101)
+    starts = rng.uniform(-1, 1, (8, 6))
+    clean = np.array([hardware.simulate(chip, v0, 2e-4, save=times, probe=False).trajectory for v0 in starts])
+
+    def off(circuit):
+        found, true = (np.asarray(c.normal + c.inverted) for c in (circuit, chip))
+        return np.sqrt(np.mean((found[true > 0] / true[true > 0] - 1) ** 2))
+
+    for noise, most in (0.01, 0.02), (0.1, off(design)):
+        scope = np.round((clean + rng.normal(0, noise, clean.shape)) * 25.6) / 25.6  # eight bits for ±5 V
+        assert off(hardware.fit(design, times, scope).circuit) < most
+
+
 def test_fit_recovers_a_chip_from_its_waveforms():
     circuit, times = built(), np.linspace(0, 2e-6, 20)
     chip = hardware.mismatch(KEY, circuit, 0.1, ["normal", "inverted", "leak", "current", "gain"])
@@ -104,6 +121,8 @@ def test_fit_recovers_a_chip_from_its_waveforms():
     assert fitted.ok and fitted.loss < 1e-4 < 1e-2 < fitted.losses[0]
     for name in "normal", "inverted", "leak", "current", "gain":
         np.testing.assert_allclose(getattr(fitted.circuit, name), getattr(chip, name), rtol=2e-3)
+    late = hardware.fit(circuit, times[5:], voltages[:, 5:], starts=starts)
+    np.testing.assert_allclose(late.circuit.leak, chip.leak, rtol=5e-3)
     runaway = hardware.fit(circuit.replace(leak=-1e3 * circuit.leak), times, voltages)
     assert not runaway.ok and runaway.loss == np.inf and np.isnan(runaway.circuit.gain).all()
     with pytest.raises(ValueError, match="runs × times × 2"):

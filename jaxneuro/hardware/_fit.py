@@ -1,7 +1,6 @@
 """A chip's component values from its waveforms."""
 
 import dataclasses
-import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -10,118 +9,203 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
-import optimistix
 from jax.flatten_util import ravel_pytree
+from jax.scipy.linalg import solve_triangular
 from jaxtyping import Array, Float, Int
 
-from jaxneuro._arrays import as_float, matmul, require, whole
+from jaxneuro._arrays import as_float, matmul, positive_or, require, whole
 from jaxneuro.hardware._circuit import RESISTORS, Circuit, check
 from jaxneuro.hardware._simulate import simulate
 from jaxneuro.hardware._tuning import Limits, Trim, Tuned, parametrize
 
 MAX_UNKNOWNS = 4096
 
-_OUTLIER = 0.03  # of the peak voltage; a run that heads for another attractor counts for little beyond it
+_OUTLIER = 0.03  # of a node's peak; a run that heads for another attractor counts for little beyond it
+_NOISE_REACH = 3.0  # of a node's typical error, within which no error is an outlier
+_LEAST_NOISE = 1e-5  # of a node's peak, near the solver's own error
 _CONVERGED = 3e-4  # a step that changes every value by a smaller share is the last
-_FAILED = 1e10  # the residual of values that cannot be simulated, so that the step to them is rejected
+_FIRST_SPREAD, _LEAST_SPREAD = 0.2, 0.005  # of the values about their design
+_POOLED = 0.3  # the share of the nodes' mean variance that is left in each one's after a step
+_FIRST_DAMPING, _EASING = 10.0, 8.0
+
+
+class _Guess(NamedTuple):
+    changes: Float[Array, " unknowns"]
+    starts: Float[Array, "runs neurons"]
+
+
+class _Linear(NamedTuple):
+    """The least squares at a guess, as triangular factors whose last column holds the residuals."""
+
+    shared: Array
+    """In the changes, once each run's start has made up for what it can."""
+    own: Array
+    """For each run, the rows in its start and the changes that then give that start."""
 
 
 class _Problem(eqx.Module):
     trim: Trim
     unknown: Int[Array, " unknowns"]
     """Which of the trim's values, flattened, belong to parts that exist."""
+    kinds: Int[Array, " unknowns"]
+    """The number of each one's field."""
     times: Float[Array, " times"]
-    starts: Float[Array, "runs neurons"]
     voltages: Float[Array, "runs times neurons"]
+    free_starts: bool = eqx.field(static=True)
+
+    @property
+    def peaks(self) -> Float[Array, " neurons"]:
+        peaks = jnp.abs(self.voltages).max(axis=(0, 1))
+        return positive_or(peaks, peaks.max())
 
     def circuit(self, changes: Array) -> Circuit:
         flat, unravel = ravel_pytree(self.trim.up)
-        return self.trim(unravel(jnp.zeros_like(flat).at[self.unknown].set(changes)))
+        return self.trim(unravel(jnp.zeros_like(flat).at[self.unknown].set(changes.astype(flat.dtype))))
 
-    def residuals(self, changes: Array, start: Array, measured: Array) -> Array:
-        """One run's errors, softened so that their squares are Cauchy's loss; NaN if the solver gave up."""
+    def run_errors(self, changes: Array, start: Array, measured: Array) -> Array:
+        """One run's errors as shares of each node's peak; NaN if the solver gave up."""
         run = simulate(
             self.circuit(changes), start, self.times[-1], save=self.times, adjoint=diffrax.ForwardMode()
         )
-        errors = (as_float(run.trajectory) - measured).ravel() / (_OUTLIER * jnp.abs(self.voltages).max())
-        squares = jnp.maximum(errors**2, jnp.finfo(errors.dtype).eps)
-        return errors * jnp.sqrt(jnp.log1p(squares) / squares)
+        return (as_float(run.trajectory) - measured) / self.peaks[None]
 
-    @eqx.filter_jit
-    def reduced(self, changes: Array) -> tuple[Array, Array]:
-        """A Jacobian and residuals with one row more than the unknowns, and the same least squares as all.
+    def errors(self, guess: _Guess) -> Float[Array, "runs times neurons"]:
+        return jax.lax.map(lambda run: self.run_errors(guess.changes, *run), (guess.starts, self.voltages))
 
-        They are the triangular factor of a QR decomposition, taken run by run to keep the memory small.
-        """
+    def linearised(self, guess: _Guess, weights: Array, errors: Array, spreads: Array) -> _Linear:
+        """QR decompositions, taken run by run to keep the memory small."""
+        free, count = guess.starts.shape[1] * self.free_starts, len(guess.changes)
 
-        def add_run(factor: Array, run: tuple[Array, Array]) -> tuple[Array, None]:
-            slopes, values = jax.jacfwd(lambda c: (self.residuals(c, *run),) * 2, has_aux=True)(changes)
-            return jnp.linalg.qr(jnp.vstack([factor, jnp.column_stack([slopes, values])]), mode="r"), None
+        def add_run(shared: Array, run: tuple[Array, ...]) -> tuple[Array, Array]:
+            start, measured, weight, error = run
 
-        empty = jnp.zeros((len(changes) + 1,) * 2, jnp.result_type(changes, self.voltages))
-        factor, _ = jax.lax.scan(add_run, empty, (self.starts, self.voltages))
-        # On this scale the solver's first damping is mild, however many samples there are.
-        factor = (factor * math.sqrt(len(changes) / self.voltages.size)).astype(changes.dtype)
-        factor = jnp.where(jnp.isfinite(factor).all(), factor, _FAILED)
-        return factor[:, :-1], factor[:, -1]
+            def moved(step: Array) -> Array:
+                own = start + step[:free] * self.peaks if free else start
+                return (weight * self.run_errors(guess.changes + step[free:], own, measured)).ravel()
+
+            slopes = jax.jacfwd(moved)(jnp.zeros(free + count, shared.dtype))
+            rows = jnp.column_stack([slopes, (weight * error).ravel()]).astype(shared.dtype)
+            loose = jnp.eye(free, free + count + 1, dtype=shared.dtype)  # no start moves far beyond its peak
+            factor = jnp.linalg.qr(jnp.vstack([loose, jnp.pad(shared, ((0, 0), (free, 0))), rows]), mode="r")
+            return factor[free:, free:], factor[:free]
+
+        # The prior: each change is normal about the design.
+        prior = jnp.column_stack([jnp.diag(1 / spreads), guess.changes / spreads])
+        runs = guess.starts, self.voltages, weights, errors
+        return _Linear(*jax.lax.scan(add_run, jnp.pad(prior, ((0, 1), (0, 0))), runs))
+
+    def likely_spreads(self, guess: _Guess, linear: _Linear, spreads: Array) -> Array:
+        """How far each field's values lie from the design, by MacKay's rule for the greatest evidence."""
+        root = solve_triangular(linear.shared[:-1, :-1], jnp.eye(len(spreads), dtype=spreads.dtype))
+        best = guess.changes - matmul(root, linear.shared[:-1, -1])
+        measured = 1 - (root**2).sum(axis=1) / spreads**2
+        squares, count = (jax.ops.segment_sum(x, self.kinds, len(self.trim.up)) for x in (best**2, measured))
+        return jnp.clip(jnp.sqrt(squares / positive_or(count, jnp.inf)), _LEAST_SPREAD, 1)[self.kinds]
+
+    def stepped(self, guess: _Guess, linear: _Linear, damping: Array) -> _Guess:
+        count, free = len(guess.changes), linear.own.shape[1]
+
+        def damped(rows: Array, unknowns: int) -> Array:
+            brake = damping * jnp.eye(unknowns, rows.shape[1], dtype=rows.dtype)
+            return jnp.linalg.qr(jnp.vstack([rows, brake]), mode="r")
+
+        # A start that is held back makes up for less, which leaves more rows for the changes.
+        own = jax.vmap(lambda rows: damped(rows, free))(linear.own) if free else linear.own
+        shared = damped(jnp.vstack([linear.shared, own[:, free:, free:].reshape(-1, count + 1)]), count)
+        step = -solve_triangular(shared[:count, :count], shared[:count, -1])
+        if not free:
+            return guess._replace(changes=guess.changes + step)
+
+        def start_step(rows: Array) -> Array:
+            return -solve_triangular(rows[:, :free], matmul(rows[:, free:], jnp.append(step, 1))) * self.peaks
+
+        return _Guess(guess.changes + step, guess.starts + jax.vmap(start_step)(own[:, :free]))
+
+
+def _softened(errors: Array, outlier: Array) -> Array:
+    """The squares of small errors, by Cauchy's loss."""
+    return outlier**2 * jnp.log1p((errors / outlier) ** 2)
 
 
 class _Progress(NamedTuple):
     steps: Array
     done: Array
-    changes: Array
-    state: Any
-    """The arrays of the solver's state."""
-    best: tuple[Array, Array]
-    """The best changes before the latest step, and their loss."""
+    guess: _Guess
+    errors: Array
+    spreads: Array
+    damping: Array
     losses: Array
 
 
-@eqx.filter_custom_jvp
-def _residuals(changes: Array, problem: _Problem) -> Array:
-    return problem.reduced(changes)[1]
-
-
-@_residuals.def_jvp
-def _residuals_jvp(primals: tuple[Array, _Problem], tangents: tuple[Array, Any]) -> tuple[Array, Array]:
-    jacobian, residuals = primals[1].reduced(primals[0])
-    return residuals, matmul(jacobian, tangents[0])
-
-
-def _objective(changes: Array, problem: _Problem) -> tuple[Array, tuple[Array, Array]]:
-    """The residuals; and beside them the changes with their mean loss."""
-    residuals = _residuals(changes, problem)
-    return residuals, (changes, jnp.sum(residuals**2) / len(changes))
-
-
 @eqx.filter_jit
-def _fitted(problem: _Problem, epochs: int) -> Tuned:
-    """The solver is stepped by hand, to keep the history of its losses."""
-    solver: Any = optimistix.LevenbergMarquardt(rtol=_CONVERGED, atol=_CONVERGED)
-    zero = jnp.zeros(len(problem.unknown), problem.trim.circuit.normal.dtype)
-    shapes = eqx.filter_eval_shape(_objective, zero, problem)
-    first = solver.init(_objective, zero, problem, {}, *shapes, frozenset())
-    static = eqx.filter(first, eqx.is_array, inverse=True)
+def _fitted(problem: _Problem, starts: Array, epochs: int) -> Tuned:
+    """Levenberg and Marquardt's method, reweighted at each step for outliers and for each node's own noise.
+
+    Every run has unknowns of its own, which are eliminated as in bundle adjustment. A general solver would
+    hold the Jacobian of all of them at once.
+    """
+
+    def in_volts(errors: Array) -> Array:
+        return jnp.sqrt((_softened(errors, jnp.array(_OUTLIER)).mean(axis=(0, 1)) * problem.peaks**2).mean())
 
     def step(run: _Progress) -> _Progress:
-        state = eqx.combine(run.state, static)
-        changes, state, best = solver.step(_objective, run.changes, problem, {}, state, frozenset())
-        done = solver.terminate(_objective, changes, problem, {}, state, frozenset())[0] | (best[1] > _FAILED)
-        losses = run.losses.at[run.steps].set(best[1])
-        return _Progress(run.steps + 1, done, changes, eqx.filter(state, eqx.is_array), best, losses)
+        typical = jnp.median(jnp.abs(run.errors), axis=(0, 1), keepdims=True)
+        outlier = jnp.maximum(_OUTLIER, _NOISE_REACH * typical)
+        variance = _softened(run.errors, outlier).mean(axis=(0, 1), keepdims=True) + _LEAST_NOISE**2
+        # At first the errors are the model's and not noise, and nodes that happen to fit would bar any step.
+        variance += variance.mean() * _POOLED ** run.steps.astype(variance.dtype)
+        weights = jax.lax.rsqrt(variance * (1 + (run.errors / outlier) ** 2))
+        linear = problem.linearised(run.guess, weights, run.errors, run.spreads)
 
-    # The solver's first step only looks at the start, and each later one reports on the step before.
-    losses = jnp.full(epochs + 2, jnp.nan, zero.dtype)
+        def cost(guess: _Guess, errors: Array) -> Array:
+            return (_softened(errors, outlier) / variance).sum() + ((guess.changes / run.spreads) ** 2).sum()
+
+        def moved(guess: _Guess) -> Array:
+            return jnp.maximum(
+                jnp.abs(guess.changes - run.guess.changes).max(),
+                jnp.abs((guess.starts - run.guess.starts) / problem.peaks[None]).max(),
+            )
+
+        def attempt(last: tuple) -> tuple:
+            guess = problem.stepped(run.guess, linear, last[2])
+            errors = problem.errors(guess)
+            better = cost(guess, errors) < cost(run.guess, run.errors)
+            return (
+                guess,
+                errors,
+                jnp.where(better, last[2] / _EASING, last[2] * _EASING),
+                better,
+                moved(guess),
+            )
+
+        first = run.guess, run.errors, run.damping, jnp.array(False), jnp.ones_like(run.damping)
+        guess, errors, damping, better, change = jax.lax.while_loop(
+            lambda last: ~last[3] & (last[4] > _CONVERGED), attempt, first
+        )
+        guess, errors = jax.tree.map(lambda new, old: jnp.where(better, new, old), (guess, errors), first[:2])
+        errors = jnp.where(jnp.isfinite(change), errors, jnp.nan)
+        losses = run.losses.at[run.steps].set(in_volts(run.errors))
+        spreads, done = problem.likely_spreads(run.guess, linear, run.spreads), ~(change > _CONVERGED)
+        return _Progress(run.steps + 1, done, guess, errors, spreads, jnp.maximum(damping, 0.1), losses)
+
+    dtype = jnp.result_type(problem.trim.circuit.normal, problem.voltages)
+    guess = _Guess(jnp.zeros(len(problem.unknown), dtype), starts.astype(dtype))
+    errors = problem.errors(guess)
     run = _Progress(
-        jnp.int32(0), jnp.array(False), zero, eqx.filter(first, eqx.is_array), (zero, losses[0]), losses
+        jnp.int32(0),
+        jnp.isnan(errors).any(),
+        guess,
+        errors,
+        jnp.full_like(guess.changes, _FIRST_SPREAD),
+        jnp.array(_FIRST_DAMPING, dtype),
+        jnp.full(epochs, jnp.nan, dtype),
     )
-    run = jax.lax.while_loop(lambda run: ~run.done & (run.steps < len(losses)), step, run)
-    (changes, loss), outlier = run.best, _OUTLIER * jnp.abs(problem.voltages).max()
-    ok, before = loss < _FAILED, run.losses.at[1].set(run.losses[0])[1:-1]
+    run = jax.lax.while_loop(lambda run: ~run.done & (run.steps < epochs), step, run)
+    ok = jnp.isfinite(loss := in_volts(run.errors))
     return Tuned(
-        problem.circuit(jnp.where(ok, changes, jnp.nan)),
-        jnp.where(ok, outlier * jnp.sqrt(loss), jnp.inf),
-        jnp.where(ok, outlier * jnp.sqrt(before), jnp.nan),
+        problem.circuit(jnp.where(ok, run.guess.changes, jnp.nan)),
+        jnp.where(ok, loss, jnp.inf),
+        run.losses,
         ok,
     )
 
@@ -135,7 +219,7 @@ def fit(
     parts: Sequence[str] = (*RESISTORS, "current", "input_gain", "gain"),
     factor: Any = 4.0,
     limits: Limits | None = None,
-    epochs: int = 20,
+    epochs: int = 40,
 ) -> Tuned:
     """Find the component values that reproduce a chip's measured waveforms, starting from its design.
 
@@ -146,13 +230,14 @@ def fit(
     Args:
         times: rising times in seconds.
         voltages: the node voltages, runs × times × neurons, or times × neurons for one run.
-        starts: each run's voltages at time 0; by default its first sample.
+        starts: each run's voltages at time 0, if they are known exactly. By default they are fitted too.
         parts: the unknown fields. `factor` and `limits` are those of `parametrize`.
         epochs: the most Levenberg-Marquardt steps.
     """
     check(circuit)
     noise: dict[str, Any] = {"temperature": circuit.temperature, "noise_seed": circuit.noise_seed}
     changes, trim = parametrize(circuit.replace(**dict.fromkeys(noise)), parts, factor=factor, limits=limits)
+    free_starts = starts is None
     times, starts, voltages = _checked(circuit.size, times, starts, voltages)
     present = {
         name: (np.ravel(np.asarray(getattr(circuit, name))) != 0) | (name == "offset") for name in changes
@@ -161,8 +246,9 @@ def fit(
     if not 0 < len(unknown) <= MAX_UNKNOWNS:
         raise ValueError(f"a fit needs from 1 to {MAX_UNKNOWNS:,} unknown values, got {len(unknown):,}")
 
-    problem = _Problem(trim, jnp.asarray(unknown), times, starts, voltages)
-    tuned = _fitted(problem, whole(epochs, "epochs", 1))
+    kinds = np.repeat(np.arange(len(present)), [len(mask) for mask in jax.tree.leaves(present)])[unknown]
+    problem = _Problem(trim, jnp.asarray(unknown), jnp.asarray(kinds), times, voltages, free_starts)
+    tuned = _fitted(problem, starts, whole(epochs, "epochs", 1))
     return tuned._replace(circuit=dataclasses.replace(tuned.circuit, **noise))
 
 
