@@ -84,6 +84,11 @@ def some_fast(key, circuit):
     return hardware.bandwidth(circuit, jnp.where(jax.random.bernoulli(key, 0.25), 3e6, 3e4))
 
 
+def doubled(values):
+    """A loop of the kind that checkify refuses."""
+    return jax.vmap(lambda x: jax.lax.while_loop(lambda x: x < 1, lambda x: 2 * x, x))(values)
+
+
 compiled = jax.jit(coarse)
 # Each would pass a chip whose voltage is NaN.
 HIDING = {
@@ -91,6 +96,18 @@ HIDING = {
     "under vmap and cond": lambda chip: jax.vmap(
         lambda x: jax.lax.cond(x > 0, lambda: ~(compiled(chip) < 0), lambda: True)
     )(chip.leak),
+    "beside a batched loop": lambda chip: (doubled(chip.leak) > 0) & ~(compiled(chip) < 0),
+    "in a loop in a scan, with a batched loop": lambda chip: jax.lax.map(
+        lambda _: jax.lax.while_loop(
+            lambda x: x[0] < 2,
+            lambda x: (x[0] + 1, x[1] & (doubled(chip.leak) > 0).all() & ~(compiled(chip) < 0)),
+            (0, True),
+        )[1],
+        np.arange(2),
+    ),
+    "under grad and checkpoint": lambda chip: (
+        ~(jax.grad(jax.checkpoint(lambda x: x * compiled(chip)))(1.0) < 0)
+    ),
 }
 
 
@@ -106,19 +123,50 @@ def test_a_chip_whose_simulation_fails_has_no_verdict(name):
     assert found.share == (~fast).mean() and found.high == 1
 
 
-def test_monte_carlo_takes_a_loop_that_checkify_cannot():
+def test_simulations_that_cannot_be_watched_are_refused():
     def works(chip):
-        return jax.vmap(lambda x: jax.lax.while_loop(lambda x: x < 1, lambda x: 2 * x, x))(chip.leak) < 2
+        def repeated(count):
+            return jax.lax.while_loop(lambda x: x < count, lambda x: x + 1 + (compiled(chip) > 9), 0)
 
-    assert hardware.monte_carlo(KEY, flip_flop(), some_fast, works, chips=5).share == 1
+        return jax.vmap(repeated)(np.arange(2)) >= 0
+
+    with pytest.raises(ValueError, match="cannot tell whether a simulation fails"):
+        hardware.monte_carlo(KEY, flip_flop(), some_fast, works, chips=5)
 
 
-def test_nothing_is_tuned_on_a_simulation_that_fails():
-    def loss(chip):
-        return jax.nn.relu(1 - compiled(chip)) ** 2
+def test_operating_points_are_watched_under_vmap():
+    def unphysical(key, circuit):
+        return circuit.replace(capacitance=circuit.capacitance * jax.random.rademacher(key, ()))
 
-    tuned = hardware.design(KEY, flip_flop(), some_fast, loss, chips=16, epochs=2)
+    def works(chip):
+        return ~(jax.vmap(lambda v: hardware.operating_point(chip, v).v)(np.eye(2)) > 9)
+
+    with pytest.warns(RuntimeWarning, match="failed"):
+        found = hardware.monte_carlo(KEY, flip_flop(), unphysical, works, chips=8)
+    sound = hardware.sample(KEY, flip_flop(), unphysical, 8).capacitance[:, 0] > 0
+    np.testing.assert_array_equal([found.passed, found.failed], [sound, ~sound])
+
+
+def test_a_chip_that_its_process_left_nan_has_failed():
+    with pytest.warns(RuntimeWarning, match="failed for 3 of 3"):
+        hardware.monte_carlo(
+            KEY, flip_flop(), lambda _, c: c.replace(leak=jnp.log(-c.leak)), lambda c: ~(c.leak > 1), chips=3
+        )
+
+
+def test_nothing_is_tuned_on_a_simulation_that_fails_unless_the_loss_sees_to_that():
+    def hiding(chip):
+        return jnp.where((v := compiled(chip)) < 9, 9 - v, 0)
+
+    def masking(chip):
+        run = hardware.simulate(chip, V0, 3e-5, step=3e-6, solver=diffrax.Euler())
+        return jnp.where(run.ok, 9 - run.v[0], 0)
+
+    tuned = hardware.design(KEY, flip_flop(), some_fast, hiding, chips=16, epochs=2)
     assert not tuned.ok and tuned.loss == np.inf and np.isnan(tuned.circuit.leak).all()
+    assert not hardware.calibrate(hardware.bandwidth(flip_flop(), 3e6), hiding, epochs=2).ok
+    tuned = hardware.design(KEY, flip_flop(), some_fast, masking, chips=16, epochs=2)
+    assert tuned.ok and tuned.loss < tuned.losses[0]
 
 
 def test_a_result_that_is_nan_has_no_sensitivity():

@@ -17,7 +17,7 @@ from jaxneuro.hardware import _stages
 from jaxneuro.hardware._circuit import Circuit, Vector, check, held
 from jaxneuro.hardware._crossbar import crossbar_of
 from jaxneuro.hardware._equation import Kick, Kirchhoff, check_jacobian
-from jaxneuro.hardware._failures import note
+from jaxneuro.hardware._failures import noted
 from jaxneuro.hardware._op_amp import BOLTZMANN, FEEDBACK, UNITY
 from jaxneuro.hardware._poles import damping, pole_near, poles_of
 from jaxneuro.hardware._rails import Rails
@@ -74,7 +74,7 @@ class _Rest(NamedTuple):
 def _scaled(equation: Kirchhoff, guess: Vector) -> tuple[Array, Callable[..., Array], Callable[..., Array]]:
     """The state at `guess`, and the functions of a `_Rest`."""
     circuit, start = jax.lax.stop_gradient(equation.circuit), equation.start(guess)
-    knee = jnp.minimum(1 / jnp.abs(circuit.gain).max(), circuit.supply)
+    knee = jnp.minimum(1 / jnp.abs(circuit.gain), circuit.supply)
     units = jax.tree.broadcast(jax.lax.stop_gradient(equation).state_unit(knee, knee), start)
     unit = ravel_pytree(jax.tree.map(lambda size, y: size * jnp.ones_like(y), units, start))[0]
     flat, unravel = ravel_pytree(start)
@@ -138,7 +138,6 @@ def _rest(circuit: Circuit, guess: Vector, time: Array | None) -> _Rest:
     start, fixed_rate, _ = _scaled(*jax.lax.stop_gradient((equation, guess)))
     found, ok = _newton(fixed_rate, start, jax.lax.stop_gradient(longest_time_constant(circuit)))
     ok &= equation.is_physical()
-    note(ok)
     _, rate, probes = _scaled(equation, guess)
 
     def solve(linear: Callable[[Array], Array], right: Array) -> Array:
@@ -179,7 +178,8 @@ def operating_point(circuit: Circuit, v: Any, *, time: Any = None) -> OperatingP
         >>> bool(point.stable), point.poles.real.round().tolist()
         (False, [1.0, -3.0])
     """
-    return _operating_point(*_checked(circuit, v, time))
+    point = _operating_point(*_checked(circuit, v, time))
+    return point._replace(ok=noted(point.ok))
 
 
 @jit
@@ -223,7 +223,8 @@ def frequency_response(
     `operating_point`.
     """
     checked = _checked(circuit, v, time)
-    return _response(*checked, checked_hertz(hertz), source_current(circuit, into))
+    response = _response(*checked, checked_hertz(hertz), source_current(circuit, into))
+    return response._replace(ok=noted(response.ok))
 
 
 @jit
@@ -240,7 +241,8 @@ def noise_spectrum(circuit: Circuit, v: Any, hertz: Any, *, kelvin: Any = None, 
     `kelvin` is by default the circuit's temperature, or 300. `time` is that of `operating_point`.
     """
     checked = _checked(circuit, v, time)
-    return _spectrum(*checked, checked_hertz(hertz), noise_temperature(circuit, kelvin))
+    spectrum = _spectrum(*checked, checked_hertz(hertz), noise_temperature(circuit, kelvin))
+    return spectrum._replace(ok=noted(spectrum.ok))
 
 
 def noise_temperature(circuit: Circuit, kelvin: Any) -> Array:

@@ -14,6 +14,8 @@ from jaxneuro._arrays import as_float, is_traced, require, straight_through
 from jaxneuro._fitting import Model, with_width
 from jaxneuro._saveable import saveable
 
+_ROUNDING = 1e-6
+
 
 @saveable("hardware.Converters")
 class Converters(eqx.Module):
@@ -47,6 +49,15 @@ class Converters(eqx.Module):
         extents: Any = self.model.extents
         inputs = scaled.shape[-1]
         return _coded(scaled, extents[0, :inputs], extents[1, :inputs], self.bits[0])
+
+    def beyond(self, scaled: Array) -> Array:
+        """Whether each input lies further outside its converter's codes than rounding would move it."""
+        extents: Any = self.model.extents
+        if self.bits[0] is None:
+            return jnp.zeros(scaled.shape, bool)
+        low, high = (jnp.broadcast_to(end[: scaled.shape[-1]], scaled.shape) for end in extents)
+        slack = (high - low) / (2 ** self.bits[0] - 1) / 2 + _ROUNDING * jnp.abs(scaled)
+        return (scaled < low - slack) | (scaled > high + slack)
 
     def read(self, volts: Array) -> Array:
         """The network's outputs for these volts on the output pins. The codes span the rails."""

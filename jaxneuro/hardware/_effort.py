@@ -6,13 +6,15 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, PRNGKeyArray
 
 from jaxneuro._units import engineering
 from jaxneuro.dynamics import Run
 from jaxneuro.hardware._circuit import Circuit
 from jaxneuro.hardware._equation import Kirchhoff
-from jaxneuro.hardware._report import watts
+from jaxneuro.hardware._failures import watched
+from jaxneuro.hardware._report import sample_times, watts
 from jaxneuro.hardware._simulate import checked
 from jaxneuro.hardware._yield import Process, Yield, as_verdict, tested
 from jaxneuro.restarts import Algorithm, Progress, Reading
@@ -81,12 +83,13 @@ def _run_chip(key: PRNGKeyArray, bench: tuple) -> tuple[Array, Array, Array]:
     circuit, process, solved, v0, duration = bench
     equation = Kirchhoff.of(process(key, circuit))
     start = v0(jax.random.fold_in(key, 2**31)) if callable(v0) else v0
-    times = duration * jnp.linspace(0, 1, _SAMPLES)
+    times = sample_times(equation, duration, np.linspace(0, 1, _SAMPLES))
     end = equation.solve(start, duration, times=times, probe=False, tolerance=_TOLERANCE)
     ((v, _), output), (states, outputs) = end.state, end.saved
     run = Run(v, output, end.time, end.ok, end.steps, end.result, times, states[0], outputs)
     power = watts(equation, times, states)[0]
-    return as_verdict(solved(run), "solved") & end.ok, ~end.ok, jnp.trapezoid(power, times)
+    verdict, failed, _ = watched(lambda run: as_verdict(solved(run), "solved"), run)
+    return verdict & end.ok & ~failed, ~end.ok | failed, jnp.trapezoid(power, times)
 
 
 _SOLVING = Algorithm(_run_chip, None, lambda outcome, _: Reading(jnp.array(jnp.inf), record=outcome))

@@ -24,11 +24,13 @@ from jaxneuro.hardware._circuit import (
 from jaxneuro.hardware._crossbar import Blocks, Devices, Outputs, Ports, both, crossbar_of
 from jaxneuro.hardware._op_amp import BOLTZMANN
 from jaxneuro.hardware._rails import Rails
+from jaxneuro.hardware._signals import peak_value
 
 MAX_JACOBIAN = 4096  # neurons
 
-_LOADED_ROUNDS = 8
+_WIRED_ROUNDS = 8  # only shared wires let one output load another
 _SHORTEST_LAG = 4.0  # rounding errors of the time
+_FAINTEST = 1e-12  # of the largest signal
 _NOISE_STEPS = 20  # in a time constant
 
 
@@ -133,20 +135,23 @@ class Kirchhoff(dynamics.Equation):
 
     def _resting_op_amps(self, v: Vector) -> tuple[Vector, Vector]:
         c: Any = self.circuit
-        part, gain = c.op_amp, _stages.closed_loop_gain(c)
+        part = c.op_amp
 
-        def corrected(output: Vector, between: Vector, gain: Any, low: Any, high: Any) -> Vector:
-            error = between + part.offset - output / part.open_loop_gain
-            return jnp.clip(output + error / (1 / gain + 1 / part.open_loop_gain), low, high)
+        def stage(outputs: tuple[Vector, Vector], side: int, low: Any, high: Any) -> Vector:
+            """One Newton step for the gain stages or the inverters, whose loads divide their outputs."""
+
+            def error(own: Vector) -> Vector:
+                pins = self.pins((own, outputs[1]) if side == 0 else (outputs[0], own), v)
+                return self._between_inputs(0.0, v, pins)[side] + part.offset - own / part.open_loop_gain
+
+            left, slope = jax.jvp(error, (outputs[side],), (jnp.ones_like(v),))
+            return jnp.clip(outputs[side] - left / slope, low, high)
 
         def relax(_: Any, outputs: tuple[Vector, Vector]) -> tuple[Vector, Vector]:
-            normal, inverted = outputs
-            between = self._between_inputs(0.0, v, self.pins((normal, inverted), v))[0]
-            normal = corrected(normal, between, gain, *_stages.limits(c))
-            between = self._between_inputs(0.0, v, self.pins((normal, inverted), v))[1]
-            return normal, corrected(inverted, between, 2, -part.reach, part.reach)
+            normal = stage(outputs, 0, *_stages.limits(c))
+            return normal, stage((normal, outputs[1]), 1, -part.reach, part.reach)
 
-        rounds = 1 if c.output_resistance is None else _LOADED_ROUNDS
+        rounds = 1 if c.output_resistance is None or c.wire_resistance is None else _WIRED_ROUNDS
         return jax.lax.fori_loop(0, rounds, relax, (jnp.zeros_like(v), jnp.zeros_like(v)))
 
     @property
@@ -229,6 +234,25 @@ class Kirchhoff(dynamics.Equation):
             normal=None if c.pole is None and c.op_amp is None else output,
             inverted=None if c.op_amp is None else output,
         )
+
+    def scales(self, start: State, duration: Array) -> dict[str, Any]:
+        """A node whose signals are smaller than the others' is held to its own size."""
+        scales, c = super().scales(start, duration), without_gradient(self.circuit)
+        if c.temperature is not None:  # then every step is short
+            return scales
+        fixed, start, span = without_gradient((self, start, positive_or(duration, 1)))
+        gain, outputs = fixed.peak_gain(span), jnp.abs(fixed.sources(0.0, start)[0])
+        amperes = jnp.abs(c.current)
+        for signal, siemens in (c.input, c.input_gain), (c.noise_current, 1.0):
+            amperes += 0 if signal is None else jnp.abs(siemens) * peak_value(signal, span)
+        ohms, sizes = jnp.minimum(c.time_constants, span) / c.capacitance, jnp.abs(start[0])
+        for _ in range(2):  # what the start and the sources give each node, and then what its neighbours do
+            swings = jnp.maximum(outputs, c.swing * jnp.minimum(gain * sizes, 1))
+            driven = c.wiring.node_sums((c.normal + c.inverted) * c.wiring.at_amplifiers(swings))
+            sizes = jnp.maximum(sizes, ohms * (amperes + driven))
+        volts = scales["state_unit"][0]
+        volts = jnp.where(sizes > 0, jnp.clip(sizes, _FAINTEST * volts, volts), volts)
+        return scales | {"state_unit": fixed.state_unit(volts, 1 / gain.max())}
 
     def _solver(self) -> diffrax.AbstractSolver:
         """Implicit in whatever may be stiff.

@@ -186,15 +186,30 @@ def _broken(
 def drift(circuit: Circuit, age: Any, exponent: Any = 0.05, since: Any = 1.0) -> Circuit:
     """Synapses `age` seconds after programming: G · (age / since)^(−exponent), unchanged before `since`.
 
-    `exponent` is one number, or one for each synapse, in the shape of `circuit.normal`.
+    `exponent` is one number, or one for each device: a pair, for `circuit.normal` and `circuit.inverted`, or
+    an array of shape `(2, *circuit.normal.shape)`. Where no crosspoint has two devices, one for each
+    crosspoint will do.
     """
-    ageing = _share(age, "age"), positive(since, "since"), as_float(exponent)
+    shape = circuit.normal.shape
+    paired = isinstance(exponent, tuple) or as_float(exponent).ndim > len(shape)
+    exponents = [as_float(x) for x in (exponent if paired else [exponent] * 2)]
+    if len(exponents) != 2:
+        raise ValueError(f"exponent must be one number, a pair, or of shape {(2, *shape)}")
+    require(exponents, np.isfinite, "exponent must be finite")
+    if not paired and exponents[0].size > 1:
+        require(
+            jnp.minimum(circuit.normal, circuit.inverted),
+            lambda weaker: weaker == 0,
+            f"the two devices of a differential pair drift apart, so give exponents of shape {(2, *shape)}. "
+            "To share one, the weaker device must be absent",
+        )
+    ageing = _share(age, "age"), positive(since, "since"), dict(zip(SYNAPSES, exponents, strict=True))
     return circuit.replace(**_aged(components(circuit, SYNAPSES), *ageing))
 
 
 @jax.jit
-def _aged(synapses: Parts, age: Array, since: Array, exponent: Array) -> Parts:
-    return {name: g * jnp.maximum(age / since, 1) ** -exponent for name, g in synapses.items()}
+def _aged(synapses: Parts, age: Array, since: Array, exponents: Parts) -> Parts:
+    return jax.tree.map(lambda g, exponent: g * jnp.maximum(age / since, 1) ** -exponent, synapses, exponents)
 
 
 def offset(circuit: Circuit, volts: Any) -> Circuit:

@@ -30,7 +30,7 @@ HEADROOM = 1.5  # a linear layer's rail, over the largest value seen there
 _LEAK = 2.0  # a node's whole conductance over that of its devices, which leaves them room to grow
 _LEAST_GAIN = 4.0  # gain · swing, which an op-amp can give with any curve
 _FAINT_ROW = 0.02  # of its layer's strongest weight: a weaker neuron does not use the devices' whole range
-_ABSENT = 1e-5  # of that range: a weaker weight gets no device
+_ABSENT = 1e-5  # of a neuron's strongest weight: a weaker one gets no device
 _MOST_LOAD = 0.8  # the share of a node's conductance that its synapses may come to
 
 
@@ -160,7 +160,12 @@ def _mapped(
     span = jnp.diff(tiles.conductances)[0]
     siemens = span / jnp.maximum(strongest, _for_each_neuron(tiles, floors))
     differences = weights * tiles.at_nodes(siemens)
-    pairs = _pairs(tiles, jnp.where(jnp.abs(differences) > _ABSENT * span, differences, 0))
+    # A weight is left out only if it is faint beside its own neuron's others, for the signals seen too.
+    effects = jnp.abs(weights) * tiles.at_amplifiers(
+        jnp.abs(extents).max(axis=0) * _for_each_neuron(tiles, scale.volts)
+    )
+    kept = [x > _ABSENT * tiles.at_nodes(tiles.node_peaks(x)) for x in (jnp.abs(weights), effects)]
+    pairs = _pairs(tiles, jnp.where(kept[0] | kept[1], differences, 0))
     load, current = tiles.node_sums(pairs["normal"] + pairs["inverted"]), biases * siemens
     total = jnp.maximum(_LEAK * (load + jnp.abs(current) / supply), _LEAST_GAIN / supply * siemens)
 

@@ -8,20 +8,23 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, PyTree
 
-from jaxneuro._arrays import as_duration, as_float, jit, require, without_gradient
+from jaxneuro._arrays import as_duration, as_float, jit, positive_or, require, without_gradient
 from jaxneuro._masking import Outcome, maskable, nan_unless
 from jaxneuro.hardware import _stages
 from jaxneuro.hardware._circuit import Circuit, Vector, check, injected, schedules_end
 from jaxneuro.hardware._crossbar import both, states_at_once
 from jaxneuro.hardware._equation import Kirchhoff, State, check_jacobian
-from jaxneuro.hardware._failures import note
+from jaxneuro.hardware._failures import noted
+from jaxneuro.hardware._op_amp import BOLTZMANN
 from jaxneuro.hardware._rest import longest_time_constant, stays
 from jaxneuro.hardware._simulate import equation_for
 
 _SAMPLES = 1001
 _PATIENCE = 30.0  # time constants
 _LAST_DIGITS = 50.0  # rounding errors
-_SAME_COURSE = 0.1  # of the peak voltage
+_SAME_COURSE = 0.1  # of a node's size
+_CANCELLED = 0.01  # of the volts that a node's currents would give if none cancelled another
+_NOISE_REACH = 20.0  # deviations of a lone node's thermal noise
 
 
 class Report(NamedTuple):
@@ -33,7 +36,7 @@ class Report(NamedTuple):
     """Whether the run came to rest at a stable state that rounding did not choose. If not, the settling time
     and the energy are NaN."""
     settling_time: Float[Array, ""]
-    """When the last node came for good within the band about its final voltage."""
+    """When the last node came for good within its `band` about its final voltage."""
     power: Float[Array, ""]
     """Drawn from the supply at the end."""
     peak_power: Float[Array, ""]
@@ -45,6 +48,8 @@ class Report(NamedTuple):
     """The final node voltages."""
     output: Vector
     """The final volts on the normal outputs."""
+    band: Vector
+    """The volts within which each node counts as settled."""
 
 
 class _Course(NamedTuple):
@@ -70,7 +75,7 @@ def report(circuit: Circuit, v0: Any, duration: Any = None, *, band: Any = 0.01,
 
     Args:
         duration: how long to watch; by default 30 of the longest time constant after the schedules end.
-        band: the share of the largest node voltage within which a node counts as settled.
+        band: the share of its own peak voltage within which a node counts as settled.
         idle: the watts that each amplifier takes for itself.
     """
     check(circuit, v0 := as_float(v0))
@@ -81,7 +86,8 @@ def report(circuit: Circuit, v0: Any, duration: Any = None, *, band: Any = 0.01,
     run = equation_for(circuit, duration), v0, duration
     # A second run shows whether rounding chose the course. Any noise chooses, as it would on the bench.
     twin = _course(*without_gradient(run), _LAST_DIGITS).states[0] if circuit.temperature is None else None
-    return _report(run[0], _course(*run, 0.0), twin, as_float(band), as_float(idle))
+    found = _report(run[0], _course(*run, 0.0), twin, as_float(band), as_float(idle))
+    return found._replace(ok=noted(found.ok))
 
 
 @jit
@@ -91,31 +97,57 @@ def _course(equation: Kirchhoff, v0: Vector, duration: Array, roundings: Any) ->
     wobble = np.finfo(dtype).eps * np.cos(np.arange(1, circuit.size + 1) ** 1.5).astype(dtype)
     factor = 1 + roundings * wobble
     circuit = dataclasses.replace(circuit, capacitance=circuit.capacitance * factor)
-    times = duration * jnp.linspace(0, 1, _SAMPLES) ** 2  # finest where a fast circuit does its work
+    times = sample_times(equation, duration, np.linspace(0, 1, _SAMPLES) ** 2)
     solution = dataclasses.replace(equation, circuit=circuit).solve(v0 * factor, duration, times=times)
-    note(solution.ok)
     return _Course(solution.ok, times, solution.saved[0], *solution.state)
+
+
+def sample_times(equation: Kirchhoff, duration: Array, shares: np.ndarray) -> Array:
+    """These shares of the run, and a quarter as many again that crowd towards 0 for the quickest part."""
+    shortest, span = without_gradient((equation.shortest_time_constant(), positive_or(duration, 1)))
+    first = jnp.clip(shortest / span / 8, jnp.finfo(span.dtype).tiny, shares[1] / 2)
+    first = 2 ** jnp.floor(jnp.log2(first))  # so that a small change of a part moves no sample
+    early = first ** as_float(np.linspace(1, 0, len(shares) // 4, endpoint=False)).astype(first.dtype)
+    return jnp.sort(duration * jnp.append(as_float(shares).astype(first.dtype), early))
+
+
+def _sizes(equation: Kirchhoff, course: _Course, band: Array) -> Vector:
+    """Each node's peak voltage; more for one that holds only noise, or what cancelling currents leave."""
+    c, peaks = equation.circuit, jax.vmap(_peak, 1)(jnp.abs(course.states[0]))
+    amperes = c.wiring.node_sums((c.normal + c.inverted) * c.wiring.at_amplifiers(jnp.abs(course.output)))
+    amperes += jnp.abs(c.current)
+    siemens = c.wiring.node_sums(c.normal + c.inverted) + jnp.maximum(c.leak, 0) + c.feeds
+    floor = _CANCELLED * amperes / positive_or(siemens, jnp.inf)
+    if c.temperature is not None:
+        floor += jax.lax.stop_gradient(
+            _NOISE_REACH * jnp.sqrt(BOLTZMANN * c.temperature / c.capacitance) / band
+        )
+    return jnp.maximum(peaks, jnp.minimum(floor, _peak(peaks)))
 
 
 @jit
 def _report(equation: Kirchhoff, course: _Course, twin: Array | None, band: Array, idle: Array) -> Report:
     times, v = course.times, course.states[0]
-    peak = jnp.abs(v).max()
-    still = jnp.abs(v[_SAMPLES * 9 // 10 :] - v[-1:]).max() <= band * peak / 2
-    settled = course.ok & still & stays(equation, times[-1], course.end, band * peak)
+    sizes = _sizes(*without_gradient((equation, course, band)))
+    late = jnp.where(times[:, None] >= 0.8 * times[-1], jnp.abs(v - v[-1:]), 0).max(axis=0)
+    settled = (
+        course.ok & (late <= band * sizes / 2).all() & stays(equation, times[-1], course.end, band * sizes)
+    )
     if twin is not None:  # if it strays, the run came so close to a saddle that rounding chose the way
-        settled &= jnp.abs(twin - v).max() <= _SAME_COURSE * peak
+        settled &= (jnp.abs(twin - v).max(axis=0) <= _SAME_COURSE * sizes).all()
 
     def figures() -> Outcome:
         power, heat = watts(equation, times, course.states)
         power += jnp.broadcast_to(idle, v[0].shape).sum()
-        settling_time = _settling_time(times, v, band)
+        bands = band * _sizes(equation, course, band)
+        settling_time = _settling_time(times, v, bands)
         energy = jnp.trapezoid(power, jnp.minimum(times, settling_time))
-        return (settling_time, energy, power[-1], _peak(power), heat[-1]), jnp.isfinite(v).all(), None
+        return (settling_time, energy, power[-1], _peak(power), heat[-1], bands), jnp.isfinite(v).all(), None
 
-    (settling_time, energy, power, peak_power, heat), *_ = maskable(figures)
+    (settling_time, energy, power, peak_power, heat, bands), *_ = maskable(figures)
     settling_time, energy = nan_unless(settled, (settling_time, energy))
-    return Report(course.ok, settled, settling_time, power, peak_power, heat, energy, v[-1], course.output)
+    costs = settling_time, power, peak_power, heat, energy
+    return Report(course.ok, settled, *costs, v[-1], course.output, bands)
 
 
 def _peak(values: Array) -> Array:
@@ -144,9 +176,9 @@ def _watts(equation: Kirchhoff, t: Array, state: State) -> tuple[Array, Array]:
     return drawn * jnp.maximum(circuit.supply, highest), heat
 
 
-def _settling_time(times: Array, v: Float[Array, "times neurons"], band: Array) -> Array:
-    """When the last node enters the band for good, between the samples on either side."""
-    excess = jax.vmap(_peak)(jnp.abs(v - v[-1:])) - band * _peak(jnp.abs(v).ravel())
+def _settling_time(times: Array, v: Float[Array, "times neurons"], bands: Vector) -> Array:
+    """When the last node enters its band for good, between the samples on either side."""
+    excess = jax.vmap(_peak)(jnp.abs(v - v[-1:]) / positive_or(bands, 1)[None]) - 1
     last = jnp.where(excess > 0, jnp.arange(len(times)), 0).max()
     fall = jnp.where(excess[last] > 0, excess[last] - excess[last + 1], 1)
     return times[last] + (times[last + 1] - times[last]) * jnp.maximum(excess[last], 0) / fall

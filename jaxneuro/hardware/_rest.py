@@ -4,15 +4,13 @@ A run alone cannot tell: one that is too short barely moves, and nor does one th
 states.
 """
 
-from typing import Any
-
 import jax
 import jax.numpy as jnp
 from jax.flatten_util import ravel_pytree
 from jaxtyping import Array, Bool, Float
 
 from jaxneuro._arrays import matmul
-from jaxneuro.hardware._circuit import Circuit
+from jaxneuro.hardware._circuit import Circuit, Vector
 from jaxneuro.hardware._crossbar import states_at_once
 from jaxneuro.hardware._equation import Kirchhoff, State
 from jaxneuro.hardware._stages import closed_loop_gain
@@ -22,7 +20,6 @@ Square = Float[Array, "states states"]
 _HORIZON = 1000.0  # of the longest time constant
 _MOST_GROWTH = 10.0  # of a disturbance by then; one along a line of equilibria neither grows nor dies
 _FORGOTTEN = 1e-3
-_DOUBLINGS = 48
 
 
 def longest_time_constant(circuit: Circuit) -> Float[Array, ""]:
@@ -38,8 +35,8 @@ def longest_time_constant(circuit: Circuit) -> Float[Array, ""]:
     return jnp.where(longest > 0, longest, circuit.time_scale)
 
 
-def stays(equation: Kirchhoff, t: Array, state: State, volts: Array) -> Bool[Array, ""]:
-    """Whether, with the inputs held as at `t`, no node would move by over `volts` and no disturbance grow."""
+def stays(equation: Kirchhoff, t: Array, state: State, volts: Vector) -> Bool[Array, ""]:
+    """Whether, with the inputs as at `t`, no node would move beyond its `volts` and no disturbance grow."""
     equation, t, state = jax.lax.stop_gradient((equation, t, state))
     flat, unravel = ravel_pytree(state)
 
@@ -52,7 +49,8 @@ def stays(equation: Kirchhoff, t: Array, state: State, volts: Array) -> Bool[Arr
         linear, jnp.eye(len(flat), dtype=flat.dtype), batch_size=states_at_once(equation.circuit, len(flat))
     )
     growth, move = _linear_flow(horizon * columns.T, horizon * rate)
-    return (jnp.abs(growth[:n, :n]).max() < _MOST_GROWTH) & (jnp.abs(move[:n]).max() <= volts)
+    # Only the diagonal is free of the nodes' units, and its sum is that of every mode's growth.
+    return (jnp.abs(jnp.diag(growth)) < _MOST_GROWTH).all() & (jnp.abs(move[:n]) <= volts).all()
 
 
 def _linear_flow(jacobian: Square, velocity: Array) -> tuple[Square, Array]:
@@ -69,10 +67,9 @@ def _linear_flow(jacobian: Square, velocity: Array) -> tuple[Square, Array]:
     def doubled(time: Array, change: Square, move: Array) -> tuple[Array, Square, Array]:
         return 2 * time, 2 * change + matmul(change, change), 2 * move + matmul(change, move)
 
-    def double_if_needed(_: Any, flow: tuple[Array, Square, Array]) -> tuple[Array, Square, Array]:
-        needed = (flow[0] < 1) & (jnp.abs(one + flow[1]).max() > _FORGOTTEN)
-        return jax.lax.cond(needed, doubled, lambda *same: same, *flow)
+    def unfinished(flow: tuple[Array, Square, Array]) -> Array:
+        return (flow[0] > 0) & (flow[0] < 1) & (jnp.abs(one + flow[1]).max() > _FORGOTTEN)
 
     start = first, matmul(small, series), first * matmul(series, velocity)
-    _, change, move = jax.lax.fori_loop(0, _DOUBLINGS, double_if_needed, start)
+    _, change, move = jax.lax.while_loop(unfinished, lambda flow: doubled(*flow), start)
     return one + change, move

@@ -11,7 +11,7 @@ from jaxneuro.dynamics import Run
 from jaxneuro.hardware._circuit import Circuit, Vector, check
 from jaxneuro.hardware._crossbar import Blocks, Devices, Ports, crossbar_of, wires_of
 from jaxneuro.hardware._equation import Kirchhoff
-from jaxneuro.hardware._failures import note
+from jaxneuro.hardware._failures import noted
 from jaxneuro.hardware._wires import Admittance
 
 _STIFF = 3e4  # of the shortest time constant in a run
@@ -26,8 +26,7 @@ def simulate(circuit: Circuit, v0: Any, duration: Any, **options: Any) -> Run:
     """
     check(circuit)
     run = dynamics.simulate(equation_for(circuit, as_duration(duration)), v0, duration, **options)
-    note(run.ok)
-    return run
+    return run._replace(ok=noted(run.ok))
 
 
 def equation_for(circuit: Circuit, duration: Array) -> Kirchhoff:

@@ -30,8 +30,15 @@ Rows = Float[Array, "rows neurons"]
 _TOLERANCE, _MOST_SWEEPS = 1e-5, 1000
 
 
-def outputs_at_rest(circuit: Circuit, blocks: Any, inputs: Array, nudges: Array | None = None) -> list[Array]:
-    """The volts on each layer's normal outputs, for rows of volts on the inputs and on the nudging pins.
+class Rest(NamedTuple):
+    """The volts of each layer, for each row."""
+
+    v: list[Array]
+    outputs: list[Array]
+
+
+def at_rest(circuit: Circuit, blocks: Any, inputs: Array, nudges: Array | None = None) -> Rest:
+    """The nodes and the normal outputs, for rows of volts on the inputs and on the nudging pins.
 
     Args:
         blocks: `crossbar_of(circuit)`.
@@ -39,27 +46,25 @@ def outputs_at_rest(circuit: Circuit, blocks: Any, inputs: Array, nudges: Array 
     tiles, _ = parts_of(circuit)
     quiet = held(circuit)
     chip = _Chip([_stage(quiet, layer) for layer in range(len(tiles.sizes))], blocks)
-    rest = [None] * (len(tiles.sizes) - 2)
+    unfed = [None] * (len(tiles.sizes) - 2)
 
-    def block(rows: tuple) -> list[Array]:
+    def block(rows: tuple) -> Rest:
         numbers, inputs, nudges = rows
         shakes, strays = (
             [None] * len(tiles.sizes) if x is None else tiles.layers(x) for x in _noise(circuit, numbers)
         )
         return chip.at_rest(
-            [_Drive(*each) for each in zip([inputs, *rest, nudges], shakes, strays, strict=True)]
+            [_Drive(*each) for each in zip([inputs, *unfed, nudges], shakes, strays, strict=True)]
         )
 
-    outputs = _in_blocks(
-        block, (jnp.arange(len(inputs)), inputs, nudges), states_at_once(circuit, len(inputs))
-    )
-    return [jnp.where(is_physical(circuit), volts, jnp.nan) for volts in outputs]
+    rest = _in_blocks(block, (jnp.arange(len(inputs)), inputs, nudges), states_at_once(circuit, len(inputs)))
+    return jax.tree.map(lambda volts: jnp.where(is_physical(circuit), volts, jnp.nan), rest)
 
 
 def _in_blocks(function: Any, rows: tuple, most: int) -> Any:
     """`function(rows)`, by equal blocks of at most `most` rows.
 
-    `jax.lax.map(batch_size=)` would put the sweeps' loop under `vmap`, where `watched` cannot follow it.
+    `jax.lax.map(batch_size=)` would put the sweeps' loop under `vmap`, and compile any remainder apart.
     """
     count = len(rows[0])
     if count <= most:
@@ -161,8 +166,8 @@ class _Chip(NamedTuple):
         current, slope = jax.jvp(inflow, (v[layer],), (jnp.ones_like(v[layer]),))
         return v[layer] - current / jax.lax.stop_gradient(slope)
 
-    def at_rest(self, drives: Sequence[_Drive]) -> list[Array]:
-        """Each layer's outputs, for rows of drives."""
+    def at_rest(self, drives: Sequence[_Drive]) -> Rest:
+        """For rows of drives."""
         circuit, layers = self.stages[0], range(len(self.stages))
         linear = isinstance(self.blocks.blocks[0], Ports)
         dtype = jnp.result_type(drives[0].input, circuit.normal)
@@ -182,14 +187,14 @@ class _Chip(NamedTuple):
                 v[layer] = balanced(layer, v, first)
             return v
 
-        def outputs(v: Sequence[Array]) -> list[Array]:
-            return jax.vmap(lambda row: [self.output(layer, row) for layer in layers])(v)
+        def outputs(v: list[Array]) -> Rest:
+            return Rest(v, jax.vmap(lambda row: [self.output(layer, row) for layer in layers])(v))
 
         shared = circuit.wire_resistance is not None or circuit.output_resistance is not None
         if linear and not shared and not self.blocks.tiles.feedback:
             return outputs(swept(v))
-        # The iteration counts its errors against each layer's knee.
-        knees = [1 / jnp.maximum(jnp.abs(s.gain).max(), 1 / s.swing.max()) for s in self.stages[1:]]
+        # The iteration counts its errors against each neuron's knee.
+        knees = [1 / jnp.maximum(jnp.abs(s.gain), 1 / s.swing)[None] for s in self.stages[1:]]
         knees, ends = jax.lax.stop_gradient(knees), np.cumsum(self.blocks.tiles.sizes[1:-1])
 
         def in_volts(state: Array) -> list[Array]:

@@ -24,7 +24,7 @@ from jaxneuro.hardware._converters import encoded
 from jaxneuro.hardware._crossbar import crossbar_of
 from jaxneuro.hardware._infer import network_outputs
 from jaxneuro.hardware._mapping import HEADROOM, Weights, parts_of, programmed, weights_in
-from jaxneuro.hardware._sweeps import outputs_at_rest
+from jaxneuro.hardware._sweeps import at_rest
 from jaxneuro.hardware._tuning import Tuned, concluded
 from jaxneuro.hardware._yield import Process
 
@@ -169,7 +169,7 @@ def _propagate(net: Weights, chip: Circuit, batch: Batch) -> tuple[Array, Weight
 
     @jax.jit  # traced once for the three phases
     def outputs(x: Array, current: Array) -> list[Array]:
-        layers = outputs_at_rest(chip, blocks, x * volts[0], current * volts[-1])
+        layers = at_rest(chip, blocks, x * volts[0], current * volts[-1]).outputs
         return [layer / unit for layer, unit in zip(layers[1:], volts[1:], strict=True)]
 
     value, slopes = layered.equilibrium_propagation(

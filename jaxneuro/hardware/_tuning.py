@@ -13,10 +13,11 @@ import optax
 from jaxtyping import Array, Bool, Float, PRNGKeyArray, PyTree
 
 from jaxneuro import training
-from jaxneuro._arrays import as_float, is_traced, jit, require, whole
+from jaxneuro._arrays import as_float, is_traced, jit, positive_or, require, whole
 from jaxneuro.hardware._analysis import operating_point
 from jaxneuro.hardware._build import resistance_range
 from jaxneuro.hardware._circuit import COMPONENTS, RESISTORS, Circuit, check, components
+from jaxneuro.hardware._failures import watched
 from jaxneuro.hardware._yield import Process, sample
 
 Changes = dict[str, Array]
@@ -25,7 +26,7 @@ Limits = Mapping[str, tuple[Any, Any]]
 
 TRIMMED = (*RESISTORS, "current", "input_gain")
 
-_LEARNING_RATE = 0.03
+_LEARNING_RATE, _MOMENTUM, _MEMORY = 0.03, 0.8, 0.95
 _AT_LIMIT = 1e-5
 
 
@@ -142,11 +143,32 @@ class Tuned(NamedTuple):
 
 @functools.cache  # the training loop compiles once for each optimiser object
 def _adam(epochs: int) -> optax.GradientTransformation:
-    return optax.adam(optax.cosine_decay_schedule(_LEARNING_RATE, max(epochs, 1)), b1=0.8, b2=0.95, eps=1e-30)
+    """Adam, with the root of the second moment kept by `hypot`.
+
+    A loss in SI units may have gradients whose squares underflow, and no one ε suits every part.
+    """
+
+    def update(slopes: PyTree, state: tuple, _: PyTree = None) -> tuple[PyTree, tuple]:
+        count, mean, root = state[0] + 1, optax.tree.update_moment(slopes, state[1], _MOMENTUM, 1), state[2]
+        root = jax.tree.map(lambda r, g: jnp.hypot(_MEMORY**0.5 * r, (1 - _MEMORY) ** 0.5 * g), root, slopes)
+        unbiased = jnp.sqrt(1 - _MEMORY**count) / (1 - _MOMENTUM**count)
+        steps = jax.tree.map(lambda m, r: (unbiased * m / positive_or(r, 1)).astype(m.dtype), mean, root)
+        return steps, (count, mean, root)
+
+    return optax.chain(
+        optax.GradientTransformation(lambda x: (jnp.int32(0), *[optax.tree.zeros_like(x)] * 2), update),
+        optax.scale_by_learning_rate(optax.cosine_decay_schedule(_LEARNING_RATE, max(epochs, 1))),
+    )
 
 
 def _chip_loss(changes: Changes, trim: Trim, loss: Loss) -> Array:
-    return loss(trim(changes))
+    return _honest(loss, trim(changes))
+
+
+def _honest(loss: Loss, chip: Circuit) -> Array:
+    """The loss; NaN if a simulation in it failed, unless the loss reads `ok` and so sees to that itself."""
+    value, failed, heeded = watched(loss, chip)
+    return value if heeded else jnp.where(failed, jnp.nan, value)
 
 
 def calibrate(
@@ -188,7 +210,7 @@ def concluded(result: training.Result, build: Callable[[Any], Circuit], params: 
 def _mean_loss(
     key: PRNGKeyArray, changes: Changes, trim: Trim, process: Process, loss: Loss, chips: int
 ) -> Array:
-    return jax.vmap(loss)(sample(key, trim(changes), process, chips)).mean()
+    return jax.vmap(functools.partial(_honest, loss))(sample(key, trim(changes), process, chips)).mean()
 
 
 class _WithMargin(eqx.Module):

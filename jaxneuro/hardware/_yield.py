@@ -10,7 +10,7 @@ import numpy as np
 from jaxtyping import Array, PRNGKeyArray
 
 from jaxneuro._arrays import whole
-from jaxneuro.hardware._circuit import Circuit, check
+from jaxneuro.hardware._circuit import COMPONENTS, Circuit, check, components
 from jaxneuro.hardware._failures import watched
 from jaxneuro.restarts import Algorithm, Progress, Reading, chunk_size, search
 
@@ -123,8 +123,11 @@ def _interval(good: int, possible: int, total: int, confidence: float) -> tuple[
 def _test_chip(key: PRNGKeyArray, bench: tuple[Circuit, Process, Callable]) -> tuple[Array, Array]:
     """Whether one chip passed, and whether its simulation failed."""
     circuit, process, works = bench
-    verdict, failed = watched(works, process(key, circuit))
-    return as_verdict(verdict, "works") & ~failed, failed
+    chip = process(key, circuit)
+    verdict, failed, _ = watched(lambda chip: as_verdict(works(chip), "works"), chip)
+    # A process that trims its chips leaves NaN where that failed.
+    failed |= jnp.array([jnp.isnan(x).any() for x in components(chip, COMPONENTS).values()]).any()
+    return verdict & ~failed, failed
 
 
 def as_verdict(verdict: Any, name: str) -> Array:
