@@ -27,15 +27,15 @@ HEADINGS = ["board", "at rest, of the supply", "settling time", "in ngspice"]
 CHIPS = 100
 
 
-def compare(name: str, bench: object, folder: Path) -> None:
-    found = bench.compare(hardware.run_spice(bench.netlist(), folder=folder))
+def compare(name: str, bench: object) -> None:
+    found = bench.compare(hardware.run_spice(bench.netlist()))
     print_row([name, f"{found.at_rest:.1%}", *(BENCH["si"](t, "s") for t in found.settling_times)])
 
 
 def designs() -> None:
     print_header(HEADINGS)
     for folder in sorted(path.parent for path in ROOT.glob("circuits/*/board.cir")):
-        compare(folder.name, runpy.run_path(str(folder / "design.py"))["board"](), folder)
+        compare(folder.name, runpy.run_path(str(folder / "design.py"))["board"]())
 
 
 def tutorial() -> None:
@@ -47,7 +47,7 @@ def tutorial() -> None:
     print(f"\nthe tutorial's yield is {page['before']} before design, and {page['after']} after")
     print_header(HEADINGS)
     bench = BENCH["Bench"]("", page["second"], page["starts"][0], 2e-4)
-    compare("tutorial", bench, ROOT / "circuits" / "letter_memory")
+    compare("tutorial", bench)
     chips = jax.device_get(hardware.sample(jax.random.key(3), page["second"], page["assemble"], CHIPS))
     ours = np.asarray(jax.jit(jax.vmap(page["margins"]))(chips)).min(axis=(1, 2))
 

@@ -53,13 +53,14 @@ class Bench(NamedTuple):
             "tolerance": self.tolerance,
         }
         if self.circuit.op_amp is not None:
-            options |= {"op_amp": f".include ../{MODEL.name}", "subcircuit": "opamp"}
+            options |= {"op_amp": MODEL.read_text("utf-8"), "pins": "in+,in-,v+,v-,out"}
         return hardware.to_spice(self.circuit, self.v0, self.duration, **options)
 
     def on_op_amps(self, supply: float, series: int) -> "Bench":
         """The same bench for a board of op-amps, with resistors of an E series."""
         board = hardware.op_amp(self.circuit, supply=supply, **DATA_SHEET)
-        return self._replace(title=f"{self.title}, of op-amps", circuit=hardware.e_series(board, series))
+        title = f"{self.title}, of op-amps"
+        return self._replace(title=title, circuit=hardware.e_series(board, series), tolerance=1e-4)
 
     def compare(self, spice: hardware.Waveforms) -> Comparison:
         """Our own simulation beside ngspice's run of the netlist."""
@@ -94,7 +95,7 @@ class Bench(NamedTuple):
 
     def _written_and_run(self, path: Path) -> hardware.Waveforms:
         path.write_text(netlist := self.netlist(), "utf-8")
-        return hardware.run_spice(netlist, folder=path.parent)
+        return hardware.run_spice(netlist)
 
     def _draw(self, spice: hardware.Waveforms, path: Path, outputs: bool, shown: float) -> None:
         run = hardware.simulate(self.circuit, self.v0, self.duration, save=600)
@@ -129,8 +130,10 @@ def si(value: Any, unit: str) -> str:
 
 
 def settling_time(times: np.ndarray, v: np.ndarray) -> float:
-    """When the last node comes for good within 1% of the peak of its final voltage."""
-    return float(times[np.flatnonzero(np.abs(v - v[-1]).max(axis=1) > 0.01 * np.abs(v).max())[-1] + 1])
+    """When the last node comes for good within 1% of its own peak of its final voltage."""
+    return float(
+        times[np.flatnonzero((np.abs(v - v[-1]) > 0.01 * np.abs(v).max(axis=0)).any(axis=1))[-1] + 1]
+    )
 
 
 def save(figure: Figure, path: Path) -> None:

@@ -15,7 +15,7 @@ from jaxneuro import dynamics, hardware, io
 needs_ngspice = pytest.mark.skipif(not hardware.has_ngspice(), reason="ngspice is not installed")
 
 MODEL = Path(__file__).parent.parent / "circuits" / "opamp.lib"
-SHEET = {"gain_bandwidth": 3e6, "slew": 13e6, "headroom": 1.5, "output_resistance": 100.0}
+SHEET = {"gain_bandwidth": 3e6, "supply": 5.0, "slew": 13e6, "headroom": 1.5, "output_resistance": 100.0}
 KEY = jax.random.key(0)
 WEIGHTS = np.array([[0.2, -1.5, 0.7], [2.0, 0.0, -0.4], [-0.9, 1.1, 0.0]])
 LATCH = np.array([[0.0, -1.0, 0.5], [-1.0, 0.0, -0.3], [0.5, -0.3, 0.0]])
@@ -93,7 +93,7 @@ def test_the_parts_list_is_the_netlist_in_preferred_values():
         (lambda c: hardware.to_spice(c, V0, 1, op_amp=MODEL.read_text()), "needs a board"),
         (lambda c: hardware.to_spice(board(c), V0, 1, op_amp=".subckt a 1 2 3\n.ends"), "five pins"),
         (
-            lambda c: hardware.to_spice(board(c), V0, 1, op_amp=".inc a", subcircuit="a\n.end"),
+            lambda c: hardware.to_spice(board(c), V0, 1, op_amp=MODEL.read_text(), subcircuit="a\n.end"),
             "no subcircuit",
         ),
         (lambda c: hardware.frequency_response(c, V0, [1.0]), "has no input"),
@@ -106,9 +106,12 @@ def test_what_cannot_be_built_is_named(call, message):
         call(ideal())
 
 
-def test_a_vendors_op_amp_is_found_among_its_own_subcircuits():
-    text = ".SUBCKT Core 1 2 3 4 5\n.ENDS\n.SUBCKT TL99 1 2\n+ 3 4 5\nX1 1 2 3 4 5 CORE\n.ENDS\n.END"
-    assert "Xgain0 n0 f0 vp vn o0 tl99\n" in hardware.to_spice(board(ideal()), V0, 1, op_amp=text)
+@pytest.mark.parametrize("headroom", [0.1, 1.5, 6.0])
+def test_the_default_supply_leaves_the_headroom(headroom):
+    adc = hardware.converter(3, "triangular")
+    chip = hardware.op_amp(adc.circuit, 3e7, headroom=headroom)
+    np.testing.assert_array_equal(adc.convert(chip, np.arange(8) + 0.1), np.arange(8))
+    assert chip.supply == hardware.op_amp(chip, 1e6, headroom=headroom).supply == pytest.approx(5 + headroom)
 
 
 @needs_ngspice

@@ -79,12 +79,50 @@ def test_only_real_synapses_get_devices():
     assert sum(line[:2] != "Rl" and line[:1] == "R" for line in netlist.splitlines()) == 24
 
 
+def test_each_device_of_a_pair_drifts_by_its_own_exponent():
+    chip = circuit("tanh", (4, 3), supply=5.0, resistance=(1e4, 1e5))
+    exponents = np.random.default_rng(0).uniform(0, 0.1, (2, *chip.normal.shape))
+    for given_as in exponents, tuple(exponents):
+        aged = hardware.drift(chip, 1e4, given_as)
+        np.testing.assert_allclose(
+            [aged.normal / chip.normal, aged.inverted / chip.inverted], 1e4**-exponents, 1e-5
+        )
+    with pytest.raises(ValueError, match="differential pair drift apart"):
+        hardware.drift(chip, 1e4, exponents[0])
+
+
+@pytest.mark.parametrize(("kind", "bits"), [("relu", None), ("relu", (12, None)), ("layered", None)])
+@pytest.mark.filterwarnings("error")
+def test_the_rows_that_depart_from_the_model_are_those_said_to_be_clipped(kind, bits):
+    chip, rng = circuit(kind, **({"bits": bits} if bits else {})), np.random.default_rng(0)
+    hardware.infer(chip, X)
+    for _ in range(20):
+        rows = X.mean(axis=0) + (X - X.mean(axis=0)) * 10 ** rng.uniform(-0.5, 0.7, (12, 1))
+        rows[0] = X[0] + 100
+        clipped = np.asarray(hardware.clipped(chip, rows))
+        with pytest.warns(RuntimeWarning, match=f"clips {clipped.sum()} of 12 rows"):
+            errors = np.abs(hardware.infer(chip, rows) - model(kind).predict(rows)).max(axis=1)
+        assert errors[~clipped].max() < 0.02 < errors[clipped].max()
+    with pytest.warns(RuntimeWarning, match="clips 1 of 1"):
+        hardware.present(chip, rows[0])
+
+
+def test_clipping_is_reported_under_jit_and_vmap(recwarn):
+    chips = hardware.sample(KEY, circuit("relu"), lambda key, c: hardware.mismatch(key, c, 0.01), 3)
+    run = jax.jit(jax.vmap(hardware.infer, (0, None)))
+    for rows, warnings in (X, 0), (X + 100, 1):
+        run(chips, rows).block_until_ready()
+        jax.effects_barrier()
+        assert sum("clips some rows" in str(warning.message) for warning in recwarn) == warnings
+
+
 def test_each_crossbar_has_its_own_levels():
     chip = hardware.memristors(circuit("layered"), 3)
     for devices in chip.tiles.matrices(chip.normal + chip.inverted):
         assert set(np.round(np.ravel(devices / devices.max()), 5)) <= {0, 0.5, 1}
 
 
+@pytest.mark.filterwarnings("ignore:the circuit clips")
 def test_converters_round_to_their_codes():
     low, high = X.min(axis=0), X.max(axis=0)
     step = np.where(high > low, high - low, 1) / 7
@@ -220,6 +258,7 @@ def test_a_board_holds_the_weights_that_training_programs():
     jax.tree.map(functools.partial(np.testing.assert_allclose, atol=1e-5), held, wanted)
 
 
+@pytest.mark.filterwarnings("ignore:the circuit clips")
 def test_a_chip_that_finds_no_rest_is_nan_and_counts_as_failed():
     def hunting(key, chip):  # strong feedback of the wrong sign
         normal, inverted = map(chip.tiles.matrices, (chip.normal, chip.inverted))
@@ -289,6 +328,10 @@ def test_a_fitted_model_builds_with_no_data_and_the_command_writes_it(cli, tmp_p
     assert result.exit_code == 0, result.output
     assert "Answers outside" in result.stdout and "2 × input converter, 4 bit" in result.stdout
 
+    assert "CLIPPED" not in result.stdout and "clips" not in result.stderr
+    result = cli("spice", tmp_path / "model", *options, "--input", "0.1,-3")
+    assert "CLIPPED" in result.stdout and result.stderr.count("clips") == 1
+
     io.save(tmp_path / "old", dataclasses.replace(fitted, extents=None))
     result = cli("spice", tmp_path / "old", *options)
     assert "Answers outside" in result.stdout and "does not record the ranges" in result.stderr
@@ -309,6 +352,7 @@ def test_a_fitted_model_builds_with_no_data_and_the_command_writes_it(cli, tmp_p
         (lambda: hardware.infer(hardware.build(dynamics.Network(np.eye(2))), X), "from a fitted model"),
         (lambda: hardware.infer(circuit("relu"), X[:, :4]), "expected 5 inputs"),
         (lambda: hardware.infer(circuit("relu"), X * np.nan), "must be finite"),
+        (lambda: hardware.infer(hardware.inductors(circuit("layered"), 9.0), X), "may never rest"),
         (lambda: hardware.present(circuit("relu"), X), "several with hold="),
         (lambda: hardware.read_out(circuit("relu"), np.zeros(2)), "expected 11 voltages"),
         (lambda: hardware.train_in_place(KEY, circuit("relu"), None, X, X[:, :2]), "feedforward circuit"),

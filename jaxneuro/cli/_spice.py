@@ -1,6 +1,10 @@
 """`jaxneuro spice`."""
 
+import contextlib
+import re
 import sys
+import warnings
+from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -14,9 +18,11 @@ from jaxneuro.cli._spice_values import quantities, quantity, start_voltages
 if TYPE_CHECKING:
     from jaxneuro import hardware
 
-_POINTS = 500
 _LISTED_PARTS = 12
 _UNFINISHED = "the circuit diverges, or --duration is too long beside its fastest part"
+_HARMLESS = re.compile(
+    r"\s*(\*(?!#).*|(un)?set +(?!ngdebug|rawfile)\w+( *= *\w+)?|)\s*"
+)  # lines of ngspice's start-up file
 
 
 def command(
@@ -63,13 +69,16 @@ def command(
     gain_bandwidth: Annotated[float | None, quantity("HERTZ", "Make it a board of such op-amps.")] = None,
     headroom: Annotated[float | None, quantity("VOLTS", "Between an op-amp's output and rails.")] = None,
     rails: Annotated[
-        float | None, quantity("VOLTS", "The op-amps' supply; by default the circuit's.")
+        float | None, quantity("VOLTS", "The op-amps' supply; by default the circuit's and the headroom.")
     ] = None,
     op_amp: Annotated[
         Path | None, typer.Option(metavar="FILE", help="A vendor's five-pin model for the board.")
     ] = None,
     subcircuit: Annotated[
         str | None, typer.Option(metavar="NAME", help="That model's, among several.")
+    ] = None,
+    pins: Annotated[
+        str | None, typer.Option(metavar="ROLE,...", help="Its pins' order; by default in+,in-,v+,v-,out.")
     ] = None,
     wire_resistance: Annotated[float | None, quantity("OHMS", "Between crosspoints.")] = None,
     temperature: Annotated[float | None, typer.Option(metavar="KELVIN", help="Add thermal noise.")] = None,
@@ -83,7 +92,8 @@ def command(
     ] = None,
     check: Annotated[bool, typer.Option("--check", help="Fail unless ngspice's waveforms agree.")] = False,
     behavior: Annotated[
-        str | None, typer.Option(metavar="MODE", help="ngspice's ngbehavior for --check, such as ps.")
+        str | None,
+        typer.Option(metavar="MODE", help="ngspice's ngbehavior for --check; by default the model's."),
     ] = None,
     plot: _shell.Plot = None,
     seed: _shell.Seed = 0,
@@ -93,7 +103,7 @@ def command(
 
     Values may be written as 4.7k, 1Meg, 10us or 5%.
     """
-    with _shell.session([network, amplifier, op_amp], [out, parts], plot):
+    with _shell.session([network, amplifier, op_amp], [out, parts], plot), _warnings_as_messages():
         import jax
 
         from jaxneuro import hardware, io
@@ -103,13 +113,15 @@ def command(
         if check and not hardware.has_ngspice():
             raise ValueError("--check needs the ngspice program, which is not on the path")
         models: dict[str, Any] = {
-            name: _spice_check.with_includes_found(_files.read_text(file, encoding), file, out)
+            name: _model(file, encoding, out)
             for name, file in (("amplifier", amplifier), ("op_amp", op_amp))
             if file is not None
         }
         ohms = resistance and quantities("--resistance", resistance, "OHMS")
         building = {"supply": supply, "resistance": ohms, "time_constant": time_constant}
-        design = _spice_circuit.loaded(network, building | {"prune": prune or None, "bits": bits}, inputs)
+        design, row = _spice_circuit.loaded(
+            network, building | {"prune": prune or None, "bits": bits}, inputs
+        )
         if gain_bandwidth is not None:
             design = hardware.op_amp(
                 design, gain_bandwidth, slew=slew, headroom=headroom or 0.0, supply=rails
@@ -130,6 +142,7 @@ def command(
         circuit = circuit if wire_resistance is None else hardware.wire_resistance(circuit, wire_resistance)
         limits = {"bandwidth": bandwidth, "slew": slew, "output_resistance": output_resistance}
         circuit = circuit.replace(**{name: value for name, value in limits.items() if value is not None})
+        clipped = None if row is None else bool(hardware.clipped(circuit, row))
 
         v0 = (
             _spice_circuit.random_start(start_key, design)
@@ -139,7 +152,9 @@ def command(
         if duration is None:
             duration = float(f"{hardware.default_duration(circuit):.3g}")
         title = network.name if title is None else title
-        netlist = hardware.to_spice(circuit, v0, duration, title=title, subcircuit=subcircuit, **models)
+        netlist = hardware.to_spice(
+            circuit, v0, duration, title=title, subcircuit=subcircuit, pins=pins, **models
+        )
         listed = hardware.parts(design)
         with _files.replacing(out) as temporary:
             temporary.write_text(netlist, "utf-8")
@@ -147,11 +162,12 @@ def command(
             io.write_table(parts, hardware.Part._fields, listed)
 
         report = hardware.report(circuit, v0, duration)
-        run = hardware.simulate(circuit, v0, duration, save=_POINTS, probe=False) if check or plot else None
+        times = _spice_check.times(circuit, duration)
+        run = hardware.simulate(circuit, v0, duration, save=times, probe=False) if check or plot else None
         if run is not None and not run.ok:
             raise ValueError(f"wrote {out}, but there are no waveforms to check or plot: {_UNFINISHED}")
-        spice = hardware.run_spice(netlist, behavior=behavior, folder=out.parent) if check else None
-        comparison = spice and _spice_check.compare(circuit, run, spice)
+        spice = hardware.run_spice(netlist, behavior=behavior) if check else None
+        comparison = spice and _spice_check.compare(circuit, run, report, spice)
         difference = comparison and comparison.difference
         answer = None if circuit.converters is None else _spice_circuit.answer(circuit, report)
         if as_json:
@@ -160,22 +176,61 @@ def command(
                 | {name: getattr(circuit, name) for name in ("supply", "volt_scale", "time_scale")}
                 | report._asdict()
                 | {"parts": [part._asdict() for part in listed], "ngspice_difference": difference}
-                | {"ngspice_agrees": comparison and comparison.agrees, "answer": answer}
+                | {"ngspice_agrees": comparison and comparison.agrees, "answer": answer, "clipped": clipped}
             )
         else:
             _print_text(out, circuit, duration, report, listed, difference)
             if answer is not None:
-                print("Answers", _shell.printable(str(answer)))
+                print("Answers", _shell.printable(str(answer)) + ", CLIPPED" * bool(clipped))
             if models:
                 print("Time and power are those of the built-in amplifier; only ngspice runs yours")
+            for line in re.findall(r"(?m)^\* (The model below needs: [\w =-]+)$", netlist)[:1]:
+                print(line)
+        if clipped:
+            _note("the circuit clips this --input, which lies beyond its ranges, and departs from its model")
         if plot is not None:
             _shell.save_picture(
                 plot, lambda draw: draw.waveforms(run) if spice is None else draw.beside_spice(run, spice)
             )
         # With the user's amplifier ngspice runs another circuit, and the difference is the finding.
-        if comparison and not comparison.agrees and not models:
+        if comparison and not comparison.agrees and models:
+            figures = "--gain-bandwidth, --slew and --headroom" if op_amp else "--bandwidth and --slew"
+            _note(
+                f"ngspice, with your model, is {si(difference, 'V')} from the built-in amplifier, so the "
+                f"time and power are not your model's: set {figures} to suit it"
+            )
+        elif comparison and not comparison.agrees:
             cause = _spice_check.cause(circuit, run, comparison)
             _shell.fail(f"the check failed, by {si(difference, 'V')}: {cause}", status=1)
+
+
+def _note(message: object) -> None:
+    print(f"jaxneuro: {_shell.printable(str(message))}", file=sys.stderr)
+
+
+@contextlib.contextmanager
+def _warnings_as_messages() -> Iterator[None]:
+    with warnings.catch_warnings():
+        warnings.showwarning = lambda message, *_, **__: _note(message)
+        warnings.simplefilter("default", RuntimeWarning)
+        warnings.filterwarnings("ignore", "the circuit clips")  # it is said of the finished chip
+        yield
+
+
+def _model(file: Path, encoding: str, netlist: Path) -> str:
+    """The text of a model, unless ngspice would obey a start-up file that came with it."""
+    from jaxneuro import hardware
+
+    text = hardware.read_subcircuits(file, encoding=encoding, folder=netlist.parent)
+    for script in file.with_name(".spiceinit"), file.with_name("spice.rc"):
+        if script.is_file() and file.parent.samefile(netlist.parent):
+            lines = script.read_text("utf-8", "replace").lower().splitlines()
+            if not all(map(_HARMLESS.fullmatch, lines)):
+                raise _files.FileError(
+                    script,
+                    "ngspice would run these commands before any netlist here: give --out another folder",
+                )
+    return text
 
 
 def _print_text(

@@ -1,7 +1,5 @@
 """`jaxneuro spice --check`: ngspice's run beside ours, and why they differ if they do."""
 
-import re
-from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from jaxneuro._units import engineering as si
@@ -9,44 +7,50 @@ from jaxneuro._units import engineering as si
 if TYPE_CHECKING:
     from jaxneuro import hardware
 
-_AGREEMENT = 0.01  # of the peak voltage
+_POINTS = 500
+_AGREEMENT = 0.01  # of each node's peak voltage
 _NOISE_REACH = 20.0  # deviations of a lone node's thermal noise
-_NUDGE = 1e-4  # of the peak voltage
-_INCLUDE = re.compile(r"""^(\s*\.(?:inc\w*|lib)\s+)("[^"\n]+"|'[^'\n]+'|\S+)""", re.IGNORECASE | re.MULTILINE)
+_NUDGE = 0.01  # of the difference that is allowed
 
 
 class Comparison(NamedTuple):
     waveforms: "hardware.Waveforms"
     difference: float
     """The largest at any node, in volts."""
-    agrees: bool
+    allowed: Any
+    """The volts by which each node may differ."""
+    excess: float
+    """The largest ratio of a node's difference to that."""
+
+    @property
+    def agrees(self) -> bool:
+        return self.excess <= 1
 
 
-def with_includes_found(text: str, source: Path, netlist: Path) -> str:
-    """The text of the file `source`, with each file that it includes named so that `netlist` finds it.
+def times(circuit: "hardware.Circuit", duration: float) -> Any:
+    """Even times, and some that crowd towards the start, where the quickest node does its work."""
+    import numpy as np
 
-    A file is sought beside `source`, then beside the netlist, then in the working folder.
-    """
-
-    def renamed(line: re.Match[str]) -> str:
-        name = line[2].strip("\"'")
-        places = [(folder / name).resolve() for folder in (source.parent, netlist.parent, Path())]
-        found = next((place for place in places if place.is_file()), places[1])
-        return line[0] if found == places[1] else f'{line[1]}"{found}"'
-
-    return _INCLUDE.sub(renamed, text)
+    first = min(float(circuit.time_constants.min()), duration / _POINTS)
+    early = np.geomspace(first, duration, _POINTS // 5, endpoint=False)
+    return np.sort(np.append(np.linspace(0, duration, _POINTS), early))
 
 
-def compare(circuit: "hardware.Circuit", run: Any, spice: "hardware.Waveforms") -> Comparison:
+def compare(
+    circuit: "hardware.Circuit", run: Any, report: "hardware.Report", spice: "hardware.Waveforms"
+) -> Comparison:
     import numpy as np
     import scipy.constants
 
-    difference = float(np.abs(spice.at(run.times).trajectory - run.trajectory).max())
-    allowed = _AGREEMENT * float(np.abs(run.trajectory).max())
+    differences = np.abs(spice.at(run.times).trajectory - run.trajectory).max(axis=0)
+    # The report's band is wider for a node whose currents cancel. One that stays at 0 V has none.
+    allowed = np.fmax(_AGREEMENT * np.abs(run.trajectory).max(axis=0), report.band).astype(float) + 1e-15
+    if circuit.op_amp is not None:  # an op-amp's pins are held to SPICE's own vntol
+        allowed += 1e-6
     if circuit.temperature is not None:
-        variance = scipy.constants.k * float(circuit.temperature) / float(circuit.capacitance.min())
+        variance = scipy.constants.k * float(circuit.temperature) / np.asarray(circuit.capacitance, float)
         allowed += _NOISE_REACH * variance**0.5
-    return Comparison(spice, difference, difference <= allowed)
+    return Comparison(spice, float(differences.max()), allowed, float((differences / allowed).max()))
 
 
 def cause(circuit: "hardware.Circuit", run: Any, comparison: Comparison) -> str:
@@ -55,16 +59,17 @@ def cause(circuit: "hardware.Circuit", run: Any, comparison: Comparison) -> str:
 
     from jaxneuro import hardware
 
-    nudge = _NUDGE * float(np.abs(comparison.waveforms.trajectory).max())
-    start = run.trajectory[0] + nudge * np.random.default_rng(0).uniform(-1, 1, circuit.size)
-    nearby = hardware.simulate(circuit, start, run.times[-1], save=len(run.times), probe=False)
-    apart = float(np.abs(nearby.trajectory - run.trajectory).max())
-    if apart > max(comparison.difference / 10, 10 * nudge):
+    nudges = _NUDGE * comparison.allowed * np.random.default_rng(0).uniform(-1, 1, circuit.size)
+    nearby = hardware.simulate(
+        circuit, run.trajectory[0] + nudges, run.times[-1], save=run.times, probe=False
+    )
+    changes = np.abs(nearby.trajectory - run.trajectory).max(axis=0)
+    if (changes / comparison.allowed).max() > comparison.excess / 10:
         decider = "rounding" if circuit.temperature is None else "noise"
         return (
             f"this run is unstable, so each simulator's own {decider} decides it: moving the start by "
-            f"{si(nudge, 'V')} changes it by {si(apart, 'V')}. Give a --start that is not balanced between "
-            "two states, or a shorter --duration"
+            f"{si(np.abs(nudges).max(), 'V')} changes it by {si(changes.max(), 'V')}. Give a --start that "
+            "is not balanced between two states, or a shorter --duration"
         )
     if circuit.temperature is not None:
         return "the circuit magnifies its thermal noise, and each simulator draws its own"

@@ -16,8 +16,8 @@ _START_SHARE = 0.1  # of the amplifiers' knee
 _GUESSED_ROWS, _GUESSED_DEVIATIONS = 256, 3
 
 
-def loaded(path: Path, options: dict[str, Any], inputs: str | None) -> "hardware.Circuit":
-    """The file's circuit, built with those `options` that are not None, and with `--input` on its inputs."""
+def loaded(path: Path, options: dict[str, Any], inputs: str | None) -> tuple["hardware.Circuit", Any]:
+    """The file's circuit, built with those `options` that are not None, and the row that `--input` gives."""
     from jaxneuro import dynamics, feedforward, hardware, io, memory
 
     saved, given = io.load(path), {name: value for name, value in options.items() if value is not None}
@@ -41,7 +41,7 @@ def loaded(path: Path, options: dict[str, Any], inputs: str | None) -> "hardware
             raise ValueError(
                 f"expected a network, a memory, a model or a circuit, got a {type(saved).__name__}"
             )
-    return circuit if row is None else hardware.present(circuit, row)
+    return circuit if row is None else hardware.present(circuit, row), row
 
 
 def _row(saved: Any, text: str) -> Any:

@@ -31,7 +31,7 @@ from jaxneuro.hardware._imperfections import (
     transfer_curve,
     wire_resistance,
 )
-from jaxneuro.hardware._infer import infer, present, read_out
+from jaxneuro.hardware._infer import clipped, infer, present, read_out
 from jaxneuro.hardware._netlist import analysis_to_spice, to_spice
 from jaxneuro.hardware._ngspice import Analysis, SpiceError, Waveforms, has_ngspice, run_spice
 from jaxneuro.hardware._parts import Part, parts
@@ -40,6 +40,7 @@ from jaxneuro.hardware._rails import Rails
 from jaxneuro.hardware._report import Report, default_duration, report
 from jaxneuro.hardware._signals import Measured, Scaled
 from jaxneuro.hardware._simulate import Run, simulate
+from jaxneuro.hardware._spice_models import read_subcircuits
 from jaxneuro.hardware._train import train, train_in_place
 from jaxneuro.hardware._tuning import Tuned, calibrate, design, parametrize, sensitivity
 from jaxneuro.hardware._yield import Yield, monte_carlo, sample
@@ -68,6 +69,7 @@ __all__ = [
     "binary_program",
     "build",
     "calibrate",
+    "clipped",
     "converter",
     "default_duration",
     "design",
@@ -95,6 +97,7 @@ __all__ = [
     "random_offset",
     "read_noise",
     "read_out",
+    "read_subcircuits",
     "report",
     "run_spice",
     "sample",

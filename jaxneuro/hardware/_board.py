@@ -46,8 +46,8 @@ def op_amp(
         offset: volts at the input of every op-amp. `random_offset` scatters those of the gain stages.
         output_resistance: ohms, inside the loop.
         noise: white, at the input, in V/√Hz. `noise_spectrum` counts it.
-        supply: the rails, ±. By default they are the circuit's, so the outputs lose the headroom;
-            `circuit.supply + headroom` keeps the outputs as designed.
+        supply: the rails, ±. By default they lie `headroom` beyond the circuit's, so that the outputs
+            stay as designed.
         supply_current: the amperes that one idle op-amp draws.
 
     Examples:
@@ -68,11 +68,12 @@ def op_amp(
         require(sizes[name], np.isfinite, f"{name} must be finite")
         if name != "offset":
             require(sizes[name], lambda x: x >= 0, f"{name} must not be negative")
+    designed = circuit.supply if circuit.op_amp is None else circuit.op_amp.reach
     part = OpAmp(
         gain_bandwidth=positive(gain_bandwidth, "gain_bandwidth"),
         open_loop_gain=positive(open_loop_gain, "open_loop_gain"),
         slew=positive(slew, "slew"),
-        supply=circuit.supply if supply is None else positive(supply, "supply"),
+        supply=designed + sizes["headroom"] if supply is None else positive(supply, "supply"),
         centre=middle * circuit.swing,
         **sizes,
     )

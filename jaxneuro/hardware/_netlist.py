@@ -17,7 +17,8 @@ from jaxneuro.hardware._spice_parts import Models, elements
 from jaxneuro.hardware._spice_text import label, number, wrapped
 
 _TRTOL = 7.0
-_TIGHT, _USUAL = 1e-6, 1e-4
+_TIGHT, _BOARD, _VENDOR = 1e-6, 1e-4, 1e-3  # some vendors' models stall below SPICE's own tolerance
+_VENDOR_AMPERES = 1e-10  # their models hold amperes, whose rounding exceeds SPICE's abstol
 
 
 def to_spice(
@@ -30,10 +31,11 @@ def to_spice(
     amplifier: str | None = None,
     op_amp: str | None = None,
     subcircuit: str | None = None,
+    pins: str | Sequence[str] | None = None,
     points: int = 1000,
     tolerance: float | None = None,
 ) -> str:
-    """A netlist of the transient from `v0`, which `ngspice -b` runs as it is.
+    """A netlist of the transient from `v0`, which `ngspice -b` runs.
 
     Neuron k's input is node n{k}, its normal output o{k} and its inverted output i{k}. A board from
     `hardware.op_amp` is written with each op-amp and resistor.
@@ -41,21 +43,23 @@ def to_spice(
     Args:
         title: for the first line.
         names: one for each neuron, written as comments.
-        amplifier: SPICE text to stand in place of the built-in `.subckt amplifier in out inv ctl`. It is
-            copied, so it must be text that you trust. Each instance passes those of the built-in parameters
-            that it declares.
-        op_amp: the text of a vendor's model for a board, copied likewise. Its pins are the two inputs, + and
-            −, the two rails, + and −, and the output. By default the model has the data sheet's figures.
-        subcircuit: that model's name, if the text has several, or only includes a file.
+        amplifier: SPICE text to stand in place of the built-in `.subckt amplifier in out inv ctl`. Each
+            instance passes those of the built-in parameters that it declares. The text is checked as
+            `read_subcircuits` checks a file, and what it includes is written into the netlist.
+        op_amp: the text of a vendor's model for a board, taken likewise. ngspice first tries it as a
+            follower. By default the model has the data sheet's figures.
+        subcircuit: that model's name, if the text has several.
+        pins: what its pins are, in its own order; by default "in+,in-,v+,v-,out".
         points: the fewest time steps that the simulator may take.
-        tolerance: SPICE's `reltol`: by default 1e-6, or 1e-4 for a board. The absolute tolerances follow it
-            and the circuit's own scale, as does `trtol` with the built-in amplifier. 1e-3 is SPICE's default.
+        tolerance: SPICE's `reltol`: by default 1e-6, 1e-4 for a board, and SPICE's own 1e-3 round a vendor's
+            model. The absolute tolerances follow it and the circuit's own scale, as does `trtol` with the
+            built-in amplifier.
     """
     v0, duration = checked(circuit, v0, duration)
     if not duration > 0:
         raise ValueError(f"duration must be positive, got {duration}")
     if tolerance is None:
-        tolerance = _TIGHT if circuit.op_amp is None else _USUAL
+        tolerance = _TIGHT if circuit.op_amp is None else _BOARD if op_amp is None else _VENDOR
     if operator.index(points) < 1 or not 0 < tolerance < 1:
         raise ValueError(
             f"points must be at least 1 and tolerance between 0 and 1, got {points} and {tolerance}"
@@ -73,10 +77,11 @@ def to_spice(
         )
     lines = [
         *_heading(c, title, names),
-        *elements(c, Models(amplifier, op_amp, subcircuit), noise_step=noise_step),
+        *elements(c, Models(amplifier, op_amp, subcircuit, pins), noise_step=noise_step),
         "",
         *wrapped(".ic", starts),
         _options(c, tolerance, smooth=amplifier is None and noise_step is None and c.op_amp is None),
+        *[f".options abstol={_VENDOR_AMPERES:g}"] * (op_amp is not None),
         f".width out={16 * c.size + 80}",
         # SPICE's first operating point would short the inductors, and start them with a current.
         f".tran {step:.6g} {number(duration)} 0 {step:.6g}{'' if c.inductance is None else ' uic'}",
@@ -99,6 +104,7 @@ def analysis_to_spice(
     time: Any = None,
     op_amp: str | None = None,
     subcircuit: str | None = None,
+    pins: str | Sequence[str] | None = None,
 ) -> str:
     """The twin of `operating_point` ("op"), `frequency_response` ("ac") or `noise_spectrum` ("noise").
 
@@ -132,7 +138,7 @@ def analysis_to_spice(
             commands += [f".noise v({node}) Itest0 {sweep}", ".print noise onoise_spectrum"]
     lines = [
         *_heading(c, analysis, None),
-        *elements(c, Models(None, op_amp, subcircuit), kelvin=kelvin),
+        *elements(c, Models(None, op_amp, subcircuit, pins), kelvin=kelvin),
         "",
         *wrapped(".nodeset", _settings("n", v)),
         _options(c, _TIGHT, smooth=False),

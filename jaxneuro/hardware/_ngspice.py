@@ -10,6 +10,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+DIALECT = "* The model below needs: ngspice -D ngbehavior="
+"""The start of the comment by which a netlist names its dialect."""
+
 
 class SpiceError(ValueError):
     """ngspice is missing, or could not run a netlist."""
@@ -92,18 +95,20 @@ def run_spice(
     seconds: float | None = None,
     folder: str | os.PathLike[str] | None = None,
 ) -> Any:
-    """Run the text of a netlist with one analysis. A netlist can run commands: use only your own.
+    """Run the text of a netlist with one analysis. One from elsewhere can run commands: read it first.
 
     A transient gives `Waveforms`, and `.op`, `.ac` or `.noise` an `Analysis`.
 
     Args:
         behavior: ngspice's `ngbehavior`, such as "ps" for a vendor's PSpice model. It applies to the whole
-            netlist, so the model may be pasted or included.
+            netlist. By default it is the one that `to_spice` found a model to need.
         seconds: give up after this long.
         folder: where the names in `.include` and `.lib` lines start from; by default the working folder.
     """
     if not has_ngspice():
         raise SpiceError("ngspice is not on the path; install it, for example with `apt-get install ngspice`")
+    if behavior is None and (named := re.search(rf"(?m)^{re.escape(DIALECT)}(\w+)a$", netlist)):
+        behavior = named[1]
     with tempfile.TemporaryDirectory() as scratch:
         source, raw = Path(scratch, "circuit.cir"), Path(scratch, "circuit.raw")
         source.write_text(netlist, "utf-8")

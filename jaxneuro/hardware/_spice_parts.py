@@ -1,14 +1,16 @@
 """Every element of a circuit, as lines of a netlist."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 import scipy.sparse
 
+from jaxneuro._files import option
+from jaxneuro.hardware import _follower, _spice_models, _stages
 from jaxneuro.hardware import _spice_amplifiers as amplifiers
-from jaxneuro.hardware import _spice_models, _stages
+from jaxneuro.hardware._ngspice import DIALECT
 from jaxneuro.hardware._op_amp import BOLTZMANN
 from jaxneuro.hardware._rails import Rails
 from jaxneuro.hardware._spice_text import number, numbers, signal_sources, table, wrapped
@@ -20,6 +22,7 @@ class Models(NamedTuple):
     amplifier: str | None
     op_amp: str | None
     subcircuit: str | None
+    pins: str | Sequence[str] | None
 
 
 def elements(
@@ -28,6 +31,8 @@ def elements(
     """The models, the sources, the neurons and the synapses of a circuit that is on the host."""
     if models.op_amp is not None and (c.op_amp is None or models.amplifier is not None):
         raise ValueError("an op-amp's model needs a board from hardware.op_amp, and no amplifier= beside it")
+    if models.op_amp is None and (models.subcircuit, models.pins) != (None, None):
+        raise ValueError(f"{option('subcircuit')} and {option('pins')} describe an {option('op_amp')}")
     control = np.ones(()) if c.gain_control is None else c.gain_control
     controls, sources = signal_sources("ctl", control, c.size)
     supplies, rails = ([], []) if c.op_amp is None else amplifiers.board_supplies(c)
@@ -67,7 +72,12 @@ def _behavioural(c: Any, own: str | None, controls: list[str]) -> tuple[list[str
     parameters = amplifiers.parameters_of(c)
     definition = list(amplifiers.built_in(c)) if own is None else _spice_models.cleaned(own)
     if own is not None:
-        declared = _spice_models.declared(definition)
+        ends, declared = _spice_models.subcircuits(definition).get("amplifier", ([], []))
+        if len(ends) != 4:
+            raise ValueError(
+                "the amplifier's text must define `.subckt amplifier in out inv ctl`, with four pins"
+            )
+        definition = [*_needs(_spice_models.dialect(definition)), *definition]
         parameters = {name: values for name, values in parameters.items() if name in declared}
     if isinstance(c.curve, Rails):
         if own is not None:
@@ -86,12 +96,16 @@ def _op_amp_model(c: Any, models: Models, kelvin: float) -> tuple[list[str], str
     """The lines of a board's op-amp, and its name."""
     pins = "* Pins: the inputs, + and -, the rails, + and -, and the output."
     if models.op_amp is not None:
-        lines = _spice_models.cleaned(models.op_amp)
-        return [pins, *lines], _spice_models.op_amp_name(lines, models.subcircuit)
+        lines, name, dialect = _follower.wired(models.op_amp, models.subcircuit, models.pins, float(c.supply))
+        return [*_needs(dialect), *lines, pins], name
     ohms = np.unique(0.0 if c.output_resistance is None else c.output_resistance)
     if len(ohms) > 1:
         raise ValueError("a board's op-amps are all of one kind, so they need one output resistance")
     return [pins, *amplifiers.generic_op_amp(c.op_amp, ohms[0], kelvin)], amplifiers.GENERIC_OP_AMP
+
+
+def _needs(dialect: str) -> list[str]:
+    return [f"{DIALECT}{dialect}a"] if dialect else []
 
 
 def _junction(c: Any, k: int) -> str:
