@@ -116,6 +116,7 @@ def crossbars(key, m):
     design = hardware.build(model, bits=(None, 12), tile=2)
     return (
         hardware.infer(hardware.wire_resistance(design, 10.0), m),
+        hardware.clipped(design, m),
         hardware.read_out(design, hardware.present(design, m[0]).input + 0.1),
     )
 
