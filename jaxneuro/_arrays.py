@@ -1,7 +1,9 @@
 """Conversions and checks that kernels and drivers apply to their arguments."""
 
 import functools
+import gc
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 import equinox as eqx
@@ -131,15 +133,46 @@ def jit(function: Callable[..., Any]) -> Callable[..., Any]:
 
     Whole numbers stay static, since they may be shapes: pass one that is a quantity through `as_float`.
     """
-    compiled = eqx.filter_jit(function)
+
+    @eqx.filter_jit
+    @functools.wraps(function)
+    def compiled(*args: Any, **kwargs: Any) -> Any:
+        _PROGRAMS.grew = True
+        return function(*args, **kwargs)
 
     @functools.wraps(function)
     def call(*args: Any, **kwargs: Any) -> Any:
-        args, kwargs = jax.tree.map(_float_as_array, (args, kwargs))
+        args, kwargs = jax.tree.map(float_as_array, (args, kwargs))
+        if _PROGRAMS.grew and not any(map(is_traced, jax.tree.leaves((args, kwargs)))):
+            make_room()
         return compiled(*args, **kwargs)
 
     return call
 
 
-def _float_as_array(leaf: Any) -> Any:
+class _Programs:
+    grew = False
+    """Whether a kernel has been traced since the mappings were counted."""
+    kept = 0
+    """The mappings that outlived the last clearing."""
+
+
+_PROGRAMS = _Programs()
+_MAPPINGS, _ROOM = Path("/proc/self/maps"), 15_000
+
+
+def make_room() -> None:
+    """Have JAX forget its compiled programs, if they have taken a quarter of the process's memory mappings.
+
+    JAX keeps thousands of programs, each with a hundred mappings or more. Linux allows 65,530, and past
+    that XLA crashes.
+    """
+    _PROGRAMS.grew = False
+    if _MAPPINGS.exists() and _MAPPINGS.read_bytes().count(b"\n") > _PROGRAMS.kept + _ROOM:
+        jax.clear_caches()
+        gc.collect()
+        _PROGRAMS.kept = _MAPPINGS.read_bytes().count(b"\n")
+
+
+def float_as_array(leaf: Any) -> Any:
     return jax.device_put(float(leaf)) if isinstance(leaf, float) else leaf

@@ -1,4 +1,7 @@
 import signal
+import subprocess
+import sys
+from pathlib import Path
 from typing import NamedTuple
 
 import jax
@@ -161,3 +164,32 @@ def test_chunks_fit_a_cores_cache():
     assert all(4 * n * restarts.chunk_size(n, device=cpu) <= 2**18 for n in (10, 999, 60_000))
     assert restarts.chunk_size(10**5, least=16, device=cpu) == 16
     assert restarts.chunk_size(10, most=3, device=cpu) == 3
+
+
+def test_whole_number_costs_are_ranked_exactly_and_a_numpy_problem_needs_no_chunk():
+    pick = restarts.Algorithm(
+        lambda key, table: table[jax.random.randint(key, (), 0, len(table))],
+        None,
+        lambda cost, _: restarts.Reading(cost, cost, cost),
+    )
+    found = restarts.search(jax.random.key(0), pick, 2**30 + np.arange(50, dtype="i4")[::-1], restarts=200)
+    assert found.answer == found.cost[0] == found.records.min() < found.records.max()
+
+
+@pytest.mark.skipif(not Path("/proc/self/maps").exists(), reason="only Linux limits the mappings")
+def test_compiled_programs_are_forgotten_before_the_mappings_run_out():
+    program = """
+import jax, numpy as np
+from jaxneuro import _arrays, restarts
+least = restarts.Algorithm(lambda key, x: x.min(), None, lambda x, _: restarts.Reading(x))
+kernel = _arrays.jit(lambda x: jax.numpy.sort(x).cumsum())
+for room, first in (10**6, 0), (50, 100):
+    _arrays._ROOM, counts = room, []
+    for size in range(first + 2, first + 22):
+        x = np.zeros(size)
+        restarts.search(jax.random.key(0), least, x, restarts=2) if size % 20 < 10 else kernel(x)
+        counts.append(len(open("/proc/self/maps").readlines()))
+    print(max(counts[4:]) - counts[3])
+"""
+    unbounded, bounded = map(int, subprocess.check_output([sys.executable, "-c", program]).split())
+    assert bounded < 100 and unbounded > 200

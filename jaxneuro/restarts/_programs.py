@@ -16,6 +16,7 @@ from jax.sharding import Mesh
 from jaxtyping import Array, PRNGKeyArray, PyTree
 
 from jaxneuro import _devices
+from jaxneuro._arrays import make_room
 from jaxneuro._devices import SPLIT, WHOLE, place
 from jaxneuro.restarts._algorithm import Algorithm, Reading, Span
 
@@ -54,7 +55,9 @@ class Summary(NamedTuple):
     """What a chunk has found, with a first axis of devices."""
 
     cost: Array
-    """The best restart's, as a vector, followed by its remainder."""
+    """The best restart's, as a vector in its own dtype."""
+    remainder: Array
+    """Infinite if that restart is worthless."""
     number: Array
     answer: PyTree
     records: PyTree
@@ -112,15 +115,15 @@ def _read(setting: Setting, first: Array, keys: PRNGKeyArray, state: PyTree) -> 
     ids = setting.ids(first)
     worthless = functools.reduce(jnp.logical_or, map(jnp.isnan, columns), ids >= setting.wanted)
     remainder = jnp.zeros_like(columns[0]) if reading.remainder is None else jnp.nan_to_num(reading.remainder)
-    columns = [
-        *(jnp.where(worthless, jnp.inf, column) for column in columns),
-        jnp.where(worthless, 0, remainder),
-    ]
+    ranks = (jnp.where(worthless, jnp.zeros_like(column), column) for column in (*columns, remainder))
     # One stable sort compiles far sooner than a minimum of each column in turn.
-    *cost, number = (column[0] for column in jax.lax.sort((*columns, ids), num_keys=len(columns)))
+    ranked = jax.lax.sort((worthless, *ranks, ids), num_keys=len(columns) + 2)
+    lost, *cost, remainder, number = (column[0] for column in ranked)
     answer = jax.tree.map(lambda answers: answers[number - first], reading.answer)
     answers = None if setting.algorithm.merge is None else reading.answer
-    return Summary(jnp.stack(cost), number, answer, reading.record, answers)
+    return Summary(
+        jnp.stack(cost), jnp.where(lost, jnp.inf, remainder), number, answer, reading.record, answers
+    )
 
 
 def _as_row(x: Any) -> Array:
@@ -181,6 +184,7 @@ class Programs:
         chunk: int,
         count: int,
     ) -> None:
+        make_room()
         devices = _devices.devices()
         self.width, self.chunk, self.count = len(devices), chunk, count
         self._mesh = _devices.mesh() if self.width > 1 else None

@@ -5,12 +5,13 @@ import math
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
+import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import PRNGKeyArray, PyTree
 
-from jaxneuro._arrays import whole
+from jaxneuro._arrays import float_as_array, whole
 from jaxneuro.restarts._algorithm import Algorithm, Reading
 from jaxneuro.restarts._budget import Budget, Progress
 from jaxneuro.restarts._chunks import chunk_size, device_name, lanes
@@ -125,9 +126,13 @@ def search(
 def _numbers(key: PRNGKeyArray, algorithm: Algorithm, problem: PyTree, initial: PyTree) -> int:
     """The size of one restart's state."""
     pick = slice(1) if algorithm.batched else 0
-    start = () if initial is None else (jax.tree.map(lambda rows: rows[pick], initial),)
-    state = jax.eval_shape(lambda key: algorithm.init(key[None][pick], problem, *start), key)
-    return sum(leaf.size for leaf in jax.tree.leaves(state))
+
+    def init(key: PRNGKeyArray, problem: PyTree, initial: PyTree) -> PyTree:
+        start = () if initial is None else (jax.tree.map(lambda rows: rows[pick], initial),)
+        return algorithm.init(key[None][pick], problem, *start)
+
+    state = eqx.filter_eval_shape(init, key, *jax.tree.map(float_as_array, (problem, initial)))
+    return sum(math.prod(np.shape(leaf)) for leaf in jax.tree.leaves(state))
 
 
 class _Best(NamedTuple):
@@ -159,11 +164,18 @@ class _Board:
         self.count = 0
 
     def _chunks(self, summaries: list[Summary]) -> Iterator[_Best]:
-        fetched = self._programs.fetch([(summary.cost, summary.number) for summary in summaries])
-        for summary, (costs, numbers) in zip(summaries, fetched, strict=True):
-            for row, (cost, number) in enumerate(zip(costs.tolist(), numbers.tolist(), strict=True)):
+        fetched = self._programs.fetch([summary[:3] for summary in summaries])
+        for summary, columns in zip(summaries, fetched, strict=True):
+            rows = zip(*(column.tolist() for column in columns), strict=True)
+            for row, (cost, remainder, number) in enumerate(rows):
+                if remainder:  # whole numbers stay whole
+                    cost = (
+                        [math.inf] * len(cost)
+                        if math.isinf(remainder)
+                        else [*cost[:-1], cost[-1] + remainder]
+                    )
                 if number < self._programs.count:
-                    yield _Best((*cost[:-2], cost[-2] + cost[-1]), number, summary.answer, row)
+                    yield _Best(tuple(cost), number, summary.answer, row)
 
     def _reached(self, best: _Best | None) -> bool:
         if best is None or self.target is None:
