@@ -59,5 +59,5 @@ def _contained_backwards(residuals: Any, cotangents: Any, perturbed: PyTree, run
     outcome, pull_back = residuals
     zeros = jax.tree.map(jnp.zeros_like, eqx.filter(outcome, eqx.is_inexact_array))
     (gradient,) = pull_back(eqx.combine(cotangents, zeros))
-    zero_or_nan = sum(c.sum() for c in jax.tree.leaves(cotangents[0]))
+    zero_or_nan = sum(jnp.abs(c).sum() for c in jax.tree.leaves(cotangents[0]))
     return jax.tree.map(lambda g: jnp.where(outcome[1], g, jnp.asarray(zero_or_nan, g.dtype)), gradient)

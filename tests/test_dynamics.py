@@ -233,3 +233,10 @@ assert not {"diffrax", "optimistix", "optax", "scipy.sparse"} & set(sys.modules)
 assert all(getattr(dynamics, name).__name__ == name and name in dir(dynamics) for name in dynamics.__all__)
 """
     subprocess.run([sys.executable, "-c", program], check=True)
+
+
+def test_a_faint_quick_neuron_is_as_accurate_as_its_strong_slow_neighbour():
+    sizes, seconds, times = np.array([1.0, 1e-7]), np.array([1.0, 0.01]), np.linspace(0, 5, 200)
+    net = dynamics.Network(np.zeros((2, 2)), sizes, capacitance=seconds)
+    run = dynamics.simulate(net, [0.0, 0.0], 5.0, save=times, probe=False)
+    np.testing.assert_allclose(run.trajectory / sizes, -np.expm1(-times[:, None] / seconds), atol=3e-4)

@@ -72,9 +72,12 @@ def test_fixed_steps_fail_past_their_stability_limit_in_any_units(solver, limit)
         assert not dynamics.simulate(net, [0.0], 6 * limit, step=limit, solver=solver).ok
 
 
-def test_the_error_estimate_shows_a_step_that_feedback_makes_unstable():
+@pytest.mark.parametrize("solver", [None, diffrax.Euler()])
+def test_a_step_that_feedback_makes_unstable_fails(solver):
     net = dynamics.Network([[-2.0]], 0.5, gain=50.0)  # a hundred times faster than its R C
-    runs = jax.vmap(lambda step: dynamics.simulate(net, [0.5], 3.0, step=step))(jnp.geomspace(0.005, 1, 30))
+    runs = jax.vmap(lambda step: dynamics.simulate(net, [0.5], 3.0, step=step, solver=solver))(
+        jnp.geomspace(0.005, 1, 30)
+    )
     assert runs.ok[0] and not runs.ok[-1]
     np.testing.assert_allclose(runs.output[runs.ok], 0.2475, atol=0.02)
 

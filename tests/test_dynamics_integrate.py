@@ -100,3 +100,41 @@ def test_each_duration_of_a_batch_has_its_gradient(options):
 
     durations = jnp.array([0.0, 0.5, 2.0])
     np.testing.assert_allclose(jax.vmap(jax.grad(final))(durations), -np.exp(-durations), rtol=5e-3)
+
+
+def test_an_implicit_solver_runs_robertsons_reactions_with_their_gradient():
+    def field(t, y, a):
+        first, second, third = a * y[0], 1e4 * y[1] * y[2], 3e7 * y[1] ** 2
+        return jnp.array([second - first, first - second - third, third])
+
+    def run(a):
+        end = dynamics.integrate(field, jnp.array([1.0, 0, 0]), 100.0, a, solver=diffrax.Kvaerno5())
+        return end.state[0], end
+
+    gradient, end = jax.grad(run, has_aux=True)(0.04)
+    np.testing.assert_allclose([*end.state, gradient], [0.617235, 6.1536e-6, 0.382759, -5.1165], rtol=1e-4)
+    assert end.steps < 1000
+
+
+@pytest.mark.parametrize("solver", [None, dynamics.Rosenbrock()])
+def test_a_complex_state_turns_and_decays(solver):
+    def run(speed):
+        def field(t, y, speed):
+            return (1j * speed - jnp.abs(y[0]) ** 2) * y[0], -y[1]
+
+        end = dynamics.integrate(field, (1 + 0j, 1.0), 1.5, speed, solver=solver, times=[0.0, 1.5])
+        return end.state[0].imag, end
+
+    gradient, end = jax.grad(run, has_aux=True)(2.0)
+    found = [end.state[0], end.saved[0][-1], end.state[1], gradient]
+    np.testing.assert_allclose(
+        found, [np.exp(3j) / 2, np.exp(3j) / 2, np.exp(-1.5), 0.75 * np.cos(3)], rtol=1e-3
+    )
+    with pytest.raises(ValueError, match="start from a complex state"):
+        dynamics.integrate(lambda t, y, _: 1j * y, 1.0, 1.0)
+
+
+def test_an_edge_too_short_for_the_precision_is_a_step():
+    for times in [1.0, 1 + 1e-9], np.float32([1, 1]):
+        net = dynamics.Network([[0.0]], dynamics.Piecewise(times, [[0.0], [1.0]]))
+        assert dynamics.simulate(net, [0.0], 2.0).v[0] == pytest.approx(1 - np.exp(-1), rel=1e-5)

@@ -72,3 +72,128 @@ def test_the_gradient_of_a_large_network_forms_no_matrix():
     found, v = jax.device_get(program(current))
     matrix = scipy.sparse.eye_array(size) - ring @ scipy.sparse.diags_array(1 - np.tanh(v) ** 2)
     np.testing.assert_allclose(found, scipy.sparse.linalg.spsolve(matrix.T.tocsc(), np.ones(size)), rtol=1e-3)
+
+
+def mixed_networks(count, size, symmetry, decades):
+    """Weights, currents, resistances, capacitances and gains, each neuron's on a scale of its own."""
+    rng = np.random.default_rng(size)
+    w, shape = rng.normal(size=(count, size, size)) / size**0.5, (count, size)
+    w = w + symmetry * w.mT - np.eye(size) * rng.uniform(0, 2, (count, size, 1))
+    currents, ohms, seconds, gains = 10 ** rng.uniform(0, decades, (4, *shape))
+    return tuple(map(np.float32, (w, rng.normal(size=shape) / currents, ohms, seconds / ohms, gains)))
+
+
+def stiffly_settled(net, v0):
+    return dynamics.settle(net, v0, solver=dynamics.Rosenbrock(), max_steps=3000)
+
+
+@pytest.mark.optimized
+@pytest.mark.parametrize(("method", "share"), [(dynamics.relax, 0.9), (stiffly_settled, 0.8)])
+def test_ok_means_a_stable_root_for_every_neuron_whatever_the_others_scales(method, share):
+    run = jax.jit(jax.vmap(lambda parts: method(dynamics.Network(*parts), jnp.zeros(5))))
+    for symmetry, decades in (1, 3), (0, 2):
+        batch = mixed_networks(40, 5, symmetry, decades)
+        found = run(batch)
+        assert found.ok.mean() >= share
+        for k in np.flatnonzero(found.ok):
+            (w, current, r, c, gain), v = (np.float64(part[k]) for part in batch), np.float64(found[0][k])
+            jacobian = w * gain * (1 - np.tanh(gain * v) ** 2) - np.diag(1 / r)
+            error = np.linalg.solve(jacobian, w @ np.tanh(gain * v) - v / r + current)
+            assert (np.abs(error) <= 2e-4 * (np.abs(v) + 1 / gain)).all()
+            assert np.linalg.eigvals(jacobian / c[:, None]).real.max() < 0
+
+
+def test_a_fast_neuron_sets_no_tolerance_for_a_slow_one_and_capacitances_decide_stability():
+    def rest(weights, current, resistance, capacitance, gain):
+        parts = (np.broadcast_to(np.float32(x), 2) for x in (current, resistance, capacitance, gain))
+        return dynamics.relax(dynamics.Network(weights, *parts), [0.1, 0.0])
+
+    for gain in 100.0, 300.0, 1e5:
+        v = rest([[-1.0, 0], [0, 0]], [0.5, 1.0], 100, 1, gain).state
+        np.testing.assert_allclose([np.tanh(gain * v[0]), v[1]], [0.5, 100], rtol=2e-4)
+    # The origin's trace is 1 − 4 / C: a stable focus for C = 2, and an unstable one for 10.
+    assert (
+        rest([[2.0, -3], [3, -3]], 0, 1, [1, 2], 1).ok and not rest([[2.0, -3], [3, -3]], 0, 1, [1, 10], 1).ok
+    )
+
+
+def test_settle_waits_for_a_nearly_critical_mode():
+    v = dynamics.settle(dynamics.Network([[0.99]], 0.01, amplifier=dynamics.Linear()), [0.0]).v
+    assert v[0] == pytest.approx(1, rel=1e-4)
+
+
+def test_a_large_stiff_field_rests_with_no_matrix():
+    rates = np.geomspace(1, 1e3, 600, dtype="f4")
+    rest = dynamics.relax_field(lambda y, rates: rates * (2 - y - jnp.tanh(y - 2)), np.zeros(600), rates)
+    np.testing.assert_allclose(rest.state, 2, rtol=1e-4)
+
+
+def minima(energy, starts, args=None):
+    rest = jax.jit(jax.vmap(lambda x, args: dynamics.relax_energy(energy, x, args)))(np.float32(starts), args)
+    assert rest.ok.all()
+    return np.asarray(rest.state, float)
+
+
+def test_every_variable_reaches_its_minimum_whatever_the_others_curvatures():
+    rng = np.random.default_rng(0)
+    stiffness, centres = (
+        10 ** rng.uniform(-5, 5, (30, 20)),
+        rng.normal(size=(30, 20)) * np.geomspace(0.1, 100, 20),
+    )
+    found = minima(lambda x, a: 1e4 + (a[0] * (x - a[1]) ** 2).sum(), 0 * centres, (stiffness, centres))
+    np.testing.assert_allclose(found, centres, rtol=1e-5, atol=1e-5)
+
+    def rosenbrock(x, k):
+        return k * (x[1] - x[0] ** 2) ** 2 + (1 - x[0]) ** 2
+
+    starts = np.vstack([[-1.2, 1], rng.uniform(-2, 2, (29, 2))])
+    np.testing.assert_allclose(minima(rosenbrock, starts, np.geomspace(100, 1e4, 30)), 1, atol=1e-4)
+
+
+def test_every_variable_stays_in_its_valley():
+    rng = np.random.default_rng(0)
+    depths, waves = 10 ** rng.uniform(-2, 2, (100, 6)), 10 ** rng.uniform(-1, 1, (100, 6))
+    phases = np.vstack([np.full(6, 1.57), rng.uniform(-3.1, 3.1, (99, 6))])
+
+    def energy(x, a):  # the last variable has far to go meanwhile
+        return x[-1] ** 2 - (a[0] * jnp.cos(a[1] * x[:-1])).sum()
+
+    starts = np.column_stack([phases / waves, rng.uniform(-300, 300, 100)])
+    np.testing.assert_allclose(minima(energy, starts, (depths, waves)), 0, atol=1e-4)
+    np.testing.assert_allclose(minima(lambda x, _: -jnp.exp(-(x**2) / 2), [0.99, 1, 3, -5]), 0, atol=1e-5)
+
+
+def test_a_valley_of_equal_minima_is_a_rest_with_a_gradient_and_a_summit_is_none():
+    starts = np.vstack([np.zeros(3), np.random.default_rng(0).normal(size=(20, 3))])
+    found = minima(lambda x, _: 10 + (x @ x - 1) ** 2, starts)
+    np.testing.assert_allclose((found**2).sum(axis=1), 1, atol=1e-4)
+
+    def lag(torque):
+        x = dynamics.relax_energy(
+            lambda x, t: -jnp.cos(x[0] - x[1]) - t * (x[0] - x[1]), [0.3, 0.0], torque
+        ).state
+        return x[0] - x[1]
+
+    np.testing.assert_allclose(jax.value_and_grad(lag)(0.6), [np.arcsin(0.6), 1 / 0.8], rtol=1e-4)
+
+
+def test_an_energy_with_kinks_rests_at_the_mean_of_the_patterns_in_reach():
+    rng = np.random.default_rng(0)
+    stored, way = np.float32(rng.uniform(size=(20, 8))), rng.normal(size=(200, 8))
+    queries = np.tile(stored, (10, 1)) + 0.75 * way / np.linalg.norm(way, axis=1, keepdims=True)
+
+    def epanechnikov(x, _):
+        return -jnp.log(1e-9 + jax.nn.relu(1 - 1.5 * ((x - stored) ** 2).sum(1)).sum())
+
+    found = minima(epanechnikov, queries)
+    reached = 1.5 * ((found[:, None] - stored) ** 2).sum(axis=2) < 1
+    np.testing.assert_allclose(found, reached @ stored / reached.sum(axis=1, keepdims=True), atol=1e-4)
+
+
+def test_an_energy_with_no_smooth_minimum_is_not_ok():
+    def energy(x, a):
+        return a[0] * x[0] + a[1] * jnp.abs(x[0]) + (x[1] - 1) ** 2
+
+    for a in [1.0, 0.0], [0.0, 10.0], [np.nan, 0.0]:
+        rest = dynamics.relax_energy(energy, [0.3, 0.0], np.float32(a))
+        assert np.isnan(rest.state).all() and not rest.ok

@@ -6,8 +6,8 @@ import scipy.integrate
 import scipy.optimize
 
 from jaxneuro import dynamics
+from jaxneuro._spectrum import by_shifted_qr
 from jaxneuro.dynamics import Kind
-from jaxneuro.dynamics._eigenvalues import by_shifted_qr
 
 
 def network(weights, resistance=1.0, capacitance=1.0, gain=1.0):
@@ -90,3 +90,22 @@ def test_the_eigenvalues_for_accelerators_match_lapack():
         for matrix, found in zip(batch, np.asarray(jax.jit(jax.vmap(by_shifted_qr))(batch)), strict=True):
             gaps = np.abs(found[:, None] - np.linalg.eigvals(matrix.astype(float)))
             assert gaps[scipy.optimize.linear_sum_assignment(gaps)].max() <= 2e-5 * np.abs(matrix).max()
+
+
+def test_each_mode_has_its_sign_and_size_beside_one_that_is_far_faster():
+    for self_weight, kind in (0.5, Kind.STABLE_NODE), (2.0, Kind.SADDLE):
+        weights = np.array([[0, 0.1], [0.1, self_weight]])
+        point = dynamics.equilibrium(dynamics.Network(weights, capacitance=[1e-9, 1.0]), [0.0, 0.0])
+        np.testing.assert_allclose(point.eigenvalues, [self_weight - 0.99, -1e9], rtol=1e-4)
+        assert point.kind == kind
+
+
+def test_eigenvalues_have_their_gradient():
+    matrix = np.random.default_rng(0).normal(size=(5, 5))
+    cubes = jax.grad(lambda m: (dynamics.eigenvalues(m) ** 3).sum().real)(matrix)  # the trace of the cube
+    np.testing.assert_allclose(cubes, 3 * (matrix @ matrix).T, atol=1e-3)
+
+    def slowest(coupling):
+        return dynamics.equilibrium(dynamics.Network(coupling * (1 - np.eye(2))), [0, 0]).eigenvalues[0].real
+
+    assert jax.grad(slowest)(0.5) == pytest.approx(1, rel=1e-4)

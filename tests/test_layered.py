@@ -118,3 +118,16 @@ def test_a_regression_by_implicit_gradients_works_in_the_datas_units():
 def test_a_wrong_option_is_named(options):
     with pytest.raises(ValueError, match=next(iter(options))):
         layered.fit(KEY, X, X[:, 0] > 0, **options)
+
+
+def test_propagation_reaches_the_exact_gradient_as_its_nudge_shrinks():
+    for size, w in (1.0, 0.7), (1e-6, 0.7), (1.0, 0.95):  # the gradient by the first weight is x w / (1 − w²)
+        net = layered.Network([[[0.02]], [[w]]], [[0.0], [0.0]], 1.0)
+        for nudge in 1e-3 * size, 1e-6 * size, 1e-12 * size:
+            gradient = layered.equilibrium_propagation(net, [[size]], jnp.sum, nudge=nudge)[1]
+            assert gradient.weights[0][0, 0] == pytest.approx(size * w / (1 - w**2), rel=2e-4)
+
+
+def test_settle_counts_the_error_and_not_the_change_of_a_slow_contraction():
+    net = layered.Network([[[0.01]], [[0.99], [0.0]]], [[0.0], [0.0, 1e4]], 1.0)
+    assert layered.settle(net, [1.0]).layers[1][0] == pytest.approx(0.0099 / (1 - 0.99**2), abs=5e-5)

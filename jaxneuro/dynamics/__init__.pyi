@@ -1,20 +1,13 @@
-from ._amplifiers import Amplifier, Linear, Tanh, Unipolar
-from ._assignment import Assignment
-from ._eigenvalues import eigenvalues
-from ._equation import Equation
-from ._euler import euler
+from ._amplifiers import Amplifier, Assignment, Linear, Tanh, Unipolar
+from ._euler import euler, jitter
 from ._grossberg import CohenGrossberg
-from ._integrate import integrate
-from ._network import Network, Setup, energy, field, output, velocity
-from ._noise import Noise, jitter
-from ._parametrize import parametrize
-from ._relax import Rest, relax, relax_energy, relax_field
+from ._integrate import Noise, Solution, integrate
+from ._network import Network, Setup, energy, field, output, parametrize, velocity
+from ._rest import Rest, relax, relax_energy, relax_field, settle
 from ._rosenbrock import Rosenbrock
 from ._schedules import Geometric, Piecewise, Ramp, Schedule, Sine, value_at
-from ._settle import settle
-from ._simulate import Run, simulate, simulate_noisy
-from ._solve import Solution
-from ._stability import Descent, Equilibrium, Kind, energy_descent, equilibria, equilibrium
+from ._simulate import Equation, Run, simulate, simulate_noisy
+from ._stability import Descent, Equilibrium, Kind, eigenvalues, energy_descent, equilibria, equilibrium
 from ._weights import LowRank, Operator, Sparse
 
 __all__ = [

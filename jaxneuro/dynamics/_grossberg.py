@@ -13,7 +13,7 @@ from jaxneuro._arrays import as_duration, as_float, as_pytree_callable, matmul, 
 from jaxneuro._masking import nan_unless
 from jaxneuro._saveable import saveable
 from jaxneuro.dynamics._amplifiers import Amplifier, Vector, integral_from_zero
-from jaxneuro.dynamics._network import Network, check, time_constants
+from jaxneuro.dynamics._network import Network, check_constant, knee, time_constants
 from jaxneuro.dynamics._weights import Operator
 
 if TYPE_CHECKING:
@@ -130,19 +130,6 @@ class CohenGrossberg(eqx.Module):
         if v.shape[-1:] != (self.size,):
             raise ValueError(f"expected {self.size} states along the last axis, got shape {v.shape}")
         return v
-
-
-def check_constant(net: Network) -> None:
-    check(net)
-    if net.schedules:
-        name = type(net.schedules[0]).__name__
-        raise ValueError(f"this needs a constant gain and current, but the network has a {name}")
-
-
-def knee(net: Network) -> Vector:
-    """The voltage over which each amplifier bends."""
-    gain = jnp.abs(as_float(net.gain))
-    return jnp.broadcast_to(1 / jnp.where(gain > 0, gain, 1), (net.size,))
 
 
 def _field(t: Any, v: Vector, model: CohenGrossberg) -> Vector:

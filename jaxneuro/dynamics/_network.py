@@ -1,5 +1,7 @@
-"""The RC equation C dv/dt = W φ(v) − v/R + I, and its Lyapunov energy."""
+"""The RC equation C dv/dt = W φ(v) − v/R + I, its Lyapunov energy, and its trainable parameters."""
 
+from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
 import equinox as eqx
@@ -13,6 +15,10 @@ from jaxneuro._saveable import saveable
 from jaxneuro.dynamics._amplifiers import Amplifier, Tanh, Vector, as_amplifier
 from jaxneuro.dynamics._schedules import Schedule, Signal, as_signal, value_at
 from jaxneuro.dynamics._weights import Operator, Weights, as_weights, synaptic_current
+
+_POSITIVE = ("resistance", "capacitance", "gain")
+_TRAINABLE = ("weights", "current", *_POSITIVE)
+_TIMING = ("times", "duration", "curve", "frequency", "phase")
 
 
 @saveable("dynamics.Network")
@@ -99,6 +105,28 @@ def check(net: Network, v: Array | None = None) -> None:
     require(v, np.isfinite, "voltages must be finite")
 
 
+def check_constant(net: Network) -> None:
+    check(net)
+    if net.schedules:
+        name = type(net.schedules[0]).__name__
+        raise ValueError(f"this needs a constant gain and current, but the network has a {name}")
+
+
+def knee(net: Network) -> Vector:
+    """The voltage over which each amplifier bends."""
+    gain = jnp.abs(as_float(net.gain))
+    return jnp.broadcast_to(1 / jnp.where(gain > 0, gain, 1), (net.size,))
+
+
+def harmless(model: Any) -> Any:
+    """The model with finite numbers in place of those that fail a run, so that a zero cotangent stays 0."""
+    if isinstance(model, Network):
+        model = eqx.tree_at(
+            lambda net: (net.resistance, net.capacitance), model, replace_fn=lambda x: jnp.where(x > 0, x, 1)
+        )
+    return jax.tree.map(lambda x: jnp.where(jnp.isnan(x), 1, x) if eqx.is_inexact_array(x) else x, model)
+
+
 def field(t: Float[Array, ""], state: tuple[Vector, PyTree], net: Network) -> tuple[Vector, PyTree]:
     """The rates of change of (voltages, amplifier state): the RC equation as a field for `integrate`."""
     v, inner = state
@@ -156,3 +184,58 @@ def _over_states(net: Network, v: Any, t: Any, result: str, function: Any) -> Ar
         raise ValueError(f"expected {net.size} voltages along the last axis, got shape {v.shape}")
     with jax.numpy_rank_promotion("allow"):
         return jnp.vectorize(function, signature=f"(n),()->{result}")(v, as_float(t))
+
+
+def parametrize(
+    net: Network, train: Sequence[str] = _TRAINABLE, *, symmetric: bool = True
+) -> tuple[dict[str, PyTree], Callable[[dict[str, PyTree]], Network]]:
+    """Return `(params, build)`, where `build(params)` is a valid network whatever an optimiser does.
+
+    The parameters start at zero and measure the change from `net` in its own scale, so one learning rate
+    suits siemens, nanofarads and ones. Resistance, capacitance and gain change by a factor and stay
+    positive. The weights are made symmetric unless `symmetric` is false. A schedule's levels are trained
+    and its timing is kept.
+
+    Args:
+        net: the starting point.
+        train: the fields that may change.
+
+    Examples:
+        >>> from jaxneuro import dynamics
+        >>> params, build = dynamics.parametrize(dynamics.Network([[0, 2], [0, 0]]), ["weights"])
+        >>> build(params).weights.tolist()
+        [[0.0, 1.0], [1.0, 0.0]]
+    """
+    check(net)
+    if unknown := [name for name in train if name not in _TRAINABLE]:
+        raise ValueError(f"cannot train {unknown}; choose from {list(_TRAINABLE)}")
+    # A field that is all zeros takes its scale from the leak current at the amplifiers' knee.
+    leak = jnp.mean(1 / (net.resistance * jnp.abs(value_at(net.gain, 0.0))))
+    fallback = jnp.where(jnp.isfinite(leak) & (leak > 0), leak, 1)
+
+    def zeros(path: tuple[Any, ...], leaf: Any) -> Array | None:
+        fixed = not eqx.is_inexact_array(leaf) or getattr(path[-1], "name", None) in _TIMING
+        return None if fixed else jnp.zeros_like(leaf)
+
+    def change(name: str, delta: Array | None, leaf: Any) -> Any:
+        if delta is None:
+            return leaf
+        if name in _POSITIVE:
+            return leaf * jnp.exp(jnp.clip(delta, -20, 20))  # no underflow to zero
+        size = jnp.abs(leaf).max()
+        return leaf + delta * jnp.where(size > 0, size, fallback)
+
+    def build(params: dict[str, PyTree]) -> Network:
+        fields = {name: getattr(net, name) for name in _TRAINABLE}
+        for name, deltas in params.items():
+            fields[name] = jax.tree.map(
+                partial(change, name), deltas, fields[name], is_leaf=lambda x: x is None
+            )
+        if symmetric:
+            weights = fields["weights"]
+            fields["weights"] = (
+                weights.symmetrized() if isinstance(weights, Operator) else (weights + weights.T) / 2
+            )
+        return Network(**fields, amplifier=net.amplifier)
+
+    return jax.tree.map_with_path(zeros, {name: getattr(net, name) for name in train}), build

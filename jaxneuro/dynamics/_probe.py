@@ -5,12 +5,16 @@ constants and gradients go wrong.
 """
 
 from collections.abc import Callable
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 import optimistix
 from jax.flatten_util import ravel_pytree
 from jaxtyping import Array, PyTree
+
+from jaxneuro._roots import frozen
+from jaxneuro.dynamics._euler import jitter
 
 Rate = Callable[[PyTree], PyTree]
 Linearisation = Callable[[Rate, PyTree, PyTree], tuple[PyTree, PyTree]]
@@ -19,19 +23,20 @@ _SLACK = 30.0  # gradients may be this many times less accurate than values
 _CEILING = 1e6
 
 
-def direction(state: PyTree) -> PyTree:
-    """A fixed direction with no symmetry, so that it excites every mode."""
-    return jax.tree.map(lambda y: jnp.cos(jnp.arange(y.size, dtype=y.dtype) ** 1.5).reshape(y.shape), state)
+def direction(state: PyTree, turn: Any = 0) -> PyTree:
+    """A direction that excites every mode, having no symmetry and no small entry. Each `turn` has one."""
 
+    def one(y: Array) -> Array:
+        noise = jitter(jax.random.key(0), turn, y.shape, y.dtype) / 3**0.5
+        return jnp.copysign(0.25, noise) + 0.75 * noise
 
-def weighted(errors: tuple[PyTree, PyTree]) -> tuple[PyTree, PyTree]:
-    """The errors of the state and of the probe, each as much as it counts."""
-    state, probe = errors
-    return state, jax.tree.map(lambda e: e / _SLACK, probe)
+    return jax.tree.map(one, state)
 
 
 def error_norm(errors: tuple[PyTree, PyTree]) -> Array:
-    return optimistix.max_norm(weighted(errors))
+    """Of the state and of the probe, each as much as it counts."""
+    state, probe = errors
+    return optimistix.max_norm((state, jax.tree.map(lambda e: e / _SLACK, probe)))
 
 
 def capped(probe: Array) -> Array:
@@ -61,13 +66,22 @@ def linearisation(rate: Rate, state: PyTree) -> Linearisation | None:
     return None
 
 
-def rates(way: Linearisation, rate: Rate, state: PyTree, probe: PyTree) -> tuple[PyTree, PyTree]:
-    """The rates of change of the state and of the probe."""
-    state_rate, probe_rate = way(rate, state, probe)
-    # A field may lack a slope at a point, as a norm does at zero.
-    probe_rate = jax.tree.map(lambda r: jnp.where(jnp.isfinite(r), r, 0), jax.lax.stop_gradient(probe_rate))
+def rates(
+    way: Linearisation, rate: Rate, state: PyTree, probe: PyTree, implicit: bool
+) -> tuple[PyTree, PyTree]:
+    """The rates of change of the state and of the probe.
+
+    No gradient passes through the probe, but an `implicit` solver needs the derivative of its rate by itself.
+    """
+    if implicit:
+        fixed = jax.lax.stop_gradient(state)
+        state_rate, probe_rate = rate(state), way(frozen(rate, fixed), fixed, probe)[1]
+    else:
+        state_rate, probe_rate = way(rate, state, probe)
+    # A field may lack a derivative at a point, as a norm does at zero.
+    probe_rate = jax.tree.map(lambda r: jnp.where(jnp.isfinite(r), r, 0), probe_rate)
     # On a chaotic orbit the probe would overflow; near the ceiling, its growth is cancelled.
-    along, growth = ravel_pytree(probe)[0], ravel_pytree(probe_rate)[0]
+    along, growth = jax.lax.stop_gradient((ravel_pytree(probe)[0], ravel_pytree(probe_rate)[0]))
     damping = jnp.maximum(jnp.sum(along * growth), 0) / (jnp.sum(along**2) + _CEILING**2)
     damped = jax.tree.map(lambda r, p: (r - damping * p).astype(p.dtype), probe_rate, probe)
-    return state_rate, jax.lax.stop_gradient(damped)
+    return state_rate, damped if implicit else jax.lax.stop_gradient(damped)

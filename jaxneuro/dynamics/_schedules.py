@@ -88,17 +88,23 @@ class Piecewise(Schedule):
     Times must rise strictly: write a step as a short edge, as in SPICE's PWL source.
     """
 
-    times: Float[Array, " points"] = eqx.field(converter=as_float)
-    values: Float[Array, " points *neurons"] = eqx.field(converter=as_float)
+    times: Float[Array, " points"]
+    values: Float[Array, " points *neurons"]
 
-    def __check_init__(self) -> None:
+    def __init__(self, times: Any, values: Any) -> None:
+        self.times, self.values = as_float(times), as_float(values)
         if self.times.ndim != 1 or len(self.times) < 2 or self.values.shape[:1] != self.times.shape:
             raise ValueError(
                 "expected two or more times and one row of values for each, "
                 f"got shapes {self.times.shape} and {self.values.shape}"
             )
-        if not is_traced(self.times):
-            require(np.diff(self.times), lambda gap: gap > 0, "each gap between times must be positive")
+        if not is_traced(self.times):  # an edge may be too short for the precision, or have been rounded away
+            gaps, rounded = np.diff(np.asarray(times, float)), getattr(times, "dtype", None) == np.float32
+            require(
+                gaps,
+                lambda gap: (gap > 0) | (rounded & (gap == 0)),
+                "each gap between times must be positive",
+            )
 
     def __call__(self, t: Float[Array, ""]) -> Array:
         k = jnp.clip(jnp.searchsorted(self.times, t, side="right") - 1, 0, len(self.times) - 2)

@@ -4,30 +4,34 @@ import enum
 from functools import partial
 from typing import Any, NamedTuple
 
-import diffrax
 import jax
 import jax.numpy as jnp
-import lineax
 import numpy as np
-import optimistix
 from jaxtyping import Array, Bool, Complex, Float, Int
 
 from jaxneuro._arrays import as_float, jit, require, without_gradient
 from jaxneuro._masking import nan_unless
+from jaxneuro._roots import default_tolerance, implicit_root, newton, solve_dense, vector_solver
+from jaxneuro._spectrum import eigenvalues as eigenvalues
+from jaxneuro._spectrum import stiff_eigenvalues
 from jaxneuro.dynamics._amplifiers import Vector
-from jaxneuro.dynamics._eigenvalues import eigenvalues
-from jaxneuro.dynamics._grossberg import CohenGrossberg, check_constant, knee
-from jaxneuro.dynamics._implicit import harmless, implicit_root
-from jaxneuro.dynamics._network import Network, energy, time_constants, velocity
+from jaxneuro.dynamics._grossberg import CohenGrossberg
+from jaxneuro.dynamics._network import (
+    Network,
+    check_constant,
+    energy,
+    harmless,
+    knee,
+    time_constants,
+    velocity,
+)
 from jaxneuro.dynamics._simulate import Run
-from jaxneuro.dynamics._solve import default_tolerance
 from jaxneuro.dynamics._weights import Operator
 
 Model = Network | CohenGrossberg
 
 MAX_NEURONS = 4096
 _GUESSES = 512
-_NEWTON_STEPS = 100
 _SAME, _SAME_IF_FLAT = 1e-3, 0.05  # Newton's method stops far from a multiple root
 
 
@@ -91,7 +95,7 @@ def _imbalance(z: Vector, model: Model) -> Vector:
 def equilibrium(model: Model, guess: Any) -> Equilibrium:
     """The equilibrium, stable or not, that Newton's method reaches from `guess`.
 
-    Derivatives of `v` come from the implicit function theorem.
+    Derivatives come from the implicit function theorem.
 
     Examples:
         >>> from jaxneuro import dynamics
@@ -111,34 +115,19 @@ def equilibrium(model: Model, guess: Any) -> Equilibrium:
 def _equilibrium(model: Model, guess: Vector) -> Equilibrium:
     fixed, guess = without_gradient((model, guess))
     volts, seconds = _units(fixed)
-    start = guess / volts
-    tolerance = 10 * default_tolerance(start.dtype)
-    least_squares = lineax.AutoLinearSolver(well_posed=False)  # a line of equilibria has a singular Jacobian
-    z = optimistix.root_find(
-        _imbalance,
-        optimistix.Newton(tolerance, tolerance, linear_solver=least_squares),
-        start,
-        fixed,
-        max_steps=_NEWTON_STEPS,
-        throw=False,
-    ).value
-    found = z * volts
-    finite = jnp.nan_to_num(jax.jacfwd(lambda v: _velocity(fixed, v))(found))
-    # Rounding the state alone leaves an imbalance of this order.
-    reach = 1 + (jnp.abs(finite) * jnp.abs(found)[None]).sum(axis=1) * (seconds / volts)
-    ok = jnp.isfinite(z).all() & (jnp.abs(_imbalance(z, fixed)) <= tolerance * reach).all()
-
-    values = eigenvalues(finite)
+    z, ok = newton(partial(_imbalance, model=fixed), guess / volts, 1)
+    ok &= jnp.isfinite(_velocity(fixed, z * volts)).all()
+    model = harmless(model)
+    z = implicit_root(partial(_imbalance, model=model), jnp.where(ok, z, 0), vector_solver(ok, solve_dense))
+    v = z * jnp.where(ok, volts, 1)
+    jacobian = jax.jacfwd(partial(_velocity, model))(v)
+    values = stiff_eigenvalues(jacobian)
     ok &= jnp.isfinite(values).all()
+    v, jacobian = nan_unless(ok, (v, jacobian))
 
-    rate = partial(_velocity, harmless(model))
-    seconds = jnp.broadcast_to(seconds, found.shape)
-    v = implicit_root(rate, jnp.where(ok, found, 0), ok, seconds, diffrax.ImplicitAdjoint())
-    v, jacobian = nan_unless(ok, (v, jax.jacfwd(rate)(v)))
-
-    values = values[jnp.argsort(-values.real)]
-    eps = jnp.finfo(finite.dtype).eps
-    zero = jnp.sqrt(eps) / seconds.max() + 10 * eps * jnp.abs(values).max()
+    eps, sizes = jnp.finfo(v.dtype).eps, jnp.abs(values)
+    error = jnp.fmin(sizes.max(), sizes * (sizes / sizes.min()))  # the slow ones came from the inverse
+    zero = jnp.sqrt(eps) / seconds.max() + 10 * eps * error
     grows, decays, spirals = values.real > zero, values.real < -zero, (jnp.abs(values.imag) > zero).any()
     kind = jnp.select(
         [~ok, decays.all(), grows.any() & decays.any(), grows.any()],

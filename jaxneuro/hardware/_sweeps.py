@@ -16,8 +16,8 @@ import numpy as np
 from jaxtyping import Array, Float
 
 from jaxneuro import dynamics
-from jaxneuro._fixed_point import fixed_point
 from jaxneuro._masking import nan_unless
+from jaxneuro._roots import fixed_point
 from jaxneuro.hardware._circuit import PER_NEURON, Circuit, Vector, held, is_physical, noise_key
 from jaxneuro.hardware._crossbar import Blocks, Devices, Flows, Ports, states_at_once
 from jaxneuro.hardware._equation import Kirchhoff, own_current

@@ -24,8 +24,8 @@ from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
 from jaxneuro._arrays import as_float, matmul, require, whole
 from jaxneuro._fitting import as_floats, as_inputs, check_layers, check_sizes, random_layers, sizes_of
-from jaxneuro._fixed_point import fixed_point, repeat
 from jaxneuro._masking import nan_unless
+from jaxneuro._roots import fixed_point, iterate
 from jaxneuro._saveable import saveable
 
 Layers = tuple[Array, ...]
@@ -146,7 +146,7 @@ def settle(
 
     Args:
         current: added to the net input of the output neurons.
-        tolerance: the change in a round, relative to 1 plus a layer's largest output, that counts as rest.
+        tolerance: the error allowed in each output, relative to its size plus 1.
     """
     x, batch = as_patterns(net, x)
     require(tolerance, lambda tolerance: tolerance > 0, "tolerance must be positive")
@@ -157,7 +157,7 @@ def settle(
 
 @functools.partial(jax.jit, static_argnames="max_rounds", inline=True)
 def _settle(net: Network, x: Array, current: Array, tolerance: Array, max_rounds: int) -> Rest:
-    descent = Descent(net, input_drive(net, x), current)
+    descent = Descent.of(net, input_drive(net, x), current)
     half, ok, rounds = fixed_point(descent.round, descent.half(), tolerance, max_rounds)
     return Rest(jax.vmap(nan_unless)(ok, descent.whole(half)), ok, rounds + 1)
 
@@ -171,39 +171,60 @@ class Descent(NamedTuple):
     """Block coordinate descent on rows of patterns. Its state is the output layer and every second below."""
 
     net: Network
-    drive: Float[Array, "rows neurons"]
-    current: Float[Array, "rows outputs"]
+    drives: Layers
+    """What each layer gets besides its neighbours' outputs: one row, or one for each pattern."""
+    rails: tuple[tuple[Any, Any], ...]
+    """The least and the greatest output of each hidden layer."""
+
+    @classmethod
+    def of(cls, net: Network, drive: Array, current: Any = 0) -> "Descent":
+        drives = [drive, *(bias[None] for bias in net.biases[1:])]
+        return cls(net, (*drives[:-1], drives[-1] + current), ((0, 1),) * (len(drives) - 1))
+
+    def around(self, rest: Layers, current: Array) -> "Descent":
+        """The descent of the displacements from `rest` that a `current` into the outputs makes.
+
+        Carried apart from the resting outputs, they keep all their digits however small they are.
+        """
+        inputs = [self._input(k, rest) for k in range(len(rest) - 1)]
+        outputs = [jnp.clip(v, *rails) for v, rails in zip(inputs, self.rails, strict=True)]
+        beyond = (v - x for v, x in zip(inputs, outputs, strict=True))
+        rails = tuple((low - x, high - x) for (low, high), x in zip(self.rails, outputs, strict=True))
+        return Descent(self.net, (*beyond, current), rails)
 
     def half(self, layers: Layers | None = None) -> _Half:
         """The state in which to start: that of `layers`, or else zero."""
         dtype = jnp.result_type(*jax.tree.leaves(self))
-        layers = layers or tuple(jnp.zeros((len(self.drive), size)) for size in self.net.sizes[1:])
+        layers = layers or tuple(jnp.zeros((len(self.drives[0]), size)) for size in self.net.sizes[1:])
         return tuple(x.astype(dtype) if (len(layers) - k) % 2 else None for k, x in enumerate(layers))
+
+    def _input(self, k: int, layers: Any) -> Array:
+        weights = self.net.weights
+        v = self.drives[k] + matmul(layers[k - 1], weights[k].T) if k else self.drives[k]
+        return v if k == len(layers) - 1 else v + matmul(self.net.feedback * layers[k + 1], weights[k + 1])
 
     def _others(self, half: Any) -> _Half:
         """The layers that `half` lacks, each at its minimum of the energy."""
-        weights, biases = self.net.weights, self.net.biases
 
         def minimum(k: int) -> Array:
-            v = matmul(half[k - 1], weights[k].T) + biases[k][None] if k else self.drive
-            if k == len(half) - 1:
-                return v + self.current
-            return jnp.clip(v + matmul(self.net.feedback * half[k + 1], weights[k + 1]), 0, 1)
+            return (
+                self._input(k, half) if k == len(half) - 1 else jnp.clip(self._input(k, half), *self.rails[k])
+            )
 
         return tuple(minimum(k) if layer is None else None for k, layer in enumerate(half))
 
     def round(self, half: _Half) -> _Half:
-        return self._others(self._others(half)) if len(half) > 1 else (self.drive + self.current,)
+        return self._others(self._others(half)) if len(half) > 1 else self.drives
 
     def whole(self, half: _Half) -> Layers:
         """Every layer, after one more round."""
         others = self._others(half)
         return tuple(jax.tree.leaves(list(zip(others, self._others(others), strict=True))))
 
-    def rest(self, start: Layers | None, tolerance: float) -> Layers:
+    def rest(self, start: Layers | None, tolerance: Any) -> Layers:
         """The layers at rest, with no derivatives; NaN for a pattern that finds none."""
         half = self.half(start)
         for _ in range((len(half) - 1) // 2):  # a change too faint to wait for must still reach every layer
             half = self.round(half)
-        half, ok, _ = repeat(self.round, half, tolerance, 1, MAX_ROUNDS)
+        half, ok, _ = iterate(self.round, half, tolerance, MAX_ROUNDS)
         return self.whole(jax.tree.map(lambda x: jnp.where(ok[:, None], x, jnp.nan), half))

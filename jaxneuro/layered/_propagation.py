@@ -18,10 +18,11 @@ import numpy as np
 from jaxtyping import Array, Float
 
 from jaxneuro._arrays import as_float, matmul, require
+from jaxneuro._roots import default_tolerance
 from jaxneuro.layered._network import Descent, Layers, Network, as_patterns, input_drive
 
 NUDGE = 0.05
-_TOLERANCE = 1e-3  # what is left of the free phase is the same in both nudged ones, and cancels
+_ROUGHEST = 1e-3  # the error in the free outputs and in the nudges' displacements, at the default nudge
 
 Settle = Callable[[Array, Array, Layers | None], Sequence[Any]]
 
@@ -68,7 +69,8 @@ def equilibrium_propagation(
     free = measure(jnp.zeros((len(x), net.sizes[-1]), x.dtype), None)
     value, slope = jax.value_and_grad(loss_of_rows)(free[-1])
     current, weight = _push(net, slope, nudge)
-    return value, _hebb(net, x, measure(current, free), measure(-current, free), weight)[0]
+    plus, minus = (jax.tree.map(jnp.subtract, measure(push, free), free) for push in (current, -current))
+    return value, _hebb(net, x, free, plus, minus, weight)[0]
 
 
 def _push(net: Network, slope: Array, nudge: Array) -> tuple[Array, Array]:
@@ -80,13 +82,16 @@ def _push(net: Network, slope: Array, nudge: Array) -> tuple[Array, Array]:
     return slope / jnp.where(size > 0, size, 1) * push, size / (2 * push)
 
 
-def _hebb(net: Network, x: Array, plus: Layers, minus: Layers, weight: Array) -> tuple[Network, Array]:
+def _hebb(
+    net: Network, x: Array, free: Layers, plus: Layers, minus: Layers, weight: Array
+) -> tuple[Network, Array]:
     """The gradient, from the products' contrast; and the gradient by the first layer's drive.
 
-    The contrast a⁺b⁺ − a⁻b⁻ is taken as (a⁺ − a⁻) b̄ + ā (b⁺ − b⁻), which is the same but does not cancel.
+    `plus` and `minus` are displacements from `free`. The contrast a⁺b⁺ − a⁻b⁻ is taken as
+    (a⁺ − a⁻) b̄ + ā (b⁺ − b⁻), which is the same but does not cancel.
     """
     changes = [(up - down) * weight for up, down in zip(plus, minus, strict=True)]
-    means = [(up + down) / 2 for up, down in zip(plus, minus, strict=True)]
+    means = [rest + (up + down) / 2 for rest, up, down in zip(free, plus, minus, strict=True)]
     weights, biases = [], []
     for k, change in enumerate(changes):
         share = net.feedback ** (k + 1 - len(changes))  # makes up for the nudge's fading on its way down
@@ -98,6 +103,11 @@ def _hebb(net: Network, x: Array, plus: Layers, minus: Layers, weight: Array) ->
     return gradient, changes[0] * net.feedback ** (1 - len(changes))
 
 
+def _tolerance(nudge: Array, dtype: Any) -> Array:
+    """A smaller nudge asks for a more exact gradient, and so for more exact resting states."""
+    return jnp.clip(_ROUGHEST * nudge / NUDGE, 10 * default_tolerance(dtype), _ROUGHEST).astype(dtype)
+
+
 @jax.custom_vjp
 def nudged_outputs(net: Network, x: Array, nudge: Array) -> Array:
     """The outputs for rows of inputs, whose gradient is found by equilibrium propagation."""
@@ -107,7 +117,7 @@ def nudged_outputs(net: Network, x: Array, nudge: Array) -> Array:
 @jax.jit
 def _free_phase(net: Network, x: Array, nudge: Array) -> tuple[Array, tuple]:
     drive = input_drive(net, x)
-    free = Descent(net, drive, jnp.zeros((len(x), net.sizes[-1]), drive.dtype)).rest(None, _TOLERANCE)
+    free = Descent.of(net, drive).rest(None, _tolerance(nudge, drive.dtype))
     return free[-1], (net, x, nudge, drive, free)
 
 
@@ -117,9 +127,10 @@ def _nudged_phases(kept: tuple, slope: Array) -> tuple[Network, Array, None]:
     current, weight = _push(net, slope, nudge)
     # As one batch, the two phases take the same number of rounds.
     currents, (drive, *start) = jnp.vstack([current, -current]), (jnp.vstack([a, a]) for a in (drive, *free))
-    both = Descent(net, drive, currents).rest((*start[:-1], start[-1] + currents), _TOLERANCE)
+    nudged = Descent.of(net, drive).around(tuple(start), currents)
+    both = nudged.rest((*map(jnp.zeros_like, start[:-1]), currents), _tolerance(nudge, drive.dtype))
     plus, minus = zip(*(jnp.split(layer, 2) for layer in both), strict=True)
-    gradient, by_drive = _hebb(net, x, plus, minus, weight)
+    gradient, by_drive = _hebb(net, x, free, plus, minus, weight)
     return gradient, matmul(by_drive, net.weights[0]).astype(x.dtype), None
 
 

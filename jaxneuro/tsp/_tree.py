@@ -1,6 +1,6 @@
 """The amplifier that forbids subtours: a network of resistors, one for each road."""
 
-from typing import Any
+from typing import Any, ClassVar
 
 import equinox as eqx
 import jax
@@ -103,6 +103,8 @@ class SpanningTree(dynamics.Amplifier):
     degree e, as in the heavy-ball method: `lag` seconds change the offset by a speed, which itself changes
     to `momentum` · speed + `rate` · e / gain. Make `lag` the Euler step. The gain is one number.
     """
+
+    iterates: ClassVar[bool] = True
 
     bank: int = eqx.field(static=True)
     lag: Parameter = eqx.field(converter=as_float)

@@ -1,0 +1,411 @@
+"""Stable resting states: of a network as it runs, and by quicker ways of a network, a field or an energy."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any, NamedTuple
+
+import diffrax
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import lineax
+import optimistix
+from jax.flatten_util import ravel_pytree
+from jaxtyping import Array, Bool, Int, PyTree
+
+from jaxneuro._arrays import as_duration, as_float, jit, require, whole, without_gradient
+from jaxneuro._masking import nan_unless
+from jaxneuro._roots import (
+    LinearSolver,
+    Map,
+    default_tolerance,
+    frozen,
+    implicit_root,
+    solve_linear,
+    vector_solver,
+)
+from jaxneuro.dynamics._amplifiers import Linear, Tanh, Unipolar, Vector
+from jaxneuro.dynamics._integrate import MAX_STEPS, Options, solve
+from jaxneuro.dynamics._minimize import minimize
+from jaxneuro.dynamics._network import Network, check, harmless, knee, time_constants, velocity
+from jaxneuro.dynamics._probe import direction
+from jaxneuro.dynamics._simulate import Equation, NetworkEquation, Run, State
+from jaxneuro.dynamics._stable_root import Problem, stable_root
+from jaxneuro.dynamics._weights import synaptic_current
+
+_MAX_EVALUATIONS = 10_000
+_PATIENCE = 1000.0  # time constants that `settle` waits by default
+_REST_SLACK = 100.0  # the solver's own jitter about an equilibrium stays below this many tolerances
+_DECAYED = 1e-2  # the share of a perturbation that may remain when a run stops
+_NEAR = 0.05  # of each entry's scale: how far the root may lie from where a run stopped
+_REFINING = 4  # evaluations for each step of the run, which takes a dozen
+_RELAXATIONS = 5
+
+
+class Rest(NamedTuple):
+    """What `relax`, `relax_field` and `relax_energy` return."""
+
+    state: PyTree
+    """At rest; a network's voltages. NaN unless `ok`."""
+    ok: Bool[Array, ""]
+    """Whether every entry is at rest within the tolerance, and no perturbation of the state grows."""
+    steps: Int[Array, ""]
+    """Evaluations of the field or of its derivative."""
+
+
+def settle(
+    net: Network,
+    v0: Any,
+    *,
+    max_duration: Any = None,
+    solver: diffrax.AbstractSolver | None = None,
+    adjoint: diffrax.AbstractAdjoint | None = None,
+    tolerance: Any = None,
+    max_steps: int = MAX_STEPS,
+) -> Run:
+    """Run from `v0` until every schedule has ended and the network rests at a stable equilibrium.
+
+    `ok` is false, and the voltages NaN, if that has not happened by `max_duration` (by default 1,000 of the
+    longest R C after the schedules end). A network balanced on an unstable equilibrium has not settled.
+
+    Derivatives are those of the equilibrium, by the implicit function theorem, in forward or reverse mode.
+    They are zero with respect to `v0`, so a layer takes its input as current.
+    Their linear solve is dense up to 512 neurons, and matrix-free above; if it fails, they are NaN.
+    `adjoint=diffrax.ImplicitAdjoint(linear_solver=...)` replaces it.
+
+    `relax` is quicker, where any stable resting state will do and its time does not matter.
+    """
+    v0 = as_float(v0)
+    check(net, v0)
+    if max_duration is not None:
+        max_duration = as_duration(max_duration)
+    if not isinstance(adjoint, diffrax.ImplicitAdjoint | None):
+        raise ValueError(
+            f"{type(adjoint).__name__} differentiates the steps taken, which is wrong for a run that stops "
+            "early: use ImplicitAdjoint, or dynamics.simulate"
+        )
+    for schedule in net.schedules:
+        if schedule.end() is None:
+            raise ValueError(
+                f"a {type(schedule).__name__} never ends, so nothing settles: use dynamics.simulate"
+            )
+    return _settle(net, v0, max_duration, solver, adjoint, *_limits(tolerance, max_steps))
+
+
+def relax(net: Network, v0: Any, *, tolerance: Any = None, max_steps: int = _MAX_EVALUATIONS) -> Rest:
+    """A stable resting state of a network, mostly far sooner than by `settle`, with the same gradient.
+
+    Of several, it may reach another than the circuit would from `v0`.
+
+    Args:
+        tolerance: the error allowed in each voltage, relative to its size plus its amplifier's 1 / gain.
+
+    Examples:
+        >>> from jaxneuro import dynamics
+        >>> net = dynamics.Network([[0.0]], current=2e-6, resistance=1e6, capacitance=1e-9)
+        >>> print(f"{dynamics.relax(net, [0.0]).state[0]:.3f}")  # R I
+        2.000
+    """
+    v0 = as_float(v0)
+    check(net, v0)
+    if net.schedules:
+        raise ValueError("relax needs a constant gain and current: use dynamics.settle to follow a schedule")
+    return _relax_network(net, v0, *_limits(tolerance, max_steps))
+
+
+def relax_field(
+    field: Callable[[PyTree, Any], PyTree],
+    state: PyTree,
+    args: Any = None,
+    *,
+    state_unit: Any = 1.0,
+    tolerance: Any = None,
+    max_steps: int = _MAX_EVALUATIONS,
+) -> Rest:
+    """A stable resting state of d(state)/dt = field(state, args), from any pytree `state`.
+
+    Derivatives by `args`, and by whatever `field` closes over, are those of the resting state, by the
+    implicit function theorem, in either mode. They are zero by `state`.
+
+    Args:
+        state_unit: the typical size of the state, as one number or a pytree prefix.
+        tolerance: the error allowed in each entry, relative to its size plus its `state_unit`.
+    """
+    return _relax_field(field, *_state_and_unit(state, state_unit), args, *_limits(tolerance, max_steps))
+
+
+def relax_energy(
+    energy: Callable[[PyTree, Any], Array],
+    state: PyTree,
+    args: Any = None,
+    *,
+    state_unit: Any = 1.0,
+    tolerance: Any = None,
+    max_steps: int = _MAX_EVALUATIONS,
+) -> Rest:
+    """The bottom of the valley of `energy(state, args)` in which the pytree `state` lies.
+
+    No step raises the energy by more than its rounding. It leaves a saddle, and rests anywhere on a valley of
+    equal minima. The energy may have kinks on the way, but a minimum that is one is not `ok`. The options
+    and the derivatives are those of `relax_field`.
+
+    Examples:
+        >>> from jaxneuro import dynamics
+        >>> def lowest(tilt):
+        ...     return dynamics.relax_energy(lambda x, tilt: x**4 / 4 - tilt * x, 1.0, tilt).state
+        >>> print(f"{lowest(8.0):.3f} {jax.grad(lowest)(8.0):.4f}")  # the cube root, and its derivative
+        2.000 0.0833
+    """
+    return _relax_energy(energy, *_state_and_unit(state, state_unit), args, *_limits(tolerance, max_steps))
+
+
+def _limits(tolerance: Any, max_steps: int) -> tuple[Array | None, int]:
+    require(tolerance, lambda tolerance: tolerance > 0, "tolerance must be positive")
+    return jax.tree.map(as_float, tolerance), whole(max_steps, "max_steps", 1)
+
+
+def _state_and_unit(state: PyTree, unit: PyTree) -> tuple[PyTree, PyTree]:
+    def is_numbers(node: Any) -> bool:
+        return isinstance(node, list) and all(isinstance(x, int | float) or is_numbers(x) for x in node)
+
+    require(unit, lambda unit: unit > 0, "state_unit must be positive")
+    state, unit = jax.tree.map(as_float, (state, unit), is_leaf=is_numbers)
+    return state, unit
+
+
+class _Units(NamedTuple):
+    """Turns a pytree state into one vector of entries in their own units, and back."""
+
+    units: Array
+    unravel: Callable[[Array], PyTree]
+
+    @classmethod
+    def of(cls, state: PyTree, unit: PyTree) -> "_Units":
+        spread = jax.tree.map(jnp.full_like, state, jax.tree.broadcast(unit, state))
+        return cls(*ravel_pytree(jax.lax.stop_gradient(spread)))
+
+    def reduce(self, state: PyTree) -> Array:
+        return (ravel_pytree(state)[0] / self.units).astype(self.units.dtype)
+
+    def restore(self, y: Array) -> PyTree:
+        return self.unravel(y * self.units)
+
+    def rest(self, field: Map, found: Array, ok: Array, safe: Array) -> PyTree:
+        """The state `found`, with the derivatives of a root of `field`; NaN unless `ok`."""
+        found = jax.lax.stop_gradient(jnp.where(ok, found, jnp.nan_to_num(safe)))
+        return self.restore(nan_unless(ok, implicit_root(field, found, vector_solver(ok))))
+
+
+def _tolerance(tolerance: Array | None, like: Array) -> Array:
+    chosen = default_tolerance(like.dtype) if tolerance is None else tolerance
+    return jax.lax.stop_gradient(jnp.asarray(chosen, like.dtype))
+
+
+@jit
+def _relax_field(field: Any, state: PyTree, unit: PyTree, args: Any, tolerance: Any, max_steps: int) -> Rest:
+    shapes = [jax.tree.map(jnp.shape, x) for x in (state, jax.eval_shape(lambda: field(state, args)))]
+    if shapes[0] != shapes[1]:
+        raise ValueError(f"the field must have the state's shapes, {shapes[0]}, got {shapes[1]}")
+    units = _Units.of(state, unit)
+    start = jax.lax.stop_gradient(units.reduce(state))
+
+    def scaled(y: Array) -> Array:
+        return units.reduce(field(units.restore(y), args))
+
+    end = stable_root(Problem(frozen(scaled, start), 1, 1, _tolerance(tolerance, start)), start, max_steps)
+    return Rest(units.rest(scaled, end.y, end.ok, start), end.ok, end.steps)
+
+
+@jit
+def _relax_energy(
+    energy: Any, state: PyTree, unit: PyTree, args: Any, tolerance: Any, max_steps: int
+) -> Rest:
+    if shape := jnp.shape(jax.eval_shape(lambda: energy(state, args))):
+        raise ValueError(f"the energy must be one number, got shape {shape}; use jax.vmap for a batch")
+    units = _Units.of(state, unit)
+    start = jax.lax.stop_gradient(units.reduce(state))
+
+    def scaled(y: Array) -> Array:
+        return jnp.asarray(energy(units.restore(y), args), y.dtype)
+
+    end = minimize(frozen(scaled, start), start, _tolerance(tolerance, start), max_steps)
+    return Rest(units.rest(jax.grad(scaled), end.x, end.ok, start), end.ok, end.steps)
+
+
+def _pace(net: Network, t: Any, seconds: Array) -> Array:
+    """Each entry's speed beside the quickest; or 1, where an energy makes stability independent of it."""
+    if type(net.amplifier) not in (Tanh, Unipolar, Linear):
+        return seconds.min() / seconds
+    probes = jnp.stack([direction(seconds, turn) for turn in range(2)])
+    forwards, transposed = jax.vjp(jax.vmap(lambda x: synaptic_current(net.weights, x)), probes)
+    gap = jnp.abs(forwards - transposed(probes.astype(forwards.dtype))[0]).sum(axis=0)
+    has_energy = (gap <= 1e-3 * jnp.abs(forwards).sum(axis=0)).all() & (
+        NetworkEquation(net).gain(t) >= 0
+    ).all()
+    return jnp.where(has_energy, 1, seconds.min() / seconds)
+
+
+@jit
+def _relax_network(net: Network, v0: Array, tolerance: Array | None, max_steps: int) -> Rest:
+    fixed = NetworkEquation(without_gradient(net))
+    (v0, inner), seconds = fixed.start(jax.lax.stop_gradient(v0)), fixed.time_constants()
+    if jax.tree.leaves(inner):  # an amplifier's own state may decide the stability, so it must run
+        run = _settle(net, v0, None, None, None, tolerance, max_steps)
+        return Rest(run.v, run.ok, run.steps)
+    sound = fixed.is_physical() & jnp.isfinite(velocity(fixed.net, v0)).all()
+    seconds, unit = (jnp.where(sound, x, 1) for x in (seconds, knee(fixed.net)))
+    units, net = _Units.of(v0, unit), harmless(net)
+
+    def drift(y: Array) -> Array:
+        return units.reduce(velocity(net, units.restore(y)) * seconds)
+
+    start, fixed_drift = units.reduce(v0), frozen(drift, v0)
+    signal = optimistix.max_norm((start, fixed_drift(start)))
+    pace = _pace(fixed.net, 0.0, seconds).astype(start.dtype)
+    problem = Problem(fixed_drift, pace, jnp.clip(signal, 1e-12, 1), _tolerance(tolerance, start))
+    end = stable_root(problem, start, max_steps)
+    return Rest(units.rest(drift, end.y, end.ok & sound, start), end.ok & sound, end.steps)
+
+
+class _Leg(NamedTuple):
+    state: State
+    time: Array
+    ok: Array
+    steps: Array
+    result: Any
+    stopped: Array
+    """Whether it ended because all seemed still."""
+
+
+@jit
+def _settle(
+    net: Network,
+    v0: Vector,
+    max_duration: Array | None,
+    solver: Any,
+    adjoint: diffrax.ImplicitAdjoint | None,
+    tolerance: Any,
+    max_steps: int,
+) -> Run:
+    fixed, v0, max_duration = without_gradient((NetworkEquation(net), v0, max_duration))
+    start = fixed.start(v0)
+    tolerance = _tolerance(tolerance, start[0])
+    quiet_from = jnp.max(jnp.array([0.0, *(schedule.end() for schedule in fixed.schedules())]))
+    constants = time_constants(fixed.net, quiet_from)
+    duration = quiet_from + _PATIENCE * constants.max() if max_duration is None else max_duration
+    scales = Equation.scales(fixed, start, duration)  # one unit will do, since the end is refined
+    at_rest = _AtRest(quiet_from, constants, scales["state_unit"], _REST_SLACK * tolerance)
+    options = Options(
+        solver=solver,
+        adjoint=diffrax.ForwardMode(),  # a plain loop: no gradient passes through it
+        tolerance=tolerance,
+        at_rest=at_rest,
+        # An amplifier's states may be tied to each other, and equal shifts keep the ties.
+        probe=(direction(start[0]), jax.tree.map(jnp.ones_like, start[1])),
+        max_steps=max_steps,
+        **scales,
+    )
+    units = _Units.of(start, jnp.where(fixed.is_physical(), scales["state_unit"], 1))
+
+    def drift(equation: NetworkEquation, time: Array, state: State) -> tuple[Map, Array]:
+        """The field well past the last corner, times each entry's time constant; and those constants."""
+        seconds = ravel_pytree((constants, _lags(fixed, 2 * time, state)[1]))[0]
+        seconds = jnp.where(seconds > 0, seconds, 1).astype(units.units.dtype)
+        return lambda y: units.reduce(equation.field(2 * time, units.restore(y))) * seconds, seconds
+
+    def run_on(last: _Leg) -> _Leg:
+        """Run until all seems still, and refine that to the root. A slow mode may yet have far to go."""
+        end = solve(_resumed_field, last.state, duration - last.time, (fixed, last.time), options)
+        time, y = last.time + end.time, units.reduce(end.state)
+        field, seconds = drift(fixed, time, end.state)
+        problem = Problem(field, _pace(fixed.net, time, seconds), 1, tolerance)
+        stopped = end.ok & (end.result == diffrax.RESULTS.event_occurred)
+        budget = jnp.where(stopped, _REFINING * end.steps + (0 if solver is None else _MAX_EVALUATIONS), 0)
+        root = stable_root(problem, y, budget, implicit=solver is not None)
+        # That search cannot judge a state that conserves something, which stands if each entry is still.
+        still = (jnp.abs(field(y)) <= 10 * at_rest.precision * problem.scale(y)).all()
+        ok = stopped & (jnp.abs(root.y - y) <= _NEAR * problem.scale(y)).all() & (root.ok | still)
+        state = units.restore(jnp.where(ok & root.ok, root.y, y))
+        return _Leg(state, time, ok, last.steps + jnp.int32(end.steps), end.result, stopped)
+
+    no_time, result = jnp.zeros((), units.units.dtype), diffrax.RESULTS.successful
+    end = jax.lax.while_loop(
+        lambda last: last.stopped & ~last.ok & (last.steps < max_steps),
+        run_on,
+        _Leg(start, no_time, jnp.array(False), jnp.int32(0), result, jnp.array(True)),
+    )
+
+    ok, equation = end.ok & fixed.is_physical(), NetworkEquation(harmless(net))
+    state, time = jax.tree.map(lambda y: jnp.where(ok, y, 0), end.state), jnp.where(ok, end.time, 1)
+    field, seconds = drift(equation, time, state)
+    method = solve_linear if adjoint is None else partial(_solve_by_lineax, adjoint)
+    if jax.tree.leaves(start[1]):  # the probe died during the run, so whatever decays is faster than this
+        method = partial(_solve_conserving, method, seconds / (4 * time))
+    state = units.restore(implicit_root(field, units.reduce(state), vector_solver(ok, method)))
+    v, output = nan_unless(ok, (state[0], equation.output(2 * time, state)))
+    return Run(v, output, end.time, ok, end.steps, end.result)
+
+
+def _resumed_field(t: Array, state: State, args: tuple[NetworkEquation, Array]) -> State:
+    equation, began = args
+    return equation.field(began + t, state)
+
+
+def _solve_conserving(solve: LinearSolver, inertia: Array, matrix: Map, right: Array) -> Array:
+    """Backward Euler steps of the linearised flow, which keep what an amplifier's state conserves."""
+
+    def step(_: Any, x: Array) -> Array:
+        return solve(lambda x: matrix(x) - inertia * x, right - inertia * x)
+
+    return jax.lax.fori_loop(0, _RELAXATIONS, step, jnp.zeros_like(right))
+
+
+def _solve_by_lineax(adjoint: diffrax.ImplicitAdjoint, matrix: Map, right: Array) -> Array:
+    """NaN in place of a wrong answer. A solver that reports success is allowed a larger residual."""
+    operator = lineax.FunctionLinearOperator(
+        matrix, jax.ShapeDtypeStruct(right.shape, right.dtype), adjoint.tags
+    )
+    answer = lineax.linear_solve(operator, right, adjoint.linear_solver, throw=False)
+    allowed = jnp.where(answer.result == lineax.RESULTS.successful, 1e-2, 1e-4)
+    return jnp.where(
+        jnp.abs(matrix(answer.value) - right).max() <= allowed * jnp.abs(right).max(), answer.value, jnp.nan
+    )
+
+
+def _response(equation: NetworkEquation, t: Array, state: State, shift: PyTree) -> tuple[Vector, PyTree]:
+    """How the outputs, and the rates of the amplifiers' state, answer a small shift of that state."""
+    v, inner = state
+    return jax.jvp(lambda y: equation.net.amplifier.respond(v, equation.gain(t), y), (inner,), (shift,))[1]
+
+
+def _lags(equation: NetworkEquation, t: Array, state: State) -> tuple[Vector, PyTree]:
+    """How far the amplifiers' state can move the outputs, and its time constants, which are at most `t`."""
+    shift = jax.tree.map(lambda wobble: 1 + wobble / 2, direction(state[1]))
+    reach, rates = _response(equation, t, state, shift)
+    return reach, jax.tree.map(lambda size, rate: jnp.minimum(size / jnp.abs(rate), t), shift, rates)
+
+
+class _AtRest(eqx.Module):
+    """Whether the schedules have ended, nothing drifts, and a perturbation has died out."""
+
+    quiet_from: Array
+    constants: Vector
+    unit: Array
+    precision: Any
+
+    def __call__(self, t: Array, state: State, probe: State, args: tuple) -> Bool[Array, ""]:
+        equation, t = args[0], args[1] + t
+        decayed, lags = optimistix.max_norm(probe[0]) < _DECAYED, state[1]
+        if jax.tree.leaves(state[1]):
+            # Some shifts of a state last for ever and change nothing, so the outputs are the judge.
+            reach, lags = _lags(equation, t, state)
+            remaining = optimistix.max_norm(_response(equation, t, state, probe[1])[0])
+            rounding = self.precision * optimistix.max_norm(equation.gain(t) * equation.output(t, state))
+            decayed &= remaining <= _DECAYED * optimistix.max_norm(reach) + rounding
+        still = jax.tree.map(self._is_still, state, equation.field(t, state), (self.constants, lags))
+        return (t >= self.quiet_from) & decayed & jnp.stack(jax.tree.leaves(still)).all()
+
+    def _is_still(self, y: Array, rate: Array, seconds: Array) -> Bool[Array, ""]:
+        """An entry near zero jitters with its larger neighbours, but may not hide behind them."""
+        scale = jnp.abs(y) + self.unit
+        return (jnp.abs(rate) * seconds <= self.precision * jnp.minimum(scale.max(), 30 * scale)).all()
