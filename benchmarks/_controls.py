@@ -8,8 +8,8 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxneuro import dynamics
+from jaxneuro._xla import fold
 from jaxneuro.tsp import _bank
-from jaxneuro.tsp._ops import fold
 from jaxneuro.tsp._windows import STOPS
 
 STOP = np.arange(STOPS)

@@ -2,6 +2,9 @@
 
 It needs no data, and takes under eight minutes. Drivers run with their defaults for a few seconds, and
 kernels in the batch that `restarts.chunk_size` picks. Name some rows to run only those.
+
+With `counts` first, it needs no accelerator: it compiles each driver's default search for an H100, and
+counts launches and waits. `_launches.py` says what that needs.
 """
 
 import contextlib
@@ -11,13 +14,16 @@ from collections.abc import Callable, Iterator
 from typing import Any
 from unittest import mock
 
+if sys.argv[1:2] == ["counts"]:
+    import _launches
+
 import _maps
 import jax
 import numpy as np
 import scipy.sparse
 from _common import describe_machine, print_header, print_row, timed
 
-from jaxneuro import competitive, dynamics, feedforward, hardware, memory, quadratic, restarts, tsp
+from jaxneuro import competitive, dynamics, feedforward, hardware, layered, memory, quadratic, restarts, tsp
 
 KEY, RNG = jax.random.key(0), np.random.default_rng(0)
 SECONDS = 3.0
@@ -65,6 +71,38 @@ DRIVERS: dict[str, tuple[str, Callable[..., float]]] = {
     ),
 }
 """The unit of each one's work, and a call that returns how much it did."""
+
+
+CROWDED = quadratic.Ising(scipy.sparse.random_array((2000, 2000), density=0.1, rng=RNG))
+KNAPSACK = quadratic.Constrained(
+    quadratic.QUBO(-RNG.random((200, 200))),
+    [quadratic.Constraint(range(200), RNG.integers(1, 50, 200), 0, 2000)],
+)
+DEFAULTS: dict[str, Callable[[], Any]] = {
+    "tsp.solve, 1,000 cities": lambda: tsp.solve(KEY, ROUTE),
+    "quadratic.solve, 1,000 dense spins": lambda: quadratic.solve(KEY, DENSE),
+    "quadratic.solve, 2,000 spins of degree 400": lambda: quadratic.solve(KEY, CROWDED),
+    "quadratic.solve, 10,000 sparse spins": lambda: quadratic.solve(KEY, SPARSE),
+    "quadratic.solve, 200 items of a knapsack": lambda: quadratic.solve(KEY, KNAPSACK),
+    "quadratic.solve, 50 facilities": lambda: quadratic.solve(KEY, FLOWS),
+    "feedforward.fit, 5,000 rows": lambda: feedforward.fit(KEY, ROWS, ROWS[:, 0] > 0),
+    "layered.fit, 5,000 rows": lambda: layered.fit(KEY, ROWS, ROWS[:, 0] > 0),
+    "competitive.fit, 5,000 rows": lambda: competitive.fit(KEY, ROWS, 10),
+    "competitive.fit_map, 5,000 rows": lambda: competitive.fit_map(KEY, ROWS, (10, 10)),
+    "hardware.monte_carlo, 32 neurons": lambda: hardware.monte_carlo(KEY, hardware.build(NET), chip, works),
+}
+
+
+def counts(names: list[str]) -> None:
+    """A loop whose count is data is counted for one trip, so with any, the figures are lower bounds."""
+    step, whole = ["launches a step", "waits a step"], ["launches", "waits", "loops of unknown count", "GB"]
+    print_header(["counts for an H100", "restarts", "chunk", "steps", *step, *whole])
+    for name, call in DEFAULTS.items():
+        if not names or any(word in name for word in names):
+            found = _launches.of_driver(call)
+            print_row(
+                [name, *(f"{n:,}" for n in (*found[:3], *found.step[:2], *found.whole[:3])), found.whole[3]]
+            )
 
 
 def recall(key: jax.Array, stored: Any) -> jax.Array:
@@ -139,4 +177,4 @@ def main() -> None:
 
 
 if __name__ == "__main__":
-    main()
+    counts(sys.argv[2:]) if sys.argv[1:2] == ["counts"] else main()

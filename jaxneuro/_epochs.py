@@ -9,6 +9,8 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int, PRNGKeyArray, PyTree, UInt32
 
+from jaxneuro._xla import in_any_run as in_any_run
+
 _SWAPS = 20  # rounds of a shuffle; two rows move as one through all of them once in 2²⁰ times
 
 
@@ -46,17 +48,6 @@ def shuffled(key: PRNGKeyArray, epoch: Any, rows: int, count: int | None = None)
 
     places = jnp.arange(count or rows, dtype=jnp.uint32) % rows
     return jax.lax.scan(swap_or_not, places, _words(key, epoch, 2 * _SWAPS).reshape(-1, 2))[0].astype(int)
-
-
-@jax.custom_batching.custom_vmap
-def in_any_run(flag: Array) -> Array:
-    """`flag`; under `vmap`, whether it holds anywhere, so that `cond` still skips work and shares data."""
-    return flag
-
-
-@in_any_run.def_vmap
-def _(_size: int, _batched: Any, flags: Array) -> tuple[Array, bool]:
-    return in_any_run(flags.any()), False
 
 
 def through_epochs(

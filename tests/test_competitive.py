@@ -156,7 +156,7 @@ def test_the_map_driver_is_the_kernel_however_it_is_cut(method, monkeypatch):
         whole = competitive.fit_map(KEY, DATA, (3, 4), initial=WEIGHTS, **options)
     own = jax.random.fold_in(KEY, 0)
     np.testing.assert_allclose(whole.weights, competitive.learn_map(own, WEIGHTS, DATA, **options), atol=1e-4)
-    monkeypatch.setattr("jaxneuro.restarts._pace._LONGEST_SPAN", 2)
+    monkeypatch.setattr("jaxneuro.restarts._budget._LONGEST_SPAN", 2)
     with counting() as crossed_in_pieces:
         cut = competitive.fit_map(KEY, DATA, (3, 4), initial=WEIGHTS, **options)
     assert np.array_equal(cut.weights, whole.weights) and crossed_in_pieces.bytes == crossed.bytes
@@ -172,7 +172,7 @@ def test_the_cluster_driver_is_the_kernels_however_it_is_cut(monkeypatch):
     whole = competitive.fit(KEY, DATA, 7, restarts=1)
     order = cdist(whole.path[0], path[0]).argmin(1)
     np.testing.assert_allclose(whole.path[:-1], path[:, order], atol=1e-5)
-    monkeypatch.setattr("jaxneuro.restarts._pace._LONGEST_SPAN", 2)
+    monkeypatch.setattr("jaxneuro.restarts._budget._LONGEST_SPAN", 2)
     assert np.array_equal(competitive.fit(KEY, DATA, 7, restarts=1).path, whole.path)
 
 

@@ -223,7 +223,7 @@ def test_a_fit_is_the_training_loop_however_it_is_cut_and_in_any_units(monkeypat
     np.testing.assert_allclose(fit.model.extents, [layers.min(0), layers.max(0)], atol=1e-5)
     np.testing.assert_allclose(1e20 * shifted.predict(1e9 + 1e-3 * x), fit.model.predict(x), atol=2e-3)
     np.testing.assert_allclose(1e20 * shifted(1e9 + 1e-3 * x), fit.model(x), atol=2e-3)
-    monkeypatch.setattr("jaxneuro.restarts._pace._LONGEST_SPAN", 3)
+    monkeypatch.setattr("jaxneuro.restarts._budget._LONGEST_SPAN", 3)
     assert np.array_equal(ff.fit(KEY, x, y, **SMALL).losses, fit.losses)
     with pytest.raises(ff.DivergenceError):
         ff.fit(KEY, x, y, rate=1e12, **SMALL)

@@ -9,7 +9,7 @@ import pytest
 import typer
 
 import jaxneuro
-from jaxneuro import _files, io
+from jaxneuro import _files, hardware, io
 from jaxneuro.cli import _flags, app
 
 PACKAGE = Path(jaxneuro.__file__).parent
@@ -19,6 +19,8 @@ COMMANDS = {
     "read_qubo": ["qubo"],
     "read_patterns": ["fit", "cluster"],
     "read_patterns_for": ["predict"],
+    "to_spice": ["spice"],
+    "read_subcircuits": ["spice"],
 }
 TABLES = ["read_tsp", "read_graph", "read_patterns", "read_patterns_for"]
 READERS = {
@@ -30,6 +32,8 @@ READERS = {
     **dict.fromkeys(["_inputs", "_patterns", "_samples", "_targets"], ("read_patterns",)),
     "_square": ["read_tsp", "read_graph"],
     "_qubo": ["read_qubo"],
+    **dict.fromkeys(["_follower", "_spice_parts"], ("to_spice",)),
+    "_spice_models": ["read_subcircuits"],
 }
 """The readers whose messages each module makes."""
 
@@ -65,7 +69,8 @@ def test_every_option_in_a_message_is_a_keyword_of_its_reader_and_a_flag_of_its_
     assert len(calls) > 50
     for module, keyword, *values in calls:
         for reader in READERS[module]:
-            assert keyword in inspect.signature(getattr(io, reader)).parameters, (module, keyword)
+            function = getattr(io if hasattr(io, reader) else hardware, reader)
+            assert keyword in inspect.signature(function).parameters, (module, keyword)
             for command in COMMANDS[reader]:
                 if (command, keyword) != ("cluster", "classify"):  # it has no target to ask about
                     assert _flags.as_flag(keyword, tuple(values))[0].strip() in flags[command]

@@ -157,7 +157,7 @@ def test_where_the_clock_cuts_a_run_changes_nothing(span, monkeypatch):
     for problem in glass(), QAP(flows, distances):
         usual = solve(KEY, problem, restarts=64, steps=97, keep_states=True)
         with monkeypatch.context() as patch:
-            patch.setattr("jaxneuro.restarts._pace._SPAN_SECONDS", span)
+            patch.setattr("jaxneuro.restarts._budget._SPAN_SECONDS", span)
             assert (solve(KEY, problem, restarts=64, steps=97, keep_states=True).states == usual.states).all()
 
 

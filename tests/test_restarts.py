@@ -12,7 +12,7 @@ from crossing import counting
 
 from jaxneuro import restarts
 from jaxneuro.restarts import Algorithm, Device, Reading
-from jaxneuro.restarts._pace import Pace
+from jaxneuro.restarts._budget import Pace
 
 KEY = jax.random.key(3)
 
@@ -84,6 +84,36 @@ def test_spans_add_up_to_the_schedule():
     assert (found.records[1] == 300).all() and found.steps == 300 and not found.stopped
     shares = [report.done for report in seen]
     assert shares == sorted(shares) and seen[-1] == ("searching", 1, found.cost[0])
+
+
+@pytest.mark.parametrize("platform", ["cpu", "gpu"])
+def test_a_kernel_takes_the_same_steps_in_an_accelerators_fixed_counts(platform, monkeypatch):
+    def step(key, state, k, span, scale):
+        x = state.x + span.progress(k) * draw(jax.random.fold_in(key, k), scale)
+        return Walk(x, state.steps + 1, span.progress(k), state.ballast)
+
+    monkeypatch.setattr(Device, "present", lambda: Device(platform, 16e9))
+    kernel = restarts.Kernel(start, step, WALK.read, lambda state, _: state.steps < 0)
+    found = restarts.search(KEY, kernel, 2.0, steps=300, restarts=5, chunk=2)
+    np.testing.assert_allclose(found.records[0], [walked(i, 300) for i in range(5)], rtol=1e-5)
+    assert (found.records[1] == 300).all()
+
+
+def test_a_stage_shares_its_searchs_clock_and_stop():
+    seen, asked = [], []
+    limits = restarts.Limits.of(seconds=100, target=-1.0, progress=seen.append, stop=lambda: bool(asked))
+    stage = (
+        limits.until(0)
+        .in_costs(lambda value: -value / 10, lambda cost: -10 * cost)
+        .by_default(restarts=7, chunk=4)
+    )
+    assert (
+        stage.budget.spent() and not limits.budget.spent() and (stage.restarts, stage.target) == (None, 0.1)
+    )
+    found = stage.search(KEY, GUESS, 2.0)
+    assert seen[-1].best == -10 * found.cost[0]
+    asked.append(True)
+    assert stage.budget.spent() and limits.budget.stopped
 
 
 def test_a_deadline_shortens_the_schedule_but_reaches_its_end():

@@ -13,8 +13,8 @@ import optimistix
 from jax.flatten_util import ravel_pytree
 from jaxtyping import Array, PyTree
 
+from jaxneuro._random import jitter
 from jaxneuro._roots import frozen
-from jaxneuro.dynamics._euler import jitter
 
 Rate = Callable[[PyTree], PyTree]
 Linearisation = Callable[[Rate, PyTree, PyTree], tuple[PyTree, PyTree]]

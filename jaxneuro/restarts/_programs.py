@@ -3,6 +3,7 @@
 A *group* is one chunk for each device. Its arrays have a first axis of devices, and stay where they are.
 """
 
+import dataclasses
 import functools
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -18,7 +19,7 @@ from jaxtyping import Array, PRNGKeyArray, PyTree
 from jaxneuro import _devices
 from jaxneuro._arrays import make_room
 from jaxneuro._devices import SPLIT, WHOLE, place
-from jaxneuro.restarts._algorithm import Algorithm, Reading, Span
+from jaxneuro.restarts._kernel import Algorithm, Kernel, Reading, Span, alike
 
 _MEMORY_SHARE = 0.8
 
@@ -26,7 +27,7 @@ _MEMORY_SHARE = 0.8
 class Setting(NamedTuple):
     """What all chunks share."""
 
-    algorithm: Algorithm
+    algorithm: Kernel | Algorithm
     chunk: int
     key: PRNGKeyArray
     problem: PyTree
@@ -75,16 +76,22 @@ def _init(setting: Setting, first: Array) -> tuple[PRNGKeyArray, PyTree]:
     )
 
 
-def _advance(
-    setting: Setting, span: Span, first: Array, keys: PRNGKeyArray, state: PyTree
-) -> tuple[PyTree, Array]:
-    advance, finished, problem = setting.algorithm.advance, setting.algorithm.finished, setting.problem
-    assert advance is not None
-    after = setting.each(lambda key, state: advance(key, state, span, problem), keys, state)
-    state = _like(state, after, "advance")
-    if finished is None:
-        return state, jnp.array(False)
-    return state, jnp.all(setting.each(lambda state: finished(state, problem), state))
+@dataclasses.dataclass(frozen=True)
+class _Advance:
+    """Takes a span's steps, or a fixed `count` of them. Also says whether the whole chunk has finished."""
+
+    count: int | None = None
+
+    def __call__(self, setting: Setting, span: Span, first: Array, keys: PRNGKeyArray, state: PyTree) -> Any:
+        algorithm: Any = setting.algorithm
+        advance = (
+            algorithm.advance if self.count is None else functools.partial(algorithm.take, count=self.count)
+        )
+        after = setting.each(lambda key, state: advance(key, state, span, setting.problem), keys, state)
+        state = alike(state, after, "advance")
+        if algorithm.finished is None:
+            return state, jnp.array(False)
+        return state, jnp.all(setting.each(lambda state: algorithm.finished(state, setting.problem), state))
 
 
 def _merge(
@@ -99,14 +106,7 @@ def _merge(
 
     everyone = jax.tree.map(stacked, *answers)
     after = setting.each(lambda key, state: merge(key, state, everyone, setting.problem), keys, state)
-    return _like(state, after, "merge")
-
-
-def _like(before: PyTree, after: PyTree, name: str) -> PyTree:
-    old, new = (jax.tree.map(lambda x: f"{x.dtype}{list(x.shape)}", state) for state in (before, after))
-    if jax.tree.flatten(old) != jax.tree.flatten(new):
-        raise ValueError(f"{name} must keep the state's structure and types, but turned {old} into {new}")
-    return after
+    return alike(state, after, "merge")
 
 
 def _read(setting: Setting, first: Array, keys: PRNGKeyArray, state: PyTree) -> Summary:
@@ -132,21 +132,22 @@ def _as_row(x: Any) -> Array:
 
 
 def _on_each_device(
-    function: Callable[..., PyTree], mesh: Mesh | None, fixed: tuple, shared: tuple, own: tuple
+    function: Callable[..., PyTree], mesh: Mesh | None, static: tuple, whole: tuple, split: tuple
 ) -> PyTree:
     """Each device sees the shapes that it would see alone, and so rounds alike.
 
-    The setting comes in two parts: its arrays are the first of `shared`, and `fixed` is the rest, flattened.
+    Every device gets the `whole` arguments, the first of which is the setting's arrays, and its own row of
+    the `split` ones. `static` is the rest of the setting, flattened.
     """
 
-    def one(shared: tuple, own: tuple) -> PyTree:
-        setting = eqx.combine(shared[0], jax.tree.unflatten(*fixed))
-        results = function(setting, *shared[1:], *jax.tree.map(lambda x: x[0], own))
+    def one(whole: tuple, split: tuple) -> PyTree:
+        setting = eqx.combine(whole[0], jax.tree.unflatten(*static))
+        results = function(setting, *whole[1:], *jax.tree.map(lambda x: x[0], split))
         return jax.tree.map(_as_row, results)
 
     if mesh is not None:
         one = jax.shard_map(one, mesh=mesh, in_specs=(WHOLE, SPLIT), out_specs=SPLIT, check_vma=False)
-    return one(shared, own)
+    return one(whole, split)
 
 
 @functools.cache
@@ -171,6 +172,9 @@ class Programs:
     operations on one core. Several devices are called from one thread, so that all hosts meet their
     collectives in one order.
 
+    An accelerator's host must wait on every trip of a loop whose count is data. So there a kernel's span is
+    made of programs of a fixed count, which are queued without waiting.
+
     Raises:
         ValueError: if not even one chunk fits in a device's memory.
     """
@@ -178,7 +182,7 @@ class Programs:
     def __init__(
         self,
         key: PRNGKeyArray,
-        algorithm: Algorithm,
+        algorithm: Kernel | Algorithm,
         problem: PyTree,
         initial: PyTree,
         chunk: int,
@@ -193,9 +197,12 @@ class Programs:
         self._jitted = _jitted(devices[0].platform, count > chunk)
         merged = None if algorithm.merge is None else count
         setting = place(Setting(algorithm, chunk, key, problem, initial, np.int32(count), merged))
-        self._arrays, fixed = eqx.partition(setting, eqx.is_array)
-        leaves, structure = jax.tree.flatten(fixed)
-        self._fixed, self._algorithm = (structure, tuple(leaves)), algorithm
+        self._arrays, static = eqx.partition(setting, eqx.is_array)
+        leaves, structure = jax.tree.flatten(static)
+        self._static, self._algorithm = (structure, tuple(leaves)), algorithm
+        self._counts: tuple[int | None, ...] = () if algorithm.advance is None else (None,)
+        if isinstance(algorithm, Kernel) and not _devices.on_cpu():
+            self._counts = tuple(sorted({algorithm.block, 1}, reverse=True))
         self._pool = ThreadPoolExecutor(max(_devices.cores(), 2))
         self._compiled: dict[Callable[..., PyTree], Future] = {}
         try:
@@ -204,9 +211,7 @@ class Programs:
         except BaseException:
             self._pool.shutdown(cancel_futures=True)
             raise
-        self.threads = (
-            int(min(self.room, _devices.cores())) if [d.platform for d in devices] == ["cpu"] else 1
-        )
+        self.threads = int(min(self.room, _devices.lanes())) if self.width == 1 else 1
         """How many groups run at once."""
 
     def __enter__(self) -> "Programs":
@@ -215,18 +220,18 @@ class Programs:
     def __exit__(self, *_: Any) -> None:
         self._pool.shutdown(cancel_futures=True)
 
-    def _compile(self, algorithm: Algorithm) -> float:
+    def _compile(self, algorithm: Kernel | Algorithm) -> float:
         """Compile each program while the next is traced, and return how many chunks fit in memory."""
 
-        def lower(function: Callable[..., PyTree], shared: tuple, own: tuple) -> PyTree:
-            lowered = self._jitted.lower(function, self._mesh, self._fixed, (self._arrays, *shared), own)
+        def lower(function: Callable[..., PyTree], whole: tuple, split: tuple) -> PyTree:
+            lowered = self._jitted.lower(function, self._mesh, self._static, (self._arrays, *whole), split)
             self._compiled[function] = self._pool.submit(self._in_thread, lowered.compile)
             return lowered.out_info
 
         first = self._firsts(0)
         group = first, *_devices.placeholders(lower(_init, (), (first,)), SPLIT)
-        if algorithm.advance is not None:
-            lower(_advance, (self._span(0, 0, 0, 0),), group)
+        for count in self._counts:
+            lower(_Advance(count), (self._span(0, 0, 0, 0),), group)
         answers = _devices.placeholders(lower(_read, (), group).answers, WHOLE)
         if algorithm.merge is not None:
             groups = -(-self.count // (self.width * self.chunk))
@@ -255,37 +260,54 @@ class Programs:
         span: Any = Span(*map(np.int32, (start, stop, end)), np.float32(rate))  # type: ignore[call-arg,arg-type]
         return span if self._mesh is None else place(span)
 
-    def _call(self, function: Callable[..., PyTree], shared: tuple, own: Sequence[tuple]) -> list[PyTree]:
-        program = self._compiled[function].result()
+    def _run(self, function: Callable[..., PyTree], whole: tuple, split: tuple) -> PyTree:
+        return self._compiled[function].result()((self._arrays, *whole), tuple(split))
 
-        def work(share: Sequence[tuple]) -> list[PyTree]:
-            return jax.block_until_ready([program((self._arrays, *shared), tuple(one)) for one in share])
+    def _for_each(self, work: Callable[[Any], PyTree], groups: Sequence[Any]) -> list[PyTree]:
+        """Share the groups among the threads, and wait for them all."""
 
-        threads = min(self.threads, len(own))
-        others = [self._pool.submit(self._in_thread, work, own[k::threads]) for k in range(1, threads)]
-        results: list[PyTree] = [None] * len(own)
-        for k, share in enumerate([work(own[::threads]), *(other.result() for other in others)]):
-            results[k::threads] = share
+        def share(groups: Sequence[Any]) -> list[PyTree]:
+            return jax.block_until_ready([work(group) for group in groups])
+
+        threads = min(self.threads, len(groups))
+        others = [self._pool.submit(self._in_thread, share, groups[k::threads]) for k in range(1, threads)]
+        results: list[PyTree] = [None] * len(groups)
+        for k, done in enumerate([share(groups[::threads]), *(other.result() for other in others)]):
+            results[k::threads] = done
         return results
 
     def start(self, first: int, restarts: int) -> list[Group]:
         """The groups that hold so many restarts, from number `first`."""
         firsts = [self._firsts(k) for k in range(first, first + restarts, self.width * self.chunk)]
-        started = self._call(_init, (), [(first,) for first in firsts])
-        return [Group(first, *rest) for first, rest in zip(firsts, started, strict=True)]
+        return self._for_each(lambda first: Group(first, *self._run(_init, (), (first,))), firsts)
 
-    def advance(self, groups: list[Group], *span: Any) -> tuple[list[Group], bool]:
-        """The groups after the steps of `Span(*span)`, and whether all their restarts have finished."""
-        states, flags = zip(*self._call(_advance, (self._span(*span),), groups), strict=True)
-        finished = self._algorithm.finished is not None and bool(np.all(self.fetch(flags)))
-        return [group._replace(state=state) for group, state in zip(groups, states, strict=True)], finished
+    def advance(
+        self, groups: list[Group], start: int, stop: int, end: int, rate: float
+    ) -> tuple[list[Group], bool]:
+        """The groups after the steps of a `Span`, and whether all their restarts have finished."""
+        calls = []
+        for count in self._counts:
+            while stop - start >= (length := count or max(stop - start, 1)):
+                calls.append((_Advance(count), self._span(start, start + length, end, rate)))
+                start += length
+
+        def work(group: Group) -> tuple[Group, Array]:
+            for program, span in calls:
+                state, flag = self._run(program, (span,), group)
+                group = group._replace(state=state)
+            return group, flag
+
+        after, flags = zip(*self._for_each(work, groups), strict=True)
+        return list(after), self._algorithm.finished is not None and bool(np.all(self.fetch(flags)))
 
     def read(self, groups: list[Group]) -> list[Summary]:
-        return self._call(_read, (), groups)
+        return self._for_each(functools.partial(self._run, _read, ()), groups)
 
     def merge(self, groups: list[Group], summaries: list[Summary], step: int) -> list[Group]:
         answers = self._everywhere([summary.answers for summary in summaries])
-        states = self._call(_merge, (place(np.uint32(step)), answers), groups)
+        states = self._for_each(
+            functools.partial(self._run, _merge, (place(np.uint32(step)), answers)), groups
+        )
         return [group._replace(state=state) for group, state in zip(groups, states, strict=True)]
 
     def _everywhere(self, tree: PyTree) -> PyTree:

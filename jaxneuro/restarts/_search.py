@@ -12,10 +12,9 @@ import numpy as np
 from jaxtyping import PRNGKeyArray, PyTree
 
 from jaxneuro._arrays import float_as_array, whole
-from jaxneuro.restarts._algorithm import Algorithm, Reading
-from jaxneuro.restarts._budget import Budget, Progress
-from jaxneuro.restarts._chunks import chunk_size, device_name, lanes
-from jaxneuro.restarts._pace import MAX_STEPS, Pace
+from jaxneuro._devices import chunk_size, device_name, lanes
+from jaxneuro.restarts._budget import MAX_STEPS, Budget, Pace, Progress
+from jaxneuro.restarts._kernel import Algorithm, Kernel, Reading
 from jaxneuro.restarts._programs import Group, Programs, Summary
 
 _MAX_RESTARTS = 2**31 - 2**24
@@ -53,7 +52,7 @@ class Found(NamedTuple):
 
 def search(
     key: PRNGKeyArray,
-    algorithm: Algorithm,
+    algorithm: Kernel | Algorithm,
     problem: PyTree = None,
     *,
     steps: int = 0,
@@ -70,7 +69,7 @@ def search(
     period: int | None = None,
     stage: str = "searching",
 ) -> Found:
-    """Run restarts of an `Algorithm` on every core, device and host, and return the best.
+    """Run restarts of a `Kernel` or an `Algorithm` on every core, device and host, and return the best.
 
     Restart i has the key `fold_in(key, i)`. States stay on their devices. Ctrl-C acts as `stop` does.
 
@@ -95,21 +94,18 @@ def search(
     Raises:
         ValueError: if not even one chunk fits in a device's memory.
     """
-    budget = seconds if isinstance(seconds, Budget) else Budget(seconds, stop)
+    given = Limits.of(
+        restarts, None if isinstance(seconds, Budget) else seconds, target, chunk, progress, stop
+    )
+    budget, restarts = seconds if isinstance(seconds, Budget) else given.budget, given.restarts
     steps, settling = whole(steps, "steps", 0, MAX_STEPS), whole(settling, "settling", 0, 2**19)
-    if target is not None and math.isnan(target):
-        raise ValueError("target must be a number, got nan")
     if algorithm.advance is None and steps + settling:
         raise ValueError("an algorithm with no `advance` takes no steps")
     if algorithm.merge is not None and period is None:
         raise ValueError("an algorithm that merges needs a period")
     if any(not len(rows) for rows in jax.tree.leaves(initial)):
         raise ValueError("initial holds no state")
-    if restarts is not None:
-        restarts = whole(restarts, "restarts", 1, _MAX_RESTARTS)
-    if chunk is None:
-        chunk = chunk_size(_numbers(key, algorithm, problem, initial))
-    chunk = whole(chunk, "chunk", 1)
+    chunk = given.chunk or chunk_size(_numbers(key, algorithm, problem, initial))
     if restarts is None and (budget.seconds is None or algorithm.merge is not None):
         restarts = chunk * lanes()
     pace = Pace(budget, settling, None if period is None else whole(period, "period", 1))
@@ -123,7 +119,61 @@ def search(
             return board.found(rounds.longest, compiling, rounds.started)
 
 
-def _numbers(key: PRNGKeyArray, algorithm: Algorithm, problem: PyTree, initial: PyTree) -> int:
+class Limits(NamedTuple):
+    """The options that every driver takes, checked, with the clock running. See `search` for each."""
+
+    budget: Budget
+    restarts: int | None
+    target: float | None
+    chunk: int | None
+    progress: Callable[[Progress], Any] | None
+
+    @classmethod
+    def of(
+        cls,
+        restarts: int | None = None,
+        seconds: float | None = None,
+        target: float | None = None,
+        chunk: int | None = None,
+        progress: Callable[[Progress], Any] | None = None,
+        stop: Callable[[], bool] | None = None,
+    ) -> "Limits":
+        if target is not None and math.isnan(target):
+            raise ValueError("target must be a number, got nan")
+        restarts = None if restarts is None else whole(restarts, "restarts", 1, _MAX_RESTARTS)
+        chunk = None if chunk is None else whole(chunk, "chunk", 1, _MAX_RESTARTS)
+        return cls(Budget(seconds, stop), restarts, target, chunk, progress)
+
+    @property
+    def seconds(self) -> float | None:
+        return self.budget.seconds
+
+    def by_default(self, *, restarts: int | None = None, chunk: int | None = None) -> "Limits":
+        """With these where the user gave none. A budget of time takes the place of a default count."""
+        usual = restarts if self.seconds is None else None
+        return self._replace(restarts=self.restarts or usual, chunk=self.chunk or chunk)
+
+    def until(self, seconds: float | None) -> "Limits":
+        """For a stage that must end sooner."""
+        return self._replace(budget=self.budget.until(seconds))
+
+    def in_costs(self, to_cost: Callable[[float], float], to_value: Callable[[float], float]) -> "Limits":
+        """For a kernel whose costs are not the user's values: the target goes in, and progress comes out."""
+        progress = self.progress
+        return self._replace(
+            target=None if self.target is None else to_cost(self.target),
+            progress=progress and (lambda now: progress(now._replace(best=to_value(now.best)))),
+        )
+
+    def search(
+        self, key: PRNGKeyArray, algorithm: Kernel | Algorithm, problem: PyTree, **schedule: Any
+    ) -> Found:
+        """`search` within these limits."""
+        limits = {name: getattr(self, name) for name in self._fields[1:]}
+        return search(key, algorithm, problem, seconds=self.budget, **limits, **schedule)
+
+
+def _numbers(key: PRNGKeyArray, algorithm: Kernel | Algorithm, problem: PyTree, initial: PyTree) -> int:
     """The size of one restart's state."""
     pick = slice(1) if algorithm.batched else 0
 

@@ -11,7 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from jaxneuro.tsp._ops import fold, once, take
+from jaxneuro._xla import fold, once, take
 
 
 def count_stops(roads: int) -> int:

@@ -6,7 +6,8 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
-from jaxneuro.tsp._ops import pick, uniform
+from jaxneuro._xla import pick
+from jaxneuro.tsp._ops import uniform
 from jaxneuro.tsp._roads import FORBIDDEN, Roads
 
 NEIGHBOURS = 12

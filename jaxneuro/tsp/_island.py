@@ -14,9 +14,11 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
+from jaxneuro._random import fork
+from jaxneuro._xla import once, pick, put, sums, take, with_row, wrapped
 from jaxneuro.tsp import _moves, _walk, _windows
 from jaxneuro.tsp._chart import Chart, chart
-from jaxneuro.tsp._ops import below, fork, once, pick, put, sums, take, uniform, with_row, wrapped
+from jaxneuro.tsp._ops import below, uniform
 from jaxneuro.tsp._roads import Roads
 from jaxneuro.tsp._tactics import Tactics
 from jaxneuro.tsp._tours import Tours, from_order, lacks, nearest_neighbour, stop_order, ties

@@ -9,8 +9,8 @@ import numpy as np
 from jax.nn import logsumexp
 from jaxtyping import Array, Float
 
+from jaxneuro._xla import take, with_row
 from jaxneuro.tsp import _bank
-from jaxneuro.tsp._ops import take, with_row
 from jaxneuro.tsp._tree import SpanningTree
 
 TIED, BARRED = 1e6, -1e6

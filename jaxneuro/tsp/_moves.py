@@ -12,8 +12,8 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
+from jaxneuro._xla import pick, put, sums, take, with_row, wrapped
 from jaxneuro.tsp import _bank
-from jaxneuro.tsp._ops import pick, put, sums, take, with_row, wrapped
 from jaxneuro.tsp._roads import FORBIDDEN, Roads, split_sum
 from jaxneuro.tsp._tours import Tours
 

@@ -10,8 +10,9 @@ from jaxtyping import Array, Bool, Float, PRNGKeyArray
 
 from jaxneuro import dynamics
 from jaxneuro._arrays import Parameter, as_float, jit
+from jaxneuro._xla import fold, once, sums, take
 from jaxneuro.tsp import _bank
-from jaxneuro.tsp._ops import fold, once, sums, take, uniform
+from jaxneuro.tsp._ops import uniform
 from jaxneuro.tsp._roads import FORBIDDEN
 from jaxneuro.tsp._tree import SpanningTree, wanted_degrees
 

@@ -14,7 +14,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
-from jaxneuro.tsp._ops import take
+from jaxneuro._xla import take
 from jaxneuro.tsp._potentials import WHOLLY, reduce_costs
 
 FORBIDDEN = 2.0**24

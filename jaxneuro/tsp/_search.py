@@ -11,11 +11,11 @@ from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray, PyTree
 
 from jaxneuro._arrays import as_float, is_traced, jit, require, whole
 from jaxneuro._limits import check_cities
+from jaxneuro._random import fork
 from jaxneuro.tsp import _island
 from jaxneuro.tsp._effort import BANK, kernel_windows
 from jaxneuro.tsp._grid import check_matrix
 from jaxneuro.tsp._island import Reconnect, Task
-from jaxneuro.tsp._ops import fork
 from jaxneuro.tsp._road_network import settle_roads
 from jaxneuro.tsp._roads import Roads, Table, as_costs
 from jaxneuro.tsp._tactics import TACTICS

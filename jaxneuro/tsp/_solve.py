@@ -10,11 +10,12 @@ import numpy as np
 from jaxtyping import Array, PRNGKeyArray
 
 from jaxneuro import restarts as driver
+from jaxneuro._random import fork
 from jaxneuro.restarts import Budget, Progress, Reading, Span
 from jaxneuro.tsp import _island, _tactics
 from jaxneuro.tsp._effort import Effort
 from jaxneuro.tsp._island import Island, Reconnect, Task
-from jaxneuro.tsp._ops import below, fork, uniform
+from jaxneuro.tsp._ops import below, uniform
 from jaxneuro.tsp._prepare import prepare
 from jaxneuro.tsp._problem import Problem
 from jaxneuro.tsp._road_network import settle_roads

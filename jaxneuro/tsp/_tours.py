@@ -7,8 +7,9 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
+from jaxneuro._xla import pick, put, take, with_row, wrapped
 from jaxneuro.tsp._chart import NEAREST, Chart
-from jaxneuro.tsp._ops import pick, put, take, uniform, with_row, wrapped
+from jaxneuro.tsp._ops import uniform
 from jaxneuro.tsp._roads import FORBIDDEN, Roads, Table, split_sum
 
 _BLOCKS = (2**12, 2**15)  # of stops, in which the nearest is sought before all are

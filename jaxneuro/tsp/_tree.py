@@ -11,8 +11,8 @@ from jaxtyping import Array, Float
 
 from jaxneuro import dynamics
 from jaxneuro._arrays import Parameter, as_float
+from jaxneuro._xla import fold, take, weighted_sum, with_row
 from jaxneuro.tsp import _bank
-from jaxneuro.tsp._ops import fold, take, weighted_sum, with_row
 
 Offsets = tuple[Float[Array, "stops bank"], Float[Array, "stops bank"]]
 

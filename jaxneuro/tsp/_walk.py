@@ -12,8 +12,9 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
+from jaxneuro._xla import once, pick, take, wrapped
 from jaxneuro.tsp._chart import NEIGHBOURS, Chart
-from jaxneuro.tsp._ops import below, once, pick, take, uniform, wrapped
+from jaxneuro.tsp._ops import below, uniform
 from jaxneuro.tsp._roads import FORBIDDEN, Roads
 from jaxneuro.tsp._tactics import Tactics
 from jaxneuro.tsp._tours import Tours

@@ -11,8 +11,8 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
+from jaxneuro._xla import pick, take, wrapped
 from jaxneuro.tsp import _bank
-from jaxneuro.tsp._ops import pick, take, wrapped
 from jaxneuro.tsp._roads import Roads
 
 STOPS = 31

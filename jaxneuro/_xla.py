@@ -1,0 +1,153 @@
+"""Workarounds for XLA, each with its reason. The measurements are from a CPU, with JAX 0.10.
+
+Compiling takes 10 to 15 ms for each fused operation, whether on one number or on a million. A reduction along
+any axis but the last, or along a short one, is not vectorised.
+"""
+
+import functools
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+from jaxtyping import Array, Float, Int, PyTree
+
+from jaxneuro._arrays import matmul
+
+_WRITTEN_OUT = 48  # longer sums take too long to compile term by term
+
+
+def _flat(table: Array, index: tuple[Any, ...]) -> Any:
+    flat = index[0]
+    for size, inner in zip(table.shape[1:], index[1:], strict=False):
+        flat = flat * size + inner
+    return flat
+
+
+def take(table: Array, *index: Any) -> Array:
+    """`table[index]` by one flat index, unchecked. Plain indexing costs the salesman's search 7%."""
+    flat, row = _flat(table, index), table.shape[len(index) :]
+    rows, rank = table.reshape(-1, *row), np.ndim(flat)
+    if not rank:
+        return lax.dynamic_index_in_dim(rows, flat, keepdims=False, allow_negative_indices=False)
+    axes = lax.GatherDimensionNumbers(tuple(range(rank, rank + len(row))), (0,), (0,))
+    return lax.gather(rows, flat.reshape(*flat.shape, 1), axes, (1, *row), mode="promise_in_bounds")
+
+
+def once(table: Array) -> Array:
+    """`table`, computed once. XLA repeats plain arithmetic wherever it is used, but never a look-up."""
+    return take(table, np.arange(len(table)))
+
+
+def put(table: Array, values: Any, wanted: Any, *index: Any) -> Array:
+    """`table` with these single entries set, where they are `wanted`."""
+    flat = jnp.where(wanted, _flat(table, index), table.size)
+    return table.ravel().at[flat].set(values, mode="drop", wrap_negative_indices=False).reshape(table.shape)
+
+
+def with_row(table: Array, k: Any, row: Any, axis: int = 0) -> Array:
+    """`table` with its row k replaced, unchecked."""
+    row = jnp.asarray(row, table.dtype)
+    return lax.dynamic_update_index_in_dim(table, row, k, axis, allow_negative_indices=False)
+
+
+def wrapped(place: Any, size: Any) -> Array:
+    """`place` modulo `size`, if it is at most one `size` out of range. Division is slow."""
+    return place + size * (place < 0) - size * (place >= size)
+
+
+def pick(scores: Array, *options: Any, axis: int | None = None) -> tuple[Array, ...]:
+    """The greatest score, and each of the `options` there; zeros if every score is −∞."""
+
+    def better(old: tuple[Array, ...], new: tuple[Array, ...]) -> tuple[Array, ...]:
+        return tuple(map(functools.partial(lax.select, lax.gt(new[0], old[0])), new, old))
+
+    possible = scores > -np.inf  # the rest must equal `nothing`, since a device may reduce in any order
+    columns = scores, *(jnp.where(possible, option, np.zeros((), option.dtype)) for option in options)
+    nothing = (np.array(-np.inf, scores.dtype), *(np.zeros((), column.dtype) for column in columns[1:]))
+    return lax.reduce(columns, nothing, better, range(scores.ndim) if axis is None else (axis,))
+
+
+def sums(*terms: Array, axis: int) -> tuple[Array, ...]:
+    """The sums of several arrays of one shape."""
+    zeros = tuple(np.zeros((), term.dtype) for term in terms)
+    return lax.reduce(terms, zeros, lambda a, b: tuple(map(lax.add, a, b)), (axis,))
+
+
+def fold(combine: Any, terms: Array) -> Array:
+    """Reduce the first axis, written out in pairs. XLA's own reduction takes five times as long."""
+    if len(terms) > _WRITTEN_OUT:
+        return combine.reduce(terms, axis=0)
+    return _in_pairs(combine, lax.split(terms, [1] * len(terms)))
+
+
+def weighted_sum(weights: Float[Array, "terms batch"], terms: Float[Array, "terms *rest batch"]) -> Array:
+    if len(terms) > _WRITTEN_OUT:
+        return jnp.einsum("tb,t...b->...b", weights, terms, precision="highest")
+    rows = zip(*(lax.split(x, [1] * len(x)) for x in (weights, terms)), strict=True)
+    return _in_pairs(lax.add, [lax.mul(lax.expand_dims(w, range(terms.ndim - 2)), term) for w, term in rows])
+
+
+def _in_pairs(combine: Callable[[Array, Array], Array], parts: Sequence[Array]) -> Array:
+    while len(parts) > 1:
+        parts = [*map(combine, parts[::2], parts[1::2]), *parts[len(parts) & ~1 :]]
+    return lax.squeeze(parts[0], (0,))
+
+
+def argmax(x: Array) -> Int[Array, "..."]:
+    """Along the last axis, ten times as fast as XLA's. With a NaN it gives the last index."""
+    index = lax.broadcasted_iota(jnp.int32, x.shape, x.ndim - 1)
+    return jnp.where(x == x.max(axis=-1, keepdims=True), index, x.shape[-1] - 1).min(axis=-1)
+
+
+def total(x: Array, axis: int) -> Array:
+    """A sum as a product with ones, which XLA vectorises along any axis and at any size."""
+    return jnp.tensordot(x, jnp.ones(x.shape[axis], x.dtype), (axis, 0), precision="highest")
+
+
+def dot_rows(x: Array, rows: Array) -> Array:
+    """`x @ rows.T`, for which XLA would transpose the matrix if `x` were a single row."""
+    return jnp.tensordot(x, rows, (-1, 1), precision="highest")
+
+
+def group_sums(values: Array, groups: Int[Array, " rows"], count: int) -> Array:
+    """The sum of the rows of `values` in each of `count` groups."""
+
+    def by_product(values: Array, groups: Array) -> Array:
+        return matmul(jax.nn.one_hot(groups, count, dtype=values.dtype, axis=0), values)
+
+    # A GPU adds a scatter's floats in any order, so that a run would not repeat.
+    by_scatter = functools.partial(jax.ops.segment_sum, num_segments=count)
+    return jax.lax.platform_dependent(values, groups, cpu=by_scatter, default=by_product)
+
+
+def in_blocks(function: Callable[[PyTree], PyTree], rows: PyTree, most: int) -> PyTree:
+    """A function of a batch of rows, called on equal blocks of at `most` so many.
+
+    The last is filled with copies, where `lax.map(batch_size=)` would compile the function a second time.
+    """
+    count = len(jax.tree.leaves(rows)[0])
+    if count <= most:
+        return function(rows)
+    size = math.ceil(count / math.ceil(count / most))
+
+    def block(first: Array) -> PyTree:
+        index = jnp.minimum(first + jnp.arange(size), count - 1)
+        return function(jax.tree.map(lambda x: jnp.asarray(x)[index], rows))
+
+    results = lax.map(block, jnp.arange(0, count, size))
+    return jax.tree.map(lambda x: x.reshape(len(x) * size, *x.shape[2:])[:count], results)
+
+
+@jax.custom_batching.custom_vmap
+def in_any_run(flag: Array) -> Array:
+    """`flag`; under `vmap`, whether it holds anywhere, so that `cond` still skips work and shares data."""
+    return flag
+
+
+@in_any_run.def_vmap
+def _(_size: int, _batched: Any, flags: Array) -> tuple[Array, bool]:
+    return in_any_run(flags.any()), False
