@@ -11,7 +11,7 @@ from jaxtyping import Array, Bool, Float
 
 from jaxneuro import dynamics
 from jaxneuro._arrays import as_float, is_traced, jit
-from jaxneuro._epochs import in_any_run
+from jaxneuro._xla import in_any_run
 from jaxneuro.hardware._build import positive
 from jaxneuro.hardware._circuit import Circuit, check
 from jaxneuro.hardware._converters import Converters
