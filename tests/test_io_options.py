@@ -10,7 +10,7 @@ import typer
 
 import jaxneuro
 from jaxneuro import _files, hardware, io
-from jaxneuro.cli import _flags, app
+from jaxneuro.cli import _shell, app
 
 PACKAGE = Path(jaxneuro.__file__).parent
 COMMANDS = {
@@ -73,7 +73,7 @@ def test_every_option_in_a_message_is_a_keyword_of_its_reader_and_a_flag_of_its_
             assert keyword in inspect.signature(function).parameters, (module, keyword)
             for command in COMMANDS[reader]:
                 if (command, keyword) != ("cluster", "classify"):  # it has no target to ask about
-                    assert _flags.as_flag(keyword, tuple(values))[0].strip() in flags[command]
+                    assert _shell.as_flag(keyword, tuple(values))[0].strip() in flags[command]
 
 
 def test_no_module_outside_the_commands_holds_a_flag(nodes, flags):
@@ -94,7 +94,7 @@ def test_no_module_outside_the_commands_holds_a_flag(nodes, flags):
     ],
 )
 def test_the_two_spellings(arguments, keyword, flag):
-    with _files.spelling_options(_flags.as_flag):
+    with _files.spelling_options(_shell.as_flag):
         assert _files.option(*arguments) == flag
     assert _files.option(*arguments) == keyword
 

@@ -7,7 +7,7 @@ from typing import Annotated, Any
 import typer
 
 from jaxneuro import _files
-from jaxneuro.cli import _reading, _shell, _tables
+from jaxneuro.cli import _shell, _tables
 
 _MOST_LABELS = 200  # that the text lists
 
@@ -24,10 +24,10 @@ def command(
     ignore: _tables.Ignore = None,
     categories: _tables.Categories = None,
     missing: _tables.Missing = None,
-    header: _reading.Header = None,
-    decimal: _reading.Decimal = None,
-    skip: _reading.Skip = None,
-    encoding: _reading.Encoding = "utf-8",
+    header: _shell.Header = None,
+    decimal: _shell.Decimal = None,
+    skip: _shell.Skip = None,
+    encoding: _shell.Encoding = "utf-8",
     scale: Annotated[
         bool, typer.Option(help="Divide each column by its range, so that units do not matter.")
     ] = True,
@@ -87,7 +87,7 @@ def command(
                 facts = {
                     "labels": result.labels,
                     "lines": patterns.lines,
-                    "read": _reading.as_json(patterns.reading),
+                    "read": _shell.as_json(patterns.reading),
                     "inputs": used,
                     "left_out": unused,
                     "scaled": scale,
@@ -96,7 +96,7 @@ def command(
                 }
                 _shell.print_json(report | facts)
             else:
-                print(_reading.as_line(patterns.reading))
+                print(_shell.printable(patterns.reading))
                 _print_text(report, used, result.labels if out is None else None, scale)
         if plot is not None and grid:
             _shell.save_picture(plot, lambda figures: figures.u_matrix(result))

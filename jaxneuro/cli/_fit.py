@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from jaxneuro import _files
-from jaxneuro.cli import _reading, _shell, _tables
+from jaxneuro.cli import _shell, _tables
 
 if TYPE_CHECKING:
     from jaxneuro import feedforward
@@ -43,10 +43,10 @@ def command(
     ignore: _tables.Ignore = None,
     categories: _tables.Categories = None,
     missing: _tables.Missing = None,
-    header: _reading.Header = None,
-    decimal: _reading.Decimal = None,
-    skip: _reading.Skip = None,
-    encoding: _reading.Encoding = "utf-8",
+    header: _shell.Header = None,
+    decimal: _shell.Decimal = None,
+    skip: _shell.Skip = None,
+    encoding: _shell.Encoding = "utf-8",
     task: Annotated[
         Task | None, typer.Option(help="Whether the target holds quantities or classes, if in doubt.")
     ] = None,
@@ -139,7 +139,7 @@ def command(
             if as_json:
                 _shell.print_json(report)
             else:
-                print(_reading.as_line(patterns.reading))
+                print(_shell.printable(patterns.reading))
                 _print_text(model, report, held_errors)
         if plot is not None:
             _shell.save_picture(plot, lambda figures: _draw(figures, fit, model, x, y))
@@ -180,7 +180,7 @@ def _table_facts(patterns: Any, model: "feedforward.Model") -> dict[str, Any]:
         "inputs": model.inputs,
         "targets": model.targets,
         "left_out": [patterns.names[column] for column in patterns.left_out],
-        "read": _reading.as_json(patterns.reading),
+        "read": _shell.as_json(patterns.reading),
         "labels": model.labels,
     }
 

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from jaxneuro.cli import _quadratic, _reading
+from jaxneuro.cli import _quadratic, _shell
 
 if TYPE_CHECKING:
     from jaxneuro import quadratic
@@ -17,15 +17,15 @@ def command(
     format: Annotated[
         str | None, typer.Option(help="gset, dimacs, mtx, edges or matrix, if the file leaves it in doubt.")
     ] = None,
-    source: Annotated[str | None, _reading.column("--from", "each edge's first node")] = None,
-    to: Annotated[str | None, _reading.column("--to", "each edge's second node")] = None,
-    weight: Annotated[str | None, _reading.column("--weight", "weights, or none")] = None,
+    source: Annotated[str | None, _shell.column("--from", "each edge's first node")] = None,
+    to: Annotated[str | None, _shell.column("--to", "each edge's second node")] = None,
+    weight: Annotated[str | None, _shell.column("--weight", "weights, or none")] = None,
     repeats: Annotated[
         str | None, typer.Option(help="add or once: how edges between the same two nodes count.")
     ] = None,
-    header: _reading.Header = None,
-    decimal: _reading.Decimal = None,
-    skip: _reading.Skip = None,
+    header: _shell.Header = None,
+    decimal: _shell.Decimal = None,
+    skip: _shell.Skip = None,
 ) -> _quadratic.Job:
     """Split the graph in FILE into two sides, with the most weight between them."""
     return _quadratic.Job(

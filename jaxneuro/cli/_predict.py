@@ -7,7 +7,7 @@ from typing import Annotated, Any
 import typer
 
 from jaxneuro import _files
-from jaxneuro.cli import _reading, _shell, _tables
+from jaxneuro.cli import _shell, _tables
 
 
 def command(
@@ -17,10 +17,10 @@ def command(
         Path | None, typer.Option(metavar="FILE", help="Write the table with the predictions (.csv, .tsv).")
     ] = None,
     missing: _tables.Missing = None,
-    header: _reading.Header = None,
-    decimal: _reading.Decimal = None,
-    skip: _reading.Skip = None,
-    encoding: _reading.Encoding = "utf-8",
+    header: _shell.Header = None,
+    decimal: _shell.Decimal = None,
+    skip: _shell.Skip = None,
+    encoding: _shell.Encoding = "utf-8",
     plot: _shell.Plot = None,
     seed: _shell.Seed = 0,
     as_json: _shell.AsJson = False,
@@ -49,7 +49,7 @@ def command(
                 report = {
                     "predictions": predictions,
                     "lines": patterns.lines,
-                    "read": _reading.as_json(patterns.reading),
+                    "read": _shell.as_json(patterns.reading),
                 }
                 if model.labels:
                     report |= {"labels": model.labels, "probabilities": model.probabilities(x)}
@@ -57,7 +57,7 @@ def command(
             else:
                 shown = dict(zip(patterns.rows, ("\t".join(map(_shown, row)) for row in rows), strict=True))
                 print("\n".join(shown.get(k, "") for k in range(patterns.table.height)))
-                print(_reading.as_line(patterns.reading), file=sys.stderr)
+                print(_shell.printable(patterns.reading), file=sys.stderr)
                 if errors:
                     print(f"On these {len(x):,} rows: {_tables.describe(errors)}", file=sys.stderr)
         if plot is not None:

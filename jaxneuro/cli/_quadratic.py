@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Annotated, Any, NamedTuple
 
 import typer
 
-from jaxneuro.cli import _reading, _shell
+from jaxneuro.cli import _shell
 
 if TYPE_CHECKING:
     from jaxneuro import io, quadratic
@@ -76,7 +76,7 @@ def command(*, without: Collection[str] = ()) -> Callable[[Callable[..., Job]], 
 
 def _run(
     job: Job,
-    encoding: _reading.Encoding = "utf-8",
+    encoding: _shell.Encoding = "utf-8",
     out: Annotated[
         Path | None, typer.Option(metavar="FILE", help="Write the answer as a table (.csv, .tsv).")
     ] = None,
@@ -147,7 +147,7 @@ def _print(
         effort = {
             name: getattr(solution, name) for name in ("method", "restarts", "steps", "device", "merged")
         }
-        outcome = {"read": _reading.as_json(reading), "restarts_at_best": hits, "interrupted": interrupted}
+        outcome = {"read": _shell.as_json(reading), "restarts_at_best": hits, "interrupted": interrupted}
         _shell.print_json(report.fields | effort | outcome)
         return
     origin = f"{hits:,} of {solution.restarts:,} restarts reached it"
@@ -155,5 +155,5 @@ def _print(
         nearest = exact(float(min(solution.values, key=lambda value: abs(value - solution.value))))
         origin = f"Merged classically from {solution.restarts:,} restarts, whose best was {nearest}"
     steps = f"up to {solution.steps:,} steps of {_EQUATIONS[solution.method]} on {solution.device}"
-    print(f"{report.listing}\n\n{_reading.as_line(reading)}\n{report.summary}")
+    print(f"{report.listing}\n\n{_shell.printable(reading)}\n{report.summary}")
     print(f"{origin}, in {steps}{'; interrupted' if interrupted else ''}")

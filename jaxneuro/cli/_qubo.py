@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from jaxneuro import _files
-from jaxneuro.cli import _quadratic, _reading
+from jaxneuro.cli import _quadratic, _shell
 
 if TYPE_CHECKING:
     from jaxneuro import quadratic
@@ -26,9 +26,9 @@ def command(
             help="matrix, biqmac (off-diagonal entries count twice), triples (once), qbsolv, mtx, lp or mps."
         ),
     ] = None,
-    header: _reading.Header = None,
-    decimal: _reading.Decimal = None,
-    skip: _reading.Skip = None,
+    header: _shell.Header = None,
+    decimal: _shell.Decimal = None,
+    skip: _shell.Skip = None,
 ) -> _quadratic.Job:
     """Find bits x that minimise x'Qx for the matrix in FILE, or solve its integer programme."""
 

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from jaxneuro import _files
-from jaxneuro.cli import _reading, _shell
+from jaxneuro.cli import _shell
 from jaxneuro.cli._pictures import Pictures
 
 if TYPE_CHECKING:
@@ -36,7 +36,7 @@ def command(
         float | None, typer.Option(min=0, help="Sample at this temperature; 0 is a random order.")
     ] = None,
     steps: Annotated[int, typer.Option(min=1, help="The most passes over the neurons.")] = 100,
-    encoding: _reading.Encoding = "utf-8",
+    encoding: _shell.Encoding = "utf-8",
     plot: _shell.Plot = None,
     seed: _shell.Seed = 0,
     as_json: _shell.AsJson = False,

@@ -1,13 +1,16 @@
-"""What every command shares: options, errors, output paths, progress and Ctrl-C."""
+"""What every command shares: options, output paths, errors, progress, Ctrl-C and compiled kernels."""
 
 import contextlib
+import glob
 import json
 import math
 import os
+import re
 import signal
 import sys
 import threading
 import time
+import warnings
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, NoReturn
@@ -15,19 +18,42 @@ from typing import TYPE_CHECKING, Annotated, Any, NoReturn
 import typer
 
 from jaxneuro import _files
-from jaxneuro.cli import _cache, _flags
 
 if TYPE_CHECKING:
+    from jaxneuro import io
     from jaxneuro.restarts import Progress
 
 Seed = Annotated[int, typer.Option(min=0, max=2**32 - 1, help="The random seed.")]
 AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON object.")]
 Plot = Annotated[Path | None, typer.Option(metavar="FILE", help="Draw the result (.png, .svg or .pdf).")]
 Seconds = Annotated[float | None, typer.Option(min=0, help="The time for the whole command.")]
+Encoding = Annotated[str, typer.Option(metavar="NAME", help="The file's encoding, such as cp1252 or utf-16.")]
+Header = Annotated[
+    bool | None,
+    typer.Option("--header/--no-header", help="Whether the first row names the columns, if in doubt."),
+]
+Decimal = Annotated[str | None, typer.Option(metavar="MARK", help="point or comma, if 1.270 is in doubt.")]
+Skip = Annotated[str | None, typer.Option(metavar="LINES", help="Leave out these lines, such as 2 or 1-3,7.")]
 
 _PICTURES = (".png", ".svg", ".pdf", ".jpg", ".jpeg", ".eps", ".webp")
 _WINDING_UP = 0.5  # seconds kept back for the last batches, the output and leaving
 _DRAWING = 1.0
+_RENAMED = {"source": "from", "target": "to", "classify": "task"}
+_CACHE_TROUBLE = r"Error (reading|writing) persistent compilation cache entry for '(.*?)'"
+
+
+def column(option: str, holds: str) -> Any:
+    return typer.Option(option, metavar="COLUMN", help=f"The column of {holds}: a name, or a number from 1.")
+
+
+def as_flag(keyword: str, values: tuple[object, ...]) -> tuple[str, list[str]]:
+    """Spell `no_road=-1` as `--no-road -1`, and `header=False` as `--no-header`."""
+    name = _RENAMED.get(keyword, keyword).replace("_", "-")
+    if keyword == "classify":
+        values = tuple("classification" if value else "regression" for value in values)
+    elif values and isinstance(values[0], bool):
+        return f"--{name}" if values[0] else f"--no-{name}", []
+    return f"--{name} " if values else f"--{name}", list(map(str, values))
 
 
 class Session:
@@ -94,12 +120,45 @@ def session(
     run = Session()
     try:
         _check_outputs([path for path in inputs if path], [path for path in (*outputs, plot) if path], plot)
-        with _cache.compilations(), _files.spelling_options(_flags.as_flag):
+        with _cached_compilations(), _files.spelling_options(as_flag):
             yield run
     except ValueError as error:
         fail(str(error))
     except OSError as error:
         fail(str(error) if error.filename is None else f"{error.filename}: {error.strerror}")
+
+
+@contextlib.contextmanager
+def _cached_compilations() -> Iterator[None]:
+    """Keep compiled kernels in the user's cache folder, unless JAX has been told where to keep them.
+
+    JAX writes an entry in place and never replaces it, so one that a full disk or a killed process cut short
+    would be compiled anew for ever. JAX's warning names the kernel, whose entries are then deleted in time
+    for it to write a whole one.
+    """
+    import jax
+    import platformdirs
+
+    folder = os.environ.get("JAX_COMPILATION_CACHE_DIR")
+    if folder is None:
+        with contextlib.suppress(OSError):
+            own = platformdirs.user_cache_path("jaxneuro")
+            own.mkdir(mode=0o700, parents=True, exist_ok=True)
+            jax.config.update("jax_compilation_cache_dir", folder := str(own))
+    jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
+    show = warnings.showwarning
+
+    def heal(message: Any, *details: Any) -> None:
+        if not folder or (trouble := re.match(_CACHE_TROUBLE, str(message))) is None:
+            return show(message, *details)
+        with contextlib.suppress(OSError):
+            for entry in Path(folder).glob(f"{glob.escape(trouble[2])}-*-cache"):
+                entry.unlink(missing_ok=True)
+
+    with warnings.catch_warnings():
+        warnings.filterwarnings("always", _CACHE_TROUBLE)
+        warnings.showwarning = heal  # type: ignore[assignment]
+        yield
 
 
 def fail(message: str, status: int = 2) -> NoReturn:
@@ -109,7 +168,6 @@ def fail(message: str, status: int = 2) -> NoReturn:
 
 
 def _check_outputs(inputs: list[Path], outputs: list[Path], plot: Path | None) -> None:
-
     if plot is not None and plot.suffix.lower() not in _PICTURES:
         raise _files.FileError(plot, f"a picture's name must end in one of {', '.join(_PICTURES)}")
     for count, path in enumerate(outputs):
@@ -124,9 +182,13 @@ def _same_file(path: Path, other: Path) -> bool:
     return os.path.realpath(path) == os.path.realpath(other)
 
 
-def printable(text: str) -> str:
+def printable(text: object) -> str:
     """`text` on one line, without the control characters that a terminal would obey."""
-    return "".join(character if character.isprintable() else " " for character in text)
+    return "".join(character if character.isprintable() else " " for character in str(text))
+
+
+def as_json(reading: "io.Reading") -> dict[str, Any]:
+    return vars(reading) | {"summary": str(reading)}
 
 
 def print_json(result: dict[str, Any]) -> None:

@@ -12,7 +12,7 @@ import typer
 
 from jaxneuro import _files
 from jaxneuro._units import engineering as si
-from jaxneuro.cli import _reading, _shell, _spice_check, _spice_circuit
+from jaxneuro.cli import _shell, _spice_check, _spice_circuit
 from jaxneuro.cli._spice_values import quantities, quantity, start_voltages
 
 if TYPE_CHECKING:
@@ -85,7 +85,7 @@ def command(
     amplifier: Annotated[
         Path | None, typer.Option(metavar="FILE", help="Your own `.subckt amplifier in out inv ctl`.")
     ] = None,
-    encoding: _reading.Encoding = "utf-8",
+    encoding: _shell.Encoding = "utf-8",
     title: Annotated[str | None, typer.Option(help="By default the network's file name.")] = None,
     parts: Annotated[
         Path | None, typer.Option(metavar="FILE", help="Write the parts list (.csv, .tsv).")

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from jaxneuro import _files
-from jaxneuro.cli import _reading, _shell
+from jaxneuro.cli import _shell
 from jaxneuro.cli._pictures import Pictures
 
 if TYPE_CHECKING:
@@ -35,7 +35,7 @@ def command(
     size: Annotated[
         str | None, typer.Option(metavar="WIDTHxHEIGHT", help="Scale every picture to this size.")
     ] = None,
-    encoding: _reading.Encoding = "utf-8",
+    encoding: _shell.Encoding = "utf-8",
     plot: _shell.Plot = None,
     seed: _shell.Seed = 0,
     as_json: _shell.AsJson = False,

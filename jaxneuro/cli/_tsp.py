@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from jaxneuro import _files
-from jaxneuro.cli import _reading, _shell
+from jaxneuro.cli import _shell
 
 if TYPE_CHECKING:
     from jaxneuro import io, tsp
@@ -29,12 +29,12 @@ def command(
         str | None,
         typer.Option(help="What a table holds, if its header does not say: xy, latlon, lonlat or matrix."),
     ] = None,
-    x: Annotated[str | None, _reading.column("--x", "x")] = None,
-    y: Annotated[str | None, _reading.column("--y", "y")] = None,
-    z: Annotated[str | None, _reading.column("--z", "z")] = None,
-    lat: Annotated[str | None, _reading.column("--lat", "latitudes")] = None,
-    lon: Annotated[str | None, _reading.column("--lon", "longitudes")] = None,
-    name: Annotated[str | None, _reading.column("--name", "the cities' names")] = None,
+    x: Annotated[str | None, _shell.column("--x", "x")] = None,
+    y: Annotated[str | None, _shell.column("--y", "y")] = None,
+    z: Annotated[str | None, _shell.column("--z", "z")] = None,
+    lat: Annotated[str | None, _shell.column("--lat", "latitudes")] = None,
+    lon: Annotated[str | None, _shell.column("--lon", "longitudes")] = None,
+    name: Annotated[str | None, _shell.column("--name", "the cities' names")] = None,
     no_road: Annotated[
         list[str] | None,
         typer.Option(metavar="MARK", help="What marks a missing road: such as -1, 0 or blank; or none."),
@@ -42,10 +42,10 @@ def command(
     forbidden: Annotated[
         float | None, typer.Option(metavar="DISTANCE", help="Forbid exactly the roads this long or longer.")
     ] = None,
-    header: _reading.Header = None,
-    decimal: _reading.Decimal = None,
-    skip: _reading.Skip = None,
-    encoding: _reading.Encoding = "utf-8",
+    header: _shell.Header = None,
+    decimal: _shell.Decimal = None,
+    skip: _shell.Skip = None,
+    encoding: _shell.Encoding = "utf-8",
     tour: Annotated[
         Path | None, typer.Option(metavar="FILE", help="Start from this route, such as an earlier --out.")
     ] = None,
@@ -122,7 +122,7 @@ def _print_json(
             "names": problem.names and [problem.names[city] for city in solution.tour],
             "metric": problem.metric or "matrix",
             "stages": [{"name": stage.name, "length": stage.length} for stage in solution.stages],
-            "read": _reading.as_json(reading),
+            "read": _shell.as_json(reading),
             "interrupted": interrupted,
         }
     )
@@ -141,7 +141,7 @@ def _print_text(
         problem.metric or ("directed distances" if problem.directed else "given distances"),
     )
     shape = "round trip" if solution.closed else "open path"
-    print(f"\n{_reading.as_line(reading)}")
+    print(f"\n{_shell.printable(reading)}")
     print(
         f"Length {problem.format_length(solution.length)}: {shape} of {problem.size:,} cities, by {measure}"
     )
