@@ -7,6 +7,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Complex, Float
 
 from jaxneuro._arrays import as_float, matmul
+from jaxneuro._devices import Device
 
 _PATIENCE = 60  # iterations for one eigenvalue
 _STIFF = 100.0  # the ratio of eigenvalues past which the smallest has lost digits that matter
@@ -19,6 +20,8 @@ def eigenvalues(matrix: Float[Array, "n n"]) -> Complex[Array, " n"]:
         values = by_shifted_qr(jax.lax.stop_gradient(matrix))
         return jax.lax.map(lambda value: eigenvalue_near(matrix, value), values)
 
+    if Device.present().platform == "gpu":  # JAX's routine runs there, though it cannot be exported
+        return jnp.linalg.eigvals(as_float(matrix))
     return jax.lax.platform_dependent(as_float(matrix), cpu=jnp.linalg.eigvals, default=without_lapack)
 
 

@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+import scipy.integrate
 from scipy.spatial.distance import cdist
 
 from jaxneuro import dynamics, tsp
@@ -109,6 +110,16 @@ def test_a_restart_and_its_frames_are_the_simulation_of_its_network(x64):
     np.testing.assert_allclose(
         tsp.anneal_frames(key, TEN, 3, steps=11).reshape(3, -1), run.outputs, atol=1e-9
     )
+
+
+def test_an_adaptive_solver_follows_the_equation_itself():
+    key, constants = jax.random.key(0), tsp.Constants.graded()._replace(duration=1.0)
+    net, v0 = tsp.hopfield_tank_network(TEN, constants), tsp.hopfield_tank_start(key, 10, constants)
+    rate = jax.jit(lambda t, v: dynamics.velocity(net, v, t))
+    exact = scipy.integrate.solve_ivp(rate, (0, 1.0), np.array(v0), rtol=1e-6).y[:, -1]
+    found = tsp.hopfield_tank(key, TEN, constants, steps=1, solver=diffrax.Bosh3())
+    np.testing.assert_allclose(found.output.ravel(), dynamics.output(net, exact, 1.0), atol=1e-3)
+    assert tsp.anneal(key, TEN, solver=diffrax.Tsit5()).length == pytest.approx(2.690671)
 
 
 def test_hopfield_tank_circuit_descends_the_published_energy(x64):

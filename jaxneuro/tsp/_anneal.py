@@ -14,8 +14,7 @@ from jaxneuro.tsp._grid import (
     TourWeights,
     as_distances,
     compressed,
-    film,
-    last_frame,
+    outputs,
     read_tour,
     without_diagonal,
 )
@@ -129,7 +128,12 @@ def annealed_network(
 
 
 def anneal(
-    key: PRNGKeyArray, distances: Any, *, steps: int | None = None, recipe: Recipe = RECIPE
+    key: PRNGKeyArray,
+    distances: Any,
+    *,
+    steps: int | None = None,
+    recipe: Recipe = RECIPE,
+    solver: Any = None,
 ) -> Restart:
     """Run the annealed network once: a pure function that `jax.vmap` batches over keys or problems.
 
@@ -143,6 +147,8 @@ def anneal(
         distances: `distances[a, b]` is the road from a to b, in any unit. The diagonal is ignored.
             Infinite entries are forbidden roads.
         steps: Euler steps; by default 120 plus 5 for each city. Each costs time in the cube of the cities.
+        solver: any diffrax solver, in place of Euler's. An adaptive one chooses its own steps, over the same
+            time.
 
     Examples:
         >>> import jax
@@ -153,15 +159,15 @@ def anneal(
         2.6907
     """
     distances = as_distances(distances)
-    return _anneal(key, distances, _steps(len(distances), steps), recipe)
+    return _anneal(key, distances, _steps(len(distances), steps), recipe, solver)
 
 
 @jit
-def _anneal(key: PRNGKeyArray, distances: Array, steps: int, recipe: Recipe) -> Restart:
+def _anneal(key: PRNGKeyArray, distances: Array, steps: int, recipe: Recipe, solver: Any) -> Restart:
     if len(distances) < 3:  # there is one tour, and nothing to decide
         return read_tour(jnp.eye(len(distances)), distances)
     net, v0 = _network(key, distances, steps, recipe)
-    return read_tour(last_frame(net, v0, recipe.step, steps), distances)
+    return read_tour(outputs(net, v0, recipe.step, steps, solver), distances)
 
 
 def anneal_frames(
@@ -175,4 +181,4 @@ def anneal_frames(
 @jit
 def _frames(key: PRNGKeyArray, distances: Array, frames: int, steps: int, recipe: Recipe) -> Array:
     net, v0 = annealed_network(key, distances, steps=steps, recipe=recipe)
-    return film(net, v0, recipe.step, steps, frames)
+    return outputs(net, v0, recipe.step, steps, frames=frames)

@@ -13,7 +13,9 @@ from jaxneuro import dynamics
 from jaxneuro._arrays import as_float, is_traced, matmul
 from jaxneuro._saveable import saveable
 
-State = tuple[Float[Array, "*marks neurons"], Any]
+State = tuple[Float[Array, " neurons"], Any]
+
+_TOLERANCE = 1e-4  # of adaptive steps: only the side of ½ on which each output ends counts
 
 FORBIDDEN_COST = 3.0
 """What a forbidden road costs these networks, as a multiple of the longest allowed one."""
@@ -108,43 +110,31 @@ class TourWeights(dynamics.Operator):
         return self.from_costs(-(onward.T + backward) / 2, (within + within.T) / 2, self.positions)
 
 
-def _states(net: dynamics.Network, v0: Array, step: Any, marks: np.ndarray) -> State:
-    """The states after these rising numbers of Euler steps. A gradient keeps these, and redoes the rest."""
-    starts = np.append(0, marks[:-1])
+def outputs(
+    net: dynamics.Network, v0: Array, step: Any, steps: int, solver: Any = None, frames: int | None = None
+) -> Float[Array, "*frames positions cities"]:
+    """The grid of outputs after `steps` times `step`; or at evenly spaced steps, from the start to that end.
 
-    @jax.checkpoint
-    def part(state: State, bounds: tuple[Array, Array]) -> tuple[State, State]:
-        def rate(k: Array, state: State) -> State:  # all parts take as many steps, but a shorter one idles
-            rates = dynamics.field((bounds[0] + k) * step, state, net)
-            return jax.tree.map(lambda x: jnp.where(bounds[0] + k < bounds[1], x, 0), rates)
+    A solver that estimates its error chooses its own steps. Others take these, and the default is Euler's.
+    """
+    import diffrax  # loading a saved network needs no solver
 
-        state = dynamics.euler(rate, state, int((marks - starts).max()), step=step)
-        return state, state
+    solver = diffrax.Euler() if solver is None else solver
+    if not isinstance(solver, diffrax.AbstractSolver):
+        raise ValueError(f"solver must be an instance such as diffrax.Tsit5(), got {solver!r}")
+    options: dict[str, Any] = {"step": step, "max_steps": steps + 1, "watch": False}
+    if isinstance(solver, diffrax.AbstractAdaptiveSolver):
+        knee = 1 / dynamics.value_at(net.gain, steps * step)
+        options = {"tolerance": _TOLERANCE, "time_unit": step, "state_unit": knee}
+    times = None if frames is None else np.arange(frames) * steps // (frames - 1) * jnp.asarray(step)
+    start = v0, net.amplifier.init(v0)
+    end = dynamics.integrate(dynamics.field, start, steps * step, net, solver=solver, times=times, **options)
 
-    return jax.lax.scan(part, (v0, net.amplifier.init(v0)), (starts, marks))[1]
+    def grid(t: Any, state: State) -> Array:
+        output = net.amplifier.respond(state[0], dynamics.value_at(net.gain, t), state[1])[0]
+        return output.reshape(math.isqrt(net.size), -1)
 
-
-def _evenly(steps: int, parts: int) -> np.ndarray:
-    return np.arange(1, parts + 1) * steps // parts
-
-
-def _outputs(net: dynamics.Network, t: Any, state: State) -> Float[Array, "positions cities"]:
-    output = net.amplifier.respond(state[0], dynamics.value_at(net.gain, t), state[1])[0]
-    return output.reshape(math.isqrt(net.size), -1)
-
-
-def last_frame(net: dynamics.Network, v0: Array, step: Any, steps: int) -> Float[Array, "positions cities"]:
-    """The grid of outputs after a run of Euler steps."""
-    states = _states(net, v0, step, _evenly(steps, math.isqrt(steps)))
-    return _outputs(net, steps * step, jax.tree.map(lambda x: x[-1], states))
-
-
-def film(net: dynamics.Network, v0: Array, step: Any, steps: int, frames: int) -> Array:
-    """The grid of outputs at evenly spaced steps of that run, from its start to its end."""
-    marks = _evenly(steps, frames - 1)
-    start, later = (v0, net.amplifier.init(v0)), _states(net, v0, step, marks)
-    states = jax.tree.map(lambda first, rest: jnp.concatenate([first[None], rest]), start, later)
-    return jax.vmap(_outputs, (None, 0, 0))(net, np.append(0, marks) * step, states)
+    return grid(steps * step, end.state) if times is None else jax.vmap(grid)(times, end.saved)
 
 
 def is_tour(output: Any) -> Any:

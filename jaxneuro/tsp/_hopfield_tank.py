@@ -15,7 +15,7 @@ from jaxneuro.tsp._grid import (
     TourWeights,
     as_distances,
     compressed,
-    last_frame,
+    outputs,
     read_tour,
     without_diagonal,
 )
@@ -138,17 +138,22 @@ def hopfield_tank(
     constants: Constants | None = None,
     *,
     steps: int = 20_000,
+    solver: Any = None,
 ) -> Restart:
     """Run Hopfield and Tank's network once, by `steps` Euler steps over `constants.duration`.
+
+    `solver` may be any other of diffrax's. An adaptive one chooses its own steps.
 
     Most runs end on no tour: `jax.vmap` it over keys and take the mean of `valid` for the share that do.
 
     Reference: Hopfield and Tank, "'Neural' computation of decisions in optimization problems", 1985.
     """
-    return _run(key, as_distances(distances), constants or Constants.paper(), whole(steps, "steps", 1))
+    return _run(
+        key, as_distances(distances), constants or Constants.paper(), whole(steps, "steps", 1), solver
+    )
 
 
 @jit
-def _run(key: PRNGKeyArray, distances: Array, constants: Constants, steps: int) -> Restart:
+def _run(key: PRNGKeyArray, distances: Array, constants: Constants, steps: int, solver: Any) -> Restart:
     net, v0 = hopfield_tank_network(distances, constants), hopfield_tank_start(key, len(distances), constants)
-    return read_tour(last_frame(net, v0, constants.duration / steps, steps), distances)
+    return read_tour(outputs(net, v0, constants.duration / steps, steps, solver), distances)

@@ -13,7 +13,7 @@ from jaxtyping import Array, Float, PRNGKeyArray, PyTree
 from jaxneuro import training
 from jaxneuro._arrays import as_float, matmul, require
 from jaxneuro.tsp._anneal import Recipe, anneal_frames
-from jaxneuro.tsp._grid import check_matrix, compressed, film, read_tour, without_diagonal
+from jaxneuro.tsp._grid import check_matrix, compressed, outputs, read_tour, without_diagonal
 from jaxneuro.tsp._hopfield_tank import Constants, hopfield_tank_network, hopfield_tank_start
 
 _BATCH = 16
@@ -83,7 +83,7 @@ def _film(key: PRNGKeyArray, logs: Any, distances: Array, steps: int | None) -> 
         return anneal_frames(key, distances, _FRAMES, steps=steps, recipe=constants)
     net, v0 = hopfield_tank_network(distances, constants), hopfield_tank_start(key, len(distances), constants)
     steps = steps or _STEPS_A_CITY * len(distances)
-    return film(net, v0, constants.duration / steps, steps, _FRAMES)
+    return outputs(net, v0, constants.duration / steps, steps, frames=_FRAMES)
 
 
 def _loss(key: PRNGKeyArray, logs: Any, family: Array, steps: int | None) -> Array:
