@@ -21,7 +21,7 @@ import scipy.stats
 from _common import print_header, print_row
 
 from jaxneuro import quadratic
-from jaxneuro.quadratic import _couplings, _grids, _neurons, _qap, _recipes, _spins, _squares
+from jaxneuro.quadratic import _couplings, _neurons, _presolve, _qap, _recipes, _spins
 from jaxneuro.quadratic._schedule import Schedule
 
 Family = Callable[[np.random.Generator], Any]
@@ -35,7 +35,7 @@ UNSEEN = 500  # added to the seed of the problems that judge a fit
 
 
 def square(rng: np.random.Generator, count: int) -> Any:
-    return _squares.as_soft_equality(families.partition(rng, count))
+    return _presolve.as_soft_equality(families.partition(rng, count))
 
 
 def assignment(rng: np.random.Generator, size: int, sparse: bool) -> quadratic.QAP:
@@ -313,14 +313,14 @@ def fit(group: Group, args: argparse.Namespace) -> None:
 
 def grids(args: argparse.Namespace) -> None:
     """The constants for wide variables act on the driver, so whole solves are compared."""
-    source = {name: getattr(_grids, name) for name in ("WIDE", "_REACH", "_FINER")}
+    source = {name: getattr(_presolve, name) for name in ("WIDE", "_REACH", "_FINER")}
     changes = [{}, *({name: value * k // 2} for name, value in source.items() for k in (1, 4))]
     problems = [own(np.random.default_rng(args.seed + k)) for own in WIDE for k in range(args.instances)]
     costs, seconds = np.zeros((len(problems), len(changes))), np.zeros(len(changes))
     for row, problem in enumerate(problems):
         jax.clear_caches()
         for column, change in enumerate(changes):
-            with mock.patch.multiple(_grids, **source | change):
+            with mock.patch.multiple(_presolve, **source | change):
                 began = time.monotonic()
                 found = quadratic.solve(jax.random.key(args.seed), problem, restarts=128)
             seconds[column] += time.monotonic() - began - found.compile_seconds

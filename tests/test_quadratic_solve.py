@@ -14,7 +14,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from jaxneuro import dynamics, hardware, io, plot, quadratic
-from jaxneuro.quadratic import QAP, QUBO, Constrained, Ising, MaxCut, _merging, _qap, _squares, solve
+from jaxneuro.quadratic import QAP, QUBO, Constrained, Ising, MaxCut, _merging, _presolve, _qap, solve
 
 pytestmark = pytest.mark.optimized
 KEY = jax.random.key(0)
@@ -356,4 +356,4 @@ def test_numbers_split_as_evenly_as_dynamic_programming_can():
     solution = solve(KEY, problem, restarts=256)
     assert solution.value == min(misses) ** 2 and solution.method == "constraints"
     problem.matrix[3, 7] += 1
-    assert _squares.as_soft_equality(problem.to_ising()) is None
+    assert _presolve.as_soft_equality(problem.to_ising()) is None

@@ -1,21 +1,21 @@
-"""Linear constraints, hard and soft, and the problems that have them."""
+"""Linear constraints, hard and soft; the problems that have them; and their form as one QUBO."""
 
 import dataclasses
 import functools
 import math
 from collections.abc import Hashable, Iterable, Sequence
-from typing import Any, TypedDict, Unpack
+from typing import Any, NamedTuple, TypedDict, Unpack
 
 import numpy as np
 import scipy.sparse
 
 from jaxneuro._limits import check_variables
-from jaxneuro.quadratic._bounds import narrowed
 from jaxneuro.quadratic._integers import IQP, LARGEST, Encoding
 from jaxneuro.quadratic._matrices import entries
-from jaxneuro.quadratic._penalties import Penalties, default_strength
 from jaxneuro.quadratic._problems import QUBO, Binary, real
-from jaxneuro.quadratic._rows import Rows
+from jaxneuro.quadratic._rows import Rows, narrowed
+
+_MARGIN = 1.1  # of the default strength, over the most that one bit can gain
 
 
 def _positions(variables: Any) -> np.ndarray:
@@ -88,30 +88,32 @@ class Constraint:
         vars(self).update(weight=weight, squared=bool(squared), tolerance=float(tolerance), name=name)
 
 
-class _Options(TypedDict, total=False):
+class _Keywords(TypedDict, total=False):
     weight: float | None
     squared: bool
     tolerance: float
     name: Hashable
 
 
-def equality(variables: Any, total: Any, coefficients: Any = 1, **options: Unpack[_Options]) -> Constraint:
+def equality(variables: Any, total: Any, coefficients: Any = 1, **options: Unpack[_Keywords]) -> Constraint:
     """Σ coefficients · x[variables] = total. The options are `Constraint`'s."""
     return Constraint(variables, coefficients, total, total, **options)
 
 
-def one_hot(variables: Any, **options: Unpack[_Options]) -> Constraint:
+def one_hot(variables: Any, **options: Unpack[_Keywords]) -> Constraint:
     """Exactly one of the variables is 1. The options are `Constraint`'s."""
     return equality(variables, 1, **options)
 
 
-def at_most(variables: Any, limit: Any = 1, coefficients: Any = 1, **options: Unpack[_Options]) -> Constraint:
+def at_most(
+    variables: Any, limit: Any = 1, coefficients: Any = 1, **options: Unpack[_Keywords]
+) -> Constraint:
     """Σ coefficients · x[variables] ≤ limit. The options are `Constraint`'s."""
     return Constraint(variables, coefficients, -math.inf, limit, **options)
 
 
 def at_least(
-    variables: Any, bound: Any = 1, coefficients: Any = 1, **options: Unpack[_Options]
+    variables: Any, bound: Any = 1, coefficients: Any = 1, **options: Unpack[_Keywords]
 ) -> Constraint:
     """Σ coefficients · x[variables] ≥ bound. The options are `Constraint`'s."""
     return Constraint(variables, coefficients, bound, math.inf, **options)
@@ -269,10 +271,12 @@ class Constrained:
     @functools.cached_property
     def strength(self) -> float:
         """By default, a tenth more than any one bit can change the value."""
-        return default_strength(self.encoding.substituted(self.cost()), self.rows.on_bits(self.encoding))
+        ising, rows = self.encoding.substituted(self.cost()).to_ising(), self.rows.on_bits(self.encoding)
+        change = 2 * (abs(ising.matrix).sum(axis=1) + abs(ising.linear))
+        return _MARGIN * (change + _marginal_costs(rows) @ abs(rows.matrix)).max() or 1.0
 
     @functools.cached_property
-    def _penalties(self) -> Penalties:
+    def _penalties(self) -> "_Penalties":
         rows = self.rows.on_bits(self.encoding)
         least, most = rows.reach()
         if len(real_rows := np.flatnonzero(rows.rounding)):
@@ -282,7 +286,7 @@ class Constrained:
             )
         if len(impossible := np.flatnonzero(rows.hard & (rows.low.clip(least) > rows.high.clip(max=most)))):
             raise ValueError(f"no state keeps constraint {self._name(int(impossible[0]))!r}")
-        return Penalties.of(rows)
+        return _Penalties.of(rows)
 
     def with_slack(self, state: Any) -> np.ndarray:
         """The bits of `to_qubo` for one state, with the slack that makes its penalty least."""
@@ -296,3 +300,77 @@ class Constrained:
         S. So "at most one" takes no slack, and a larger limit about log₂(limit) bits.
         """
         return self._penalties.qubo(self.encoding.substituted(self.cost()), self.strength)
+
+
+def _marginal_costs(rows: Rows) -> np.ndarray:
+    """The most that one more unit of miss can add to each soft row's cost."""
+    return rows.weights * np.where(rows.squared, 2 * rows.worst_misses(), 1)
+
+
+def _slack(widest: int, two_sided: bool) -> list[int]:
+    """Weights of bits whose sums, or one more, reach every gap between an allowed sum and the highest."""
+    weights = [2**k for k in range(1, widest.bit_length())]
+    if weights and two_sided:
+        weights[-1] = widest - 1 - sum(weights[:-1])  # a wider gap would excuse a sum that is too low
+    return weights
+
+
+class _Penalties(NamedTuple):
+    """Constraints as the penalties of one QUBO, for solvers that know no constraints.
+
+    Its bits are those of the variables; then those of each soft row's excess and shortfall, which the cost
+    pays for, so that the row can be held like a hard one; and then the slack.
+    """
+
+    rows: Rows
+    """On the variables' bits, with bounds that they can reach."""
+    misses: Encoding
+    """Each row's excess, and then each row's shortfall."""
+    slack: list[list[int]]
+
+    @classmethod
+    def of(cls, rows: Rows) -> "_Penalties":
+        """For whole rows on bits, each of which, if hard, some sum within its reach satisfies."""
+        least, most = rows.reach()
+        spans = np.concatenate([most - rows.high, rows.low - least]).clip(min=0) * np.tile(~rows.hard, 2)
+        low, high = (
+            np.maximum(rows.low, least).clip(max=rows.high),
+            np.minimum(rows.high, most).clip(rows.low),
+        )
+        slack = list(map(_slack, (high - low).astype(np.int64).tolist(), low > least))
+        return cls(rows._replace(low=low, high=high), Encoding.of(np.zeros(len(spans)), spans), slack)
+
+    def bits(self, own: np.ndarray) -> np.ndarray:
+        """The variables' bits, followed by the others that make the penalty least."""
+        rows = self.rows
+        sums = rows.matrix @ own
+        misses = self.misses.encode(np.concatenate([sums - rows.high, rows.low - sums])[None])[0]
+        excess, shortfall = self.misses.decode(misses).reshape(2, -1)
+        bits = [*own, *misses[: self.misses.matrix.nnz]]
+        for gap, weights in zip(rows.high - sums + excess - shortfall, self.slack, strict=True):
+            chosen = []
+            for weight in reversed(weights):
+                chosen.append(gap >= weight)
+                gap -= weight * chosen[-1]
+            bits += reversed(chosen)
+        return np.array(bits, np.int8)
+
+    def qubo(self, cost: QUBO, strength: float) -> QUBO:
+        rows, count = self.rows, len(self.slack)
+        misses = self.misses.matrix[:, : self.misses.matrix.nnz]
+        excess, shortfall = misses[:count], misses[count:]
+        weights = np.array([weight for own in self.slack for weight in own], float)
+        starts = np.cumsum([0, *map(len, self.slack)])
+        slack = scipy.sparse.csr_array((weights, np.arange(len(weights)), starts), (count, len(weights)))
+        sums = scipy.sparse.hstack([rows.matrix, shortfall - excess, slack], format="csr")
+        paid = scipy.sparse.hstack([0 * rows.matrix, shortfall + excess, 0 * slack], format="csr")
+        below = rows.high - (rows.low < rows.high)
+        strengths = np.where(rows.hard, strength, _marginal_costs(rows)) / (1 + (rows.low < rows.high))
+        matrix = scipy.sparse.csr_array(cost.matrix, copy=True)
+        matrix.resize(sums.shape[1], sums.shape[1])
+        matrix += sums.T @ (sums * strengths[:, None]) + paid.T @ (
+            paid * (rows.weights * rows.squared)[:, None]
+        )
+        linear = paid.T @ (rows.weights * ~rows.squared) - sums.T @ (strengths * (below + rows.high))
+        linear[: cost.size] += cost.linear
+        return QUBO(matrix, linear, cost.constant + np.sum(strengths * below * rows.high))

@@ -21,7 +21,7 @@ from jaxneuro.quadratic._matrices import (
 )
 from jaxneuro.quadratic._neighbours import Neighbours, as_neighbours
 from jaxneuro.quadratic._packed import Packed, signs, times
-from jaxneuro.quadratic._presolve import tamed
+from jaxneuro.quadratic._presolve import with_tight_penalties
 from jaxneuro.quadratic._problems import Binary
 from jaxneuro.quadratic._signs import Signs, as_signs
 
@@ -129,7 +129,7 @@ def prepare(problem: Binary, *, graded: bool | None = None) -> Couplings:
     `graded` chooses linear amplifiers for `bifurcate` instead of comparators. By default they are chosen
     when the spectrum is lopsided, as penalties make it: there comparators would swing all spins together.
     """
-    matrix, fields, _, mobility, stiffness, highest, graded = scaled(tamed(problem), graded)
+    matrix, fields, _, mobility, stiffness, highest, graded = scaled(with_tight_penalties(problem), graded)
     size, spins = len(fields), np.stack([fields, mobility])
     weights: Any
     places = np.arange(size)

@@ -15,11 +15,10 @@ from jaxneuro.quadratic._constraints import Constrained
 from jaxneuro.quadratic._costs import Energy, Misses, assignment_cost_of, energy_of
 from jaxneuro.quadratic._couplings import prepare
 from jaxneuro.quadratic._neighbours import Neighbours
-from jaxneuro.quadratic._presolve import Presolved
+from jaxneuro.quadratic._presolve import Presolved, as_soft_equality
 from jaxneuro.quadratic._problems import QUBO, Binary, Ising
 from jaxneuro.quadratic._qap import QAP
 from jaxneuro.quadratic._schedule import MAX_STEPS, Schedule
-from jaxneuro.quadratic._squares import as_soft_equality
 from jaxneuro.quadratic._wiring import wiring_of
 from jaxneuro.restarts import Algorithm, Reading, Span, chunk_size
 

@@ -1,19 +1,24 @@
-"""Exact simplifications of a problem, made on the host before the network runs."""
+"""How the host poses a problem to a network: simplified, as a constraint if it is a square, or on grids."""
 
 from typing import NamedTuple
 
 import numpy as np
 import scipy.sparse
 
-from jaxneuro.quadratic._bounds import narrowed
-from jaxneuro.quadratic._constraints import Constrained
-from jaxneuro.quadratic._integers import WIDE, Encoding
-from jaxneuro.quadratic._matrices import each_entry, each_row, largest
-from jaxneuro.quadratic._problems import QUBO, Binary
-from jaxneuro.quadratic._rows import Rows
+from jaxneuro.quadratic._constraints import Constrained, equality
+from jaxneuro.quadratic._integers import IQP, WIDE, Encoding
+from jaxneuro.quadratic._matrices import dense, each_entry, each_row, entries, largest
+from jaxneuro.quadratic._problems import QUBO, Binary, Ising
+from jaxneuro.quadratic._rows import Rows, narrowed
 
 _BIG = 8  # a coefficient is a big M if it is so many times what it need be; smaller ones do no harm
 _MOST_COMPARED = 24  # candidates for a clique's next member; the rest wait for another clique
+_SMALLEST_SQUARE = 17  # spins; the restarts of a smaller problem see enough of its states
+
+# `benchmarks/tune_quadratic.py grids` shows the first two, and `WIDE`, beside their neighbours.
+_REACH = 16  # values to either side of a grid's middle
+_FINER = 4  # the factor by which the spacing falls
+_WIDER = (128, 1024)  # reaches to try where nothing was feasible, as between an equality's rare solutions
 
 
 class Presolved(NamedTuple):
@@ -58,36 +63,11 @@ def _tightened(rows: Rows) -> Rows:
     big = rows.hard & (rows.low < rows.high) & (sizes > _BIG * np.minimum(*needs))
     if not big.any():
         return rows
-    negated = rows._replace(matrix=-rows.matrix, high=-rows.low)
-    sides = rows.only(big & upper).stacked(negated.only(big & lower))
+    sides = rows.only(big).one_sided()
     need = sides.reach()[1] - sides.high
-    sides.matrix.data = sides.matrix.data.clip(
-        -each_entry(need, sides.matrix), each_entry(need, sides.matrix)
-    )
-    return rows.only(~big).stacked(
-        sides._replace(low=np.full(len(need), -np.inf), high=sides.reach()[1] - need)
-    )
-
-
-def tamed(problem: Binary) -> Binary:
-    """The problem with the same best states, where a QUBO's penalty on a pair is no greater than it need be.
-
-    Beside a big M, the network could not feel which of the two bits should be on.
-    """
-    if not isinstance(problem, QUBO):
-        return problem
-    matrix, own = problem.matrix, problem.matrix.diagonal()
-    rewards = matrix.minimum(0) if scipy.sparse.issparse(matrix) else matrix.clip(max=0)
-    gains = -(
-        problem.linear + np.abs(own) + rewards.sum(axis=0) + rewards.sum(axis=1)
-    )  # the most, of each bit
-    if largest(matrix) <= _BIG * gains[gains > 0].min(initial=np.inf):
-        return problem
-    listed = scipy.sparse.coo_array(matrix, copy=True)
-    gain = np.maximum(gains[listed.row], gains[listed.col])
-    big = (listed.row != listed.col) & (gain > 0) & (listed.data > _BIG * gain)
-    listed.data[big] = 2 * gain[big]
-    return QUBO(listed, problem.linear) if big.any() else problem
+    limits = each_entry(need, sides.matrix)
+    sides.matrix.data = sides.matrix.data.clip(-limits, limits)
+    return rows.only(~big).stacked(sides._replace(high=sides.reach()[1] - need))
 
 
 def are_packings(rows: Rows) -> np.ndarray:
@@ -128,3 +108,122 @@ def _clique_cover(edges: list[list[int]]) -> list[list[int]]:
                 uncovered[member].difference_update(clique)
             cliques.append(clique)
     return cliques
+
+
+def with_tight_penalties(problem: Binary) -> Binary:
+    """The problem with the same best states, where a QUBO's penalty on a pair is no greater than it need be.
+
+    Beside a big M, the network could not feel which of the two bits should be on.
+    """
+    if not isinstance(problem, QUBO):
+        return problem
+    matrix, own = problem.matrix, problem.matrix.diagonal()
+    rewards = matrix.minimum(0) if scipy.sparse.issparse(matrix) else matrix.clip(max=0)
+    # The most that turning each bit on can gain.
+    gains = -(problem.linear + np.abs(own) + rewards.sum(axis=0) + rewards.sum(axis=1))
+    if largest(matrix) <= _BIG * gains[gains > 0].min(initial=np.inf):
+        return problem
+    listed = scipy.sparse.coo_array(matrix, copy=True)
+    gain = np.maximum(gains[listed.row], gains[listed.col])
+    big = (listed.row != listed.col) & (gain > 0) & (listed.data > _BIG * gain)
+    listed.data[big] = 2 * gain[big]
+    return QUBO(listed, problem.linear) if big.any() else problem
+
+
+def as_soft_equality(ising: Ising) -> Constrained | None:
+    """The same energy on bits, if it is (aᵀs − t)² and a constant, with no zero in a.
+
+    Splitting numbers into two equal heaps is such a problem. Its good states lie scattered, so annealing
+    cannot home in on one. But a constraint neuron keeps the sum near zero while the bits wander, and the
+    latch judges every step.
+    """
+    size, matrix = ising.size, ising.matrix
+    if size < _SMALLEST_SQUARE or np.count_nonzero(entries(matrix)) < size * (size - 1):
+        return None
+    matrix = dense(matrix)
+    own = matrix[0, 1] / matrix[1, 2] * matrix[0, 2]  # what the first diagonal entry would be
+    sizes = np.concatenate([[1], matrix[0, 1:] / own])
+    fields = ising.linear[0] * sizes
+    noise = 1e-13 * np.abs(own * sizes) * np.abs(sizes).sum()
+    if own > 0 or (np.abs(ising.linear - fields) > noise).any():
+        return None
+    for row in range(1, size):
+        if not np.allclose(matrix[row, :row], own * sizes[row] * sizes[:row], rtol=1e-13, atol=0):
+            return None
+    weight, target = -own / 2, -ising.linear[0] / own
+    constant = ising.constant - weight * (sizes @ sizes + target**2)
+    heaps = equality(range(size), (target + sizes.sum()) / 2, sizes, weight=4 * weight, squared=True)
+    return Constrained(QUBO(scipy.sparse.csr_array((size, size)), constant=constant), [heaps])
+
+
+class IntegerGrid(NamedTuple):
+    """The states `middle + spacing · z`, for whole z, within the bounds `low` and `high`.
+
+    The network cannot feel a step of 1 beside steps of a million. So it first chooses among a few evenly
+    spaced values of each wide variable, and then among closer ones round its answer, until they are 1 apart.
+    """
+
+    low: np.ndarray
+    high: np.ndarray
+    middle: np.ndarray
+    spacing: np.ndarray
+    reach: float
+    """The largest z of a wide variable."""
+
+    @classmethod
+    def coarsest(cls, problem: Constrained, *, presolves: bool) -> "IntegerGrid | None":
+        """One that spans the whole problem; None if the method would meet no wide variable."""
+        if (problem.encoding.high - problem.encoding.low <= WIDE).all():
+            return None
+        low, high, _ = Presolved.of(problem).encoding
+        wide = high - low > WIDE
+        if presolves and not wide.any():
+            return None
+        spacing = np.where(wide, np.ceil((high - low) / (2 * _REACH)), 1)
+        return cls(low, high, low + spacing * ((high - low) // (2 * spacing)) * wide, spacing, _REACH)
+
+    @property
+    def is_finest(self) -> bool:
+        return bool((self.spacing == 1).all())
+
+    @property
+    def levels(self) -> int:
+        """The number of spacings from this to the finest, both included."""
+        return 1 + int(np.ceil(np.log(self.spacing.max()) / np.log(_FINER)))
+
+    def _steps(self) -> tuple[np.ndarray, np.ndarray]:
+        """The least and the greatest z."""
+        reach = np.where(self.high - self.low > WIDE, self.reach, np.inf)
+        least, most = np.trunc((np.stack([self.low, self.high]) - self.middle) / self.spacing)
+        return least.clip(min=-reach), most.clip(max=reach)
+
+    def posed(self, problem: Constrained) -> Constrained:
+        """The problem in z, whose value is the cost above the middle's.
+
+        A hard row gives way by half a step of each variable, so the point nearest a feasible state keeps it.
+        """
+        change = Encoding(self.middle, self.middle, scipy.sparse.diags_array(self.spacing, format="csr"))
+        cost, rows, (least, most) = change.substituted(problem.cost()), problem.rows, self._steps()
+        give = rows.hard * (abs(rows.matrix) @ (self.spacing // 2))
+        rows = rows._replace(low=rows.low - give, high=rows.high + give).on_bits(change)
+        return problem.replaced(IQP(cost.matrix, cost.linear, low=least, high=most), rows)
+
+    def states(self, steps: np.ndarray) -> np.ndarray:
+        return (self.middle + self.spacing * steps).astype(np.int64)
+
+    def around(self, steps: np.ndarray, *, gained: bool) -> "IntegerGrid":
+        """The next grid. It is finer, unless the answer has gained by going far, and may want to go on."""
+        far = gained and (np.abs(steps[self.high - self.low > WIDE]) > self.reach / 2).any()
+        spacing = self.spacing if far else np.minimum(self.spacing, np.ceil(self.spacing.max() / _FINER))
+        reach = _REACH if self.reach == np.inf else self.reach
+        return self._replace(middle=self.states(steps).astype(float), spacing=spacing, reach=reach)
+
+    def wider(self) -> "IntegerGrid | None":
+        """The next grid after one where nothing was feasible. The last holds every state."""
+        least, most = self._steps()
+        spans_all = ((most - least + 2) * self.spacing > self.high - self.low + 1).all()
+        if spans_all and self.is_finest:
+            return None
+        if spans_all or self.reach >= _WIDER[-1]:
+            return self._replace(spacing=np.ones_like(self.spacing), reach=np.inf)
+        return self._replace(reach=next(reach for reach in _WIDER if reach > self.reach))

@@ -3,14 +3,14 @@
 import abc
 import dataclasses
 import functools
-from collections.abc import Hashable, Sequence
+import numbers
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from typing import Any, ClassVar, Self, TypeVar
 
 import numpy as np
 import scipy.sparse
 
 from jaxneuro._limits import check_variables
-from jaxneuro.quadratic import _graphs
 from jaxneuro.quadratic._matrices import Matrix, entries, is_symmetric, largest, off_diagonal, pairs
 
 _Kind = TypeVar("_Kind", bound="Binary")
@@ -62,17 +62,56 @@ def _edge_matrix(edges: Any, weights: Any, size: int | None) -> Matrix:
     return matrix + matrix.T
 
 
+def _attributes(records: Iterable[Mapping[str, Any]]) -> list[str]:
+    """The names under which a NetworkX graph's nodes or edges hold a number."""
+    return sorted(
+        {name for own in records for name, value in own.items() if isinstance(value, numbers.Real)}, key=repr
+    )
+
+
 def _graph_matrix(graph: Any, weight: str | None) -> Matrix:
-    ends, weights = _graphs.edges(graph, weight)
-    return _edge_matrix(ends, weights, len(graph))
+    """Of each edge's `weight`, or 1. A name that finds no number is refused, not taken as 1."""
+    place, listed = {node: k for k, node in enumerate(graph)}, list(graph.edges(data=True))
+    records = [data for *_, data in listed]
+    if weight is not None and records and not any(weight in own for own in records):
+        others = ", ".join(map(repr, _attributes(records)))
+        if others or weight != "weight":
+            raise ValueError(
+                f"no edge has a {weight!r}, and their numbers are {others or 'none'}: "
+                "name one with weight=, or pass weight=None to count each edge as 1"
+            )
+    ends = [(place[a], place[b]) for a, b, _ in listed]
+    return _edge_matrix(ends, [own.get(weight, 1) for own in records], len(graph))
+
+
+def _node_values(graph: Any, name: str) -> list[Any]:
+    """Each node's attribute `name`, or 0."""
+    records = list(graph.nodes.values())
+    expected = name not in ("weight", "field", "bias") or _vartype(graph)
+    if expected and not any(name in own for own in records):
+        others = ", ".join(map(repr, _attributes(records))) or "none"
+        raise ValueError(f"no node has a {name!r}, and their numbers are {others}: name the linear terms")
+    return [own.get(name, 0) for own in records]
+
+
+def _vartype(graph: Any) -> str | None:
+    """SPIN or BINARY, if `dimod.to_networkx_graph` wrote the graph; it marks every node."""
+    _, mark = next(iter(graph.nodes(data="vartype")), (None, None))
+    return getattr(mark, "name", None)
 
 
 def _from_dimod(graph: Any, weight: str | None, linear: str) -> "Ising | QUBO":
-    """The problem whose values are the energies of the model that dimod wrote as this graph."""
-    weight, linear = _graphs.dimod_names(graph, weight, linear)
-    matrix, biases = _graph_matrix(graph, weight), _graphs.nodes(graph, linear)
+    """The problem whose values are the energies of the model that dimod wrote as this graph.
+
+    dimod calls both kinds of coefficient "bias", unless it was told other names.
+    """
+    if weight == "weight" and weight not in _attributes(data for *_, data in graph.edges(data=True)):
+        weight = "bias"
+    if linear == "field" and linear not in _attributes(graph.nodes.values()):
+        linear = "bias"
+    matrix, biases = _graph_matrix(graph, weight), _node_values(graph, linear)
     offset = getattr(graph, "offset", 0)
-    if _graphs.vartype(graph) == "SPIN":
+    if _vartype(graph) == "SPIN":
         return Ising(-matrix, -real(biases, "the biases"), offset, labels=list(graph))
     return QUBO(matrix / 2, biases, offset, labels=list(graph))
 
@@ -114,8 +153,8 @@ class Binary(abc.ABC):
 
     @functools.cached_property
     def _sums_in_any_order(self) -> bool:
-        numbers = entries(self.matrix)
-        return np.abs(numbers).sum() < 2**51 and np.array_equal(numbers, np.rint(numbers))
+        stored = entries(self.matrix)
+        return np.abs(stored).sum() < 2**51 and np.array_equal(stored, np.rint(stored))
 
     def check_shape(self, states: Any) -> np.ndarray:
         states = np.asarray(states)
@@ -213,9 +252,9 @@ class Ising(Binary):
 
         A graph from `dimod.to_networkx_graph` keeps its model's energies.
         """
-        if _graphs.vartype(graph):
+        if _vartype(graph):
             return _from_dimod(graph, weight, field).to_ising()
-        return cls(_graph_matrix(graph, weight), _graphs.nodes(graph, field), labels=list(graph))
+        return cls(_graph_matrix(graph, weight), _node_values(graph, field), labels=list(graph))
 
     def _value(self, state: np.ndarray, product: np.ndarray) -> float:
         return self.constant - np.sum(state * (product / 2 + self.linear))
@@ -246,9 +285,9 @@ class QUBO(Binary):
 
         A graph from `dimod.to_networkx_graph` keeps its model's energies.
         """
-        if _graphs.vartype(graph):
+        if _vartype(graph):
             return _from_dimod(graph, weight, linear).to_qubo()
-        return cls(_graph_matrix(graph, weight) / 2, _graphs.nodes(graph, linear), labels=list(graph))
+        return cls(_graph_matrix(graph, weight) / 2, _node_values(graph, linear), labels=list(graph))
 
     def _value(self, state: np.ndarray, product: np.ndarray) -> float:
         return self.constant + np.sum(state * (product + self.linear))

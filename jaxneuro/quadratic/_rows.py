@@ -1,4 +1,4 @@
-"""Linear constraints as the rows of one sparse matrix, without their units."""
+"""Linear constraints as the rows of one sparse matrix, without their units, and the bounds they imply."""
 
 from typing import NamedTuple
 
@@ -7,11 +7,14 @@ import scipy.sparse
 
 from jaxneuro.quadratic._integers import Encoding
 from jaxneuro.quadratic._matrices import Matrix, each_entry, each_row
+from jaxneuro.quadratic._problems import QUBO
 
 _EPSILON = np.finfo(float).eps
 _MOST_ROUNDING = 2.0**-44  # of a sum, as a share of its terms' sizes
 _MOST_SNAPPED = 2.0**-10  # of a unit: a bound that is further from a whole number is not meant as one
 _LARGEST_DENOMINATOR = 10**7
+_ROUNDS = 30  # of bound propagation
+_MARGIN = 2.0**-42  # of the sizes of a sum's terms: more than any row's rounding
 
 
 def _is_whole(values: np.ndarray, size: np.ndarray) -> np.ndarray:
@@ -107,6 +110,12 @@ class Rows(NamedTuple):
         fields = map(np.concatenate, zip(self[1:], other[1:], strict=True))
         return Rows(scipy.sparse.vstack([self.matrix, other.matrix], format="csr"), *fields)
 
+    def one_sided(self) -> "Rows":
+        """A row with only a `high` for each finite bound."""
+        upper, lower = self.only(np.isfinite(self.high)), self.only(np.isfinite(self.low))
+        sides = upper.stacked(lower._replace(matrix=-lower.matrix, high=-lower.low))
+        return sides._replace(low=np.full(len(sides.low), -np.inf))
+
     def misses(self, states: np.ndarray) -> np.ndarray:
         """How far each sum lies outside its bounds, for a state or for each of a batch."""
         sums = (self.matrix @ states.T).T
@@ -132,3 +141,70 @@ class Rows(NamedTuple):
         """The most by which bits can miss each row."""
         least, most = self.reach()
         return np.maximum(self.low - least, most - self.high).clip(min=0)
+
+
+def narrowed(
+    cost: QUBO, rows: Rows, low: np.ndarray, high: np.ndarray, loose: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """Bounds that keep every feasible value of a variable, or of a `loose` one at least a best value.
+
+    It stops before a round that would leave a variable no value.
+    """
+    hard, every = rows.only(rows.hard).one_sided(), rows.one_sided()
+    for _ in range(_ROUNDS):
+        new_low, new_high = _propagated(hard, low, high)
+        if (new_low > new_high).any():
+            break
+        if loose.any():
+            enough = _dual_bound(cost.matrix, cost.linear, every, new_low, new_high)
+            new_high = np.where(loose, enough, new_high)
+            mirrored = cost.matrix, -cost.linear, every._replace(matrix=-every.matrix), -new_high, -new_low
+            new_low = np.where(loose, -_dual_bound(*mirrored), new_low)
+        if ((new_low == low) & (new_high == high)).all():
+            break
+        low, high = new_low, new_high
+    return low, high
+
+
+def _least_of_others(matrix: Matrix, inexact: np.ndarray, low: np.ndarray, high: np.ndarray) -> np.ndarray:
+    """For each entry, no more than the least sum of the other terms of its row."""
+    terms = matrix.data * np.where(matrix.data > 0, low[matrix.indices], high[matrix.indices])
+    endless = np.isinf(terms)
+    terms[endless] = 0
+    sums, sizes, count = (each_row(np.add, own, matrix, 0) for own in (terms, np.abs(terms), 1 * endless))
+    sums -= _MARGIN * sizes * (inexact | (sizes >= 2**52))
+    return np.where(each_entry(count, matrix) > endless, -np.inf, each_entry(sums, matrix) - terms)
+
+
+def _propagated(rows: Rows, low: np.ndarray, high: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """What each row leaves for a variable when the others ask least: bound propagation."""
+    matrix, inexact, rising = rows.matrix, rows.rounding > 0, rows.matrix.data > 0
+    limits = rows.high + rows.tolerance + _MARGIN * np.abs(rows.high) * inexact
+    reach = (each_entry(limits, matrix) - _least_of_others(matrix, inexact, low, high)) / matrix.data
+    low, high = low.copy(), high.copy()
+    np.minimum.at(high, matrix.indices[rising], np.floor(reach[rising]))
+    np.maximum.at(low, matrix.indices[~rising], np.ceil(reach[~rising]))
+    return low, high
+
+
+def _dual_bound(
+    products: Matrix, linear: np.ndarray, rows: Rows, low: np.ndarray, high: np.ndarray
+) -> np.ndarray:
+    """The value above which a step down harms neither the cost nor a row, whatever the other variables are.
+
+    This is dual bound strengthening.
+    """
+    squares = products.diagonal()
+    pairs = scipy.sparse.csr_array(products + products.T) - scipy.sparse.diags_array(2 * squares)
+    pairs.eliminate_zeros()
+    pulls = pairs.data * np.where(pairs.data > 0, low[pairs.indices], high[pairs.indices])
+    gradient = linear + each_row(np.add, pulls, pairs, 0)
+    vertex = np.ceil(-gradient / np.where(squares > 0, 2 * squares, 1) - 0.5)
+    enough = np.where(squares > 0, vertex, np.where((squares == 0) & (gradient >= 0), -np.inf, np.inf))
+
+    matrix, falling = rows.matrix, rows.matrix.data < 0
+    most = -_least_of_others(-matrix, rows.rounding > 0, low, high)
+    needed = np.ceil((each_entry(rows.high, matrix) - most) / matrix.data)
+    np.maximum.at(enough, matrix.indices[falling], needed[falling])
+    enough = np.maximum(enough, low)
+    return np.minimum(np.where(enough == -np.inf, 0, enough), high)

@@ -13,8 +13,8 @@ from jaxneuro._arrays import flag, whole
 from jaxneuro.quadratic import _merging
 from jaxneuro.quadratic._constraints import Constrained
 from jaxneuro.quadratic._engines import ALGORITHM, SECOND, Engine, Problem, engine_for
-from jaxneuro.quadratic._grids import Grid
 from jaxneuro.quadratic._integers import IQP
+from jaxneuro.quadratic._presolve import IntegerGrid
 from jaxneuro.quadratic._schedule import MAX_STEPS, SETTLING
 from jaxneuro.quadratic._solution import Judge, Solution, best_of, reaches, sign_of
 from jaxneuro.restarts import Budget, Progress, lanes, search
@@ -112,7 +112,7 @@ def solve(
             restarts, steps, chunk, target, starts, reheat, method, merge, keep_states, progress
         )
         if isinstance(problem, Constrained):
-            grid = Grid.coarsest(problem, presolves=method in (None, "constraints"))
+            grid = IntegerGrid.coarsest(problem, presolves=method in (None, "constraints"))
             if grid is not None:
                 return _on_grids(key, problem, grid, options, budget)
         return _annealed(key, problem, options, budget)
@@ -163,7 +163,7 @@ def _annealed(key: PRNGKeyArray, problem: Problem, options: _Options, budget: Bu
 
 
 def _on_grids(
-    key: PRNGKeyArray, problem: Constrained, grid: Grid, options: _Options, budget: Budget
+    key: PRNGKeyArray, problem: Constrained, grid: IntegerGrid, options: _Options, budget: Budget
 ) -> Solution:
     """A search on each grid, until the finest gains nothing. The restarts that it reports are the last's."""
     seconds, levels, compiling = budget.seconds, grid.levels, 0.0
