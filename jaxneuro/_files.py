@@ -1,22 +1,24 @@
-"""What a file's name says, errors that name a file, reading text, and replacing files without losing them."""
+"""What all readers and writers share: what they tell their user, reading text, and replacing files safely."""
 
 import contextlib
+import dataclasses
 import gzip
 import itertools
 import os
 import re
 import secrets
 import zlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextvars import ContextVar
 from pathlib import Path
+
+from jaxneuro._units import counted, listed
 
 PathLike = str | os.PathLike[str]
 
 MAX_CHARACTERS = 2**28
 """The longest text that is read, after decompression."""
 _PIECE = 2**22
-MAX_LINES = 30_000_000
 IMAGE_FORMATS = {
     ".png": "PNG",
     ".gif": "GIF",
@@ -28,7 +30,6 @@ IMAGE_FORMATS = {
 }
 SEPARATORS = {".csv": ",", ".tsv": "\t"}
 BITMAP_SUFFIXES = (*IMAGE_FORMATS, *SEPARATORS, ".txt")
-PROGRAMME_FORMATS = ("lp", "mps")
 _NOT_TEXT = (".zip", ".bz2", ".xz", ".zst", ".7z", ".xlsx", ".xls", ".ods", ".parquet")
 
 
@@ -61,6 +62,13 @@ def spelling_options(spelling: Spelling) -> Iterator[None]:
         _spelling.reset(token)
 
 
+def check_choice(keyword: str, value: object, choices: Sequence[str]) -> None:
+    """Raise `ValueError` unless an option is None or one of its choices."""
+    if value is not None and value not in choices:
+        allowed = " or ".join(choices) if len(choices) == 2 else f"one of {', '.join(choices)}"
+        raise ValueError(f"{option(keyword)} must be {allowed}, got {value!r}")
+
+
 class Cell(str):
     """A file's own text as the value of an option, which is quoted in any spelling."""
 
@@ -77,12 +85,6 @@ class FileError(ValueError):
     def __str__(self) -> str:
         return f"{self.path}{'' if self.line is None else f', line {self.line}'}: {self.cause}"
 
-    def advising(self, fault: str, advice: str) -> "FileError":
-        """This error with advice added, if its cause is that `fault`."""
-        return (
-            FileError(self.path, f"{self.cause}; {advice}", self.line) if fault in str(self.cause) else self
-        )
-
 
 @contextlib.contextmanager
 def blamed_on(path: PathLike, line: int | None = None) -> Iterator[None]:
@@ -93,6 +95,45 @@ def blamed_on(path: PathLike, line: int | None = None) -> Iterator[None]:
         raise
     except ValueError as error:
         raise FileError(path, error, line) from None
+
+
+@contextlib.contextmanager
+def advising(advice: str, *faults: str) -> Iterator[None]:
+    """Add advice to a `FileError` whose cause holds one of the `faults`."""
+    try:
+        yield
+    except FileError as error:
+        if any(fault in str(error.cause) for fault in faults):
+            raise FileError(error.path, f"{error.cause}; {advice}", error.line) from None
+        raise
+
+
+def line_at(text: str, position: int) -> int:
+    return text.count("\n", 0, position) + 1
+
+
+@dataclasses.dataclass
+class Reading:
+    """What a reader made of a file. `str` gives it as one line."""
+
+    format: str
+    rows: int
+    """The rows, cities or entries that were used."""
+    columns: dict[str, list[str]] = dataclasses.field(default_factory=dict)
+    """The columns that played each part."""
+    left_out: list[str] = dataclasses.field(default_factory=list)
+    """The columns that played none."""
+    notes: list[str] = dataclasses.field(default_factory=list)
+    """The lines that were passed over, and whatever was assumed."""
+
+    def __str__(self) -> str:
+        parts = [f"{part}: {listed(names)}" for part, names in self.columns.items()]
+        if self.left_out:
+            parts.append(f"left out: {listed(self.left_out)}")
+        return "; ".join([f"Read {counted(self.rows, 'row')} as {self.format}", *parts, *self.notes])
+
+
+Report = Callable[[Reading], object] | None
 
 
 def is_gzipped(path: PathLike) -> bool:
@@ -118,10 +159,12 @@ def check_network_name(path: PathLike) -> None:
 
 def is_programme(path: PathLike, format: str | None = None) -> bool:
     """Whether the file is one for `read_programme`, by its `format` or else by its suffix."""
-    return (format or suffix_of(path)[1:]) in PROGRAMME_FORMATS
+    return (format or suffix_of(path)[1:]) in ("lp", "mps")
 
 
-def read_text(path: PathLike, encoding: str | None = None, skip: str | None = None) -> str:
+def read_text(
+    path: PathLike, encoding: str | None = None, skip: str | None = None, max_lines: int = 30_000_000
+) -> str:
     """The text of a file, gzipped if its name ends in .gz, with every line ending as a line feed.
 
     Args:
@@ -142,8 +185,8 @@ def read_text(path: PathLike, encoding: str | None = None, skip: str | None = No
         raise FileError(path, getattr(error, "strerror", None) or error) from None
     if len(text) > MAX_CHARACTERS:
         raise FileError(path, f"longer than the limit of {MAX_CHARACTERS:,} characters")
-    if text.count("\n") > MAX_LINES:
-        raise FileError(path, f"more lines than the limit of {MAX_LINES:,}")
+    if text.count("\n") > max_lines:
+        raise FileError(path, f"more lines than the limit of {max_lines:,}")
     if "\0" in text:
         raise _wrong_encoding(path, encoding)
     text = _without_lines(text, skip) if skip else text

@@ -284,8 +284,8 @@ def test_limits_are_checked_before_any_cell_is_converted(read, tmp_path, monkeyp
     monkeypatch.setattr("jaxneuro._limits.MAX_MATRIX_CITIES", 3)
     with pytest.raises(io.FileError, match="4 cities is past the limit"):
         read(io.read_tsp, roads(1))
-    monkeypatch.setattr("jaxneuro.io._table_reader.MAX_CELLS", 1000)
-    monkeypatch.setattr("jaxneuro.io._table_reader.split", None)
+    monkeypatch.setattr("jaxneuro.io._table.MAX_CELLS", 1000)
+    monkeypatch.setattr("jaxneuro.io._table._split", None)
     (tmp_path / "a.gz").write_bytes(gzip.compress(b"1,2,3,4\n" * 400))
     for reader in io.read_table, io.read_tsp, io.read_graph:
         with pytest.raises(io.FileError, match="more cells than the limit"):

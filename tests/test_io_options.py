@@ -24,14 +24,12 @@ COMMANDS = {
 }
 TABLES = ["read_tsp", "read_graph", "read_patterns", "read_patterns_for"]
 READERS = {
-    **dict.fromkeys(["_files", "_table", "_table_reader"], TABLES),
-    **dict.fromkeys(
-        ["_angles", "_axes", "_city_table", "_road_list", "_roads", "_tsp", "_tsplib"], ("read_tsp",)
-    ),
-    **dict.fromkeys(["_edge_table", "_graph"], ("read_graph",)),
-    **dict.fromkeys(["_inputs", "_patterns", "_samples", "_targets"], ("read_patterns",)),
+    **dict.fromkeys(["_files", "_table"], TABLES),
+    **dict.fromkeys(["_columns", "_roads", "_tsp", "_tsplib"], ("read_tsp",)),
+    "_graph": ["read_graph"],
+    "_patterns": ["read_patterns"],
     "_square": ["read_tsp", "read_graph"],
-    "_qubo": ["read_qubo"],
+    "_quadratic": ["read_qubo"],
     **dict.fromkeys(["_follower", "_spice_parts"], ("to_spice",)),
     "_spice_models": ["read_subcircuits"],
 }
@@ -63,7 +61,7 @@ def test_every_option_in_a_message_is_a_keyword_of_its_reader_and_a_flag_of_its_
         (module, *(part.value for part in node.args if isinstance(part, ast.Constant)))
         for module, node in nodes
         if isinstance(node, ast.Call)
-        and getattr(node.func, "id", "") in ("option", "check_choice")
+        and ast.unparse(node.func).removeprefix("_files.") in ("option", "check_choice")
         and isinstance(node.args[0], ast.Constant)
     ]
     assert len(calls) > 50

@@ -5,7 +5,6 @@ from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
 from jaxneuro import io
-from jaxneuro.io import _numbers, _records
 
 
 @pytest.fixture
@@ -106,13 +105,19 @@ def test_doubt_names_the_place_and_the_cause(read, text, target, message):
     ),
     st.sampled_from(".,"),
 )
-def test_the_quick_way_reads_numbers_as_the_careful_way_does(cells, mark):
-    fill = {"": 7.5, ".": -1.0, "-": 0.0, "NA": 2.0, "nan": 3.0}
+def test_the_quick_way_reads_numbers_as_the_careful_way_does(tmp_path, cells, mark):
+    def numbers(last):
+        (tmp_path / "a.csv").write_text(
+            "sep=;\nx;y;z\n{};{};0\n{};{};0\n1;{};0".format(*cells, last), "utf-8"
+        )
+        table = io.read_table(tmp_path / "a.csv", names=["x"], decimal=mark)
+        return table.numbers([0, 1], fill={"": 7.5, ".": -1.0, "-": 0.0, "NA": 2.0, "nan": 3.0}).tolist()
+
     try:
-        quick = _records.load_numbers(["\0".join(cells[:2]), "\0".join(cells[2:])], [0, 1], mark, fill)
-    except ValueError:
+        quick = numbers("-1")
+    except io.FileError:
         assume(False)
-    assert quick.tolist() == _numbers.parse_numbers([cell.strip() for cell in cells], mark, fill).tolist()
+    assert quick == numbers("−1")  # NumPy cannot read this minus sign
 
 
 def numbered(heading, numbers):

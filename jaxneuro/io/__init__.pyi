@@ -1,16 +1,10 @@
-from ._bitmaps import Bitmap, read_bitmap, write_bitmap
+from ._bitmaps import Bitmap, format_grid, read_bitmap, write_bitmap
 from ._graph import read_graph
-from ._grid import format_grid
 from ._patterns import read_patterns, read_patterns_for
 from ._programmes import read_programme
-from ._qaplib import read_qap
-from ._qubo import read_qubo
-from ._reading import Reading
+from ._quadratic import read_qap, read_qubo, read_state, write_state
 from ._saved import load, save
-from ._states import read_state, write_state
-from ._table import FileError, Table
-from ._table_reader import read_table
-from ._table_writer import write_table
+from ._table import FileError, Reading, Table, read_table, write_table
 from ._tsp import read_tour, read_tsp, write_tour
 
 __all__ = [

@@ -1,5 +1,8 @@
-"""Images and text grids as black-and-white patterns."""
+"""Black-and-white patterns: images, and grids that are typed as text or saved from a spreadsheet."""
 
+import functools
+import itertools
+import re
 import warnings
 from collections.abc import Callable
 from pathlib import Path
@@ -8,22 +11,28 @@ from typing import Any, NamedTuple
 import numpy as np
 from PIL import Image, ImageFile, ImageOps
 
-from jaxneuro._files import (
-    BITMAP_SUFFIXES,
-    IMAGE_FORMATS,
-    SEPARATORS,
-    FileError,
-    PathLike,
-    check_bitmap_name,
-    replacing,
-)
-from jaxneuro.io._grid import Grid, format_grid, read_grid
+from jaxneuro import _files
+from jaxneuro._files import IMAGE_FORMATS, SEPARATORS, FileError, PathLike
+from jaxneuro._units import counted
 
 MAX_PIXELS = 2**22
 """The largest pattern; a larger image must be scaled down."""
 _MAX_SOURCE_PIXELS = 2**26
 _LEVELS = 256
 _WHITES: dict[Any, int] = {"L;2": 3, "L;4": 15}
+
+_ON, _OFF, _UNKNOWN, _EMPTY, _MINUS = range(5)
+_SYMBOLS = (
+    dict.fromkeys([*"#x*@+1█■●", "true"], _ON)
+    | dict.fromkeys([*".0-–−_·□○░", "false"], _OFF)
+    | {"?": _UNKNOWN, "": _EMPTY, " ": _EMPTY}
+)
+_NUMBERS = {1.0: _ON, 0.0: _OFF, -1.0: _MINUS}
+_LAYOUT = ' \t\xa0;|,"'
+_HELP = "write # X * or 1 for ink, . - 0 or -1 for background, and ? for unknown"
+
+Line = tuple[int, str]
+"""A line's number and its text."""
 
 
 class Bitmap(NamedTuple):
@@ -57,22 +66,18 @@ def read_bitmap(
         bitmap = Bitmap(ink, np.ones_like(ink))
     else:
         kind, meaning = "text grid", "marked cells"
-        source, known, left_out = _read_other(path, encoding)
+        try:
+            (source, known), left_out = _read_grid(path, encoding)
+        except FileError as error:
+            if Path(path).suffix.lower() in _files.BITMAP_SUFFIXES or not Path(path).is_file():
+                raise
+            cause = f"{error.cause} (read as a text grid; an image's name ends in {', '.join(IMAGE_FORMATS)})"
+            raise FileError(path, cause, error.line) from None
         bitmap = Bitmap(_scaled(source, shape) >= 0.5, _scaled(known, shape) > 0.5)
     if explain is not None:
         height, width = source.shape
         explain({"kind": kind, "width": width, "height": height, "ink": meaning, "left_out": left_out})
     return bitmap
-
-
-def _read_other(path: PathLike, encoding: str | None) -> Grid:
-    try:
-        return read_grid(path, encoding)
-    except FileError as error:
-        if Path(path).suffix.lower() in BITMAP_SUFFIXES or not Path(path).is_file():
-            raise
-        cause = f"{error.cause} (read as a text grid; an image's name ends in {', '.join(IMAGE_FORMATS)})"
-        raise FileError(path, cause, error.line) from None
 
 
 def _scaled(values: np.ndarray, shape: tuple[int, int] | None) -> np.ndarray:
@@ -137,17 +142,147 @@ def _darker(grey: np.ndarray) -> np.ndarray:
     return levels <= np.argmax((moment[-1] * share - moment[:-1]) ** 2 / (share * (1 - share)))
 
 
+class _Style(NamedTuple):
+    """How a grid is written."""
+
+    separator: str | None
+    drawn: bool
+    """Whether a symbol stands for the background, so that spaces and empty cells are only layout."""
+    letter_o: str
+    """What o stands for: background beside other ink, or else ink."""
+
+
+def _read_grid(path: PathLike, encoding: str | None) -> tuple[Bitmap, list[str]]:
+    """A text grid, and in words the lines that were no rows of it."""
+    everything = list(enumerate(_files.read_text(path, encoding).removesuffix("\n").split("\n"), 1))
+    lines = [line for line in everything if not line[1].startswith("```")]
+    heading = itertools.takewhile(lambda line: not line[1].strip(_LAYOUT) or _is_title(line[1]), lines)
+    last_title = max((number for number, text in heading if text.strip(_LAYOUT)), default=0)
+    lines = [line for line in lines if line[0] > last_title]
+    if len(lines) > MAX_PIXELS or sum(len(text) for _, text in lines) > 8 * MAX_PIXELS:
+        raise FileError(path, f"the grid is past the limit of {MAX_PIXELS:,} cells")
+    style = _style_of(lines)
+    rows = (_drawn_rows if style.drawn else _blank_backed_rows)(path, lines, style)
+    width = max(map(len, rows.values()), default=0)
+    if not width:
+        raise FileError(path, f"no grid was found: {_HELP}")
+    if width * len(rows) > MAX_PIXELS:
+        raise FileError(path, f"the grid is past the limit of {MAX_PIXELS:,} cells")
+    grid = np.full((len(rows), width), _EMPTY, np.int8)
+    for row, cells in zip(grid, rows.values(), strict=True):
+        row[: len(cells)] = cells
+
+    def refuse(cells: np.ndarray, cause: str) -> None:
+        if cells.any():
+            line = list(rows)[cells.any(axis=1).argmax()]
+            raise FileError(path, f"{cause}; write ? for an unknown pixel", line)
+
+    if style.drawn:
+        grid = grid[:, (grid != _EMPTY).any(axis=0)]
+        refuse(grid == _EMPTY, "a cell is empty")
+    if (grid == _MINUS).any():
+        refuse(grid == _OFF, "the grid mixes 0 and -1")
+    others = [line for line in everything if line[0] not in rows]
+    left_out = [f"line {number} ({text.strip()[:20]!r})" for number, text in others if text.strip(_LAYOUT)]
+    if empty := len(others) - len(left_out):
+        left_out.append(counted(empty, "empty line"))
+    return Bitmap(grid == _ON, grid != _UNKNOWN), left_out
+
+
+@functools.lru_cache(256)
+def _cell(text: str) -> int | None:
+    if text.lower() in _SYMBOLS:
+        return _SYMBOLS[text.lower()]
+    try:
+        return _NUMBERS.get(float(text.replace("−", "-").replace(",", ".")))
+    except ValueError:
+        return None
+
+
+def _is_title(line: str) -> bool:
+    """Whether a line is words, and no row with a slip in it."""
+    cells = [cell for cell in re.split(r'[\t,;|"]', line) if cell.strip()]
+    if 2 * sum(_cell(cell.strip()) is not None for cell in cells) >= len(cells):
+        return False
+    text = re.sub(r"(?i)true|false|\bnan\b|(?<=\d)e[+-]\d+|[\s,;|\"]", "", line)
+    letters = len(re.findall(r"(?i)[^\W\d_xo]", text))
+    return letters >= 2 and 4 * letters > len(text)
+
+
+def _style_of(lines: list[Line]) -> _Style:
+    body, trimmed = "\n".join(line for _, line in lines), "\n".join(line.strip() for _, line in lines)
+    separator = next((mark for mark in "\t;|," if mark in trimmed), None)
+    letter_o = "0" if re.search("[#xX*@+1█■●]", body) else "1"
+    drawn = bool(re.search(r"(?i)[-.0–−_·□○░]|false", body) or (letter_o == "0" and re.search("[oO]", body)))
+    if separator is None and not drawn and "\t" in body and all(len(row) <= 1 for row in trimmed.split("\n")):
+        separator = "\t"  # with one mark in a row, no tab lies between two
+    rows = {line.rstrip() for _, line in lines} - {""}
+    all_ink = len(rows) == 1 and bool(re.fullmatch(r" *1( 1)*", rows.pop()))  # the spaces part its cells
+    return _Style(separator, drawn or all_ink, letter_o)
+
+
+def _cells(path: PathLike, line: Line, style: _Style) -> list[Any]:
+    number, text = line
+    if style.separator is not None:
+        cells = [cell.strip().strip('"').strip() for cell in text.split(style.separator)]
+    elif style.drawn:
+        words = text.split()
+        cells = list(words[0]) if len(words) == 1 and _cell(words[0]) != _MINUS else words
+    else:
+        cells = list(text.rstrip().ljust(len(text)))
+    while style.drawn and cells and not cells[-1]:
+        cells.pop()
+    values = [_cell(style.letter_o if cell in ("o", "O") else cell) for cell in cells]
+    if None in values:
+        raise FileError(path, f"{cells[values.index(None)][:20]!r} is no pixel: {_HELP}", number)
+    return values
+
+
+def _drawn_rows(path: PathLike, lines: list[Line], style: _Style) -> dict[int, list[int]]:
+    """The rows by line number, where every pixel has a symbol."""
+    rows = {line[0]: cells for line in lines if (cells := _cells(path, line, style))}
+    for (above, expected), (number, cells) in itertools.pairwise(rows.items()):
+        if len(cells) != len(expected):
+            cause = f"this row has {len(cells)} pixels, but line {above} has {len(expected)}"
+            raise FileError(path, cause, number)
+    return rows
+
+
+def _blank_backed_rows(path: PathLike, lines: list[Line], style: _Style) -> dict[int, list[int]]:
+    """The rows by line number, where the background is blank.
+
+    Spaces after the last mark are pixels if they bring all rows to one width. A blank line above or below
+    the marks is a row if it spans the picture.
+    """
+    if style.separator is not None:  # a blank row has its separators
+        lines = [(number, text) for number, text in lines if text.strip() or style.separator in text]
+    rows = {line[0]: _cells(path, line, style) for line in lines if line[1]}
+    marked = {number: text for number, text in lines if text.strip()}
+    if style.separator is None and len({len(text) for text in marked.values()}) > 1:
+        width = max(len(text.rstrip()) for text in marked.values())
+    else:
+        width = max((len(rows[number]) for number in marked), default=0)
+    spanning = [number for number, cells in rows.items() if number in marked or len(cells) >= width]
+    if not spanning:
+        return {}
+    return {k: rows.get(k, [])[:width] for k, _ in lines if spanning[0] <= k <= spanning[-1]}
+
+
+def format_grid(ink: np.ndarray) -> str:
+    """A picture as rows of # and ., without a final line end."""
+    return "\n".join(row.tobytes().decode() for row in np.where(ink, b"#", b"."))
+
+
 def write_bitmap(path: PathLike, pattern: Any) -> None:
     """Write a pattern with its positive entries black: an image, a table of 0 and 1, or a .txt grid."""
-    check_bitmap_name(path)
+    _files.check_bitmap_name(path)
     ink, suffix = np.asarray(pattern) > 0, Path(path).suffix.lower()
     if ink.ndim != 2:
         raise ValueError(f"expected a pattern of rows and columns, got shape {ink.shape}")
-    with replacing(path) as temporary:
+    with _files.replacing(path) as temporary:
         if suffix in IMAGE_FORMATS:
-            Image.fromarray(~ink).save(
-                temporary, IMAGE_FORMATS[suffix], **({"lossless": True} if suffix == ".webp" else {})
-            )
+            options = {"lossless": True} if suffix == ".webp" else {}
+            Image.fromarray(~ink).save(temporary, IMAGE_FORMATS[suffix], **options)
         elif suffix in SEPARATORS:
             np.savetxt(temporary, ink, "%d", SEPARATORS[suffix])
         else:

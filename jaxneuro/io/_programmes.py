@@ -1,4 +1,8 @@
-"""Integer programmes in LP and MPS form. HiGHS parses them, and solves nothing."""
+"""Integer programmes in LP and MPS form. HiGHS parses them, and solves nothing.
+
+Other programs' dialects are first put into the form that HiGHS reads rightly. Every line keeps its number
+meanwhile, so that an error can name it.
+"""
 
 import math
 import re
@@ -9,10 +13,9 @@ from typing import Any
 import numpy as np
 import scipy.sparse
 
-from jaxneuro import quadratic
-from jaxneuro._files import FileError, PathLike, blamed_on, is_programme, read_text, suffix_of
-from jaxneuro.io._dialects import ONE, Plain, plain_lp, plain_mps, shown
-from jaxneuro.io._reading import Reading, Report, counted, listed
+from jaxneuro import _files, quadratic
+from jaxneuro._files import FileError, PathLike, Reading, Report, line_at
+from jaxneuro._units import counted, listed
 
 _TOLERANCE = 1e-6  # as solvers allow, since a file holds a third as 0.333333333333
 _SHARE = 1e-4  # of a row's smallest coefficient, which its tolerance never exceeds
@@ -22,6 +25,29 @@ _AS_WRITTEN = {
 }
 _COMPLAINT = re.compile(r"^(?:ERROR|WARNING): *(.*)(?:\n *--> .*:(\d+):\d+$)?", re.MULTILINE)
 _HARMLESS = re.compile("appears more than once|inconsistent bounds")
+
+# HiGHS takes no bracket or sign in a name, so these stand in for them. Unicode keeps them for private use.
+_HIDDEN = {ord(mark): 0xF700 + ord(mark) for mark in "[]+-<>=:/ "}
+_SHOWN = {hidden: mark for mark, hidden in _HIDDEN.items()}
+_ONE = "\uf701"
+"""A variable that stands for the number 1, of which a constant on a constraint's left side is a multiple."""
+
+_LP_SOLVE = re.compile(r"\s*(?:/[*/]|(?:max|min)[a-z]*\s*:[^<>=]*;)", re.IGNORECASE)
+_INDEX = re.compile(r"\[(?<=\w\[)[^][*^\n]*+(?:\]\[[^][*^\n]*+)*+\]")
+_MORE_ROWS = re.compile(
+    r"\n[ \t]*(?:lazy[ \t]+constraints(?:[ \t]+\d(?=[ \t]*$))?|user[ \t]+cuts)\b", re.I | re.M
+)
+_SECTION = re.compile(
+    r"\n[ \t]*(?:(?P<rows>subject[ \t]+to|such[ \t]+that|s\.t\.|st\.?)|(?P<bits>bin|binary|binaries)"
+    r"|bounds?|gen|generals?|integers?|semi-continuous|semis?|sos|end)(?!\S)(?![ \t]*[:<>=])",
+    re.IGNORECASE,
+)
+_NUMBER = r"(?>(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?)"
+_CONSTANT = re.compile(
+    rf"[<>=][-+\s]*{_NUMBER}|:[-+\s]*{_NUMBER}\s*(?=[<>=])"  # a bound, on either side
+    rf"|(?P<term>(?<![^-+:\s]){_NUMBER})(?=\s*[-+<>=])"
+)
+_PULP_SENSE = re.compile(r"^\*SENSE:[ \t]*(\w+)", re.MULTILINE)
 
 
 def read_programme(
@@ -38,22 +64,78 @@ def read_programme(
     "lp" or "mps", and by default the suffix. `skip` and `encoding` are as for `read_table`. `report` is
     called with the `Reading`.
     """
-    if not is_programme(path, format):
+    if not _files.is_programme(path, format):
         raise FileError(path, "expected a name that ends in .lp or .mps, or one of them as the format")
-    format = format or suffix_of(path)[1:]
-    text = read_text(path, encoding, skip).replace("\u00a0", " ")  # as a web page spaces it
-    plain = (plain_lp if format == "lp" else plain_mps)(path, text)
-    model = _parsed(path, plain.text, format)
+    format = format or _files.suffix_of(path)[1:]
+    text = _files.read_text(path, encoding, skip).replace("\u00a0", " ")  # as a web page spaces it
+    text, binaries = _plain_lp(path, text) if format == "lp" else (text, set())
+    text, maximize = _plain_mps(path, text) if format == "mps" else (text, None)
+    model = _parsed(path, text, format)
     if not model.lp_.num_col_:
         raise FileError(path, f"no variable was found: is this {format.upper()} format?")
-    with blamed_on(path):
-        problem, slack = _problem(model, plain)
+    with _files.blamed_on(path):
+        problem, slack = _problem(model, binaries, maximize)
     if report is not None:
         goal = f"the objective is {'maximised' if problem.maximize else 'minimised'}"
         notes = [counted(problem.size, "variable"), goal]
         notes += [f"took {listed(slack, 5)} as the slack of a constraint"] if slack else []
         report(Reading(format, len(problem.constraints), notes=notes))
     return problem
+
+
+def _shown(text: str) -> str:
+    """A name or a message, with the file's own characters."""
+    return text.translate(_SHOWN)
+
+
+def _plain_lp(path: PathLike, text: str) -> tuple[str, set[str]]:
+    """The text without names such as x[0], lazy constraints' headings or constants left of a relation.
+
+    Also the variables that are binary, whatever bounds they have.
+    """
+    text = re.sub(r"\\.*", "", text)
+    if _LP_SOLVE.match(text):
+        advice = "convert it with lp_solve FILE -wfmps NEW.mps"
+        raise FileError(path, f"this is lp_solve's dialect of LP, and only CPLEX's is read; {advice}")
+    text = _MORE_ROWS.sub("\n", _INDEX.sub(lambda index: index[0].translate(_HIDDEN), text))
+    headings = list(_SECTION.finditer(text))
+    starts = [*(heading.start() for heading in headings), len(text)]
+    sections, bits = [text[: starts[0]]], set[str]()
+    for heading, end in zip(headings, starts[1:], strict=True):
+        body = text[heading.end() : end]
+        if heading["rows"]:
+            body = _CONSTANT.sub(lambda found: f"{found[0]} {_ONE} " if found["term"] else found[0], body)
+        bits.update(body.split() if heading["bits"] else ())
+        sections.append(heading[0] + body)
+    return "".join(sections), bits
+
+
+def _plain_mps(path: PathLike, text: str) -> tuple[str, bool | None]:
+    """The text with the objective first and lazy constraints among the rest; and whether to maximise."""
+    text = re.sub(r"(?i)\n(?:LAZYCONS|USERCUTS)(?:[ \t]+\d)?[ \t]*(?=\n)", "\n", text)
+    text, sense = _without_section(text, "OBJSEN[SC]E?")
+    text, objective = _without_section(text, "OBJNAME")
+    sense = sense or _PULP_SENSE.search(text)
+    if sense and not re.fullmatch("M(IN|AX)(IMI[SZ]E)?", sense[1].upper()):
+        cause = f"the objective's sense must be MAX or MIN, got {sense[1][:40]!r}"
+        raise FileError(path, cause, line_at(sense.string, sense.start(1)))
+    if objective:
+        free = list(re.finditer(r"(?m)^[ \t]*N[ \t]+(\S+)[ \t]*$", text))
+        if (own := next((row for row in free if row[1] == objective[1]), None)) is None:
+            cause = f"OBJNAME is {objective[1][:40]!r}, and no row of type N has that name"
+            raise FileError(path, cause, line_at(objective.string, objective.start(1)))
+        if own is not (first := free[0]):
+            between = text[first.end() : own.start()]
+            text = text[: first.start()] + own[0] + between + first[0] + text[own.end() :]
+    return text, sense[1].upper().startswith("MAX") if sense else None
+
+
+def _without_section(text: str, name: str) -> tuple[str, re.Match[str] | None]:
+    """The text without a section that holds one word, on its line or a later one; and that word."""
+    pattern = rf"(?im)^[ \t]*{name}(?:\s|^\*.*)++(\S+)[ \t]*$"
+    if (found := re.search(pattern, text)) is None:
+        return text, None
+    return text[: found.start()] + "\n" * found[0].count("\n") + text[found.end() :], found
 
 
 def _parsed(path: PathLike, text: str, format: str) -> Any:
@@ -75,35 +157,34 @@ def _parsed(path: PathLike, text: str, format: str) -> Any:
     complaints = [own for own in complaints if not _HARMLESS.search(own[0])]
     if failed or complaints:
         cause, line = [*complaints, ("HiGHS gives no reason", "")][0]
-        cause = shown(cause.replace(str(copy), "the file"))[:200]
-        raise FileError(
-            path,
-            f"cannot be read as {format.upper()} with linear constraints: {cause}",
-            int(line or 0) or None,
-        )
+        cause = _shown(cause.replace(str(copy), "the file"))[:200]
+        cause = f"cannot be read as {format.upper()} with linear constraints: {cause}"
+        raise FileError(path, cause, int(line or 0) or None)
     return highs.getModel()
 
 
-def _problem(model: Any, plain: Plain) -> tuple[quadratic.Constrained, list[str]]:
+def _problem(
+    model: Any, binaries: set[str], maximize: bool | None
+) -> tuple[quadratic.Constrained, list[str]]:
     """The problem, and the continuous variables that only gave a constraint its range."""
     lp, held = model.lp_, model.lp_.a_matrix_
     matrix = scipy.sparse.csc_array((held.value_, held.index_, held.start_), (lp.num_row_, lp.num_col_))
     names, costs, products = np.array(lp.col_names_, object), np.array(lp.col_cost_), _products(model)
     kinds = np.array([kind.name for kind in lp.integrality_] or ["kContinuous"] * len(names))
     real, limits = kinds == "kContinuous", np.array([lp.row_lower_, lp.row_upper_])
-    bounds = _bounds(lp, plain, real, matrix.tocsr(), limits)
+    bounds = _bounds(lp, binaries, real, matrix.tocsr(), limits)
 
     whole = (kinds == "kInteger") | (real & (bounds[0] == bounds[1]) & (bounds[0] == np.rint(bounds[0])))
     in_one_equality = (np.diff(matrix.indptr) == 1) & ((limits[0] == limits[1]) @ abs(matrix) > 0)
-    priced = (costs != 0) | (abs(products + products.T).sum(axis=0) > 0)
-    slack = real & ~whole & in_one_equality & ~priced & (bounds[0] <= bounds[1])
-    if others := list(map(shown, names[~whole & ~slack])):
+    in_objective = (costs != 0) | (abs(products + products.T).sum(axis=0) > 0)
+    slack = real & ~whole & in_one_equality & ~in_objective & (bounds[0] <= bounds[1])
+    if others := list(map(_shown, names[~whole & ~slack])):
         raise ValueError(
             f"the network takes only binary and integer variables, and {listed(others, 5)} "
             f"{'is' if len(others) == 1 else 'are'} continuous or semi-continuous"
         )
 
-    kept = ~slack & (names != ONE)
+    kept = ~slack & (names != _ONE)
     moved, ends = matrix[:, ~kept], bounds[:, ~kept].T
     limits -= (moved.maximum(0) @ ends[:, ::-1] + moved.minimum(0) @ ends).T
     objective = quadratic.IQP(
@@ -112,17 +193,17 @@ def _problem(model: Any, plain: Plain) -> tuple[quadratic.Constrained, list[str]
         lp.offset_,
         low=bounds[0, kept] - _TOLERANCE,
         high=bounds[1, kept] + _TOLERANCE,
-        maximize=lp.sense_.name == "kMaximize" if plain.maximize is None else plain.maximize,
-        labels=list(map(shown, names[kept])),
+        maximize=lp.sense_.name == "kMaximize" if maximize is None else maximize,
+        labels=list(map(_shown, names[kept])),
     )
     constraints = _constraints(matrix[:, kept].tocsr(), limits, lp.row_names_)
-    return quadratic.Constrained(objective, constraints), list(map(shown, names[slack]))
+    return quadratic.Constrained(objective, constraints), list(map(_shown, names[slack]))
 
 
-def _bounds(lp: Any, plain: Plain, real: np.ndarray, rows: Any, limits: np.ndarray) -> np.ndarray:
+def _bounds(lp: Any, binaries: set[str], real: np.ndarray, rows: Any, limits: np.ndarray) -> np.ndarray:
     """A bit stays a bit. A `real` variable is fixed by an equality of its own, as Pyomo's constant is."""
     low, high = np.array([lp.col_lower_, lp.col_upper_])
-    bits, one = np.array([(name in plain.bits, name == ONE) for name in lp.col_names_]).T
+    bits, one = np.array([(name in binaries, name == _ONE) for name in lp.col_names_]).T
     low[bits], high[bits] = low[bits].clip(min=0), high[bits].clip(max=1)
     low[one] = high[one] = 1
     alone = (limits[0] == limits[1]) & (np.diff(rows.indptr) == 1)
@@ -144,11 +225,8 @@ def _products(model: Any) -> scipy.sparse.csc_array:
 def _constraints(rows: Any, limits: np.ndarray, names: list[str]) -> list[quadratic.Constraint]:
     constraints = []
     for row, (low, high) in enumerate(limits.T.tolist()):
-        own, name = slice(*rows.indptr[row : row + 2]), shown(names[row]) if names else None
+        own, name = slice(*rows.indptr[row : row + 2]), _shown(names[row]) if names else None
         tolerance = min(_TOLERANCE, _SHARE * np.abs(rows.data[own]).min(initial=1))
-        constraints.append(
-            quadratic.Constraint(
-                rows.indices[own], rows.data[own], low, high, tolerance=tolerance, name=name or None
-            )
-        )
+        terms = rows.indices[own], rows.data[own]
+        constraints.append(quadratic.Constraint(*terms, low, high, tolerance=tolerance, name=name or None))
     return constraints

@@ -1,16 +1,14 @@
 """A square table, with a row and a column for each city or node."""
 
-import dataclasses
+import itertools
 import re
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
-from jaxneuro._files import FileError, option
-from jaxneuro.io._numbers import GAPS, is_number, is_text
-from jaxneuro.io._reading import Reading
-from jaxneuro.io._records import BETWEEN, padded
+from jaxneuro._files import FileError, Reading, option
+from jaxneuro.io._numbers import GAPS, is_number
 from jaxneuro.io._table import Table
 
 
@@ -34,11 +32,30 @@ class Square(NamedTuple):
         shared = {name.casefold() for name in self.table.top[0]} & {*self.table.headings[1:]} - {""}
         return len(shared) > max(2, min(len(self.table.top[0]), self.table.width) / 2)
 
-    def check_square(self) -> None:
+    def check(self, entries: str, *, by_order: bool) -> None:
+        """Refuse a matrix that is not square, or whose rows and columns are named differently.
+
+        One side may merely count; and `by_order`, the two may have no name in common.
+        """
+        table = self.table
         if not self.is_square:
-            shape = f"{self.table.height:,} rows and {len(self.columns):,} columns of numbers"
+            shape = f"{table.height:,} rows and {len(self.columns):,} columns of numbers"
             advice = f"{option('skip')} leaves out lines that are no part of it"
-            raise FileError(self.table.path, f"{shape} are not a square matrix; {advice}")
+            raise FileError(table.path, f"{shape} are not a square matrix; {advice}")
+        if table.header is None or self.named_twice or table.width == table.height:
+            return
+        headings, labels = set(table.headings[1:]), table.column(0)
+        unrelated = by_order and headings.isdisjoint(map(str.casefold, labels))
+        if not (unrelated or counts_up(table.header[1:]) or counts_up(labels)):
+            row = next((k for k, label in enumerate(labels) if label.casefold() not in headings), 0)
+            cause = f"no column of {entries} is headed {labels[row][:40]!r}"
+            raise FileError(table.path, cause, table.lines[row])
+
+    def labels(self, things: str) -> Sequence[str] | range:
+        """The names, which must differ, or else the numbers from 1."""
+        if self.names and len(set(self.names)) < len(self.names):
+            raise FileError(self.table.path, f"two {things} of the matrix have one name")
+        return self.names or range(1, self.table.height + 1)
 
     @property
     def diagonal(self) -> list[str]:
@@ -82,7 +99,7 @@ def counts_up(cells: Sequence[str]) -> bool:
 def as_square(table: Table) -> Square:
     """Find the names round a table that may be a matrix."""
     if abs(table.height - table.width) >= 10:  # it is none, so only its shape matters
-        return Square(table, list(range(is_text(table.top[0]), table.width)), None, None)
+        return Square(table, list(range(table.holds_text(0), table.width)), None, None)
     if table.header is None and _starts_with_names(table):
         table = table.with_first_row_as_header()
     if table.header:
@@ -90,7 +107,7 @@ def as_square(table: Table) -> Square:
         for label in dict.fromkeys([0, table.width - 1, min(1, table.width - 1)]):
             if (columns := _columns_named_by(table, label)) is not None:
                 return Square(table, columns, label, table.column(label), named_twice=True)
-    if is_text(table.top[0]) or (table.header and not table.header[0] and table.width > table.height):
+    if table.holds_text(0) or (table.header and not table.header[0] and table.width > table.height):
         return Square(table, list(range(1, table.width)), 0, table.column(0))
     return Square(table, list(range(table.width)), None, table.header)
 
@@ -106,7 +123,7 @@ def _columns_named_by(table: Table, label: int) -> list[int] | None:
     if by_chance or len(set(names)) < len(names) or not places.keys() >= set(names):
         return None
     columns = [places[name] for name in names]
-    return columns if all(is_text(table.top[c]) for c in set(others) - set(columns)) else None
+    return columns if all(map(table.holds_text, set(others) - set(columns))) else None
 
 
 def _completed(table: Table, header: list[str]) -> Table:
@@ -114,33 +131,16 @@ def _completed(table: Table, header: list[str]) -> Table:
     down, (corner, *across) = table.column(0), header
     if len(across) != len(down) or len(down) < 2 or down == across:
         return table
+    rows, lines = map(table.row, range(table.height)), table.lines
     if across[1:] == down[:-1]:  # the lower triangle lacks the first row and the last column
-        header = [corner, *across, down[-1]]
-        records, lines = [across[0], *table.records], [table.lines[0], *table.lines]
+        header, lines = [corner, *across, down[-1]], [lines[0], *lines]
+        whole = itertools.chain([across[:1]], rows)
     elif across[:-1] == down[1:]:  # the upper one lacks the first column and the last row
-        header = [corner, down[0], *across]
-        shifted = [record.replace(BETWEEN, 2 * BETWEEN, 1) for record in table.records]
-        records, lines = [*shifted, across[-1]], [*table.lines, table.lines[-1]]
+        header, lines = [corner, down[0], *across], [*lines, lines[-1]]
+        whole = itertools.chain(([name, "", *cells] for name, *cells in rows), [across[-1:]])
     else:
         return table
-    records, places = [padded(record, len(header)) for record in records], list(range(len(header)))
-    return dataclasses.replace(table, header=header, records=records, lines=lines, places=places)
-
-
-def check_names_match(square: Square, entries: str, *, by_order: bool) -> None:
-    """Refuse a matrix whose rows and columns are named differently.
-
-    One side may merely count; and `by_order`, the two may have no name in common.
-    """
-    table = square.table
-    if table.header is None or square.named_twice or table.width == table.height:
-        return
-    headings, labels = set(table.headings[1:]), table.column(0)
-    unrelated = by_order and headings.isdisjoint(map(str.casefold, labels))
-    if not (unrelated or counts_up(table.header[1:]) or counts_up(labels)):
-        row = next((k for k, label in enumerate(labels) if label.casefold() not in headings), 0)
-        cause = f"no column of {entries} is headed {labels[row][:40]!r}"
-        raise FileError(table.path, cause, table.lines[row])
+    return table.rewritten(header, whole, lines=lines, places=list(range(len(header))))
 
 
 def _starts_with_names(table: Table) -> bool:

@@ -8,12 +8,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from jaxneuro import tsp
-from jaxneuro._files import FileError, PathLike, blamed_on, option, replacing
+from jaxneuro._files import FileError, PathLike, Reading, blamed_on, option, replacing
 from jaxneuro._limits import MAX_MATRIX_CITIES, check_cities
-from jaxneuro.io._angles import AXES, LIMITS
-from jaxneuro.io._reading import Reading
+from jaxneuro.io._numbers import GLOBE, MAX_DEGREES, Stream, uncommented
 from jaxneuro.io._roads import close_roads, missing_roads
-from jaxneuro.io._stream import Stream, uncommented
 
 _KEYWORD = re.compile(
     r"[ \t]*(?:(?P<section>[A-Z_]+_SECTION|EOF)\b[ \t]*:?"
@@ -46,7 +44,7 @@ class _Entry(NamedTuple):
     text: str
 
 
-class Document:
+class TsplibFile:
     """The header values and data sections of one file, by upper-case keyword."""
 
     def __init__(self, path: PathLike, text: str) -> None:
@@ -81,11 +79,9 @@ class Document:
 
     def choice(self, keyword: str, allowed: list[str]) -> str:
         """A header's first word, which must be one of `allowed`."""
-        line, text = self[keyword]
-        word = (text.split() or [""])[0].upper()
+        word = (self[keyword].text.split() or [""])[0].upper()
         if word not in allowed:
-            cause = f"{keyword} {word[:40]} is not supported; use {', '.join(allowed)}"
-            raise FileError(self.path, cause, line)
+            raise self.error(keyword, f"{keyword} {word[:40]} is not supported; use {', '.join(allowed)}")
         return word
 
     def dimension(self, *, matrix: bool) -> int:
@@ -115,20 +111,20 @@ def is_tsplib(text: str) -> bool:
 
 
 def parse_problem(
-    document: Document, no_road: Sequence[str], forbidden: float | None, *, exact: bool
+    file: TsplibFile, no_road: Sequence[str], forbidden: float | None, *, exact: bool
 ) -> tuple[tsp.Problem, Reading]:
     """The problem in a file. `exact` gives straight lines between its coordinates, without rounding."""
-    problem_type = document.choice("TYPE", ["TSP", "ATSP", "HCP"]) if "TYPE" in document.entries else "TSP"
+    problem_type = file.choice("TYPE", ["TSP", "ATSP", "HCP"]) if "TYPE" in file.entries else "TSP"
     for section in "FIXED_EDGES_SECTION", "FIXED_EDGES":
-        if section in document.entries:
-            raise document.error(section, f"{section} is not supported")
-    kind = "HCP" if problem_type == "HCP" else document.choice("EDGE_WEIGHT_TYPE", _DISTANCE_TYPES)
-    lists_roads = kind == "HCP" or "EDGE_DATA_SECTION" in document.entries
-    size = document.dimension(matrix=lists_roads or kind == "EXPLICIT")
-    title = document.entries.get("NAME", _Entry(0, "")).text
+        if section in file.entries:
+            raise file.error(section, f"{section} is not supported")
+    kind = "HCP" if problem_type == "HCP" else file.choice("EDGE_WEIGHT_TYPE", _DISTANCE_TYPES)
+    lists_roads = kind == "HCP" or "EDGE_DATA_SECTION" in file.entries
+    size = file.dimension(matrix=lists_roads or kind == "EXPLICIT")
+    title = file.entries.get("NAME", _Entry(0, "")).text
     reading = Reading(f"TSPLIB {kind}", size)
     if kind in _METRICS:
-        problem = _from_coordinates(document, size, _METRICS[kind], title, exact)
+        problem = _from_coordinates(file, size, _METRICS[kind], title, exact)
         reading.notes += ["distances are not rounded"] if exact else _rounding_notes(problem)
         if not lists_roads:
             return problem, reading
@@ -138,35 +134,35 @@ def parse_problem(
     elif exact:
         raise ValueError(f"{option('kind', 'xy')} is for coordinates, and this file is {kind}")
     else:
-        points = _points_to_draw(document, size)
-        matrix = np.ones((size, size)) if kind == "HCP" else _matrix(document, size)
+        points = _points_to_draw(file, size)
+        matrix = np.ones((size, size)) if kind == "HCP" else _matrix(file, size)
     if lists_roads:
-        matrix[~_listed_roads(document, size, both_ways=problem_type != "ATSP")] = np.inf
+        matrix[~_listed_roads(file, size, both_ways=problem_type != "ATSP")] = np.inf
         reading.notes.append(f"only the listed roads exist{', each of length 1' if kind == 'HCP' else ''}")
     np.fill_diagonal(matrix, 0)
-    close_roads(matrix, no_road, lambda _, cause: document.error("EDGE_WEIGHT_SECTION", cause))
+    close_roads(matrix, no_road, lambda _, cause: file.error("EDGE_WEIGHT_SECTION", cause))
     problem = tsp.Problem.from_matrix(matrix, title=title, points=points, forbidden=forbidden)
     reading.notes += [] if lists_roads else missing_roads(problem)
     return problem, reading
 
 
-def _from_coordinates(document: Document, size: int, kind: str, title: str, exact: bool) -> tsp.Problem:
+def _from_coordinates(file: TsplibFile, size: int, kind: str, title: str, exact: bool) -> tsp.Problem:
     metric = tsp.METRICS[kind]
-    numbers, points = _cities(document, "NODE_COORD_SECTION", size, metric.axes)
-    if metric.radians is not None and not exact and (outside := np.abs(points) > LIMITS).any():
+    numbers, points = _cities(file, "NODE_COORD_SECTION", size, metric.axes)
+    if metric.radians is not None and not exact and (outside := np.abs(points) > MAX_DEGREES).any():
         city, axis = np.argwhere(outside)[0]
-        cause = f"{points[city, axis]:g} is no {AXES[axis]} in degrees"
+        cause = f"{points[city, axis]:g} is no {GLOBE[axis]} in degrees"
         advice = f"for points in a plane, add {option('kind', 'xy')}"
-        raise document.stream("NODE_COORD_SECTION").error(3 * city, f"{cause}; {advice}")
+        raise file.stream("NODE_COORD_SECTION").error(3 * city, f"{cause}; {advice}")
     in_order = (numbers == np.arange(1, size + 1)).all()
     names = None if in_order else [f"{number:.15g}" for number in numbers.tolist()]
     return tsp.Problem.from_points(points, "euclidean" if exact else kind, names=names, title=title)
 
 
-def _points_to_draw(document: Document, size: int) -> np.ndarray | None:
+def _points_to_draw(file: TsplibFile, size: int) -> np.ndarray | None:
     for section in "DISPLAY_DATA_SECTION", "NODE_COORD_SECTION":
-        if section in document.entries:
-            numbers, points = _cities(document, section, size, (2, 3))
+        if section in file.entries:
+            numbers, points = _cities(file, section, size, (2, 3))
             return points[np.argsort(numbers)]
     return None
 
@@ -186,16 +182,16 @@ def _rounding_notes(problem: tsp.Problem) -> list[str]:
     return [f"TSPLIB's rounding erases the distances between neighbours: {advice}"]
 
 
-def _listed_roads(document: Document, size: int, *, both_ways: bool) -> np.ndarray:
+def _listed_roads(file: TsplibFile, size: int, *, both_ways: bool) -> np.ndarray:
     """Which roads an EDGE_DATA_SECTION lists: as pairs, or as each city followed by its neighbours and -1."""
-    section, layout = "EDGE_DATA_SECTION", document.choice("EDGE_DATA_FORMAT", ["EDGE_LIST", "ADJ_LIST"])
-    values = document.numbers(section)
+    section, layout = "EDGE_DATA_SECTION", file.choice("EDGE_DATA_FORMAT", ["EDGE_LIST", "ADJ_LIST"])
+    values = file.numbers(section)
     if len(unknown := values[~np.isin(values, [-1, *range(1, size + 1)])]):
-        raise document.error(section, f"a road leads to {unknown[0]:.15g}, which is no city from 1 to {size}")
+        raise file.error(section, f"a road leads to {unknown[0]:.15g}, which is no city from 1 to {size}")
     ends = np.flatnonzero(values == -1)
     is_ended = len(values) > 0 and values[-1] == -1
     if not is_ended or (layout == "EDGE_LIST" and (len(ends) > 1 or ends[0] % 2)):
-        raise document.error(section, f"the {layout} is cut short, or does not end in -1")
+        raise file.error(section, f"the {layout} is cut short, or does not end in -1")
     cities, roads = values.astype(int) - 1, np.zeros((size, size), bool)
     if layout == "EDGE_LIST":
         roads[cities[:-1:2], cities[1::2]] = True
@@ -207,10 +203,10 @@ def _listed_roads(document: Document, size: int, *, both_ways: bool) -> np.ndarr
 
 
 def _cities(
-    document: Document, section: str, size: int, axes: tuple[int, ...]
+    file: TsplibFile, section: str, size: int, axes: tuple[int, ...]
 ) -> tuple[np.ndarray, np.ndarray]:
     """Each city's number and its coordinates, in the order of the file."""
-    values, stream = document.numbers(section), document.stream(section)
+    values, stream = file.numbers(section), file.stream(section)
     count = 0
     for count, row in enumerate(_ROW.finditer(stream.text), 1):
         if (found := len(row[0].split())) - 1 not in axes:
@@ -227,18 +223,18 @@ def _cities(
         again = np.setdiff1d(np.arange(count), firsts)[0]
         raise stream.error(again * rows.shape[1], f"city {rows[again, 0]:.10g} is listed twice")
     if count < size:
-        raise document.error("DIMENSION", f"DIMENSION is {size}, but {section} lists {count} cities")
+        raise file.error("DIMENSION", f"DIMENSION is {size}, but {section} lists {count} cities")
     return rows[:, 0], rows[:, 1:]
 
 
-def _matrix(document: Document, size: int) -> np.ndarray:
-    layout = document.choice("EDGE_WEIGHT_FORMAT", ["FULL_MATRIX", *_TRIANGLES])
+def _matrix(file: TsplibFile, size: int) -> np.ndarray:
+    layout = file.choice("EDGE_WEIGHT_FORMAT", ["FULL_MATRIX", *_TRIANGLES])
     upper, diagonal = _TRIANGLES.get(layout, (True, True))
     expected = size * size if layout == "FULL_MATRIX" else size * (size + (1 if diagonal else -1)) // 2
-    values = document.numbers("EDGE_WEIGHT_SECTION")
+    values = file.numbers("EDGE_WEIGHT_SECTION")
     if len(values) != expected:
         cause = f"a {layout} of DIMENSION {size} has {expected} numbers, but the file has {len(values)}"
-        raise document.error("EDGE_WEIGHT_SECTION", cause)
+        raise file.error("EDGE_WEIGHT_SECTION", cause)
     if layout == "FULL_MATRIX":
         return values.reshape(size, size)
     lower = np.tri(size, k=0 if diagonal else -1, dtype=bool)
@@ -249,7 +245,7 @@ def _matrix(document: Document, size: int) -> np.ndarray:
 
 def parse_tour(path: PathLike, text: str) -> np.ndarray:
     """The city numbers of a TOUR_SECTION."""
-    values = Document(path, text).numbers("TOUR_SECTION")
+    values = TsplibFile(path, text).numbers("TOUR_SECTION")
     return values[: np.argmax(np.append(values, -1) == -1)]
 
 

@@ -1,4 +1,4 @@
-"""Lists of `i j value` under a line of counts, which graphs and sparse matrices share."""
+"""Lists of `i j value` under a line of counts, which graphs and sparse matrices share; and Matrix Market."""
 
 import contextlib
 import io
@@ -10,12 +10,10 @@ from typing import NamedTuple
 import numpy as np
 import scipy.sparse
 
-from jaxneuro._files import FileError, PathLike, blamed_on, read_text
+from jaxneuro._files import FileError, PathLike, Reading, blamed_on, line_at
 from jaxneuro._limits import check_variables
-from jaxneuro.io._ends import headed_ends
-from jaxneuro.io._numbers import is_text
-from jaxneuro.io._records import line_at
-from jaxneuro.io._table_reader import holding, parse_table
+from jaxneuro.io._columns import headed_ends
+from jaxneuro.io._table import parse_table
 
 MAX_LINES = 15_000_000
 MAX_ROWS = 5_000_000  # the table reader holds every row as text
@@ -24,9 +22,17 @@ CELL = re.compile(r'[^\s,;|"]+')
 NUMERIC_LINE = re.compile(r'^[ \t,;|"]*[0-9].{0,4000}', re.MULTILINE)
 _PLAINLY_DECIMAL = re.compile(r"\.(?!\d{3}\b)|\b0\.|\d{4}\.")
 _ROW = re.compile(r"\S.*")
+_BANNER = re.compile(r"%%?MatrixMarket\b(.*)", re.IGNORECASE)
+_MIRRORS = {"general": 0, "symmetric": 1, "skew-symmetric": -1}
+_WORDS = (
+    ("matrix",),
+    ("coordinate", "array"),
+    ("real", "double", "integer", "unsigned-integer", "pattern"),
+    tuple(_MIRRORS),
+)
 
 
-class Triples(NamedTuple):
+class Entries(NamedTuple):
     path: PathLike
     numbers: np.ndarray
     """A row for each entry."""
@@ -74,19 +80,11 @@ def from_position(text: str, position: int) -> str:
     return "\n" * (line_at(text, position) - 1) + text[position:]
 
 
-def read_entries(path: PathLike, encoding: str, skip: str | None = None) -> str:
-    """The text of a file with an entry on each line."""
-    text = read_text(path, encoding, skip)
-    if text.count("\n") > MAX_LINES:
-        raise FileError(path, f"more lines than the limit of {MAX_LINES:,}")
-    return text
-
-
-def parse_bare(path: PathLike, text: str, decimal: str | None) -> Triples | None:
+def parse_bare(path: PathLike, text: str, decimal: str | None) -> Entries | None:
     """Rows of up to three bare numbers, quickly and in little memory; None for anything else."""
     text = without(r"#(?!\w)", text) if "#" in text else text
     if (first := re.search(r"[^\s,;|].{0,200}", text)) is None:
-        return Triples(path, np.zeros((0, 3)), int)
+        return Entries(path, np.zeros((0, 3)), int)
     # The table reader decides a mark that may group thousands, and has limits for wide rows.
     doubtful = decimal not in (".", "point") and "." in text and _PLAINLY_DECIMAL.search(text) is None
     if doubtful or decimal in (",", "comma") or len(CELL.findall(first[0])) > 3:
@@ -99,7 +97,7 @@ def parse_bare(path: PathLike, text: str, decimal: str | None) -> Triples | None
         rows = io.TextIOWrapper(io.BytesIO(text.encode()), "utf-8")
         numbers = np.loadtxt(rows, delimiter="," if "," in text else None, comments=None, ndmin=2)
         if np.isfinite(numbers).all():
-            return Triples(path, numbers, line)
+            return Entries(path, numbers, line)
     return None
 
 
@@ -110,46 +108,67 @@ def parse_entries(
     decimal: str | None,
     options: Collection[str] = (),
     announced: tuple[int, int] | None = None,
-) -> Triples:
+) -> Entries:
     """Rows of numbers, of one of the `widths`. `announced` is their count, and the line that gives it."""
-    triples = parse_bare(path, text, decimal)
-    if triples is None:
-        table = parse_table(path, text, holding([]), decimal=decimal, options=options, max_rows=MAX_ROWS)
+    entries = parse_bare(path, text, decimal)
+    if entries is None:
+        table = parse_table(path, text, decimal=decimal, options=options, max_rows=MAX_ROWS)
         columns = list(range(table.width))
-        if ends := headed_ends(table.header or []):
-            columns = ends + [c for c in columns if c not in ends and not is_text(table.top[c])]
-        triples = Triples(path, table.numbers(columns), table.lines.__getitem__)
-    found, width = triples.numbers.shape
+        if ends := headed_ends(table.header):
+            columns = ends + [c for c in columns if c not in ends and not table.holds_text(c)]
+        entries = Entries(path, table.numbers(columns), table.lines.__getitem__)
+    found, width = entries.numbers.shape
     if announced and found != announced[0]:
         raise FileError(path, f"{announced[0]:,} entries are announced, but {found:,} follow", announced[1])
     if found and width not in widths:
-        raise triples.error(0, f"expected {widths[0]} numbers on each line, got {width}")
-    return triples
+        raise entries.error(0, f"expected {widths[0]} numbers on each line, got {width}")
+    return entries
 
 
-class Counted:
-    """A file whose first numbers are counts, the first of which is the problem's size."""
+def parse_counts(path: PathLike, text: str, meaning: str) -> tuple[list[int], int, str]:
+    """A file's first numbers, of which the first is its problem's size; their line; and the rest of it."""
+    head = NUMERIC_LINE.search(text)
+    cells = CELL.findall(head[0].partition("#")[0]) if head else []
+    line = line_at(text, head.start()) if head else 1
+    whole = all(re.fullmatch(r"[0-9]{1,30}(\.0*)?", cell) for cell in cells)
+    if head is None or len(cells) != len(meaning.split()) or not whole:
+        raise FileError(path, f"expected the whole numbers '{meaning}'", line)
+    counts = [int(cell.partition(".")[0]) for cell in cells]
+    with blamed_on(path, line):
+        check_variables(counts[0])
+    return counts, line, from_position(text, head.end())
 
-    def __init__(
-        self,
-        path: PathLike,
-        text: str,
-        meaning: str,
-        decimal: str | None = None,
-        options: Collection[str] = (),
-    ) -> None:
-        head = NUMERIC_LINE.search(text)
-        cells = CELL.findall(head[0].partition("#")[0]) if head else []
-        self.path, self.line = path, line_at(text, head.start()) if head else 1
-        whole = all(re.fullmatch(r"[0-9]{1,30}(\.0*)?", cell) for cell in cells)
-        if head is None or len(cells) != len(meaning.split()) or not whole:
-            raise FileError(path, f"expected the whole numbers '{meaning}'", self.line)
-        self.counts = [int(cell.partition(".")[0]) for cell in cells]
-        with blamed_on(path, self.line):
-            check_variables(self.counts[0])
-        self._options = options
-        self._body, self._decimal = from_position(text, head.end()), decimal
 
-    def entries(self, count: int, widths: tuple[int, ...] = (3,)) -> Triples:
-        """The rest of the file, which is refused if it is cut short or holds more than it says."""
-        return parse_entries(self.path, self._body, widths, self._decimal, self._options, (count, self.line))
+def is_matrix_market(text: str) -> bool:
+    return _BANNER.search(text, 0, 2000) is not None
+
+
+def parse_matrix_market(path: PathLike, text: str) -> tuple[scipy.sparse.csr_array, Reading]:
+    """The square matrix that the file defines; a symmetric file stands for both triangles.
+
+    SciPy's reader takes 1,5 for 1, and allocates whatever the header announces.
+    """
+    if (banner := _BANNER.search(text, 0, 2000)) is None:
+        raise FileError(path, "the line '%%MatrixMarket matrix ...' is missing", 1)
+    words = re.findall(r"[\w-]+", banner[1].lower())
+    for word, allowed in zip([*words, *["nothing"] * 4], _WORDS, strict=False):
+        if word not in allowed:
+            cause = f"expected {' or '.join(allowed)} in the banner, got {word[:40]}"
+            raise FileError(path, cause, line_at(text, banner.start()))
+    _, layout, field, symmetry = words[:4]
+    body = without("%", from_position(text, banner.end()))
+    meaning = "rows columns entries" if layout == "coordinate" else "rows columns"
+    (size, width, *count), line, body = parse_counts(path, body, meaning)
+    if size != width:
+        raise FileError(path, f"the matrix must be square, got {size:,} by {width:,}", line)
+    if layout == "coordinate":
+        entries = parse_entries(path, body, (2 if field == "pattern" else 3,), ".", (), (count[0], line))
+    else:  # the values of the whole matrix, or of its lower triangle, column by column
+        whole, skew = symmetry == "general", symmetry == "skew-symmetric"  # which lists no diagonal
+        expected = size * size if whole else size * (size + 1) // 2 - skew * size
+        entries = parse_entries(path, body, (1,), ".", (), (expected, line))
+        columns, rows = np.divmod(np.arange(expected), size) if whole else np.triu_indices(size, skew)
+        entries = entries._replace(numbers=np.column_stack([rows + 1, columns + 1, entries.numbers]))
+    pairs = entries.pairs(1, size)
+    reading = Reading(f"a {symmetry} Matrix Market file", len(pairs))
+    return entries.matrix(pairs, size, _MIRRORS[symmetry]), reading

@@ -1,33 +1,68 @@
-"""Telling a table's titles, comments and header from its data, by its first rows.
+"""How a table is laid out, as its first rows show: its separator, and its titles, comments and header."""
 
-1. The lower half of those rows shows a typical row of data: how many cells it has, and how many numbers.
-2. The first row that is like it is surely data.
-3. A row down to that one can be the header if the reader knows its headings, or if it has words above the
-   numbers of the data. The best by `_Rank` is the header, and the rows above it are titles.
-4. Without a header, the rows above the data are titles, unless one could be data with a fault in it.
-"""
-
+import itertools
 import re
 import statistics
-import unicodedata
 from collections.abc import Callable
 from typing import NamedTuple
 
-from jaxneuro.io._numbers import GAPS, looks_numeric
+from jaxneuro.io._numbers import GAPS, is_number, looks_numeric
 
 Row = list[str]
 Known = Callable[[Row], bool]
 """Whether a row holds headings that the reader is looking for."""
 
+SAMPLE = 60
+"""The rows that decide the layout."""
 MOST_CELLS = 200
 """Of a row, that are looked at."""
 _HASH = re.compile(r"#(?!\d)")  # not a name such as #1
+_QUOTED = re.compile(r'"[^"]*"')
+_WORDY_LINE = re.compile(r"^[^\w\n]*+\w.{0,4000}", re.MULTILINE)
+_TWO_NUMBERS = re.compile(r"\d\s+[-+.]?\d")
 
 
-def words_of(heading: str) -> list[str]:
-    """The words of a heading, in lower case and without accents."""
-    plain = re.sub("[\u0300-\u036f]", "", unicodedata.normalize("NFKD", heading))
-    return re.findall(r"[^\W\d_]+|\d+", re.sub(r"(?<=[a-z]{2})(?=[A-Z])", " ", plain).lower())
+def find_separator(text: str, headed: bool) -> str:
+    """The first of tab, semicolon, bar and comma that cuts most rows, best into numbers; or else spaces."""
+    lines = [found[0] for found in itertools.islice(_WORDY_LINE.finditer(text), SAMPLE)]
+    lines = [line for line in lines if not re.match(r"\s*#[# ]", line)] or lines
+    if _is_one_column([line.strip() for line in lines], headed):
+        return ";" if any("," in line for line in lines[1:]) else "\t"
+    if _is_aligned_with_tabs(lines):
+        return " "
+    # Titles are at the top, and what is quoted holds no separator.
+    lines = lines[len(lines) // 3 :]
+    lines = [_QUOTED.sub(lambda cell: "0" if is_number(cell[0][1:-1]) else "text", line) for line in lines]
+    cutting = [mark for mark in "\t;|," if 2 * sum(mark in line.strip() for line in lines) >= len(lines)]
+    cells = {mark: [cell.strip() for line in lines for cell in line.split(mark)] for mark in cutting}
+    mark = next((mark for mark in cutting if any(map(looks_numeric, cells[mark]))), [*cutting, " "][0])
+    if mark != " " and any(_TWO_NUMBERS.search(cell) and not is_number(cell) for cell in cells[mark]):
+        words = " ".join(lines).split()  # as in "1,5 2,5", or where spaces and tabs are mixed
+        if _share_of_numbers(words) > max(0.5, _share_of_numbers(cells[mark])):
+            return " "
+    return mark
+
+
+def _is_one_column(lines: list[str], headed: bool) -> bool:
+    """Whether the lines are single numbers, whose decimal commas or heading might pass for two columns."""
+    first, *rest = lines or [""]
+    if not is_number(first) and re.search(r"[\t;|,]", _QUOTED.sub("", first)):
+        return False
+    bare = [line for line in rest if " " not in line and is_number(line)]
+    if headed and not is_number(first):
+        return len(bare) == len(rest)
+    return 2 * sum("," not in line for line in bare) > len(rest)
+
+
+def _is_aligned_with_tabs(lines: list[str]) -> bool:
+    """Whether rows with the same count of numbers have different counts of tabs between them."""
+    rows = [line.strip() for line in lines if all(map(is_number, line.split()))]
+    tabs = {row.count("\t") for row in rows}
+    return len(tabs) > 1 and len({len(row.split()) for row in rows}) == 1 and 2 * len(rows) > len(lines)
+
+
+def _share_of_numbers(cells: list[str]) -> float:
+    return sum(map(is_number, cells)) / len(cells)
 
 
 def _numbers(row: Row) -> int:
@@ -48,16 +83,15 @@ class Header(NamedTuple):
     commented: bool = False
 
 
-class _Rank(NamedTuple):
-    """What makes one row a better header than another, the weightiest first."""
-
-    known: bool
-    without_hash: bool
-    columns_named: int
-
-
 class Top:
-    """The first rows of a table, and its `last`. In a `spaced` table a title falls apart into many cells."""
+    """The first rows of a table, and its `last`. In a `spaced` table a title falls apart into many cells.
+
+    1. The lower half of those rows shows a typical row of data: how many cells it has, and how many numbers.
+    2. The first row that is like it is surely data.
+    3. A row down to that one can be the header if the reader knows its headings, or if it has words above the
+       numbers of the data. The best by `_rank` is the header, and the rows above it are titles.
+    4. Without a header, the rows above the data are titles, unless one could be data with a fault in it.
+    """
 
     def __init__(self, rows: list[Row], last: Row, *, spaced: bool) -> None:
         self.rows, self.spaced = rows, spaced
@@ -99,11 +133,9 @@ class Top:
         """The row that is the best header, if any; or several, if nothing tells them apart."""
         candidates = [self._as_header(k) for k in range(self.first + 1)]
         ranked = [(rank, header) for header in candidates if (rank := self._rank(header, known))]
-        if not ranked:
-            return []
-        best = max(rank for rank, _ in ranked)
+        best = max((rank for rank, _ in ranked), default=None)
         equals = [header for rank, header in ranked if rank == best]
-        return equals[:1] if best.known else equals
+        return equals[:1] if equals and known(equals[0].headings) else equals
 
     def _as_header(self, k: int) -> Header:
         """Row k, without the # of a comment."""
@@ -114,8 +146,8 @@ class Top:
             return Header(k, row[1:], commented=True)
         return Header(k, [row[0].lstrip("# "), *row[1:]], commented=True)
 
-    def _rank(self, header: Header, known: Known) -> _Rank | None:
-        """How good a header this is; None if it cannot be one."""
+    def _rank(self, header: Header, known: Known) -> tuple[bool, bool, int] | None:
+        """None for no header. The best has known headings; then no #; then it names the most columns."""
         k, headings, commented = header
         if not headings or (self.spaced and len(headings) > self.widest):
             return None
@@ -125,7 +157,7 @@ class Top:
         in_place = (k == self.first - 1 and len(headings) >= len(self.data)) if commented else above_data
         if not (is_known or (in_place and self._names_the_numbers(headings))):
             return None
-        return _Rank(is_known, not _is_hashed(self.rows[k]), min(len(set(headings) - {""}), self.widest))
+        return is_known, not _is_hashed(self.rows[k]), min(len(set(headings) - {""}), self.widest)
 
     def _repeats_a_label(self, k: int) -> bool:
         """Whether a word of row k comes again in a column of words, as labels do and headings do not."""
