@@ -12,7 +12,7 @@ import numpy as np
 from sklearn.datasets import make_classification, make_friedman1
 
 from jaxneuro import feedforward, hardware, layered
-from jaxneuro.hardware._train import RATE
+from jaxneuro.hardware._tuning import RATE
 
 KEY = jax.random.key(0)
 PROBLEMS = {

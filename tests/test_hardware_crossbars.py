@@ -12,7 +12,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from jaxneuro import dynamics, feedforward, hardware, io, layered
-from jaxneuro.hardware import _mapping
+from jaxneuro.hardware import _build
 
 KEY = jax.random.key(0)
 X = np.random.default_rng(0).normal(size=(12, 5)) * [1, 10, 0.1, 1, 0] + [0, 50, 0, 1e6, 7]
@@ -222,7 +222,7 @@ def test_the_gradient_is_that_of_the_resting_state(x64):
 
 
 def test_many_rows_go_through_in_blocks(monkeypatch):
-    monkeypatch.setattr("jaxneuro.hardware._crossbar._BLOCK", 40)
+    monkeypatch.setattr("jaxneuro.hardware._crossbar._CPU_BLOCK", 40)
     outputs = hardware.infer(circuit("relu"), X[:10].reshape(2, 5, 5))
     np.testing.assert_allclose(outputs.reshape(10, 2), model("relu").predict(X[:10]), atol=2e-4)
 
@@ -252,9 +252,9 @@ def test_another_fit_of_the_same_shape_compiles_nothing():
 
 def test_a_board_holds_the_weights_that_training_programs():
     board = hardware.op_amp(circuit("relu"), 1e8)
-    weights, biases = _mapping.weights_in(board)
-    wanted = _mapping.Weights(*jax.tree.map(lambda x: 0.5 * x, (weights, biases)))
-    held = jax.jit(lambda: _mapping.weights_in(_mapping.programmed(board, wanted)))()
+    weights, biases = _build.weights_in(board)
+    wanted = _build.LayerWeights(*jax.tree.map(lambda x: 0.5 * x, (weights, biases)))
+    held = jax.jit(lambda: _build.weights_in(_build.programmed(board, wanted)))()
     jax.tree.map(functools.partial(np.testing.assert_allclose, atol=1e-5), held, wanted)
 
 
@@ -315,7 +315,9 @@ def test_training_for_the_spread_lowers_the_error_of_unseen_chips():
         chips = hardware.sample(jax.random.key(1), design, process, 16)
         return jnp.sqrt(jnp.mean((jax.vmap(hardware.infer, (0, None))(chips, x)[..., 0] - y[None]) ** 2))
 
-    assert error(hardware.train(KEY, design, process, x, y, epochs=400).circuit) < 0.75 * error(design)
+    # With so few levels, rounding in the last digit moves a run's error by a tenth of the design's.
+    runs = [hardware.train(key, design, process, x, y, epochs=400) for key in jax.random.split(KEY, 5)]
+    assert np.mean([error(run.circuit) for run in runs]) < 0.7 * error(design)
 
 
 def test_a_fitted_model_builds_with_no_data_and_the_command_writes_it(cli, tmp_path):

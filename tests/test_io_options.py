@@ -30,8 +30,8 @@ READERS = {
     "_patterns": ["read_patterns"],
     "_square": ["read_tsp", "read_graph"],
     "_quadratic": ["read_qubo"],
-    **dict.fromkeys(["_follower", "_spice_parts"], ("to_spice",)),
-    "_spice_models": ["read_subcircuits"],
+    **dict.fromkeys(["_netlist", "_spice_models"], ("to_spice",)),
+    ("_spice_models", "encoding"): ["read_subcircuits"],
 }
 """The readers whose messages each module makes."""
 
@@ -66,7 +66,7 @@ def test_every_option_in_a_message_is_a_keyword_of_its_reader_and_a_flag_of_its_
     ]
     assert len(calls) > 50
     for module, keyword, *values in calls:
-        for reader in READERS[module]:
+        for reader in READERS.get((module, keyword), READERS[module]):
             function = getattr(io if hasattr(io, reader) else hardware, reader)
             assert keyword in inspect.signature(function).parameters, (module, keyword)
             for command in COMMANDS[reader]:

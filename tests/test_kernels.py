@@ -111,7 +111,7 @@ def flaws(key, m):
 
 def crossbars(key, m):
     scaling = feedforward.Scaling((0.0,) * len(m), (1.0,) * len(m))
-    extents = jnp.tile(jnp.stack([m[0, :1], m[1, :1]]), sum(widths(m)))
+    extents = jnp.tile(jnp.stack([m[0, :1] - 4, m[1, :1] + 4]), sum(widths(m)))
     model = feedforward.Model(layered.init(key, widths(m)), scaling, scaling, extents=extents)
     design = hardware.build(model, bits=(None, 12), tile=2)
     return (

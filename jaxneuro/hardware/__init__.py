@@ -1,6 +1,6 @@
 """Networks as components: imperfections, yield, tuning by gradient, and SPICE."""
 
-from jaxneuro.hardware._adc import Converter, converter
+from jaxneuro.dynamics import Run
 from jaxneuro.hardware._analysis import (
     OperatingPoint,
     Response,
@@ -12,20 +12,25 @@ from jaxneuro.hardware._analysis import (
 from jaxneuro.hardware._board import op_amp
 from jaxneuro.hardware._build import build
 from jaxneuro.hardware._circuit import COMPONENTS, Circuit
-from jaxneuro.hardware._devices import inductors, inject_noise, read_noise, synapse_curve
-from jaxneuro.hardware._effort import Effort, time_to_solution
+from jaxneuro.hardware._curves import Measured, Rails, Scaled
+from jaxneuro.hardware._designs import Converter, binary_program, converter, linear_program
+from jaxneuro.hardware._equation import simulate
 from jaxneuro.hardware._fit import fit
 from jaxneuro.hardware._imperfections import (
     bandwidth,
     drift,
     e_series,
     faults,
+    inductors,
+    inject_noise,
     memristors,
     mismatch,
     offset,
     output_resistance,
     random_offset,
+    read_noise,
     slew,
+    synapse_curve,
     thermal_noise,
     tolerance,
     transfer_curve,
@@ -34,16 +39,18 @@ from jaxneuro.hardware._imperfections import (
 from jaxneuro.hardware._infer import clipped, infer, present, read_out
 from jaxneuro.hardware._netlist import analysis_to_spice, to_spice
 from jaxneuro.hardware._ngspice import Analysis, SpiceError, Waveforms, has_ngspice, run_spice
-from jaxneuro.hardware._parts import Part, parts
-from jaxneuro.hardware._programs import binary_program, linear_program
-from jaxneuro.hardware._rails import Rails
-from jaxneuro.hardware._report import Report, default_duration, report
-from jaxneuro.hardware._signals import Measured, Scaled
-from jaxneuro.hardware._simulate import Run, simulate
+from jaxneuro.hardware._report import Part, Report, default_duration, parts, report
 from jaxneuro.hardware._spice_models import read_subcircuits
-from jaxneuro.hardware._train import train, train_in_place
-from jaxneuro.hardware._tuning import Tuned, calibrate, design, parametrize, sensitivity
-from jaxneuro.hardware._yield import Yield, monte_carlo, sample
+from jaxneuro.hardware._tuning import (
+    Tuned,
+    calibrate,
+    design,
+    parametrize,
+    sensitivity,
+    train,
+    train_in_place,
+)
+from jaxneuro.hardware._yield import Effort, Yield, monte_carlo, sample, time_to_solution
 
 __all__ = [
     "COMPONENTS",

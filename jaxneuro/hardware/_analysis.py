@@ -7,26 +7,30 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax.flatten_util import ravel_pytree
 from jaxtyping import Array, Bool, Complex, Float
 
-from jaxneuro._arrays import as_float, jit, matmul, positive_or, require, whole
+from jaxneuro._arrays import as_float, jit, matmul, positive_or, whole, without_gradient
 from jaxneuro._masking import nan_unless
-from jaxneuro.hardware import _stages
-from jaxneuro.hardware._circuit import Circuit, Vector, check, held
+from jaxneuro._roots import frozen, implicit_root, newton, solve_dense, vector_solver
+from jaxneuro._spectrum import eigenvalue_near, stiff_eigenvalues
+from jaxneuro.hardware._board import FEEDBACK, UNITY
+from jaxneuro.hardware._circuit import (
+    BOLTZMANN,
+    Circuit,
+    Vector,
+    check,
+    check_jacobian,
+    closed_loop_gain,
+    held,
+    longest_time_constant,
+    not_negative,
+    positive,
+)
 from jaxneuro.hardware._crossbar import crossbar_of
-from jaxneuro.hardware._equation import Kick, Kirchhoff, check_jacobian
+from jaxneuro.hardware._curves import Rails
+from jaxneuro.hardware._equation import Kirchhoff, SmallSignal
 from jaxneuro.hardware._failures import noted
-from jaxneuro.hardware._op_amp import BOLTZMANN, FEEDBACK, UNITY
-from jaxneuro.hardware._poles import damping, pole_near, poles_of
-from jaxneuro.hardware._rails import Rails
-from jaxneuro.hardware._rest import longest_time_constant
-
-_NEWTON_STEPS, _MOST_STEPS = 30, 200
-_FIRST_STEP, _GROWTH = 0.1, 1.05  # of a pseudo-transient, in the longest time constant
-_DAMPINGS = 0.5 ** np.arange(12)
-_ROUNDING = 30.0  # errors in the last place of the state, which leave an imbalance
 
 
 class OperatingPoint(NamedTuple):
@@ -59,98 +63,49 @@ class Spectrum(NamedTuple):
     ok: Bool[Array, ""]
 
 
-class _Rest(NamedTuple):
+class _Equilibrium(NamedTuple):
     """An operating point, with the state as one vector y, in units that make its entries alike."""
 
     equation: Kirchhoff
     y: Array
     ok: Array
     rate: Callable[..., Array]
-    """dy/dt, of y and any `Kick`."""
+    """dy/dt, of y and any `SmallSignal`."""
     probes: Callable[..., Array]
     """The nodes' volts and the outputs', stacked, of the same."""
 
 
-def _scaled(equation: Kirchhoff, guess: Vector) -> tuple[Array, Callable[..., Array], Callable[..., Array]]:
-    """The state at `guess`, and the functions of a `_Rest`."""
-    circuit, start = jax.lax.stop_gradient(equation.circuit), equation.start(guess)
-    knee = jnp.minimum(1 / jnp.abs(circuit.gain), circuit.supply)
-    units = jax.tree.broadcast(jax.lax.stop_gradient(equation).state_unit(knee, knee), start)
-    unit = ravel_pytree(jax.tree.map(lambda size, y: size * jnp.ones_like(y), units, start))[0]
-    flat, unravel = ravel_pytree(start)
-
-    def rate(y: Array, *kick: Kick) -> Array:
-        return ravel_pytree(equation.field(0.0, unravel(y * unit), *kick))[0] / unit
-
-    def probes(y: Array, *kick: Kick) -> Array:
-        state = unravel(y * unit)
-        return jnp.stack([state[0], equation.pins(equation.sources(0.0, state, *kick), state[0])[0]])
-
-    return flat / unit, rate, probes
-
-
 def _without_slew(circuit: Circuit) -> Circuit:
-    """A slewing amplifier has no slope for Newton's method to follow, and one at rest does not slew."""
+    """A slewing amplifier has no derivative for Newton's method to follow, and one at rest does not slew."""
     if circuit.op_amp is not None:
         return dataclasses.replace(circuit, op_amp=dataclasses.replace(circuit.op_amp, slew=None))
     hertz = None if circuit.pole is None else circuit.pole / (2 * math.pi)
     return dataclasses.replace(circuit, slew=None, bandwidth=hertz)
 
 
-def _balanced_solve(matrix: Array, right: Array) -> Array:
-    """Solves with the rows scaled alike, since an amplifier's are far larger than a node's."""
-    sizes = jax.lax.stop_gradient(jnp.abs(matrix).max(axis=1))
-    sizes = positive_or(sizes, 1)
-    return jnp.linalg.solve(matrix / sizes[:, None], right / sizes.reshape(-1, *[1] * (right.ndim - 1)))
-
-
-def _newton(rate: Callable[[Array], Array], start: Array, seconds: Array) -> tuple[Array, Array]:
-    """A root and whether it is one, by Newton's method with Deuflhard's test for the damping.
-
-    If that cycles between kinks, it goes on by ever longer implicit Euler steps, as the circuit itself would.
-    """
-    eps = jnp.finfo(start.dtype).eps
-
-    def balanced(y: Array, jacobian: Array) -> Array:
-        return (jnp.abs(rate(y)) <= _ROUNDING * eps * matmul(jnp.abs(jacobian), jnp.abs(y) + 1)).all()
-
-    def improve(carry: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
-        y, _, count = carry
-        jacobian = jax.jacfwd(rate)(y)
-        late = (count - _NEWTON_STEPS).astype(y.dtype)
-        inertia = jnp.where(late < 0, 0, _GROWTH**-late / (_FIRST_STEP * seconds))
-        system = jacobian - inertia * jnp.eye(len(y), dtype=y.dtype)
-        step = jnp.nan_to_num(-_balanced_solve(system, rate(y)), posinf=0, neginf=0)
-        trials = y[None] + jnp.asarray(_DAMPINGS, y.dtype)[:, None] * step[None]
-        left = jnp.linalg.norm(_balanced_solve(system, jax.vmap(rate, out_axes=1)(trials)), axis=0)
-        # If no damping helps, the state is at a kink, and the whole step takes it past.
-        better = trials[jnp.argmax((left < jnp.linalg.norm(step)) | (late >= 0))]
-        return better, balanced(y, jacobian), count + 1
-
-    y, ok, _ = jax.lax.while_loop(
-        lambda carry: ~carry[1] & (carry[2] < _MOST_STEPS), improve, (start, jnp.array(False), jnp.array(0))
-    )
-    return y, ok & jnp.isfinite(y).all()
-
-
-def _rest(circuit: Circuit, guess: Vector, time: Array | None) -> _Rest:
+def _equilibrium(circuit: Circuit, guess: Vector, time: Array | None) -> _Equilibrium:
     equation = Kirchhoff.of(_without_slew(held(circuit, time)))
-    start, fixed_rate, _ = _scaled(*jax.lax.stop_gradient((equation, guess)))
-    found, ok = _newton(fixed_rate, start, jax.lax.stop_gradient(longest_time_constant(circuit)))
+    fixed, guess, seconds = without_gradient((equation, guess, longest_time_constant(circuit)))
+    start, knee = fixed.start(guess), jnp.minimum(1 / jnp.abs(fixed.circuit.gain), fixed.circuit.supply)
+    units = jax.tree.broadcast(fixed.state_unit(knee, knee), start)
+    unit = ravel_pytree(jax.tree.map(lambda size, y: size * jnp.ones_like(y), units, start))[0]
+    flat, unravel = ravel_pytree(start)
+
+    def rate(y: Array, *small: SmallSignal) -> Array:
+        return ravel_pytree(equation.field(0.0, unravel(y * unit), *small))[0] / unit
+
+    def probes(y: Array, *small: SmallSignal) -> Array:
+        state = unravel(y * unit)
+        return jnp.stack([state[0], equation.pins(equation.sources(0.0, state, *small), state[0])[0]])
+
+    found, ok = newton(frozen(rate, flat), flat / unit, seconds)
     ok &= equation.is_physical()
-    _, rate, probes = _scaled(equation, guess)
-
-    def solve(linear: Callable[[Array], Array], right: Array) -> Array:
-        matrix = jax.jacfwd(linear)(right)
-        return _balanced_solve(jnp.where(ok, matrix, jnp.eye(len(right), dtype=right.dtype)), right)
-
-    y = jax.lax.custom_root(rate, jnp.where(ok, found, 0), lambda _, y: y, solve)
-    return _Rest(equation, y, ok, rate, probes)
+    y = implicit_root(rate, jnp.where(ok, found, 0), vector_solver(ok, solve_dense))
+    return _Equilibrium(equation, y, ok, rate, probes)
 
 
 def _checked(circuit: Circuit, v: Any, time: Any) -> tuple[Circuit, Vector, Array | None]:
-    v = as_float(v)
-    check(circuit, v)
+    check(circuit, v := as_float(v))
     check_jacobian(circuit)
     if isinstance(circuit.curve, Rails):
         raise ValueError("rails have no one operating point, since the rows' may rise as the columns' fall")
@@ -161,8 +116,7 @@ def checked_hertz(hertz: Any) -> Array:
     hertz = jnp.atleast_1d(as_float(hertz))
     if hertz.ndim != 1 or not len(hertz):
         raise ValueError(f"hertz must be one frequency or a list of them, got shape {hertz.shape}")
-    require(hertz, lambda f: (f >= 0) & np.isfinite(f), "hertz must be finite and not negative")
-    return hertz
+    return not_negative(hertz, "hertz")
 
 
 def operating_point(circuit: Circuit, v: Any, *, time: Any = None) -> OperatingPoint:
@@ -178,31 +132,44 @@ def operating_point(circuit: Circuit, v: Any, *, time: Any = None) -> OperatingP
         >>> bool(point.stable), point.poles.real.round().tolist()
         (False, [1.0, -3.0])
     """
-    point = _operating_point(*_checked(circuit, v, time))
-    return point._replace(ok=noted(point.ok))
+    return noted(_operating_point(*_checked(circuit, v, time)))
 
 
 @jit
 def _operating_point(circuit: Circuit, guess: Vector, time: Array | None) -> OperatingPoint:
-    rest = _rest(circuit, guess, time)
+    rest = _equilibrium(circuit, guess, time)
     jacobian = jax.jacfwd(rest.rate)(rest.y)
-    values = poles_of(jax.lax.stop_gradient(jacobian))
+    values = stiff_eigenvalues(jax.lax.stop_gradient(jacobian))
     ok = rest.ok & jnp.isfinite(values).all()
     values = jnp.where(ok, values, -1)
-    poles = jax.lax.map(lambda value: pole_near(jacobian, value), values)
-    margin = damping(pole_near(jacobian, values[damping(values).argmin()]))
+    poles = jax.lax.map(lambda value: eigenvalue_near(jacobian, value), values)
+    margin = _damping(eigenvalue_near(jacobian, values[_damping(values).argmin()]))
     still = 10 * jnp.finfo(jacobian.dtype).eps / longest_time_constant(circuit)
     (v, output), poles, margin = nan_unless(ok, (rest.probes(rest.y), poles, margin))
     return OperatingPoint(v, output, poles, ok & (values.real < -still).all(), margin, ok)
 
 
-def _transfer(rest: _Rest, kick: Callable[[Array], Kick], sources: int) -> Callable[[Array], Array]:
+def _damping(poles: Array) -> Array:
+    """The damping ratios; zero for a pole at the origin."""
+    safe = jnp.where(poles == 0, 1j, poles)
+    return -safe.real / jnp.abs(safe)
+
+
+def _transfer(
+    rest: _Equilibrium, source: Callable[[Array], SmallSignal], sources: int
+) -> Callable[[Array], Array]:
     """The function from a frequency to the probes' phasors, 2 × neurons × sources."""
     quiet = jnp.zeros(sources, rest.y.dtype)
-    a, b = jax.jacfwd(lambda y, u: rest.rate(y, kick(u)), (0, 1))(rest.y, quiet)
-    c, d = jax.jacfwd(lambda y, u: rest.probes(y, kick(u)), (0, 1))(rest.y, quiet)
-    one = jnp.eye(len(a), dtype=a.dtype)
-    return lambda hertz: matmul(c + 0j, _balanced_solve(2j * math.pi * hertz * one - a, b + 0j)) + d
+    a, b = jax.jacfwd(lambda y, u: rest.rate(y, source(u)), (0, 1))(rest.y, quiet)
+    c, d = jax.jacfwd(lambda y, u: rest.probes(y, source(u)), (0, 1))(rest.y, quiet)
+
+    def phasors(hertz: Array) -> Array:
+        system = 2j * math.pi * hertz * jnp.eye(len(a), dtype=a.dtype) - a
+        # The rows are scaled alike, since an amplifier's are far larger than a node's.
+        sizes = positive_or(jax.lax.stop_gradient(jnp.abs(system).max(axis=1, keepdims=True)), 1)
+        return matmul(c + 0j, jnp.linalg.solve(system / sizes, (b + 0j) / sizes)) + d
+
+    return phasors
 
 
 def source_current(circuit: Circuit, into: int | None) -> Vector:
@@ -222,15 +189,13 @@ def frequency_response(
     The source is a volt on the circuit's input, or an ampere `into` one node. `time` is that of
     `operating_point`.
     """
-    checked = _checked(circuit, v, time)
-    response = _response(*checked, checked_hertz(hertz), source_current(circuit, into))
-    return response._replace(ok=noted(response.ok))
+    return noted(_response(*_checked(circuit, v, time), checked_hertz(hertz), source_current(circuit, into)))
 
 
 @jit
 def _response(circuit: Circuit, guess: Vector, time: Array | None, hertz: Array, amperes: Vector) -> Response:
-    rest = _rest(circuit, guess, time)
-    phasors = jax.lax.map(_transfer(rest, lambda u: Kick(nodes=u[0] * amperes), 1), hertz)
+    rest = _equilibrium(circuit, guess, time)
+    phasors = jax.lax.map(_transfer(rest, lambda u: SmallSignal(nodes=u[0] * amperes), 1), hertz)
     v, output = nan_unless(rest.ok, (phasors[:, 0, :, 0], phasors[:, 1, :, 0]))
     return Response(v, output, rest.ok)
 
@@ -240,20 +205,17 @@ def noise_spectrum(circuit: Circuit, v: Any, hertz: Any, *, kelvin: Any = None, 
 
     `kelvin` is by default the circuit's temperature, or 300. `time` is that of `operating_point`.
     """
-    checked = _checked(circuit, v, time)
-    spectrum = _spectrum(*checked, checked_hertz(hertz), noise_temperature(circuit, kelvin))
-    return spectrum._replace(ok=noted(spectrum.ok))
+    return noted(
+        _spectrum(*_checked(circuit, v, time), checked_hertz(hertz), noise_temperature(circuit, kelvin))
+    )
 
 
 def noise_temperature(circuit: Circuit, kelvin: Any) -> Array:
-    kelvin = as_float(
-        kelvin if kelvin is not None else 300.0 if circuit.temperature is None else circuit.temperature
-    )
-    require(kelvin, lambda t: (t > 0) & np.isfinite(t), "kelvin must be positive and finite")
-    return kelvin
+    usual = 300.0 if circuit.temperature is None else circuit.temperature
+    return positive(usual if kelvin is None else kelvin, "kelvin")
 
 
-def _covariance(rest: _Rest, kelvin: Array) -> Array:
+def _covariance(rest: _Equilibrium, kelvin: Array) -> Array:
     """Over 4kT, of the noise at the nodes, the two outputs, and the inputs of the two op-amps.
 
     That of a passive network's port currents is its admittance matrix (Twiss's theorem).
@@ -262,14 +224,14 @@ def _covariance(rest: _Rest, kelvin: Array) -> Array:
     (v, output), bare = rest.probes(rest.y), crossbar_of(dataclasses.replace(c, output_resistance=None))
 
     def absorbed(ports: Array) -> Array:
-        received, supplied = bare.flows(ports[n : 2 * n], ports[2 * n :], ports[:n])
+        received, supplied = bare.flows((ports[n : 2 * n], ports[2 * n :]), ports[:n])
         return jnp.append(-received, supplied)
 
     admittance = jax.jacfwd(absorbed)(jnp.concatenate([v, output, -output]))
     grounded, op_amps = jnp.abs(c.leak) + c.feeds, jnp.zeros(2 * n, v.dtype)
     if c.op_amp is not None:
         own = (c.op_amp.noise / (2 * math.sqrt(BOLTZMANN))) ** 2 / kelvin  # as the ohms that make such noise
-        op_amps = own + jnp.append(FEEDBACK / _stages.closed_loop_gain(c), jnp.full(n, UNITY / 2))
+        op_amps = own + jnp.append(FEEDBACK / closed_loop_gain(c), jnp.full(n, UNITY / 2))
         grounded += (2 * jnp.minimum(c.leak, 0)) ** 2 * (own + UNITY / 2)
     # A current into an output's pin acts as a voltage behind the output's resistance.
     ohms = jnp.zeros(2 * n, v.dtype) if c.output_resistance is None else jnp.tile(c.output_resistance, 2)
@@ -280,13 +242,13 @@ def _covariance(rest: _Rest, kelvin: Array) -> Array:
 
 @jit
 def _spectrum(circuit: Circuit, guess: Vector, time: Array | None, hertz: Array, kelvin: Array) -> Spectrum:
-    rest, n = _rest(circuit, guess, time), circuit.size
+    rest, n = _equilibrium(circuit, guess, time), circuit.size
     covariance = _covariance(rest, kelvin)
 
-    def kick(u: Array) -> Kick:
-        return Kick(u[:n], u[n : 3 * n].reshape(2, n), u[3 * n :].reshape(2, n))
+    def source(u: Array) -> SmallSignal:
+        return SmallSignal(u[:n], u[n : 3 * n].reshape(2, n), u[3 * n :].reshape(2, n))
 
-    transfer = _transfer(rest, kick, 5 * n)
+    transfer = _transfer(rest, source, 5 * n)
 
     def density(hertz: Array) -> Array:
         gains = transfer(hertz)

@@ -1,22 +1,158 @@
-"""From ideal amplifiers to a board of op-amps."""
+"""A board of op-amps. Each neuron's amplifier is a non-inverting gain stage, and an inverter after it.
+
+The gain stage's inverting input has `FEEDBACK` ohms from its output, a leg to ground that sets the gain, and
+for a unipolar amplifier a leg to the negative rail that lifts the output. Its own saturation bends the curve.
+"""
 
 import dataclasses
-from typing import Any
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
-import equinox as eqx
+import jax
 import jax.numpy as jnp
 import numpy as np
+from jaxtyping import Array
 
 from jaxneuro import dynamics
-from jaxneuro._arrays import as_float, require
-from jaxneuro.hardware import _stages
-from jaxneuro.hardware._build import positive
-from jaxneuro.hardware._circuit import Circuit, check
-from jaxneuro.hardware._op_amp import OpAmp
-from jaxneuro.hardware._rest import longest_time_constant
-from jaxneuro.hardware._signals import Scaled, peak_value
+from jaxneuro._arrays import jit, require
+from jaxneuro.hardware._circuit import (
+    Circuit,
+    OpAmp,
+    check,
+    closed_loop_gain,
+    longest_time_constant,
+    not_negative,
+    one_number,
+    positive,
+)
+from jaxneuro.hardware._curves import Scaled, peak_value, shape_of
 
+FEEDBACK = 1e5  # ohms from a gain stage's output to its inverting input
+UNITY = 1e4  # ohms in each of the two resistors of an inverter or a buffer
+
+BOARD_RESISTORS = ("current", "input_gain", "gain", "centre")
+"""What a board sets with a resistor, beside its synapses and leaks."""
+
+_FOLLOWER = 1e-4  # a gain this close to the least needs no leg to ground
 _NO_LEAK = 1e-5  # of the feeds' conductance; what is left below this is rounding
+_WIRED_ROUNDS = 8  # only shared wires let one output load another
+
+
+class Stages(NamedTuple):
+    """The gain stages and the inverters of a board's `neurons`. A pair of values is for those two."""
+
+    board: Any
+    neurons: slice = slice(None)
+
+    @property
+    def gain(self) -> Array:
+        return closed_loop_gain(self.board)[self.neurons]
+
+    @property
+    def limits(self) -> tuple[Array, Array]:
+        """The gain stage's lowest and highest output: the curve's, if the supply leaves room for them."""
+        shape, reach = shape_of(self.board.curve), self.board.op_amp.reach
+
+        def volts(level: Any) -> Array:
+            finite = jnp.isfinite(level)
+            wanted = jnp.where(finite, jnp.where(finite, level, 0) * self.board.swing, level)
+            return jnp.clip(wanted[self.neurons], -reach, reach)
+
+        return volts(shape.low), volts(shape.high)
+
+    def between_inputs(self, plus: Array, pins: Array) -> tuple[Array, Array]:
+        """The volts between each op-amp's inputs, with `plus` on the gain stage's and these output `pins`."""
+        fed_back = (pins[0] - self.board.op_amp.centre[self.neurons]) / self.gain
+        return plus - fed_back, -(pins[0] + pins[1]) / 2
+
+    def resting(self, plus: Array, loaded: Callable[[tuple[Array, Array]], Array]) -> tuple[Array, Array]:
+        """The op-amps' own outputs at rest. `loaded` gives the volts that such a pair leaves on the pins."""
+        board, part = self.board, self.board.op_amp
+
+        def balanced(outputs: tuple[Array, Array], side: int, low: Any, high: Any) -> Array:
+            """One Newton step for the gain stages or for the inverters."""
+
+            def error(own: Array) -> Array:
+                pins = loaded((own, outputs[1]) if side == 0 else (outputs[0], own))
+                return self.between_inputs(plus, pins)[side] + part.offset - own / part.open_loop_gain
+
+            left, derivative = jax.jvp(error, (outputs[side],), (jnp.ones_like(plus),))
+            return jnp.clip(outputs[side] - left / derivative, low, high)
+
+        def sweep(_: Any, outputs: tuple[Array, Array]) -> tuple[Array, Array]:
+            normal = balanced(outputs, 0, *self.limits)
+            return normal, balanced((normal, outputs[1]), 1, -part.reach, part.reach)
+
+        rounds = 1 if board.output_resistance is None or board.wire_resistance is None else _WIRED_ROUNDS
+        return jax.lax.fori_loop(0, rounds, sweep, (jnp.zeros_like(plus), jnp.zeros_like(plus)))
+
+
+def supplies(board: Any) -> tuple[Array, Array]:
+    """Each gain stage's negative and positive rail."""
+    low, high = Stages(board).limits
+    return low - board.op_amp.headroom, high + board.op_amp.headroom
+
+
+def _spare_gain(board: Any) -> Array:
+    return closed_loop_gain(board) - 1 - board.op_amp.centre / board.supply
+
+
+def output_shunts(board: Circuit) -> Array:
+    """The siemens with which the stages' own resistors load the normal and the inverted output."""
+    feedback = (1 - 1 / closed_loop_gain(board)) / FEEDBACK
+    return jnp.stack([feedback + 1 / UNITY, jnp.full_like(feedback, 1 / UNITY)])
+
+
+def count_op_amps(board: Circuit) -> Array:
+    """Two for each neuron, and a buffer for each negative leak."""
+    return 2 * board.size + (board.leak < 0).sum()
+
+
+@jit
+def board_conductances(board: Any) -> dict[str, Array]:
+    """The siemens of each of `BOARD_RESISTORS`. A bias's have its sign; "gain" and "centre" are the legs."""
+    spare = _spare_gain(board)
+    values = {
+        "current": board.current / board.supply,
+        "gain": jnp.where(spare > _FOLLOWER, spare, 0) / FEEDBACK,
+        "centre": board.op_amp.centre / board.supply / FEEDBACK,
+    }
+    return values if board.input_gain is None else values | {"input_gain": board.input_gain}
+
+
+@jit
+def board_fields(board: Any, values: dict[str, Array]) -> dict[str, Any]:
+    """The circuit's fields for `values`, of which any among `BOARD_RESISTORS` are conductances."""
+    changed: dict[str, Any] = dict(values)
+    if "current" in values:
+        changed["current"] = values["current"] * board.supply
+    if "gain" in values:
+        centre = changed.pop("centre", board_conductances(board)["centre"])
+        voltage_gain = 1 + FEEDBACK * (values["gain"] + centre)
+        changed["gain"] = voltage_gain / (board.swing * shape_of(board.curve).slope)
+        changed["op_amp"] = dataclasses.replace(board.op_amp, centre=centre * FEEDBACK * board.supply)
+    return changed
+
+
+@jit
+def _room(board: Circuit) -> tuple[Array, Array]:
+    """Each stage's spare gain, and the volts through which it can swing."""
+    low, high = Stages(board).limits
+    return _spare_gain(board), high - low
+
+
+def check_buildable(board: Circuit) -> None:
+    spare, volts = _room(board)
+    require(
+        spare,
+        lambda spare: spare >= -_FOLLOWER,
+        "a non-inverting op-amp cannot attenuate or invert, so each voltage gain must be at least 1 (1.5 if "
+        "unipolar): raise the gain. Its excess over that must not be negative",
+    )
+    require(
+        board.input_gain, lambda g: g >= 0, "a board's input_gain is a resistor's, and must not be negative"
+    )
+    require(volts, np.bool_, "the headroom must leave each amplifier some volts to swing")
 
 
 def op_amp(
@@ -59,35 +195,30 @@ def op_amp(
         4 × op-amp, 3 MHz
     """
     check(circuit)
-    middle = _stages.shape_of(circuit.curve)[2]
-    sizes = {"headroom": headroom, "noise": noise, "supply_current": supply_current, "offset": offset}
-    for name, value in sizes.items():
-        sizes[name] = as_float(value)
-        if sizes[name].ndim:
-            raise ValueError(f"{name} must be one number, got shape {sizes[name].shape}")
-        require(sizes[name], np.isfinite, f"{name} must be finite")
-        if name != "offset":
-            require(sizes[name], lambda x: x >= 0, f"{name} must not be negative")
+    sizes = {"headroom": headroom, "noise": noise, "supply_current": supply_current}
+    sizes = {name: not_negative(one_number(value, name), name) for name, value in sizes.items()}
     designed = circuit.supply if circuit.op_amp is None else circuit.op_amp.reach
     part = OpAmp(
         gain_bandwidth=positive(gain_bandwidth, "gain_bandwidth"),
         open_loop_gain=positive(open_loop_gain, "open_loop_gain"),
         slew=positive(slew, "slew"),
+        offset=one_number(offset, "offset"),
         supply=designed + sizes["headroom"] if supply is None else positive(supply, "supply"),
-        centre=middle * circuit.swing,
+        centre=shape_of(circuit.curve).middle * circuit.swing,
         **sizes,
     )
+    require(part.offset, np.isfinite, "offset must be finite")
     require(part.open_loop_gain, lambda gain: gain > 200, "open_loop_gain is in V/V, not dB, and above 200")
     require(part.reach, lambda volts: volts > 0, "the supply less the headroom must be positive")
     board = circuit.replace(op_amp=part)
     if output_resistance is not None:
         board = board.replace(output_resistance=output_resistance)
     board = _with_feeds(circuit, board)
-    _stages.check_buildable(board)
+    check_buildable(board)
     return board
 
 
-@eqx.filter_jit
+@jit
 def _with_feeds(circuit: Circuit, board: Circuit) -> Circuit:
     """The board with a scheduled input that reaches its rails, and its feeds' load taken out of its leaks."""
     if isinstance(board.input, dynamics.Schedule) and board.input_gain is not None and board.tiles is None:

@@ -1,4 +1,4 @@
-"""A network as components, in SI units."""
+"""A network as components, in SI units, and the checks on them."""
 
 import dataclasses
 import math
@@ -14,15 +14,13 @@ from jaxtyping import Array, Float, PRNGKeyArray
 from jaxneuro import dynamics
 from jaxneuro._arrays import as_float, is_traced, require
 from jaxneuro._saveable import saveable
-from jaxneuro.hardware._converters import Converters
-from jaxneuro.hardware._op_amp import OpAmp
-from jaxneuro.hardware._rails import Rails
-from jaxneuro.hardware._signals import Measured, peak_output
-from jaxneuro.hardware._tiles import Tiles
-from jaxneuro.hardware._wiring import Wiring
+from jaxneuro.hardware._curves import Measured, Rails, peak_output, shape_of
+from jaxneuro.hardware._layout import Converters, Crosspoints, Tiles
 
 Vector = Float[Array, " neurons"]
-Matrix = Float[Array, "neurons neurons"]
+Number = Float[Array, ""]
+
+BOLTZMANN = 1.380649e-23
 
 SYNAPSES = ("normal", "inverted")
 RESISTORS = (*SYNAPSES, "leak")
@@ -34,6 +32,7 @@ COMPONENTS = (*SYNAPSES, *PER_NEURON, "wire_resistance")
 SIGNALS = ("input", "gain_control", "read_noise", "noise_current")
 
 _VALUES = (*COMPONENTS, "temperature")
+_NOISES = ("read_noise", "noise_current", "temperature", "noise_seed")
 _EXCLUDES = {
     "op_amp": ("bandwidth", "slew"),
     "wire_resistance": ("links", "synapse_curve", "read_noise"),
@@ -42,7 +41,48 @@ _EXCLUDES = {
 }
 _POSITIVE = ("capacitance", "inductance", "swing", "bandwidth", "slew")
 _NOT_NEGATIVE = (*SYNAPSES, "output_resistance", "wire_resistance", "temperature")
+_MAX_JACOBIAN = 4096  # neurons
 _LINEAR_SHARE = 0.05  # of the swing: the error beyond which an amplifier with no stated bandwidth slews
+
+
+@saveable("hardware.OpAmp")
+class OpAmp(eqx.Module):
+    """The figures that `hardware.op_amp` was given. With e between its inputs, an op-amp's output a obeys
+
+        da/dt = slew · tanh(ω (e + offset) / slew) − ω a / open_loop_gain,        ω = 2π · gain_bandwidth,
+
+    but nears a limit, `headroom` short of each rail, no faster than ω times the distance left.
+    """
+
+    gain_bandwidth: Number
+    open_loop_gain: Number
+    slew: Number | None
+    headroom: Number
+    offset: Number
+    noise: Number
+    supply: Number
+    supply_current: Number
+    centre: Vector
+    """Each gain stage's output for an input of 0 V, which a resistor from the negative rail sets."""
+
+    @property
+    def unity(self) -> Number:
+        """ω, the radians a second at which the gain has fallen to 1."""
+        return 2 * math.pi * self.gain_bandwidth
+
+    @property
+    def reach(self) -> Number:
+        """The highest output on the board's own rails."""
+        return self.supply - self.headroom
+
+    def rate(self, between: Array, output: Array, gain: Any, low: Any, high: Any, tick: Array) -> Array:
+        """Volts a second at the output of a stage of this `gain`, with no lag shorter than `tick`."""
+        drive = between + self.offset
+        if self.slew is not None:
+            drive = self.slew / self.unity * jnp.tanh(drive * (self.unity / self.slew))
+        speed = (drive - output / self.open_loop_gain) / jnp.maximum(1 / self.unity, tick / gain)
+        lag = jnp.maximum(1 / self.unity, tick)
+        return jnp.clip(speed, (low - output) / lag, (high - output) / lag)
 
 
 @saveable("hardware.Circuit")
@@ -85,15 +125,15 @@ class Circuit(eqx.Module):
     """The fastest change of an output, in volts a second."""
     output_resistance: Vector | None = None
     """Ohms in series with each of an amplifier's two outputs."""
-    wire_resistance: Float[Array, ""] | None = None
+    wire_resistance: Number | None = None
     """Ohms between neighbouring crosspoints."""
-    temperature: Float[Array, ""] | None = None
+    temperature: Number | None = None
     """Kelvin, for thermal noise."""
     noise_seed: Float[Array, " 2"] | None = None
     """Whole numbers that choose the noise, held as floats so that `jax.grad` accepts the circuit."""
-    volt_scale: Float[Array, ""] = eqx.field(converter=as_float, default=1.0)
+    volt_scale: Number = eqx.field(converter=as_float, default=1.0)
     """Volts at a node for one unit of the network's v."""
-    time_scale: Float[Array, ""] = eqx.field(converter=as_float, default=1.0)
+    time_scale: Number = eqx.field(converter=as_float, default=1.0)
     """Seconds for one unit of the network's time."""
     links: Float[Array, "2 links"] | None = None
     """The node j and the amplifier i of each synapse of a sparse circuit, held as floats too."""
@@ -118,14 +158,14 @@ class Circuit(eqx.Module):
         return (self.normal if self.links is None and self.tiles is None else self.capacitance).shape[-1]
 
     @property
-    def supply(self) -> Float[Array, ""]:
+    def supply(self) -> Number:
         """The highest rail of any amplifier, in volts."""
         return (self.swing * peak_output(self.curve)).max() if self.op_amp is None else self.op_amp.supply
 
     @property
-    def wiring(self) -> Wiring | Tiles:
+    def wiring(self) -> Crosspoints | Tiles:
         """Where the synapses lie."""
-        return Wiring(self.links, self.size) if self.tiles is None else self.tiles
+        return Crosspoints(self.links, self.size) if self.tiles is None else self.tiles
 
     @property
     def feeds(self) -> Vector:
@@ -135,10 +175,14 @@ class Circuit(eqx.Module):
         return jnp.abs(self.current) / self.supply + (0 if self.input_gain is None else self.input_gain)
 
     @property
+    def load(self) -> Vector:
+        """The siemens that meet at each node, beside its leak."""
+        return self.wiring.node_sums(self.normal + self.inverted) + self.feeds
+
+    @property
     def time_constants(self) -> Vector:
         """Each node's capacitance over all the conductance that meets there; infinite if there is none."""
-        synapses = self.wiring.node_sums(self.normal + self.inverted)
-        return self.capacitance / (synapses + jnp.maximum(self.leak, 0) + self.feeds)
+        return self.capacitance / (self.load + jnp.maximum(self.leak, 0))
 
     @property
     def pole(self) -> Vector | None:
@@ -181,6 +225,13 @@ def check(circuit: Circuit, v: Array | None = None) -> None:
         check_voltages(circuit, v)
 
 
+def check_jacobian(circuit: Circuit) -> None:
+    if circuit.size > _MAX_JACOBIAN:
+        raise ValueError(
+            f"this takes the whole Jacobian, so the limit is {_MAX_JACOBIAN:,} neurons, got {circuit.size:,}"
+        )
+
+
 def check_voltages(circuit: Circuit, v: Array) -> None:
     if v.shape != (circuit.size,):
         raise ValueError(f"expected {circuit.size} voltages, got shape {v.shape}; use jax.vmap for a batch")
@@ -200,7 +251,7 @@ def _check_layout(circuit: Circuit) -> None:
         if (getattr(circuit, first) is None) != (getattr(circuit, second) is None):
             raise ValueError(f"a circuit needs both {first} and {second}, or neither")
     for name in SIGNALS:
-        if (shape := _shape_of(getattr(circuit, name))) not in ((), (1,), (n,)):
+        if (shape := _signal_shape(getattr(circuit, name))) not in ((), (1,), (n,)):
             raise ValueError(f"{name} must be one number or {n}, got shape {shape}")
     for name, others in _EXCLUDES.items():
         clashes = [other for other in others if getattr(circuit, other) is not None]
@@ -213,7 +264,7 @@ def _check_layout(circuit: Circuit) -> None:
 _signal_at = eqx.filter_jit(dynamics.value_at)  # so that each kind of schedule is traced once
 
 
-def _shape_of(signal: Any) -> tuple[int, ...]:
+def _signal_shape(signal: Any) -> tuple[int, ...]:
     if isinstance(signal, dynamics.Schedule):
         return jax.eval_shape(lambda: _signal_at(signal, 0.0)).shape
     return getattr(signal, "shape", ())
@@ -232,11 +283,43 @@ def _check_values(circuit: Circuit, names: Iterable[str]) -> None:
             require(ends, lambda x: x >= 0, f"{name} must not be negative")
 
 
+def one_number(value: Any, name: str) -> Number:
+    value = as_float(value)
+    if value.ndim:
+        raise ValueError(f"{name} must be one number, got shape {value.shape}")
+    return value
+
+
+def positive(value: Any, name: str) -> Any:
+    """One positive, finite number as an array; None passes through."""
+    value = None if value is None else one_number(value, name)
+    require(value, lambda x: (x > 0) & np.isfinite(x), f"{name} must be positive and finite")
+    return value
+
+
+def not_negative(values: Any, name: str) -> Array:
+    """One number or many as an array, if each is finite and 0 or more."""
+    values = as_float(values)
+    require(values, lambda x: (x >= 0) & np.isfinite(x), f"{name} must be finite and not negative")
+    return values
+
+
+def resistance_range(ohms: Any) -> Array | None:
+    if ohms is None:
+        return None
+    ohms = as_float(ohms)
+    if ohms.shape != (2,):
+        raise ValueError(f"resistance must be (lowest, highest) in ohms, got shape {ohms.shape}")
+    require(ohms, lambda r: (r > 0) & np.isfinite(r), "resistance must be positive and finite")
+    require(ohms, lambda r: r >= r[0], "the highest resistance must not be below the lowest")
+    return ohms
+
+
 def is_physical(circuit: Circuit) -> Array:
     """The signs that `check` cannot see in traced values."""
-    positive = components(circuit, _POSITIVE).values()
+    above_zero = components(circuit, _POSITIVE).values()
     others = [x for name in _NOT_NEGATIVE if (x := getattr(circuit, name)) is not None]
-    return jnp.stack([*((x > 0).all() for x in positive), *((x >= 0).all() for x in others)]).all()
+    return jnp.stack([*((x > 0).all() for x in above_zero), *((x >= 0).all() for x in others)]).all()
 
 
 def components(circuit: Circuit, parts: Sequence[str]) -> dict[str, Array]:
@@ -271,18 +354,33 @@ def gain_at(circuit: Circuit, t: Any) -> Vector:
     return circuit.gain * control_at(circuit, t)
 
 
-def schedules_end(circuit: Circuit) -> Float[Array, ""]:
+def schedules_end(circuit: Circuit) -> Number:
     """The time by which every schedule that ends has ended."""
     ends = [end for schedule in circuit.schedules if (end := schedule.end()) is not None]
     return jnp.max(jnp.array([0.0, *ends]))
 
 
+def closed_loop_gain(circuit: Circuit) -> Vector:
+    """The voltage gain of each of a board's gain stages."""
+    return circuit.gain * circuit.swing * shape_of(circuit.curve).slope
+
+
+def longest_time_constant(circuit: Circuit) -> Number:
+    """That of the slowest node or amplifier, or the network's unit of time if none has one."""
+    constants = jnp.where(jnp.isfinite(circuit.time_constants), circuit.time_constants, 0)
+    if circuit.inductance is not None:  # ringing dies away in 2 L / R
+        ringing = 2 * circuit.inductance * circuit.capacitance / circuit.time_constants
+        constants = jnp.maximum(constants, ringing)
+    if circuit.op_amp is not None:
+        constants = jnp.maximum(constants, closed_loop_gain(circuit) / circuit.op_amp.unity)
+    longest = (constants if circuit.pole is None else jnp.maximum(constants, 1 / circuit.pole)).max()
+    return jnp.where(longest > 0, longest, circuit.time_scale)
+
+
 def held(circuit: Circuit, t: Any = None) -> Circuit:
     """The circuit with no noise, and its input and gain fixed as at `t`; by default, once they have ended."""
     t = schedules_end(circuit) if t is None else t
-    quiet: dict[str, Any] = dict.fromkeys(
-        ("gain_control", "read_noise", "noise_current", "temperature", "noise_seed")
-    )
+    quiet: dict[str, Any] = dict.fromkeys(("gain_control", *_NOISES))
     if circuit.input is not None:
         quiet["input"] = dynamics.value_at(circuit.input, t)
     if circuit.gain_control is not None and circuit.op_amp is not None:  # a board keeps its gain resistors
@@ -290,3 +388,10 @@ def held(circuit: Circuit, t: Any = None) -> Circuit:
         quiet["gain_control"] = dynamics.Ramp(level, level, circuit.time_scale)
         return dataclasses.replace(circuit, **quiet)
     return dataclasses.replace(circuit, gain=gain_at(circuit, t), **quiet)
+
+
+def layout_of(circuit: Any) -> tuple[Tiles, Converters]:
+    """The layout and the converters of a circuit that was built from a model."""
+    if getattr(circuit, "converters", None) is None:
+        raise ValueError("expected a circuit that hardware.build made from a fitted model")
+    return circuit.tiles, circuit.converters

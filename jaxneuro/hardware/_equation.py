@@ -1,5 +1,6 @@
-"""A circuit's differential equation, and the method that suits it."""
+"""A circuit's differential equation, the method that suits it, and its transient."""
 
+import dataclasses
 from typing import Any, NamedTuple
 
 import diffrax
@@ -9,11 +10,14 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, PyTree
 
 from jaxneuro import dynamics
-from jaxneuro._arrays import positive_or, without_gradient
-from jaxneuro.hardware import _stages
+from jaxneuro._arrays import as_duration, is_traced, jit, positive_or, without_gradient
+from jaxneuro.dynamics import Run
+from jaxneuro.hardware._board import Stages
 from jaxneuro.hardware._circuit import (
+    BOLTZMANN,
     Circuit,
     Vector,
+    check,
     check_voltages,
     control_at,
     gain_at,
@@ -21,20 +25,28 @@ from jaxneuro.hardware._circuit import (
     is_physical,
     noise_key,
 )
-from jaxneuro.hardware._crossbar import Blocks, Devices, Outputs, Ports, both, crossbar_of
-from jaxneuro.hardware._op_amp import BOLTZMANN
-from jaxneuro.hardware._rails import Rails
-from jaxneuro.hardware._signals import peak_value
+from jaxneuro.hardware._crossbar import (
+    Admittance,
+    Crossbar,
+    Outputs,
+    Ports,
+    Sources,
+    both,
+    crossbar_of,
+    pin_volts,
+    wires_of,
+)
+from jaxneuro.hardware._curves import Rails, peak_value
+from jaxneuro.hardware._failures import noted
 
-MAX_JACOBIAN = 4096  # neurons
-
-_WIRED_ROUNDS = 8  # only shared wires let one output load another
 _SHORTEST_LAG = 4.0  # rounding errors of the time
 _FAINTEST = 1e-12  # of the largest signal
 _NOISE_STEPS = 20  # in a time constant
+_STIFF = 3e4  # of the shortest time constant in a run
+_MOST_DENSE = 512  # neurons
 
 
-class Inner(NamedTuple):
+class InnerState(NamedTuple):
     """What a circuit holds beside its node voltages, in the order that signals take. None is absent."""
 
     coil: Any = None
@@ -45,11 +57,11 @@ class Inner(NamedTuple):
     inverted: Any = None
 
 
-State = tuple[Vector, Inner]
+CircuitState = tuple[Vector, InnerState]
 
 
-class Kick(NamedTuple):
-    """Small signals, where a test source or noise enters."""
+class SmallSignal(NamedTuple):
+    """Where a test source or noise enters."""
 
     nodes: Any = 0.0
     """Amperes into each node."""
@@ -59,29 +71,23 @@ class Kick(NamedTuple):
     """Volts between the inputs of each gain stage and each inverter."""
 
 
-_QUIET = Kick()
+_QUIET = SmallSignal()
 
 
-def check_jacobian(circuit: Circuit) -> None:
-    if circuit.size > MAX_JACOBIAN:
-        raise ValueError(
-            f"this takes the whole Jacobian, so the limit is {MAX_JACOBIAN:,} neurons, got {circuit.size:,}"
-        )
-
-
-def own_current(c: Circuit, t: Any, v: Vector) -> Vector:
-    """The current into each node from all but its synapses."""
+def leak_current(c: Circuit, v: Array, neurons: slice = slice(None)) -> Array:
+    """What these nodes lose through their leaks, and through a board's resistors for the bias and input."""
+    leak = c.leak[neurons]
     if c.op_amp is None:
-        return injected(c, t) - c.leak * v
+        return leak * v
     buffer = jnp.clip(2 * (v + c.op_amp.offset), -c.op_amp.reach, c.op_amp.reach)
-    return injected(c, t) - c.feeds * v - c.leak * jnp.where(c.leak < 0, buffer - v, v)
+    return c.feeds[neurons] * v + leak * jnp.where(leak < 0, buffer - v, v)
 
 
 class Kirchhoff(dynamics.Equation):
     """Kirchhoff's current law at each node, and the laws of the amplifiers."""
 
     circuit: Circuit
-    crossbar: Ports | Devices | Blocks
+    crossbar: Crossbar
     stiff_nodes: bool = eqx.field(static=True, default=False)
 
     @classmethod
@@ -95,15 +101,15 @@ class Kirchhoff(dynamics.Equation):
     def is_physical(self) -> Bool[Array, ""]:
         return is_physical(self.circuit)
 
-    def start(self, v0: Vector) -> State:
+    def start(self, v0: Vector) -> CircuitState:
         """The amplifiers are at rest, and no inductor carries current."""
         c = self.circuit
         v = v0.astype(jnp.result_type(v0, c.normal))
-        inner = Inner(coil=None if c.inductance is None else jnp.zeros_like(v))
+        inner = InnerState(coil=None if c.inductance is None else jnp.zeros_like(v))
         if isinstance(c.curve, Rails):
             inner = inner._replace(rails=c.curve.resting(v + c.offset, self.gain(0.0)))
         if c.op_amp is not None:
-            normal, inverted = self._resting_op_amps(v)
+            normal, inverted = Stages(c).resting(self._plus(0.0, v), lambda sources: self.pins(sources, v))
             return v, inner._replace(normal=normal, inverted=inverted)
         return v, inner if c.pole is None else inner._replace(normal=self._aim(0.0, v, inner.rails)[0])
 
@@ -112,81 +118,56 @@ class Kirchhoff(dynamics.Equation):
         x, charging = self.circuit.curve.respond(v + self.circuit.offset, self.gain(t), rails)
         return self.circuit.swing * x, charging
 
-    def sources(self, t: Any, state: State, kick: Kick = _QUIET) -> tuple[Vector, Vector | None]:
-        """The two outputs behind any output resistance; None if the second is exactly the inverse."""
+    def sources(self, t: Any, state: CircuitState, small: SmallSignal = _QUIET) -> Sources:
+        """The two outputs behind any output resistance."""
         v, inner = state
         normal = self._aim(t, v, inner.rails)[0] if inner.normal is None else inner.normal
-        if kick.outputs is None:
+        if small.outputs is None:
             return normal, inner.inverted
-        kicked = both(normal, inner.inverted) + kick.outputs
-        return kicked[0], kicked[1]
+        moved = both((normal, inner.inverted)) + small.outputs
+        return moved[0], moved[1]
 
-    def pins(self, sources: tuple[Vector, Vector | None], v: Vector) -> Outputs:
-        """The volts on the output pins."""
-        if (ohms := self.circuit.output_resistance) is None:
-            return both(*sources)
-        return both(*sources) - ohms[None] * self.crossbar.flows(*sources, v).supplied
+    def pins(self, sources: Sources, v: Vector) -> Outputs:
+        return pin_volts(self.crossbar, self.circuit.output_resistance, sources, v)
 
-    def _between_inputs(self, t: Any, v: Vector, pins: Outputs) -> tuple[Vector, Vector]:
-        """The volts between the inputs of each gain stage and each inverter."""
-        c: Any = self.circuit
-        fed_back = (pins[0] - c.op_amp.centre) / _stages.closed_loop_gain(c)
-        return control_at(c, t) * (v + c.offset) - fed_back, -(pins[0] + pins[1]) / 2
-
-    def _resting_op_amps(self, v: Vector) -> tuple[Vector, Vector]:
-        c: Any = self.circuit
-        part = c.op_amp
-
-        def stage(outputs: tuple[Vector, Vector], side: int, low: Any, high: Any) -> Vector:
-            """One Newton step for the gain stages or the inverters, whose loads divide their outputs."""
-
-            def error(own: Vector) -> Vector:
-                pins = self.pins((own, outputs[1]) if side == 0 else (outputs[0], own), v)
-                return self._between_inputs(0.0, v, pins)[side] + part.offset - own / part.open_loop_gain
-
-            left, slope = jax.jvp(error, (outputs[side],), (jnp.ones_like(v),))
-            return jnp.clip(outputs[side] - left / slope, low, high)
-
-        def relax(_: Any, outputs: tuple[Vector, Vector]) -> tuple[Vector, Vector]:
-            normal = stage(outputs, 0, *_stages.limits(c))
-            return normal, stage((normal, outputs[1]), 1, -part.reach, part.reach)
-
-        rounds = 1 if c.output_resistance is None or c.wire_resistance is None else _WIRED_ROUNDS
-        return jax.lax.fori_loop(0, rounds, relax, (jnp.zeros_like(v), jnp.zeros_like(v)))
+    def _plus(self, t: Any, v: Vector) -> Vector:
+        """The volts on the non-inverting input of each of a board's gain stages."""
+        return control_at(self.circuit, t) * (v + self.circuit.offset)
 
     @property
     def conductance(self) -> Vector:
         """All that loads each node, less what a buffer cancels."""
         return self.crossbar.seen + self.circuit.leak + self.circuit.feeds
 
-    def _inflow(self, t: Any, state: State, kick: Kick = _QUIET) -> Vector:
+    def _inflow(self, t: Any, state: CircuitState, small: SmallSignal = _QUIET) -> Vector:
         """The current that the resistors and the sources would drive into nodes at these voltages."""
-        c, v, sources = self.circuit, state[0], self.sources(t, state, kick)
-        inflow = self.crossbar.flows(*sources, v).received + own_current(c, t, v) + kick.nodes
+        c, v, sources = self.circuit, state[0], self.sources(t, state, small)
+        inflow = self.crossbar.flows(sources, v).received + injected(c, t) - leak_current(c, v) + small.nodes
         if c.read_noise is not None and not isinstance(self.crossbar, Ports):
-            inflow += dynamics.value_at(c.read_noise, t) * self.crossbar.spread(*sources, v)
+            inflow += dynamics.value_at(c.read_noise, t) * self.crossbar.spread(sources, v)
         return inflow
 
-    def junctions(self, t: Any, state: State) -> Vector:
+    def junctions(self, t: Any, state: CircuitState) -> Vector:
         """The volts where each neuron's resistors meet: its node's, unless an inductor lies between."""
         v, inner = state
         return v if inner.coil is None else v + (self._inflow(t, state) - inner.coil) / self.conductance
 
-    def field(self, t: Any, state: State, kick: Kick = _QUIET) -> State:
+    def field(self, t: Any, state: CircuitState, small: SmallSignal = _QUIET) -> CircuitState:
         c, (v, inner) = self.circuit, state
-        inflow, rates = self._inflow(t, state, kick), Inner()
+        inflow, rates = self._inflow(t, state, small), InnerState()
         # No step can resolve a lag below the last digits of the time, and one that clips would then chatter.
         tick = _SHORTEST_LAG * jnp.finfo(v.dtype).eps * jax.lax.stop_gradient(jnp.asarray(t, v.dtype))
         if c.inductance is not None:
             rates = rates._replace(coil=(inflow - inner.coil) / self.conductance / c.inductance)
             inflow = inner.coil
         if c.op_amp is not None:
-            pins = self.pins(self.sources(t, state, kick), v)
-            first, second = self._between_inputs(t, v, pins)
-            reach, gain = c.op_amp.reach, _stages.closed_loop_gain(c)
+            part, stages, pins = c.op_amp, Stages(c), self.pins(self.sources(t, state, small), v)
+            first, second = stages.between_inputs(self._plus(t, v), pins)
             rates = rates._replace(
-                normal=c.op_amp.rate(first + kick.op_amps[0], inner.normal, gain, *_stages.limits(c), tick),
-                inverted=c.op_amp.rate(second + kick.op_amps[1], inner.inverted, 2, -reach, reach, tick),
+                normal=part.rate(first + small.op_amps[0], inner.normal, stages.gain, *stages.limits, tick),
+                inverted=part.rate(
+                    second + small.op_amps[1], inner.inverted, 2, -part.reach, part.reach, tick
+                ),
             )
             return inflow / c.capacitance, rates
         aim, charging = self._aim(t, v, inner.rails)
@@ -195,7 +176,7 @@ class Kirchhoff(dynamics.Equation):
             rates = rates._replace(normal=speed if c.slew is None else c.slew * jnp.tanh(speed / c.slew))
         return inflow / c.capacitance, rates._replace(rails=charging)
 
-    def output(self, t: Any, state: State) -> Vector:
+    def output(self, t: Any, state: CircuitState) -> Vector:
         return self.pins(self.sources(t, state), state[0])[0]
 
     def gain(self, t: Any) -> Array:
@@ -214,12 +195,8 @@ class Kirchhoff(dynamics.Equation):
         return jnp.max(jnp.array([*poles, 2 / c.curve.lag if isinstance(c.curve, Rails) else 0.0]))
 
     def fastest_leak(self) -> Float[Array, ""]:
-        c = self.circuit
-        nodes = (
-            self.conductance / c.capacitance
-            if c.inductance is None
-            else 1 / (self.conductance * c.inductance)
-        )
+        c, siemens = self.circuit, self.conductance
+        nodes = siemens / c.capacitance if c.inductance is None else 1 / (siemens * c.inductance)
         return jnp.maximum(nodes.max(initial=0), self._fastest_amplifier())
 
     def shortest_time_constant(self) -> Float[Array, ""]:
@@ -228,14 +205,14 @@ class Kirchhoff(dynamics.Equation):
     def state_unit(self, volts: Array, knee: Array) -> PyTree:
         c = self.circuit
         output = c.swing * jnp.where(jnp.isfinite(knee), volts / knee, 1)
-        return volts, Inner(
+        return volts, InnerState(
             coil=None if c.inductance is None else volts * jnp.sqrt(c.capacitance / c.inductance),
             rails=knee if isinstance(c.curve, Rails) else None,
             normal=None if c.pole is None and c.op_amp is None else output,
             inverted=None if c.op_amp is None else output,
         )
 
-    def scales(self, start: State, duration: Array) -> dict[str, Any]:
+    def scales(self, start: CircuitState, duration: Array) -> dict[str, Any]:
         """A node whose signals are smaller than the others' is held to its own size."""
         scales, c = super().scales(start, duration), without_gradient(self.circuit)
         if c.temperature is not None:  # then every step is short
@@ -287,8 +264,8 @@ class Kirchhoff(dynamics.Equation):
         step = jnp.stack([span, shortest, *limits]).min() / _NOISE_STEPS
         if adaptive:
             return step
-        slopes = c.wiring.at_amplifiers(self.peak_gain(span) * c.swing)
-        drive = c.wiring.node_sums(jnp.abs(c.normal - c.inverted) * slopes)
+        voltage_gains = c.wiring.at_amplifiers(self.peak_gain(span) * c.swing)
+        drive = c.wiring.node_sums(jnp.abs(c.normal - c.inverted) * voltage_gains)
         return jnp.minimum(step, 0.5 / (drive / c.capacitance).max())
 
     def _thermal_noise(self) -> dynamics.Noise:
@@ -303,3 +280,28 @@ class Kirchhoff(dynamics.Equation):
             return dynamics.Noise(key, (amplitude, 0.0))
         quiet = jax.tree.map(lambda _: 0.0, self.state_unit(jnp.ones(()), jnp.ones(()))[1])
         return dynamics.Noise(key, (0.0, quiet._replace(coil=amplitude)))
+
+
+def equation_for(circuit: Circuit, duration: Array) -> Kirchhoff:
+    """The circuit's equation, marked as stiff if its values are known and some node is far too quick."""
+    if circuit.converters is not None:  # each model has its own scaling, which would be compiled in
+        circuit = dataclasses.replace(circuit, converters=None)
+    crossbar, shortest = _eliminated(circuit, wires_of(circuit))
+    known = not is_traced(shortest) and not is_traced(duration)
+    stiff = known and circuit.size <= _MOST_DENSE and float(duration) > _STIFF * float(shortest)
+    return Kirchhoff(circuit, crossbar, stiff_nodes=stiff)
+
+
+@jit
+def _eliminated(circuit: Circuit, wires: list[Admittance]) -> tuple[Crossbar, Array]:
+    return crossbar_of(circuit, wires), circuit.time_constants.min()
+
+
+def simulate(circuit: Circuit, v0: Any, duration: Any, **options: Any) -> Run:
+    """Run the circuit for `duration` seconds from the node voltages `v0`, with its amplifiers at rest there.
+
+    The options are those of `dynamics.simulate`. Without a `step` or a `solver`, the method suits the
+    circuit, however stiff.
+    """
+    check(circuit)
+    return noted(dynamics.simulate(equation_for(circuit, as_duration(duration)), v0, duration, **options))

@@ -5,15 +5,15 @@ makes a `checkify` check, which `watched` collects through any control flow. che
 under `vmap` even where there is no check in it, so it is only shown the equations that hold one.
 """
 
-from collections.abc import Callable, Iterator
-from typing import Any, NamedTuple
+import itertools
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 from jax.ad_checkpoint import checkpoint_name
 from jax.experimental import checkify
 from jax.extend import core
-from jax.interpreters.partial_eval import dce_jaxpr
 from jaxtyping import Array, Bool
 
 _OK = "a simulation's ok"
@@ -30,26 +30,18 @@ _hidden.multiple_results = True
 _hidden.def_abstract_eval(lambda *_, equation: [result.aval for result in equation.outvars])
 
 
-class Watched(NamedTuple):
-    result: Any
-    failed: Bool[Array, ""]
-    """Whether any simulation failed on the way."""
-    heeded: bool
-    """Whether the result depends on the `ok` of a simulation."""
-
-
-def noted(ok: Bool[Array, ""]) -> Bool[Array, ""]:
-    """Tell `watched` how a simulation ended, and return the `ok` to hand to the user."""
+def noted(result: Any) -> Any:
+    """Tell `watched` how a simulation ended, by its result's `ok`, and return the result for the user."""
     if not _watching.value:
-        return ok
-    checkify.check(ok, "a circuit's simulation failed")
-    return checkpoint_name(ok, _OK)
+        return result
+    checkify.check(result.ok, "a circuit's simulation failed")
+    return result._replace(ok=checkpoint_name(result.ok, _OK))
 
 
-def watched(function: Callable[[Any], Any], argument: Any) -> Watched:
-    """Call `function(argument)`, which returns arrays."""
+def watched(function: Callable[[Any], Any], argument: Any) -> tuple[Array, Bool[Array, ""], bool]:
+    """The array `function(argument)`, whether a simulation in it failed, and whether it heeds an `ok`."""
     with _watching(True):
-        traced, shapes = jax.make_jaxpr(lambda: function(argument), return_shape=True)()
+        traced = jax.make_jaxpr(lambda: function(argument))()
 
     def checked() -> tuple[list[Array], Array]:
         error, results = checkify.checkify(core.jaxpr_as_fun(_rewritten(traced, _hide)))()
@@ -62,10 +54,33 @@ def watched(function: Callable[[Any], Any], argument: Any) -> Watched:
         raise ValueError(_UNSEEN) from error
     if any(equation.primitive.name == "check" for equation in _equations(whole.jaxpr)):
         raise ValueError(_UNSEEN)
-    *results, failed = core.jaxpr_as_fun(whole)()
-    needed, _ = dce_jaxpr(traced.jaxpr, [True] * len(results))
-    heeded = any(equation.params.get("name") == _OK for equation in _equations(needed))
-    return Watched(jax.tree.unflatten(jax.tree.structure(shapes), results), failed, heeded)
+    result, failed = core.jaxpr_as_fun(whole)()
+    return result, failed, any(_heeding(traced.jaxpr, []))
+
+
+def _heeding(jaxpr: core.Jaxpr, arguments: list[bool]) -> list[bool]:
+    """For each result, whether it depends on a simulation's `ok`, given which of the arguments do."""
+    heeding = set(itertools.compress(jaxpr.invars, arguments))
+
+    def among(atoms: Iterable[Any]) -> list[bool]:
+        return [isinstance(atom, core.Var) and atom in heeding for atom in atoms]
+
+    for equation in jaxpr.eqns:
+        given, results = among(equation.invars), equation.outvars
+        if not any(given) and not equation.effects and equation.params.get("name") != _OK:
+            continue
+        bodies = [  # that of a call, a loop or a branch takes the last operands, and gives the results
+            body
+            for body in core.jaxprs_in_params(equation.params)
+            if len(body.outvars) == len(results) and (equation.effects or len(body.invars) == len(given))
+        ]
+        for body in bodies:
+            heeding.update(
+                itertools.compress(results, _heeding(body, given[len(given) - len(body.invars) :]))
+            )
+        if not bodies or (equation.primitive.name == "cond" and given[0]):
+            heeding.update(results)
+    return among(jaxpr.outvars)
 
 
 def _equations(jaxpr: core.Jaxpr) -> Iterator[core.JaxprEqn]:

@@ -13,10 +13,10 @@ from jax.flatten_util import ravel_pytree
 from jax.scipy.linalg import solve_triangular
 from jaxtyping import Array, Float, Int
 
-from jaxneuro._arrays import as_float, matmul, positive_or, require, whole
+from jaxneuro._arrays import as_float, jit, matmul, positive_or, require, whole
 from jaxneuro.hardware._circuit import RESISTORS, Circuit, check
-from jaxneuro.hardware._simulate import simulate
-from jaxneuro.hardware._tuning import Limits, Trim, Tuned, parametrize
+from jaxneuro.hardware._equation import simulate
+from jaxneuro.hardware._tuning import Ranges, Trim, Tuned, parametrize
 
 MAX_UNKNOWNS = 4096
 
@@ -34,7 +34,7 @@ class _Guess(NamedTuple):
     starts: Float[Array, "runs neurons"]
 
 
-class _Linear(NamedTuple):
+class _Factors(NamedTuple):
     """The least squares at a guess, as triangular factors whose last column holds the residuals."""
 
     shared: Array
@@ -43,7 +43,7 @@ class _Linear(NamedTuple):
     """For each run, the rows in its start and the changes that then give that start."""
 
 
-class _Problem(eqx.Module):
+class _WaveformFit(eqx.Module):
     trim: Trim
     unknown: Int[Array, " unknowns"]
     """Which of the trim's values, flattened, belong to parts that exist."""
@@ -72,7 +72,7 @@ class _Problem(eqx.Module):
     def errors(self, guess: _Guess) -> Float[Array, "runs times neurons"]:
         return jax.lax.map(lambda run: self.run_errors(guess.changes, *run), (guess.starts, self.voltages))
 
-    def linearised(self, guess: _Guess, weights: Array, errors: Array, spreads: Array) -> _Linear:
+    def linearised(self, guess: _Guess, weights: Array, errors: Array, spreads: Array) -> _Factors:
         """QR decompositions, taken run by run to keep the memory small."""
         free, count = guess.starts.shape[1] * self.free_starts, len(guess.changes)
 
@@ -83,8 +83,8 @@ class _Problem(eqx.Module):
                 own = start + step[:free] * self.peaks if free else start
                 return (weight * self.run_errors(guess.changes + step[free:], own, measured)).ravel()
 
-            slopes = jax.jacfwd(moved)(jnp.zeros(free + count, shared.dtype))
-            rows = jnp.column_stack([slopes, (weight * error).ravel()]).astype(shared.dtype)
+            jacobian = jax.jacfwd(moved)(jnp.zeros(free + count, shared.dtype))
+            rows = jnp.column_stack([jacobian, (weight * error).ravel()]).astype(shared.dtype)
             loose = jnp.eye(free, free + count + 1, dtype=shared.dtype)  # no start moves far beyond its peak
             factor = jnp.linalg.qr(jnp.vstack([loose, jnp.pad(shared, ((0, 0), (free, 0))), rows]), mode="r")
             return factor[free:, free:], factor[:free]
@@ -92,26 +92,26 @@ class _Problem(eqx.Module):
         # The prior: each change is normal about the design.
         prior = jnp.column_stack([jnp.diag(1 / spreads), guess.changes / spreads])
         runs = guess.starts, self.voltages, weights, errors
-        return _Linear(*jax.lax.scan(add_run, jnp.pad(prior, ((0, 1), (0, 0))), runs))
+        return _Factors(*jax.lax.scan(add_run, jnp.pad(prior, ((0, 1), (0, 0))), runs))
 
-    def likely_spreads(self, guess: _Guess, linear: _Linear, spreads: Array) -> Array:
+    def likely_spreads(self, guess: _Guess, factors: _Factors, spreads: Array) -> Array:
         """How far each field's values lie from the design, by MacKay's rule for the greatest evidence."""
-        root = solve_triangular(linear.shared[:-1, :-1], jnp.eye(len(spreads), dtype=spreads.dtype))
-        best = guess.changes - matmul(root, linear.shared[:-1, -1])
+        root = solve_triangular(factors.shared[:-1, :-1], jnp.eye(len(spreads), dtype=spreads.dtype))
+        best = guess.changes - matmul(root, factors.shared[:-1, -1])
         measured = 1 - (root**2).sum(axis=1) / spreads**2
         squares, count = (jax.ops.segment_sum(x, self.kinds, len(self.trim.up)) for x in (best**2, measured))
         return jnp.clip(jnp.sqrt(squares / positive_or(count, jnp.inf)), _LEAST_SPREAD, 1)[self.kinds]
 
-    def stepped(self, guess: _Guess, linear: _Linear, damping: Array) -> _Guess:
-        count, free = len(guess.changes), linear.own.shape[1]
+    def stepped(self, guess: _Guess, factors: _Factors, damping: Array) -> _Guess:
+        count, free = len(guess.changes), factors.own.shape[1]
 
         def damped(rows: Array, unknowns: int) -> Array:
             brake = damping * jnp.eye(unknowns, rows.shape[1], dtype=rows.dtype)
             return jnp.linalg.qr(jnp.vstack([rows, brake]), mode="r")
 
         # A start that is held back makes up for less, which leaves more rows for the changes.
-        own = jax.vmap(lambda rows: damped(rows, free))(linear.own) if free else linear.own
-        shared = damped(jnp.vstack([linear.shared, own[:, free:, free:].reshape(-1, count + 1)]), count)
+        own = jax.vmap(lambda rows: damped(rows, free))(factors.own) if free else factors.own
+        shared = damped(jnp.vstack([factors.shared, own[:, free:, free:].reshape(-1, count + 1)]), count)
         step = -solve_triangular(shared[:count, :count], shared[:count, -1])
         if not free:
             return guess._replace(changes=guess.changes + step)
@@ -127,7 +127,7 @@ def _softened(errors: Array, outlier: Array) -> Array:
     return outlier**2 * jnp.log1p((errors / outlier) ** 2)
 
 
-class _Progress(NamedTuple):
+class _Iterate(NamedTuple):
     steps: Array
     done: Array
     guess: _Guess
@@ -137,8 +137,8 @@ class _Progress(NamedTuple):
     losses: Array
 
 
-@eqx.filter_jit
-def _fitted(problem: _Problem, starts: Array, epochs: int) -> Tuned:
+@jit
+def _fitted(problem: _WaveformFit, starts: Array, epochs: int) -> Tuned:
     """Levenberg and Marquardt's method, reweighted at each step for outliers and for each node's own noise.
 
     Every run has unknowns of its own, which are eliminated as in bundle adjustment. A general solver would
@@ -148,14 +148,14 @@ def _fitted(problem: _Problem, starts: Array, epochs: int) -> Tuned:
     def in_volts(errors: Array) -> Array:
         return jnp.sqrt((_softened(errors, jnp.array(_OUTLIER)).mean(axis=(0, 1)) * problem.peaks**2).mean())
 
-    def step(run: _Progress) -> _Progress:
+    def step(run: _Iterate) -> _Iterate:
         typical = jnp.median(jnp.abs(run.errors), axis=(0, 1), keepdims=True)
         outlier = jnp.maximum(_OUTLIER, _NOISE_REACH * typical)
         variance = _softened(run.errors, outlier).mean(axis=(0, 1), keepdims=True) + _LEAST_NOISE**2
         # At first the errors are the model's and not noise, and nodes that happen to fit would bar any step.
         variance += variance.mean() * _POOLED ** run.steps.astype(variance.dtype)
         weights = jax.lax.rsqrt(variance * (1 + (run.errors / outlier) ** 2))
-        linear = problem.linearised(run.guess, weights, run.errors, run.spreads)
+        factors = problem.linearised(run.guess, weights, run.errors, run.spreads)
 
         def cost(guess: _Guess, errors: Array) -> Array:
             return (_softened(errors, outlier) / variance).sum() + ((guess.changes / run.spreads) ** 2).sum()
@@ -167,16 +167,11 @@ def _fitted(problem: _Problem, starts: Array, epochs: int) -> Tuned:
             )
 
         def attempt(last: tuple) -> tuple:
-            guess = problem.stepped(run.guess, linear, last[2])
+            guess = problem.stepped(run.guess, factors, last[2])
             errors = problem.errors(guess)
             better = cost(guess, errors) < cost(run.guess, run.errors)
-            return (
-                guess,
-                errors,
-                jnp.where(better, last[2] / _EASING, last[2] * _EASING),
-                better,
-                moved(guess),
-            )
+            damping = jnp.where(better, last[2] / _EASING, last[2] * _EASING)
+            return guess, errors, damping, better, moved(guess)
 
         first = run.guess, run.errors, run.damping, jnp.array(False), jnp.ones_like(run.damping)
         guess, errors, damping, better, change = jax.lax.while_loop(
@@ -185,13 +180,13 @@ def _fitted(problem: _Problem, starts: Array, epochs: int) -> Tuned:
         guess, errors = jax.tree.map(lambda new, old: jnp.where(better, new, old), (guess, errors), first[:2])
         errors = jnp.where(jnp.isfinite(change), errors, jnp.nan)
         losses = run.losses.at[run.steps].set(in_volts(run.errors))
-        spreads, done = problem.likely_spreads(run.guess, linear, run.spreads), ~(change > _CONVERGED)
-        return _Progress(run.steps + 1, done, guess, errors, spreads, jnp.maximum(damping, 0.1), losses)
+        spreads, done = problem.likely_spreads(run.guess, factors, run.spreads), ~(change > _CONVERGED)
+        return _Iterate(run.steps + 1, done, guess, errors, spreads, jnp.maximum(damping, 0.1), losses)
 
     dtype = jnp.result_type(problem.trim.circuit.normal, problem.voltages)
     guess = _Guess(jnp.zeros(len(problem.unknown), dtype), starts.astype(dtype))
     errors = problem.errors(guess)
-    run = _Progress(
+    run = _Iterate(
         jnp.int32(0),
         jnp.isnan(errors).any(),
         guess,
@@ -202,12 +197,8 @@ def _fitted(problem: _Problem, starts: Array, epochs: int) -> Tuned:
     )
     run = jax.lax.while_loop(lambda run: ~run.done & (run.steps < epochs), step, run)
     ok = jnp.isfinite(loss := in_volts(run.errors))
-    return Tuned(
-        problem.circuit(jnp.where(ok, run.guess.changes, jnp.nan)),
-        jnp.where(ok, loss, jnp.inf),
-        run.losses,
-        ok,
-    )
+    circuit = problem.circuit(jnp.where(ok, run.guess.changes, jnp.nan))
+    return Tuned(circuit, jnp.where(ok, loss, jnp.inf), run.losses, ok)
 
 
 def fit(
@@ -218,7 +209,7 @@ def fit(
     starts: Any = None,
     parts: Sequence[str] = (*RESISTORS, "current", "input_gain", "gain"),
     factor: Any = 4.0,
-    limits: Limits | None = None,
+    limits: Ranges | None = None,
     epochs: int = 40,
 ) -> Tuned:
     """Find the component values that reproduce a chip's measured waveforms, starting from its design.
@@ -247,7 +238,7 @@ def fit(
         raise ValueError(f"a fit needs from 1 to {MAX_UNKNOWNS:,} unknown values, got {len(unknown):,}")
 
     kinds = np.repeat(np.arange(len(present)), [len(mask) for mask in jax.tree.leaves(present)])[unknown]
-    problem = _Problem(trim, jnp.asarray(unknown), jnp.asarray(kinds), times, voltages, free_starts)
+    problem = _WaveformFit(trim, jnp.asarray(unknown), jnp.asarray(kinds), times, voltages, free_starts)
     tuned = _fitted(problem, starts, whole(epochs, "epochs", 1))
     return tuned._replace(circuit=dataclasses.replace(tuned.circuit, **noise))
 

@@ -1,23 +1,25 @@
-"""What real parts do to a circuit. Each function returns a new circuit, and `jax.vmap` batches it."""
+"""What real parts do to a circuit, and the parts that users add: their own synapses, noise and inductors.
+
+Each function returns a new circuit, and `jax.vmap` batches it. It checks its arguments, and leaves any long
+arithmetic to a compiled helper, since one program compiles sooner than its operations one by one.
+"""
 
 from collections.abc import Callable, Sequence
 from typing import Any
 
-import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.flatten_util import ravel_pytree
 from jaxtyping import Array, PRNGKeyArray
 
-from jaxneuro._arrays import as_float, require, straight_through
-from jaxneuro.hardware import _stages
-from jaxneuro.hardware._build import positive
-from jaxneuro.hardware._circuit import RESISTORS, SYNAPSES, Circuit, components
-from jaxneuro.hardware._signals import Measured, Staged
-from jaxneuro.hardware._tiles import Tiles
-from jaxneuro.hardware._wires import check_wired
-from jaxneuro.hardware._wiring import Wiring
+from jaxneuro import dynamics
+from jaxneuro._arrays import as_float, jit, require, straight_through, whole
+from jaxneuro.hardware._board import BOARD_RESISTORS, board_conductances, board_fields
+from jaxneuro.hardware._circuit import RESISTORS, SYNAPSES, Circuit, check, components, not_negative, positive
+from jaxneuro.hardware._crossbar import Pair, check_wired
+from jaxneuro.hardware._curves import Measured, Staged
+from jaxneuro.hardware._layout import Crosspoints, Tiles
 
 Parts = dict[str, Array]
 
@@ -26,11 +28,14 @@ MISMATCHED = (*RESISTORS, "capacitance", "current", "input_gain", "gain")
 _E24 = "10 11 12 13 15 16 18 20 22 24 27 30 33 36 39 43 47 51 56 62 68 75 82 91"
 _SERIES = (3, 6, 12, 24, 48, 96, 192)
 
+_TABLE = 400  # points of a synapse's curve; an even count leaves 0 V inside a piece, with one slope
+_CROWDING = 3.0  # towards 0 V
+_PASSIVE = 1e-2  # of the largest current: a measurement's noise may have the wrong sign
 
-def _share(value: Any, name: str, below: float = np.inf) -> Array:
+
+def _share(value: Any, name: str) -> Array:
     value = as_float(value)
-    limit = "finite" if below == np.inf else f"below {below:g} (write 5% as 0.05)"
-    require(value, lambda x: (x >= 0) & (x < below), f"{name} must be at least 0 and {limit}")
+    require(value, lambda x: (x >= 0) & (x < 1), f"{name} must be at least 0 and below 1 (write 5% as 0.05)")
     return value
 
 
@@ -41,26 +46,19 @@ def tolerance(
 
     On a board of op-amps, the resistors that set each gain, bias and input go with the leaks.
     """
-    limit = _share(limit, "tolerance", 1)
-    values = _bought(circuit, parts)
-    draws = _draws(jax.random.uniform, key, values, minval=-1, maxval=1)
-    return _fitted(circuit, _within(values, limit, draws, _in_ohms(circuit)))
+    limit = _share(limit, "tolerance")
+    return _fitted(circuit, _within(key, _bought(circuit, parts), limit, _in_ohms(circuit)))
 
 
-def _draws(sampler: Callable[..., Array], key: PRNGKeyArray, values: Any, **options: Any) -> Array:
-    """A random number for each of the values. One flat draw compiles much sooner than one for each array."""
-    arrays = jax.tree.leaves(values)
-    return sampler(key, (sum(x.size for x in arrays),), jnp.result_type(*arrays or [float]), **options)
-
-
-@eqx.filter_jit
-def _within(values: Parts, limit: Array, draws: Array, in_ohms: tuple[str, ...]) -> Parts:
-    factors = ravel_pytree(values)[1](1 + limit.astype(draws.dtype) * draws)
+@jit
+def _within(key: PRNGKeyArray, values: Parts, limit: Array, in_ohms: tuple[str, ...]) -> Parts:
+    flat, unravel = ravel_pytree(values)  # one flat draw compiles much sooner than one for each array
+    factors = unravel(1 + limit.astype(flat.dtype) * jax.random.uniform(key, flat.shape, flat.dtype, -1, 1))
     return {name: x / factors[name] if name in in_ohms else x * factors[name] for name, x in values.items()}
 
 
 def _in_ohms(circuit: Circuit) -> tuple[str, ...]:
-    return RESISTORS if circuit.op_amp is None else (*RESISTORS, *_stages.BOARD_RESISTORS)
+    return RESISTORS if circuit.op_amp is None else (*RESISTORS, *BOARD_RESISTORS)
 
 
 def _bought(circuit: Circuit, parts: Sequence[str]) -> Parts:
@@ -68,25 +66,24 @@ def _bought(circuit: Circuit, parts: Sequence[str]) -> Parts:
     values = components(circuit, parts)
     if circuit.op_amp is None:
         return values
-    own = _stages.conductances(circuit)
+    own = board_conductances(circuit)
     return values | {name: x for name, x in own.items() if name in values or "leak" in values}
 
 
 def _fitted(circuit: Circuit, values: Parts) -> Circuit:
     """The circuit with new values for what `_bought` gave."""
-    return circuit.replace(**(values if circuit.op_amp is None else _stages.fields(circuit, values)))
+    return circuit.replace(**(values if circuit.op_amp is None else board_fields(circuit, values)))
 
 
 def mismatch(key: PRNGKeyArray, circuit: Circuit, sigma: Any, parts: Sequence[str] = MISMATCHED) -> Circuit:
     """Parts on a chip: each value is multiplied by its own exp(`sigma` · z), with z standard normal."""
-    sigma = _share(sigma, "mismatch", 1)
-    values = components(circuit, parts)
-    return circuit.replace(**_mismatched(values, sigma, _draws(jax.random.normal, key, values)))
+    return circuit.replace(**_mismatched(key, components(circuit, parts), _share(sigma, "mismatch")))
 
 
 @jax.jit
-def _mismatched(values: Parts, sigma: Array, draws: Array) -> Parts:
-    exponents = ravel_pytree(values)[1](sigma.astype(draws.dtype) * draws)
+def _mismatched(key: PRNGKeyArray, values: Parts, sigma: Array) -> Parts:
+    flat, unravel = ravel_pytree(values)
+    exponents = unravel(sigma.astype(flat.dtype) * jax.random.normal(key, flat.shape, flat.dtype))
     return {name: x * jnp.exp(exponents[name]) for name, x in values.items()}
 
 
@@ -112,7 +109,7 @@ def e_series(circuit: Circuit, series: int = 24, parts: Sequence[str] = RESISTOR
     return _fitted(circuit, _preferred(_bought(circuit, parts), int(series), _in_ohms(circuit)))
 
 
-@eqx.filter_jit
+@jit
 def _preferred(values: Parts, series: int, in_ohms: tuple[str, ...]) -> Parts:
     marked = np.outer(10.0 ** np.arange(-24, 24), _decade(series)[:-1]).ravel()
     fields = {}
@@ -133,14 +130,14 @@ def memristors(circuit: Circuit, levels: Any, on_off: Any = np.inf) -> Circuit:
     if isinstance(levels, int | np.integer) and levels >= 2:
         require(on_off := as_float(on_off), lambda ratio: ratio > 1, "on_off must be above 1")
         return circuit.replace(**_on_even_levels(circuit.wiring, synapses, as_float(levels), on_off))
-    levels = _share(levels, "levels")
+    levels = not_negative(levels, "levels")
     if levels.ndim != 1 or len(levels) < 2:
         raise ValueError(f"levels must be a count or a list of two or more, got {levels}")
     return circuit.replace(**_on_listed_levels(synapses, levels))
 
 
 @jax.jit
-def _on_even_levels(wiring: Wiring | Tiles, synapses: Parts, count: Array, on_off: Array) -> Parts:
+def _on_even_levels(wiring: Crosspoints | Tiles, synapses: Parts, count: Array, on_off: Array) -> Parts:
     top = wiring.largest(jnp.maximum(*synapses.values()))
     low = top / on_off
     step = jnp.where(top > 0, top - low, 1) / (count - 1)
@@ -162,25 +159,24 @@ def faults(
 
     `stuck_at` is by default the largest synapse of the crossbar. An absent part cannot fail.
     """
-    open, stuck = _share(open, "open"), _share(stuck, "stuck")
+    open, stuck = not_negative(open, "open"), not_negative(stuck, "stuck")
     require(open + stuck, lambda p: p <= 1, "the probabilities open and stuck must not add up to more than 1")
-    level = None if stuck_at is None else _share(stuck_at, "stuck_at")
-    pair = circuit.normal, circuit.inverted
-    normal, inverted = _broken(
-        circuit.wiring, pair, _draws(jax.random.uniform, key, pair), open, stuck, level
-    )
+    level = None if stuck_at is None else not_negative(stuck_at, "stuck_at")
+    normal, inverted = _broken(key, circuit.wiring, (circuit.normal, circuit.inverted), open, stuck, level)
     return circuit.replace(normal=normal, inverted=inverted)
 
 
 @jax.jit
 def _broken(
-    wiring: Wiring | Tiles, pair: tuple[Array, Array], draws: Array, open: Array, stuck: Array, level: Any
-) -> list[Array]:
-    level = jnp.broadcast_to(wiring.largest(jnp.maximum(*pair)) if level is None else level, pair[0].shape)
-    return [
-        jnp.where((luck < open) | (g == 0), 0, jnp.where(luck < open + stuck, level, g))
-        for g, luck in zip(pair, draws.reshape(2, *level.shape), strict=True)
-    ]
+    key: PRNGKeyArray, wiring: Crosspoints | Tiles, pair: Pair, open: Array, stuck: Array, level: Any
+) -> Pair:
+    level = wiring.largest(jnp.maximum(*pair)) if level is None else jnp.broadcast_to(level, pair[0].shape)
+    siemens = jnp.stack(pair)
+    draws = jax.random.uniform(key, siemens.shape, siemens.dtype)
+    changed = jnp.where(
+        (draws < open) | (siemens == 0), 0, jnp.where(draws < open + stuck, level[None], siemens)
+    )
+    return changed[0], changed[1]
 
 
 def drift(circuit: Circuit, age: Any, exponent: Any = 0.05, since: Any = 1.0) -> Circuit:
@@ -203,7 +199,7 @@ def drift(circuit: Circuit, age: Any, exponent: Any = 0.05, since: Any = 1.0) ->
             f"the two devices of a differential pair drift apart, so give exponents of shape {(2, *shape)}. "
             "To share one, the weaker device must be absent",
         )
-    ageing = _share(age, "age"), positive(since, "since"), dict(zip(SYNAPSES, exponents, strict=True))
+    ageing = not_negative(age, "age"), positive(since, "since"), dict(zip(SYNAPSES, exponents, strict=True))
     return circuit.replace(**_aged(components(circuit, SYNAPSES), *ageing))
 
 
@@ -219,7 +215,7 @@ def offset(circuit: Circuit, volts: Any) -> Circuit:
 
 def random_offset(key: PRNGKeyArray, circuit: Circuit, sigma: Any) -> Circuit:
     """Add to each amplifier a normally distributed offset with a deviation of `sigma` volts."""
-    return offset(circuit, _share(sigma, "offset") * jax.random.normal(key, circuit.offset.shape))
+    return offset(circuit, not_negative(sigma, "offset") * jax.random.normal(key, circuit.offset.shape))
 
 
 def bandwidth(circuit: Circuit, hertz: Any) -> Circuit:
@@ -277,3 +273,116 @@ def wire_resistance(circuit: Circuit, ohms: Any) -> Circuit:
 def thermal_noise(key: PRNGKeyArray, circuit: Circuit, kelvin: Any = 300.0) -> Circuit:
     """Give every resistor its Johnson noise, 4 k T G A²/Hz. The key fixes the noise of every later run."""
     return circuit.replace(temperature=kelvin, noise_seed=jax.random.randint(key, (2,), 0, 2**24))
+
+
+def synapse_curve(
+    circuit: Circuit, curve: Callable[[Array], Any] | tuple[Any, Any], *, read: Any = None
+) -> Circuit:
+    """Make every synapse follow one current-voltage curve, scaled to that synapse's conductance.
+
+    Args:
+        curve: a table `(volts, amperes)`, or a function from volts to amperes, which is tabulated over twice
+            the supply either way. The volts are the output's less the node's. Between the points the curve is
+            straight, and beyond the ends it carries on straight.
+        read: the volts at which a synapse's current is its conductance times its voltage. By default the
+            conductance is the slope at 0 V.
+    """
+    check(circuit)
+    if callable(curve):
+        crowded = np.sinh(np.linspace(-1, 1, _TABLE) * _CROWDING) / np.sinh(_CROWDING)
+        volts = circuit.supply * as_float(2 * crowded)
+        curve = volts, curve(volts)
+    if len(curve) != 2:
+        raise ValueError(f"a synapse's curve must be a function or (volts, amperes), got {len(curve)} items")
+    volts, amperes = map(as_float, curve)
+    if volts.ndim == 1 and volts.shape == amperes.shape:  # a sweep may run either way
+        volts, amperes = jax.lax.sort((volts, amperes), num_keys=1)
+    scaled, ends, shares, siemens = _per_siemens(Measured(volts, amperes), jax.tree.map(as_float, read))
+    require(
+        ends, lambda x: x < 0, "the curve needs both signs of voltage, so its ends' product must be negative"
+    )
+    require(shares, lambda share: share > -_PASSIVE, "a synapse's current must have the sign of its voltage")
+    require(siemens, lambda g: g > 0, "the curve must conduct at 0 V, or else at the volts given as read=")
+    return circuit.replace(synapse_curve=scaled)
+
+
+@jax.jit
+def _per_siemens(table: Measured, read: Array | None) -> tuple[Measured, Array, Array, Array]:
+    """The curve over its conductance; then its ends' product, its signed currents and that conductance."""
+    volts, amperes = table.inputs, table.outputs
+    if read is None:
+        near = jnp.where(volts != 0, jnp.abs(volts), jnp.inf).min()
+        siemens = (table.extended(near) - table.extended(-near)) / (2 * near)
+    else:
+        siemens = table.extended(read) / read
+    shares = jnp.sign(volts) * amperes / jnp.abs(amperes).max()
+    return Measured(volts, amperes / siemens), volts[0] * volts[-1], shares, siemens
+
+
+def _random_waveform(
+    key: PRNGKeyArray, size: int, level: Any, duration: Any, samples: int, name: str
+) -> dynamics.Piecewise:
+    """Straight lines through normal values of deviation `level`, with zero at time 0 and at `duration`."""
+    level = level if callable(level) else as_float(level)
+    times, levels = _levels(level, positive(duration, "duration"), whole(samples, "samples", 1), size)
+    return dynamics.Piecewise(times, _between_zeros(key, not_negative(levels, name)))
+
+
+@jit
+def _levels(level: Any, duration: Array, samples: int, size: int) -> tuple[Array, Array]:
+    """The waveform's corners, and each node's deviation at all but the first and the last."""
+    times = duration * jnp.linspace(0, 1, samples + 2)
+    at = level if callable(level) else lambda _: level
+    return times, jax.vmap(lambda t: jnp.broadcast_to(as_float(at(t)), (size,)))(times[1:-1])
+
+
+@jax.jit
+def _between_zeros(key: PRNGKeyArray, levels: Array) -> Array:
+    return jnp.pad(levels * jax.random.normal(key, levels.shape, levels.dtype), ((1, 1), (0, 0)))
+
+
+def inject_noise(
+    key: PRNGKeyArray, circuit: Circuit, volts: Any, duration: Any, *, samples: int = 100
+) -> Circuit:
+    """Drive each node with a noise current of its own for `duration` seconds, as memristor annealers do.
+
+    The current runs straight between `samples` independent normal values, and a netlist has the same ones.
+
+    Args:
+        volts: their deviation, as the voltage to which such a current would charge the node. One number, one
+            for each neuron, or a schedule such as `dynamics.Ramp(0.5, 0, duration)`.
+    """
+    check(circuit)
+    noise = _random_waveform(key, circuit.size, volts, duration, samples, "volts")
+    return circuit.replace(noise_current=dynamics.Piecewise(noise.times, _amperes(circuit, noise.values)))
+
+
+@jit
+def _amperes(circuit: Circuit, volts: Array) -> Array:
+    """The currents that would charge the nodes to these rows of volts."""
+    return volts * (circuit.capacitance / circuit.time_constants)[None]
+
+
+def read_noise(
+    key: PRNGKeyArray, circuit: Circuit, share: Any, duration: Any, *, samples: int = 100
+) -> Circuit:
+    """Give each synapse's current a normal error, of a `share` of itself, `samples` times in `duration`.
+
+    The errors at a node add up to one normal error, so one waveform for each node stands for them all.
+    """
+    check(circuit)
+    return circuit.replace(read_noise=_random_waveform(key, circuit.size, share, duration, samples, "share"))
+
+
+def inductors(circuit: Circuit, quality: Any) -> Circuit:
+    """Put an inductor between each neuron's resistors and its capacitor, for the circuit of bifurcation.
+
+    A node then obeys L C v″ + R C v′ + v = R (W x + I), with L = (`quality` · R)² C. The equilibria stay the
+    same, but the nodes swing through shallow ones. A lone node rings with a period of 2π · `quality` · R C.
+    """
+    check(circuit)
+    require(
+        circuit.leak, lambda g: g >= 0, "an inductor needs a node with no buffer: leak must not be negative"
+    )
+    siemens = circuit.load + circuit.leak
+    return circuit.replace(inductance=(positive(quality, "quality") / siemens) ** 2 * circuit.capacitance)

@@ -1,8 +1,13 @@
-"""Running data through a model's circuit."""
+"""Running data through a model's circuit: its state at rest, for many rows at once.
+
+The nodes are solved a layer at a time, by Gauss-Seidel on Kirchhoff's current law. One sweep is exact unless
+something leads back: feedback, shared wires, output resistance, or devices that are not linear.
+"""
 
 import dataclasses
+import functools
 import warnings
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -11,17 +16,37 @@ from jaxtyping import Array, Bool, Float
 
 from jaxneuro import dynamics
 from jaxneuro._arrays import as_float, is_traced, jit
-from jaxneuro._xla import in_any_run
-from jaxneuro.hardware._build import positive
-from jaxneuro.hardware._circuit import Circuit, check
-from jaxneuro.hardware._converters import Converters
-from jaxneuro.hardware._crossbar import crossbar_of, wires_of
+from jaxneuro._masking import nan_unless
+from jaxneuro._roots import fixed_point
+from jaxneuro._xla import in_any_run, in_blocks
+from jaxneuro.hardware._board import Stages
+from jaxneuro.hardware._circuit import (
+    BOLTZMANN,
+    Circuit,
+    check,
+    control_at,
+    held,
+    is_physical,
+    layout_of,
+    noise_key,
+    positive,
+)
+from jaxneuro.hardware._crossbar import (
+    Admittance,
+    LayerCrossbars,
+    Ports,
+    Sources,
+    crossbar_of,
+    pin_volts,
+    states_at_once,
+    wires_of,
+)
+from jaxneuro.hardware._curves import Staged
+from jaxneuro.hardware._equation import leak_current
 from jaxneuro.hardware._failures import noted
-from jaxneuro.hardware._mapping import parts_of
-from jaxneuro.hardware._signals import Staged
-from jaxneuro.hardware._sweeps import Rest, at_rest
-from jaxneuro.hardware._wires import Admittance
+from jaxneuro.hardware._layout import Converters
 
+_TOLERANCE, _MOST_SWEEPS = 1e-5, 1000
 _EDGE = 0.01  # the share of a pattern's time in which the inputs change to it
 _CLIPPED = (
     "the circuit clips {}, and so departs from its model: hardware.clipped says which. "
@@ -45,51 +70,48 @@ def infer(circuit: Circuit, x: Any) -> Float[Array, "... outputs"]:
         >>> hardware.infer(hardware.build(model), x).argmax(axis=1).tolist()
         [0, 1, 1, 0]
     """
-    if parts_of(circuit)[0].feedback and circuit.inductance is not None:
+    tiles, converters = layout_of(circuit)
+    if tiles.feedback and circuit.inductance is not None:
         raise ValueError("with inductors in its loops a chip may never rest: simulate it, with `present`")
-    outputs, ok, clips = _run(circuit, x)
-    noted(ok)
-    _warn_of(clips)
-    return parts_of(circuit)[1].unscaled(outputs)
+    found = noted(_checked_inference(circuit, x))
+    _warn_of(found.clips)
+    return converters.unscaled(found.outputs)
 
 
 def clipped(circuit: Circuit, x: Any) -> Bool[Array, "..."]:
     """For each row of `x`, whether an input converter or an amplifier meets a limit that the model lacks."""
-    return _run(circuit, x)[2]
+    return _checked_inference(circuit, x).clips
 
 
-def _run(circuit: Circuit, x: Any) -> tuple[Array, Array, Array]:
-    _, converters = parts_of(circuit)
+class _Inference(NamedTuple):
+    outputs: Array
+    """In the network's units."""
+    ok: Array
+    """Whether every row came to rest."""
+    clips: Array
+
+
+def _checked_inference(circuit: Circuit, x: Any) -> _Inference:
+    _, converters = layout_of(circuit)
     check(circuit)
     bare = dataclasses.replace(circuit, converters=converters.bare())
-    return _infer(bare, wires_of(circuit), converters.scaled(x))
+    return _inference(bare, wires_of(circuit), converters.scaled(x))
 
 
 @jit
-def _infer(circuit: Circuit, wires: list[Admittance], scaled: Array) -> tuple[Array, Array, Array]:
-    """The outputs in the network's units, whether every row came to rest, and which are clipped."""
-    tiles, converters = parts_of(circuit)
-    rows = scaled.reshape(-1, tiles.sizes[0])
-    rest = _rest(circuit, rows, wires)
-    outputs = converters.read(rest.outputs[-1])
+def _inference(circuit: Circuit, wires: list[Admittance], scaled: Array) -> _Inference:
+    tiles, converters = layout_of(circuit)
+    rows, batch = scaled.reshape(-1, tiles.sizes[0]), scaled.shape[:-1]
+    v, volts = at_rest(circuit, crossbar_of(circuit, wires), converters.applied(rows))
+    outputs = converters.read(volts[-1])
     ok = ~(jnp.isnan(outputs).any(axis=1) & jnp.isfinite(rows).all(axis=1)).any()
-    clips = converters.beyond(rows).any(axis=1) | _saturated(circuit, rest.v)
-    return outputs.reshape(*scaled.shape[:-1], tiles.sizes[-1]), ok, clips.reshape(scaled.shape[:-1])
-
-
-def _rest(circuit: Circuit, scaled: Array, wires: list[Admittance] | None) -> Rest:
-    _, converters = parts_of(circuit)
-    return at_rest(circuit, crossbar_of(circuit, wires), converters.applied(scaled) * converters.volts[0])
-
-
-def network_outputs(circuit: Circuit, scaled: Array) -> Array:
-    """`infer`, in the network's own units and with no warning."""
-    return parts_of(circuit)[1].read(_rest(circuit, scaled, None).outputs[-1])
+    clips = converters.beyond(rows).any(axis=1) | _saturated(circuit, v)
+    return _Inference(outputs.reshape(*batch, tiles.sizes[-1]), ok, clips.reshape(batch))
 
 
 def _saturated(circuit: Circuit, v: list[Array]) -> Array:
     """For each row, whether an amplifier that stands for a straight line is driven beyond its rail."""
-    tiles, _ = parts_of(circuit)
+    tiles, _ = layout_of(circuit)
     curve = circuit.curve.hidden if isinstance(circuit.curve, Staged) else circuit.curve
     rails = 1.0 if circuit.op_amp is None else jnp.minimum(circuit.op_amp.reach / circuit.swing, 1)[None]
     gain, offset, saturated = tiles.layers(circuit.gain), tiles.layers(circuit.offset), []
@@ -113,7 +135,10 @@ def _warn_of(clips: Array) -> None:
 
 @jax.jit
 def _warn_when_run(clips: Array) -> None:
-    """On a CPU only: a program for an accelerator that called the host could not be exported."""
+    """On a CPU only: a program for an accelerator that called the host could not be exported.
+
+    JAX keeps no program with a callback in its cache on disk, so only a caller's own `jit` holds this one.
+    """
 
     def warn() -> None:
         jax.debug.callback(lambda: warnings.warn(_CLIPPED.format("some rows"), RuntimeWarning, stacklevel=1))
@@ -130,7 +155,7 @@ def present(circuit: Circuit, x: Any, *, hold: Any = None) -> Circuit:
     Args:
         hold: `x` has several rows, and each is held for so many seconds.
     """
-    _, converters = parts_of(circuit)
+    _, converters = layout_of(circuit)
     scaled = converters.scaled(x)
     if scaled.ndim != 1 + (hold is not None):
         raise ValueError(f"expected one row of inputs, or several with hold=, got shape {np.shape(x)}")
@@ -152,7 +177,7 @@ def _signal(
 
 def read_out(circuit: Circuit, volts: Any) -> Float[Array, "... outputs"]:
     """What `infer` would return for these `volts` of all the normal outputs, as a run or ngspice has them."""
-    tiles, converters = parts_of(circuit)
+    tiles, converters = layout_of(circuit)
     if (volts := as_float(volts)).shape[-1:] != (circuit.size,):
         raise ValueError(f"expected {circuit.size} voltages along the last axis, got shape {volts.shape}")
     return converters.unscaled(_read(converters.bare(), volts, tiles.sizes[-1]))
@@ -161,3 +186,142 @@ def read_out(circuit: Circuit, volts: Any) -> Float[Array, "... outputs"]:
 @jit
 def _read(converters: Converters, volts: Array, outputs: int) -> Array:
     return converters.read(volts[..., -outputs:])
+
+
+def at_rest(
+    circuit: Circuit, crossbars: Any, inputs: Array, nudges: Array | None = None
+) -> tuple[list[Array], list[Array]]:
+    """The volts of each layer's nodes, and of its normal outputs. They are NaN for a row that finds no rest.
+
+    Args:
+        crossbars: `crossbar_of(circuit)`.
+        inputs: rows of the network's inputs, and `nudges` rows of what to add to its outputs' net input.
+    """
+    chip = _GaussSeidel(held(circuit), crossbars)
+
+    def block(rows: tuple) -> tuple[list[Array], list[Array]]:
+        return chip.at_rest(_drives(circuit, *rows))
+
+    found = in_blocks(block, (jnp.arange(len(inputs)), inputs, nudges), states_at_once(circuit))
+    return jax.tree.map(lambda volts: jnp.where(is_physical(circuit), volts, jnp.nan), found)
+
+
+class _Drive(NamedTuple):
+    """What reaches a layer's nodes from outside the network, for each row."""
+
+    current: Array
+    """Amperes into nodes at 0 V: the bias, the input pins and any noise."""
+    read_noise: Array | None
+
+
+def _drives(circuit: Any, rows: Array, inputs: Array, nudges: Array | None) -> list[_Drive]:
+    """Those of each layer, for the `rows` of these numbers. Each row takes the next sample of any noise."""
+    tiles, converters = layout_of(circuit)
+
+    def sampled(noise: dynamics.Schedule) -> Array:
+        times = noise.corners()[1:-1] if len(noise.corners()) > 2 else jnp.zeros(1)
+        return jax.vmap(lambda t: jnp.broadcast_to(noise(t), (circuit.size,)))(times[rows % len(times)])
+
+    amperes = jnp.broadcast_to(circuit.current, (len(rows), circuit.size))
+    if circuit.noise_current is not None:
+        amperes += sampled(circuit.noise_current)
+    if circuit.temperature is not None:  # a node has the variance kT / C
+        size = jnp.sqrt(BOLTZMANN * circuit.temperature / circuit.capacitance)
+        size *= circuit.capacitance / circuit.time_constants
+        keys = jax.vmap(jax.random.fold_in, (None, 0))(noise_key(circuit), rows)
+        amperes += jax.vmap(lambda key: size * jax.random.normal(key, size.shape, size.dtype))(keys)
+    currents, input_gains = tiles.layers(amperes), tiles.layers(circuit.input_gain)
+    for layer, signal in (0, inputs), (-1, nudges):
+        if signal is not None:
+            currents[layer] += input_gains[layer][None] * (signal * converters.volts[layer])
+    errors = (
+        [None] * len(currents) if circuit.read_noise is None else tiles.layers(sampled(circuit.read_noise))
+    )
+    return list(map(_Drive, currents, errors))
+
+
+class _GaussSeidel(NamedTuple):
+    """Kirchhoff's law at rest, a layer at a time. `v` is always a list of each layer's node voltages."""
+
+    circuit: Circuit
+    crossbars: LayerCrossbars
+
+    @property
+    def _inputs_are_fixed(self) -> bool:
+        """Whether the inputs' crossbar drives the same current into nodes at 0 V in every sweep."""
+        loaded = self.circuit.op_amp is not None and self.circuit.output_resistance is not None
+        return isinstance(self.crossbars.blocks[0], Ports) and not loaded
+
+    def _pins(self, layer: int, sources: Sources, v: list[Array]) -> Array:
+        ohms = self.circuit.output_resistance
+        ohms = None if ohms is None else ohms[self.crossbars.tiles.neurons(layer)]
+        return pin_volts(self.crossbars.blocks[layer], ohms, sources, self.crossbars.driven_by(layer, v))
+
+    def _sources(self, layer: int, v: list[Array]) -> Sources:
+        """The outputs of a layer's amplifiers, for one row."""
+        c, own = self.circuit, self.crossbars.tiles.neurons(layer)
+        seen = v[layer] + c.offset[own]
+        if c.op_amp is not None:
+            control = jnp.broadcast_to(control_at(c, 0.0), (c.size,))[own]
+            return Stages(c, own).resting(control * seen, lambda sources: self._pins(layer, sources, v))
+        curve = c.curve.of(own.start) if isinstance(c.curve, Staged) else c.curve
+        return c.swing[own] * curve(seen, c.gain[own]), None
+
+    def _balanced(self, layer: int, v: list[Array], drive: _Drive) -> Array:
+        """A layer's voltages after one Newton step, for one row, with the other layers held."""
+        c, crossbars, own = self.circuit, self.crossbars, self.crossbars.tiles.neurons(layer)
+        in_drive = layer == 1 and self._inputs_are_fixed  # `at_rest` has put the inputs' current there
+        feeding = [k for k, target in crossbars.tiles.crossbars if target == layer and (k or not in_drive)]
+        sources = {k: self._sources(k, v) for k in feeding}
+
+        def inflow(volts: Array) -> Array:
+            nodes = [*v[:layer], volts, *v[layer + 1 :]]
+            current = (
+                drive.current - leak_current(c, volts, own) + crossbars.received_at(layer, sources, nodes)
+            )
+            if in_drive:
+                current -= crossbars.blocks[0].drawn(volts)  # type: ignore[union-attr]
+            if drive.read_noise is not None:
+                current += drive.read_noise * crossbars.spread_at(layer, sources, nodes)
+            return current
+
+        if c.synapse_curve is None:
+            return v[layer] + inflow(v[layer]) / (crossbars.seen_at(layer) + (c.leak + c.feeds)[own])
+        current, derivative = jax.jvp(inflow, (v[layer],), (jnp.ones_like(v[layer]),))
+        return v[layer] - current / jax.lax.stop_gradient(derivative)
+
+    def _swept(self, v: list[Array], drives: list[_Drive], layers: range) -> list[Array]:
+        """Balance these layers in turn, for every row."""
+        v = list(v)
+        for layer in layers:
+            balanced = jax.vmap(functools.partial(self._balanced, layer))(v, drives[layer])
+            v[layer] = balanced.astype(v[layer].dtype)
+        return v
+
+    def _outputs(self, v: list[Array]) -> list[Array]:
+        return [self._pins(layer, self._sources(layer, v), v)[0] for layer in range(len(v))]
+
+    def at_rest(self, drives: list[_Drive]) -> tuple[list[Array], list[Array]]:
+        c, tiles, first = self.circuit, self.crossbars.tiles, self.crossbars.blocks[0]
+        dtype, above = jnp.result_type(drives[0].current, c.normal), range(1, len(drives))
+        v = self._swept([jnp.zeros_like(drive.current, dtype) for drive in drives], drives, range(1))
+        if self._inputs_are_fixed:  # their crossbar is most of the work, so it is done once
+            driven = jax.vmap(lambda v: first.flows(self._sources(0, v), v[1]).received)(v)
+            drives = [drives[0], drives[1]._replace(current=drives[1].current + driven), *drives[2:]]
+        shared = c.wire_resistance is not None or c.output_resistance is not None
+        if isinstance(first, Ports) and not shared and not tiles.feedback:
+            v = self._swept(v, drives, above)
+            return v, jax.vmap(self._outputs)(v)
+
+        # The state is each voltage over that at which its amplifier bends, so that errors count alike.
+        units = tiles.layers(jax.lax.stop_gradient(1 / jnp.maximum(jnp.abs(c.gain), 1 / c.swing))[None])[1:]
+
+        def in_volts(state: Array) -> list[Array]:
+            return [v[0], *map(jnp.multiply, jnp.split(state, np.cumsum(tiles.sizes[1:-1]), axis=1), units)]
+
+        def sweep(state: Array) -> Array:
+            return jnp.hstack(list(map(jnp.divide, self._swept(in_volts(state), drives, above)[1:], units)))
+
+        state, ok, _ = fixed_point(sweep, jnp.hstack(v[1:]), _TOLERANCE, _MOST_SWEEPS)
+        found = in_volts(state)
+        return jax.vmap(nan_unless)(ok, (found, jax.vmap(self._outputs)(found)))

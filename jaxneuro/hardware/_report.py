@@ -1,23 +1,37 @@
 """What a circuit costs: time, power and parts."""
 
 import dataclasses
+from collections import Counter
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.flatten_util import ravel_pytree
 from jaxtyping import Array, Bool, Float, PyTree
 
 from jaxneuro._arrays import as_duration, as_float, jit, positive_or, require, without_gradient
 from jaxneuro._masking import Outcome, maskable, nan_unless
-from jaxneuro.hardware import _stages
-from jaxneuro.hardware._circuit import Circuit, Vector, check, injected, schedules_end
+from jaxneuro._roots import LinearFlow
+from jaxneuro._units import engineering
+from jaxneuro._xla import in_blocks
+from jaxneuro.hardware._board import FEEDBACK, UNITY, board_conductances, count_op_amps, supplies
+from jaxneuro.hardware._circuit import (
+    BOLTZMANN,
+    RESISTORS,
+    Circuit,
+    Vector,
+    check,
+    check_jacobian,
+    injected,
+    longest_time_constant,
+    not_negative,
+    schedules_end,
+)
 from jaxneuro.hardware._crossbar import both, states_at_once
-from jaxneuro.hardware._equation import Kirchhoff, State, check_jacobian
+from jaxneuro.hardware._curves import Rails, peak_value, steepest_slope
+from jaxneuro.hardware._equation import CircuitState, Kirchhoff, equation_for
 from jaxneuro.hardware._failures import noted
-from jaxneuro.hardware._op_amp import BOLTZMANN
-from jaxneuro.hardware._rest import longest_time_constant, stays
-from jaxneuro.hardware._simulate import equation_for
 
 _SAMPLES = 1001
 _PATIENCE = 30.0  # time constants
@@ -25,6 +39,8 @@ _LAST_DIGITS = 50.0  # rounding errors
 _SAME_COURSE = 0.1  # of a node's size
 _CANCELLED = 0.01  # of the volts that a node's currents would give if none cancelled another
 _NOISE_REACH = 20.0  # deviations of a lone node's thermal noise
+_HORIZON = 1000.0  # of the longest time constant: how far ahead a state must stay
+_MOST_GROWTH = 10.0  # of a disturbance by then; one along a line of equilibria neither grows nor dies
 
 
 class Report(NamedTuple):
@@ -58,7 +74,7 @@ class _Course(NamedTuple):
     ok: Bool[Array, ""]
     times: Float[Array, " times"]
     states: PyTree
-    end: State
+    end: CircuitState
     output: Vector
 
 
@@ -81,13 +97,12 @@ def report(circuit: Circuit, v0: Any, duration: Any = None, *, band: Any = 0.01,
     check(circuit, v0 := as_float(v0))
     check_jacobian(circuit)
     require(band, lambda share: (share > 0) & (share < 1), "band must lie between 0 and 1")
-    require(idle, lambda watts: (watts >= 0) & np.isfinite(watts), "idle must be finite and not negative")
+    idle = not_negative(idle, "idle")
     duration = as_duration(default_duration(circuit) if duration is None else duration)
     run = equation_for(circuit, duration), v0, duration
     # A second run shows whether rounding chose the course. Any noise chooses, as it would on the bench.
     twin = _course(*without_gradient(run), _LAST_DIGITS).states[0] if circuit.temperature is None else None
-    found = _report(run[0], _course(*run, 0.0), twin, as_float(band), as_float(idle))
-    return found._replace(ok=noted(found.ok))
+    return noted(_report(run[0], _course(*run, 0.0), twin, as_float(band), idle))
 
 
 @jit
@@ -116,12 +131,10 @@ def _sizes(equation: Kirchhoff, course: _Course, band: Array) -> Vector:
     c, peaks = equation.circuit, jax.vmap(_peak, 1)(jnp.abs(course.states[0]))
     amperes = c.wiring.node_sums((c.normal + c.inverted) * c.wiring.at_amplifiers(jnp.abs(course.output)))
     amperes += jnp.abs(c.current)
-    siemens = c.wiring.node_sums(c.normal + c.inverted) + jnp.maximum(c.leak, 0) + c.feeds
-    floor = _CANCELLED * amperes / positive_or(siemens, jnp.inf)
+    floor = _CANCELLED * amperes / positive_or(c.load + jnp.maximum(c.leak, 0), jnp.inf)
     if c.temperature is not None:
-        floor += jax.lax.stop_gradient(
-            _NOISE_REACH * jnp.sqrt(BOLTZMANN * c.temperature / c.capacitance) / band
-        )
+        deviation = jnp.sqrt(BOLTZMANN * c.temperature / c.capacitance)
+        floor += jax.lax.stop_gradient(_NOISE_REACH * deviation / band)
     return jnp.maximum(peaks, jnp.minimum(floor, _peak(peaks)))
 
 
@@ -130,10 +143,9 @@ def _report(equation: Kirchhoff, course: _Course, twin: Array | None, band: Arra
     times, v = course.times, course.states[0]
     sizes = _sizes(*without_gradient((equation, course, band)))
     late = jnp.where(times[:, None] >= 0.8 * times[-1], jnp.abs(v - v[-1:]), 0).max(axis=0)
-    settled = (
-        course.ok & (late <= band * sizes / 2).all() & stays(equation, times[-1], course.end, band * sizes)
-    )
-    if twin is not None:  # if it strays, the run came so close to a saddle that rounding chose the way
+    settled = course.ok & (late <= band * sizes / 2).all()
+    settled &= _stays(*without_gradient((equation, times[-1], course.end, band * sizes)))
+    if twin is not None:  # if it departs, the run came so close to a saddle that rounding chose the way
         settled &= (jnp.abs(twin - v).max(axis=0) <= _SAME_COURSE * sizes).all()
 
     def figures() -> Outcome:
@@ -150,6 +162,26 @@ def _report(equation: Kirchhoff, course: _Course, twin: Array | None, band: Arra
     return Report(course.ok, settled, *costs, v[-1], course.output, bands)
 
 
+def _stays(equation: Kirchhoff, t: Array, state: CircuitState, volts: Vector) -> Bool[Array, ""]:
+    """Whether, with the inputs as at `t`, no node would move beyond its `volts` and no disturbance grow.
+
+    A run alone cannot tell: one that is too short barely moves, and nor does one that is balanced between
+    two states.
+    """
+    circuit, (flat, unravel) = equation.circuit, ravel_pytree(state)
+    rate, linear = jax.linearize(lambda y: ravel_pytree(equation.field(t, unravel(y)))[0], flat)
+    columns = in_blocks(jax.vmap(linear), jnp.eye(len(flat), dtype=flat.dtype), states_at_once(circuit))
+    horizon = _HORIZON * longest_time_constant(circuit)
+    flow = jax.lax.while_loop(
+        lambda flow: (flow.time > 0) & (flow.time < 1) & ~flow.forgotten,
+        LinearFlow.doubled,
+        LinearFlow.start(horizon * columns.T, horizon * rate),
+    )
+    # Only the diagonal is free of the nodes' units, and its sum is that of every mode's growth.
+    bounded = (jnp.abs(jnp.diag(flow.propagator)) < _MOST_GROWTH).all()
+    return bounded & (jnp.abs(flow.response[: circuit.size]) <= volts).all()
+
+
 def _peak(values: Array) -> Array:
     """The largest. The gradient of `max` is 0 / 0 if XLA computes the values twice and rounds them apart."""
     return values[values.argmax()]
@@ -157,20 +189,20 @@ def _peak(values: Array) -> Array:
 
 def watts(equation: Kirchhoff, times: Array, states: PyTree) -> tuple[Array, Array]:
     """At each time, the power that is drawn from the rails, and the part of it that heats the resistors."""
-    together = states_at_once(equation.circuit, len(times))
-    return jax.lax.map(lambda moment: _watts(equation, *moment), (times, states), batch_size=together)
+    at_each = jax.vmap(lambda moment: _watts(equation, *moment))
+    return in_blocks(at_each, (times, states), states_at_once(equation.circuit))
 
 
-def _watts(equation: Kirchhoff, t: Array, state: State) -> tuple[Array, Array]:
+def _watts(equation: Kirchhoff, t: Array, state: CircuitState) -> tuple[Array, Array]:
     circuit, v, sources = equation.circuit, equation.junctions(t, state), equation.sources(t, state)
-    received, supplied = equation.crossbar.flows(*sources, v)
-    x, fed = both(*sources), injected(circuit, t) - circuit.feeds * v
+    received, supplied = equation.crossbar.flows(sources, v)
+    x, fed = both(sources), injected(circuit, t) - circuit.feeds * v
     heat = (x * supplied).sum() + (v * (jnp.abs(circuit.leak) * v - received)).sum()
     heat += (fed**2 / jnp.where(circuit.feeds > 0, circuit.feeds, jnp.inf)).sum()
     buffers = jnp.maximum(-circuit.leak, 0) * jnp.abs(v)
     drawn = jnp.abs(supplied).sum() + (jnp.abs(fed) + buffers).sum()
     if circuit.op_amp is not None:
-        drawn += 2 * _stages.count(circuit) * circuit.op_amp.supply_current  # it passes from rail to rail
+        drawn += 2 * count_op_amps(circuit) * circuit.op_amp.supply_current  # it passes from rail to rail
         return drawn * circuit.supply, heat
     highest = _peak(jnp.maximum(jnp.abs(x[0]), jnp.where(circuit.leak < 0, 2, 1) * jnp.abs(v)))
     return drawn * jnp.maximum(circuit.supply, highest), heat
@@ -182,3 +214,83 @@ def _settling_time(times: Array, v: Float[Array, "times neurons"], bands: Vector
     last = jnp.where(excess > 0, jnp.arange(len(times)), 0).max()
     fall = jnp.where(excess[last] > 0, excess[last] - excess[last + 1], 1)
     return times[last] + (times[last + 1] - times[last]) * jnp.maximum(excess[last], 0) / fall
+
+
+class Part(NamedTuple):
+    """A line of the parts list."""
+
+    kind: str
+    value: float
+    """To four figures. An amplifier's is its voltage gain where its curve is steepest, and an op-amp's
+    its gain-bandwidth product."""
+    unit: str
+    quantity: int
+
+    def __str__(self) -> str:
+        return f"{self.quantity} × {self.kind}, {engineering(self.value, self.unit)}"
+
+
+def parts(circuit: Circuit) -> list[Part]:
+    """The parts list, by kind and then by value."""
+    check(circuit)
+    c = jax.device_get(circuit)
+    resistors = [getattr(c, name) for name in RESISTORS]
+    devices = [] if c.synapse_curve is None else [resistors.pop(0), resistors.pop(0)]
+    kinds: dict[tuple[str, str], Any] = {
+        ("resistor", "Ω"): _ohms(*resistors, *([] if c.op_amp is None else _board_resistors(circuit))),
+        ("nonlinear synapse", "Ω"): _ohms(*devices),
+        ("capacitor", "F"): c.capacitance,
+        ("inductor", "H"): [] if c.inductance is None else c.inductance,
+        ("noise source", "A"): [] if c.noise_current is None else _noise_peaks(circuit),
+        **(_ideal_parts(circuit) if c.op_amp is None else _active_parts(circuit)),
+        **({} if c.converters is None else _converters(c)),
+    }
+    return [
+        Part(kind, value, unit, quantity)
+        for (kind, unit), values in kinds.items()
+        for value, quantity in sorted(Counter(float(f"{value:.4g}") for value in values).items())
+    ]
+
+
+def _ohms(*conductances: Any) -> np.ndarray:
+    siemens = np.abs(np.concatenate([np.zeros(0), *map(np.ravel, conductances)]))
+    return 1 / siemens[siemens > 0]
+
+
+def _converters(c: Any) -> dict[tuple[str, str], Any]:
+    kinds = zip(("input converter", "output converter"), c.converters.bits, (0, -1), strict=True)
+    return {(kind, "bit"): [bits] * c.tiles.sizes[layer] for kind, bits, layer in kinds if bits}
+
+
+def _noise_peaks(circuit: Any) -> np.ndarray:
+    return np.full(circuit.size, peak_value(circuit.noise_current, schedules_end(circuit)).max())
+
+
+def _ideal_parts(circuit: Circuit) -> dict[tuple[str, str], Any]:
+    c = jax.device_get(circuit)
+    kinds = {
+        ("current source", "A"): c.current[c.current != 0],
+        ("input transconductor", "A/V"): [] if c.input_gain is None else c.input_gain[c.input_gain != 0],
+    }
+    if isinstance(c.curve, Rails):
+        kinds["exponential amplifier", "/V"] = c.gain
+        kinds["rail", "s"] = [c.curve.lag] * (2 * c.curve.size)
+    else:
+        kinds["amplifier", "V/V"] = c.gain * c.swing * steepest_slope(circuit.curve, c.size)
+    return kinds | {("buffer", "V/V"): [2] * int((c.leak < 0).sum())}
+
+
+def _board_resistors(board: Circuit) -> list[Any]:
+    """The conductances that a board has beside its synapses and leaks."""
+    pairs = int(count_op_amps(board)) - board.size  # an inverter or a buffer has two equal resistors
+    fixed = np.full(board.size, 1 / FEEDBACK), np.full(2 * pairs, 1 / UNITY)
+    return [*board_conductances(board).values(), *fixed]
+
+
+def _active_parts(c: Any) -> dict[tuple[str, str], Any]:
+    rails = np.concatenate([[c.supply, -c.supply], *supplies(c)])
+    return {
+        ("op-amp", "Hz"): [c.op_amp.gain_bandwidth] * int(count_op_amps(c)),
+        ("analog multiplier", "/V"): [] if c.gain_control is None else [1] * c.size,
+        ("supply", "V"): {float(f"{volts:.4g}") for volts in rails} - {0},
+    }

@@ -1,7 +1,8 @@
-"""Gradients with respect to components: sensitivity, design for yield and calibration."""
+"""Gradients with respect to components: sensitivity, calibration, design for yield, and training a model."""
 
 import dataclasses
 import functools
+import math
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -12,22 +13,39 @@ import numpy as np
 import optax
 from jaxtyping import Array, Bool, Float, PRNGKeyArray, PyTree
 
-from jaxneuro import training
-from jaxneuro._arrays import as_float, is_traced, jit, positive_or, require, whole
+from jaxneuro import layered, training
+from jaxneuro._arrays import as_float, as_rows, is_traced, jit, positive_or, require, whole
+from jaxneuro._fitting import Batch, targets_for
 from jaxneuro.hardware._analysis import operating_point
-from jaxneuro.hardware._build import resistance_range
-from jaxneuro.hardware._circuit import COMPONENTS, RESISTORS, Circuit, check, components
+from jaxneuro.hardware._build import HEADROOM, LayerWeights, programmed, weights_in
+from jaxneuro.hardware._circuit import (
+    COMPONENTS,
+    RESISTORS,
+    Circuit,
+    check,
+    components,
+    layout_of,
+    positive,
+    resistance_range,
+)
+from jaxneuro.hardware._crossbar import crossbar_of
 from jaxneuro.hardware._failures import watched
+from jaxneuro.hardware._infer import at_rest
+from jaxneuro.hardware._layout import encoded
 from jaxneuro.hardware._yield import Process, sample
 
 Changes = dict[str, Array]
 Loss = Callable[[Circuit], Any]
-Limits = Mapping[str, tuple[Any, Any]]
+Ranges = Mapping[str, tuple[Any, Any]]
 
 TRIMMED = (*RESISTORS, "current", "input_gain")
 
 _LEARNING_RATE, _MOMENTUM, _MEMORY = 0.03, 0.8, 0.95
 _AT_LIMIT = 1e-5
+
+RATE = 0.02  # of the two trainers; benchmarks/tune_crossbars.py compares it with its neighbours
+_NUDGE = 0.2  # of the outputs' rail
+_BATCH, _UPDATES = 64, 3000
 
 
 def sensitivity(result: Callable[[Circuit], Any], circuit: Circuit) -> Changes:
@@ -44,15 +62,15 @@ def sensitivity(result: Callable[[Circuit], Any], circuit: Circuit) -> Changes:
         fields = {name: x + changes[name] * (1 if name == "offset" else x) for name, x in values.items()}
         return (result(circuit.replace(**fields)),) * 2
 
-    def where_finite(value: Array, slopes: Changes) -> Changes:
+    def where_finite(value: Array, gradients: Changes) -> Changes:
         finite = jnp.isfinite(value)
         return {
             name: jnp.where(jnp.expand_dims(finite, tuple(range(finite.ndim, x.ndim))), x, jnp.nan)
-            for name, x in slopes.items()
+            for name, x in gradients.items()
         }
 
-    slopes, value = jax.jacrev(changed, has_aux=True)(jax.tree.map(jnp.zeros_like, values))
-    return jax.tree.map(where_finite, value, slopes)
+    gradients, value = jax.jacrev(changed, has_aux=True)(jax.tree.map(jnp.zeros_like, values))
+    return jax.tree.map(where_finite, value, gradients)
 
 
 class Trim(eqx.Module):
@@ -64,14 +82,12 @@ class Trim(eqx.Module):
 
     @eqx.filter_jit
     def __call__(self, changes: Changes) -> Circuit:
-        fields = {}
+        fields, knee = {}, _knee(self.circuit.gain)
         for name, change in changes.items():
             down, up, value = self.down[name], self.up[name], getattr(self.circuit, name)
             room = jnp.where((change > 0) | ((change == 0) & (up >= down)), up, down)
             moved = room * jnp.tanh(change / jnp.maximum(room, _AT_LIMIT))
-            fields[name] = (
-                value + moved * _knee(self.circuit.gain) if name == "offset" else value * jnp.exp(moved)
-            )
+            fields[name] = value + moved * knee if name == "offset" else value * jnp.exp(moved)
         return dataclasses.replace(self.circuit, **fields)
 
 
@@ -80,7 +96,7 @@ def _knee(gain: Array) -> Array:
 
 
 def parametrize(
-    circuit: Circuit, parts: Sequence[str] = TRIMMED, *, factor: Any = 4.0, limits: Limits | None = None
+    circuit: Circuit, parts: Sequence[str] = TRIMMED, *, factor: Any = 4.0, limits: Ranges | None = None
 ) -> tuple[Changes, Trim]:
     """Return `(params, build)`, where `build(params)` can be built whatever an optimiser does.
 
@@ -148,9 +164,15 @@ def _adam(epochs: int) -> optax.GradientTransformation:
     A loss in SI units may have gradients whose squares underflow, and no one ε suits every part.
     """
 
-    def update(slopes: PyTree, state: tuple, _: PyTree = None) -> tuple[PyTree, tuple]:
-        count, mean, root = state[0] + 1, optax.tree.update_moment(slopes, state[1], _MOMENTUM, 1), state[2]
-        root = jax.tree.map(lambda r, g: jnp.hypot(_MEMORY**0.5 * r, (1 - _MEMORY) ** 0.5 * g), root, slopes)
+    def update(gradients: PyTree, state: tuple, _: PyTree = None) -> tuple[PyTree, tuple]:
+        count, mean, root = (
+            state[0] + 1,
+            optax.tree.update_moment(gradients, state[1], _MOMENTUM, 1),
+            state[2],
+        )
+        root = jax.tree.map(
+            lambda r, g: jnp.hypot(_MEMORY**0.5 * r, (1 - _MEMORY) ** 0.5 * g), root, gradients
+        )
         unbiased = jnp.sqrt(1 - _MEMORY**count) / (1 - _MOMENTUM**count)
         steps = jax.tree.map(lambda m, r: (unbiased * m / positive_or(r, 1)).astype(m.dtype), mean, root)
         return steps, (count, mean, root)
@@ -177,7 +199,7 @@ def calibrate(
     *,
     parts: Sequence[str] = TRIMMED,
     factor: Any = 4.0,
-    limits: Limits | None = None,
+    limits: Ranges | None = None,
     epochs: int = 300,
     optimizer: optax.GradientTransformation | None = None,
 ) -> Tuned:
@@ -194,10 +216,10 @@ def calibrate(
 def _calibrated(start: Changes, trim: Trim, loss: Loss, optimizer: Any, epochs: int) -> Tuned:
     options: dict[str, Any] = {"epochs": epochs, "patience": epochs, "growth": np.inf}
     result = training.minimize(_chip_loss, start, optimizer, trim, loss, **options)
-    return concluded(result, trim, result.state.best, result.state.best_score)
+    return _tuned(result, trim, result.state.best, result.state.best_score)
 
 
-def concluded(result: training.Result, build: Callable[[Any], Circuit], params: Any, loss: Array) -> Tuned:
+def _tuned(result: training.Result, build: Callable[[Any], Circuit], params: Any, loss: Array) -> Tuned:
     """The outcome, for `params` whose `loss` the run has already measured.
 
     It leaves `result.loss` unread, so within `jit` the loss is not compiled a second time for that.
@@ -213,17 +235,11 @@ def _mean_loss(
     return jax.vmap(functools.partial(_honest, loss))(sample(key, trim(changes), process, chips)).mean()
 
 
-class _WithMargin(eqx.Module):
+def _with_margin(loss: Loss | None, margin: Array, guesses: Array, chip: Circuit) -> Array:
     """A loss, plus the square of the stability margin's shortfall at each operating point."""
-
-    loss: Loss | None
-    margin: Array
-    guesses: Float[Array, "points neurons"]
-
-    def __call__(self, chip: Circuit) -> Array:
-        margins = jax.vmap(lambda v: operating_point(chip, v).margin)(self.guesses)
-        shortfall = (jax.nn.relu(self.margin - margins) ** 2).mean()
-        return shortfall if self.loss is None else shortfall + self.loss(chip)
+    margins = jax.vmap(lambda v: operating_point(chip, v).margin)(guesses)
+    shortfall = (jax.nn.relu(margin - margins) ** 2).mean()
+    return shortfall if loss is None else shortfall + loss(chip)
 
 
 def design(
@@ -237,7 +253,7 @@ def design(
     chips: int = 32,
     parts: Sequence[str] = TRIMMED,
     factor: Any = 4.0,
-    limits: Limits | None = None,
+    limits: Ranges | None = None,
     epochs: int = 300,
     optimizer: optax.GradientTransformation | None = None,
 ) -> Tuned:
@@ -255,10 +271,167 @@ def design(
         raise ValueError("design needs a loss, or a margin and the voltages at= which it holds, or both")
     if margin is not None:
         require(margin, lambda ratio: (ratio > 0) & (ratio <= 1), "margin is a damping ratio, from 0 to 1")
-        loss = _WithMargin(loss, as_float(margin), jnp.atleast_2d(as_float(at)))
+        loss = eqx.Partial(_with_margin, loss, as_float(margin), jnp.atleast_2d(as_float(at)))
     start, trim = parametrize(circuit, parts, factor=factor, limits=limits)
     arguments = trim, process, loss, chips
     result = training.minimize_stochastic(
         key, _mean_loss, start, optimizer or _adam(epochs), *arguments, epochs=epochs, growth=np.inf
     )
     return Tuned(trim(result.params), result.loss, result.losses, ~result.diverged)
+
+
+def train(
+    key: PRNGKeyArray,
+    circuit: Circuit,
+    process: Process,
+    x: Any,
+    y: Any,
+    *,
+    epochs: int | None = None,
+    batch_size: int = _BATCH,
+    rate: Any = RATE,
+) -> Tuned:
+    """Train a model's circuit for the spread of its chips, by gradient, on a fresh chip at each step.
+
+    Only the devices and the bias currents change. Devices stay in their range, and a pair may change sign.
+
+    Args:
+        process: makes a chip from a key and the design, as in `monte_carlo`. Rounding passes gradients.
+        x: rows of inputs, and `y` their labels or values, as the model's `fit` took them.
+        epochs: by default, enough for 3,000 steps.
+        rate: Adam's at the start, as a share of a layer's typical weight. It falls to zero.
+    """
+    return _trained(key, circuit, eqx.Partial(_spread_loss, process), x, y, epochs, batch_size, rate)
+
+
+def train_in_place(
+    key: PRNGKeyArray,
+    circuit: Circuit,
+    chip: Callable[[Circuit], Circuit],
+    x: Any,
+    y: Any,
+    *,
+    epochs: int | None = None,
+    batch_size: int = _BATCH,
+    rate: Any = RATE,
+) -> Tuned:
+    """Train one layered chip by equilibrium propagation, from the voltages at which it settles.
+
+    Each step programs the chip, lets it settle freely and under two opposite nudges, and applies Hebb's rule
+    to its outputs. None of its components is read, and no derivative passes through it. The result's
+    `circuit` is what to program: `chip(result.circuit)` is the trained chip. The options are as in `train`.
+
+    Args:
+        chip: what this one chip becomes when it is programmed with a design, such as
+            `lambda design: hardware.mismatch(its_key, design, 0.1)`.
+    """
+    if not layout_of(circuit)[0].feedback:
+        raise ValueError("a nudge cannot reach back through a feedforward circuit: build a layered.fit model")
+    return _trained(key, circuit, eqx.Partial(_measured_loss, chip), x, y, epochs, batch_size, rate)
+
+
+def _trained(
+    key: PRNGKeyArray, circuit: Circuit, loss: Any, x: Any, y: Any, epochs: Any, batch_size: int, rate: Any
+) -> Tuned:
+    tiles, converters = layout_of(circuit)
+    check(circuit)
+    model = converters.model
+    x = as_rows(encoded(model, x), "the inputs")
+    y = targets_for(model, tiles.sizes, x, y)
+    data = (
+        converters.scaled(x),
+        as_float(y if model.output_scaling is None else model.output_scaling.apply(y)),
+    )
+    batch_size = min(whole(batch_size, "batch_size", 1), len(x))
+    epochs = (
+        math.ceil(_UPDATES / math.ceil(len(x) / batch_size)) if epochs is None else whole(epochs, "epochs", 1)
+    )
+    return _training(key, circuit, loss, data, positive(rate, "rate"), epochs, batch_size)
+
+
+@jit
+def _training(
+    key: PRNGKeyArray, circuit: Circuit, loss: Any, data: Batch, rate: Array, epochs: int, rows: int
+) -> Tuned:
+    start, steps = weights_in(circuit), epochs * math.ceil(len(data[0]) / rows)
+    sizes = tuple(jnp.sqrt(jnp.mean(w**2)) for w in start.weights)
+    by_layer = optax.stateless(
+        lambda updates, _: jax.tree.map(jnp.multiply, updates, LayerWeights(sizes, sizes))
+    )
+    result = training.minimize_stochastic(
+        key,
+        lambda key, net, batch: loss(key, circuit, net, batch),
+        start,
+        optax.chain(optax.adam(optax.cosine_decay_schedule(rate, steps), b2=0.99), by_layer),
+        epochs=epochs,
+        data=data,
+        batch_size=rows,
+        project=functools.partial(_programmable, circuit),
+        growth=np.inf,
+    )
+    return _tuned(result, functools.partial(programmed, circuit), result.state.params, result.losses[-1])
+
+
+def _programmable(circuit: Circuit, net: LayerWeights) -> LayerWeights:
+    """The nearest weights that the devices can hold, and that leave one resting state."""
+    # A device at its limit loads its node less than was meant, which must not make the other weights grow.
+    held = weights_in(programmed(circuit, net)).weights
+    weights = jax.tree.map(lambda w, most: jnp.clip(w, -jnp.abs(most), jnp.abs(most)), net.weights, held)
+    if feedback := layout_of(circuit)[0].feedback:
+        weights = layered.stabilize(layered.Network(weights, net.biases, feedback)).weights
+    return net._replace(weights=weights)
+
+
+def _error(circuit: Circuit, y: Array, outputs: Array) -> Array:
+    """The loss of a model's outputs, in the network's own units."""
+    _, converters = layout_of(circuit)
+    if converters.model.labels is None:
+        return optax.squared_error(outputs, y).sum(axis=1).mean()
+    # Nothing else stops a classifier's outputs from drifting into a rail, where no gradient brings them back.
+    beyond = jax.nn.relu(jnp.abs(outputs) / converters.reach[-1] - 1 / HEADROOM)
+    errors = optax.softmax_cross_entropy_with_integer_labels(outputs, y.astype(int))
+    return (errors + jnp.sum(beyond**2, axis=1)).mean()
+
+
+def _chip_error(chip: Circuit, batch: Batch) -> Array:
+    _, converters = layout_of(chip)
+    _, outputs = at_rest(chip, crossbar_of(chip), converters.applied(batch[0]))
+    return _error(chip, batch[1], converters.read(outputs[-1]))
+
+
+def _spread_loss(
+    process: Process, key: PRNGKeyArray, circuit: Circuit, net: LayerWeights, batch: Batch
+) -> Array:
+    return _chip_error(process(key, programmed(circuit, net)), batch)
+
+
+def _measured_loss(chip: Any, _: PRNGKeyArray, circuit: Circuit, net: LayerWeights, batch: Batch) -> Array:
+    return _measured_error(net, chip(programmed(circuit, jax.lax.stop_gradient(net))), batch)
+
+
+@jax.custom_vjp
+def _measured_error(net: LayerWeights, chip: Circuit, batch: Batch) -> Array:
+    """The error of a chip that holds `net`. Its gradient is the one that equilibrium propagation measures."""
+    return _chip_error(chip, batch)
+
+
+def _propagate(net: LayerWeights, chip: Circuit, batch: Batch) -> tuple[Array, LayerWeights]:
+    tiles, converters = layout_of(chip)
+    volts, crossbars = converters.volts, crossbar_of(chip)
+
+    @jax.jit  # traced once for the three phases
+    def outputs(x: Array, current: Array) -> list[Array]:
+        _, layers = at_rest(chip, crossbars, x, current)
+        return [layer / unit for layer, unit in zip(layers[1:], volts[1:], strict=True)]
+
+    value, gradients = layered.equilibrium_propagation(
+        layered.Network(*net, tiles.feedback),
+        converters.applied(batch[0]),
+        functools.partial(_error, chip, batch[1]),
+        nudge=_NUDGE * converters.reach[-1] * tiles.feedback,
+        settle=lambda x, current, _: outputs(x, current),
+    )
+    return value, LayerWeights(gradients.weights, gradients.biases)
+
+
+_measured_error.defvjp(_propagate, lambda gradient, scale: (optax.tree.scale(scale, gradient), None, None))

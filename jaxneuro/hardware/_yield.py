@@ -1,5 +1,6 @@
-"""Many chips of one design."""
+"""Many chips of one design: the share that works, and what an optimiser's answer costs."""
 
+import math
 import warnings
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -9,16 +10,22 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, PRNGKeyArray
 
-from jaxneuro._arrays import whole
+from jaxneuro._arrays import as_duration, as_float, whole
+from jaxneuro._units import engineering
+from jaxneuro.dynamics import Run
 from jaxneuro.hardware._circuit import COMPONENTS, Circuit, check, components
+from jaxneuro.hardware._equation import Kirchhoff
 from jaxneuro.hardware._failures import watched
-from jaxneuro.restarts import Algorithm, Progress, Reading, chunk_size, search
+from jaxneuro.hardware._report import sample_times, watts
+from jaxneuro.restarts import Algorithm, Limits, Progress, Reading, chunk_size
 
 Process = Callable[[PRNGKeyArray, Circuit], Circuit]
 """Makes one chip from a key and the design, such as `lambda key, c: hardware.mismatch(key, c, 0.05)`."""
 
 _CHIPS = 1000
 _SOLVER_NUMBERS = 1024  # the least that a chip counts as, since it may be simulated many times over
+_SAMPLES = 257  # of a run's power
+_TOLERANCE = 1e-4  # of a run; a chip's own errors are a hundred times more
 
 
 class Yield(NamedTuple):
@@ -43,9 +50,8 @@ class Yield(NamedTuple):
 
 def sample(key: PRNGKeyArray, circuit: Circuit, process: Process, chips: int) -> Circuit:
     """The first `chips` chips that `monte_carlo` makes from this key, stacked for `jax.vmap`."""
-    return jax.vmap(lambda i: process(jax.random.fold_in(key, i), circuit))(
-        jnp.arange(whole(chips, "chips", 1))
-    )
+    numbers = jnp.arange(whole(chips, "chips", 1))
+    return jax.vmap(lambda i: process(jax.random.fold_in(key, i), circuit))(numbers)
 
 
 def monte_carlo(
@@ -79,26 +85,19 @@ def monte_carlo(
     if chips is not None and restarts is not None:
         raise ValueError("chips and restarts are the same count: give one of them")
     count = restarts if chips is None else whole(chips, "chips", 1)
-    options = {"seconds": seconds, "chunk": chunk, "progress": progress, "stop": stop}
-    return tested(key, _TESTING, (circuit, process, works), count, confidence, **options)[0]
+    limits = Limits.of(count, seconds, None, chunk, progress, stop)
+    return _sampled(key, _test_chip, (circuit, process, works), limits, confidence)[0]
 
 
-def tested(
-    key: PRNGKeyArray,
-    test: Algorithm,
-    bench: tuple,
-    count: int | None,
-    confidence: float = 0.95,
-    **options: Any,
+def _sampled(
+    key: PRNGKeyArray, test: Callable[..., tuple], bench: tuple, limits: Limits, confidence: float = 0.95
 ) -> tuple[Yield, list[np.ndarray]]:
     """The yield of the circuit `bench[0]`, and what `test` records after each chip's verdict and failure."""
-    if count is None and options["seconds"] is None:
-        count = _CHIPS
-    if options["chunk"] is None:
-        options["chunk"] = chunk_size(max(bench[0].normal.size, _SOLVER_NUMBERS))
-    found = search(key, test, bench, restarts=count, stage="sampling chips", **options)
+    limits, numbers = limits.by_default(restarts=_CHIPS), max(bench[0].normal.size, _SOLVER_NUMBERS)
+    limits = limits.by_default(chunk=chunk_size(numbers, limits.restarts))
+    found = limits.search(key, Algorithm(test, None, _recorded), bench, stage="sampling chips")
     passed, failed, *others = found.records
-    total, good, possible = len(passed), int(passed.sum()), int((passed | failed).sum())
+    total, good, bad = len(passed), int(passed.sum()), int((~passed & ~failed).sum())
     if failed.any():
         warnings.warn(
             f"the simulation failed for {failed.sum():,} of {total:,} chips, which count as not passing: "
@@ -106,35 +105,104 @@ def tested(
             RuntimeWarning,
             stacklevel=3,
         )
-    low, high = _interval(good, possible, total, confidence)
+    low, high = _lowest_share(good, total, confidence), 1 - _lowest_share(bad, total, confidence)
     return Yield(good / total, low, high, passed, failed, found.stopped, found.device), others
 
 
-def _interval(good: int, possible: int, total: int, confidence: float) -> tuple[float, float]:
-    """The lowest share that `good` chips of `total` allow, and the highest that `possible` ones do."""
-    import scipy.stats  # slow to import
+def _recorded(outcome: tuple, _: tuple) -> Reading:
+    return Reading(jnp.array(jnp.inf), record=outcome)
 
-    one_sided = (1 + confidence) / 2
-    low = scipy.stats.binomtest(good, total, alternative="greater").proportion_ci(one_sided).low
-    high = scipy.stats.binomtest(possible, total, alternative="less").proportion_ci(one_sided).high
-    return float(low), float(high)
+
+def _lowest_share(count: int, total: int, confidence: float) -> float:
+    """The lower end of Clopper and Pearson's interval."""
+    from scipy.special import betaincinv  # slow to import
+
+    return float(betaincinv(count, total - count + 1, (1 - confidence) / 2)) if count else 0.0
 
 
 def _test_chip(key: PRNGKeyArray, bench: tuple[Circuit, Process, Callable]) -> tuple[Array, Array]:
     """Whether one chip passed, and whether its simulation failed."""
     circuit, process, works = bench
     chip = process(key, circuit)
-    verdict, failed, _ = watched(lambda chip: as_verdict(works(chip), "works"), chip)
+    verdict, failed, _ = watched(lambda chip: _as_verdict(works(chip), "works"), chip)
     # A process that trims its chips leaves NaN where that failed.
     failed |= jnp.array([jnp.isnan(x).any() for x in components(chip, COMPONENTS).values()]).any()
     return verdict & ~failed, failed
 
 
-def as_verdict(verdict: Any, name: str) -> Array:
+def _as_verdict(verdict: Any, name: str) -> Array:
     verdict = jnp.asarray(verdict)
     if verdict.dtype != bool:
         raise ValueError(f"{name} must return true or false, got {verdict.dtype} values")
     return verdict.all()
 
 
-_TESTING = Algorithm(_test_chip, None, lambda outcome, _: Reading(jnp.array(jnp.inf), record=outcome))
+class Effort(NamedTuple):
+    """What `time_to_solution` returns."""
+
+    chance: Yield
+    """The share of runs that solved the problem, with its interval and each chip's verdict."""
+    runs: float
+    """How many it takes to solve it with the wanted certainty: at least 1, and infinite if none did."""
+    time: float
+    """The seconds of that many runs."""
+    energy: float
+    """Their joules."""
+
+    def __str__(self) -> str:
+        costs = f"{engineering(self.time, 's')} and {engineering(self.energy, 'J')}"
+        return f"solved by {self.chance}: {self.runs:.3g} runs, {costs} to a solution"
+
+
+def time_to_solution(
+    key: PRNGKeyArray,
+    circuit: Circuit,
+    process: Process,
+    solved: Callable[[Run], Any],
+    v0: Any,
+    duration: Any,
+    *,
+    certainty: float = 0.99,
+    chips: int | None = None,
+    seconds: float | None = None,
+    chunk: int | None = None,
+    progress: Callable[[Progress], None] | None = None,
+    stop: Callable[[], bool] | None = None,
+) -> Effort:
+    """Run each of many chips once, for the chance p of success and the time and energy to a solution.
+
+    That takes ln(1 − certainty) / ln(1 − p) runs, each on a fresh chip: one chip may fail every time. Energy
+    is counted as in `report`, with nothing for loading the start or reading the answer. The other options are
+    those of `monte_carlo`.
+
+    Args:
+        process: makes a chip, with any injected noise.
+        solved: says whether the `Run` of a chip ended on a solution.
+        v0: the starting voltages, or a function that draws them from a key.
+    """
+    if not 0 < certainty < 1:
+        raise ValueError(f"certainty must lie between 0 and 1, got {certainty}")
+    limits = Limits.of(
+        None if chips is None else whole(chips, "chips", 1), seconds, None, chunk, progress, stop
+    )
+    check(circuit, start := as_float(v0(key) if callable(v0) else v0))
+    bench = circuit, process, solved, v0 if callable(v0) else start, as_duration(duration)
+    chance, (joules,) = _sampled(key, _run_chip, bench, limits)
+    if not chance.share:
+        return Effort(chance, math.inf, math.inf, math.inf)
+    runs = 1.0 if chance.share >= certainty else math.log1p(-certainty) / math.log1p(-chance.share)
+    return Effort(chance, runs, runs * float(duration), runs * float(joules[~chance.failed].mean()))
+
+
+def _run_chip(key: PRNGKeyArray, bench: tuple) -> tuple[Array, Array, Array]:
+    """Whether one chip solved the problem, whether its simulation failed, and its joules."""
+    circuit, process, solved, v0, duration = bench
+    equation = Kirchhoff.of(process(key, circuit))
+    start = v0(jax.random.fold_in(key, 2**31)) if callable(v0) else v0
+    times = sample_times(equation, duration, np.linspace(0, 1, _SAMPLES))
+    end = equation.solve(start, duration, times=times, probe=False, tolerance=_TOLERANCE)
+    ((v, _), output), (states, outputs) = end.state, end.saved
+    run = Run(v, output, end.time, end.ok, end.steps, end.result, times, states[0], outputs)
+    power = watts(equation, times, states)[0]
+    verdict, failed, _ = watched(lambda run: _as_verdict(solved(run), "solved"), run)
+    return verdict & end.ok & ~failed, ~end.ok | failed, jnp.trapezoid(power, times)

@@ -1,4 +1,7 @@
-"""The schedule and the transfer curves that circuits add to those of `dynamics`."""
+"""The schedule and the amplifiers that circuits add to those of `dynamics`, and the measures of any."""
+
+import math
+from typing import Any, NamedTuple
 
 import equinox as eqx
 import jax
@@ -10,7 +13,10 @@ from jaxneuro import dynamics
 from jaxneuro._arrays import Parameter, as_float, is_traced, positive_or, require
 from jaxneuro._saveable import saveable
 
-_KNOWN_SLOPES = {dynamics.Tanh: 1.0, dynamics.Unipolar: 0.5, dynamics.Linear: 1.0}
+RAIL_LAG = 0.003  # of the shortest R C; slow rails let a row hold two winners (benchmarks/tune_rails.py)
+HIGHEST_EXPONENT = math.log(4.0)  # the element saturates well above a winner's output of 1
+
+_RESTING_SWEEPS = 50
 
 
 @saveable("hardware.Scaled")
@@ -93,6 +99,87 @@ class Staged(dynamics.Amplifier):
         return jnp.where(self.is_hidden, self.hidden.integral(v, gain), self.of(0).integral(v, gain))
 
 
+@saveable("hardware.Rails")
+class Rails(dynamics.Amplifier):
+    """Exponential elements, V = exp(gain · (v − row − column)), as transistors below threshold are.
+
+    The neurons form the grid of `dynamics.Assignment`. Each row and each column shares a rail, which every
+    element charges by its excess over an even share: `lag` · d(rail)/dt = Σ (V − share) / gain.
+    """
+
+    size: int = eqx.field(static=True)
+    lag: Parameter = eqx.field(converter=as_float)
+    sides: int = eqx.field(static=True, default=1)
+
+    @property
+    def neurons(self) -> int:
+        return self.sides * self.size**2
+
+    @property
+    def share(self) -> float:
+        """Each output, if all are equal."""
+        return 1 / (self.sides * self.size)
+
+    def _grid(self, values: Any) -> Float[Array, "rows sides columns"]:
+        return jnp.broadcast_to(values, (self.neurons,)).reshape(self.size, self.sides, self.size)
+
+    def _exponents(self, v: Array, gain: Array, rails: Array) -> Array:
+        rows, columns = jnp.split(rails, 2)
+        return self._grid(gain) * (self._grid(v) - rows[:, None, None] - columns[None, None])
+
+    def init(self, v: Array) -> Float[Array, " rails"]:
+        return jnp.zeros(2 * self.size, v.dtype)
+
+    def respond(self, v: Array, gain: Array, state: Array) -> tuple[Array, Array]:
+        x = jnp.exp(jnp.minimum(self._exponents(v, gain, state), HIGHEST_EXPONENT))
+        excess = (x - self.share) / self._grid(gain)
+        return x.ravel(), jnp.append(excess.sum((1, 2)), excess.sum((0, 1))) / self.lag
+
+    def resting(self, v: Array, gain: Array) -> Float[Array, " rails"]:
+        """The rails that hold still at these inputs, by Sinkhorn's scaling."""
+        knees = 1 / self._grid(gain)
+
+        def sweep(_: Any, rails: Array) -> Array:
+            for first, axes in (0, (1, 2)), (self.size, (0, 1)):
+                knee = knees.mean(axes)
+                total = jax.nn.logsumexp(self._exponents(v, gain, rails), axes, b=knees)
+                rails = rails.at[first : first + self.size].add(knee * (total - jnp.log(knee)))
+            return rails
+
+        return jax.lax.fori_loop(0, _RESTING_SWEEPS, sweep, self.init(v * knees.ravel()))
+
+    def __call__(self, v: Array, gain: Array) -> Array:
+        return self.respond(v, gain, self.resting(v, gain))[0]
+
+    def integral(self, v: Array, gain: Array) -> Array:
+        return dynamics.Assignment(self.size, self.lag, self.sides).integral(v, gain)
+
+
+class CurveShape(NamedTuple):
+    """The clipped line that stands for a curve on a board of op-amps."""
+
+    low: Any
+    high: Any
+    middle: Any
+    """The output for an input of zero, and `slope` is the slope there."""
+    slope: Any
+
+
+def shape_of(curve: Any) -> CurveShape:
+    if type(curve) is Staged:
+        shapes = zip(shape_of(curve.hidden), shape_of(curve.of(0)), strict=True)
+        return CurveShape(*(jnp.where(curve.is_hidden, hidden, other) for hidden, other in shapes))
+    if type(curve) is dynamics.Tanh:
+        return CurveShape(-1.0, 1.0, 0.0, 1.0)
+    if type(curve) is dynamics.Unipolar:
+        return CurveShape(0.0, 1.0, 0.5, 0.5)
+    if type(curve) is dynamics.Linear:
+        return CurveShape(curve.low, curve.high, 0.0, 1.0)
+    raise ValueError(
+        f"op-amps cannot stand for a {type(curve).__name__} amplifier, only for Tanh, Unipolar and Linear"
+    )
+
+
 def peak_output(curve: dynamics.Amplifier) -> Array:
     """The largest output of a curve, taken as 1 where that is unbounded or unknown."""
     if isinstance(curve, Staged):
@@ -110,8 +197,8 @@ def steepest_slope(curve: dynamics.Amplifier, size: int) -> np.ndarray:
     """Each neuron's slope, at a gain of 1, where its curve is steepest."""
     if isinstance(curve, Staged):
         return np.where(curve.is_hidden, steepest_slope(curve.hidden, size), 1)
-    if type(curve) in _KNOWN_SLOPES:
-        return np.full(size, _KNOWN_SLOPES[type(curve)], np.float32)
+    if type(curve) in (dynamics.Tanh, dynamics.Unipolar, dynamics.Linear):
+        return np.full(size, shape_of(curve).slope, np.float32)
     if isinstance(curve, Measured):
         slopes = (np.diff(curve.outputs) / np.diff(curve.inputs))[:, None]
     else:
@@ -121,9 +208,9 @@ def steepest_slope(curve: dynamics.Amplifier, size: int) -> np.ndarray:
 
 
 @eqx.filter_jit
-def _slopes(curve: dynamics.Amplifier, looks: Array, size: int) -> Float[Array, "looks neurons"]:
+def _slopes(curve: dynamics.Amplifier, samples: Array, size: int) -> Float[Array, "samples neurons"]:
     ones = jnp.ones(size)
-    return jax.vmap(lambda z: jax.jvp(lambda v: curve(v, jnp.ones(())), (z * ones,), (ones,))[1])(looks)
+    return jax.vmap(lambda z: jax.jvp(lambda v: curve(v, jnp.ones(())), (z * ones,), (ones,))[1])(samples)
 
 
 def peak_value(signal: Array | dynamics.Schedule, span: Array) -> Array:
@@ -132,5 +219,5 @@ def peak_value(signal: Array | dynamics.Schedule, span: Array) -> Array:
         return jnp.abs(signal)
     if isinstance(signal, dynamics.Sine):
         return jnp.abs(signal.offset) + jnp.abs(signal.amplitude)
-    looks = jnp.append(span * jnp.linspace(0, 1, 17) ** 1.5, signal.corners())
-    return jnp.abs(jax.vmap(signal)(looks)).max(axis=0)
+    samples = jnp.append(span * jnp.linspace(0, 1, 17) ** 1.5, signal.corners())
+    return jnp.abs(jax.vmap(signal)(samples)).max(axis=0)
