@@ -42,6 +42,20 @@ def once(table: Array) -> Array:
     return take(table, np.arange(len(table)))
 
 
+def apart(always: Array, function: Callable[..., Array], *operands: PyTree) -> Array:
+    """`function(*operands)`, with each operand computed once. `always` is a truth that XLA cannot foresee.
+
+    A CPU calls it behind that condition, which nothing is fused across. `once` for each operand costs the
+    constraint network 7 to 18%. An accelerator's host would wait on the condition, so there it has none.
+    """
+
+    def guarded(*operands: PyTree) -> Array:
+        like = jax.eval_shape(function, *operands)
+        return lax.cond(always, function, lambda *_: jnp.zeros_like(like), *operands)
+
+    return lax.platform_dependent(*operands, cpu=guarded, default=function)
+
+
 def put(table: Array, values: Any, wanted: Any, *index: Any) -> Array:
     """`table` with these single entries set, where they are `wanted`."""
     flat = jnp.where(wanted, _flat(table, index), table.size)
