@@ -1,10 +1,6 @@
-from ._hardware import beside_spice, waveforms
 from ._learning import decision_regions, fit, learning_curve, prototypes, u_matrix
-from ._memory import capacity, filmstrip, hinton
-from ._portrait import phase_portrait
-from ._quadratic import cut, restart_values
-from ._search import condensation, length_against_time, restart_lengths
-from ._tsp import route
+from ._networks import beside_spice, capacity, filmstrip, hinton, phase_portrait, waveforms
+from ._problems import condensation, cut, length_against_time, restart_lengths, restart_values, route
 
 __all__ = [
     "beside_spice",

@@ -1,9 +1,12 @@
 """What all figures share."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import matplotlib.pyplot as plt
 from matplotlib.axes import Axes
+
+from jaxneuro._units import printable
 
 LINE, ACCENT, INK = "#2a6fbb", "#d1495b", "#222222"
 
@@ -16,6 +19,13 @@ def axes(ax: Axes | None, size: tuple[float, float] = (6.4, 4.4)) -> Axes:
     return plt.subplots(figsize=size, layout="constrained")[1] if ax is None else ax
 
 
-def label(text: str, most: int) -> str:
-    """The first `most` characters of users' text, without control characters, which spoil an SVG file."""
-    return "".join(character if character.isprintable() else " " for character in text[:most])
+def label(text: object, most: int) -> str:
+    """The first `most` characters of users' text."""
+    return printable(str(text)[:most])
+
+
+def legend(ax: Axes, handles: Sequence[Any], names: Sequence[Any], most: int = 30, **options: Any) -> None:
+    """A legend of users' names, of which matplotlib would hide any that starts with an underscore."""
+    texts = ax.legend(handles, [""] * len(handles), **options).get_texts()
+    for text, name in zip(texts, names, strict=True):
+        text.set(text=label(name, most), **PLAIN)

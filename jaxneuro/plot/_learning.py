@@ -9,7 +9,7 @@ from matplotlib.axes import Axes
 from matplotlib.lines import Line2D
 
 from jaxneuro import competitive, feedforward
-from jaxneuro.plot._axes import ACCENT, INK, LINE, PLAIN, axes, label
+from jaxneuro.plot._axes import ACCENT, INK, LINE, PLAIN, axes, label, legend
 
 _MOST_POINTS = 5000
 _MOST_NAMED = 20
@@ -28,9 +28,7 @@ def _thinned(rows: int) -> Any:
 
 def _legend(ax: Axes, handles: Sequence[Any], names: Sequence[Any]) -> None:
     if len(handles) <= _MOST_NAMED:
-        legend = ax.legend(handles, [""] * len(handles), fontsize="small")
-        for text, name in zip(legend.get_texts(), names, strict=True):
-            text.set(text=label(str(name), 30), **PLAIN)
+        legend(ax, handles, names, fontsize="small")
 
 
 def _name_axes(ax: Axes, across: str, up: str) -> None:
@@ -94,9 +92,8 @@ def decision_regions(
         regions = (outputs[:, 0] >= (sum(classes) / 2 if threshold is None else threshold)).astype(int)
     colours = _colours(len(classes))
     extent = (across[0], across[-1], up[0], up[-1])
-    ax.imshow(
-        colours[regions.reshape(_PIXELS, _PIXELS)], extent=extent, origin="lower", aspect="auto", alpha=0.25
-    )
+    image = colours[regions.reshape(_PIXELS, _PIXELS)]
+    ax.imshow(image, extent=extent, origin="lower", aspect="auto", alpha=0.25)
     shown, colour_of = _thinned(len(x)), dict(zip(classes, colours, strict=True))
     fills: Any = INK if y is None else [colour_of.get(name, (0, 0, 0, 1)) for name in y[shown].tolist()]
     ax.scatter(x[shown, 0], x[shown, 1], color=fills, s=26, edgecolors="white", linewidths=0.5)
@@ -116,9 +113,8 @@ def fit(model: Any, x: Any, y: Any = None, *, ax: Axes | None = None) -> Axes:
         return decision_regions(model, x, y, ax=ax) if x.shape[1] == 2 else _confusion(model, x, y, ax)
 
     def outputs(x: np.ndarray) -> np.ndarray:
-        return np.reshape(
-            model.predict(x) if isinstance(model, feedforward.Model) else model(x), (len(x), -1)
-        )
+        predict = model.predict if isinstance(model, feedforward.Model) else model
+        return np.reshape(predict(x), (len(x), -1))
 
     shown = _thinned(len(x))
     x, y = x[shown], None if y is None else np.asarray(y, float).reshape(len(x), -1)[shown]
@@ -152,8 +148,8 @@ def _confusion(model: feedforward.Model, x: np.ndarray, y: Any, ax: Axes) -> Axe
     np.add.at(counts, ([rows[name] for name in truth], model.probabilities(x).argmax(axis=1)), 1)
     ax.imshow(counts, cmap="Blues", aspect="auto", vmin=0)
     if max(counts.shape) <= _MOST_NAMED:
-        ax.set_xticks(range(len(known)), [label(str(name), 12) for name in known], **PLAIN)
-        ax.set_yticks(range(len(rows)), [label(str(name), 12) for name in rows], **PLAIN)
+        ax.set_xticks(range(len(known)), [label(name, 12) for name in known], **PLAIN)
+        ax.set_yticks(range(len(rows)), [label(name, 12) for name in rows], **PLAIN)
         for row, column in np.argwhere(counts):
             shade = "white" if 2 * counts[row, column] > counts.max() else INK
             ax.text(column, row, str(counts[row, column]), ha="center", va="center", color=shade, size=8)
