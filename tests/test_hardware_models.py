@@ -147,7 +147,7 @@ def test_a_vendors_model_latches(board, data, name):
 def test_a_model_with_right_pins_and_no_gain_runs_and_says_so(check, folder):
     write(folder, {"amp.lib": MODEL.replace("100Meg", "0.1")})
     result = check("amp.lib")
-    assert result.exit_code == 0 and json.loads(result.stdout)["ngspice_agrees"] is False
+    assert result.exit_code == 1 and json.loads(result.stdout)["ngspice_agrees"] is False
     assert "no working follower" in result.stderr and "from the built-in amplifier" in result.stderr
 
 

@@ -4,19 +4,7 @@ import gc
 
 import typer
 
-from jaxneuro.cli import (
-    _cluster,
-    _fit,
-    _maxcut,
-    _predict,
-    _qap,
-    _qubo,
-    _recall,
-    _spice,
-    _store,
-    _streams,
-    _tsp,
-)
+from jaxneuro.cli import _learning, _memory, _quadratic, _spice, _streams, _tsp
 
 app = typer.Typer(
     add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None
@@ -29,14 +17,14 @@ def _describe() -> None:
 
 
 app.command("tsp")(_tsp.command)
-app.command("maxcut")(_maxcut.command)
-app.command("qubo")(_qubo.command)
-app.command("qap")(_qap.command)
-app.command("store")(_store.command)
-app.command("recall")(_recall.command)
-app.command("fit")(_fit.command)
-app.command("predict")(_predict.command)
-app.command("cluster")(_cluster.command)
+app.command("maxcut")(_quadratic.maxcut)
+app.command("qubo")(_quadratic.qubo)
+app.command("qap")(_quadratic.qap)
+app.command("store")(_memory.store)
+app.command("recall")(_memory.recall)
+app.command("fit")(_learning.fit)
+app.command("predict")(_learning.predict)
+app.command("cluster")(_learning.cluster)
 app.command("spice")(_spice.command)
 
 

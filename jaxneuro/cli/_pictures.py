@@ -1,52 +1,123 @@
-"""Reading pictures for `store` and `recall`, and saying how they were read."""
+"""Pictures for `store` and `recall`: reading them, choosing a rule, and judging a match. It imports JAX."""
 
 from collections import Counter
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from jaxneuro.cli import _shell
+import jax
+import numpy as np
 
-if TYPE_CHECKING:
-    from jaxneuro import io
+from jaxneuro import io, memory
+from jaxneuro._units import counted, listed, printable
 
 _MOST_LISTED = 4
+_MOST_PIXELS = 2**27
+_PROJECTION_LOAD = 0.2  # beyond it, the projection rule's basins shrink to a few pixels
+_TRIAL_NOISE, _TRIAL_PASS, _TRIAL_PROBES, _TRIAL_PIXELS = 0.1, 0.99, 256, 2**22
+_CHANCE = 0.02  # the most that random pixels may have of passing for a stored picture
 
 
 class Pictures:
-    """Reads pictures at one size, or each at its own, and keeps an account of them."""
+    """Reads pictures at one size, or each at its own. `str` says in one line how they were read."""
 
     def __init__(self, shape: tuple[int, int] | None, encoding: str) -> None:
         self._shape, self._encoding = shape, encoding
         self._readings: list[dict[str, Any]] = []
 
-    def read(self, path: Path) -> "io.Bitmap":
-        from jaxneuro import io
+    def _read(self, path: Path) -> io.Bitmap:
+        def keep(reading: dict[str, Any]) -> None:
+            self._readings.append({"file": str(path), **reading})
 
-        return io.read_bitmap(
-            path,
-            self._shape,
-            encoding=self._encoding,
-            explain=lambda reading: self._readings.append({"file": str(path), **reading}),
-        )
+        return io.read_bitmap(path, self._shape, encoding=self._encoding, explain=keep)
+
+    def read_all(self, paths: list[Path]) -> np.ndarray:
+        """Pictures to be stored."""
+        patterns: list[np.ndarray] = []
+        for path in paths:
+            ink, known = self._read(path)
+            if not known.all():
+                raise io.FileError(path, "a picture to be stored cannot have unknown pixels (?)")
+            if patterns and ink.shape != patterns[0].shape:
+                own, first = (f"{picture.shape[1]}x{picture.shape[0]}" for picture in (ink, patterns[0]))
+                raise io.FileError(path, f"{own} pixels, but {paths[0]} has {first}; --size scales all")
+            if len(paths) * ink.size > _MOST_PIXELS:
+                limit = f"the limit of {_MOST_PIXELS:,} pixels in all"
+                raise ValueError(f"the pictures are past {limit}; use --size")
+            patterns.append(ink)
+        return np.stack(patterns)
+
+    def read_for(self, mem: memory.Memory, path: Path) -> io.Bitmap:
+        """A picture in the memory's shape; a memory of flat patterns takes any with as many pixels."""
+        ink, known = self._read(path)
+        if ink.shape != mem.shape and (ink.size,) != mem.shape:
+            own, held = ("{1}x{0}".format(*(1, *shape)[-2:]) for shape in (ink.shape, mem.shape))
+            raise io.FileError(path, f"{own} pixels, but the memory holds {held}; --resize scales it")
+        return io.Bitmap(ink.reshape(mem.shape), known.reshape(mem.shape))
 
     def as_json(self) -> dict[str, Any]:
-        return {"files": self._readings, "summary": self.as_line()}
+        return {"files": self._readings, "summary": str(self)}
 
-    def as_line(self) -> str:
-        """One line on all that has been read."""
+    def __str__(self) -> str:
         kinds = Counter((each["kind"], each["width"], each["height"], each["ink"]) for each in self._readings)
         parts = [
-            f"{count:,} {kind}{'s' * (count > 1)} of {width}x{height} with {ink} as ink"
+            f"{counted(count, kind)} of {width}x{height} with {ink} as ink"
             for (kind, width, height, ink), count in kinds.items()
         ]
-        line = f"Read {_listed(parts)}"
+        line = f"Read {listed(parts, _MOST_LISTED, None)}"
         if self._shape is not None:
             line += f", scaled to {self._shape[1]}x{self._shape[0]}"
         if omitted := [f"{part} of {each['file']}" for each in self._readings for part in each["left_out"]]:
-            line += f"; left out {_listed(omitted)}"
-        return _shell.printable(line)
+            line += f"; left out {listed(omitted, _MOST_LISTED, None)}"
+        return printable(line)
 
 
-def _listed(parts: list[str]) -> str:
-    more = len(parts) - _MOST_LISTED
-    return ", ".join(parts[:_MOST_LISTED]) + f" and {more:,} more" * (more > 0)
+def store_by_trial(patterns: np.ndarray, names: list[str], seed: int) -> memory.Memory:
+    """Pairwise weights, which make a circuit and tell inverses, if they recall well; or a dense memory."""
+    dense = memory.store(patterns, "exponential", sharp=True, names=names)
+    if dense.count > _PROJECTION_LOAD * dense.size:
+        return dense
+    pairwise = memory.store(patterns, "projection", names=names)
+    count = min(_TRIAL_PROBES, max(_TRIAL_PIXELS // dense.size, 1))
+    clean = patterns[np.arange(count) * len(patterns) // count]
+    result = memory.recall(pairwise, memory.corrupt(jax.random.key(seed), clean, probability=_TRIAL_NOISE))
+    mended = (np.asarray(result.state) == clean).all(axis=(1, 2)).mean()
+    return pairwise if mended >= _TRIAL_PASS else dense
+
+
+def report(mem: memory.Memory, result: memory.Recall, probe: np.ndarray, known: np.ndarray) -> dict[str, Any]:
+    names = mem.names or [f"pattern {index}" for index in range(mem.count)]
+    nearest = names[int(result.nearest)]
+    matches = result.stored and _resembles(probe[known], np.asarray(result.state)[known], mem.count)
+    return {
+        "match": nearest if matches else None,
+        "converged": bool(result.converged),
+        "cycled": bool(result.cycled),
+        "steps": int(result.steps),
+        "inverse_of": names[int(result.overlaps.argmin())] if result.inverse else None,
+        "spurious": bool(result.spurious),
+        "nearest": nearest,
+        "distance": int(result.distance),
+        "probe_distance": int(np.asarray(result.probe_distance)),
+        "known": int(known.sum()),
+        "energy": float(result.energy),
+        "rule": mem.rule,
+    }
+
+
+def _resembles(probe: np.ndarray, picture: np.ndarray, stored: int) -> bool:
+    """Whether the known pixels of a probe are a damaged copy of one picture among so many `stored`.
+
+    They are if few differ beside the picture's ink and its background, or if the probe's ink, strewn at
+    random, would hardly ever cover as much of any picture's: Fisher's exact test, with Bonferroni's bound.
+    Counting equal pixels would not do, since a blank page has most of them in common with a line drawing.
+    """
+    size, ink, distance = picture.size, int(picture.sum()), int((probe != picture).sum())
+    if 3 * distance <= min(ink, size - ink):
+        return True
+    from scipy import stats  # slow to import
+
+    if ink in (0, size):  # every arrangement covers a plain picture alike, so toss a coin for each pixel
+        chance = stats.binom.cdf(distance, size, 0.5)
+    else:
+        chance = stats.hypergeom.sf((probe & picture).sum() - 1, size, ink, probe.sum())
+    return bool(stored * chance <= min(_CHANCE, 1 / size))

@@ -18,9 +18,9 @@ from typing import TYPE_CHECKING, Annotated, Any, NoReturn
 import typer
 
 from jaxneuro import _files
+from jaxneuro._units import printable
 
 if TYPE_CHECKING:
-    from jaxneuro import io
     from jaxneuro.restarts import Progress
 
 Seed = Annotated[int, typer.Option(min=0, max=2**32 - 1, help="The random seed.")]
@@ -69,9 +69,8 @@ class Session:
             return None
         if not math.isfinite(seconds):
             raise ValueError(f"--seconds must be finite, got {seconds}")
-        return max(
-            0.0, seconds - (time.monotonic() - self._began) - _WINDING_UP - _DRAWING * (plot is not None)
-        )
+        kept_back = _WINDING_UP + _DRAWING * (plot is not None)
+        return max(0.0, seconds - (time.monotonic() - self._began) - kept_back)
 
     def interrupted(self) -> bool:
         """Whether Ctrl-C was pressed inside `working`."""
@@ -161,9 +160,13 @@ def _cached_compilations() -> Iterator[None]:
         yield
 
 
+def note(message: object) -> None:
+    print(f"jaxneuro: {printable(message)}", file=sys.stderr)
+
+
 def fail(message: str, status: int = 2) -> NoReturn:
     """End the command with one message."""
-    print(f"jaxneuro: {printable(message)}", file=sys.stderr)
+    note(message)
     raise typer.Exit(status)
 
 
@@ -182,12 +185,7 @@ def _same_file(path: Path, other: Path) -> bool:
     return os.path.realpath(path) == os.path.realpath(other)
 
 
-def printable(text: object) -> str:
-    """`text` on one line, without the control characters that a terminal would obey."""
-    return "".join(character if character.isprintable() else " " for character in str(text))
-
-
-def as_json(reading: "io.Reading") -> dict[str, Any]:
+def as_json(reading: _files.Reading) -> dict[str, Any]:
     return vars(reading) | {"summary": str(reading)}
 
 
@@ -197,8 +195,10 @@ def print_json(result: dict[str, Any]) -> None:
     print(json.dumps(json.loads(text, parse_constant=lambda _: None)))
 
 
-def save_picture(path: Path, draw: Callable[[Any], Any]) -> None:
-    """Save the axes or figure that `draw(jaxneuro.plot)` returns, with no window."""
+def save_picture(path: Path | None, draw: Callable[[Any], Any]) -> None:
+    """If there is a `path`, save the axes or figure that `draw(jaxneuro.plot)` returns, with no window."""
+    if path is None:
+        return
     import matplotlib
 
     matplotlib.use("agg")
