@@ -148,7 +148,7 @@ def test_a_model_with_right_pins_and_no_gain_runs_and_says_so(check, folder):
     write(folder, {"amp.lib": MODEL.replace("100Meg", "0.1")})
     result = check("amp.lib")
     assert result.exit_code == 1 and json.loads(result.stdout)["ngspice_agrees"] is False
-    assert "no working follower" in result.stderr and "from the built-in amplifier" in result.stderr
+    assert "no working follower" in result.stderr and "ends in another state" in result.stderr
 
 
 CONTROL = ".control\nshell touch marker\n.endc\n"
