@@ -138,9 +138,9 @@ def test_a_stiff_circuit_and_its_gradient_match_the_matrix_exponential():
         run = hardware.simulate(dataclasses.replace(circuit, gain=gain + 0 * circuit.gain), V0, 3e-3)
         return run.v[0], run.steps
 
-    (value, steps), slope = jax.jit(jax.value_and_grad(simulated, has_aux=True))(0.5)
+    (value, steps), gradient = jax.jit(jax.value_and_grad(simulated, has_aux=True))(0.5)
     assert steps < 200 and value == pytest.approx(exact(0.5), abs=1e-5)
-    assert slope == pytest.approx((exact(0.501) - exact(0.499)) / 0.002, rel=1e-3)
+    assert gradient == pytest.approx((exact(0.501) - exact(0.499)) / 0.002, rel=1e-3)
 
 
 def test_a_board_of_seconds_ends_where_one_of_milliseconds_does():

@@ -44,6 +44,7 @@ def circuit(kind, hidden=(4,), **options):
         ("tanh", (4, 3), {"supply": 5.0, "resistance": (1e4, 1e5)}),
         ("logistic", (4,), {}),
         ("linear", (), {}),
+        ("layered", (), {}),
         ("layered", (4,), {}),
         ("layered", (4, 3), {"resistance": (1e4, 1e6)}),
     ],
@@ -221,10 +222,11 @@ def test_the_gradient_is_that_of_the_resting_state(x64):
     np.testing.assert_allclose(jax.grad(total)(0.0), (total(1e-3) - total(-1e-3)) / 2e-3, rtol=5e-3)
 
 
-def test_many_rows_go_through_in_blocks(monkeypatch):
-    monkeypatch.setattr("jaxneuro.hardware._crossbar._CPU_BLOCK", 40)
-    outputs = hardware.infer(circuit("relu"), X[:10].reshape(2, 5, 5))
-    np.testing.assert_allclose(outputs.reshape(10, 2), model("relu").predict(X[:10]), atol=2e-4)
+def test_many_rows_go_through_in_blocks():
+    rows = np.resize(X[:11], (3, 133_333, 5))  # two blocks, of which the last is not full
+    outputs = hardware.infer(circuit("relu"), rows)
+    expected = np.resize(model("relu").predict(X[:11]), (3, 133_333, 2))
+    np.testing.assert_allclose(outputs, expected, atol=2e-4)
 
 
 def test_rows_are_taken_as_predict_takes_them():

@@ -31,7 +31,7 @@ def memristive():
 
 CIRCUITS = {
     "nonlinear and noisy": lambda: hardware.read_noise(KEY, memristive(), 0.3, 3e-5, samples=10),
-    "inductors, shaken": lambda: hardware.inject_noise(
+    "inductors, noisy": lambda: hardware.inject_noise(
         KEY, hardware.inductors(built(), 0.7), dynamics.Ramp(0.3, 0, 3e-5), 3e-5, samples=10
     ),
     "sparse, loaded": lambda: hardware.output_resistance(built(scipy.sparse.csr_array(WEIGHTS)), 5e3),
@@ -90,10 +90,10 @@ def test_a_sparse_circuit_has_the_dense_ones_parts_and_gradient():
     dense, sparse = (built(w, prune=True) for w in (weights, scipy.sparse.csr_array(weights)))
     assert sparse.normal.shape == (9,) and hardware.parts(sparse) == hardware.parts(dense)
     np.testing.assert_allclose(hardware.wire_resistance(sparse, 1.0).inverted, dense.inverted, rtol=1e-6)
-    slope = jax.jit(
+    gradient = jax.jit(
         jax.grad(lambda c: hardware.simulate(c, V0, 2e-5, step=2e-6, solver=diffrax.Euler()).v[0])
     )
-    np.testing.assert_allclose(slope(sparse).normal, slope(dense).normal.ravel(), rtol=1e-3, atol=0.02)
+    np.testing.assert_allclose(gradient(sparse).normal, gradient(dense).normal.ravel(), rtol=1e-3, atol=0.02)
 
 
 @pytest.mark.parametrize("ohms", [0.0, 1e-3, 2e3, 1e6])

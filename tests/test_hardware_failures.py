@@ -75,9 +75,9 @@ def ringing():
     return hardware.build(net, supply=5.0, resistance=(1e4, 1e7), time_constant=1e-5)
 
 
-def coarse(chip):
-    """The first node after fixed steps of 3 µs, which are unstable for a pole of 3 MHz but not of 30 kHz."""
-    return hardware.simulate(chip, V0, 3e-5, step=3e-6, solver=diffrax.Euler()).v[0]
+def coarse_run(chip):
+    """Fixed steps of 3 µs, which are unstable for a pole of 3 MHz but not of 30 kHz."""
+    return hardware.simulate(chip, V0, 3e-5, step=3e-6, solver=diffrax.Euler())
 
 
 def some_fast(key, circuit):
@@ -89,7 +89,7 @@ def doubled(values):
     return jax.vmap(lambda x: jax.lax.while_loop(lambda x: x < 1, lambda x: 2 * x, x))(values)
 
 
-compiled = jax.jit(coarse)
+compiled = jax.jit(lambda chip: coarse_run(chip).v[0])
 # Each would pass a chip whose voltage is NaN.
 HIDING = {
     "compiled before": lambda chip: ~(compiled(chip) < 0),
@@ -159,7 +159,7 @@ def test_nothing_is_tuned_on_a_simulation_that_fails_unless_the_loss_sees_to_tha
         return jnp.where((v := compiled(chip)) < 9, 9 - v, 0)
 
     def masking(chip):
-        run = hardware.simulate(chip, V0, 3e-5, step=3e-6, solver=diffrax.Euler())
+        run = coarse_run(chip)
         return jnp.where(run.ok, 9 - run.v[0], 0)
 
     tuned = hardware.design(KEY, flip_flop(), some_fast, hiding, chips=16, epochs=2)
@@ -169,11 +169,31 @@ def test_nothing_is_tuned_on_a_simulation_that_fails_unless_the_loss_sees_to_tha
     assert tuned.ok and tuned.loss < tuned.losses[0]
 
 
+@pytest.mark.parametrize(
+    ("judge", "heeds"),
+    [
+        (lambda runs: (runs.v < 9).mean(), False),
+        (lambda runs: ((runs.v < 9) & runs.ok[:, None]).mean(), True),
+        (lambda runs: jax.lax.cond(runs.ok[0], lambda: 1.0, lambda: 2.0), True),
+    ],
+)
+def test_an_ok_counts_as_read_only_if_the_loss_depends_on_it(judge, heeds):
+    """The whole run passes out of a loop and one compiled function, and into another."""
+
+    def loss(chip):
+        runs = jax.jit(lambda: jax.lax.map(lambda _: coarse_run(jax.lax.stop_gradient(chip)), np.arange(2)))()
+        return jax.jit(judge)(runs) + chip.leak.sum()
+
+    assert hardware.calibrate(hardware.bandwidth(flip_flop(), 3e6), loss, epochs=1).ok == heeds
+
+
 def test_a_result_that_is_nan_has_no_sensitivity():
     chip = flip_flop()
-    slopes = hardware.sensitivity(lambda c: {"loss": jnp.where(True, jnp.nan, c.gain), "leak": c.leak}, chip)
-    assert all(np.isnan(x).all() for x in slopes["loss"].values())
-    np.testing.assert_allclose(slopes["leak"]["leak"], np.diag(chip.leak))
+    gradients = hardware.sensitivity(
+        lambda c: {"loss": jnp.where(True, jnp.nan, c.gain), "leak": c.leak}, chip
+    )
+    assert all(np.isnan(x).all() for x in gradients["loss"].values())
+    np.testing.assert_allclose(gradients["leak"]["leak"], np.diag(chip.leak))
 
 
 def test_a_report_that_fails_has_no_figures_and_can_be_masked():
@@ -190,9 +210,9 @@ def test_a_report_that_fails_has_no_figures_and_can_be_masked():
         return jax.vmap(cost)(farads[:, None] * chip.capacitance[None]).sum()
 
     chip = flip_flop()
-    (one, slope), (two, twice) = (masked(chip.leak, jnp.array([1.0, other])) for other in (-1.0, 1.0))
-    assert two == pytest.approx(2 * float(one)) and np.abs(slope).min() > 0
-    np.testing.assert_allclose(2 * slope, twice, rtol=1e-4)
+    (one, gradient), (two, twice) = (masked(chip.leak, jnp.array([1.0, other])) for other in (-1.0, 1.0))
+    assert two == pytest.approx(2 * float(one)) and np.abs(gradient).min() > 0
+    np.testing.assert_allclose(2 * gradient, twice, rtol=1e-4)
 
 
 def test_a_converter_that_fails_has_no_code_and_no_accuracy():

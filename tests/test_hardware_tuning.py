@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from jaxneuro import dynamics, hardware, memory
+from jaxneuro import dynamics, hardware, memory, restarts
 
 KEY = jax.random.key(2)
 NET = dynamics.Network([[0.4, -1.5], [2.0, 0.0]], [0.2, -0.3], gain=1.5)
@@ -27,16 +27,16 @@ def test_every_sensitivity_matches_finite_differences(x64):
     def result(c):
         return hardware.simulate(c, V0, 2e-6, probe=False).output[0]
 
-    slopes = hardware.sensitivity(result, circuit)
-    assert set(slopes) == set(hardware.COMPONENTS) - {"inductance"}  # which wires exclude
-    for name, slope in jax.device_get(slopes).items():
+    gradients = hardware.sensitivity(result, circuit)
+    assert set(gradients) == set(hardware.COMPONENTS) - {"inductance"}  # which wires exclude
+    for name, gradient in jax.device_get(gradients).items():
         value = np.asarray(getattr(circuit, name))
-        assert np.abs(slope).max() > 1e-3, name
+        assert np.abs(gradient).max() > 1e-3, name
         for index in np.ndindex(value.shape):
             change = np.zeros_like(value)
             change[index] = 1e-4 * (1 if name == "offset" else value[index])
             up, down = (float(result(circuit.replace(**{name: value + sign * change}))) for sign in (1, -1))
-            assert slope[index] == pytest.approx((up - down) / 2e-4, rel=1e-3, abs=1e-4), (name, index)
+            assert gradient[index] == pytest.approx((up - down) / 2e-4, rel=1e-3, abs=1e-4), (name, index)
 
 
 @given(st.floats(-1e3, 1e3), st.floats(1.01, 100))
@@ -129,3 +129,29 @@ def test_fit_recovers_a_chip_from_its_waveforms():
         hardware.fit(circuit, times, voltages.transpose(0, 2, 1))
     with pytest.raises(ValueError, match="begin at 0"):
         hardware.fit(circuit, times + 1e-7, voltages)
+
+
+@pytest.fixture
+def accelerator(monkeypatch):
+    """The package plans for a GPU, though the programs run here."""
+    monkeypatch.setattr(restarts.Device, "present", lambda: restarts.Device("gpu", 16e9))
+
+
+def test_an_accelerator_makes_no_more_chips_than_are_wanted(accelerator):
+    made = []
+
+    def process(key, circuit):
+        chip = hardware.mismatch(key, circuit, 0.05)
+        jax.debug.callback(made.append, chip.leak)
+        return chip
+
+    found = hardware.monte_carlo(KEY, built(), process, lambda chip: chip.leak > 0, chips=100)
+    assert len(found.passed) == len(made) == 100
+
+
+def test_an_accelerators_batches_give_the_closed_forms(accelerator):
+    adc = hardware.converter(2, "triangular")
+    assert adc.convert(adc.circuit, [[0.1, 1.2, 1.9, 3.3]]).tolist() == [[0, 1, 2, 3]]
+    lone, hertz = hardware.build(dynamics.Network([[0.0]], resistance=3.0)), np.geomspace(0.01, 1, 7)
+    response = hardware.frequency_response(lone, [0.0], hertz, into=0)
+    np.testing.assert_allclose(response.v[:, 0], 3 / (1 + 6j * np.pi * hertz), rtol=1e-5)

@@ -33,8 +33,8 @@ def nominal(gain: float | dynamics.Schedule = GAIN) -> hardware.Circuit:
 
 def fabricate(volts: jax.Array, key: jax.Array, circuit: hardware.Circuit) -> hardware.Circuit:
     first, second = jax.random.split(key)
-    chip, shaken = hardware.mismatch(first, circuit, 0.05), 0.9 * DURATION
-    return hardware.inject_noise(second, chip, dynamics.Ramp(volts, 0, shaken), shaken, samples=SAMPLES)
+    chip, fading = hardware.mismatch(first, circuit, 0.05), 0.9 * DURATION
+    return hardware.inject_noise(second, chip, dynamics.Ramp(volts, 0, fading), fading, samples=SAMPLES)
 
 
 def start(key: jax.Array) -> jax.Array:

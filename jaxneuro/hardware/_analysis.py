@@ -27,7 +27,7 @@ from jaxneuro.hardware._circuit import (
     not_negative,
     positive,
 )
-from jaxneuro.hardware._crossbar import crossbar_of
+from jaxneuro.hardware._crossbar import crossbar_of, for_each
 from jaxneuro.hardware._curves import Rails
 from jaxneuro.hardware._equation import Kirchhoff, SmallSignal
 from jaxneuro.hardware._failures import noted
@@ -142,7 +142,7 @@ def _operating_point(circuit: Circuit, guess: Vector, time: Array | None) -> Ope
     values = stiff_eigenvalues(jax.lax.stop_gradient(jacobian))
     ok = rest.ok & jnp.isfinite(values).all()
     values = jnp.where(ok, values, -1)
-    poles = jax.lax.map(lambda value: eigenvalue_near(jacobian, value), values)
+    poles = for_each(lambda value: eigenvalue_near(jacobian, value), values, jacobian.size)
     margin = _damping(eigenvalue_near(jacobian, values[_damping(values).argmin()]))
     still = 10 * jnp.finfo(jacobian.dtype).eps / longest_time_constant(circuit)
     (v, output), poles, margin = nan_unless(ok, (rest.probes(rest.y), poles, margin))
@@ -195,7 +195,8 @@ def frequency_response(
 @jit
 def _response(circuit: Circuit, guess: Vector, time: Array | None, hertz: Array, amperes: Vector) -> Response:
     rest = _equilibrium(circuit, guess, time)
-    phasors = jax.lax.map(_transfer(rest, lambda u: SmallSignal(nodes=u[0] * amperes), 1), hertz)
+    transfer = _transfer(rest, lambda u: SmallSignal(nodes=u[0] * amperes), 1)
+    phasors = for_each(transfer, hertz, rest.y.size**2)
     v, output = nan_unless(rest.ok, (phasors[:, 0, :, 0], phasors[:, 1, :, 0]))
     return Response(v, output, rest.ok)
 
@@ -255,6 +256,6 @@ def _spectrum(circuit: Circuit, guess: Vector, time: Array | None, hertz: Array,
         ohms = sum((matmul(part, covariance) * part).sum(-1) for part in (gains.real, gains.imag))
         return jnp.where(ohms > 0, jnp.sqrt(positive_or(ohms, 1)), 0) * jnp.sqrt(4 * BOLTZMANN * kelvin)
 
-    densities = jax.lax.map(density, hertz)
+    densities = for_each(density, hertz, covariance.size)
     v, output = nan_unless(rest.ok, (densities[:, 0], densities[:, 1]))
     return Spectrum(v, output, rest.ok)

@@ -201,14 +201,14 @@ class Circuit(eqx.Module):
         """A copy with new values for some fields. One number stands for every neuron."""
         for name, value in fields.items():
             if value is not None and not isinstance(value, eqx.Module):
-                fields[name] = _for_each(self.size, value) if name in PER_NEURON else as_float(value)
+                fields[name] = _per_neuron(self.size, value) if name in PER_NEURON else as_float(value)
         changed = dataclasses.replace(self, **fields)
         _check_layout(changed)
         _check_values(changed, fields or _VALUES)
         return changed
 
 
-def _for_each(neurons: int, value: Any) -> Array:
+def _per_neuron(neurons: int, value: Any) -> Array:
     value = as_float(value)
     if value.ndim:
         return value

@@ -7,7 +7,7 @@ the side of column 0. Values for the outputs are stacked: the normal ones, then 
 import functools
 import operator
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import equinox as eqx
 import jax
@@ -18,6 +18,7 @@ from jaxtyping import Array, Float
 
 from jaxneuro._arrays import is_traced, matmul, positive_or
 from jaxneuro._devices import on_cpu
+from jaxneuro._xla import in_blocks
 from jaxneuro.hardware._board import output_shunts
 from jaxneuro.hardware._circuit import Circuit
 from jaxneuro.hardware._curves import Measured
@@ -269,13 +270,20 @@ def _block(
     return ports if ohms is None else ports.behind(jnp.tile(ohms, 2))
 
 
-def block_rows(numbers: int) -> int:
-    """How many rows to work on together, if the arrays for each hold so many `numbers`."""
-    return max(1, (_CPU_BLOCK if on_cpu() else _ACCELERATOR_BLOCK) // numbers)
+def for_each(function: Callable[[Any], Any], rows: Any, numbers: int) -> Any:
+    """A long `function` of each row, whose arrays hold so many `numbers`: a run, or a linear solve.
+
+    A CPU takes one at a time, since a batch compiles a third longer, and waits for its slowest run.
+    """
+    if on_cpu():
+        return jax.lax.map(function, rows)
+    return in_blocks(jax.vmap(function), rows, max(1, _ACCELERATOR_BLOCK // numbers))
 
 
 def states_at_once(circuit: Circuit) -> int:
-    return block_rows(circuit.size + (circuit.normal.size if _one_by_one(circuit) else 0))
+    """How many states to work on together, so that the arrays stay small."""
+    numbers = circuit.size + (circuit.normal.size if _one_by_one(circuit) else 0)
+    return max(1, (_CPU_BLOCK if on_cpu() else _ACCELERATOR_BLOCK) // numbers)
 
 
 def _one_by_one(circuit: Circuit) -> bool:

@@ -21,6 +21,7 @@ from jaxneuro._saveable import saveable
 from jaxneuro.dynamics import Run
 from jaxneuro.hardware._build import build
 from jaxneuro.hardware._circuit import Circuit, check, positive
+from jaxneuro.hardware._crossbar import for_each
 from jaxneuro.hardware._equation import simulate
 
 MAX_BITS = 16
@@ -111,8 +112,8 @@ class Converter(eqx.Module):
 
 @jit
 def _convert(converter: Converter, chip: Circuit, x: Array) -> Array:
-    codes = jax.lax.map(lambda x: converter.read(converter.run(chip, x, probe=False).v), x.ravel())
-    return codes.reshape(x.shape)
+    v = for_each(lambda x: converter.run(chip, x, probe=False).v, x.ravel(), chip.normal.size)
+    return converter.read(v).reshape(x.shape)
 
 
 def converter(

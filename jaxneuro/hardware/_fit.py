@@ -15,6 +15,7 @@ from jaxtyping import Array, Float, Int
 
 from jaxneuro._arrays import as_float, jit, matmul, positive_or, require, whole
 from jaxneuro.hardware._circuit import RESISTORS, Circuit, check
+from jaxneuro.hardware._crossbar import for_each
 from jaxneuro.hardware._equation import simulate
 from jaxneuro.hardware._tuning import Ranges, Trim, Tuned, parametrize
 
@@ -70,7 +71,8 @@ class _WaveformFit(eqx.Module):
         return (as_float(run.trajectory) - measured) / self.peaks[None]
 
     def errors(self, guess: _Guess) -> Float[Array, "runs times neurons"]:
-        return jax.lax.map(lambda run: self.run_errors(guess.changes, *run), (guess.starts, self.voltages))
+        runs = guess.starts, self.voltages
+        return for_each(lambda run: self.run_errors(guess.changes, *run), runs, self.voltages[0].size)
 
     def linearised(self, guess: _Guess, weights: Array, errors: Array, spreads: Array) -> _Factors:
         """QR decompositions, taken run by run to keep the memory small."""

@@ -18,7 +18,7 @@ from jaxneuro import dynamics
 from jaxneuro._arrays import as_float, is_traced, jit
 from jaxneuro._masking import nan_unless
 from jaxneuro._roots import fixed_point
-from jaxneuro._xla import in_any_run, in_blocks
+from jaxneuro._xla import in_any_run, in_blocks, total
 from jaxneuro.hardware._board import Stages
 from jaxneuro.hardware._circuit import (
     BOLTZMANN,
@@ -102,28 +102,11 @@ def _checked_inference(circuit: Circuit, x: Any) -> _Inference:
 def _inference(circuit: Circuit, wires: list[Admittance], scaled: Array) -> _Inference:
     tiles, converters = layout_of(circuit)
     rows, batch = scaled.reshape(-1, tiles.sizes[0]), scaled.shape[:-1]
-    v, volts = at_rest(circuit, crossbar_of(circuit, wires), converters.applied(rows))
+    volts, saturated = at_rest(circuit, crossbar_of(circuit, wires), converters.applied(rows))
     outputs = converters.read(volts[-1])
-    ok = ~(jnp.isnan(outputs).any(axis=1) & jnp.isfinite(rows).all(axis=1)).any()
-    clips = converters.beyond(rows).any(axis=1) | _saturated(circuit, v)
+    ok = ~(jnp.isnan(outputs).any(axis=1) & jnp.isfinite(total(rows, 1))).any()
+    clips = converters.beyond(rows).any(axis=1) | saturated
     return _Inference(outputs.reshape(*batch, tiles.sizes[-1]), ok, clips.reshape(batch))
-
-
-def _saturated(circuit: Circuit, v: list[Array]) -> Array:
-    """For each row, whether an amplifier that stands for a straight line is driven beyond its rail."""
-    tiles, _ = layout_of(circuit)
-    curve = circuit.curve.hidden if isinstance(circuit.curve, Staged) else circuit.curve
-    rails = 1.0 if circuit.op_amp is None else jnp.minimum(circuit.op_amp.reach / circuit.swing, 1)[None]
-    gain, offset, saturated = tiles.layers(circuit.gain), tiles.layers(circuit.offset), []
-    for layer, rail in enumerate(tiles.layers(rails * jnp.ones((1, circuit.size), circuit.gain.dtype))):
-        z = gain[layer][None] * (v[layer] + offset[layer][None])
-        if layer in (0, len(v) - 1):
-            saturated.append((jnp.abs(z) > rail).any(axis=1))
-        elif isinstance(curve, dynamics.Linear):
-            # A rectifier's floor is the model's own, and so is the ceiling of a layered model's neurons.
-            unplanned = rail < 1 if tiles.feedback else True
-            saturated.append((((z > rail) & unplanned) | ((z < -rail) & (curve.low < 0))).any(axis=1))
-    return jnp.stack(saturated).any(axis=0)
 
 
 def _warn_of(clips: Array) -> None:
@@ -190,8 +173,8 @@ def _read(converters: Converters, volts: Array, outputs: int) -> Array:
 
 def at_rest(
     circuit: Circuit, crossbars: Any, inputs: Array, nudges: Array | None = None
-) -> tuple[list[Array], list[Array]]:
-    """The volts of each layer's nodes, and of its normal outputs. They are NaN for a row that finds no rest.
+) -> tuple[list[Array], Array]:
+    """The volts on each layer's normal outputs, NaN for a row that finds no rest, and which rows saturate.
 
     Args:
         crossbars: `crossbar_of(circuit)`.
@@ -199,11 +182,32 @@ def at_rest(
     """
     chip = _GaussSeidel(held(circuit), crossbars)
 
-    def block(rows: tuple) -> tuple[list[Array], list[Array]]:
-        return chip.at_rest(_drives(circuit, *rows))
+    def block(rows: tuple) -> tuple[list[Array], Array]:
+        v, ok = chip.solve(_drives(circuit, *rows))
+        outputs = jax.vmap(chip.outputs)(v)
+        return jax.vmap(nan_unless)(ok & is_physical(circuit), outputs), ok & _saturated(circuit, v)
 
-    found = in_blocks(block, (jnp.arange(len(inputs)), inputs, nudges), states_at_once(circuit))
-    return jax.tree.map(lambda volts: jnp.where(is_physical(circuit), volts, jnp.nan), found)
+    return in_blocks(block, (jnp.arange(len(inputs)), inputs, nudges), states_at_once(circuit))
+
+
+def _saturated(circuit: Circuit, v: list[Array]) -> Array:
+    """For each row, whether an amplifier that stands for a straight line is driven beyond its rail."""
+    (tiles, _), board = layout_of(circuit), circuit.op_amp
+    curve = circuit.curve.hidden if isinstance(circuit.curve, Staged) else circuit.curve
+    rails = jnp.ones_like(circuit.swing) if board is None else jnp.minimum(board.reach / circuit.swing, 1)
+    excesses = []
+    for layer, volts in enumerate(v):
+        gain, offset, rail = (x[None, tiles.neurons(layer)] for x in (circuit.gain, circuit.offset, rails))
+        z = gain * (volts + offset)
+        if layer in (0, len(v) - 1):
+            excesses.append(jnp.abs(z) - rail)
+        elif (
+            isinstance(curve, dynamics.Linear) and not tiles.feedback
+        ):  # a rectifier's floor is the model's own
+            excesses.append(jnp.where(curve.low < 0, jnp.abs(z), z) - rail)
+        elif isinstance(curve, dynamics.Linear) and board is not None:  # and so is a layered model's ceiling
+            excesses.append(jnp.where(rail < 1, z - rail, 0))
+    return jnp.stack([excess.max(axis=1) for excess in excesses]).max(axis=0) > 0
 
 
 class _Drive(NamedTuple):
@@ -270,7 +274,7 @@ class _GaussSeidel(NamedTuple):
     def _balanced(self, layer: int, v: list[Array], drive: _Drive) -> Array:
         """A layer's voltages after one Newton step, for one row, with the other layers held."""
         c, crossbars, own = self.circuit, self.crossbars, self.crossbars.tiles.neurons(layer)
-        in_drive = layer == 1 and self._inputs_are_fixed  # `at_rest` has put the inputs' current there
+        in_drive = layer == 1 and self._inputs_are_fixed  # `solve` has put the inputs' current there
         feeding = [k for k, target in crossbars.tiles.crossbars if target == layer and (k or not in_drive)]
         sources = {k: self._sources(k, v) for k in feeding}
 
@@ -298,30 +302,34 @@ class _GaussSeidel(NamedTuple):
             v[layer] = balanced.astype(v[layer].dtype)
         return v
 
-    def _outputs(self, v: list[Array]) -> list[Array]:
+    def outputs(self, v: list[Array]) -> list[Array]:
+        """The volts on each layer's normal output pins, for one row."""
         return [self._pins(layer, self._sources(layer, v), v)[0] for layer in range(len(v))]
 
-    def at_rest(self, drives: list[_Drive]) -> tuple[list[Array], list[Array]]:
+    def solve(self, drives: list[_Drive]) -> tuple[list[Array], Array]:
+        """The voltages at rest for every row, and whether each has reached them."""
         c, tiles, first = self.circuit, self.crossbars.tiles, self.crossbars.blocks[0]
         dtype, above = jnp.result_type(drives[0].current, c.normal), range(1, len(drives))
         v = self._swept([jnp.zeros_like(drive.current, dtype) for drive in drives], drives, range(1))
         if self._inputs_are_fixed:  # their crossbar is most of the work, so it is done once
             driven = jax.vmap(lambda v: first.flows(self._sources(0, v), v[1]).received)(v)
             drives = [drives[0], drives[1]._replace(current=drives[1].current + driven), *drives[2:]]
-        shared = c.wire_resistance is not None or c.output_resistance is not None
-        if isinstance(first, Ports) and not shared and not tiles.feedback:
-            v = self._swept(v, drives, above)
-            return v, jax.vmap(self._outputs)(v)
+        exact = isinstance(first, Ports) and c.wire_resistance is None and c.output_resistance is None
+        if exact and (not tiles.feedback or len(v) == 2):
+            return self._swept(v, drives, above), jnp.ones(len(v[0]), bool)
 
-        # The state is each voltage over that at which its amplifier bends, so that errors count alike.
-        units = tiles.layers(jax.lax.stop_gradient(1 / jnp.maximum(jnp.abs(c.gain), 1 / c.swing))[None])[1:]
+        # With exact steps, layer 1 follows from its neighbours alone, and need not be part of the state.
+        lowest = 2 if exact else 1
+        # The state holds each voltage over that at which its amplifier bends, so that errors count alike.
+        knees = jax.lax.stop_gradient(1 / jnp.maximum(jnp.abs(c.gain), 1 / c.swing))
+        units, ends = tiles.layers(knees[None])[lowest:], np.cumsum(tiles.sizes[lowest:-1], dtype=int)
 
         def in_volts(state: Array) -> list[Array]:
-            return [v[0], *map(jnp.multiply, jnp.split(state, np.cumsum(tiles.sizes[1:-1]), axis=1), units)]
+            return [*v[:lowest], *map(jnp.multiply, jnp.split(state, ends, axis=1), units)]
 
         def sweep(state: Array) -> Array:
-            return jnp.hstack(list(map(jnp.divide, self._swept(in_volts(state), drives, above)[1:], units)))
+            swept = self._swept(in_volts(state), drives, above)
+            return jnp.hstack(list(map(jnp.divide, swept[lowest:], units)))
 
-        state, ok, _ = fixed_point(sweep, jnp.hstack(v[1:]), _TOLERANCE, _MOST_SWEEPS)
-        found = in_volts(state)
-        return jax.vmap(nan_unless)(ok, (found, jax.vmap(self._outputs)(found)))
+        state, ok, _ = fixed_point(sweep, jnp.hstack(v[lowest:]), _TOLERANCE, _MOST_SWEEPS)
+        return self._swept(in_volts(state), drives, range(1, lowest)), ok

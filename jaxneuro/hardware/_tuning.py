@@ -163,16 +163,11 @@ def _adam(epochs: int) -> optax.GradientTransformation:
 
     A loss in SI units may have gradients whose squares underflow, and no one ε suits every part.
     """
+    old, new = _MEMORY**0.5, (1 - _MEMORY) ** 0.5
 
-    def update(gradients: PyTree, state: tuple, _: PyTree = None) -> tuple[PyTree, tuple]:
-        count, mean, root = (
-            state[0] + 1,
-            optax.tree.update_moment(gradients, state[1], _MOMENTUM, 1),
-            state[2],
-        )
-        root = jax.tree.map(
-            lambda r, g: jnp.hypot(_MEMORY**0.5 * r, (1 - _MEMORY) ** 0.5 * g), root, gradients
-        )
+    def update(gradient: PyTree, state: tuple, _: PyTree = None) -> tuple[PyTree, tuple]:
+        count, mean = state[0] + 1, optax.tree.update_moment(gradient, state[1], _MOMENTUM, 1)
+        root = jax.tree.map(lambda r, g: jnp.hypot(old * r, new * g), state[2], gradient)
         unbiased = jnp.sqrt(1 - _MEMORY**count) / (1 - _MOMENTUM**count)
         steps = jax.tree.map(lambda m, r: (unbiased * m / positive_or(r, 1)).astype(m.dtype), mean, root)
         return steps, (count, mean, root)
@@ -395,7 +390,7 @@ def _error(circuit: Circuit, y: Array, outputs: Array) -> Array:
 
 def _chip_error(chip: Circuit, batch: Batch) -> Array:
     _, converters = layout_of(chip)
-    _, outputs = at_rest(chip, crossbar_of(chip), converters.applied(batch[0]))
+    outputs, _ = at_rest(chip, crossbar_of(chip), converters.applied(batch[0]))
     return _error(chip, batch[1], converters.read(outputs[-1]))
 
 
@@ -421,7 +416,7 @@ def _propagate(net: LayerWeights, chip: Circuit, batch: Batch) -> tuple[Array, L
 
     @jax.jit  # traced once for the three phases
     def outputs(x: Array, current: Array) -> list[Array]:
-        _, layers = at_rest(chip, crossbars, x, current)
+        layers, _ = at_rest(chip, crossbars, x, current)
         return [layer / unit for layer, unit in zip(layers[1:], volts[1:], strict=True)]
 
     value, gradients = layered.equilibrium_propagation(
