@@ -60,9 +60,9 @@ def _cover(costs: Any, rows: Any) -> Constrained:
     return Constrained(IQP(None, costs), [at_least(row) for row in rows])
 
 
-def set_cover(rng: Random, elements: int, sets: int, density: float, dearest: int = 100) -> Constrained:
+def set_cover(rng: Random, elements: int, sets: int, density: float, most_cost: int = 100) -> Constrained:
     rows = [rng.choice(sets, 1 + rng.binomial(sets - 1, density), replace=False) for _ in range(elements)]
-    return _cover(rng.integers(1, dearest + 1, sets), rows)
+    return _cover(rng.integers(1, most_cost + 1, sets), rows)
 
 
 def quadratic_cover(rng: Random, elements: int, sets: int) -> Constrained:

@@ -21,8 +21,9 @@ import scipy.stats
 from _common import print_header, print_row
 
 from jaxneuro import quadratic
-from jaxneuro.quadratic import _couplings, _neurons, _presolve, _qap, _recipes, _spins
-from jaxneuro.quadratic._schedule import Schedule
+from jaxneuro.quadratic import _neurons, _presolve, _qap, _recipes, _spins
+from jaxneuro.quadratic._annealing import Annealing, whole_run
+from jaxneuro.restarts import Kernel, Span
 
 Family = Callable[[np.random.Generator], Any]
 Trial = Callable[[int, int, np.ndarray], np.ndarray]
@@ -120,10 +121,12 @@ WIDE = [
 
 
 NEUTRAL = _recipes.Recipe(
-    objective=(-1, 0), rise=-6, fall=-7, noise=(-2, -2), hardness=(0, 1), feedback=(0, 0),
-    self_excitation=-0.1, slew=-1, momentum=0.5, by_curvature=0.3,
-    stiffness=-1, by_length=0.4, by_room=0.4, by_crowding=0.2, price_rate=-1, least_strength=(-3, 0),
-    growth=(-7, -2), compounding=-7, forgetting=-8, strength_by_room=0.5, strength_by_crowding=-0.3,
+    objective_weight=(-1, 0), objective_increase=-6, objective_decrease=-7, noise=(-2, -2),
+    binarization=(0, 1), pump=(0, 0), self_coupling=-0.1, force_limit=-1, momentum=0.5,
+    curvature_exponent=0.3,
+    penalty=-1, norm_exponent=0.4, capacity_exponent=0.4, degree_exponent=0.2, dual_step=-1,
+    base_weight=(-3, 0), weight_increment=(-7, -2), weight_scaling=-7, weight_decay=-8,
+    weight_capacity_exponent=0.5, weight_degree_exponent=-0.3,
 )  # fmt: skip
 """Where the fit of every recipe starts."""
 
@@ -151,10 +154,10 @@ def flat(constants: Any) -> np.ndarray:
 
 
 @partial(jax.jit, compiler_options=OPTIONS)
-def latched(seed: Any, wiring: Any, schedule: Schedule, constants: Any) -> tuple[Any, Any]:
+def latched(seed: Any, wiring: Any, span: Span, constants: Any) -> tuple[Any, Any]:
     keys = jax.random.split(jax.random.key(seed), BATCH)
-    state = _neurons.advance_with(keys, _neurons.start(wiring, BATCH), schedule, wiring, constants)
-    return state.best_broken[0], state.best_cost[0]
+    best = _neurons.KERNEL.advance(keys, _neurons.start(wiring, constants), span, Annealing(wiring)).best
+    return best.broken[0], best.cost[0]
 
 
 def recipe_trial(problem: quadratic.Constrained) -> Trial:
@@ -163,7 +166,7 @@ def recipe_trial(problem: quadratic.Constrained) -> Trial:
 
     def trial(seed: int, steps: int, candidates: np.ndarray) -> np.ndarray:
         owners = np.arange(BATCH) % len(candidates)
-        broken, costs = jax.device_get(latched(seed, wiring, Schedule.whole(steps), candidates[owners].T))
+        broken, costs = jax.device_get(latched(seed, wiring, whole_run(steps), candidates[owners].T))
         ranks = scipy.stats.rankdata(broken + scipy.stats.rankdata(costs) / (BATCH + 1))
         return np.bincount(owners, ranks) / np.bincount(owners)
 
@@ -179,21 +182,27 @@ class Network(NamedTuple):
     """How a problem is run, and judged."""
 
     prepare: Callable[[Any], Any]
-    circuit: Any
-    costs: Callable[[Any, Any, np.ndarray], np.ndarray]
-    """`costs(problem, prepared, answers)`."""
+    kernel: Kernel
+    answers: Callable[[Any, Any], Any]
+    """`answers(state, prepared)`."""
+    costs: Callable[[Any, np.ndarray], np.ndarray]
+    """`costs(problem, answers)`."""
 
 
-def spins_by(name: str) -> Network:
-    def costs(problem: Any, couplings: Any, bits: np.ndarray) -> np.ndarray:
-        values = problem.value(problem.from_bits(bits[:, np.asarray(couplings.places)]))
+def spins_by(kernel: Kernel, graded: bool | None) -> Network:
+    def costs(problem: Any, spins: np.ndarray) -> np.ndarray:
+        values = problem.value(problem.from_bits(spins > 0))
         return -values if problem.maximize else values
 
-    method = _spins.METHODS[name]
-    return Network(partial(quadratic.prepare, graded=method.graded), method.circuit, costs)
+    return Network(partial(quadratic.prepare, graded=graded), kernel, _spins._spins, costs)
 
 
-ASSIGNMENTS = Network(quadratic.prepare_qap, _qap.CIRCUIT, lambda problem, _, places: problem.value(places))
+def permutations(state: Any, layout: quadratic.Layout) -> Any:
+    return jax.vmap(_qap.permutation)(_qap._outputs(state, layout))[0]
+
+
+BY_COMPARATORS, BY_LINEAR, BY_EITHER = (spins_by(_spins.BIFURCATION, own) for own in (False, True, None))
+ASSIGNMENTS = Network(quadratic.prepare_qap, _qap.KERNEL, permutations, quadratic.QAP.value)
 
 
 def module_group(
@@ -203,11 +212,11 @@ def module_group(
     constants = {name: getattr(module, name) for name in start}
 
     @partial(jax.jit, compiler_options=OPTIONS)
-    def answers(seed: Any, arrays: Any, schedule: Schedule, candidate: dict[str, Any]) -> Any:
-        keys, circuit = jax.random.split(jax.random.key(seed), RESTARTS), network.circuit
+    def answers(seed: Any, arrays: Any, span: Span, candidate: dict[str, Any]) -> Any:
+        keys, annealing = jax.random.split(jax.random.key(seed), RESTARTS), Annealing(arrays)
         with mock.patch.multiple(module, **candidate):
-            state = circuit.advance(keys, circuit.start(arrays, RESTARTS), schedule, arrays)
-            return circuit.answers(state, arrays)[0]
+            state = network.kernel.advance(keys, network.kernel.init(keys, annealing), span, annealing)
+            return network.answers(state, arrays)
 
     def trial_of(problem: Any) -> Trial:
         @functools.lru_cache(32)
@@ -218,8 +227,8 @@ def module_group(
         def cost(seed: int, steps: int, row: np.ndarray) -> float:
             candidate = jax.tree.unflatten(jax.tree.structure(constants), row.tolist())
             arrays = prepare(*(candidate[name] for name in prepared))
-            found = np.asarray(answers(seed, arrays, Schedule.whole(steps), candidate))
-            return np.sort(network.costs(problem, arrays, found))[:COUNTED].mean()
+            found = np.asarray(answers(seed, arrays, whole_run(steps), candidate))
+            return np.sort(network.costs(problem, found))[:COUNTED].mean()
 
         return lambda seed, steps, candidates: np.array([cost(seed, steps, row) for row in candidates])
 
@@ -229,13 +238,13 @@ def module_group(
 
 DISCRETE = {
     "_COMPARATORS": ((1, 0.4), (0.2, 0.2), (0.1, 0.1), 0.2),
-    "_DRIVE": 0.6,
+    "_COUPLING": 0.6,
     "_STEP": 1,
     "_MOST_WEAKENING": 4,
     "_FULL_STRENGTH": 0.6,
 }
 BALLISTIC = {"_GRADED": ((1, 0), (0, 0), (0.6, 0.2), 0.1)}
-HARDNESS = {"_MOST_HARDNESS": 1.5, "_HARD_STIFFNESS": 4}
+BINARIZATION = {"_MOST_BINARIZATION": 1.5, "_BINARY_STIFFNESS": 4}
 RC = {"_RC_GAIN": (0.6, 4), "_RC_NOISE": (0.6, 0.2), "_RC_STEP": 0.8, "_RC_LEAST_STIFFNESS": 1.6}
 SCALING = {"_HUB_POWER": 0.6, "_MOBILITY": (0.2, 2), "_HIGHEST": 1.7, "_FLAT": 1.3, "_LOPSIDED": 6}
 ASSIGNMENT = {
@@ -248,13 +257,11 @@ ASSIGNMENT = {
     "_STEP": 0.7,
 }
 GROUPS: dict[str, Callable[[], Group]] = {
-    "discrete": partial(module_group, _spins, DISCRETE, CUTS, spins_by("discrete")),
-    "ballistic": partial(module_group, _spins, BALLISTIC, LOPSIDED, spins_by("ballistic")),
-    "hardness": partial(module_group, _spins, HARDNESS, FRUSTRATED + LOPSIDED, spins_by("ballistic")),
-    "rc": partial(module_group, _spins, RC, CUTS, spins_by("rc")),
-    "scaling": partial(
-        module_group, _couplings, SCALING, CUTS + LOPSIDED, spins_by("bifurcation"), [*SCALING]
-    ),
+    "discrete": partial(module_group, _spins, DISCRETE, CUTS, BY_COMPARATORS),
+    "ballistic": partial(module_group, _spins, BALLISTIC, LOPSIDED, BY_LINEAR),
+    "binarization": partial(module_group, _spins, BINARIZATION, FRUSTRATED + LOPSIDED, BY_LINEAR),
+    "rc": partial(module_group, _spins, RC, CUTS, spins_by(_spins.RC, True)),
+    "scaling": partial(module_group, _spins, SCALING, CUTS + LOPSIDED, BY_EITHER, [*SCALING]),
     "assignment": partial(module_group, _qap, ASSIGNMENT, PLACEMENTS, ASSIGNMENTS, ["_LOCALITY"]),
     **{f"{kind}-{number}": partial(recipe_group, kind, number) for kind, number in RECIPE_FAMILIES},
 }
@@ -313,7 +320,7 @@ def fit(group: Group, args: argparse.Namespace) -> None:
 
 def grids(args: argparse.Namespace) -> None:
     """The constants for wide variables act on the driver, so whole solves are compared."""
-    source = {name: getattr(_presolve, name) for name in ("WIDE", "_REACH", "_FINER")}
+    source = {name: getattr(_presolve, name) for name in ("_WIDE", "_REACH", "_FINER")}
     changes = [{}, *({name: value * k // 2} for name, value in source.items() for k in (1, 4))]
     problems = [own(np.random.default_rng(args.seed + k)) for own in WIDE for k in range(args.instances)]
     costs, seconds = np.zeros((len(problems), len(changes))), np.zeros(len(changes))

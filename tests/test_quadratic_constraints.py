@@ -23,8 +23,7 @@ from jaxneuro.quadratic import (
     equality,
     solve,
 )
-from jaxneuro.quadratic._integers import Encoding
-from jaxneuro.quadratic._lines import Lines
+from jaxneuro.quadratic._matrices import Ellpack
 from jaxneuro.quadratic._presolve import Presolved
 
 pytestmark = pytest.mark.optimized
@@ -98,7 +97,7 @@ def test_the_qubo_is_exact_for_whole_numbers_and_soft_rows(seed):
 @given(st.lists(st.tuples(st.integers(-50, 50), st.integers(0, 300)), min_size=1, max_size=3))
 def test_bits_reach_every_whole_number_within_the_bounds_and_no_other(bounds):
     low, spans = np.array(bounds, float).T
-    encoding = Encoding.of(low, low + spans)
+    encoding = Constrained(IQP(None, 0 * low, low=low, high=low + spans), []).encoding
     numbers = low + np.minimum(np.arange(301)[:, None], spans)
     assert (encoding.decode(encoding.encode(numbers)) == numbers).all()
     assert (encoding.decode(np.ones(encoding.size)) == low + spans).all() and encoding.size <= 14 * len(low)
@@ -124,11 +123,11 @@ def test_presolve_keeps_exactly_the_feasible_states(seed):
 
 
 @pytest.mark.parametrize(("seed", "width"), [(0, None), (1, None), (2, 4)])
-def test_lines_multiply_as_the_matrix_does(seed, width):
+def test_ellpack_tables_multiply_as_the_matrix_does(seed, width):
     rng = np.random.default_rng(seed)
     matrix = rng.integers(-9, 10, (30, 70)) * (rng.random((30, 70)) < rng.random((30, 1)) ** 3)
     x = rng.integers(-9, 10, (70, 2))
-    product = jax.jit(Lines.times)(Lines.of(scipy.sparse.csr_array(matrix), np.int32, width), x)
+    product = jax.jit(Ellpack.times)(Ellpack.of(scipy.sparse.csr_array(matrix), np.int32, width), x)
     assert (product == matrix @ x).all()
 
 

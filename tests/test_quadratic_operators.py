@@ -1,10 +1,14 @@
-"""Packed couplings, against the plain matrices that they hold."""
+"""The forms in which a CPU or an accelerator holds a problem, against the plain matrices."""
+
+import functools
+import re
 
 import jax
 import numpy as np
 import pytest
+import scipy.sparse
 
-from jaxneuro import quadratic
+from jaxneuro import quadratic, restarts
 from jaxneuro.quadratic import Ising, MaxCut
 
 pytestmark = pytest.mark.optimized
@@ -32,14 +36,14 @@ def gappy_signs(size):
 
 
 @pytest.mark.parametrize("graded", [False, True])
-def test_neighbour_tables_hold_the_matrix(graded):
+def test_sparse_tables_hold_the_matrix(graded):
     problem = hub_graph()
     couplings = quadratic.prepare(problem, graded=graded)
-    places, matrix = np.asarray(couplings.places), -problem.matrix.toarray()
+    matrix = -problem.matrix.toarray()
     assert len(couplings.weights.owners)
     x = np.random.default_rng(0).normal(size=(300, 200)).astype("f4")
-    product = np.asarray(jax.jit(lambda c, x: c.drive(x))(couplings, x))[places]
-    exact = matrix @ (x if graded else np.sign(x))[places]
+    product = np.asarray(jax.jit(lambda c, x: c.drive(x))(couplings, x))
+    exact = matrix @ (x if graded else np.sign(x))
     scales = (product * exact).sum(axis=1) / np.maximum((exact**2).sum(axis=1), 1e-9)  # a row's own load
     assert (scales[matrix.any(axis=1)] > 0).all()
     np.testing.assert_allclose(product, scales[:, None] * exact, atol=1e-5 if graded else 2e-3)
@@ -60,26 +64,10 @@ def test_couplings_of_one_size_are_multiplied_exactly_as_bits(size):
     assert quadratic.prepare(Ising(matrix)).weights.shape == matrix.shape
 
 
-@pytest.mark.parametrize(("sparse", "graded"), [(True, False), (True, True), (False, False)])
-def test_packed_couplings_keep_the_operators_contract(sparse, graded):
-    weights = quadratic.prepare(hub_graph() if sparse else Ising(gappy_signs(512)), graded=graded).weights
-    rng = np.random.default_rng(0)
-    real = rng.normal(size=weights.size) * (rng.random(weights.size) < 0.7)
-    inputs = real, (40 * real).astype("i1"), (5000 * real).astype("i2"), real > 0
-
-    @jax.jit
-    def products(w, inputs):
-        slope = jax.grad(lambda x: (w @ x) @ inputs[0])(inputs[0])
-        return w.dense(), [w @ x for x in inputs], w.symmetrized() @ inputs[0], slope
-
-    dense, found, symmetric, slope = jax.device_get(products(weights, inputs))
-    for product, x in zip(found, inputs, strict=True):
-        np.testing.assert_allclose(product, dense @ x.astype(float), atol=1e-5 * float(x.max()))
-    np.testing.assert_allclose(symmetric, (dense + dense.T) @ real / 2, atol=1e-5)
-    np.testing.assert_allclose(slope, real @ dense, atol=1e-5)
-    for wrong, cause in (np.ones((weights.size, 2)), "vmap"), (real[1:], "expected"), (1j * real, "real"):
-        with pytest.raises(ValueError, match=cause):
-            weights @ wrong
+def test_the_rc_network_runs_on_tables_made_for_comparators():
+    problem = hub_graph()
+    spins = quadratic.anneal(jax.random.split(KEY, 16), quadratic.prepare(problem, graded=False))
+    assert problem.value(spins > 0).max() > 0.95 * problem.matrix.sum() / 2
 
 
 @pytest.mark.parametrize("kernel", [quadratic.bifurcate, quadratic.anneal])
@@ -107,3 +95,62 @@ def test_sparse_restarts_are_scored_in_the_problems_own_order():
     plain, kept = (quadratic.solve(KEY, problem, keep_states=keep, **options) for keep in (False, True))
     np.testing.assert_allclose(plain.values, problem.value(kept.states), rtol=1e-12)
     assert plain.violations.any() and (plain.violations == problem.violations(kept.states)).all()
+
+
+@pytest.fixture
+def accelerator(monkeypatch):
+    """The library lays its work out for a GPU, though the CPU runs it."""
+    monkeypatch.setattr(restarts.Device, "present", lambda: restarts.Device("gpu", 16e9))
+
+
+def band(size, reach):
+    """Each spin is coupled to so many on either side."""
+    return Ising(sum(scipy.sparse.eye_array(size, k=k + 1) for k in range(reach)))
+
+
+def knapsack():
+    worth = scipy.sparse.eye_array(200, k=1) + scipy.sparse.eye_array(200, k=2) + scipy.sparse.eye_array(200)
+    return quadratic.Constrained(quadratic.QUBO(-worth), [quadratic.at_most(range(200), 50)])
+
+
+def test_an_accelerator_goes_dense_sooner_while_it_has_room(request):
+    def are_dense():
+        problems = band(400, 10), band(400, 1), band(8000, 45)
+        held = [quadratic.prepare(problem, graded=True).weights for problem in problems]
+        held.append(quadratic.prepare_constrained(knapsack()).couplings)
+        return [isinstance(own, jax.Array) for own in held]
+
+    assert are_dense() == [False, False, False, False]
+    request.getfixturevalue("accelerator")
+    assert are_dense() == [True, False, False, True]
+
+
+def test_an_accelerators_kernels_have_no_condition_and_a_known_count(accelerator):
+    sparse, assignment = quadratic.prepare(hub_graph()), quadratic.QAP(*np.ones((2, 3, 3)))
+    condition = r"stablehlo.convert.*i1>.*\n.*stablehlo.case"
+    for kernel, network in (
+        (quadratic.bifurcate, sparse),
+        (quadratic.anneal, sparse),
+        (quadratic.satisfy, quadratic.prepare_constrained(knapsack())),
+        (quadratic.assign, quadratic.prepare_qap(assignment)),
+    ):
+        traced = jax.jit(functools.partial(kernel, steps=77)).trace(KEY, network)
+        assert "length=127" in str(traced.jaxpr) and "while[" not in str(traced.jaxpr)
+        cuda, cpu = (traced.lower(lowering_platforms=(own,)).as_text() for own in ("cuda", "cpu"))
+        assert "f64>" not in cuda and not re.search(condition, cuda)
+        assert bool(re.search(condition, cpu)) == (kernel is quadratic.satisfy)
+
+
+def test_an_accelerators_search_gives_the_cpus_restarts_without_double_precision(request, monkeypatch):
+    rng, texts, real = np.random.default_rng(0), [], jax.stages.Lowered.compile
+    monkeypatch.setattr(jax.stages.Lowered, "compile", lambda own: texts.append(own.as_text()) or real(own))
+    choice = quadratic.Constrained(Ising(rng.normal(size=(9, 9))), [quadratic.equality(range(9), 4)])
+    problems = choice, choice.objective, quadratic.QAP(*rng.integers(9, size=(2, 6, 6)))
+
+    def values():
+        return [quadratic.solve(KEY, own, restarts=64, chunk=64, steps=40).values for own in problems]
+
+    usual = values()
+    request.getfixturevalue("accelerator")
+    np.testing.assert_array_equal(values(), usual)
+    assert len(texts) == 21 and not any(re.search(r"[x<][fi]64>", text) for text in texts)

@@ -14,7 +14,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from jaxneuro import dynamics, hardware, io, plot, quadratic
-from jaxneuro.quadratic import QAP, QUBO, Constrained, Ising, MaxCut, _merging, _presolve, _qap, solve
+from jaxneuro.quadratic import QAP, QUBO, Constrained, Ising, MaxCut, _qap, solve
 
 pytestmark = pytest.mark.optimized
 KEY = jax.random.key(0)
@@ -197,6 +197,48 @@ def test_the_device_ranks_restarts_as_exact_values_do(seed, unit):
         assert plain.value == pytest.approx(exact[broken == broken.min()].min(), rel=0, abs=1e-11)
 
 
+def every_restart(problem):
+    """The device's values, and the states that they belong to."""
+    plain, kept = (solve(KEY, problem, keep_states=keep, restarts=64, steps=1) for keep in (False, True))
+    return plain.values, kept.states
+
+
+@given(seeds, st.sampled_from([1e-200, 1.0, 1e60]))
+def test_the_device_scores_to_14_digits_at_any_mix_of_scales(seed, unit):
+    rng = np.random.default_rng(seed)
+
+    def numbers(*shape):
+        return rng.normal(size=shape) * 10 ** rng.uniform(-6, 6, shape)
+
+    matrix, (flows, distances, costs), sums = unit * numbers(12, 12), numbers(3, 6, 6), numbers(4, 12)
+    totals, assigned = np.abs(sums).sum(axis=1), abs(flows).sum() * abs(distances).max() + abs(costs).sum()
+    rows = [
+        quadratic.equality(range(12), 0, own, weight=unit * 1e6 / total ** (1 + k % 2), squared=k % 2)
+        for k, (own, total) in enumerate(zip(sums, totals, strict=True))
+    ]
+    for problem, total in (
+        (QUBO(matrix), np.abs(matrix).sum()),
+        (Constrained(QUBO(matrix), rows), np.abs(matrix).sum() + 4e6 * unit),
+        (QAP(unit * flows, distances, unit * costs), unit * assigned),
+    ):
+        values, states = every_restart(problem)
+        np.testing.assert_allclose(values, problem.value(states), rtol=0, atol=2e-14 * total)
+
+
+def test_the_device_scores_large_whole_numbers_exactly():
+    rng = np.random.default_rng(0)
+    edges, sums = rng.integers(3000, size=(20_000, 2)), rng.integers(99, size=(14, 12))
+    rows = [quadratic.equality(range(12), 300, sums[k], weight=2**24 + k, squared=k % 2) for k in range(14)]
+    for problem in (
+        MaxCut.from_edges(edges, rng.integers(2**31, size=len(edges))),
+        Ising(2 * rng.integers(-(2**35), 2**35, (30, 30))),
+        QAP(*rng.integers(2**20, size=(3, 6, 6))),
+        Constrained(12, rows),
+    ):
+        values, states = every_restart(problem)
+        assert len(set(values)) > 1 and (values == problem.value(states)).all()
+
+
 def test_outputs_that_are_no_permutation_are_rounded_surest_first():
     places, rounded = _qap.permutation(np.array([[0.5, 0.1, 0.4], [0.9, 0.1, 0], [0.6, 0.3, 0.1]]))
     assert places.tolist() == [2, 0, 1] and rounded
@@ -340,8 +382,8 @@ def test_merging_finds_a_planted_ground_state_that_no_restart_does():
 def test_only_local_couplings_count_as_a_lattice():
     rng, sites = np.random.default_rng(0), np.arange(1600).reshape(40, 40)
     edges = np.vstack([np.column_stack([sites.flat, np.roll(sites, 1, axis).flat]) for axis in (0, 1)])
-    assert _merging.is_lattice(MaxCut.from_edges(edges).to_ising())
-    assert not _merging.is_lattice(MaxCut.from_edges(rng.integers(1600, size=edges.shape)).to_ising())
+    for pairs, merged in (edges, True), (rng.integers(1600, size=edges.shape), False):
+        assert solve(KEY, MaxCut.from_edges(pairs), restarts=16, steps=1).merged == merged
 
 
 def test_numbers_split_as_evenly_as_dynamic_programming_can():
@@ -356,4 +398,4 @@ def test_numbers_split_as_evenly_as_dynamic_programming_can():
     solution = solve(KEY, problem, restarts=256)
     assert solution.value == min(misses) ** 2 and solution.method == "constraints"
     problem.matrix[3, 7] += 1
-    assert _presolve.as_soft_equality(problem.to_ising()) is None
+    assert solve(KEY, problem, steps=1).method != "constraints"

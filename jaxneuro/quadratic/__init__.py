@@ -4,15 +4,11 @@ The sampler for D-Wave's Ocean is in `jaxneuro.quadratic.ocean`, which needs the
 """
 
 from jaxneuro.quadratic._constraints import Constrained, Constraint, at_least, at_most, equality, one_hot
-from jaxneuro.quadratic._couplings import Couplings, prepare
-from jaxneuro.quadratic._integers import IQP
-from jaxneuro.quadratic._neurons import Latched, satisfy
-from jaxneuro.quadratic._problems import QUBO, Ising, MaxCut
-from jaxneuro.quadratic._qap import QAP, Layout, assign, prepare_qap
-from jaxneuro.quadratic._solution import Solution
-from jaxneuro.quadratic._solve import solve
-from jaxneuro.quadratic._spins import anneal, annealed_network, bifurcate
-from jaxneuro.quadratic._wiring import Wiring, prepare_constrained
+from jaxneuro.quadratic._neurons import Latched, Wiring, prepare_constrained, satisfy
+from jaxneuro.quadratic._problems import IQP, QAP, QUBO, Ising, MaxCut
+from jaxneuro.quadratic._qap import Layout, assign, prepare_qap
+from jaxneuro.quadratic._solve import Solution, solve
+from jaxneuro.quadratic._spins import Couplings, anneal, annealed_network, bifurcate, prepare
 
 __all__ = [
     "IQP",

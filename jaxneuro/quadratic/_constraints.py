@@ -10,11 +10,11 @@ import numpy as np
 import scipy.sparse
 
 from jaxneuro._limits import check_variables
-from jaxneuro.quadratic._integers import IQP, LARGEST, Encoding
 from jaxneuro.quadratic._matrices import entries
-from jaxneuro.quadratic._problems import QUBO, Binary, real
-from jaxneuro.quadratic._rows import Rows, narrowed
+from jaxneuro.quadratic._problems import IQP, QUBO, Binary, real
+from jaxneuro.quadratic._rows import Encoding, Rows, narrowed
 
+_LARGEST = 2**30  # no variable may reach beyond this, to either side
 _MARGIN = 1.1  # of the default strength, over the most that one bit can gain
 
 
@@ -132,21 +132,21 @@ def _as_rows(constraints: tuple[Constraint, ...], objective: Binary | IQP) -> Ro
     numbers = [(own.low, own.high, own.tolerance, own.weight or 0, own.squared) for own in constraints]
     low, high, tolerance, weights, squared = np.array(numbers, float).reshape(-1, 5).T
     reach = np.maximum(-objective.low, objective.high) if isinstance(objective, IQP) else np.ones(size)
-    return Rows.of(matrix, np.stack([low, high]), tolerance, weights, squared > 0, reach.clip(max=LARGEST))
+    return Rows.of(matrix, np.stack([low, high]), tolerance, weights, squared > 0, reach.clip(max=_LARGEST))
 
 
 def _bounded(objective: IQP, rows: Rows) -> IQP:
     """The objective, with bounds that hold a best state wherever its own are too wide."""
     own = np.stack([objective.low, objective.high])
-    if not (beyond := np.abs(own) > LARGEST).any():
+    if not (beyond := np.abs(own) > _LARGEST).any():
         return objective
     bounds = np.where(beyond, [[-np.inf], [np.inf]], own)
     for by_cost in False, True:  # first by the rows alone, which keeps every feasible state
-        loose = by_cost & (np.abs(bounds).max(axis=0) > LARGEST)
+        loose = by_cost & (np.abs(bounds).max(axis=0) > _LARGEST)
         bounds = np.where(beyond, narrowed(objective.cost(), rows, bounds[0], bounds[1], loose), own)
-    if len(wide := np.flatnonzero((np.abs(bounds) > LARGEST).any(axis=0))):
+    if len(wide := np.flatnonzero((np.abs(bounds) > _LARGEST).any(axis=0))):
         raise ValueError(
-            f"variable {objective.name(wide[0])} needs bounds within ±{LARGEST:,}, "
+            f"variable {objective.name(wide[0])} needs bounds within ±{_LARGEST:,}, "
             "and neither the constraints nor the objective imply any"
         )
     return objective.within(*bounds)

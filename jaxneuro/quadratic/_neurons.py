@@ -1,193 +1,439 @@
-"""Tank and Hopfield's circuit for constraints: a neuron for each bit, and one for each constraint."""
+"""Tank and Hopfield's circuit for constraints: a neuron for each bit, and one for each constraint.
 
-from typing import NamedTuple
+The host lays a problem out without its units, as a `Wiring`. The kernel then descends an augmented Lagrangian
+in the bits, with momentum, while it ascends in the multipliers and adapts each row's exact penalty.
+"""
+
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+import scipy  # its subpackages load on first use
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
-from jaxneuro._arrays import matmul
-from jaxneuro.quadratic._circuit import Circuit, draws, expect, noise, run
-from jaxneuro.quadratic._lines import Lines, Pick
-from jaxneuro.quadratic._recipes import SCATTER, Recipe, values_at
-from jaxneuro.quadratic._schedule import Schedule, follow
-from jaxneuro.quadratic._wiring import Neurons, Wiring
+from jaxneuro._arrays import as_float, matmul
+from jaxneuro._xla import apart, total
+from jaxneuro.quadratic._annealing import SECOND, Annealing, Workload, draws, expect, noise, run
+from jaxneuro.quadratic._constraints import Constrained
+from jaxneuro.quadratic._matrices import (
+    WIDEST,
+    Ellpack,
+    Matrix,
+    Pick,
+    dense,
+    each_entry,
+    is_better_dense,
+    largest,
+    outer_eigenvalues,
+    pairs,
+    power_of_two,
+    rounded,
+)
+from jaxneuro.quadratic._presolve import Presolved, are_packings
+from jaxneuro.quadratic._problems import IQP
+from jaxneuro.quadratic._recipes import RECIPES, SCATTER, Recipe, values_at
+from jaxneuro.quadratic._rows import Rows
+from jaxneuro.quadratic._scoring import Misses
+from jaxneuro.restarts import Kernel, Reading, Span
+
+_FULL_SCALE = 2**29  # a row's coefficients, as integers, add up to this in size
+_ENDLESS = 1e9  # stands for an infinite bound
+_DENSE_SHARE = 0.1  # of couplings that are not zero, above which a CPU's dense product is the faster
+_SMALL = 128  # bits and rows; up to here sizes are rounded up, so that like problems share compiled programs
+_SOFTEST = 4.0  # an eigenvalue of the couplings, in units of the objective, that slows nothing
+_VECTOR = 32  # restarts: the fewest for which XLA vectorises a step
 
 # Limits that keep the numbers finite. The fitted constants are in `_recipes.py`.
 _FADED = 1e-3  # what is left of the objective and of the noise, once they have faded
 _FADING = 0.75  # the share of the settling that this takes
-_MOST_EMPHASIS = 6.0
-_MOST_STRENGTH = 1e4
+_MOST_LOG_WEIGHT = 6.0  # of the objective
+_MOST_ROW_WEIGHT = 1e4
 
 
-class State(NamedTuple):
+class _RowNeurons(NamedTuple):
+    """The constraint neurons: a column of numbers for each. A row's typical coefficient is 1."""
+
+    low: Float[Array, "rows 1"]
+    high: Float[Array, "rows 1"]
+    log_sizes: Float[Array, "3 rows 1"]
+    """Its 1-norm; its capacity, or how many of its bits may be on (or off); and their mean degree."""
+    first_multiplier: Float[Array, "rows 1"]
+    """The one that best cancels the objective's gradient, for an equality."""
+
+
+class _FixedPointRows(NamedTuple):
+    """The rows in integers, whose sums are exact, to tell a feasible state at every step."""
+
+    matrix: Ellpack
+    low: Int[Array, "2 rows 1"]
+    """With `high`, bounds that pass every feasible state, and bounds that pass no other."""
+    high: Int[Array, "2 rows 1"]
+    unit: Float[Array, "rows 1"]
+
+
+class _SoftRows(NamedTuple):
+    hard: Bool[Array, "rows 1"]
+    squared: Bool[Array, "rows 1"]
+    weights: Float[Array, "rows 1"]
+
+
+class _Decoding(NamedTuple):
+    """The problem's state from the bits, and the exact check of its hard constraints."""
+
+    low: Int[Array, " variables"]
+    """The state when no bit is on."""
+    owners: Int[Array, " bits"]
+    weights: Int[Array, " bits"]
+    misses: Misses
+
+
+class Wiring(NamedTuple):
+    """What `prepare_constrained` returns and `satisfy` runs.
+
+    The objective is ½ xᵀ couplings x + costsᵀx, in units of a typical bit's cost.
+    """
+
+    couplings: Float[Array, "bits bits"] | Ellpack | None
+    costs: Float[Array, "bits 1"]
+    log_stiffness: Float[Array, ""]
+    first_output: Float[Array, ""]
+    """The level, common to all bits, that comes nearest to keeping the constraints."""
+    to_rows: Ellpack
+    to_bits: Ellpack
+    neurons: _RowNeurons
+    meter: _FixedPointRows
+    softness: _SoftRows | None
+    recipes: Float[Array, "constants 2"]
+    """Each restart draws one of the two."""
+    readout: _Decoding | None
+    """None in `solve`, so that problems of other sizes can share its programs."""
+
+
+def _first_output(rows: Rows) -> float:
+    tail = 0.5 * 0.8 ** np.arange(40)
+    levels, totals = np.concatenate([tail, 1 - tail]), rows.matrix.sum(axis=1)
+    misses = [np.sum((totals * level - (totals * level).clip(rows.low, rows.high)) ** 2) for level in levels]
+    return float(levels[np.argmin(np.round(misses, 6))])
+
+
+def _log_sizes(rows: Rows) -> np.ndarray:
+    sizes, (least, most) = abs(rows.matrix), rows.reach()
+    norms = sizes.sum(axis=1)
+    capacities = np.minimum(rows.high.clip(max=most) - least, most - rows.low.clip(min=least))
+    return np.log([norms, capacities.clip(min=1), sizes @ sizes.sum(axis=0) / norms])
+
+
+class _Objective(NamedTuple):
+    couplings: Matrix
+    costs: np.ndarray
+    multipliers: np.ndarray
+    weights: np.ndarray
+    """Of the soft rows."""
+    curvature: float
+    """The highest eigenvalue of the couplings."""
+
+
+def _objective(presolved: Presolved, rows: Rows, level: float) -> _Objective:
+    """In units of the median force on a bit, less what the equalities take up."""
+    couplings, costs = pairs(presolved.cost.matrix), presolved.cost.linear + presolved.cost.matrix.diagonal()
+    greatest = max(2 * largest(couplings), largest(costs), largest(rows.weights)) or 1.0
+    couplings /= greatest / 2
+    costs, weights = costs / greatest, rows.weights / greatest
+
+    gradient, multipliers = costs + level * couplings.sum(axis=1), np.zeros(len(rows.low))
+    if (equalities := rows.hard & (rows.low == rows.high)).any():
+        normals = rows.matrix[equalities].T
+        multipliers[equalities] = -scipy.sparse.linalg.lsqr(normals, gradient, iter_lim=30)[0]
+    variance = level * (1 - level) * (couplings * couplings).sum(axis=1)
+    forces = np.sqrt((gradient + rows.matrix.T @ multipliers) ** 2 + variance)
+    forces = np.concatenate([forces[forces > 1e-6 * np.abs(gradient)], weights[~rows.hard]])
+    unit = rounded(max(np.median(forces), 1e-15)) if len(forces) else 1.0
+    multipliers[:] = np.round(multipliers / unit, 3)
+    couplings /= unit
+    highest = outer_eigenvalues(couplings, np.ones(len(costs)))[1] if largest(couplings) else 0.0
+    return _Objective(couplings, costs / unit, multipliers, weights / unit, highest)
+
+
+def _kind_of(rows: Rows, couplings: Matrix, costs: np.ndarray) -> str:
+    """Which of the `RECIPES` suit a problem."""
+    if largest(couplings):
+        return "balanced" if (rows.low == rows.high).any() else "quadratic"
+    if not costs.any():
+        return "feasibility" if rows.hard.all() else "soft"
+    return "packing" if are_packings(rows).all() else "linear"
+
+
+class _Padding(NamedTuple):
+    """The sizes on the device. All tiny problems share one compiled program, and like small ones do."""
+
+    rows: int
+    bits: int
+    small: bool
+    tiny: bool
+
+    @classmethod
+    def of(cls, rows: int, bits: int) -> "_Padding":
+        if max(rows, bits) <= WIDEST:
+            return cls(WIDEST, WIDEST, small=True, tiny=True)
+        if max(rows, bits) <= _SMALL:
+            return cls(power_of_two(max(rows, 1)), bits + -bits % WIDEST, small=True, tiny=False)
+        return cls(max(rows, 1), bits, small=False, tiny=False)
+
+    def column(self, values: np.ndarray, fill: Any = 0, dtype: Any = None) -> Array:
+        padding = [(0, 0)] * (values.ndim - 1) + [(0, self.rows - values.shape[-1])]
+        column = np.pad(values, padding, constant_values=fill)[..., None]
+        return jax.device_put(column.astype(dtype or jnp.result_type(float)))
+
+    def tables(self, matrix: Matrix, shape: tuple[int, int], dtype: Any = None) -> Ellpack:
+        matrix = scipy.sparse.csr_array(matrix, copy=True)
+        typical = min(power_of_two(max(1, -(-matrix.nnz // max(matrix.shape[0], 1)))), WIDEST)
+        matrix.resize(shape)
+        matrix.sort_indices()
+        width = WIDEST if self.tiny else typical if self.small else None
+        return Ellpack.of(matrix, dtype or jnp.result_type(float), width)
+
+    def couplings(self, matrix: Matrix) -> Array | Ellpack | None:
+        if not self.tiny and not largest(matrix):
+            return None
+        if self.small or is_better_dense(matrix, _DENSE_SHARE):
+            return as_float(np.pad(dense(matrix), (0, self.bits - matrix.shape[0])))
+        return self.tables(matrix, matrix.shape)
+
+
+def _in_fixed_point(rows: Rows, typical: np.ndarray, padded: _Padding) -> _FixedPointRows:
+    """Its bounds give way, or tighten, by the most that rounding can add to a sum."""
+    scale, fixed = _FULL_SCALE / abs(rows.matrix).sum(axis=1), rows.matrix.copy()
+    exact = fixed.data * each_entry(scale, fixed)
+    fixed.data = np.rint(exact) - exact
+    over, under = fixed.maximum(0).sum(axis=1), fixed.minimum(0).sum(axis=1)
+    spare = np.where(rows.hard & (rows.rounding == 0), 0.5, rows.tolerance)  # whole sums miss by 1 or more
+    low, high = (rows.low - spare) * scale, (rows.high + spare) * scale
+    lenient = np.array([np.floor(low + under), np.ceil(high + over)])
+    strict = np.where(rows.hard, [np.ceil(low + over), np.floor(high + under)], lenient)
+    low, high = np.stack([lenient, strict], axis=1).clip(-2 * _FULL_SCALE, 2 * _FULL_SCALE)
+    fixed.data = np.rint(exact)
+    return _FixedPointRows(
+        padded.tables(fixed, (padded.rows, padded.bits), np.int32),
+        padded.column(low, dtype=np.int32),
+        padded.column(high, dtype=np.int32),
+        padded.column(1 / (scale * typical)),
+    )
+
+
+def wiring_of(presolved: Presolved) -> Wiring:
+    exact = presolved.open_rows()
+    typical = rounded((exact.matrix * exact.matrix).sum(axis=1) / abs(exact.matrix).sum(axis=1))
+    rows, size = exact.divided(typical), presolved.encoding.size
+    padded = _Padding.of(len(rows.low), size)
+    level = _first_output(rows)
+    objective = _objective(presolved, rows, level)
+    recipes = RECIPES[_kind_of(rows, objective.couplings, objective.costs)]
+    low, high = np.clip([rows.low, rows.high], -_ENDLESS, _ENDLESS)
+    softness = _SoftRows(
+        padded.column(rows.hard, True, bool),
+        padded.column(rows.squared, False, bool),
+        padded.column(objective.weights),
+    )
+    return Wiring(
+        couplings=padded.couplings(objective.couplings),
+        costs=as_float(np.pad(objective.costs, (0, padded.bits - size))[:, None]),
+        log_stiffness=as_float(np.log(max(objective.curvature / _SOFTEST, 1))),
+        first_output=as_float(level),
+        to_rows=padded.tables(rows.matrix, (padded.rows, padded.bits)),
+        to_bits=padded.tables(rows.matrix.T, (padded.bits, padded.rows)),
+        neurons=_RowNeurons(*map(padded.column, (low, high, _log_sizes(rows), objective.multipliers))),
+        meter=_in_fixed_point(exact, typical, padded),
+        softness=softness if padded.tiny or not rows.hard.all() else None,
+        recipes=as_float(np.transpose(list(map(jax.tree.leaves, recipes)))),
+        readout=None,
+    )
+
+
+def prepare_constrained(problem: Constrained) -> Wiring:
+    """Presolve and scale a `Constrained` problem, and lay it out for `satisfy`."""
+    if not isinstance(problem, Constrained):
+        raise ValueError(f"expected a Constrained problem, got a {type(problem).__name__}")
+    presolved = Presolved.of(problem)
+    encoding, rows = presolved.encoding, presolved.rows
+    off = 0 if isinstance(problem.objective, IQP) else problem.objective.low  # −1 for a spin
+    owners = each_entry(np.arange(problem.size), encoding.matrix)
+    numbers = off + (1 - off) * encoding.low, owners, (1 - off) * encoding.matrix.data
+    low, owners, weights = (jax.device_put(own.astype(np.int32)) for own in numbers)
+    readout = _Decoding(low, owners, weights, Misses.of(rows.only(rows.hard)))
+    return wiring_of(presolved)._replace(readout=readout)
+
+
+class _Drawn(NamedTuple):
+    """What a restart keeps for its whole run."""
+
+    constants: Float[Array, "constants restarts"]
+    """Those of a `Recipe`."""
+    penalty: Float[Array, "rows restarts"]
+    """Each row's ρ."""
+    weight_scale: Float[Array, "rows restarts"]
+    step_size: Float[Array, "1 restarts"]
+
+
+class _Incumbent(NamedTuple):
+    """The latch: the best that the bits have been."""
+
+    bits: Float[Array, "bits restarts"]
+    broken: Float[Array, "1 restarts"]
+    cost: Float[Array, "1 restarts"]
+
+
+class _NeuronState(NamedTuple):
     """A batch of restarts, which come last."""
 
     voltages: Float[Array, "bits restarts"]
     """From 0 to 1. A bit is on above ½."""
     velocities: Float[Array, "bits restarts"]
-    prices: Float[Array, "rows restarts"]
-    """The Lagrange multipliers."""
-    strengths: Float[Array, "rows restarts"]
-    """What each row's penalty has gained while the row was broken."""
-    emphasis: Float[Array, "1 restarts"]
-    """The logarithm of a gain on the objective, which rises while the bits are feasible."""
-    best_bits: Float[Array, "bits restarts"]
-    """The latch: the best that the bits have been."""
-    best_broken: Float[Array, "1 restarts"]
-    best_cost: Float[Array, "1 restarts"]
+    multipliers: Float[Array, "rows restarts"]
+    row_weights: Float[Array, "rows restarts"]
+    """What the weight on each row's miss has gained while the row was broken."""
+    log_weight: Float[Array, "1 restarts"]
+    """What the logarithm of the objective's weight has gained while the bits were feasible."""
+    best: _Incumbent
+    drawn: _Drawn
 
 
-def start(wiring: Wiring, restarts: int, bits: Array | None = None) -> State:
-    """Restarts at rest, or on the rails that `bits` name."""
-    rest = jnp.zeros((len(wiring.costs), restarts), wiring.costs.dtype)
-    prices = jnp.tile(wiring.neurons.first_price, (1, restarts))
-    voltages = rest + wiring.first_output if bits is None else bits.T.astype(rest.dtype)
-    return State(voltages, rest, prices, 0 * prices, rest[:1], rest, rest[:1] + len(prices) + 1, rest[:1])
+def start(wiring: Wiring, constants: Float[Array, "constants restarts"]) -> _NeuronState:
+    """Restarts at rest, each with its own column of a recipe's constants."""
+    own, (norm, capacity, degree) = values_at(constants, 0.0), wiring.neurons.log_sizes
+    log_size = own.norm_exponent * norm + own.capacity_exponent * capacity + own.degree_exponent * degree
+    drawn = _Drawn(
+        constants,
+        penalty=own.penalty * jnp.exp(-log_size),
+        weight_scale=jnp.exp(-own.weight_capacity_exponent * capacity - own.weight_degree_exponent * degree),
+        step_size=jnp.exp(-own.curvature_exponent * wiring.log_stiffness),
+    )
+    rest = jnp.zeros((len(wiring.costs), constants.shape[1]), wiring.costs.dtype)
+    x, multipliers = rest + wiring.first_output, rest[:1] + wiring.neurons.first_multiplier
+    none_yet = _Incumbent(rest, rest[:1] + len(multipliers) + 1, rest[:1])
+    return _NeuronState(x, rest, multipliers, jnp.zeros_like(multipliers), rest[:1], none_yet, drawn)
 
 
-def _bits(state: State) -> Bool[Array, "restarts bits"]:
-    return state.best_bits.T > 0.5
-
-
-def _drawn(keys: Array, recipes: Float[Array, "constants 2"]) -> Float[Array, "constants restarts"]:
-    """Each restart's constants: one of the two recipes, scattered a little."""
+def _init(keys: Array, annealing: Annealing, bits: Array | None = None) -> _NeuronState:
+    """Each restart draws one of the two recipes, scattered a little. It starts at rest, or on its `bits`."""
+    recipes = annealing.network.recipes
     luck, scatter = draws(keys, len(recipes) + 1, recipes.dtype), SCATTER[:, None].astype(recipes.dtype)
-    return jnp.where(luck[-1:] < 0, recipes[:, :1], recipes[:, 1:]) + scatter * luck[:-1]
-
-
-def _total(x: Float[Array, "terms restarts"]) -> Float[Array, "1 restarts"]:
-    return matmul(jnp.ones((1, len(x)), x.dtype), x)  # XLA does not vectorise a sum over the first axis
+    constants = jnp.where(luck[-1:] < 0, recipes[:, :1], recipes[:, 1:]) + scatter * luck[:-1]
+    state = start(annealing.network, constants)
+    return state if bits is None else state._replace(voltages=bits.T.astype(recipes.dtype))
 
 
 def _coupled(wiring: Wiring, x: Array) -> Array:
-    couplings = wiring.couplings
-    if couplings is None:
+    if wiring.couplings is None:
         return jnp.zeros_like(x)
-    return couplings.times(x) if isinstance(couplings, Lines) else matmul(couplings, x)
+    return wiring.couplings.times(x) if isinstance(wiring.couplings, Ellpack) else matmul(wiring.couplings, x)
 
 
-def _measure(wiring: Wiring, on: Array) -> tuple[Array, Array, Array]:
-    """By how much the bits miss each row, how many hard rows they break, and their cost."""
-    meter, soft = wiring.meter, wiring.softness
-    sums = meter.sums.times(on.astype(jnp.int32))
+def _judged(wiring: Wiring, on: Array) -> tuple[Array, _Incumbent]:
+    """By how much the bits miss each row; and the bits, with how many hard rows they break and their cost."""
+    exact, soft = wiring.meter, wiring.softness
+    sums = exact.matrix.times(on.astype(jnp.int32))
     strict = np.arange(on.shape[1])[None] % 2 == 1  # it matters only from seven digits on
-    low, high = (jnp.where(strict, bounds[1], bounds[0]) for bounds in (meter.low, meter.high))
-    misses = jnp.maximum(low - sums, sums - high).clip(min=0).astype(on.dtype) * meter.unit
-    cost = _total(on * (wiring.costs + _coupled(wiring, on) / 2))
-    if soft is None:
-        return misses, _total((misses > 0).astype(on.dtype)), cost
-    paid = soft.weights * jnp.where(soft.squared, misses**2, misses)
-    return misses, _total((soft.hard & (misses > 0)).astype(on.dtype)), cost + _total(paid)
+    low, high = (jnp.where(strict, bounds[1], bounds[0]) for bounds in (exact.low, exact.high))
+    misses = jnp.maximum(low - sums, sums - high).clip(min=0).astype(on.dtype) * exact.unit
+    broken, cost = misses > 0, total(on * (wiring.costs + _coupled(wiring, on) / 2), 0)
+    if soft is not None:
+        broken &= soft.hard
+        cost += total(soft.weights * jnp.where(soft.squared, misses**2, misses), 0)
+    return misses, _Incumbent(on, total(broken.astype(on.dtype), 0)[None], cost[None])
 
 
-def _resistance(value: Array, of_row: Pick, of_bit: Pick, outputs: Array, rows: tuple[Array, ...]) -> Array:
-    """How hard one row pushes one bit off: what the bit adds to push · excess + strength · |excess|."""
-    excess, push, strength = map(of_row, rows)
-    without = excess - value * of_bit(outputs)
-    return value * push + strength * (jnp.abs(without + value) - jnp.abs(without))
+def _better(best: _Incumbent, new: _Incumbent) -> _Incumbent:
+    wins = (new.broken < best.broken) | ((new.broken == best.broken) & (new.cost < best.cost))
+    return jax.tree.map(lambda kept, own: jnp.where(wins, own, kept), best, new)
 
 
-def _as_kink(neurons: Neurons, sums: Array, push: Array, strength: Array) -> tuple[Array, Array, Array]:
-    """The rows for `_resistance`. A miss of the nearer bound is (|excess| ± excess) / 2, or else |excess|."""
-    upper = sums - neurons.high > neurons.low - sums
-    half = jnp.where(neurons.low == neurons.high, 0, strength / 2)
-    excess = sums - jnp.where(upper, neurons.high, neurons.low)
-    return excess, push + jnp.where(upper, half, -half), strength - half
+def _row_forces(
+    wiring: Wiring, state: _NeuronState, now: Recipe, gain: Array, sums: Array, misses: Array
+) -> tuple[Array, Array, Array]:
+    """The augmented Lagrangian's gradient p by each row's sum, the weight w on its miss, and w's change."""
+    neurons, soft, penalty = wiring.neurons, wiring.softness, state.drawn.penalty
+    shifted = gain * state.multipliers + penalty * sums
+    force = shifted - shifted.clip(penalty * neurons.low, penalty * neurons.high)
+    change = jnp.where(misses > 0, now.weight_increment + now.weight_scaling * state.row_weights, 0)
+    change = jnp.minimum(change - now.weight_decay * state.row_weights, _MOST_ROW_WEIGHT - state.row_weights)
+    weight = state.drawn.weight_scale * (now.base_weight + state.row_weights + change)
+    if soft is not None:  # a soft row pushes no harder than it costs
+        most = jnp.where(soft.hard, jnp.inf, gain * soft.weights * (1 + 2 * soft.squared * misses))
+        force = force.clip(-most, most)
+        weight = jnp.minimum(weight, most - jnp.abs(force))
+    return force, weight, change
 
 
-class _Pushes(NamedTuple):
-    """What the constraint neurons do in one step."""
+def _constraint_gradient(wiring: Wiring, outputs: Array, sums: Array, force: Array, weight: Array) -> Array:
+    """What turning each bit on adds to Σ force · sum + weight · miss, over its rows.
 
-    push: Array
-    """The augmented Lagrangian's force."""
-    strength: Array
-    """The weight on each row's miss."""
-    grown: Array
-    """What that weight has just gained."""
+    With the excess of a sum over its nearer bound, the miss is the hinge (|excess| ± excess) / 2, or for an
+    equality |excess|. So each row is one multiple of the excess, and one of its size.
+    """
+    low, high = wiring.neurons.low, wiring.neurons.high
+    upper, half = sums - high > low - sums, jnp.where(low == high, 0, weight / 2)
+    rows = sums - jnp.where(upper, high, low), force + jnp.where(upper, half, -half), weight - half
 
+    def gradient(outputs: Array, excess: Array, linear: Array, absolute: Array) -> Array:
+        def term(value: Array, of_row: Pick, of_bit: Pick) -> Array:
+            without = of_row(excess) - value * of_bit(outputs)
+            return value * of_row(linear) + of_row(absolute) * (jnp.abs(without + value) - jnp.abs(without))
 
-class _Change(NamedTuple):
-    """What a step adds to the state, and the bits that it has judged."""
+        return wiring.to_bits.sums(term)
 
-    voltages: Array
-    prices: Array
-    strengths: Array
-    emphasis: Array
-    bits: Array
-    broken: Array
-    cost: Array
+    return apart(wiring.log_stiffness >= 0, gradient, outputs, *rows)
 
 
-def _moved(state: State, change: _Change) -> State:
-    """An Euler step between the rails, after which the latch holds the best bits so far."""
-    cheaper = (change.broken == state.best_broken) & (change.cost < state.best_cost)
-    better = (change.broken < state.best_broken) | cheaper
-    return State(
-        voltages=(state.voltages + change.voltages).clip(0, 1),
-        velocities=change.voltages,
-        prices=state.prices + change.prices,
-        strengths=state.strengths + change.strengths,
-        emphasis=(state.emphasis + change.emphasis).clip(-_MOST_EMPHASIS, _MOST_EMPHASIS),
-        best_bits=jnp.where(better, change.bits, state.best_bits),
-        best_broken=jnp.where(better, change.broken, state.best_broken),
-        best_cost=jnp.where(better, change.cost, state.best_cost),
+def _step(keys: Array, state: _NeuronState, k: Array, span: Span, annealing: Annealing) -> _NeuronState:
+    wiring, x, step_size = annealing.network, state.voltages, state.drawn.step_size
+    phase = annealing.phase(k, span).astype(x.dtype)
+    cooled, fade = jnp.minimum(phase, 1), jnp.clip(1 - (phase - 1) / _FADING, _FADED, 1)
+    now = values_at(state.drawn.constants, cooled)
+    gain = fade * now.objective_weight * jnp.exp(state.log_weight)
+
+    # The amplifiers, and what the constraint neurons make of their outputs.
+    on = (x > 0.5).astype(x.dtype)
+    outputs = x + now.binarization * (on - x)
+    misses, judged = _judged(wiring, on)
+    sums = wiring.to_rows.times(outputs)
+    force, weight, weight_change = _row_forces(wiring, state, now, gain, sums, misses)
+
+    # The bits descend with momentum, and stop dead at the rails.
+    gradient = gain * (wiring.costs + _coupled(wiring, outputs))
+    gradient += _constraint_gradient(wiring, outputs, sums, force, weight)
+    feedback = now.pump * (x - 0.5) + now.self_coupling * (on - 0.5)
+    drive = (feedback - gradient).clip(-now.force_limit, now.force_limit)
+    kick = fade * now.noise * jnp.sqrt(step_size) * noise(keys, k, len(x), x.dtype)
+    move = (step_size * drive + kick + now.momentum * state.velocities).clip(-x, 1 - x)
+
+    adaptation = jnp.where(judged.broken == 0, now.objective_increase, -now.objective_decrease * cooled)
+    return state._replace(
+        voltages=(x + move).clip(0, 1),
+        velocities=move,
+        multipliers=state.multipliers + now.dual_step * (force * (1 / gain) - state.multipliers),
+        row_weights=state.row_weights + weight_change,
+        log_weight=(state.log_weight + adaptation).clip(-_MOST_LOG_WEIGHT, _MOST_LOG_WEIGHT),
+        best=_better(state.best, judged),
     )
 
 
-def advance_with(keys: Array, state: State, schedule: Schedule, wiring: Wiring, constants: Array) -> State:
-    """The steps of a span, with a column of a recipe's constants for each restart."""
-    neurons, soft, fixed = wiring.neurons, wiring.softness, values_at(constants, 0.0)
-    length, room, crowding = neurons.log_sizes
-    stiffness = fixed.stiffness * jnp.exp(
-        -fixed.by_length * length - fixed.by_room * room - fixed.by_crowding * crowding
-    )
-    share = jnp.exp(-fixed.strength_by_room * room - fixed.strength_by_crowding * crowding)
-    speed = jnp.exp(-fixed.by_curvature * wiring.log_stiffness)
-
-    def constraint_neurons(now: Recipe, state: State, gain: Array, sums: Array, misses: Array) -> _Pushes:
-        charge = gain * state.prices + stiffness * sums
-        push = charge - charge.clip(stiffness * neurons.low, stiffness * neurons.high)
-        grown = jnp.where(misses > 0, now.growth + now.compounding * state.strengths, 0)
-        grown = jnp.minimum(grown - now.forgetting * state.strengths, _MOST_STRENGTH - state.strengths)
-        strength = share * (now.least_strength + state.strengths + grown)
-        if soft is not None:  # a soft row pushes no harder than it costs
-            most = jnp.where(soft.hard, jnp.inf, gain * soft.weights * (1 + 2 * soft.squared * misses))
-            push = push.clip(-most, most)
-            strength = jnp.minimum(strength, most - jnp.abs(push))
-        return _Pushes(push, strength, grown)
-
-    def change(step: Array, phase: Array, state: State) -> _Change:
-        cooled, fade = jnp.minimum(phase, 1), jnp.clip(1 - (phase - 1) / _FADING, _FADED, 1)
-        now, x = values_at(constants, cooled), state.voltages
-        gain, loudness = fade * now.objective * jnp.exp(state.emphasis), fade * now.noise * jnp.sqrt(speed)
-
-        # The amplifiers, and what the constraint neurons make of their outputs.
-        on = (x > 0.5).astype(x.dtype)
-        outputs = x + now.hardness * (on - x)
-        misses, broken, cost = _measure(wiring, on)
-        sums = wiring.to_rows.times(outputs)
-        push, strength, grown = constraint_neurons(now, state, gain, sums, misses)
-
-        # The forces on the bits, and their move between the rails.
-        rows = _as_kink(neurons, sums, push, strength)
-        resistance = wiring.to_bits.sums_of_stored(_resistance, outputs, rows)
-        slope = gain * (wiring.costs + _coupled(wiring, outputs)) + resistance
-        feedback = now.feedback * (x - 0.5) + now.self_excitation * (on - 0.5)
-        drive = (feedback - slope).clip(-now.slew, now.slew)
-        kick = loudness * noise(keys, step, len(x), x.dtype)
-        move = (speed * drive + kick + now.momentum * state.velocities).clip(-x, 1 - x)
-
-        charging = now.price_rate * (push * (1 / gain) - state.prices)
-        emphasis = jnp.where(broken == 0, now.rise, -now.fall * cooled)
-        return _Change(move, charging, grown, emphasis, on, broken, cost)
-
-    return follow(schedule, change, state, _moved)
+def _read(state: _NeuronState, annealing: Annealing) -> Reading:
+    return annealing.reading(state.best.bits.T > 0.5)
 
 
-def _advance(keys: Array, state: State, schedule: Schedule, wiring: Wiring) -> State:
-    return advance_with(keys, state, schedule, wiring, _drawn(keys, wiring.recipes))
+KERNEL = Kernel(_init, _step, _read, batched=True)
+
+
+def workload(wiring: Wiring, size: int) -> Workload:
+    """For a problem of `size` bits."""
+    bits, rows = len(wiring.costs), len(wiring.neurons.low)
+    work = 5 * (wiring.to_rows.entries + wiring.to_bits.entries) + 80 * bits + 200 * rows + 15_000
+    if wiring.couplings is not None:
+        work += 5 * wiring.couplings.entries if isinstance(wiring.couplings, Ellpack) else 3 * bits**2
+    steps = int(max(min(40 * size, 3000, 6 * SECOND / work), 400))
+    longest, states = max(2 * steps, 4 * size), 2 ** min(size, 10)  # no more restarts than there are states
+    return Workload(KERNEL, 4 * (bits + rows), _VECTOR, work, steps, longest, states, 6 * SECOND)
 
 
 class Latched(NamedTuple):
@@ -195,31 +441,24 @@ class Latched(NamedTuple):
 
     state: Int[Array, "*keys variables"]
     feasible: Bool[Array, "*keys"]
-    """Whether it keeps the hard constraints, as checked in double precision."""
+    """Whether it keeps the hard constraints, as checked to the digits of double precision."""
 
 
-def _latched(state: State, wiring: Wiring) -> Latched:
+def _latched(state: _NeuronState, wiring: Wiring) -> Latched:
     assert wiring.readout is not None
-    low, owners, weights, (first, spacing), misses = wiring.readout
-    numbers = jax.vmap(lambda own: low.at[owners].add(weights * own[: len(owners)]))(_bits(state))
-    return Latched(first + spacing * numbers, misses(numbers)[0] == 0)
-
-
-def _answers(state: State, wiring: Wiring) -> tuple[Array, None]:
-    return _bits(state), None
-
-
-CIRCUIT = Circuit(start, _advance, _answers, _latched)
+    (low, owners, weights, misses), bits = wiring.readout, state.best.bits > 0.5
+    states = jax.vmap(lambda own: low.at[owners].add(weights * own[: len(owners)]))(bits.T)
+    return Latched(states, misses(bits)[0] == 0)
 
 
 def satisfy(key: PRNGKeyArray, wiring: Wiring, *, steps: int = 2000) -> Latched:
     """Run the network of bits and constraint neurons, and return the best state that it passes through.
 
-        d²x/dt² = sat(−g ∇f(y) − Aᵀp − Σ_j w_j Δmiss_j + feedback) − γ dx/dt + noise,    0 ≤ x ≤ 1,
-        p = g λ + ρ (A y − b), rectified,    dλ/dt = η (p / g − λ),    dw/dt = growth while broken − decay.
+        d²x/dt² = sat(−g ∇f(y) − Aᵀp − Σ_j w_j Δmiss_j + pump) − γ dx/dt + noise,    0 ≤ x ≤ 1,
+        p = g λ + ρ (A y − b), rectified,    dλ/dt = η (p / g − λ),    dw/dt = increment if broken − decay.
 
     The outputs y harden from x to its bits. λ is a constraint's Lagrange multiplier, and Δmiss_j is what
-    turning a bit on adds to constraint j's miss. The gain g on the objective f rises while the bits are
+    turning a bit on adds to constraint j's miss. The weight g of the objective f rises while the bits are
     feasible, and fades at the end. `key` is one key or an array of them, as for `bifurcate`. The bits have
     no gradient, and this network has no netlist.
 
@@ -235,4 +474,4 @@ def satisfy(key: PRNGKeyArray, wiring: Wiring, *, steps: int = 2000) -> Latched:
     have no memory. λ makes it the method of multipliers, and w is the constraint weighting of local search.
     """
     expect(wiring, Wiring, "prepare_constrained")
-    return run(key, CIRCUIT, wiring, steps)
+    return run(key, KERNEL, _latched, wiring, steps)

@@ -6,16 +6,16 @@ import numpy as np
 import scipy.sparse
 
 from jaxneuro.quadratic._constraints import Constrained, equality
-from jaxneuro.quadratic._integers import IQP, WIDE, Encoding
 from jaxneuro.quadratic._matrices import dense, each_entry, each_row, entries, largest
-from jaxneuro.quadratic._problems import QUBO, Binary, Ising
-from jaxneuro.quadratic._rows import Rows, narrowed
+from jaxneuro.quadratic._problems import IQP, QUBO, Binary, Ising
+from jaxneuro.quadratic._rows import Encoding, Rows, narrowed
 
 _BIG = 8  # a coefficient is a big M if it is so many times what it need be; smaller ones do no harm
 _MOST_COMPARED = 24  # candidates for a clique's next member; the rest wait for another clique
 _SMALLEST_SQUARE = 17  # spins; the restarts of a smaller problem see enough of its states
 
-# `benchmarks/tune_quadratic.py grids` shows the first two, and `WIDE`, beside their neighbours.
+# `benchmarks/tune_quadratic.py grids` shows the first three beside their neighbours.
+_WIDE = 64  # over a wider range, the network cannot feel a variable's fine steps beside its coarse ones
 _REACH = 16  # values to either side of a grid's middle
 _FINER = 4  # the factor by which the spacing falls
 _WIDER = (128, 1024)  # reaches to try where nothing was feasible, as between an equality's rare solutions
@@ -32,7 +32,7 @@ class Presolved(NamedTuple):
     @classmethod
     def of(cls, problem: Constrained) -> "Presolved":
         declared = problem.encoding
-        loose = declared.high - declared.low > WIDE
+        loose = declared.high - declared.low > _WIDE
         bounds = narrowed(problem.cost(), problem.rows, declared.low, declared.high, loose)
         return cls.on(problem, Encoding.of(*bounds))
 
@@ -173,10 +173,10 @@ class IntegerGrid(NamedTuple):
     @classmethod
     def coarsest(cls, problem: Constrained, *, presolves: bool) -> "IntegerGrid | None":
         """One that spans the whole problem; None if the method would meet no wide variable."""
-        if (problem.encoding.high - problem.encoding.low <= WIDE).all():
+        if (problem.encoding.high - problem.encoding.low <= _WIDE).all():
             return None
         low, high, _ = Presolved.of(problem).encoding
-        wide = high - low > WIDE
+        wide = high - low > _WIDE
         if presolves and not wide.any():
             return None
         spacing = np.where(wide, np.ceil((high - low) / (2 * _REACH)), 1)
@@ -193,7 +193,7 @@ class IntegerGrid(NamedTuple):
 
     def _steps(self) -> tuple[np.ndarray, np.ndarray]:
         """The least and the greatest z."""
-        reach = np.where(self.high - self.low > WIDE, self.reach, np.inf)
+        reach = np.where(self.high - self.low > _WIDE, self.reach, np.inf)
         least, most = np.trunc((np.stack([self.low, self.high]) - self.middle) / self.spacing)
         return least.clip(min=-reach), most.clip(max=reach)
 
@@ -213,7 +213,7 @@ class IntegerGrid(NamedTuple):
 
     def around(self, steps: np.ndarray, *, gained: bool) -> "IntegerGrid":
         """The next grid. It is finer, unless the answer has gained by going far, and may want to go on."""
-        far = gained and (np.abs(steps[self.high - self.low > WIDE]) > self.reach / 2).any()
+        far = gained and (np.abs(steps[self.high - self.low > _WIDE]) > self.reach / 2).any()
         spacing = self.spacing if far else np.minimum(self.spacing, np.ceil(self.spacing.max() / _FINER))
         reach = _REACH if self.reach == np.inf else self.reach
         return self._replace(middle=self.states(steps).astype(float), spacing=spacing, reach=reach)

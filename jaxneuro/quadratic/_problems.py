@@ -1,4 +1,4 @@
-"""Ising, QUBO and Max-Cut problems, held on the host in float64, and the exact conversions between them."""
+"""Ising, QUBO, Max-Cut, integer and assignment problems, on the host in float64, with exact values."""
 
 import abc
 import dataclasses
@@ -10,8 +10,8 @@ from typing import Any, ClassVar, Self, TypeVar
 import numpy as np
 import scipy.sparse
 
-from jaxneuro._limits import check_variables
-from jaxneuro.quadratic._matrices import Matrix, entries, is_symmetric, largest, off_diagonal, pairs
+from jaxneuro._limits import check_facilities, check_variables
+from jaxneuro.quadratic._matrices import Matrix, dense, entries, is_symmetric, largest, off_diagonal, pairs
 
 _Kind = TypeVar("_Kind", bound="Binary")
 
@@ -29,7 +29,7 @@ def real(values: Any, name: str) -> np.ndarray:
     return values
 
 
-def square(matrix: Any, name: str) -> Matrix:
+def _square(matrix: Any, name: str) -> Matrix:
     """A float64 copy of a square matrix, which stays dense or sparse."""
     shape = np.shape(matrix)
     if len(shape) != 2 or shape[0] != shape[1]:
@@ -243,7 +243,7 @@ class Ising(Binary):
         *,
         labels: Sequence[Hashable] | None = None,
     ) -> None:
-        matrix = square(couplings, "the couplings")
+        matrix = _square(couplings, "the couplings")
         self._hold(pairs(matrix), fields, constant - matrix.diagonal().sum() / 2, labels)
 
     @classmethod
@@ -277,7 +277,7 @@ class QUBO(Binary):
     def __init__(
         self, matrix: Any, linear: Any = 0.0, constant: Any = 0.0, *, labels: Sequence[Hashable] | None = None
     ) -> None:
-        self._hold(square(matrix, "Q"), linear, constant, labels)
+        self._hold(_square(matrix, "Q"), linear, constant, labels)
 
     @classmethod
     def from_networkx(cls, graph: Any, *, weight: str | None = "weight", linear: str = "bias") -> "QUBO":
@@ -319,7 +319,7 @@ class MaxCut(Binary):
     def __init__(
         self, weights: Any, constant: Any = 0.0, *, labels: Sequence[Hashable] | None = None
     ) -> None:
-        matrix = off_diagonal(square(weights, "the weights"))
+        matrix = off_diagonal(_square(weights, "the weights"))
         if is_symmetric(matrix):
             matrix = pairs(matrix)
         elif entries((matrix != 0) * (matrix.T != 0)).any():
@@ -360,3 +360,154 @@ class MaxCut(Binary):
 
     def to_maxcut(self) -> "MaxCut":
         return self
+
+
+def _bounds(values: Any, size: int) -> np.ndarray:
+    values = np.asarray(values)
+    if values.dtype.kind not in "biuf" or values.shape not in ((), (size,)) or np.isnan(values).any():
+        raise ValueError(f"a bound must be one number or {size}, got {values.dtype} of shape {values.shape}")
+    return np.broadcast_to(values.astype(float), (size,))
+
+
+@dataclasses.dataclass(frozen=True, eq=False, init=False)
+class IQP:
+    """An integer quadratic programme: minimise xᵀQx + linearᵀx + constant, over whole x from `low` to `high`.
+
+    Q may be dense or sparse, or None for a linear objective. A bound may be infinite if the constraints of a
+    `Constrained` problem imply a finite one.
+
+    Examples:
+        >>> from jaxneuro import quadratic
+        >>> quadratic.IQP([[1, 0], [0, 2]], [-6, 0], low=-5, high=5).value([3, -1])
+        -7.0
+    """
+
+    terms: QUBO
+    """The polynomial's `matrix`, `linear` terms and `constant`."""
+    low: np.ndarray
+    high: np.ndarray
+    maximize: bool
+
+    def __init__(
+        self,
+        matrix: Any,
+        linear: Any = 0.0,
+        constant: Any = 0.0,
+        *,
+        low: Any = 0,
+        high: Any = 1,
+        maximize: bool = False,
+        labels: Sequence[Hashable] | None = None,
+    ) -> None:
+        if matrix is None:
+            check_variables(np.size(linear))
+            matrix = scipy.sparse.csr_array((np.size(linear),) * 2)
+        terms = QUBO(matrix, linear, constant, labels=labels)
+        low, high = np.ceil(_bounds(low, terms.size)) + 0.0, np.floor(_bounds(high, terms.size))
+        vars(self).update(terms=terms, low=low, high=high, maximize=bool(maximize))
+        if len(empty := np.flatnonzero((low > high) | (low == np.inf) | (high == -np.inf))):
+            raise ValueError(f"no whole number lies within the bounds of variable {self.name(empty[0])}")
+
+    @property
+    def size(self) -> int:
+        """The number of variables."""
+        return self.terms.size
+
+    @property
+    def labels(self) -> Sequence[Hashable] | None:
+        return self.terms.labels
+
+    def name(self, variable: int) -> str:
+        return str(variable) if self.labels is None else repr(self.labels[variable])
+
+    def within(self, low: np.ndarray, high: np.ndarray) -> "IQP":
+        """The same objective with other bounds."""
+        terms = self.terms.matrix, self.terms.linear, self.terms.constant
+        return IQP(*terms, low=low, high=high, maximize=self.maximize, labels=self.labels)
+
+    def rounding(self, state: np.ndarray) -> float:
+        """How far rounding alone may move the value of this state."""
+        return self.terms.rounding(state)
+
+    def check_states(self, states: Any) -> np.ndarray:
+        """One state or a batch of them, as integers."""
+        states = self.terms.check_shape(states)
+        wrong = np.argwhere(~np.isfinite(states) | (states != np.clip(np.rint(states), self.low, self.high)))
+        if len(wrong):
+            variable = wrong[0, -1]
+            raise ValueError(
+                f"variable {self.name(variable)} is a whole number from {self.low[variable]:g} to "
+                f"{self.high[variable]:g}, got {states[tuple(wrong[0])]}"
+            )
+        return states.astype(np.int64)
+
+    def value(self, states: Any) -> Any:
+        """The value of a state, or of each in a batch, in float64."""
+        states, terms = self.check_states(states), self.terms
+        rows = np.atleast_2d(states).astype(float)
+        values = [terms.constant + np.sum(row * (terms.matrix @ row + terms.linear)) for row in rows]
+        return np.array(values) if states.ndim == 2 else float(values[0])
+
+    def cost(self) -> QUBO:
+        """The polynomial to minimise."""
+        terms = self.terms
+        return QUBO(-terms.matrix, -terms.linear, -terms.constant) if self.maximize else terms
+
+
+def _dense(matrix: Any, name: str) -> np.ndarray:
+    check_facilities(max(np.shape(matrix), default=1))
+    return _square(dense(matrix), name)
+
+
+@dataclasses.dataclass(frozen=True, eq=False, init=False)
+class QAP:
+    """Put facility i at place p[i], to minimise Σ flows[i, j] · distances[p[i], p[j]] + Σ costs[i, p[i]].
+
+    Neither matrix need be symmetric, and their diagonals count.
+
+    Examples:
+        >>> from jaxneuro import quadratic
+        >>> quadratic.QAP([[0, 3], [0, 0]], [[0, 2], [5, 0]]).value([1, 0])
+        15.0
+    """
+
+    flows: np.ndarray
+    distances: np.ndarray
+    costs: np.ndarray
+
+    def __init__(self, flows: Any, distances: Any, costs: Any = None) -> None:
+        flows, distances = _dense(flows, "the flows"), _dense(distances, "the distances")
+        costs = np.zeros_like(flows) if costs is None else _dense(costs, "the costs")
+        for name, matrix in ("distances", distances), ("costs", costs):
+            if matrix.shape != flows.shape:
+                raise ValueError(f"the flows have shape {flows.shape}, but the {name} {matrix.shape}")
+        vars(self).update(flows=flows, distances=distances, costs=costs)
+
+    @property
+    def size(self) -> int:
+        """The number of facilities, and of places."""
+        return len(self.flows)
+
+    def rounding(self, state: np.ndarray) -> float:
+        """How far rounding alone may move the value of this permutation."""
+        moving = self.flows * self.distances[state][:, state]
+        total = np.abs(moving).sum() + np.abs(self.costs[np.arange(self.size), state]).sum()
+        return float(2 * np.finfo(float).eps * total)
+
+    def check_states(self, states: Any) -> np.ndarray:
+        """One permutation or a batch of them, as integers."""
+        states = np.asarray(states)
+        if states.ndim not in (1, 2) or states.shape[-1] != self.size:
+            raise ValueError(f"expected a permutation of {self.size} or a batch, got shape {states.shape}")
+        if (np.sort(states) != np.arange(self.size)).any():
+            raise ValueError(f"a permutation holds each place from 0 to {self.size - 1} once")
+        return states.astype(int)
+
+    def value(self, states: Any) -> Any:
+        """The cost of a permutation, or of each in a batch, in float64."""
+        states, rows = self.check_states(states), np.arange(self.size)
+        values = [
+            np.sum(self.flows * self.distances[p][:, p]) + np.sum(self.costs[rows, p])
+            for p in np.atleast_2d(states)
+        ]
+        return np.array(values) if states.ndim == 2 else float(values[0])

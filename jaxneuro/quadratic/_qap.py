@@ -1,6 +1,5 @@
-"""Quadratic assignment: the problem, and its network on the salesman's winner-take-all amplifier."""
+"""Quadratic assignment, by an RC network on the salesman's winner-take-all amplifier."""
 
-import dataclasses
 from typing import Any, NamedTuple
 
 import equinox as eqx
@@ -11,15 +10,13 @@ from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
 from jaxneuro import dynamics
 from jaxneuro._arrays import as_float, matmul
-from jaxneuro._limits import check_facilities
-from jaxneuro.quadratic._circuit import Circuit, draws, expect, run
-from jaxneuro.quadratic._matrices import dense, largest
-from jaxneuro.quadratic._problems import square
-from jaxneuro.quadratic._schedule import Schedule, follow
+from jaxneuro._random import jitter
+from jaxneuro.quadratic._annealing import Annealing, Workload, draws, expect, run
+from jaxneuro.quadratic._matrices import largest
+from jaxneuro.quadratic._problems import QAP
+from jaxneuro.restarts import Kernel, Reading, Span
 
-Grid = Float[Array, "facilities places"]
-State = tuple[Float[Array, "restarts neurons"], tuple[Array, Array]]
-"""The voltages, and the amplifier's offsets."""
+Square = Float[Array, "facilities places"]
 
 # What `benchmarks/tune_quadratic.py --fit assignment` prints. No constant has a unit, and pairs are the
 # values at the start and at the end of cooling.
@@ -36,74 +33,12 @@ _SWEEPS = 2  # of Sinkhorn scaling in a step
 _LINEAR_SCALE = 0.1  # the unit is at least this share of the linear terms' spread
 
 
-def _dense(matrix: Any, name: str) -> np.ndarray:
-    check_facilities(max(np.shape(matrix), default=1))
-    return square(dense(matrix), name)
-
-
-@dataclasses.dataclass(frozen=True, eq=False, init=False)
-class QAP:
-    """Put facility i at place p[i], to minimise Σ flows[i, j] · distances[p[i], p[j]] + Σ costs[i, p[i]].
-
-    Neither matrix need be symmetric, and their diagonals count.
-
-    Examples:
-        >>> from jaxneuro import quadratic
-        >>> quadratic.QAP([[0, 3], [0, 0]], [[0, 2], [5, 0]]).value([1, 0])
-        15.0
-    """
-
-    flows: np.ndarray
-    distances: np.ndarray
-    costs: np.ndarray
-
-    def __init__(self, flows: Any, distances: Any, costs: Any = None) -> None:
-        flows, distances = _dense(flows, "the flows"), _dense(distances, "the distances")
-        costs = np.zeros_like(flows) if costs is None else _dense(costs, "the costs")
-        for name, matrix in ("distances", distances), ("costs", costs):
-            if matrix.shape != flows.shape:
-                raise ValueError(f"the flows have shape {flows.shape}, but the {name} {matrix.shape}")
-        vars(self).update(flows=flows, distances=distances, costs=costs)
-
-    @property
-    def size(self) -> int:
-        """The number of facilities, and of places."""
-        return len(self.flows)
-
-    def rounding(self, state: np.ndarray) -> float:
-        """How far rounding alone may move the value of this permutation."""
-        moving, placing = (
-            self.flows * self.distances[state][:, state],
-            self.costs[np.arange(self.size), state],
-        )
-        total = np.abs(moving).sum() + np.abs(placing).sum()
-        return float(2 * np.finfo(float).eps * total)
-
-    def check_states(self, states: Any) -> np.ndarray:
-        """One permutation or a batch of them, as integers."""
-        states = np.asarray(states)
-        if states.ndim not in (1, 2) or states.shape[-1] != self.size:
-            raise ValueError(f"expected a permutation of {self.size} or a batch, got shape {states.shape}")
-        if (np.sort(states) != np.arange(self.size)).any():
-            raise ValueError(f"a permutation holds each place from 0 to {self.size - 1} once")
-        return states.astype(int)
-
-    def value(self, states: Any) -> Any:
-        """The cost of a permutation, or of each in a batch, in float64."""
-        states, rows = self.check_states(states), np.arange(self.size)
-        values = [
-            np.sum(self.flows * self.distances[p][:, p]) + np.sum(self.costs[rows, p])
-            for p in np.atleast_2d(states)
-        ]
-        return np.array(values) if states.ndim == 2 else float(values[0])
-
-
 class Exchange(dynamics.Operator):
     """The weights −Σ_k left[k] X right[k] + feedback · X on a grid X of outputs, in n³ time."""
 
-    left: tuple[Grid, ...]
-    right: tuple[Grid, ...]
-    feedback: Grid
+    left: tuple[Square, ...]
+    right: tuple[Square, ...]
+    feedback: Square
 
     @property
     def size(self) -> int:
@@ -119,13 +54,7 @@ class Layout(NamedTuple):
     """What `prepare_qap` returns and `assign` runs: an assignment problem without units."""
 
     weights: Exchange
-    current: Grid
-
-    @property
-    def work(self) -> int:
-        """The cost of a step of 16 restarts, as `Couplings.work` counts it."""
-        size = len(self.current)
-        return 3 * len(self.weights.left) * size**3 + 100 * size**2 + 10_000
+    current: Square
 
 
 def _split(matrix: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -179,46 +108,59 @@ def _network(layout: Layout, phase: Any, noise: Any, extra: Any) -> dynamics.Net
     )
 
 
-def _start(layout: Layout, restarts: int, places: Int[Array, "restarts facilities"] | None = None) -> State:
+class _AssignmentState(NamedTuple):
+    """Of one restart, or with a first axis of restarts."""
+
+    voltages: Float[Array, "*restarts neurons"]
+    offsets: tuple[Array, Array]
+    """The amplifier's."""
+    extra_feedback: Float[Array, "*restarts"]
+    """Drawn once: with little feedback, a small network takes the same path every time."""
+
+
+def _init(
+    keys: Array, annealing: Annealing, places: Int[Array, "restarts facilities"] | None = None
+) -> _AssignmentState:
     """Restarts at rest, or on permutations."""
-    size, dtype = len(layout.current), layout.current.dtype
-    rest = jnp.zeros((restarts, size, size), dtype)
+    size, dtype = len(annealing.network.current), annealing.network.current.dtype
+    rest = jnp.zeros((len(keys), size, size), dtype)
     voltages = rest if places is None else jax.nn.one_hot(places, size, dtype=dtype) - 1
-    return voltages.reshape(restarts, -1), (rest[:, 0], rest[:, 0])
+    extra = _MOST_EXTRA_FEEDBACK / size * draws(keys, 1, dtype)[0] ** 2
+    return _AssignmentState(voltages.reshape(len(keys), -1), (rest[:, 0], rest[:, 0]), extra)
 
 
-def _advance(keys: Array, state: State, schedule: Schedule, layout: Layout) -> State:
-    size, dtype = len(layout.current), layout.current.dtype
-    # Restarts differ in their feedback: with little of it, a small network takes the same path every time.
-    extras = _MOST_EXTRA_FEEDBACK / size * draws(keys, 1, dtype)[0] ** 2
+def _step(
+    keys: Array, state: _AssignmentState, k: Array, span: Span, annealing: Annealing
+) -> _AssignmentState:
+    """An Euler step of `dynamics.field`, with noise in the current."""
+    phase = annealing.phase(k, span).astype(state.voltages.dtype)
 
-    def change(step: Array, phase: Array, state: State) -> State:
-        def one(key: PRNGKeyArray, extra: Array, state: State) -> State:
-            net = _network(layout, phase, dynamics.jitter(key, step, (size * size,), dtype), extra)
-            return jax.tree.map(lambda rate: _STEP * rate, dynamics.field(phase, state, net))
+    def one(key: PRNGKeyArray, state: _AssignmentState) -> _AssignmentState:
+        v, offsets, extra = state
+        net = _network(annealing.network, phase, jitter(key, k, v.shape, v.dtype), extra)
+        rates = dynamics.field(phase, (v, offsets), net)
+        v, offsets = jax.tree.map(lambda y, rate: y + _STEP * rate, (v, offsets), rates)
+        return _AssignmentState(v, offsets, extra)
 
-        return jax.vmap(one)(keys, extras, state)
-
-    return follow(schedule, change, state)
+    return jax.vmap(one)(keys, state)
 
 
-def _outputs(state: State, layout: Layout) -> Float[Array, "restarts facilities places"]:
+def _outputs(state: _AssignmentState, layout: Layout) -> Float[Array, "restarts facilities places"]:
     """What the amplifier makes of each restart at its last gain."""
     net = _network(layout, jnp.array(2, layout.current.dtype), 0.0, 0.0)
-    outputs, _ = jax.vmap(net.amplifier.respond, (0, None, 0))(
-        state[0], dynamics.value_at(net.gain, 0), state[1]
-    )
+    gain = dynamics.value_at(net.gain, 0)
+    outputs, _ = jax.vmap(net.amplifier.respond, (0, None, 0))(state.voltages, gain, state.offsets)
     return outputs.reshape(-1, *layout.current.shape)
 
 
-def permutation(grid: Grid) -> tuple[Int[Array, " facilities"], Bool[Array, ""]]:
+def permutation(grid: Square) -> tuple[Int[Array, " facilities"], Bool[Array, ""]]:
     """Each facility's place, and whether any had to give way: the surest choose first, among free places."""
     grid, numbers = jnp.nan_to_num(grid), np.arange(len(grid))
-    sureness = grid.max(axis=1)
+    confidence = grid.max(axis=1)
 
     def choose(_: Array, chosen: tuple[Array, Array]) -> tuple[Array, Array]:
         places, free = chosen
-        facility = jnp.where(places < 0, sureness, -1).argmax()
+        facility = jnp.where(places < 0, confidence, -1).argmax()
         place = jnp.where(free, grid[facility], -1).argmax()
         return jnp.where(numbers == facility, place, places), free & (numbers != place)
 
@@ -226,11 +168,18 @@ def permutation(grid: Grid) -> tuple[Int[Array, " facilities"], Bool[Array, ""]]
     return places, (places != grid.argmax(axis=1)).any()
 
 
-def _answers(state: State, layout: Layout) -> tuple[Array, Array]:
-    return jax.vmap(permutation)(_outputs(state, layout))
+def _read(state: _AssignmentState, annealing: Annealing) -> Reading:
+    return annealing.reading(*jax.vmap(permutation)(_outputs(state, annealing.network)))
 
 
-CIRCUIT = Circuit(_start, _advance, _answers, _outputs)
+KERNEL = Kernel(_init, _step, _read, batched=True)
+
+
+def workload(layout: Layout) -> Workload:
+    size = len(layout.current)
+    work = (3 * len(layout.weights.left) * size**3 + 100 * size**2 + 10_000) / 16
+    steps = min(max(50 * size, 300), 2000)
+    return Workload(KERNEL, 8 * size**2, 1, work, steps, most_steps=max(steps, 10 * size**2))
 
 
 def assign(
@@ -245,4 +194,4 @@ def assign(
     key or an array of them. The run has no reverse-mode gradient, and no netlist.
     """
     expect(layout, Layout, "prepare_qap")
-    return run(key, CIRCUIT, layout, steps)
+    return run(key, KERNEL, _outputs, layout, steps)

@@ -18,45 +18,46 @@ Ends = Any
 class Recipe(NamedTuple):
     """No constant has a unit. Those marked "log" are natural logarithms, and rates are for one step."""
 
-    objective: Ends
-    """Log: the gain on the objective, before the emphasis."""
-    rise: Any
-    """Log: the rate at which the emphasis rises while the bits are feasible."""
-    fall: Any
+    objective_weight: Ends
+    """Log: the weight g of the objective, before it has adapted."""
+    objective_increase: Any
+    """Log: the rate at which the logarithm of g rises while the bits are feasible."""
+    objective_decrease: Any
     """Log: the rate at which it falls otherwise."""
     noise: Ends
     """Log."""
-    hardness: Ends
-    """Clipped to 0, for linear amplifiers, and to 1, for comparators."""
-    feedback: Ends
-    """From a neuron's voltage to itself."""
-    self_excitation: Any
+    binarization: Ends
+    """Clipped to 0, for the linear amplifiers of ballistic bifurcation, and to 1, for discrete ones."""
+    pump: Ends
+    """The gain from a neuron's voltage to itself, which makes it bifurcate."""
+    self_coupling: Any
     """From its bit to itself."""
-    slew: Any
-    """Log: the strongest drive."""
-    momentum: Any
-    by_curvature: Any
-    """The power of the objective's highest eigenvalue by which the bits slow down."""
-
-    stiffness: Any
-    """Log: the penalty ρ of the augmented Lagrangian."""
-    by_length: Any
-    """With the next two, the powers of a row's three sizes that divide its stiffness."""
-    by_room: Any
-    by_crowding: Any
-    price_rate: Any
+    force_limit: Any
     """Log."""
-    least_strength: Ends
-    """Log: the weight on a row's miss, before it has grown."""
-    growth: Ends
-    """Log: what that weight gains while the row is broken."""
-    compounding: Any
-    """Log: the share of itself that it also gains then."""
-    forgetting: Any
+    momentum: Any
+    curvature_exponent: Any
+    """The power of the objective's highest eigenvalue that divides the bits' step size."""
+
+    penalty: Any
+    """Log: the penalty parameter ρ of the augmented Lagrangian."""
+    norm_exponent: Any
+    """With the next two, the powers of a row's three `log_sizes` that divide its ρ."""
+    capacity_exponent: Any
+    degree_exponent: Any
+    dual_step: Any
+    """Log: the step size η of the Lagrange multipliers."""
+
+    base_weight: Ends
+    """Log: the weight w on a row's miss, an exact penalty, before it has adapted."""
+    weight_increment: Ends
+    """Log: what w gains while the row is broken."""
+    weight_scaling: Any
+    """Log: the share of its gains so far that it gains again then."""
+    weight_decay: Any
     """Log: the share that it always loses."""
-    strength_by_room: Any
-    """With the next, the powers of two of a row's sizes that divide that weight."""
-    strength_by_crowding: Any
+    weight_capacity_exponent: Any
+    """With the next, the powers of two of a row's sizes that divide w."""
+    weight_degree_exponent: Any
 
 
 NOTABLE = Recipe(
@@ -68,10 +69,10 @@ SCATTER = 0.7 * np.array(jax.tree.leaves(NOTABLE))
 """The most by which a restart's constants differ from its recipe's, so that some suit an unusual problem."""
 
 _LOGARITHMS = (
-    *("objective", "rise", "fall", "noise", "slew", "stiffness", "price_rate"),
-    *("least_strength", "growth", "compounding", "forgetting"),
+    *("objective_weight", "objective_increase", "objective_decrease", "noise", "force_limit", "penalty"),
+    *("dual_step", "base_weight", "weight_increment", "weight_scaling", "weight_decay"),
 )
-_RANGES = {"hardness": (0, 1), "momentum": (0, 0.95), "price_rate": (0, 1)}
+_RANGES = {"binarization": (0, 1), "momentum": (0, 0.95), "dual_step": (0, 1)}
 
 
 def values_at(constants: Float[Array, "constants restarts"], cooled: Any) -> Recipe:

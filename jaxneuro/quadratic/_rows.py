@@ -1,20 +1,78 @@
-"""Linear constraints as the rows of one sparse matrix, without their units, and the bounds they imply."""
+"""Linear constraints as the rows of one sparse matrix, without their units.
+
+Their variables are whole numbers. The rows narrow their bounds, and an `Encoding` turns them into bits.
+"""
 
 from typing import NamedTuple
 
 import numpy as np
 import scipy.sparse
 
-from jaxneuro.quadratic._integers import Encoding
+from jaxneuro._limits import check_variables
 from jaxneuro.quadratic._matrices import Matrix, each_entry, each_row
 from jaxneuro.quadratic._problems import QUBO
 
+_COARSE_BITS = 8  # about so many bits share the top weight, since one huge step is hard to take or undo
 _EPSILON = np.finfo(float).eps
 _MOST_ROUNDING = 2.0**-44  # of a sum, as a share of its terms' sizes
 _MOST_SNAPPED = 2.0**-10  # of a unit: a bound that is further from a whole number is not meant as one
 _LARGEST_DENOMINATOR = 10**7
 _ROUNDS = 30  # of bound propagation
 _MARGIN = 2.0**-42  # of the sizes of a sum's terms: more than any row's rounding
+
+
+def _bit_weights(span: int) -> list[int]:
+    """Rising weights whose subsets add up to every number from 0 to `span`, and to no other."""
+    doubling = [2**k for k in range((max(span - 1, 0) // _COARSE_BITS).bit_length())]
+    top = 2 ** len(doubling)
+    count, rest = divmod(span - sum(doubling), top)
+    return sorted([*doubling, *[top] * count, *[rest] * (rest > 0)])
+
+
+class Encoding(NamedTuple):
+    """Whole numbers as `low + matrix @ bits`. A variable that has one value takes no bit."""
+
+    low: np.ndarray
+    high: np.ndarray
+    matrix: Matrix
+
+    @classmethod
+    def of(cls, low: np.ndarray, high: np.ndarray) -> "Encoding":
+        spans, kinds = np.unique(high - low, return_inverse=True)
+        table = [_bit_weights(int(span)) for span in spans]
+        counts = np.array([len(own) for own in table])[kinds]
+        check_variables(max(counts.sum(), 1))
+        weights = np.array([weight for kind in kinds.tolist() for weight in table[kind]], float)
+        listed = weights, np.arange(len(weights)), np.cumsum([0, *counts])
+        return cls(low, high, scipy.sparse.csr_array(listed, shape=(len(low), max(len(weights), 1))))
+
+    @property
+    def size(self) -> int:
+        """The number of bits, which is at least 1."""
+        return self.matrix.shape[1]
+
+    def decode(self, bits: np.ndarray) -> np.ndarray:
+        return (self.low + (self.matrix @ bits.T).T).astype(np.int64)
+
+    def encode(self, numbers: np.ndarray) -> np.ndarray:
+        """The bits of each row of numbers, or of the nearest within the bounds."""
+        left = np.clip(numbers, self.low, self.high) - self.low
+        bits, counts = np.zeros((len(numbers), self.size), bool), np.diff(self.matrix.indptr)
+        for rank in range(counts.max()):  # the heaviest bit of every variable first
+            owners = np.flatnonzero(counts > rank)
+            places = self.matrix.indptr[owners + 1] - 1 - rank
+            bits[:, places] = left[:, owners] >= self.matrix.data[places]
+            left[:, owners] -= bits[:, places] * self.matrix.data[places]
+        return bits
+
+    def substituted(self, cost: QUBO) -> QUBO:
+        """A polynomial in the whole numbers, as a QUBO in their bits."""
+        if not self.low.any() and (self.high == 1).all() and (self.matrix.data == 1).all():
+            return cost
+        pull = cost.matrix @ self.low
+        linear = self.matrix.T @ (cost.linear + pull + cost.matrix.T @ self.low)
+        constant = cost.constant + self.low @ (pull + cost.linear)
+        return QUBO(self.matrix.T @ cost.matrix @ self.matrix, linear, constant)
 
 
 def _is_whole(values: np.ndarray, size: np.ndarray) -> np.ndarray:
@@ -109,6 +167,14 @@ class Rows(NamedTuple):
     def stacked(self, other: "Rows") -> "Rows":
         fields = map(np.concatenate, zip(self[1:], other[1:], strict=True))
         return Rows(scipy.sparse.vstack([self.matrix, other.matrix], format="csr"), *fields)
+
+    def divided(self, units: np.ndarray) -> "Rows":
+        """The same constraints, each in another unit."""
+        matrix = scipy.sparse.csr_array(self.matrix, copy=True)
+        matrix.data /= each_entry(units, matrix)
+        low, high, tolerance = np.stack([self.low, self.high, self.tolerance]) / units
+        weights = self.weights * units ** (1 + self.squared)
+        return self._replace(matrix=matrix, low=low, high=high, tolerance=tolerance, weights=weights)
 
     def one_sided(self) -> "Rows":
         """A row with only a `high` for each finite bound."""

@@ -1,53 +1,73 @@
-"""The two circuits that anneal spins: the RC network, and its second-order form."""
+"""Spins: an Ising problem without a unit, and the two circuits that anneal it.
 
-from collections.abc import Callable
+One is the RC network. The other, simulated bifurcation, is its second-order form.
+"""
+
+import dataclasses
 from typing import Any, NamedTuple
 
+import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
+import scipy.sparse
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
 from jaxneuro import dynamics
-from jaxneuro.quadratic._circuit import Circuit, draws, expect, noise, run
-from jaxneuro.quadratic._couplings import Couplings, scaled
-from jaxneuro.quadratic._packed import SideBySide, signs
+from jaxneuro._arrays import as_float, jit, matmul
+from jaxneuro._xla import once
+from jaxneuro.quadratic._annealing import MAX_STEPS, SECOND, Annealing, Workload, draws, expect, noise, run
+from jaxneuro.quadratic._matrices import (
+    Ellpack,
+    Matrix,
+    Signs,
+    dense,
+    each_entry,
+    entries,
+    is_better_dense,
+    largest,
+    outer_eigenvalues,
+    sgn,
+)
+from jaxneuro.quadratic._presolve import with_tight_penalties
 from jaxneuro.quadratic._problems import Binary
-from jaxneuro.quadratic._schedule import Schedule, between, follow
-from jaxneuro.quadratic._signs import Signs
+from jaxneuro.restarts import Kernel, Reading, Span
+
+_SMALL = 256  # spins; up to here the product is dense, and sizes are rounded up to share compiled kernels
+_SMALL_STEP = 32
+_DENSE_SHARE = 0.25  # of entries that are not zero, above which a CPU's dense product is the faster
+
+# `benchmarks/tune_quadratic.py scaling` shows each of these beside its neighbours; they are not its fit. Rows
+# of unit length and random signs have eigenvalues from −2 to 2, and penalties push the highest towards 0.
+_HIGHEST = 1.7  # linear amplifiers get couplings whose highest eigenvalue is at least this
+_FLAT = 1.3  # they are chosen if it is below this,
+_LOPSIDED = 6.0  # or if the lowest is so many times its size
+_HUB_POWER = 0.62  # a spin's mobility falls with this power of its row's length,
+_MOBILITY = (0.2, 2.0)  # within these bounds
 
 
-class State(NamedTuple):
-    """A batch of restarts. They come last, so that a CPU's vectors run across them."""
-
-    voltages: Float[Array, " spins*restarts"]
-    """Flat, or XLA would not vectorise their loops."""
-    momenta: Float[Array, "spins restarts"]
-    """Each voltage's change in a step, in the second-order circuit."""
-
-
-class _Recipe(NamedTuple):
+class _Ramps(NamedTuple):
     """The second-order circuit's a(t), b(t), noise and γ."""
 
-    leak: tuple[float, float]
+    detuning: tuple[float, float]
     self_inhibition: tuple[float, float]
     noise: tuple[float, float]
     damping: float
 
 
-# `benchmarks/tune_quadratic.py discrete ballistic hardness rc` shows each of these beside its neighbours.
-# They are not what its `--fit` prints: for "ballistic" and "rc", that gains on some problems and loses on
-# others that have penalties. No constant has a unit, and pairs are the values at the start and at the end of
-# cooling.
-_COMPARATORS = _Recipe((1.12, 0.36), (0.23, 0.16), (0.065, 0.055), 0.23)
-_DRIVE = 0.61  # c, at full strength
+# `benchmarks/tune_quadratic.py discrete ballistic binarization rc` shows each of these beside its
+# neighbours. They are not what its `--fit` prints: for "ballistic" and "rc", that gains on some problems and
+# loses on others that have penalties. No constant has a unit, and pairs are the values at the start and at
+# the end of cooling.
+_COMPARATORS = _Ramps((1.12, 0.36), (0.23, 0.16), (0.065, 0.055), 0.23)
+_COUPLING = 0.61  # c, at full strength
 _STEP = 1.04
 _MOST_WEAKENING = 4.0  # the power of the highest eigenvalue by which c may start lower
 _FULL_STRENGTH = 0.6  # the phase at which c has recovered
 
-_GRADED = _Recipe((1.12, 0.0), (0.0, 0.0), (0.6, 0.2), 0.1)
-_MOST_HARDNESS = 1.5  # that a restart draws, from −1 up; it is clipped to 0, for x, and to 1, for sgn x
-_HARD_STIFFNESS = 4.0  # beyond this, comparators would swing all spins together, so the hardness falls
+_GRADED = _Ramps((1.12, 0.0), (0.0, 0.0), (0.6, 0.2), 0.1)
+_MOST_BINARIZATION = 1.5  # that a restart draws, from −1 up; it is clipped to 0, for x, and 1, for sgn x
+_BINARY_STIFFNESS = 4.0  # beyond this, comparators would swing all spins together, so binarization falls
 
 _RC_GAIN = (0.6, 4.0)
 _RC_NOISE = (0.6, 0.2)
@@ -56,111 +76,241 @@ _RC_LEAST_STIFFNESS = 1.6
 
 # Not fitted.
 _GLASSY = 2.0  # the highest eigenvalue of random couplings
-_QUIETEST = 1e-5  # linear amplifiers have no chaos of their own, so their restarts differ in noise
+_LEAST_NOISE = 1e-5  # linear amplifiers have no chaos of their own, so their restarts differ in noise
 _LAST_PHASES = (1.3, 1.7)  # between these, a further gain on the net input rises from 1 to `_LAST_GAIN`
 _LAST_GAIN = 1e4
-_LAST_PUSH = 0.15  # the most force that it adds
+_LAST_FORCE = 0.15  # the most force that it adds
 _RC_LAST_GAIN = 30  # the factor by which the gain rises while the RC network settles
 _RC_TIME = 300.0
 _RC_START = 0.1  # the spread of `annealed_network`'s starting voltages
+_VECTOR = 16  # restarts that fill a CPU's vectors
 
 
-def _start(couplings: Couplings, restarts: int, spins: Int[Array, "restarts spins"] | None = None) -> State:
-    """Restarts at rest, or on the rails that `spins` name."""
-    rest = jnp.zeros((len(couplings.fields), restarts), couplings.fields.dtype)
-    return State((rest if spins is None else spins.T.astype(rest.dtype)).ravel(), rest)
+class Couplings(eqx.Module):
+    """What `prepare` returns: each spin's couplings and field, divided by that spin's load."""
+
+    weights: Float[Array, "spins spins"] | Ellpack | Signs
+    fields: Float[Array, " spins"]
+    mobility: Float[Array, " spins"]
+    """How readily each spin moves: below 1 for hubs, which would otherwise freeze long before the rest."""
+    stiffness: Float[Array, ""]
+    """Minus the lowest eigenvalue of `weights`, which limits the step."""
+    highest: Float[Array, ""]
+    """The highest eigenvalue of `weights`. Clusters of spins that move as one raise it."""
+    places: Int[Array, " variables"]
+    """The row of each variable of the problem. Any other rows are padding."""
+    graded: bool = eqx.field(static=True)
+    """Whether `bifurcate` uses linear amplifiers instead of comparators."""
+
+    def drive(self, x: Array) -> Float[Array, "spins restarts"]:
+        """The scaled J φ(x) + h, with a column for each restart: φ(x) is x if `graded`, or else sgn x."""
+        if self.graded:
+            current = _times(self.weights, x)
+        elif isinstance(self.weights, Ellpack | Signs):
+            current = self.weights.times_signs(x)
+        else:
+            current = matmul(self.weights, sgn(x, x.dtype))
+        return current + self.fields[:, None]
 
 
-def _answers(state: State, couplings: Couplings) -> tuple[Bool[Array, "restarts spins"], None]:
-    return state.voltages.reshape(state.momenta.shape).T > 0, None
+def _times(weights: Any, x: Float[Array, "spins restarts"]) -> Float[Array, "spins restarts"]:
+    return weights.times(once(x)) if isinstance(weights, Ellpack) else matmul(weights, x)
 
 
-def _spins(state: State, couplings: Couplings) -> Int[Array, "restarts variables"]:
-    return jnp.where(_answers(state, couplings)[0][:, couplings.places], 1, -1)
+class _ScaledIsing(NamedTuple):
+    """An Ising problem without a unit."""
+
+    matrix: Matrix
+    """The couplings over the largest of them, with each row divided by its load."""
+    fields: np.ndarray
+    loads: np.ndarray
+    """The typical current into each spin, over its `mobility`."""
+    mobility: np.ndarray
+    stiffness: float
+    highest: float
+    graded: bool
 
 
-def _moving(state: State) -> tuple[Array, Array]:
-    """The voltages and the momenta, in one shape. A spin on a rail has stopped dead."""
-    x = state.voltages.reshape(state.momenta.shape)
-    return x, jnp.where(jnp.abs(x) < 1, state.momenta, 0)
+def _scaled(problem: Binary, graded: bool | None) -> _ScaledIsing:
+    """Divide each row by its load, and choose the amplifiers by the spectrum unless `graded` does."""
+    if not isinstance(problem, Binary):
+        raise ValueError(f"expected an Ising, QUBO or MaxCut problem, got a {type(problem).__name__}")
+    ising = problem.to_ising()
+    unit = largest(ising.matrix) or 1.0
+    matrix, fields = ising.matrix / unit, ising.linear / unit
+    if ising.size <= _SMALL or is_better_dense(matrix, _DENSE_SHARE):
+        matrix = dense(matrix)
+        lengths = np.sqrt(np.einsum("ij,ij->i", matrix, matrix))
+    else:
+        matrix = scipy.sparse.csr_array(matrix).sorted_indices()
+        lengths = np.sqrt((matrix * matrix).sum(axis=1))
+
+    coupled = lengths > 0
+    typical = np.sqrt(np.mean(lengths[coupled] ** 2)) if coupled.any() else 1.0
+    mobility = np.clip((typical / np.where(coupled, lengths, typical)) ** _HUB_POWER, *_MOBILITY)
+    loads = np.where(coupled, lengths, np.where(fields != 0, np.abs(fields), 1.0)) / mobility
+    if fields.any():  # a field that outweighs all of a spin's couplings decides it, and need be no stronger
+        limit = abs(matrix).sum(axis=1) + 2 * loads
+        fields = np.clip(fields, -limit, limit)
+    entries(matrix)[...] /= each_entry(loads, matrix)
+    matrix = matrix.astype(jnp.result_type(float), copy=False)
+
+    lowest, highest = -1.0, _HIGHEST
+    if coupled.any():
+        lowest, highest = outer_eigenvalues(matrix, np.where(coupled, loads, typical))
+    if graded is None:
+        graded = highest < _FLAT or -lowest > _LOPSIDED * highest
+    if graded and highest < _HIGHEST:
+        boost = _HIGHEST / max(highest, 1 / ising.size)
+        matrix, loads, lowest, highest = matrix * boost, loads / boost, lowest * boost, _HIGHEST
+    return _ScaledIsing(matrix, fields / loads, loads, mobility, max(-lowest, 1), highest, graded)
 
 
-def _between_rails(state: State, impulse: Array) -> State:
-    """A semi-implicit Euler step: the new momentum moves the voltage, as far as ±1."""
-    momenta = _moving(state)[1] + impulse
-    return State(jnp.clip(state.voltages + momenta.ravel(), -1, 1), momenta)
+def prepare(problem: Binary, *, graded: bool | None = None) -> Couplings:
+    """Scale an Ising, QUBO or Max-Cut problem, and lay it out for `bifurcate` and `anneal`.
+
+    `graded` chooses linear amplifiers for `bifurcate` instead of comparators. By default they are chosen
+    when the spectrum is lopsided, as penalties make it: there comparators would swing all spins together.
+    """
+    matrix, fields, _, mobility, stiffness, highest, graded = _scaled(with_tight_penalties(problem), graded)
+    size, spins = len(fields), np.stack([fields, mobility])
+    weights: Any
+    if size <= _SMALL:
+        padding = -size % _SMALL_STEP
+        weights, spins = as_float(np.pad(matrix, (0, padding))), np.pad(spins, ((0, 0), (0, padding)))
+    elif scipy.sparse.issparse(matrix):
+        matrix.eliminate_zeros()
+        weights = Ellpack.of(matrix, matrix.dtype) if graded else Ellpack.for_signs(matrix)
+    else:
+        weights = (None if graded else Signs.of(matrix)) or as_float(matrix)
+    own, mobile, stiff, high = map(as_float, (*spins, stiffness, highest))
+    return Couplings(weights, own, mobile, stiff, high, jax.device_put(np.arange(size)), graded)
 
 
-def _bifurcation_step(stiffness: Any) -> Any:
-    """The longest step at which the stiffest mode does not ring."""
+class _SpinState(NamedTuple):
+    """A batch of restarts. They come last, so that a CPU's vectors run across them."""
+
+    voltages: Float[Array, " spins*restarts"]
+    """Flat, or XLA would not vectorise their loops."""
+    momenta: Float[Array, "spins restarts"]
+    """Each voltage's change in a step, in the second-order circuit, for which the rest is drawn once."""
+    weakening: Float[Array, "1 restarts"]
+    """The logarithm of the factor by which c starts lower, since clusters of spins would freeze at once."""
+    noise_scale: Float[Array, "1 restarts"]
+    """For linear amplifiers."""
+    binarization: Float[Array, "1 restarts"]
+    """The share of sgn x in a linear amplifier. With none, every restart follows the highest eigenvector."""
+
+
+def _init(keys: Array, annealing: Annealing, bits: Bool[Array, "restarts spins"] | None = None) -> _SpinState:
+    """Restarts at rest, or on the rails that `bits` name."""
+    couplings = annealing.network
+    rest = jnp.zeros((len(couplings.fields), len(keys)), couplings.fields.dtype)
+    voltages = rest if bits is None else 2 * bits.T.astype(rest.dtype) - 1
+    share, other = jnp.abs(draws(keys, 2, rest.dtype))[:, None]
+    most = jnp.minimum(_BINARY_STIFFNESS / couplings.stiffness, 1) ** 2
+    return _SpinState(
+        voltages.ravel(),
+        momenta=rest,
+        weakening=_MOST_WEAKENING * share * jnp.log(couplings.highest.clip(min=_GLASSY) / _GLASSY),
+        noise_scale=_LEAST_NOISE ** (share**3),
+        binarization=most * ((1 + _MOST_BINARIZATION) * other - 1).clip(0, 1),
+    )
+
+
+def _bits(state: _SpinState) -> Bool[Array, "restarts spins"]:
+    return state.voltages.reshape(state.momenta.shape).T > 0
+
+
+def _read(state: _SpinState, annealing: Annealing) -> Reading:
+    return annealing.reading(_bits(state))
+
+
+def _spins(state: _SpinState, couplings: Couplings) -> Int[Array, "restarts variables"]:
+    return jnp.where(_bits(state)[:, couplings.places], 1, -1)
+
+
+def _ramp(phase: Array, first: Any, last: Any) -> Array:
+    """A value that goes from `first` to `last` while cooling, and to zero in the first half of settling."""
+    return (first + (last - first) * jnp.minimum(phase, 1)) * jnp.clip(3 - 2 * phase, 0, 1)
+
+
+def _bifurcation_step_size(stiffness: Any) -> Any:
+    """The longest at which the stiffest mode does not ring."""
     return _STEP / (1 + stiffness / 2) ** 0.5
 
 
-def _advance_bifurcation(keys: Array, state: State, schedule: Schedule, couplings: Couplings) -> State:
-    h, dtype = _bifurcation_step(couplings.stiffness), state.voltages.dtype
-    recipe, loudness = _COMPARATORS, couplings.mobility[:, None] ** 2
-    shares = jnp.abs(draws(keys, 1, dtype))
+def _bifurcation_step(
+    keys: Array, state: _SpinState, k: Array, span: Span, annealing: Annealing
+) -> _SpinState:
+    """A semi-implicit Euler step: the new momentum moves the voltage, which stops dead at ±1."""
+    couplings, x = annealing.network, state.voltages.reshape(state.momenta.shape)
+    h, phase = _bifurcation_step_size(couplings.stiffness), annealing.phase(k, span).astype(x.dtype)
+    signs, y = sgn(x, x.dtype), jnp.where(jnp.abs(x) < 1, state.momenta, 0)
+    ramps, noise_scale, outputs = _COMPARATORS, couplings.mobility[:, None] ** 2, x
     if couplings.graded:
-        recipe, loudness = _GRADED, _QUIETEST ** (shares**3)
-        # Linear amplifiers lead every restart along the highest eigenvector. Some get a step in their middle.
-        drawn = (1 + _MOST_HARDNESS) * jnp.abs(draws(keys, 2, dtype)[1:]) - 1
-        hardness = drawn.clip(0, 1) * jnp.minimum(_HARD_STIFFNESS / couplings.stiffness, 1) ** 2
-    # Clusters of spins would freeze at once, so couplings start weak, in each restart to another degree.
-    weakening = _MOST_WEAKENING * shares * jnp.log(couplings.highest.clip(min=_GLASSY) / _GLASSY)
+        ramps, noise_scale, outputs = _GRADED, state.noise_scale, x + state.binarization * (signs - x)
+    drive = couplings.drive(outputs)
 
-    def impulse(step: Array, phase: Array, state: State) -> Array:
-        x, y = _moving(state)
-        drive = couplings.drive(x + hardness * (signs(x, dtype) - x) if couplings.graded else x)
-        # In the end even the weakest net input must carry its spin to the rail.
-        first, last = _LAST_PHASES
-        gain = jnp.where(phase > first, _LAST_GAIN ** ((phase - first) / (last - first)), 0)
-        force = (
-            _DRIVE * jnp.exp(weakening * jnp.minimum(phase / _FULL_STRENGTH - 1, 0)) * drive
-            + jnp.clip(gain * drive, -_LAST_PUSH, _LAST_PUSH)
-            - between(phase, *recipe.leak) * x
-            - between(phase, *recipe.self_inhibition) * signs(x, dtype)
-        )
-        kick = h**1.5 * between(phase, *recipe.noise) * loudness * noise(keys, step, len(x), dtype)
-        return h * h * force - h * recipe.damping * y + kick
-
-    return follow(schedule, impulse, state, _between_rails)
+    # In the end even the weakest net input must carry its spin to the rail.
+    first, last = _LAST_PHASES
+    gain = jnp.where(phase > first, _LAST_GAIN ** ((phase - first) / (last - first)), 0)
+    force = (
+        _COUPLING * jnp.exp(state.weakening * jnp.minimum(phase / _FULL_STRENGTH - 1, 0)) * drive
+        + jnp.clip(gain * drive, -_LAST_FORCE, _LAST_FORCE)
+        - _ramp(phase, *ramps.detuning) * x
+        - _ramp(phase, *ramps.self_inhibition) * signs
+    )
+    kick = h**1.5 * _ramp(phase, *ramps.noise) * noise_scale * noise(keys, k, len(x), x.dtype)
+    momenta = y + (h * h * force - h * ramps.damping * y + kick)
+    return state._replace(voltages=jnp.clip(state.voltages + momenta.ravel(), -1, 1), momenta=momenta)
 
 
-def _rc_step(stiffness: Any) -> Any:
+class _SideBySide(dynamics.Operator):
+    """Unconnected copies of one network as a single operator, on a batch that has been flattened."""
+
+    weights: Float[Array, "spins spins"] | Ellpack
+    shape: tuple[int, int] = eqx.field(static=True)
+
+    @property
+    def size(self) -> int:
+        return self.shape[0] * self.shape[1]
+
+    def __matmul__(self, x: Float[Array, " neurons"]) -> Float[Array, " neurons"]:
+        return _times(self.weights, x.reshape(self.shape)).ravel()
+
+
+def _rc_step_size(stiffness: Any) -> Any:
     return _RC_STEP / stiffness.clip(min=_RC_LEAST_STIFFNESS)
 
 
-def _advance_rc(keys: Array, state: State, schedule: Schedule, couplings: Couplings) -> State:
-    h = _rc_step(couplings.stiffness)
-    weights = couplings.weights.dense() if isinstance(couplings.weights, Signs) else couplings.weights
-    batch = SideBySide(weights, *state.momenta.shape)
-
-    def change(step: Array, phase: Array, v: Array) -> Array:
-        loudness = between(phase, *_RC_NOISE) * couplings.mobility[:, None] / jnp.sqrt(h)
-        current = couplings.fields[:, None] + loudness * noise(keys, step, batch.spins, v.dtype)
-        gain = dynamics.Geometric(*_RC_GAIN, 1.0)(phase) * _RC_LAST_GAIN ** jnp.maximum(phase - 1, 0)
-        return h * dynamics.field(phase, (v, None), dynamics.Network(batch, current.ravel(), gain=gain))[0]
-
-    return state._replace(voltages=follow(schedule, change, state.voltages))
+def _rc_step(keys: Array, state: _SpinState, k: Array, span: Span, annealing: Annealing) -> _SpinState:
+    """An Euler step of `dynamics.field`, with noise in the current."""
+    couplings, v = annealing.network, state.voltages
+    h, phase = _rc_step_size(couplings.stiffness), annealing.phase(k, span).astype(v.dtype)
+    amplitude = _ramp(phase, *_RC_NOISE) * couplings.mobility[:, None] / jnp.sqrt(h)
+    current = couplings.fields[:, None] + amplitude * noise(keys, k, len(amplitude), v.dtype)
+    gain = dynamics.Geometric(*_RC_GAIN, 1.0)(phase) * _RC_LAST_GAIN ** jnp.maximum(phase - 1, 0)
+    net = dynamics.Network(_SideBySide(couplings.weights, current.shape), current.ravel(), gain=gain)
+    return state._replace(voltages=v + h * dynamics.field(phase, (v, None), net)[0])
 
 
-_BIFURCATION = Circuit(_start, _advance_bifurcation, _answers, _spins)
-_RC = Circuit(_start, _advance_rc, _answers, _spins)
+BIFURCATION = Kernel(_init, _bifurcation_step, _read, batched=True)
+RC = Kernel(_init, _rc_step, _read, batched=True)
 
 
-class Method(NamedTuple):
-    circuit: Circuit
-    step: Callable[[Any], Any]
-    """The length of a step, given the couplings' stiffness."""
-    graded: bool | None = None
-
-
-METHODS = {
-    "bifurcation": Method(_BIFURCATION, _bifurcation_step),
-    "discrete": Method(_BIFURCATION, _bifurcation_step, graded=False),
-    "ballistic": Method(_BIFURCATION, _bifurcation_step, graded=True),
-    "rc": Method(_RC, _rc_step, graded=True),
-}
+def workload(couplings: Couplings, kernel: Kernel) -> Workload:
+    """Stiff couplings get shorter steps, and more of them up to a limit."""
+    weights, spins, size = couplings.weights, len(couplings.fields), len(couplings.places)
+    if isinstance(weights, Ellpack):
+        work = (8 if couplings.graded else 3) * sum(table.size for table in weights.values) + 30 * spins
+    else:
+        work = spins**2 // (5 if isinstance(weights, Signs) else 1) + 30 * spins
+    step = float((_rc_step_size if kernel is RC else _bifurcation_step_size)(np.asarray(couplings.stiffness)))
+    duration = min(max(3 * size, 500), 1500)  # in time constants
+    steps = round(min(duration / step, max(duration, 10 * SECOND / work)))
+    most_steps = round(min(max(duration, size**2 / 12) / step, MAX_STEPS))
+    return Workload(kernel, 4 * spins, _VECTOR, work, steps, most_steps)
 
 
 def bifurcate(key: PRNGKeyArray, couplings: Couplings, *, steps: int = 1000) -> Int[Array, "*keys spins"]:
@@ -185,7 +335,7 @@ def bifurcate(key: PRNGKeyArray, couplings: Couplings, *, steps: int = 1000) -> 
     mechanics", 2021, whose discrete and ballistic forms have no b, γ or noise.
     """
     expect(couplings, Couplings, "prepare")
-    return run(key, _BIFURCATION, couplings, steps)
+    return run(key, BIFURCATION, _spins, couplings, steps)
 
 
 def anneal(key: PRNGKeyArray, couplings: Couplings, *, steps: int = 1000) -> Int[Array, "*keys spins"]:
@@ -195,7 +345,9 @@ def anneal(key: PRNGKeyArray, couplings: Couplings, *, steps: int = 1000) -> Int
     netlist, take the same network from `annealed_network`.
     """
     expect(couplings, Couplings, "prepare")
-    return run(key, _RC, couplings, steps)
+    if isinstance(couplings.weights, Signs):  # bits serve only comparators
+        couplings = dataclasses.replace(couplings, weights=jit(Signs.dense)(couplings.weights))
+    return run(key, RC, _spins, couplings, steps)
 
 
 def annealed_network(key: PRNGKeyArray, problem: Binary, *, duration: float = _RC_TIME) -> dynamics.Setup:
@@ -207,7 +359,7 @@ def annealed_network(key: PRNGKeyArray, problem: Binary, *, duration: float = _R
     """
     if not 0 < duration < np.inf:
         raise ValueError(f"duration must be positive and finite, got {duration}")
-    matrix, fields, loads, *_ = scaled(problem, graded=True)
+    matrix, fields, loads, *_ = _scaled(problem, graded=True)
     matrix, fields = matrix * loads[:, None], fields * loads  # symmetric again
     gain = dynamics.Geometric(_RC_GAIN[0], _RC_LAST_GAIN * _RC_GAIN[1], duration, 2.0)
     net = dynamics.Network(matrix, fields, resistance=1 / loads, capacitance=loads, gain=gain)

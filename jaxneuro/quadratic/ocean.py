@@ -10,8 +10,7 @@ import numpy as np
 import scipy.sparse
 
 from jaxneuro.quadratic._constraints import Constrained, Constraint, at_least, at_most
-from jaxneuro.quadratic._integers import IQP
-from jaxneuro.quadratic._problems import QUBO, Ising
+from jaxneuro.quadratic._problems import IQP, QUBO, Ising
 from jaxneuro.quadratic._solve import REHEAT, solve
 
 try:
