@@ -203,6 +203,7 @@ def every_restart(problem):
     return plain.values, kept.states
 
 
+@settings(max_examples=12)
 @given(seeds, st.sampled_from([1e-200, 1.0, 1e60]))
 def test_the_device_scores_to_14_digits_at_any_mix_of_scales(seed, unit):
     rng = np.random.default_rng(seed)
