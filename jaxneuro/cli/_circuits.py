@@ -191,18 +191,18 @@ def compare(
     return Comparison(float(differences.max()), allowed, excess, endings, margin)
 
 
-def judge_model(comparison: Comparison, report: hardware.Report, figures: str) -> None:
+def judge_model(comparison: Comparison, report: hardware.Report, flags: str) -> None:
     """With the user's amplifier ngspice runs another circuit, which may differ but must end in our state."""
     if not comparison.ends_alike:
         worst = comparison.endings.argmax()
         cause = f"output {worst} is {si(comparison.endings[worst], 'V')} from its prediction"
-        cause += f". See that the model works on this supply, and set {figures} to suit it"
+        cause += f". See that the model works on this supply, and set {flags} to suit it"
         cause += "" if report.settled else ". The prediction has not settled either: try another --duration"
         _shell.fail(f"the check failed: with your model the circuit ends in another state, where {cause}", 1)
     if not comparison.agrees:
         _shell.note(
             f"ngspice, with your model, is {si(comparison.difference, 'V')} from the built-in amplifier, so "
-            f"the time and power are not your model's: set {figures} to suit it"
+            f"the time and power are not your model's: set {flags} to suit it"
         )
 
 

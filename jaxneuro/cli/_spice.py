@@ -217,8 +217,8 @@ def command(
             plot, lambda figures: figures.beside_spice(run, spice) if check else figures.waveforms(run)
         )
         if comparison and models:
-            figures = "--gain-bandwidth, --slew and --headroom" if op_amp else "--bandwidth and --slew"
-            _circuits.judge_model(comparison, report, figures)
+            flags = "--gain-bandwidth, --slew and --headroom" if op_amp else "--bandwidth and --slew"
+            _circuits.judge_model(comparison, report, flags)
         elif comparison and not comparison.agrees:
             _circuits.fail_check(circuit, run, comparison)
 

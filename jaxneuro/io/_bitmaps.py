@@ -142,7 +142,7 @@ def _darker(grey: np.ndarray) -> np.ndarray:
     return levels <= np.argmax((moment[-1] * share - moment[:-1]) ** 2 / (share * (1 - share)))
 
 
-class _Style(NamedTuple):
+class _GridStyle(NamedTuple):
     """How a grid is written."""
 
     separator: str | None
@@ -209,7 +209,7 @@ def _is_title(line: str) -> bool:
     return letters >= 2 and 4 * letters > len(text)
 
 
-def _style_of(lines: list[Line]) -> _Style:
+def _style_of(lines: list[Line]) -> _GridStyle:
     body, trimmed = "\n".join(line for _, line in lines), "\n".join(line.strip() for _, line in lines)
     separator = next((mark for mark in "\t;|," if mark in trimmed), None)
     letter_o = "0" if re.search("[#xX*@+1█■●]", body) else "1"
@@ -218,10 +218,10 @@ def _style_of(lines: list[Line]) -> _Style:
         separator = "\t"  # with one mark in a row, no tab lies between two
     rows = {line.rstrip() for _, line in lines} - {""}
     all_ink = len(rows) == 1 and bool(re.fullmatch(r" *1( 1)*", rows.pop()))  # the spaces part its cells
-    return _Style(separator, drawn or all_ink, letter_o)
+    return _GridStyle(separator, drawn or all_ink, letter_o)
 
 
-def _cells(path: PathLike, line: Line, style: _Style) -> list[Any]:
+def _cells(path: PathLike, line: Line, style: _GridStyle) -> list[Any]:
     number, text = line
     if style.separator is not None:
         cells = [cell.strip().strip('"').strip() for cell in text.split(style.separator)]
@@ -238,7 +238,7 @@ def _cells(path: PathLike, line: Line, style: _Style) -> list[Any]:
     return values
 
 
-def _drawn_rows(path: PathLike, lines: list[Line], style: _Style) -> dict[int, list[int]]:
+def _drawn_rows(path: PathLike, lines: list[Line], style: _GridStyle) -> dict[int, list[int]]:
     """The rows by line number, where every pixel has a symbol."""
     rows = {line[0]: cells for line in lines if (cells := _cells(path, line, style))}
     for (above, expected), (number, cells) in itertools.pairwise(rows.items()):
@@ -248,7 +248,7 @@ def _drawn_rows(path: PathLike, lines: list[Line], style: _Style) -> dict[int, l
     return rows
 
 
-def _blank_backed_rows(path: PathLike, lines: list[Line], style: _Style) -> dict[int, list[int]]:
+def _blank_backed_rows(path: PathLike, lines: list[Line], style: _GridStyle) -> dict[int, list[int]]:
     """The rows by line number, where the background is blank.
 
     Spaces after the last mark are pixels if they bring all rows to one width. A blank line above or below

@@ -25,7 +25,7 @@ _QUANTITY = re.compile(r"([-+]?[$€£¥]?) ?\d[\d.,]*(?: ?([%$€£¥]|°\w?)| 
 _DECIMAL_COMMA = re.compile(r"-?\d+,\d*")
 
 
-class Inputs(NamedTuple):
+class InputColumns(NamedTuple):
     columns: list[int]
     categories: list[tuple[str, ...] | None]
     """For each column, its categories, or None if it holds numbers."""
@@ -46,13 +46,13 @@ class Inputs(NamedTuple):
         return {"inputs": self.columns, "as categories": categorical}
 
 
-class Patterns(NamedTuple):
+class PatternTable(NamedTuple):
     """The rows of a table as numbers."""
 
     table: Table
     rows: np.ndarray
     """The rows of the table that were not dropped."""
-    inputs: Inputs
+    inputs: InputColumns
     x: np.ndarray
     """A row for each of `rows`, with NaN in any gaps."""
     reading: Reading
@@ -125,7 +125,7 @@ def read_patterns(
     decimal: str | None = None,
     skip: str | None = None,
     encoding: str = "utf-8",
-) -> Patterns:
+) -> PatternTable:
     """Read a table to learn the `targets` from, or with none, to find groups in.
 
     Columns are given by heading or by number from 1. `header`, `decimal`, `skip` and `encoding` are as for
@@ -151,7 +151,7 @@ def read_patterns(
     used, x = (table.take(rows), x[rows]) if len(rows) < table.height else (table, x)
     y, classify = _read_targets(used, aims, classify) if aims else (None, False)
     reading = used.reading("patterns", chosen.parts | {"target": aims}, notes + dropped)
-    return Patterns(table, rows, chosen, x, reading, left_out, aims, y, classify)
+    return PatternTable(table, rows, chosen, x, reading, left_out, aims, y, classify)
 
 
 def read_patterns_for(
@@ -163,12 +163,12 @@ def read_patterns_for(
     decimal: str | None = None,
     skip: str | None = None,
     encoding: str = "utf-8",
-) -> Patterns:
+) -> PatternTable:
     """Read a model's inputs, with gaps at the means it was trained on; and its targets, if all are there."""
     names = model.inputs if model.headed and model.inputs else ()
     table = _read_samples(path, header, names, decimal=decimal, skip=skip, encoding=encoding)
     columns, targets = _model_columns(table, model)
-    inputs = Inputs(columns, list(model.categories or [None] * len(columns)))
+    inputs = InputColumns(columns, list(model.categories or [None] * len(columns)))
     x, gaps = _input_values(table, inputs, unknown_is_gap=bool(missing))
     rows, notes = _usable_rows(table, gaps, {}, missing)
     used, x = (table.take(rows), x[rows]) if len(rows) < table.height else (table, x)
@@ -176,7 +176,7 @@ def read_patterns_for(
     targets = [] if y is None else targets
     reading = used.reading("patterns", inputs.parts | {"target": targets}, notes)
     x = np.where(np.isnan(x), np.array(model.input_scaling.offset), x)
-    return Patterns(table, rows, inputs, x, reading, (), targets, y, bool(model.labels))
+    return PatternTable(table, rows, inputs, x, reading, (), targets, y, bool(model.labels))
 
 
 def _read_samples(path: PathLike, header: bool | None, names: Collection[str], **options: Any) -> Table:
@@ -232,7 +232,7 @@ def _choose_inputs(
     targets: Sequence[int],
     *,
     literal: bool,
-) -> tuple[Inputs, list[int], list[str]]:
+) -> tuple[InputColumns, list[int], list[str]]:
     """The inputs, the columns that were left out unasked, and notes of why.
 
     Without targets, a column of categories is likely to be the answer, so it is an input only if the user
@@ -264,7 +264,7 @@ def _choose_inputs(
         for c in columns
     ]
     notes += [note for known in categories for note in note_of_twins(known or (), "categories")]
-    return Inputs(columns, categories), left_out, notes
+    return InputColumns(columns, categories), left_out, notes
 
 
 def _kind(table: Table, column: int, *, named: bool) -> str:
@@ -332,7 +332,7 @@ def _categories(table: Table, column: int, *, literal: bool) -> tuple[str, ...]:
 
 
 def _input_values(
-    table: Table, inputs: Inputs, *, unknown_is_gap: bool = False
+    table: Table, inputs: InputColumns, *, unknown_is_gap: bool = False
 ) -> tuple[np.ndarray, dict[int, np.ndarray]]:
     """A row of numbers for each row, with NaN in its gaps; and which cells of each column are gaps."""
     width = len(inputs.names(table.names))
