@@ -75,9 +75,8 @@ def _heeding(jaxpr: core.Jaxpr, arguments: list[bool]) -> list[bool]:
             if len(body.outvars) == len(results) and (equation.effects or len(body.invars) == len(given))
         ]
         for body in bodies:
-            heeding.update(
-                itertools.compress(results, _heeding(body, given[len(given) - len(body.invars) :]))
-            )
+            last = given[len(given) - len(body.invars) :]
+            heeding.update(itertools.compress(results, _heeding(body, last)))
         if not bodies or (equation.primitive.name == "cond" and given[0]):
             heeding.update(results)
     return among(jaxpr.outvars)

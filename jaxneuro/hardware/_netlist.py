@@ -1,4 +1,8 @@
-"""A circuit as a plain SPICE netlist. Below the two public functions, a circuit `c` is on the host."""
+"""A circuit as a plain SPICE netlist.
+
+The file runs from the whole to its parts: the analyses, the neurons and synapses, the amplifiers, and last
+the numbers and signals as SPICE reads them. A circuit named `c` is on the host.
+"""
 
 import math
 import operator
