@@ -55,9 +55,9 @@ def test_sparse_retrieval_is_exact_in_the_inputs_type(dtype):
 @pytest.mark.parametrize("sparse", [False, True])
 def test_padding_and_empty_sets_leave_the_gradient_alone(sparse):
     layer = memory.Pooling(KEY, 4, queries=2, sparse=sparse)
-    slopes = jax.jit(jax.grad(lambda layer, bags, mask: layer(bags, mask=mask).sum()))
-    padded = slopes(layer, np.where(MASK[..., None], STORED, np.nan), MASK)
-    plain = slopes(layer, STORED[0][MASK[0]][::-1], None)
+    gradient = jax.jit(jax.grad(lambda layer, bags, mask: layer(bags, mask=mask).sum()))
+    padded = gradient(layer, np.where(MASK[..., None], STORED, np.nan), MASK)
+    plain = gradient(layer, STORED[0][MASK[0]][::-1], None)
     jax.tree.map(lambda a, b: np.testing.assert_allclose(a, b, atol=1e-5, equal_nan=False), padded, plain)
 
 

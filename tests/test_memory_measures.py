@@ -1,6 +1,7 @@
 import itertools
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 import pytest
 
@@ -92,3 +93,28 @@ def test_damage_degrades_recall_gradually():
     alive = left.any(axis=1)
     assert np.array_equal(left, left.T) and alive.mean() == pytest.approx(0.5, abs=0.1)
     assert np.mean(left[alive][:, alive] != 0) == pytest.approx(0.75, abs=0.03)
+
+
+def test_a_traced_share_out_of_range_cannot_pass_for_an_answer():
+    patterns = spins(6, 2, 16)
+    mem = memory.store(patterns, "hebb")
+
+    @jax.jit
+    def answered(share):
+        flips = (16 * share).astype(int)
+        probes = [memory.corrupt(KEY, patterns.astype(dtype), probability=share) for dtype in ("f4", "i1")]
+        probes += [memory.corrupt(KEY, np.uint8(patterns > 0), flips=16 * share)]
+        values = [memory.energy(mem, probe) for probe in probes]
+        values += [memory.damage(KEY, mem, **{part: share}).weights for part in ("synapses", "neurons")]
+        values += memory.robustness(KEY, mem, share[None], trials=1)
+        values += [memory.basins(KEY, mem, jnp.where(jnp.isnan(share), -1, flips), trials=1)]
+        return jnp.stack([jnp.isfinite(value).any() for value in values])
+
+    assert all(answered(share).all() for share in (0.0, 0.25, 1.0))
+    assert not any(answered(share).any() for share in (-0.25, 1.25, np.nan))
+    flip_booleans = jax.jit(lambda share: memory.corrupt(KEY, patterns > 0, probability=share))
+    assert np.array_equal(flip_booleans(1.0), patterns < 0)
+    with pytest.raises(Exception, match="between 0 and 1"):
+        flip_booleans(1.25).block_until_ready()
+    with pytest.raises(ValueError, match="between 0 and 1"):  # a constant is known, even under `jit`
+        jax.jit(lambda key: memory.damage(key, mem, synapses=1.25))(KEY)

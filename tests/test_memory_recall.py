@@ -9,7 +9,7 @@ import scipy.special
 from hypothesis import given
 from hypothesis import strategies as st
 
-from jaxneuro import memory
+from jaxneuro import memory, restarts
 
 NEURONS = 71  # a block and a part of one; odd, so that Hebb's fields are often zero
 SEEDS = st.integers(0, 2**32)
@@ -151,6 +151,20 @@ def test_probes_that_queue_for_slots_end_as_they_do_alone_under_jit_and_vmap():
     )
 
 
+def test_an_accelerator_recalls_alike_and_takes_all_probes_at_once(monkeypatch):
+    patterns, probes = np.split(spins(8, 420, 1100), [120])
+    mem, key = memory.store(patterns, "hebb"), jax.random.key(0)
+
+    def run(probes):
+        return memory.recall(mem, probes, max_steps=3), memory.sample(key, mem, probes[:3], max_steps=2)
+
+    expected = jax.device_get(run(probes))
+    monkeypatch.setattr(restarts.Device, "present", lambda: restarts.Device("gpu", 8e10))
+    with jax.default_device(jax.devices()[0]):  # which JAX traces anew for
+        jax.tree.map(np.testing.assert_allclose, run(probes), expected)
+        assert "f32[300,1024]" in str(jax.make_jaxpr(run)(probes))
+
+
 def test_the_energy_of_a_result_has_the_hebbian_gradient():
     probes, weights = spins(7, 3, 5), np.random.default_rng(7).normal(size=(5, 5)).astype("f4")
 
@@ -158,8 +172,8 @@ def test_the_energy_of_a_result_has_the_hebbian_gradient():
         result = memory.recall(memory.from_weights(weights, probes), probes, synchronous=True, max_steps=2)
         return result.energy.sum(), result.state
 
-    slopes, states = jax.device_get(jax.jit(jax.grad(total, has_aux=True))(weights))
-    np.testing.assert_allclose(slopes, -states.T @ states / 2)
+    gradient, states = jax.device_get(jax.jit(jax.grad(total, has_aux=True))(weights))
+    np.testing.assert_allclose(gradient, -states.T @ states / 2)
 
 
 @pytest.mark.parametrize(

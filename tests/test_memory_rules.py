@@ -78,6 +78,14 @@ def test_every_stored_pattern_is_a_fixed_point_by_default_and_by_projection(coun
         ].any()
 
 
+@given(st.integers(0, 2**32), st.floats(0.01, 0.5))
+def test_projection_is_as_accurate_for_any_likeness_of_the_patterns(seed, unlike):
+    """The Gram matrices' condition numbers lie on both sides of that which Cholesky's method can bear."""
+    patterns = np.where(np.random.default_rng(seed).random((12, 200)) < unlike, -1.0, 1.0)
+    mem, projector = memory.store(patterns, "projection"), np.linalg.pinv(patterns, rtol=1e-9) @ patterns
+    np.testing.assert_allclose(memory.field(mem, patterns), patterns @ hollow(projector), atol=6e-6)
+
+
 @pytest.mark.parametrize("patterns", [vowels("AEIOU").reshape(5, 25), spins(0, 40, 25) > 0])
 def test_the_default_mends_any_one_bit_of_few_patterns_or_of_many(patterns, tmp_path):
     io.save(tmp_path / "memory", memory.add(memory.store(patterns[:-1]), patterns[-1]))

@@ -59,6 +59,13 @@ def test_a_restricted_machine_takes_the_steps_of_block_gibbs():
     assert np.array_equal(run(weights, 9.0).state, traced(weights, 9.0).state)
 
 
+def test_new_weights_on_the_same_graph_are_the_ones_sampled():
+    pairs = np.kron(np.eye(SIZE // 2), [[0, 1], [1, 0]]).astype(np.float32)
+    for sign in 1, -1:
+        states = np.asarray(run(sign * pairs, 1e-3).state)
+        assert np.array_equal(states, np.repeat(STARTS[:, 1::2], 2, axis=1) * np.tile([sign, 1], SIZE // 2))
+
+
 def test_weights_between_all_neurons_are_sampled_in_turn_and_a_traced_zero_is_cold():
     weights = np.random.default_rng(3).choice(np.float32([-1, 1]), (SIZE, SIZE))
     np.fill_diagonal(weights, 0)

@@ -1,29 +1,29 @@
 """Associative memories: storage rules, recall, and measures of how much they hold."""
 
 from jaxneuro.memory._circuit import recall_circuit, to_network
-from jaxneuro.memory._energy import energy, field
-from jaxneuro.memory._landscape import Attractors, attractors, fixed_points
-from jaxneuro.memory._layers import Association, Lookup, Pooling
+from jaxneuro.memory._layers import Association, Lookup, Modern, Pooling, sparsemax
 from jaxneuro.memory._measure import (
+    Attractors,
     Capacity,
     Robustness,
+    attractors,
     basins,
     capacity,
     corrupt,
     crosstalk,
     damage,
+    fixed_points,
+    hebb_bit_error,
+    hebb_overlap,
     margins,
     robustness,
     stable,
+    theoretical_capacity,
 )
-from jaxneuro.memory._models import Memory
-from jaxneuro.memory._modern import Modern
-from jaxneuro.memory._recall import recall, sample
-from jaxneuro.memory._result import Recall
-from jaxneuro.memory._retrieve import sparsemax
+from jaxneuro.memory._models import Memory, energy, field
+from jaxneuro.memory._recall import Recall, recall, sample
+from jaxneuro.memory._rules import RULES, add, from_weights, store
 from jaxneuro.memory._sequence import Replay, Sequence, replay, store_sequence
-from jaxneuro.memory._store import RULES, add, from_weights, store
-from jaxneuro.memory._theory import hebb_bit_error, hebb_overlap, theoretical_capacity
 
 __all__ = [
     "RULES",

@@ -2,19 +2,16 @@
 
 from typing import TYPE_CHECKING, Any
 
-import equinox as eqx
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array
 
-from jaxneuro._arrays import as_float, positive_or, require
-from jaxneuro.memory._batches import in_batches
+from jaxneuro._arrays import as_float, jit, positive_or, require
 from jaxneuro.memory._measure import margins
-from jaxneuro.memory._models import Factored, Memory, require_quadratic
-from jaxneuro.memory._patterns import read_states, unless_spoilt
-from jaxneuro.memory._result import Coding, Ending, Recall, describe, widened
-from jaxneuro.memory._store import RULES
-from jaxneuro.memory._sweep import state_of
+from jaxneuro.memory._models import Factored, Memory, require_pairwise
+from jaxneuro.memory._patterns import States, in_batches, read_states, unless_spoilt
+from jaxneuro.memory._recall import Recall, Run, describe, widened
+from jaxneuro.memory._rules import RULES
 
 if TYPE_CHECKING:  # its solvers take a second to import, and only circuits need them
     from jaxneuro import dynamics
@@ -26,10 +23,8 @@ _GAINS = (4.0, 100.0)
 
 @jax.jit
 def _saturating_gain(memory: Memory) -> Array:
-    fields = margins(memory)
-    unit = (
-        1.0 if memory.rule in RULES else positive_or(jnp.abs(fields).mean(), 1)
-    )  # a rule's fields are near 1
+    fields = margins(memory)  # those of a rule are near 1
+    unit = 1.0 if memory.rule in RULES else positive_or(jnp.abs(fields).mean(), 1)
     return jnp.clip(_DRIVE * unit / jnp.where(fields > 0, fields, jnp.inf).min(), *_GAINS) / unit
 
 
@@ -45,7 +40,7 @@ def to_network(
     """
     from jaxneuro import dynamics
 
-    memory, resistance = require_quadratic(memory, "a circuit"), as_float(resistance)
+    memory, resistance = require_pairwise(memory, "a circuit"), as_float(resistance)
     if resistance.ndim:
         raise ValueError(f"resistance must be one number, got shape {resistance.shape}")
     if gain is None:
@@ -54,7 +49,7 @@ def to_network(
         require(as_float(gain), lambda gain: gain > 0, "gain must be positive")
     weights: Any
     if isinstance(memory, Factored) and memory.size > _LARGEST_MATRIX:
-        rows, strength = memory._rows(), unless_spoilt(memory.stored.spins, memory._unit) / resistance
+        rows, strength = memory._wiring().rows, unless_spoilt(memory.stored.spins, memory._unit) / resistance
         weights = dynamics.LowRank(rows.T, strength, -strength * jnp.sum(rows**2, axis=1))
     else:
         weights = memory.weights / resistance
@@ -69,22 +64,19 @@ def recall_circuit(memory: Memory, probes: Any, *, gain: Any = None) -> Recall:
     `converged` says that the circuit rests at a stable equilibrium, and `steps` counts the solver's steps.
     """
     net = to_network(memory, gain=gain)
-    binary, batch = read_states(memory.stored, probes, "probes")
-    coding = Coding.of(binary, batch)
-    return widened(_settle(memory, net, binary.spins, binary.off, binary.valid, coding), binary.dtype)
+    states = read_states(memory.stored, probes, "probes")
+    return widened(_settle(memory, net, states), states)
 
 
-@eqx.filter_jit
-def _settle(
-    memory: Memory, net: "dynamics.Network", probes: Array, off: Array, valid: Array | None, coding: Coding
-) -> Recall:
+@jit
+def _settle(memory: Memory, net: "dynamics.Network", states: States) -> Recall:
     from jaxneuro import dynamics
 
-    def settle(probe: Array) -> tuple[Array, Array, Array]:
-        run = dynamics.settle(net, probe / dynamics.value_at(net.gain, 0.0))
-        return jnp.where(run.v > 0, 1, -1).astype(jnp.int8), run.ok, run.steps
-
-    spins, ok, steps = in_batches(settle, (probes,), 16 * memory.size)
     wiring = memory._wiring()
-    ending = Ending(spins, state_of(memory, wiring, spins).summary, steps, ok, jnp.zeros_like(ok))
-    return describe(memory, wiring, ending, probes, valid, off, coding)
+
+    def settle(probe: Array) -> Run:
+        run = dynamics.settle(net, probe / dynamics.value_at(net.gain, 0.0))
+        spins = jnp.where(run.v > 0, 1, -1).astype(jnp.int8)
+        return Run(spins, memory._state(wiring, spins).summary, run.steps, run.ok, jnp.bool_(False))
+
+    return describe(memory, states, in_batches(settle, 16 * memory.size, states.spins))

@@ -2,7 +2,9 @@
 
 import abc
 import math
-from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
+from collections.abc import Callable
+from functools import partial
+from typing import TYPE_CHECKING, Any, ClassVar
 
 import equinox as eqx
 import jax
@@ -11,15 +13,15 @@ from jaxtyping import Array, Bool, Float, Int
 
 from jaxneuro._arrays import matmul
 from jaxneuro._saveable import saveable
-from jaxneuro.memory._patterns import Patterns, unless_spoilt
+from jaxneuro._xla import dot_rows, once, total
+from jaxneuro.memory import _sweeps
+from jaxneuro.memory._patterns import Patterns, States, in_batches, read_states, unless_spoilt
+from jaxneuro.memory._sweeps import Pick, Plan, Spins, State, Sweep, Weights, Wiring, everyone, hollow
 
 MAX_WEIGHTS = 2**15
 """The most neurons whose weight matrix is formed on request: 4 GB in float32."""
 _LEAST_SCALE = 1e-15
 SHORT_SUM = 1024  # terms
-
-Rows = Float[Array, "neurons width"]
-Spins = Float[Array, " neurons"]
 
 
 def check_weights_size(size: int) -> None:
@@ -27,24 +29,12 @@ def check_weights_size(size: int) -> None:
         raise ValueError(f"a weight matrix for {size:,} neurons is past the limit of {MAX_WEIGHTS:,}")
 
 
-class Wiring(NamedTuple):
-    """What the fields of some neurons are computed from. It is worked out once for a whole run."""
-
-    rows: Rows
-    """Each neuron's weights, or its bits of the patterns, or its row of their basis."""
-    diagonal: Any = None
-    """The weight on itself that the rows imply, which its field leaves out."""
-    slack: Any = None
-    """The rounding within which its field counts as zero."""
-
-
 def _epsilon(x: Array) -> float:
     return float(jnp.finfo(x.dtype).eps)
 
 
-def dot_rows(x: Array, rows: Array) -> Array:
-    """`x @ rows.T`, for which XLA would transpose the matrix if `x` were a single row."""
-    return jnp.tensordot(x, rows, (-1, 1), precision="highest")
+def as_columns(spins: Array) -> Float[Array, "neurons patterns"]:
+    return jax.lax.optimization_barrier(spins.T).astype(float)  # transposing bytes is quicker than floats
 
 
 def over_neurons(x: Array, rows: Array) -> Array:
@@ -64,24 +54,19 @@ def over_neurons(x: Array, rows: Array) -> Array:
     )
 
 
-def _total(terms: Array) -> Array:
-    """The sum of the last axis, as a product, which XLA vectorises at any size."""
-    return matmul(terms, jnp.ones(terms.shape[-1], terms.dtype))
-
-
-def first_largest(x: Array) -> Int[Array, ""]:
-    """`argmax`, which XLA takes ten times as long over on a CPU."""
-    return jnp.where(x == x.max(), jnp.arange(len(x)), len(x) - 1).min()
-
-
 class Memory(eqx.Module):
     """A memory of binary patterns, made by `store`.
 
-    Its private methods serve the recall kernels. A neuron's field depends on its row of numbers, its own
-    spin and a summary of the state, which is linear in the spins, so that a flip changes it cheaply.
+    Its private methods serve the recall kernels, and are written for one state.
     """
 
     stored: Patterns
+    _lookahead: ClassVar[int] = 8
+    """The neurons whose fields `flip_by_flip` takes at once."""
+    _drifts: ClassVar[bool] = False
+    """Whether a running summary would gather more rounding than the fields allow for."""
+    _has_winner: ClassVar[Any] = None
+    """A method, in a memory where one pattern can decide every field."""
 
     if TYPE_CHECKING:  # a field in some subclasses, which a real property here would block
 
@@ -117,47 +102,83 @@ class Memory(eqx.Module):
         """What `_fields` counts in."""
         return 1.0
 
-    def _rows(self) -> Rows:
-        return jax.lax.optimization_barrier(self.stored.spins.T).astype(float)  # turn bytes, not floats
-
     def _wiring(self) -> Wiring:
-        return Wiring(self._rows())
+        return Wiring(as_columns(self.stored.spins))
 
     @staticmethod
-    def _summary(rows: Rows, spins: Array) -> Array:
-        """Of one state or a batch: here its overlaps with the patterns, or with their basis."""
-        return matmul(spins, rows)
+    def _summary(rows: Array, spins: Spins, pick: Pick = everyone) -> Array:
+        """What the picked neurons add to the summary, with these spins."""
+        return matmul(spins, pick(rows))
+
+    def _outgoing(self, wiring: Wiring) -> Array:
+        """A row for each neuron, with what its spin adds to the summary."""
+        return wiring.rows
+
+    def _state(self, wiring: Wiring, spins: Array) -> State:
+        spins = spins.astype(wiring.rows.dtype)
+        return State(spins, unless_spoilt(self.stored.spins, self._summary(wiring.rows, spins)))
+
+    def _overlaps(self, state: State) -> Float[Array, " patterns"]:
+        """ξ · x for each stored pattern."""
+        return state.summary
+
+    def _renumbered(self, order: Int[Array, " neurons"]) -> "Memory":
+        """The same memory, whose neuron k is the old `order[k]`."""
+        return eqx.tree_at(lambda memory: memory.stored.spins, self, self.stored.spins[:, order])
+
+    def _sweep(self) -> Sweep:
+        """The quickest pass in index order."""
+        return _sweeps.flip_by_flip
+
+    def _plan(self) -> Plan | None:
+        """What `_gibbs` can use of concrete weights."""
+        return None
+
+    def _gibbs(self, wiring: Wiring, plan: Plan | None) -> tuple[Array | None, Sweep]:
+        """The order in which to sample, if not index order, and the sweep."""
+        return None, self._sweep()
 
     @abc.abstractmethod
-    def _fields(self, summary: Array, wiring: Wiring, spins: Spins) -> tuple[Spins, Any]:
-        """The fields of the neurons so wired and with these spins, and the rounding that counts as zero."""
+    def _fields(self, wiring: Wiring, state: State, pick: Pick = everyone) -> tuple[Array, Any]:
+        """The fields of the picked neurons, and the rounding within which they count as zero."""
 
     @abc.abstractmethod
-    def _energy(self, summary: Array, wiring: Wiring, spins: Spins) -> Float[Array, ""]: ...
+    def _energy(self, wiring: Wiring, state: State) -> Float[Array, ""]: ...
 
 
-class Quadratic(Memory):
-    """A memory with pairwise weights W, fields W x and energy −½ xᵀWx."""
+class Pairwise(Memory):
+    """A memory with weights W, fields W x and energy −½ xᵀWx."""
 
     if TYPE_CHECKING:
 
         @property
-        def weights(self) -> Float[Array, "neurons neurons"]: ...
+        def weights(self) -> Weights: ...
+
+    def _overlaps(self, state: State) -> Float[Array, " patterns"]:
+        return dot_rows(state.spins, self.stored.spins.astype(state.spins.dtype))
+
+    def _sweep(self) -> Sweep:
+        return _sweeps.in_blocks
+
+    @abc.abstractmethod
+    def _among(self, wiring: Wiring, pick: Pick) -> Array:
+        """The weights among the picked neurons, in the fields' unit and with any diagonal."""
 
 
-class Factored(Quadratic):
+class Factored(Pairwise):
     """Weights of low rank with a zero diagonal, which recall never forms."""
 
     @property
-    def weights(self) -> Float[Array, "neurons neurons"]:
+    def weights(self) -> Weights:
         """The dense matrix, built when asked for."""
         check_weights_size(self.size)
         return jax.jit(type(self)._dense)(self)
 
-    def _dense(self) -> Float[Array, "neurons neurons"]:
-        rows = self._rows()
-        unit = unless_spoilt(self.stored.spins, self._unit)
-        return jnp.where(jnp.eye(self.size, dtype=bool), 0, matmul(rows, rows.T) * unit)
+    def _dense(self) -> Weights:
+        return hollow(self._among(self._wiring(), everyone) * unless_spoilt(self.stored.spins, self._unit))
+
+    def _among(self, wiring: Wiring, pick: Pick) -> Array:
+        return dot_rows(pick(wiring.rows), pick(wiring.rows))
 
 
 @saveable("memory.Hebb")
@@ -170,11 +191,14 @@ class Hebb(Factored):
     def _unit(self) -> float:
         return 1 / self.size
 
-    def _fields(self, summary: Array, wiring: Wiring, spins: Spins) -> tuple[Spins, Any]:
-        return dot_rows(summary, wiring.rows) - self.count * spins, 0.0
+    def _overlaps(self, state: State) -> Float[Array, " patterns"]:
+        return state.summary
 
-    def _energy(self, summary: Array, wiring: Wiring, spins: Spins) -> Float[Array, ""]:
-        return (float(self.count * self.size) - jnp.sum(summary**2)) * (self._unit / 2)
+    def _fields(self, wiring: Wiring, state: State, pick: Pick = everyone) -> tuple[Array, Any]:
+        return dot_rows(state.summary, pick(wiring.rows)) - self.count * pick(state.spins), 0.0
+
+    def _energy(self, wiring: Wiring, state: State) -> Float[Array, ""]:
+        return (float(self.count * self.size) - jnp.sum(state.summary**2)) * (self._unit / 2)
 
 
 @saveable("memory.Projection")
@@ -183,57 +207,71 @@ class Projection(Factored):
 
     basis: Float[Array, "neurons rank"]
     rule: ClassVar[str] = "projection"
+    _drifts: ClassVar[bool] = True
 
-    def _dense(self) -> Float[Array, "neurons neurons"]:
+    def _dense(self) -> Weights:
         """What is only rounding is zero in it, so that it needs no resistor."""
-        weights, lengths = super()._dense(), jnp.linalg.norm(self._rows(), axis=1)
+        weights, lengths = super()._dense(), jnp.linalg.norm(self.basis, axis=1)
         rounding = jnp.abs(weights) < 64 * _epsilon(weights) * jnp.outer(lengths, lengths)
         return weights - jax.lax.stop_gradient(jnp.where(rounding, weights, 0))
 
-    def _rows(self) -> Rows:
-        return jnp.asarray(self.basis)
-
-    @staticmethod
-    def _summary(rows: Rows, spins: Array) -> Array:
-        return over_neurons(spins, rows)
-
     def _wiring(self) -> Wiring:
-        rows = self._rows()
-        diagonal = jnp.einsum("np,np->n", rows, rows, precision="highest")  # with no copy of the rows
+        rows = jnp.asarray(self.basis)
+        diagonal = once(jnp.sum(rows * rows, axis=1))  # or XLA would keep all the squares
         return Wiring(rows, diagonal, 16 * _epsilon(rows) * jnp.sqrt(diagonal * self.size))
 
-    def _fields(self, summary: Array, wiring: Wiring, spins: Spins) -> tuple[Spins, Any]:
-        return dot_rows(summary, wiring.rows) - spins * wiring.diagonal, wiring.slack
+    @staticmethod
+    def _summary(rows: Array, spins: Spins, pick: Pick = everyone) -> Array:
+        return over_neurons(spins, pick(rows))
 
-    def _energy(self, summary: Array, wiring: Wiring, spins: Spins) -> Float[Array, ""]:
-        return (jnp.sum(wiring.diagonal) - jnp.sum(summary**2)) / 2
+    def _renumbered(self, order: Int[Array, " neurons"]) -> Memory:
+        return Projection(super()._renumbered(order).stored, self.basis[order])
+
+    def _fields(self, wiring: Wiring, state: State, pick: Pick = everyone) -> tuple[Array, Any]:
+        own = pick(state.spins) * pick(wiring.diagonal)
+        return dot_rows(state.summary, pick(wiring.rows)) - own, pick(wiring.tolerance)
+
+    def _energy(self, wiring: Wiring, state: State) -> Float[Array, ""]:
+        return (jnp.sum(wiring.diagonal) - jnp.sum(state.summary**2)) / 2
 
 
 @saveable("memory.Matrix")
-class Matrix(Quadratic):
+class Matrix(Pairwise):
     """A memory that holds its whole weight matrix; `weights[j, i]` carries neuron i into neuron j."""
 
-    weights: Float[Array, "neurons neurons"]
+    weights: Weights
     rule: str = eqx.field(static=True, default="given")
     options: tuple[tuple[str, Any], ...] = eqx.field(static=True, default=())
-
-    def _rows(self) -> Rows:
-        return jnp.asarray(self.weights)
+    _lookahead: ClassVar[int] = 32
 
     def _wiring(self) -> Wiring:
-        rows = self._rows()
-        return Wiring(rows, slack=4 * _epsilon(rows) * jnp.abs(rows).sum(axis=1))
+        rows = jnp.asarray(self.weights)
+        return Wiring(rows, tolerance=4 * _epsilon(rows) * jnp.abs(rows).sum(axis=1))
 
     @staticmethod
-    def _summary(rows: Rows, spins: Array) -> Array:
-        """The fields themselves."""
-        return dot_rows(spins, rows)
+    def _summary(rows: Array, spins: Spins, pick: Pick = everyone) -> Array:
+        return dot_rows(spins, pick(rows, axis=1))
 
-    def _fields(self, summary: Array, wiring: Wiring, spins: Spins) -> tuple[Spins, Any]:
-        return summary, wiring.slack
+    def _outgoing(self, wiring: Wiring) -> Array:
+        return wiring.rows.T
 
-    def _energy(self, summary: Array, wiring: Wiring, spins: Spins) -> Float[Array, ""]:
-        return -jnp.sum(spins * summary) / 2
+    def _plan(self) -> Plan | None:
+        return _sweeps.plan(self.weights)
+
+    def _gibbs(self, wiring: Wiring, plan: Plan | None) -> tuple[Array | None, Sweep]:
+        return _sweeps.chromatic(wiring.rows, plan)
+
+    def _among(self, wiring: Wiring, pick: Pick) -> Array:
+        return pick(pick(wiring.rows, axis=1))
+
+    def _renumbered(self, order: Int[Array, " neurons"]) -> Memory:
+        return Matrix(super()._renumbered(order).stored, self.weights[order][:, order])
+
+    def _fields(self, wiring: Wiring, state: State, pick: Pick = everyone) -> tuple[Array, Any]:
+        return pick(state.summary), pick(wiring.tolerance)
+
+    def _energy(self, wiring: Wiring, state: State) -> Float[Array, ""]:
+        return -jnp.sum(state.spins * state.summary) / 2
 
 
 @saveable("memory.Polynomial")
@@ -246,27 +284,25 @@ class Polynomial(Memory):
     degree: int = eqx.field(static=True)
     rule: ClassVar[str] = "polynomial"
 
-    def _fields(self, summary: Array, wiring: Wiring, spins: Spins) -> tuple[Spins, Any]:
-        rows = wiring.rows
+    def _fields(self, wiring: Wiring, state: State, pick: Pick = everyone) -> tuple[Array, Any]:
         # Overlaps are taken as shares of `top`, which keeps their powers within range.
         in_range = float(self.size) ** (1 - self.degree) > _LEAST_SCALE
-        top = self.size if in_range else jnp.abs(summary).max() + 2
+        top = self.size if in_range else jnp.abs(state.summary).max() + 2
 
-        def slope(a: Array, b: Array) -> Array:
+        def secant(a: Array, b: Array) -> Array:
             """(aⁿ − bⁿ) / n (a − b), with nothing subtracted."""
             return sum((a**k * b ** (self.degree - 1 - k) for k in range(self.degree)), 0 * a) / self.degree
 
         # Turning a neuron over lowers its overlap with the patterns that agree with it, and raises the rest.
-        agree, differ = (slope(summary / top, (summary + shift) / top) for shift in (-2, 2))
-        if len(rows) == 1:
-            fields = _total(rows * (agree + differ)[None] + spins[:, None] * (agree - differ)[None]) / 2
-        else:
-            fields = (dot_rows(agree + differ, rows) + spins * _total(agree - differ)) / 2
+        agree, differ = (secant(state.summary / top, (state.summary + shift) / top) for shift in (-2, 2))
+        fields = (
+            dot_rows(agree + differ, pick(wiring.rows)) + pick(state.spins) * total(agree - differ, 0)
+        ) / 2
         scale = jnp.maximum((top / self.size) ** (self.degree - 1), _LEAST_SCALE)
-        return scale * fields, scale * 4 * _epsilon(rows) * _total(jnp.abs(agree) + jnp.abs(differ))
+        return scale * fields, scale * 4 * _epsilon(fields) * total(jnp.abs(agree) + jnp.abs(differ), 0)
 
-    def _energy(self, summary: Array, wiring: Wiring, spins: Spins) -> Float[Array, ""]:
-        return -self.size / self.degree * jnp.sum((summary / self.size) ** self.degree)
+    def _energy(self, wiring: Wiring, state: State) -> Float[Array, ""]:
+        return -self.size / self.degree * jnp.sum((state.summary / self.size) ** self.degree)
 
 
 @saveable("memory.Exponential")
@@ -280,17 +316,19 @@ class Exponential(Memory):
 
     sharp: bool = eqx.field(static=True, default=False)
     rule: ClassVar[str] = "exponential"
+    _lookahead: ClassVar[int] = 4
 
-    def _fields(self, summary: Array, wiring: Wiring, spins: Spins) -> tuple[Spins, Any]:
+    def _fields(self, wiring: Wiring, state: State, pick: Pick = everyone) -> tuple[Array, Any]:
+        rows, spins = pick(wiring.rows), pick(state.spins)
         if self.sharp:
-            on, off = (self._gain(summary, wiring.rows, spins, spin) for spin in (1, -1))
+            on, off = (self._gain(state.summary, rows, spins, spin) for spin in (1, -1))
             return (on - off) / 2, 0.0
-        vote, own = dot_rows(jax.nn.softmax(summary), wiring.rows), math.tanh(1) * spins
+        vote, own = dot_rows(jax.nn.softmax(state.summary), rows), math.tanh(1) * spins
         without_own = (vote - own) / (1 - vote * own)
-        return jnp.arctanh(math.tanh(1) * without_own), 32 * _epsilon(wiring.rows)
+        return jnp.arctanh(math.tanh(1) * without_own), 32 * _epsilon(rows)
 
     @staticmethod
-    def _gain(summary: Array, rows: Rows, spins: Spins, spin: int) -> Spins:
+    def _gain(summary: Array, rows: Array, spins: Spins, spin: int) -> Spins:
         """How far the largest overlap would rise if each neuron alone were set to `spin`.
 
         Overlaps differ by multiples of 2, so only the leading patterns and those 2 behind can matter.
@@ -312,8 +350,8 @@ class Exponential(Memory):
         lead = summary.max() - summary
         return jnp.sum(lead <= 2) == 1 if self.sharp else jnp.sum(jnp.exp(-lead)) - 1 < math.exp(-2) / 2
 
-    def _energy(self, summary: Array, wiring: Wiring, spins: Spins) -> Float[Array, ""]:
-        return -(summary.max() if self.sharp else jax.nn.logsumexp(summary))
+    def _energy(self, wiring: Wiring, state: State) -> Float[Array, ""]:
+        return -(state.summary.max() if self.sharp else jax.nn.logsumexp(state.summary))
 
 
 def require_memory(memory: Any) -> Memory:
@@ -322,10 +360,37 @@ def require_memory(memory: Any) -> Memory:
     return memory
 
 
-def require_quadratic(memory: Any, purpose: str) -> Quadratic:
-    if not isinstance(require_memory(memory), Quadratic):
+def require_pairwise(memory: Any, purpose: str) -> Pairwise:
+    if not isinstance(require_memory(memory), Pairwise):
         raise ValueError(
             f"{purpose} needs pairwise weights, which the {memory.rule} rule does not make; "
             "store the patterns with another, such as projection"
         )
     return memory
+
+
+def field(memory: Memory, states: Any) -> Float[Array, "*batch"]:
+    """The field on each neuron, in the states' shape: W x, or half the energy saved by being on, not off."""
+    return _of_each(_field, memory, read_states(require_memory(memory).stored, states, "states"))
+
+
+def energy(memory: Memory, states: Any) -> Float[Array, "*batch"]:
+    """The energy of one state or a batch, taken as ±1: −½ xᵀWx, or that of a dense memory."""
+    states = read_states(require_memory(memory).stored, states, "states")
+    return _of_each(type(memory)._energy, memory, states)
+
+
+def _field(memory: Memory, wiring: Wiring, state: State) -> Array:
+    fields, tolerance = memory._fields(wiring, state)
+    fields -= jax.lax.stop_gradient(jnp.where(jnp.abs(fields) > tolerance, 0, fields))
+    return jnp.where(jnp.isfinite(state.summary).all(), fields * memory._unit, jnp.nan).reshape(memory.shape)
+
+
+@partial(jax.jit, static_argnames="measure")
+def _of_each(measure: Callable[[Memory, Wiring, State], Array], memory: Memory, states: States) -> Array:
+    wiring = memory._wiring()
+
+    def of_one(spins: Array, valid: Array) -> Array:
+        return jnp.where(valid, measure(memory, wiring, memory._state(wiring, spins)), jnp.nan)
+
+    return states.in_shape(in_batches(of_one, memory.size + memory.count, states.spins, states.valid))

@@ -1,20 +1,25 @@
-"""Binary patterns: from the user's coding to ±1 spins, and back."""
+"""Binary patterns and states: from the user's coding to rows of ±1 spins, and back."""
 
+import dataclasses
 import math
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Bool, Int8
+from jaxtyping import Array, Bool, Int8, PyTree
 
 from jaxneuro._arrays import is_traced
+from jaxneuro._devices import chunk_size
 from jaxneuro._saveable import saveable
+from jaxneuro._xla import in_blocks
 
 MAX_NEURONS = 2**24  # overlaps are whole numbers, which float32 holds exactly up to here
 MAX_RECORDED = 2**29
+_FULL_SPEED = 128  # rows with which a CPU's matrix product no longer waits for the other matrix to be read
+_MOST_NUMBERS = 2**22  # that a batch may hold for the sake of that speed
 
 
 class Binary(NamedTuple):
@@ -80,18 +85,78 @@ def _traced_spins(values: Array, off: Any, known: Any) -> Binary:
     )
 
 
-def held_type(dtype: Any) -> np.dtype:
-    """The type that JAX holds values of `dtype` in: a narrower one for 64 bits, in 32-bit mode."""
-    return jax.dtypes.canonicalize_dtype(float if jnp.dtype(dtype).itemsize > 8 else jnp.dtype(dtype))
-
-
 def from_spins(spins: Any, off: Any, dtype: Any) -> Any:
-    """Spins in the user's coding: a NumPy array if JAX cannot hold their type."""
-    held = held_type(dtype)
+    """Spins in the user's coding. If JAX cannot hold their type, it is narrower while they are traced."""
+    held = jax.dtypes.canonicalize_dtype(float if jnp.dtype(dtype).itemsize > 8 else jnp.dtype(dtype))
     if is_traced(spins) or is_traced(off):
         return jnp.maximum(spins, off).astype(held)
     values = np.maximum(np.asarray(spins), np.asarray(off)).astype(dtype)  # on the host, nothing compiles
     return jax.device_put(values) if held == values.dtype else values
+
+
+class Probe(NamedTuple):
+    """One row of `States`."""
+
+    number: Any
+    """Its place among them, which decides its random numbers."""
+    spins: Any
+    known: Any
+    valid: Any
+
+    @property
+    def free(self) -> Bool[Array, " neurons"]:
+        return jnp.ones(self.spins.shape, bool) if self.known is None else ~self.known
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True)
+class States:
+    """One state or a batch as rows of ±1, with what it takes to give results back as they came."""
+
+    spins: Int8[Array, "states neurons"]
+    known: Bool[Array, "states neurons"] | None
+    traced_valid: Bool[Array, " states"] | None
+    off: Int8[Array, ""]
+    batch: tuple[int, ...] = dataclasses.field(metadata={"static": True})
+    dtype: np.dtype = dataclasses.field(metadata={"static": True})
+
+    @property
+    def valid(self) -> Bool[Array, " states"]:
+        """Which were binary. Concrete ones that were not have been refused."""
+        return jnp.ones(len(self.spins), bool) if self.traced_valid is None else self.traced_valid
+
+    @property
+    def rows(self) -> Probe:
+        return Probe(jnp.arange(len(self.spins)), self.spins, self.known, self.valid)
+
+    def valid_if(self, valid: Bool[Array, ""]) -> "States":
+        return dataclasses.replace(self, traced_valid=self.valid & valid)
+
+    def in_shape(self, results: PyTree) -> PyTree:
+        """Results with a row for each state, with the batch axes in its place."""
+        return jax.tree.map(lambda x: x.reshape((*self.batch, *x.shape[1:])), results)
+
+    def widened(self, x: Any) -> Any:
+        """What `from_spins` gave inside a kernel, as a NumPy array if JAX cannot hold its type."""
+        return x if x is None or is_traced(x) or x.dtype == self.dtype else np.asarray(x).astype(self.dtype)
+
+    def check_recorded(self, times: int) -> None:
+        """Refuse to record each state so many times, if that would fill the machine."""
+        if self.spins.size * times > MAX_RECORDED:
+            raise ValueError(
+                f"recording {times:,} states of {self.spins.size:,} neurons in all is past the limit of "
+                f"{MAX_RECORDED:,} values; allow fewer steps"
+            )
+
+
+def batch_size(numbers: int) -> int:
+    """How many probes or trials to run at once on the present device, if each holds so many numbers."""
+    return chunk_size(numbers, least=min(_FULL_SPEED, _MOST_NUMBERS // numbers))
+
+
+def in_batches(function: Callable[..., PyTree], numbers: int, *rows: PyTree) -> PyTree:
+    """`vmap(function)(*rows)`, in batches so that memory does not grow with the rows."""
+    return in_blocks(lambda rows: jax.vmap(function)(*rows), rows, batch_size(numbers))
 
 
 @saveable("memory.Patterns")
@@ -121,7 +186,7 @@ class Patterns(eqx.Module):
 
     def extended(self, patterns: Any, names: Iterable[str] | None) -> "Patterns":
         """These patterns, and then one or several more."""
-        new = read_states(self, patterns, "patterns")[0]
+        new = read_states(self, patterns, "patterns")
         if (names is None) != (self.names is None):
             raise ValueError("give names for all of a memory's patterns or for none")
         labels = _as_names(names, len(new.spins))
@@ -129,7 +194,7 @@ class Patterns(eqx.Module):
         off = jnp.where((self.spins == 1).all(), jnp.maximum(self.off, new.off), self.off)
         spins = jnp.concatenate([self.spins, new.spins])
         if is_traced(spins):
-            spins *= (self.spins[0, 0] != 0) & (True if new.valid is None else new.valid.all())
+            spins *= (self.spins[0, 0] != 0) & new.valid.all()
         return Patterns(spins, off, self.shape, self.dtype, self.names and self.names + (labels or ()))
 
     def as_given(self, spins: Any) -> Any:
@@ -137,30 +202,23 @@ class Patterns(eqx.Module):
         return from_spins(spins.reshape(*spins.shape[:-1], *self.shape), self.off, self.dtype)
 
 
-def unless_spoilt(spins: Array, values: Any) -> Array:
-    """`values`, or NaN if these stored spins were not binary."""
-    return values * jnp.where(spins[0, 0] == 0, jnp.nan, 1.0)
-
-
-def unless_invalid(valid: Array | None, values: Array) -> Array:
-    """`values`, with NaN in the rows of the states that were not binary."""
-    return (
-        values if valid is None else jnp.where(valid.reshape(-1, *[1] * (values.ndim - 1)), values, jnp.nan)
-    )
-
-
-def read_states(
-    stored: Patterns, states: Any, name: str, known: Any = None
-) -> tuple[Binary, tuple[int, ...]]:
-    """One state or a batch as rows of spins, and the shape of the batch."""
+def read_states(stored: Patterns, states: Any, name: str, known: Any = None) -> States:
+    """One state or a batch, in the patterns' shape. Its entries that are not `known` are ignored."""
     states = as_array(states, name)
+    known = None if known is None else _as_mask(known, states.shape)
     batch = states.shape[: max(states.ndim - len(stored.shape), 0)]
     if states.shape[len(batch) :] != stored.shape:
         raise ValueError(f"{name} must have shape {stored.shape}, or a batch of such, got {states.shape}")
-    binary = to_spins(states, name, stored.off, known)
+    spins, off, dtype, valid = to_spins(states, name, stored.off, known)
     rows = (math.prod(batch), stored.spins.shape[-1])
-    valid = None if binary.valid is None else binary.valid.reshape(rows).all(axis=1)
-    return binary._replace(spins=binary.spins.reshape(rows), valid=valid), batch
+    known = None if known is None else known.reshape(rows)
+    valid = None if valid is None else valid.reshape(rows).all(axis=1)
+    return States(spins.reshape(rows), known, valid, off, batch, dtype)
+
+
+def unless_spoilt(spins: Array, values: Any) -> Array:
+    """`values`, or NaN if these stored spins were not binary."""
+    return values * jnp.where(spins[0, 0] == 0, jnp.nan, 1.0)
 
 
 def _as_names(names: Iterable[str] | None, count: int) -> tuple[str, ...] | None:
@@ -172,16 +230,7 @@ def _as_names(names: Iterable[str] | None, count: int) -> tuple[str, ...] | None
     return labels
 
 
-def check_recorded(spins: Any, states: int) -> None:
-    """Refuse to record `states` states for each row of `spins`, if they would fill the machine."""
-    if spins.size * states > MAX_RECORDED:
-        raise ValueError(
-            f"recording {states:,} states of {spins.size:,} neurons in all is past the limit of "
-            f"{MAX_RECORDED:,} values; allow fewer steps"
-        )
-
-
-def as_mask(known: Any, shape: tuple[int, ...]) -> Bool[Array, "..."]:
+def _as_mask(known: Any, shape: tuple[int, ...]) -> Bool[Array, "..."]:
     mask = to_spins(known, "known").spins > 0
     if not mask.ndim or mask.shape != shape[-mask.ndim :]:
         raise ValueError(f"known must have the shape of a probe or of the batch, {shape}, got {mask.shape}")

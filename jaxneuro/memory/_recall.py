@@ -1,5 +1,6 @@
-"""`recall` and `sample`: checking their arguments, and choosing how a pass is made."""
+"""`recall` and `sample`: repeating a sweep until each probe rests, or for so many passes at a temperature."""
 
+import dataclasses
 from collections.abc import Callable
 from functools import partial
 from typing import Any, NamedTuple
@@ -7,42 +8,55 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, PRNGKeyArray
+from jaxtyping import Array, Bool, Float, Int, Int8, PRNGKeyArray
 
 from jaxneuro._arrays import as_float, flag, is_traced, require, whole
-from jaxneuro.memory import _blocks, _gibbs, _runs, _sweep, _turns
-from jaxneuro.memory._batches import in_chunks
-from jaxneuro.memory._models import Matrix, Memory, Projection, Quadratic, Wiring, require_memory
-from jaxneuro.memory._patterns import as_array, as_mask, check_recorded, read_states
-from jaxneuro.memory._result import Coding, Ending, Recall, describe, widened
-from jaxneuro.memory._sweep import Batch, Inputs, State, Sweep, state_of
+from jaxneuro._random import logistic, shuffled
+from jaxneuro._xla import argmax
+from jaxneuro.memory import _sweeps
+from jaxneuro.memory._models import Memory, require_memory
+from jaxneuro.memory._patterns import Probe, States, as_array, batch_size, from_spins, in_batches, read_states
+from jaxneuro.memory._sweeps import Plan, State, Update, Wiring, differ, inverse, repeat
 
 
-class _Style(NamedTuple):
-    """The options that decide what is compiled."""
+class Recall(NamedTuple):
+    """Where recall ended. Every field has the probes' batch axes in front."""
 
-    synchronous: bool
-    keep: bool
-    recorded: int
-    hot: bool | None = False
-    """Whether the temperature is above zero; None if it is traced."""
+    state: Any
+    """The final state, in the probes' shape, coding and dtype."""
+    converged: Bool[Array, "*batch"]
+    """Whether it is a fixed point."""
+    cycled: Bool[Array, "*batch"]
+    """Whether it fell into a 2-cycle."""
+    steps: Int[Array, "*batch"]
+    """The passes over the neurons; 0 for a probe that is a fixed point."""
+    stored: Bool[Array, "*batch"]
+    """Whether the state is a stored pattern."""
+    inverse: Bool[Array, "*batch"]
+    """Whether it is not, but is a stored pattern with every bit flipped."""
+    nearest: Int[Array, "*batch"]
+    """The stored pattern nearest in Hamming distance; the first of equals."""
+    distance: Int[Array, "*batch"]
+    """The bits by which the state differs from that pattern."""
+    overlaps: Float[Array, "*batch patterns"]
+    """ξ · x / N for each stored pattern: 1 on it, and −1 on its inverse."""
+    energy: Float[Array, "*batch"]
+    trajectory: Any = None
+    """The state at the start and after each of `max_steps` steps, the last one repeated after `steps`."""
+    energies: Float[Array, "*batch times"] | None = None
+    """The energy along `trajectory`."""
+    probe_distance: Int[Array, "*batch"] | None = None
+    """The known bits by which the probe differs from the pattern `nearest`. Noise too can end on a stored
+    pattern, and this tells it from a damaged copy."""
 
+    @property
+    def spurious(self) -> Bool[Array, "*batch"]:
+        """Whether the state is a fixed point that is neither a stored pattern nor an inverse."""
+        return self.converged & ~self.stored & ~self.inverse
 
-class _Numbers(NamedTuple):
-    """The options that are data."""
-
-    max_steps: Any
-    order: Any = None
-    key: Any = None
-    temperature: Any = None
-    plan: _gibbs.Plan | None = None
-
-    def are_valid(self) -> Any:
-        """Traced ones could not be refused."""
-        if self.order is not None:
-            counted = jnp.zeros(len(self.order), bool).at[self.order].set(True, wrap_negative_indices=False)
-            return counted.all()
-        return True if self.temperature is None else (self.temperature >= 0) & (self.temperature < jnp.inf)
+    @property
+    def out_of_steps(self) -> Bool[Array, "*batch"]:
+        return ~self.converged & ~self.cycled
 
 
 def recall(
@@ -81,7 +95,7 @@ def recall(
     Reference: Hopfield, "Neural networks and physical systems with emergent collective computational
     abilities", 1982.
     """
-    style, numbers = _options(memory, synchronous, zero, max_steps, trajectory)
+    states, options, limit = _checked(memory, probes, known, synchronous, zero, max_steps, trajectory)
     if order is not None:
         order = as_array(order, "order")
         if synchronous:
@@ -89,7 +103,7 @@ def recall(
         fits = order.shape == (memory.size,) and order.dtype.kind in "iu"
         if not fits or not (is_traced(order) or (np.sort(order) == np.arange(memory.size)).all()):
             raise ValueError(f"order must hold each of the neurons 0 to {memory.size - 1} once")
-    return _drive(memory, probes, known, style, numbers._replace(order=order))
+    return widened(_descend(None, memory, states, limit, order, options), states)
 
 
 def sample(
@@ -117,127 +131,233 @@ def sample(
     Reference: Geman and Geman, "Stochastic relaxation, Gibbs distributions, and the Bayesian restoration of
     images", 1984.
     """
-    style, numbers = _options(memory, synchronous, zero, max_steps, trajectory)
+    states, options, limit = _checked(memory, probes, known, synchronous, zero, max_steps, trajectory)
     temperature = (
         np.asarray(temperature, float) if isinstance(temperature, int | float) else as_float(temperature)
     )
     if temperature.ndim:
         raise ValueError(f"temperature must be one number, got shape {temperature.shape}; use jax.vmap")
     require(temperature, lambda t: (t >= 0) & np.isfinite(t), "temperature must be finite and not negative")
-    hot = None if is_traced(temperature) else bool(np.asarray(temperature) > 0)
-    numbers = numbers._replace(key=key, temperature=temperature)
-    if isinstance(memory, Matrix) and not synchronous and hot is not False:
-        numbers = numbers._replace(plan=_gibbs.plan(memory.weights))
-    return _drive(memory, probes, known, style._replace(hot=hot), numbers)
+
+    def heated(limit: Any) -> Recall:
+        plan = None if synchronous else memory._plan()
+        return _heat(key, memory, states, limit, temperature, plan, options)
+
+    def cold(limit: Any) -> Recall:
+        return _descend(None if synchronous else key, memory, states, limit, None, options)
+
+    if not is_traced(temperature):
+        return widened(heated(limit) if np.asarray(temperature) > 0 else cold(limit), states)
+    # The run that does not apply takes no steps. Under `vmap`, `lax.cond` would copy the weights.
+    states, hot = states.valid_if((temperature >= 0) & (temperature < jnp.inf)), temperature > 0
+    return jax.tree.map(partial(jnp.where, hot), heated(limit * hot), cold(limit * ~hot))
 
 
-def _options(
-    memory: Memory, synchronous: bool, zero: str, max_steps: int, trajectory: bool
-) -> tuple[_Style, _Numbers]:
-    require_memory(memory)
+class _Options(NamedTuple):
+    """Those that decide what is compiled."""
+
+    synchronous: bool
+    keep: bool
+    recorded: int
+    """The states in a trajectory, or 0."""
+
+
+def keeps_ties(zero: str) -> bool:
+    if zero not in ("keep", "plus"):
+        raise ValueError(f'zero must be "keep" or "plus", got {zero!r}')
+    return zero == "keep"
+
+
+def _checked(
+    memory: Memory, probes: Any, known: Any, synchronous: bool, zero: str, max_steps: int, trajectory: bool
+) -> tuple[States, _Options, np.int32]:
+    states = read_states(require_memory(memory).stored, probes, "probes", known)
     max_steps = whole(max_steps, "max_steps", 0, 2**31 - 1)
     recorded = max_steps + 1 if flag(trajectory, "trajectory") else 0
-    style = _Style(flag(synchronous, "synchronous"), _sweep.keeps_ties(zero), recorded)
-    return style, _Numbers(np.int32(max_steps))
+    states.check_recorded(recorded)
+    return states, _Options(flag(synchronous, "synchronous"), keeps_ties(zero), recorded), np.int32(max_steps)
 
 
-def _drive(memory: Memory, probes: Any, known: Any, style: _Style, numbers: _Numbers) -> Recall:
-    probes = as_array(probes, "probes")
-    known = None if known is None else as_mask(known, probes.shape)
-    binary, batch = read_states(memory.stored, probes, "probes", known)
-    check_recorded(binary.spins, style.recorded)
-    free = None if known is None else ~known.reshape(binary.spins.shape)
-    result = _run(
-        memory, binary.spins, free, binary.valid, binary.off, numbers, style, Coding.of(binary, batch)
-    )
-    return widened(result, binary.dtype)
+def widened(result: Recall, states: States) -> Recall:
+    return result._replace(state=states.widened(result.state), trajectory=states.widened(result.trajectory))
 
 
-@partial(jax.jit, static_argnames=("style", "coding"))
-def _run(
-    memory: Memory,
-    probes: Array,
-    free: Any,
-    valid: Any,
-    off: Any,
-    numbers: _Numbers,
-    style: _Style,
-    coding: Coding,
+class Run(NamedTuple):
+    """How far one probe has come. Spins rest here as bytes, which are quicker to move."""
+
+    spins: Int8[Array, " neurons"]
+    summary: Float[Array, " width"]
+    steps: Int[Array, ""]
+    fixed: Bool[Array, ""]
+    cycled: Bool[Array, ""]
+    history: Int8[Array, "times neurons"] | None = None
+    """The state at the start and after each pass, up to `steps`."""
+
+
+def _start(memory: Memory, wiring: Wiring, recorded: int, probe: Probe) -> Run:
+    """The neurons that are not known start as the others alone would set them, or off if those are silent."""
+    spins = probe.spins
+    if probe.known is not None:
+        fields, tolerance = memory._fields(wiring, memory._state(wiring, jnp.where(probe.known, spins, 0)))
+        spins = Update(memory, wiring, probe.free).sign(fields, tolerance, jnp.where(probe.known, spins, -1))
+    history, no = jnp.tile(spins, (recorded, 1)) if recorded else None, jnp.bool_(False)
+    return Run(spins, memory._state(wiring, spins).summary, jnp.int32(0), no, no, history)
+
+
+def _record(history: Array | None, step: Array, state: State) -> Array | None:
+    return None if history is None else history.at[step].set(state.spins.astype(jnp.int8))
+
+
+def _in_order(arrays: Any, order: Array | None) -> Any:
+    return arrays if order is None else jax.tree.map(lambda x: x[..., order], arrays)
+
+
+# `jax.jit` itself, since `_arrays.jit` takes longer to call than one small probe takes to recall.
+@partial(jax.jit, static_argnames="options")
+def _descend(
+    key: PRNGKeyArray | None, memory: Memory, states: States, limit: Array, order: Any, options: _Options
 ) -> Recall:
-    differentiable = memory._wiring()
-    wiring, clues, starts = jax.lax.stop_gradient(differentiable), probes, probes
-    if free is not None:
-        clues = jnp.where(free, 0, probes)
-        starts = in_chunks(partial(_sweep.completed, memory, wiring), (clues,), memory.size + memory.count)
-    valid = jnp.broadcast_to(numbers.are_valid() & (True if valid is None else valid), len(probes))
-    limits = jnp.where(valid, numbers.max_steps, 0)
-    start = _runs.Start(starts, free, limits, jnp.arange(len(probes)))
-    if style.hot is None:  # the run that does not apply takes no steps; `lax.cond` would batch the weights
-        hot = numbers.temperature > 0
-        heated = _heat(memory, wiring, start._replace(limit=jnp.where(hot, limits, 0)), numbers, style)
-        cooled = _descend(memory, wiring, start._replace(limit=jnp.where(hot, 0, limits)), numbers, style)
-        ending = jax.tree.map(partial(jnp.where, hot), heated, cooled)
-    else:
-        ending = (_heat if style.hot else _descend)(memory, wiring, start, numbers, style)
-    return describe(memory, differentiable, ending, clues, valid, off, coding)
+    """Pass until each probe rests, cycles or reaches the `limit`. With a `key`, passes have random orders."""
+    if order is not None:  # run the same memory with its neurons numbered in that order
+        is_permutation = jnp.zeros(len(order), bool).at[order].set(True, wrap_negative_indices=False).all()
+        spins, known = _in_order((states.spins, states.known), order)
+        states = dataclasses.replace(states.valid_if(is_permutation), spins=spins, known=known)
+        memory = memory._renumbered(order)
+    wiring, numbers = jax.lax.stop_gradient(memory._wiring()), memory.size + memory.count
+
+    def sweep(update: Update, state: State, probe: Probe, step: Array) -> State:
+        if key is None:
+            return (_sweeps.synchronous if options.synchronous else memory._sweep())(update, state)
+        own_key, places = jax.random.fold_in(key, probe.number), jnp.arange(memory.size)
+        return _sweeps.flip_by_flip(update, state, partial(shuffled, own_key, step, memory.size, places))
+
+    def step(carry: tuple[Run, Array], probe: Probe) -> tuple[tuple[Run, Array], Array]:
+        run, previous = carry
+        update = Update(memory, wiring, probe.free, options.keep)
+        running = probe.valid & ~run.fixed & ~run.cycled & (run.steps < limit)
+        old = State(run.spins.astype(wiring.rows.dtype), run.summary)
+        new = sweep(update.only(running), old, probe, run.steps)
+        moved = differ(new.spins, old.spins)
+        steps, fixed = run.steps + moved, run.fixed | (running & ~moved) | update.is_fixed(new)
+        # Coming back proves a cycle only if every pass is the same.
+        cycled = run.cycled | (moved & ~differ(new.spins, previous.astype(new.spins.dtype)) & (key is None))
+        after = Run(
+            new.spins.astype(jnp.int8), new.summary, steps, fixed, cycled, _record(run.history, steps, new)
+        )
+        return (after, run.spins), moved & ~fixed & ~cycled & (steps < limit)
+
+    runs = in_batches(partial(_start, memory, wiring, options.recorded), numbers, states.rows)
+    runs, _ = _in_slots(step, (runs, runs.spins), states.rows, batch_size(numbers))
+    return describe(memory, states, runs, order)
 
 
-def _choose(memory: Memory, wiring: Wiring, synchronous: bool, *, shuffled: bool) -> Sweep:
-    """The quickest way to make a pass."""
+def _in_slots(
+    step: Callable[[Any, Probe], tuple[Any, Array]], carries: Any, probes: Probe, width: int
+) -> Any:
+    """Step each probe, `width` at a time, for as long as the step says that it is still running.
 
-    def afresh(update: Callable[[Memory, Wiring, State, Inputs], Batch]) -> Sweep:
-        return lambda state, inputs: state_of(memory, wiring, update(memory, wiring, state, inputs))
+    A slot is refilled as its probe ends. Near a memory's capacity a few probes take ten times the usual
+    passes, and this is 3 to 4 times as fast as waiting for the slowest of each batch.
+    """
+    count, steps = len(probes.spins), jax.vmap(step)
+    if count <= width:
+        first = carries, jnp.ones(count, bool)
+        return repeat(lambda loop: steps(loop[0], probes), lambda loop: loop[1].any(), first)[0]
 
-    if synchronous:
-        return afresh(_sweep.together)
-    if isinstance(memory, Matrix) and shuffled:
-        return afresh(partial(_turns.by_flips, wiring.rows.T))
-    if shuffled or not isinstance(memory, Quadratic):
-        return afresh(_turns.in_turn)
-    sweep = _blocks.in_blocks(memory, wiring)
-    if isinstance(memory, Projection):  # its running summary would gather rounding from pass to pass
-        return lambda state, inputs: state_of(memory, wiring, sweep(state, inputs).spins)
-    return sweep
+    def advance(loop: tuple) -> tuple:
+        """An empty slot holds `count`."""
+        carries, slots, last_taken = loop
+        new, running = steps(*jax.tree.map(lambda x: x.at[slots].get(mode="clip"), (carries, probes)))
+        carries = jax.tree.map(lambda x, new: x.at[slots].set(new, mode="drop"), carries, new)
+        refills = jnp.minimum(last_taken + jnp.cumsum(~running), count)
+        return carries, jnp.where(running, slots, refills), refills[-1]
 
-
-def _descend(memory: Memory, wiring: Wiring, start: _runs.Start, numbers: _Numbers, style: _Style) -> Ending:
-    """Run without noise, until each probe rests."""
-    if numbers.order is not None:
-        wiring, start = _sweep.rewired(memory, wiring, numbers.order), start.reordered(numbers.order)
-    key = None if style.synchronous else numbers.key
-    sweep = _choose(memory, wiring, style.synchronous, shuffled=key is not None)
-    ending = _runs.descend(key, memory, wiring, sweep, start, style.keep, style.recorded, style.synchronous)
-    if numbers.order is None:
-        return ending
-    in_order = ending.summary if isinstance(memory, Matrix) else None
-    spins, history, summary = _restored((ending.spins, ending.history, in_order), numbers.order)
-    return ending._replace(
-        spins=spins, history=history, summary=ending.summary if summary is None else summary
-    )
+    return repeat(advance, lambda loop: loop[1].min() < count, (carries, jnp.arange(width), width - 1))[0]
 
 
-def _heat(memory: Memory, wiring: Wiring, start: _runs.Start, numbers: _Numbers, style: _Style) -> Ending:
-    """Run at the temperature, for every step that is allowed."""
-    dtype, width = wiring.rows.dtype, memory.size + memory.count
-    spread = (numbers.temperature / (2 * memory._unit)).astype(dtype)
-    heat = partial(_runs.heat, numbers.key, spread=spread, recorded=style.recorded, numbers=width)
-    if isinstance(memory, Matrix) and not style.synchronous:
-        order, sweep = _gibbs.sampler(wiring.rows, numbers.plan)
-        ends = heat(sweep, lambda spins: State(spins.astype(dtype), jnp.zeros(())), start.reordered(order))
-        spins, history = _restored(ends, order)
-    else:
-        sweep = _choose(memory, wiring, style.synchronous, shuffled=False)
-        spins, history = heat(sweep, partial(state_of, memory, wiring), start)
+@partial(jax.jit, static_argnames="options")
+def _heat(
+    key: PRNGKeyArray,
+    memory: Memory,
+    states: States,
+    limit: Array,
+    temperature: Array,
+    plan: Plan | None,
+    options: _Options,
+) -> Recall:
+    """Make `limit` passes with logistic noise on the fields, which is Gibbs sampling."""
+    wiring = jax.lax.stop_gradient(memory._wiring())
+    dtype = wiring.rows.dtype
+    order, sweep = (None, _sweeps.synchronous) if options.synchronous else memory._gibbs(wiring, plan)
+    spread = (temperature / (2 * memory._unit)).astype(dtype)
 
-    def when_cold(spins: Array, free: Any) -> tuple[Array, Array]:
-        state = state_of(memory, wiring, spins)
-        return state.summary, _sweep.is_fixed(memory, wiring, state, Inputs(free, keep=style.keep))
+    def chain(probe: Probe) -> Run:
+        run, own_key = _start(memory, wiring, options.recorded, probe), jax.random.fold_in(key, probe.number)
+        spins, history, free = _in_order((run.spins, run.history, probe.free & probe.valid), order)
 
-    summary, fixed = in_chunks(when_cold, (spins, start.free), width)
-    return Ending(spins, summary, start.limit, fixed, jnp.zeros_like(fixed), history)
+        def step(k: Array, carry: tuple[State, Any]) -> tuple[State, Any]:
+            noise = spread * logistic(jax.random.fold_in(own_key, k), memory.size, dtype)
+            state = sweep(Update(memory, wiring, free, noise=noise), carry[0])
+            return state, _record(carry[1], k + 1, state)
+
+        last, history = jax.lax.fori_loop(0, limit, step, (State(spins.astype(dtype), run.summary), history))
+        spins, history = _in_order((last.spins.astype(jnp.int8), history), inverse(order))
+        state = memory._state(wiring, spins)
+        fixed = Update(memory, wiring, probe.free, options.keep).is_fixed(state)
+        return Run(spins, state.summary, limit * probe.valid, fixed, run.cycled, history)
+
+    return describe(memory, states, in_batches(chain, memory.size + memory.count, states.rows))
 
 
-def _restored(arrays: Any, order: Array) -> Any:
-    """Put the neurons, which lie in `order` along the last axis, back in their own."""
-    place = jnp.zeros_like(order, int).at[order].set(jnp.arange(len(order)))
-    return jax.tree.map(lambda x: x[..., place], arrays)
+@partial(jax.custom_jvp, nondiff_argnums=(0,))
+def _differentiable(kind: type[Memory], summary: Array, rows: Array, spins: Array) -> Array:
+    """The summary that a run has found, with the derivative by the rows that its loops cannot give."""
+    return summary
+
+
+@_differentiable.defjvp
+def _(kind: type[Memory], primals: tuple, tangents: tuple) -> tuple[Array, Array]:
+    summary, _, spins = primals
+    return summary, kind._summary(tangents[1], spins)
+
+
+def describe(memory: Memory, states: States, runs: Run, order: Array | None = None) -> Recall:
+    """Compare where the runs from these `states` ended with the stored patterns.
+
+    If the memory's neurons have been renumbered in `order`, the results get their old numbers back.
+    """
+    wiring, size, places = memory._wiring(), memory.size, inverse(order)
+
+    def as_given(spins: Array) -> Array:
+        spins = _in_order(spins, places).reshape(*spins.shape[:-1], *memory.shape)
+        return from_spins(spins, states.off, states.dtype)
+
+    def energy(spins: Array) -> Array:
+        return memory._energy(wiring, memory._state(wiring, spins))
+
+    def one(run: Run, probe: Probe) -> Recall:
+        spins = run.spins.astype(wiring.rows.dtype)
+        state = State(spins, _differentiable(type(memory), run.summary, wiring.rows, spins))
+        sums = memory._overlaps(state)
+        nearest, stored = argmax(sums), sums.max() == size
+        wrong = (probe.spins != memory.stored.spins[nearest]) & (True if probe.known is None else probe.known)
+        result = Recall(
+            state=as_given(run.spins),
+            converged=probe.valid & run.fixed & jnp.isfinite(run.summary).all(),
+            cycled=run.cycled,
+            steps=run.steps,
+            stored=stored,
+            inverse=~stored & (sums.min() == -size),
+            nearest=nearest.astype(int),
+            distance=(size - sums.max().astype(int)) // 2,
+            overlaps=sums / size,
+            energy=memory._energy(wiring, state),
+            probe_distance=wrong.sum(dtype=spins.dtype).astype(int),
+        )
+        if run.history is None:
+            return result
+        history = run.history[jnp.minimum(jnp.arange(len(run.history)), run.steps)]
+        return result._replace(trajectory=as_given(history), energies=in_batches(energy, numbers, history))
+
+    numbers, times = size + memory.count, 1 if runs.history is None else runs.history.shape[1]
+    return states.in_shape(in_batches(one, times * numbers, runs, states.rows))

@@ -8,20 +8,12 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int
 
-from jaxneuro._arrays import flag, is_traced, matmul, whole
+from jaxneuro._arrays import flag, is_traced, jit, matmul, whole
 from jaxneuro._saveable import saveable
-from jaxneuro.memory._batches import in_batches
-from jaxneuro.memory._models import check_weights_size, dot_rows, first_largest, over_neurons
-from jaxneuro.memory._patterns import (
-    Patterns,
-    check_recorded,
-    from_spins,
-    read_states,
-    unless_invalid,
-    unless_spoilt,
-)
+from jaxneuro._xla import argmax, dot_rows
+from jaxneuro.memory._models import check_weights_size, over_neurons
+from jaxneuro.memory._patterns import Patterns, States, from_spins, in_batches, read_states, unless_spoilt
 from jaxneuro.memory._rules import pseudo_inverse
-from jaxneuro.memory._sweep import Inputs, decide
 
 
 @saveable("memory.Sequence")
@@ -102,34 +94,26 @@ def replay(sequence: Sequence, probes: Any, steps: int) -> Replay:
     """
     if not isinstance(sequence, Sequence):
         raise ValueError(f"expected a memory made by memory.store_sequence, got a {type(sequence).__name__}")
-    binary, batch = read_states(sequence.stored, probes, "probes")
-    steps = whole(steps, "steps", 0)
-    check_recorded(binary.spins, steps + 1)
-    result = _replay(sequence, binary.spins, binary.valid, steps, batch)
-    return result._replace(states=from_spins(result.states, binary.off, binary.dtype))
+    states, steps = read_states(sequence.stored, probes, "probes"), whole(steps, "steps", 0)
+    states.check_recorded(steps + 1)
+    result = _replay(sequence, states, steps)
+    return result._replace(states=from_spins(result.states, states.off, states.dtype))
 
 
-@eqx.filter_jit
-def _replay(
-    sequence: Sequence, probes: Array, valid: Array | None, steps: int, batch: tuple[int, ...]
-) -> Replay:
-    detectors, successors = sequence._factors()
-    patterns = sequence._floats()
+@jit
+def _replay(sequence: Sequence, states: States, steps: int) -> Replay:
+    patterns, (detectors, successors) = sequence._floats(), sequence._factors()
 
     def step(spins: Array, _: None) -> tuple[Array, Replay]:
         sums = dot_rows(spins, patterns)
         shares = sums if sequence.duals is None else over_neurons(spins, detectors)
-        slack = 0 if sequence.duals is None else 16 * jnp.finfo(shares.dtype).eps * jnp.abs(shares).sum()
-        now = Replay(
-            spins.astype(jnp.int8).reshape(sequence.stored.shape),
-            first_largest(sums),
-            sums.max() / len(spins),
-        )
-        return decide(matmul(shares, successors), slack, spins, Inputs()), now
+        tolerance = 0 if sequence.duals is None else 16 * jnp.finfo(shares.dtype).eps * jnp.abs(shares).sum()
+        fields, state = matmul(shares, successors), spins.astype(jnp.int8).reshape(sequence.stored.shape)
+        now = Replay(state, argmax(sums).astype(int), sums.max() / len(spins))
+        return jnp.where(jnp.abs(fields) > tolerance, jnp.sign(fields), spins), now
 
-    def run(probe: Array) -> Replay:
-        return jax.lax.scan(step, probe.astype(float), length=steps + 1)[1]
+    def run(probe: Array, valid: Array) -> Replay:
+        result = jax.lax.scan(step, probe.astype(float), length=steps + 1)[1]
+        return result._replace(overlap=jnp.where(valid, result.overlap, jnp.nan))
 
-    result = in_batches(run, (probes,), sum(patterns.shape))
-    result = result._replace(overlap=unless_invalid(valid, result.overlap))
-    return jax.tree.map(lambda x: x.reshape(*batch, *x.shape[1:]), result)
+    return states.in_shape(in_batches(run, sum(patterns.shape), states.spins, states.valid))
