@@ -15,6 +15,7 @@ import jax.scipy.sparse.linalg
 from jaxtyping import Array, Bool, Float, Int, PyTree
 
 from jaxneuro._arrays import matmul, positive_or, without_gradient
+from jaxneuro._devices import on_cpu
 
 Map = Callable[[Array], Array]
 Square = Float[Array, "size size"]
@@ -34,6 +35,7 @@ _FIRST_STEP, _GROWTH = 0.1, 1.05  # of the implicit Euler steps, in time constan
 _ROUNDING = 30.0  # errors in the last place of the state, which leave an imbalance
 
 _FORGOTTEN = 1e-3
+_UNTESTED, _TESTED = 9, 3  # the steps of a fixed-point iteration for which an accelerator's host waits once
 
 
 def default_tolerance(dtype: Any) -> float:
@@ -204,6 +206,8 @@ def iterate(
     The state is a pytree of matrices that share their first axis, and no row may depend on another. A step's
     change understates the error where the contraction is slow, so that is the sum of the geometric series
     still to come. It counts against each entry plus `unit`, or plus its row's largest if that is less.
+
+    An accelerator takes its steps a dozen at a time, and so may pass `most`.
     """
 
     def moved(old: Array, new: Array) -> Array:
@@ -220,13 +224,20 @@ def iterate(
         stalled = (count > 0) & (own >= before) & (coarse <= jnp.minimum(tolerance, 100 * eps))  # by rounding
         return after, own.astype(before.dtype), ok | converged | stalled, count + 1
 
+    def advance_a_block(carry: tuple) -> tuple:
+        state, before, ok, count = carry
+        state = jax.lax.fori_loop(0, _UNTESTED, lambda _, state: step(state), state)
+        carry = state, jnp.full_like(before, jnp.nan), ok, count + _UNTESTED
+        return jax.lax.fori_loop(0, _TESTED, lambda _, carry: advance(carry), carry)
+
     def unfinished(carry: tuple) -> Array:
         _, change, ok, count = carry
         return (~ok & ~jnp.isnan(change)).any() & (count < most)
 
     none = jnp.zeros_like(jax.tree.leaves(start)[-1][:, 0])
     eps = jnp.finfo(none.dtype).eps
-    state, _, ok, count = jax.lax.while_loop(unfinished, advance, (start, none, none > 0, jnp.int32(0)))
+    trip = advance if on_cpu() or most < _UNTESTED + _TESTED else advance_a_block
+    state, _, ok, count = jax.lax.while_loop(unfinished, trip, (start, none, none > 0, jnp.int32(0)))
     return state, ok, count
 
 

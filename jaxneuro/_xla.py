@@ -16,8 +16,10 @@ from jax import lax
 from jaxtyping import Array, Float, Int, PyTree
 
 from jaxneuro._arrays import matmul
+from jaxneuro._devices import on_cpu
 
 _WRITTEN_OUT = 48  # longer sums take too long to compile term by term
+_CPU_WORK, _ACCELERATOR_WORK = 2**27, 2**33  # multiplications that take 15 to 50 ms
 
 
 def _flat(table: Array, index: tuple[Any, ...]) -> Any:
@@ -154,6 +156,17 @@ def in_blocks(function: Callable[[PyTree], PyTree], rows: PyTree, most: int) -> 
 
     results = lax.map(block, jnp.arange(0, count, size))
     return jax.tree.map(lambda x: x.reshape(len(x) * size, *x.shape[2:])[:count], results)
+
+
+def block_length(count: int, work: float, most: int) -> int:
+    """How many of a loop's `count` trips, of so many multiplications each, to compile as one block.
+
+    An accelerator's host waits on every trip of a loop whose count is data, and a stop waits for a whole
+    block. The last block may reach past `count`, so a length is chosen that wastes few trips.
+    """
+    most = int(np.clip((_CPU_WORK if on_cpu() else _ACCELERATOR_WORK) // work, 1, most))
+    fewest = math.ceil(count / most)
+    return min((math.ceil(count / blocks) for blocks in range(fewest, 2 * fewest)), key=lambda n: -count % n)
 
 
 @jax.custom_batching.custom_vmap
