@@ -20,10 +20,9 @@ import numpy as np
 import scipy.stats
 from _common import describe_machine, print_header, print_row
 
-from jaxneuro import competitive, feedforward, metrics
-from jaxneuro._fitting import _schedule, _task
-from jaxneuro.competitive import _fit as clusters
-from jaxneuro.competitive import _fit_map as maps
+from jaxneuro import _fit_driver, competitive, feedforward, metrics
+from jaxneuro.competitive import _clusters as clusters
+from jaxneuro.competitive import _map as maps
 from jaxneuro.feedforward import _fit as networks
 
 SEEDS = range(4)
@@ -125,7 +124,7 @@ STUDIES = {
             *around(networks, "_ADAM_RATE"),
             *around(networks, "_FEW_INPUTS", 10),
             *around(networks, "_CLASSIFIER_HIDDEN", 2),
-            *around(_schedule, "_SMALLEST_BATCH", 2),
+            *around(_fit_driver, "_SMALLEST_BATCH", 2),
             *around(networks, "_CLASSIFIER_UPDATES", 2),
             *around(networks, "_CLASSIFIER_WORK"),
             Change("activation", "tanh"),
@@ -147,7 +146,7 @@ STUDIES = {
             *around(networks, "_LBFGS_EPOCHS"),
             *around(networks, "_LBFGS_RESTARTS", 2),
             *around(networks, "_REGRESSION_HIDDEN", 2),
-            *around(_task, "_HELD_SHARE", 2),
+            *around(_fit_driver, "_HELD_SHARE", 2),
             Change("optimizer", "adam"),
         ],
     ),
@@ -169,6 +168,8 @@ STUDIES = {
             *around(clusters, "_RATE", option="rate"),
             *around(clusters, "_EPOCHS", option="epochs"),
             *around(clusters, "_RESTARTS", 2),
+            *around(clusters, "_TYPICAL_MOVE"),
+            *around(clusters, "_LARGEST_MOVE"),
         ],
     ),
     "maps": Study(

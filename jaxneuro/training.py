@@ -13,12 +13,15 @@ import optax
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray, PyTree
 
 from jaxneuro._arrays import as_float, jit, require
-from jaxneuro._epochs import in_any_run, shuffled
+from jaxneuro._devices import on_cpu
+from jaxneuro._random import shuffled
+from jaxneuro._xla import in_any_run
+from jaxneuro.restarts import Kernel, Reading, Span
 
 __all__ = ["Options", "Result", "State", "minimize", "minimize_stochastic", "start"]
 
 _GROWTH = 10.0
-_START, _END, _ZERO = range(3)  # the parameters whose losses judge a run, in the order that they are taken
+_UNWATCHED = 32  # batches that an accelerator may take before its host asks whether the runs have ended
 
 
 class Options(TypedDict, total=False):
@@ -149,12 +152,10 @@ def _minimize(
     options: Options,
 ) -> Result:
     given = _checked_options(options)
-    size, record = given.pop("batch_size", 0), given.pop("record", None)
-    _check_data(data, size)
+    record = given.pop("record", None)
+    _check_data(data, given.get("batch_size"))
     state = params if isinstance(params, State) else start(params, optimizer)
-    return _run(
-        Loop(key, loss, optimizer, data, size, args, **given), state, _count(epochs, "epochs"), record
-    )
+    return _run(Loop(key, loss, optimizer, data, args, **given), state, _count(epochs, "epochs"), record)
 
 
 def _count(value: Any, name: str) -> int:
@@ -180,7 +181,7 @@ def _checked_options(options: Options) -> dict[str, Any]:
     return given
 
 
-def _check_data(data: PyTree, batch_size: int) -> None:
+def _check_data(data: PyTree, batch_size: int | None) -> None:
     shapes = [jnp.shape(leaf) for leaf in jax.tree.leaves(data)]
     lengths = {shape[0] if shape else 0 for shape in shapes}
     if data is not None and (len(lengths) != 1 or 0 in lengths):
@@ -211,21 +212,30 @@ def _rows(data: PyTree, index: Any) -> PyTree:
     return jax.tree.map(lambda column: column[index], data)
 
 
-class Loop(NamedTuple):
-    """The parts of the loop, for `minimize` and for drivers that take its steps a span at a time.
+class Run(NamedTuple):
+    """The state of the kernel, which may be within an epoch. It holds only the trained leaves."""
 
-    The fields are as in `minimize_stochastic` and `Options`. Its states hold only the trained leaves.
-    """
+    state: State
+    total: Float[Array, ""]
+    """The sum of this epoch's losses so far."""
+    curves: Float[Array, "epochs 2"]
+    """Each epoch's loss and score."""
+
+    @classmethod
+    def of(cls, state: State, epochs: int) -> "Run":
+        return cls(state, jnp.zeros(()), jnp.full((epochs, 2), jnp.nan, float))
+
+
+class Loop(NamedTuple):
+    """What the kernel `EPOCHS` trains, and how. Most fields are as in `minimize_stochastic` and `Options`."""
 
     key: PRNGKeyArray | None
+    """None takes the rows in order, and gives the loss no key."""
     loss: Callable[..., Array]
     optimizer: optax.GradientTransformation
     data: PyTree
-    batch_size: int
-    """0 for all the rows."""
     args: tuple = ()
-    fixed: PyTree = None
-    """The leaves that are not trained."""
+    batch_size: int | None = None
     weight_decay: Any = None
     validation: Callable[[PyTree], Array] | None = None
     patience: Any = None
@@ -233,18 +243,22 @@ class Loop(NamedTuple):
     growth: Any = _GROWTH
     """None for no limit."""
     project: Callable[[PyTree], PyTree] | None = None
+    fixed: PyTree = None
+    """The leaves that are not trained."""
+    block: int | None = None
+    """The batches in a step of the kernel; None for a whole epoch."""
 
     @property
     def rows(self) -> int:
         return 1 if self.data is None else len(jax.tree.leaves(self.data)[0])
 
     @property
-    def steps(self) -> int:
+    def batches(self) -> int:
         """In an epoch."""
         return math.ceil(self.rows / (self.batch_size or self.rows))
 
     @property
-    def _keeps_best(self) -> bool:
+    def keeps_best(self) -> bool:
         return self.validation is not None or self.patience is not None
 
     def whole(self, params: PyTree) -> PyTree:
@@ -253,21 +267,23 @@ class Loop(NamedTuple):
 
     def kept(self, state: State) -> PyTree:
         """The parameters that a run returns."""
-        return state.best if self._keeps_best else state.params
+        return state.best if self.keeps_best else state.params
 
-    def keys(self, epoch: Any) -> Any:
-        """One key for each step of an epoch, or None."""
-        return None if self.key is None else jax.random.split(jax.random.fold_in(self.key, epoch), self.steps)
-
-    def batches(self, epoch: Any) -> Int[Array, "steps size"] | None:
-        """The rows of each step of an epoch; None if one step takes them all."""
-        if self.steps == 1:
+    def _keys(self, epoch: Any, numbers: Array) -> Any:
+        """One key for each of these batches of an epoch, or None."""
+        if self.key is None:
             return None
-        count = self.steps * self.batch_size
+        return jax.vmap(jax.random.fold_in, (None, 0))(jax.random.fold_in(self.key, epoch), numbers)
+
+    def _order(self, epoch: Array, numbers: Array) -> Int[Array, "numbers size"] | None:
+        """The rows of these batches of an epoch; None if one batch takes them all."""
+        if self.batch_size is None or self.batches == 1:
+            return None
+        places = numbers[:, None] * self.batch_size + jnp.arange(self.batch_size)[None]
         if self.key is not None:
-            return shuffled(self.key, epoch, self.rows, count).reshape(self.steps, -1)
-        first = (epoch * (count - self.rows)) % self.rows  # each epoch takes up where the last left off
-        return ((first + jnp.arange(count)) % self.rows).reshape(self.steps, -1)
+            return shuffled(self.key, epoch, self.rows, places)
+        surplus = -self.rows % self.batch_size  # each epoch takes up where the last left off
+        return (epoch * surplus % self.rows + places) % self.rows
 
     def _objective(self, params: PyTree, key: Any, batch: PyTree) -> Array:
         leading = [key] * (key is not None) + [self.whole(params)] + [batch] * (self.data is not None)
@@ -278,43 +294,51 @@ class Loop(NamedTuple):
 
     def evaluate(self, params: PyTree) -> Array:
         """The loss on all the data, a batch at a time."""
-        keys, size, objective = self.keys(0), self.batch_size, functools.partial(self._objective, params)
-        if self.steps == 1:
-            return objective(_rows(keys, 0), self.data).astype(float)
+        keys, size = self._keys(0, jnp.arange(self.batches)), self.batch_size
+        if size is None or self.batches == 1:
+            return self._objective(params, _rows(keys, 0), self.data).astype(float)
 
-        def of_batch(index: Array) -> Array:
-            batch = jax.tree.map(lambda x: jax.lax.dynamic_slice_in_dim(x, index * size, size), self.data)
-            return objective(_rows(keys, index), batch)
+        def share_of(number: Any, rows: int = size) -> Array:
+            batch = jax.tree.map(lambda x: jax.lax.dynamic_slice_in_dim(x, number * size, rows), self.data)
+            return self._objective(params, _rows(keys, number), batch).astype(float) * (rows / self.rows)
 
         full, left = divmod(self.rows, size)
-        total = jax.lax.map(of_batch, jnp.arange(full)).sum() * (size / self.rows)
-        if left:
-            total += objective(_rows(keys, full), _rows(self.data, slice(-left, None))) * (left / self.rows)
-        return total.astype(float)
+        return jax.lax.map(share_of, jnp.arange(full)).sum() + (share_of(full, left) if left else 0)
 
-    def step(self, carry: tuple, key: Any, rows: Any) -> tuple[tuple, Array]:
-        """Update the parameters and the optimiser's state, given a key and rows; give the loss before."""
-        params, inner = carry
-        data = self.data if rows is None else _rows(self.data, rows)
-        value, grad = jax.value_and_grad(self._objective)(params, key, data)
-        changes, inner = optax.with_extra_args_support(self.optimizer).update(
-            grad, inner, params, value=value, grad=grad, value_fn=lambda p: self._objective(p, key, data)
-        )
-        params = optax.apply_updates(params, changes)
-        if self.project is not None:
-            params = eqx.filter(self.project(self.whole(params)), eqx.is_inexact_array)
-        return optax.tree.cast_like((params, inner), carry), value.astype(float)
+    def descend(self, state: State, numbers: Array) -> tuple[PyTree, optax.OptState, Array]:
+        """The parameters and the optimiser's state after these batches, and each one's loss before its step.
 
-    def close(self, state: State, params: PyTree, value: Array) -> tuple[State, tuple[Array, Array]]:
-        """End an epoch that led to `params` with a mean loss of `value`; also give its loss and its score."""
-        measured = params if self.steps > 1 else state.params  # the parameters that `value` speaks for
-        old = state._replace(optimizer=None)
-        new = old._replace(params=params, epoch=old.epoch + 1, diverged=~jnp.isfinite(value))
+        Numbers past the end of the epoch change nothing, and have a loss of 0.
+        """
+
+        def update(before: tuple, batch: tuple) -> tuple[tuple, Array]:
+            (params, inner), (number, key, rows) = before, batch
+            data = self.data if rows is None else _rows(self.data, rows)
+            value, grad = jax.value_and_grad(self._objective)(params, key, data)
+            changes, inner = optax.with_extra_args_support(self.optimizer).update(
+                grad, inner, params, value=value, grad=grad, value_fn=lambda p: self._objective(p, key, data)
+            )
+            params = optax.apply_updates(params, changes)
+            if self.project is not None:
+                params = eqx.filter(self.project(self.whole(params)), eqx.is_inexact_array)
+            after = optax.tree.cast_like((params, inner), before), value.astype(float)
+            return (
+                _choose(number < self.batches, after, (before, 0)) if self.batches % len(numbers) else after
+            )
+
+        batches = numbers, self._keys(state.epoch, numbers), self._order(state.epoch, numbers)
+        (params, inner), losses = jax.lax.scan(update, (state.params, state.optimizer), batches)
+        return params, inner, losses
+
+    def close(self, old: State, params: PyTree, loss: Array) -> tuple[State, Float[Array, " 2"]]:
+        """End an epoch that led to `params` with this mean `loss`; also give that loss and its score."""
+        measured = params if self.batches > 1 else old.params  # the parameters that `loss` speaks for
+        new = old._replace(params=params, epoch=old.epoch + 1, diverged=~jnp.isfinite(loss))
         if self.target is not None:
-            reached = value <= self.target
+            reached = loss <= self.target
             new = new._replace(params=_choose(reached, measured, params), stopped=reached)
-        score = value if self.validation is None else self.validation(self.whole(new.params)).astype(float)
-        if self._keeps_best:
+        score = loss if self.validation is None else self.validation(self.whole(new.params)).astype(float)
+        if self.keeps_best:
             best, best_score, best_epoch = _choose(
                 score < old.best_score,
                 (measured if self.validation is None else new.params, score, new.epoch),
@@ -323,93 +347,116 @@ class Loop(NamedTuple):
             new = new._replace(best=best, best_score=best_score, best_epoch=best_epoch)
         if self.patience is not None:
             new = new._replace(stopped=new.stopped | (new.epoch - new.best_epoch >= self.patience))
-        # Under vmap a run that has ended still comes here. It has no more use for its optimiser's state.
-        new, history = _choose(old.ended, (old, (jnp.nan, jnp.nan)), (new, (value, score)))
-        return new._replace(optimizer=state.optimizer), history
+        return new, jnp.stack([loss, score])
 
-    def diverged(self, state: State, losses: Array, loss: Array, untrained: Array) -> Array:
+    def latest(self, run: Run, loss: Array) -> Array:
+        """`loss`, or the last epoch's if higher: the best parameters may date from before a blow-up."""
+        losses = run.curves[:, 0]
+        last = losses[jnp.maximum(jnp.sum(~jnp.isnan(losses)) - 1, 0)]
+        return jnp.fmax(loss, last) if self.keeps_best else loss
+
+    def diverged(self, run: Run, loss: Array, untrained: Array) -> Array:
         """Whether a run has overflowed or run away; `Options.growth` gives the rule.
 
-        `losses` are those of its latest epochs, `loss` is that of the `kept` parameters, and `untrained` that
-        of zero parameters. The first loss alone is no measure: trained parameters have next to none, and a
-        fresh optimiser's first steps multiply it by thousands.
+        `loss` is that of the `kept` parameters, and `untrained` that of zero parameters. The first loss alone
+        is no measure: trained parameters have next to none, and a fresh optimiser's first steps multiply it
+        by thousands.
         """
+        state, losses = run.state, run.curves[:, 0]
         overflowed = state.diverged | ~jnp.isfinite(loss)
-        if self._keeps_best:
+        if self.keeps_best:
             overflowed |= ~jnp.isfinite(state.best_score)
         if self.growth is None:
             return overflowed
-        first = state.first_loss
+        first, latest = state.first_loss, self.latest(run, loss)
         scale = jnp.maximum(jnp.abs(first), jnp.where(jnp.isfinite(untrained), jnp.abs(untrained), 0))
         # Where zero is itself the minimum it is no measure: only a recovery tells a kick from a blow-up.
         peak = jnp.where(jnp.isnan(losses), -jnp.inf, losses).max()
         near_zero = _everywhere(lambda leaf: jnp.abs(leaf) < 1, state.params)
-        recovering = (untrained == 0) & near_zero & (self._latest(losses, loss) < peak / self.growth)
-        return overflowed | ((scale != 0) & self._has_risen(first, losses, loss, scale) & ~recovering)
+        recovering = (untrained == 0) & near_zero & (latest < peak / self.growth)
+        return overflowed | ((scale != 0) & (latest - first > self.growth * scale) & ~recovering)
 
-    def _latest(self, losses: Array, loss: Array) -> Array:
-        """The best parameters may date from before a blow-up, so then the last epoch's loss counts too."""
-        last = losses[jnp.maximum(jnp.sum(~jnp.isnan(losses)) - 1, 0)]
-        return jnp.fmax(loss, last) if self._keeps_best else loss
 
-    def _has_risen(self, first: Array, losses: Array, loss: Array, scale: Array) -> Array:
-        """Whether the loss ended more than `growth` times `scale` above the first."""
-        return self._latest(losses, loss) - first > self.growth * scale
+def _loss_if(wanted: Array, loop: Loop, params: PyTree) -> Array:
+    """The loss on all the data, or NaN if no run wants it."""
+    return jax.lax.cond(in_any_run(wanted), loop.evaluate, lambda _: jnp.array(jnp.nan, float), params)
 
-    def judge(self, before: State, after: State, losses: Array) -> Float[Array, " 3"]:
-        """The losses of the first parameters, of the kept ones and, if the loss has risen, of zero ones.
 
-        One loop takes all three, so that the loss is compiled once for them.
-        """
-        fresh, kept = before.epoch == 0, self.kept(after)
-        first = jnp.where(fresh, losses[0], before.first_loss)
-        if self.growth is None:
-            return jnp.stack([first, self.evaluate(kept), jnp.nan])
+def _init(_: PRNGKeyArray, loop: Loop, state: State) -> Run:
+    """An epoch of one batch finds the first parameters' loss by itself."""
+    if loop.batches > 1 and loop.growth is not None:
+        fresh = state.epoch == 0
+        first = jnp.where(fresh, _loss_if(fresh, loop, state.params), state.first_loss)
+        state = state._replace(first_loss=first)
+    return Run.of(state, 0)
 
-        def take(turn: Array, found: Array) -> Array:
-            risen = self._has_risen(found[_START], losses, found[_END], jnp.abs(found[_START]))
-            wanted = jnp.where(turn == _START, fresh, (turn == _END) | risen)
-            params = _choose((turn == _ZERO) & risen, optax.tree.zeros_like(kept), kept)
-            if self.steps > 1:
-                params = _choose(turn == _START, before.params, params)
-            value = jax.lax.cond(in_any_run(wanted), self.evaluate, lambda _: found[turn], params)
-            return jnp.where(wanted & (jnp.arange(3) == turn), value, found)
 
-        # A single step's loss is already that of the parameters before it.
-        return jax.lax.fori_loop(_END if self.steps == 1 else _START, _ZERO + 1, take, jnp.full(3, first))
+def _step(_: PRNGKeyArray, run: Run, k: Array, span: Span, loop: Loop) -> Run:
+    """A block of batches. The epoch ends after its last block, or when the schedule does."""
+    block = loop.block or loop.batches
+    blocks = math.ceil(loop.batches / block)
+    old, taken = run.state._replace(optimizer=None), k % blocks * block
+    params, inner, losses = loop.descend(run.state, taken + jnp.arange(block))
+    total = jnp.where(taken, run.total, 0) + losses.sum()
+    unmeasured = (old.epoch == 0) & (old.first_loss == jnp.inf)
+    old = old._replace(first_loss=jnp.where(unmeasured, losses[0], old.first_loss))
+    blank = jnp.full(2, jnp.nan, float)
+
+    def close() -> tuple[State, Array]:
+        return loop.close(old, params, total / jnp.minimum(taken + block, loop.batches).astype(float))
+
+    def go_on() -> tuple[State, Array]:
+        return old._replace(params=params), blank
+
+    last = (taken + block >= loop.batches) | (k >= span.end)
+    new = close() if blocks == 1 else jax.lax.cond(last, close, go_on)
+    # Under vmap a run that has ended still comes here. It has no more use for its optimiser's state.
+    state, scores = _choose(old.ended, (old, blank), new)
+    return Run(state._replace(optimizer=inner), total, run.curves.at[k // blocks].set(scores))
+
+
+def _read(run: Run, loop: Loop) -> Reading:
+    """The loss on all the data, and the parameters; infinite and NaN if the run has diverged."""
+    params, first = loop.kept(run.state), run.state.first_loss
+    loss = untrained = loop.evaluate(params)
+    if loop.growth is not None:
+        risen = loop.latest(run, loss) - first > loop.growth * jnp.abs(first)
+        untrained = _loss_if(risen, loop, optax.tree.zeros_like(params))
+    diverged = loop.diverged(run, loss, untrained) | ~_everywhere(jnp.isfinite, params)
+    params = jax.tree.map(lambda leaf: jnp.where(diverged, jnp.nan, leaf), params)
+    return Reading(jnp.where(diverged, jnp.inf, loss), params, diverged)
+
+
+EPOCHS = Kernel(_init, _step, _read)
+"""Training, for `minimize` and for the drivers. Its problem is a `Loop`, which holds the key."""
 
 
 @jit
 def _run(loop: Loop, state: State, epochs: int, record: Callable[[PyTree], PyTree] | None) -> Result:
     trained, fixed = eqx.partition(state.params, eqx.is_inexact_array)
-    loop, before, nan = loop._replace(fixed=fixed), state._replace(params=trained), jnp.array(jnp.nan, float)
+    loop = loop._replace(fixed=fixed)
+    most = 1 if on_cpu() or record else max(_UNWATCHED // loop.batches, 1)
+    count = max(count for count in range(1, most + 1) if epochs % count == 0)
+    span = Span(jnp.int32(0), jnp.int32(count), jnp.int32(count), as_float(1 / count))
+    unused = jax.random.key(0)
+    take = functools.partial(EPOCHS.take, unused, span=span, problem=loop, count=count)
 
-    def advance(state: State) -> tuple[State, tuple[Array, Array]]:
-        carry, batches = (state.params, state.optimizer), (loop.keys(state.epoch), loop.batches(state.epoch))
-        if loop.steps == 1:
-            (params, inner), values = loop.step(carry, *_rows(batches, 0))
-        else:
-            (params, inner), values = jax.lax.scan(lambda carry, own: loop.step(carry, *own), carry, batches)
-        return loop.close(state._replace(optimizer=inner), params, values.mean())
+    def unless_ended(state: State, _: None) -> tuple[State, tuple]:
+        run = jax.lax.cond(in_any_run(~state.ended), take, lambda run: run, Run.of(state, count))
+        return run.state, (run.curves, record and record(loop.whole(run.state.params)))
 
-    def epoch(state: State, _: None) -> tuple[State, tuple]:
-        state, history = jax.lax.cond(
-            in_any_run(~state.ended), advance, lambda state: (state, (nan, nan)), state
-        )
-        return state, (*history, record and record(loop.whole(state.params)))
-
-    state, (losses, scores, records) = jax.lax.scan(epoch, before, length=epochs)
-    first, loss, untrained = loop.judge(before, state, losses)
-    state, params = state._replace(first_loss=first), loop.kept(state)
-    diverged = loop.diverged(state, losses, loss, untrained) | ~_everywhere(jnp.isfinite, params)
+    run = EPOCHS.init(unused, loop, state._replace(params=trained))
+    state, (curves, records) = jax.lax.scan(unless_ended, run.state, length=epochs // count)
+    run = run._replace(state=state, curves=curves.reshape(epochs, 2))
+    loss, params, diverged, _ = EPOCHS.read(run, loop)
     return Result(
-        params=loop.whole(jax.tree.map(lambda leaf: jnp.where(diverged, jnp.nan, leaf), params)),
-        loss=jnp.where(diverged, jnp.inf, loss),
+        params=loop.whole(params),
+        loss=loss,
         diverged=diverged,
         stopped=state.stopped & ~diverged,
         epochs=state.epoch,
-        losses=losses,
-        validation_losses=None if loop.validation is None else scores,
+        losses=run.curves[:, 0],
+        validation_losses=None if loop.validation is None else run.curves[:, 1],
         records=records,
         state=state._replace(params=loop.whole(state.params)),
     )

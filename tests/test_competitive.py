@@ -1,11 +1,13 @@
 """Winner-take-all learning and feature maps, against their definitions in NumPy."""
 
 import signal
+from functools import partial
 from unittest import mock
 
 import jax
 import numpy as np
 import pytest
+from accelerated import as_on_an_accelerator, planned
 from compiling import no_compiling
 from crossing import counting
 from hypothesis import given
@@ -13,7 +15,7 @@ from hypothesis import strategies as st
 from scipy.spatial.distance import cdist
 
 from jaxneuro import competitive, io, restarts
-from jaxneuro.competitive import _labels
+from jaxneuro.competitive import _clusters
 
 KEY = jax.random.key(0)
 RANDOM = np.random.default_rng(0)
@@ -53,9 +55,9 @@ def test_settling_is_lloyds_sweeps_and_revives_dead_units(seed, k, gap):
     random = np.random.default_rng(seed)
     data = random.normal(size=(80, 3)) + gap * (np.arange(80)[:, None] % 2)
     expected = start = data[:k]
-    with mock.patch.object(_labels, "_SETTLED", 0):
-        prototypes, labels = _labels.settle(start, data, restarts.Budget())
-        revived, winners = _labels.settle(np.zeros((k, 3)), data, restarts.Budget())
+    with mock.patch.object(_clusters, "_LARGEST_MOVE", 0):
+        prototypes, labels = _clusters._settle(start, data, restarts.Budget())
+        revived, winners = _clusters._settle(np.zeros((k, 3)), data, restarts.Budget())
     for _ in range(60):
         won = cdist(data, expected).argmin(1) == np.arange(k)[:, None]
         expected = won @ data / won.sum(1, keepdims=True)
@@ -91,7 +93,7 @@ def test_a_remote_row_does_not_blur_a_map():
     for far in 1e3, 1e6, 1e9, 1e12:
         found = competitive.fit_map(KEY, np.r_[np.tile(DATA, (6, 1)), [[far, far]]], (8, 8))
         errors.append(cdist(DATA, found.weights.reshape(64, 2)).min(1).mean())
-    assert max(errors) < 2 * errors[0] < 0.5
+    assert max(errors) < 2.5 * errors[0] < 0.35
 
 
 @pytest.mark.parametrize(("unit", "offset"), [(1e-15, 0), (1e12, 0), (1, 1e9)])
@@ -135,7 +137,7 @@ def test_map_steps_follow_their_formulas(x64):
 
 @pytest.mark.parametrize("platform", ["cpu", "default"])
 def test_a_large_map_takes_its_rows_in_blocks_on_any_platform(platform, monkeypatch):
-    monkeypatch.setattr("jaxneuro.competitive._rows._BLOCK", 70 * 7)
+    monkeypatch.setattr("jaxneuro.competitive._winner._CPU_BLOCK", 70 * 7)
     monkeypatch.setattr("jax.lax.platform_dependent", lambda *args, **ways: ways[platform](*args))
     weights = np.random.default_rng(1).normal(size=(7, 10, 2) if platform == "cpu" else (10, 7, 2))
     grid, winners = np.argwhere(np.ones(weights.shape[:2])), cdist(DATA, weights.reshape(70, 2)).argmin(1)
@@ -150,12 +152,13 @@ def test_a_large_map_takes_its_rows_in_blocks_on_any_platform(platform, monkeypa
 
 @pytest.mark.parametrize("method", ["batch", "online"])
 def test_the_map_driver_is_the_kernel_however_it_is_cut(method, monkeypatch):
-    monkeypatch.setattr("jaxneuro.competitive._rows._BLOCK", 12 * 7)
-    options = {"method": method, "epochs": 4, "radius": (1.5, 0.5)}
+    options, own = {"method": method, "epochs": 4, "radius": (1.5, 0.5)}, jax.random.fold_in(KEY, 0)
+    expected = competitive.learn_map(own, WEIGHTS, DATA, **options)
+    for module in "jaxneuro._xla", "jaxneuro.competitive._map":
+        monkeypatch.setattr(f"{module}.block_length", lambda *_: 7)  # of the 30 rows
     with counting() as crossed:
         whole = competitive.fit_map(KEY, DATA, (3, 4), initial=WEIGHTS, **options)
-    own = jax.random.fold_in(KEY, 0)
-    np.testing.assert_allclose(whole.weights, competitive.learn_map(own, WEIGHTS, DATA, **options), atol=1e-4)
+    np.testing.assert_allclose(whole.weights, expected, atol=1e-4)
     monkeypatch.setattr("jaxneuro.restarts._budget._LONGEST_SPAN", 2)
     with counting() as crossed_in_pieces:
         cut = competitive.fit_map(KEY, DATA, (3, 4), initial=WEIGHTS, **options)
@@ -165,7 +168,10 @@ def test_the_map_driver_is_the_kernel_however_it_is_cut(method, monkeypatch):
     assert whole.quantization_error < early.quantization_error <= 0.9
 
 
-def test_the_cluster_driver_is_the_kernels_however_it_is_cut(monkeypatch):
+@pytest.mark.parametrize("block", [None, 4])
+def test_the_cluster_driver_is_the_kernels_however_it_is_cut(block, monkeypatch):
+    for module in ("jaxneuro._xla", "jaxneuro.competitive._clusters") if block else ():
+        monkeypatch.setattr(f"{module}.block_length", lambda *_: block)  # of the 7 seeds and the 30 rows
     own = jax.random.fold_in(KEY, 0)
     won = cdist(competitive.init(own, DATA, 7), DATA).argmin(0) == np.arange(7)[:, None]
     path = competitive.learn(own, won @ DATA / won.sum(1, keepdims=True), DATA)
@@ -174,6 +180,30 @@ def test_the_cluster_driver_is_the_kernels_however_it_is_cut(monkeypatch):
     np.testing.assert_allclose(whole.path[:-1], path[:, order], atol=1e-5)
     monkeypatch.setattr("jaxneuro.restarts._budget._LONGEST_SPAN", 2)
     assert np.array_equal(competitive.fit(KEY, DATA, 7, restarts=1).path, whole.path)
+
+
+def test_an_accelerator_takes_all_restarts_at_once_and_no_step_waits():
+    wide = np.tile(DATA, 3)
+    with as_on_an_accelerator():
+        assert planned(lambda: competitive.fit(KEY, wide, 3)) == (8, 0)
+        for method in "batch", "online":
+            assert planned(partial(competitive.fit_map, KEY, wide, (3, 4), method=method, restarts=8)) == (
+                8,
+                0,
+            )
+
+
+def test_a_traced_setting_that_is_out_of_range_gives_nan():
+    def learn(rate):
+        online = partial(competitive.learn_map, KEY, WEIGHTS, DATA, epochs=1, method="online")
+        return (
+            competitive.learn(KEY, DATA[:3], DATA, rate=rate),
+            online(radius=(1, 1), rate=rate),
+            online(radius=(1, 1 - abs(rate - 0.6) * 2)),
+        )
+
+    for weights in jax.jit(jax.vmap(learn))(np.float32([0.5, 1, 0, -0.1, 1.5, np.nan])):
+        assert np.isfinite(weights[:2]).all() and np.isnan(weights[2:]).all()
 
 
 def test_clusters_start_where_they_are_told_and_report_in_the_datas_units():
@@ -211,7 +241,7 @@ def test_ctrl_c_gives_the_best_so_far():
 
 
 def test_map_measures(monkeypatch):
-    monkeypatch.setattr("jaxneuro.competitive._rows._BLOCK", 12 * 7)
+    monkeypatch.setattr("jaxneuro.competitive._winner._CPU_BLOCK", 12 * 7)
     first, second = GRID[DISTANCES.argsort(1)[:, :2].T]
     apart = (np.abs(first - second).max(1) > 1).mean()
     assert 0 < apart == pytest.approx(jax.jit(competitive.topographic_error)(WEIGHTS, DATA))
@@ -242,6 +272,8 @@ def test_a_chain_orders_itself_along_an_arc(method):
         (lambda: competitive.fit_map(KEY, DATA, (2, 2), radius=(1, 0)), "radius must be positive"),
         (lambda: competitive.fit_map(KEY, DATA, (4, 3), initial=WEIGHTS), r"shape \(4, 3, 2\)"),
         (lambda: competitive.fit(KEY, DATA, 2, epochs=0), "epochs must be"),
+        (lambda: competitive.learn(KEY, DATA[:2], DATA, epochs=0), "at least one epoch"),
+        (lambda: competitive.learn_map(KEY, WEIGHTS, DATA, epochs=1, radius=(1, 1), rate=2), "rate must be"),
         (lambda: competitive.winner(DATA, [1, 2, 3]), "share their last axis"),
     ],
 )

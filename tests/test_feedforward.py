@@ -7,6 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 import pytest
+from accelerated import as_on_an_accelerator, planned
 from compiling import no_compiling
 from crossing import counting
 from hypothesis import given
@@ -14,7 +15,7 @@ from hypothesis import strategies as st
 
 from jaxneuro import activations, io, metrics
 from jaxneuro import feedforward as ff
-from jaxneuro._fitting import _data
+from jaxneuro._fitting import scaling_of
 
 KEY = jax.random.key(0)
 RANDOM = np.random.default_rng(0)
@@ -206,7 +207,7 @@ def test_a_fit_is_the_training_loop_however_it_is_cut_and_in_any_units(monkeypat
         own,
         ff.init(own, (1, 3, 1)),
         *(each[kept] for each in scaled),
-        optax.adam(optax.linear_schedule(0.02, 0.02 / 299, 298)),
+        optax.adam(optax.linear_schedule(0.02, 0, 300)),
         epochs=60,
         batch_size=8,
         validation=[each[held] for each in scaled],
@@ -227,6 +228,23 @@ def test_a_fit_is_the_training_loop_however_it_is_cut_and_in_any_units(monkeypat
     assert np.array_equal(ff.fit(KEY, x, y, **SMALL).losses, fit.losses)
     with pytest.raises(ff.DivergenceError):
         ff.fit(KEY, x, y, rate=1e12, **SMALL)
+
+
+def test_a_long_epoch_is_taken_in_blocks_that_change_nothing(monkeypatch):
+    whole = ff.fit(KEY, LEVELS, LEVELS**2, **SMALL)
+    monkeypatch.setattr("jaxneuro._fit_driver.block_length", lambda *_: 2)  # of an epoch's five batches
+    blocked = ff.fit(KEY, LEVELS, LEVELS**2, **SMALL)
+    np.testing.assert_allclose(blocked.losses, whole.losses, rtol=1e-3)
+    np.testing.assert_allclose(blocked.scores, whole.scores, rtol=1e-3)
+    monkeypatch.setattr("jaxneuro.restarts._budget._LONGEST_SPAN", 2)
+    assert np.array_equal(ff.fit(KEY, LEVELS, LEVELS**2, **SMALL).losses, blocked.losses)
+    cut = ff.fit(KEY, LEVELS, LEVELS**2, stop=lambda: True, **SMALL)
+    assert len(cut.losses) == 1 and whole.validation_losses[0] < cut.validation_losses[0] < np.inf
+
+
+def test_an_accelerator_takes_all_restarts_at_once_and_no_step_waits():
+    with as_on_an_accelerator():
+        assert planned(lambda: ff.fit(KEY, LEVELS, LEVELS**2, **SMALL | {"restarts": 8})) == (8, 0)
 
 
 @pytest.mark.parametrize("options", [SMALL, {"hidden": [3], "epochs": 60, "restarts": 2}])
@@ -259,7 +277,7 @@ def test_a_fit_goes_on_from_an_initial_model():
 def test_scaling_goes_by_blocks_and_tames_rare_values():
     x = RANDOM.normal(size=(700, 400)) * 10.0 ** RANDOM.integers(-200, 200, 400)
     x[:, 0], x[:, 1] = 7, np.arange(700) == 3
-    exact, tamed = (_data.scaling_of(x, exact=exact).apply(x) for exact in (True, False))
+    exact, tamed = (scaling_of(x, exact=exact).apply(x) for exact in (True, False))
     np.testing.assert_allclose([exact.mean(0), exact.std(0)], [np.zeros(400), np.arange(400) > 0], atol=1e-9)
     assert np.ptp(tamed[:, 1]) == pytest.approx(6)
 
@@ -285,9 +303,12 @@ LINE = ff.Network([[[1, 1]]], [[0]])
         (lambda: ff.delta_rule(LINE, X, Y), r"the targets \(1, 2\)"),
         (lambda: ff.delta_rule(LINE, X, [0, 1, np.nan, 0]), "targets must be finite"),
         (lambda: ff.delta_rule(LINE, X, Y[:, 0], rate=-1), "must be positive"),
-        (lambda: ff.delta_rule(ff.Network([[[1]]], [[0]], output="step"), [1], [1]), "no slope"),
-        (lambda: ff.fit(KEY, X, Y, activation="sign", optimizer="adam"), "no slope"),
-        (lambda: ff.train(ff.Graph([ff.Unit("a", "step", "b")]), [1], [1], ff.lbfgs(), epochs=1), "no slope"),
+        (lambda: ff.delta_rule(ff.Network([[[1]]], [[0]], output="step"), [1], [1]), "no gradient"),
+        (lambda: ff.fit(KEY, X, Y, activation="sign", optimizer="adam"), "no gradient"),
+        (
+            lambda: ff.train(ff.Graph([ff.Unit("a", "step", "b")]), [1], [1], ff.lbfgs(), epochs=1),
+            "no gradient",
+        ),
         (lambda: ff.perceptron_rule(ff.Network([[[1]]], [[0]], output="sign"), [1], [0]), "-1 or 1"),
         (lambda: ff.Graph([ff.Unit("a", "step", "b")] * 2), "one unit, not of 2"),
         (lambda: ff.fit(KEY, X, np.array(["a", "b", None, "a"])), "label 2, counted from 0, is missing"),

@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from accelerated import as_on_an_accelerator, planned
 
 from jaxneuro import dynamics, feedforward, io, layered
 
@@ -110,6 +111,25 @@ def test_a_regression_by_implicit_gradients_works_in_the_datas_units():
     y = 1e-6 * np.sin(x[:, 0] - 1000)
     fit = layered.fit(KEY, x, y, hidden=(16,), gradient="implicit", epochs=600, validation=0)
     assert np.abs(fit.model.predict(x) - y).max() < 0.1e-6
+
+
+def test_an_accelerator_trains_alike_in_fixed_rounds_and_no_step_waits():
+    def fit():
+        return layered.fit(KEY, X, X[:, 0] > 0, hidden=(8, 8), feedback=0.5, epochs=20, batch_size=8)
+
+    plain = fit()
+    with as_on_an_accelerator():
+        assert planned(fit) == (1, 0)
+        np.testing.assert_allclose(fit().losses, plain.losses, rtol=0.01)
+    assert plain.losses[-1] < plain.losses[0] / 2
+
+
+def test_an_accelerator_settles_in_blocks_of_rounds():
+    net = layered.Network([[[0.01]], [[0.99], [0.0]]], [[0.0], [0.0, 1e4]], 1.0)
+    with as_on_an_accelerator():
+        rest, cut = (layered.settle(net, [[1.0], [np.nan]], max_rounds=most) for most in (999, 24))
+    assert rest.ok.tolist() == [True, False] and rest.rounds % 12 == 1 and not cut.ok.any()
+    assert rest.layers[1][0, 0] == pytest.approx(0.0099 / (1 - 0.99**2), abs=5e-5)
 
 
 @pytest.mark.parametrize(

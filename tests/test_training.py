@@ -9,8 +9,9 @@ import numpy as np
 import optax
 import pytest
 import scipy.stats
+from accelerated import as_on_an_accelerator, waits
 
-from jaxneuro import _epochs, training
+from jaxneuro import _random, training
 
 KEY = jax.random.key(0)
 X = np.random.default_rng(0).normal(size=(10, 2)).astype(np.float32)
@@ -94,7 +95,7 @@ def test_new_numbers_compile_nothing():
         options = {"weight_decay": 0.1 * n, "patience": 5 * n, "target": -n, "growth": 5 * n}
         result = training.minimize(loss, 0.0, SGD, 3.0 * n, epochs=50, **options)
         assert result.params == pytest.approx(3 * n / (1 + 0.1 * n), rel=1e-2)
-        assert len(traces) == (2 if n == 1 else 0)  # one for the steps, and one for judging the run
+        assert len(traces) == (3 if n == 1 else 0)  # for the steps, the result and zero parameters
 
 
 def test_early_stopping_returns_the_best_and_a_run_can_be_continued():
@@ -106,6 +107,19 @@ def test_early_stopping_returns_the_best_and_a_run_can_be_continued():
     assert (first.stopped, rest.stopped, rest.epochs) == (False, True, 7)
     assert rest.params == pytest.approx(path[2]) and rest.loss == pytest.approx(bowl(path[2]))
     assert np.isnan(rest.validation_losses[2:]).all()
+
+
+def test_an_accelerator_takes_epochs_in_blocks_and_stops_at_the_same_one():
+    def run():
+        return training.minimize(lambda w: bowl(w), 0.0, SGD, epochs=60, target=1e-6)
+
+    plain = run()
+    with as_on_an_accelerator():
+        blocked = run()
+        assert waits(jax.make_jaxpr(run)()) == 2 + 1  # two blocks of 30 epochs, and the judgement
+    assert plain.stopped and blocked.epochs == plain.epochs == 37
+    np.testing.assert_allclose(blocked.losses, plain.losses, rtol=1e-3)
+    assert blocked.params == pytest.approx(float(plain.params))
 
 
 def test_target_projection_and_fixed_leaves():
@@ -135,7 +149,9 @@ def test_every_step_has_a_fresh_key_and_every_epoch_sees_every_row():
 
 
 def test_every_order_of_the_rows_is_as_likely_and_epochs_are_independent():
-    orders = np.asarray(jax.jit(jax.vmap(lambda epoch: _epochs.shuffled(KEY, epoch, 5)))(np.arange(12_000)))
+    orders = np.asarray(
+        jax.jit(jax.vmap(lambda epoch: _random.shuffled(KEY, epoch, 5, np.arange(5))))(np.arange(12_000))
+    )
     kinds, counts = np.unique(orders, axis=0, return_counts=True)
     assert kinds.tolist() == list(map(list, itertools.permutations(range(5))))
     assert scipy.stats.chisquare(counts).pvalue > 0.01
@@ -143,7 +159,7 @@ def test_every_order_of_the_rows_is_as_likely_and_epochs_are_independent():
 
 
 def test_a_long_shuffle_parts_neighbours():
-    order = np.asarray(jax.jit(_epochs.shuffled, static_argnums=2)(KEY, 0, 100_003))
+    order = np.asarray(jax.jit(_random.shuffled, static_argnums=2)(KEY, 0, 100_003, np.arange(100_003)))
     assert np.array_equal(np.sort(order), np.arange(100_003))
     for before in np.arange(100_002), order[:-1]:
         assert scipy.stats.chisquare(np.histogram2d(before, order[1:])[0].ravel()).pvalue > 0.01

@@ -1,8 +1,9 @@
 """Networks that learn without targets: winner-take-all clustering and Kohonen's feature map."""
 
-from jaxneuro.competitive._fit import Clustering, fit
-from jaxneuro.competitive._fit_map import FeatureMap, fit_map
+from jaxneuro.competitive._clusters import Clustering, fit, init, learn, step
 from jaxneuro.competitive._map import (
+    FeatureMap,
+    fit_map,
     init_map,
     learn_map,
     map_batch_step,
@@ -11,7 +12,7 @@ from jaxneuro.competitive._map import (
     topographic_error,
     u_matrix,
 )
-from jaxneuro.competitive._winner import init, learn, step, winner
+from jaxneuro.competitive._winner import winner
 
 __all__ = [
     "Clustering",

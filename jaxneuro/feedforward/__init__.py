@@ -1,24 +1,35 @@
 """Networks that learn from examples. Each is a pytree of weights: `init` makes one and `apply` runs it."""
 
-from jaxneuro._fitting import DivergenceError, Fit, Model, Scaling, split
+from jaxneuro._fit_driver import DivergenceError, Fit, split
+from jaxneuro._fitting import Model, Scaling
 from jaxneuro.feedforward._fit import fit
-from jaxneuro.feedforward._graph import Graph, Unit, init_graph
-from jaxneuro.feedforward._layers import Network, apply, damage, init, init_perceptron, neuron
-from jaxneuro.feedforward._lbfgs import lbfgs
-from jaxneuro.feedforward._rules import (
-    backpropagation,
-    delta_rule,
-    hebb,
-    perceptron_rule,
-    supervised_hebb,
-    sweep,
+from jaxneuro.feedforward._networks import (
+    Elman,
+    Graph,
+    Network,
+    Unit,
+    apply,
+    damage,
+    delay_embed,
+    forecast,
+    init,
+    init_elman,
+    init_graph,
+    init_perceptron,
+    neuron,
 )
-from jaxneuro.feedforward._temporal import Elman, delay_embed, forecast, init_elman
 from jaxneuro.feedforward._train import (
+    backpropagation,
     best,
     cross_entropy,
+    delta_rule,
+    hebb,
+    lbfgs,
     mean_squared_error,
+    perceptron_rule,
     squared_error,
+    supervised_hebb,
+    sweep,
     train,
     train_shuffled,
 )

@@ -12,29 +12,19 @@ import numpy as np
 import optax
 from jaxtyping import Array, PRNGKeyArray
 
-from jaxneuro._fitting import (
-    MAX_WEIGHTS,
-    Fit,
-    Model,
-    Patterns,
-    Plan,
-    Schedule,
-    Search,
-    Task,
-    Variant,
-    checked_schedule,
-    further_task,
-    new_task,
-    one_decay,
-    train_restarts,
-    usual_batch_size,
-)
+from jaxneuro._fit_driver import MAX_WEIGHTS, Fit, Patterns, Plan, Schedule, Task, Variant, train_restarts
+from jaxneuro._fitting import Model
 from jaxneuro.activations import Activation
-from jaxneuro.feedforward._layers import Network, init
-from jaxneuro.feedforward._lbfgs import lbfgs
-from jaxneuro.feedforward._rules import check_settings
-from jaxneuro.feedforward._train import cross_entropy, mean_squared_error, require_slopes
-from jaxneuro.restarts import Budget, Progress
+from jaxneuro.feedforward._networks import Network, init
+from jaxneuro.feedforward._train import (
+    check_settings,
+    cross_entropy,
+    keyless,
+    lbfgs,
+    mean_squared_error,
+    require_gradients,
+)
+from jaxneuro.restarts import Limits, Progress
 
 OPTIMIZERS = ("adam", "lbfgs", "sgd")
 _CLASSIFIER_HIDDEN, _REGRESSION_HIDDEN = 128, 32
@@ -97,58 +87,32 @@ def fit(
     Raises:
         DivergenceError: if every restart diverged.
     """
-    search = Search(restarts, Budget(seconds, stop), target, chunk, progress)
-    task = _task(x, y, hidden, activation, classify, initial)
-    activation = _hidden_activation(activation, task)
-    optimizer = _chosen_optimizer(optimizer, task, rate, batch_size)
-    patterns = task.patterns(key, validation)
-
-    if optimizer == "lbfgs":
-        count = search.restart_count(_LBFGS_RESTARTS, task.weights, _LBFGS_WEIGHTS)
-        schedule = _lbfgs_schedule(patterns.rows, batch_size, epochs, patience)
-        variants = _lbfgs_decays(weight_decay, patterns)
+    limits = Limits.of(restarts, seconds, target, chunk, progress, stop)
+    if initial is None:
+        task = Task.new(x, y, classify, hidden, _CLASSIFIER_HIDDEN, _REGRESSION_HIDDEN)
     else:
-        count = search.restart_count(1, task.weights)
-        schedule = _batch_schedule(task, patterns.rows, batch_size, epochs, patience)
-        variants = one_decay(weight_decay)
+        task = Task.further(x, y, initial, Network, hidden=hidden, activation=activation, classify=classify)
+    activation = activation or ("relu" if task.classify else "tanh")
+    if len(task.sizes) > 2:
+        require_gradients(activation)
+    optimizer = _chosen_optimizer(optimizer, task, rate, batch_size)
     if rate is None:
         rate = _adam_rate(task) if optimizer == "adam" else _SGD_RATE
+    patterns, loss = task.patterns(key, validation), cross_entropy if task.classify else mean_squared_error
 
     plan = Plan(
         patterns,
-        schedule,
+        _schedule(optimizer, task, patterns.rows, batch_size, epochs, patience),
         start=task.model.network,
         new=eqx.Partial(init, sizes=task.sizes, activation=activation),
-        loss=cross_entropy if task.classify else mean_squared_error,
+        loss=loss,
+        step_loss=eqx.Partial(keyless, loss),
         optimizer=eqx.Partial(_optimizer, optimizer, *check_settings(rate, momentum)),
     )
-    return train_restarts(key, task, plan, variants, optimizer, count, search)
-
-
-def _task(
-    x: Any,
-    y: Any,
-    hidden: Sequence[int] | None,
-    activation: Activation | None,
-    classify: bool | None,
-    initial: Model | None,
-) -> Task:
-    def layers(classify: bool) -> Sequence[int]:
-        usual = _CLASSIFIER_HIDDEN if classify else _REGRESSION_HIDDEN
-        return (usual,) if hidden is None else hidden
-
-    if initial is None:
-        return new_task(x, y, classify, layers)
-    if any(option is not None for option in (hidden, activation, classify)):
-        raise ValueError("an initial model settles hidden, activation and classify")
-    return further_task(x, y, initial, Network)
-
-
-def _hidden_activation(activation: Activation | None, task: Task) -> Activation:
-    activation = activation or ("relu" if task.classify else "tanh")
-    if len(task.sizes) > 2:
-        require_slopes(activation)
-    return activation
+    if optimizer == "lbfgs":
+        variants = _lbfgs_decays(weight_decay, patterns)
+        return train_restarts(key, limits, task, plan, variants, optimizer, _LBFGS_RESTARTS, _LBFGS_WEIGHTS)
+    return train_restarts(key, limits, task, plan, Variant.only(weight_decay), optimizer)
 
 
 def _chosen_optimizer(optimizer: Any, task: Task, rate: float | None, batch_size: int | None) -> Any:
@@ -178,29 +142,23 @@ def _optimizer(
     return lbfgs() if choice == "lbfgs" else choice
 
 
-def _batch_schedule(
-    task: Task, rows: int, batch_size: int | None, epochs: int | None, patience: int | None
+def _schedule(
+    optimizer: Any, task: Task, rows: int, batch_size: int | None, epochs: int | None, patience: int | None
 ) -> Schedule:
+    if optimizer == "lbfgs":
+        batch_size = rows if batch_size is None else batch_size
+        patience = _LBFGS_PATIENCE if patience is None else patience
+        return Schedule.of(rows, batch_size, epochs, patience, fewest_epochs=_LBFGS_EPOCHS)
     updates = _REGRESSION_UPDATES
     if task.classify:
         updates = int(np.clip(_CLASSIFIER_WORK // task.weights, *_CLASSIFIER_UPDATES))
-    if batch_size is None:
-        batch_size = usual_batch_size(rows, _LARGEST_BATCH)
-    return checked_schedule(
-        rows, batch_size, epochs, patience, fewest_epochs=_FEWEST_EPOCHS, fewest_updates=updates
-    )
-
-
-def _lbfgs_schedule(rows: int, batch_size: int | None, epochs: int | None, patience: int | None) -> Schedule:
-    batch_size = rows if batch_size is None else batch_size
-    patience = _LBFGS_PATIENCE if patience is None else patience
-    return checked_schedule(rows, batch_size, epochs, patience, fewest_epochs=_LBFGS_EPOCHS)
+    return Schedule.of(rows, batch_size, epochs, patience, _FEWEST_EPOCHS, updates, _LARGEST_BATCH)
 
 
 def _lbfgs_decays(weight_decay: float | None, patterns: Patterns) -> Variant:
     """The weight decays that the restarts take in turn, and their handicaps."""
     if weight_decay is not None or patterns.held is None:
-        return one_decay(weight_decay)
+        return Variant.only(weight_decay)
     # On a few validation rows an overfitted network often wins by luck, so it must win clearly.
-    handicaps = np.where(_DECAYS, 1, 1 + _LUCK / patterns.held_rows)
+    handicaps = np.where(_DECAYS, 1, 1 + _LUCK / len(patterns.held[0]))
     return Variant(np.divide(_DECAYS, patterns.rows), handicaps)

@@ -1,10 +1,18 @@
 """Continuous Hopfield networks in layers, trained by equilibrium propagation or by implicit gradients."""
 
-from jaxneuro._fitting import DivergenceError, Fit, Model
-from jaxneuro.layered._circuit import Synapses, to_network
+from jaxneuro._fit_driver import DivergenceError, Fit
+from jaxneuro._fitting import Model
 from jaxneuro.layered._fit import fit
-from jaxneuro.layered._network import Network, Rest, init, settle, stabilize
-from jaxneuro.layered._propagation import equilibrium_propagation
+from jaxneuro.layered._network import (
+    Network,
+    Rest,
+    Synapses,
+    equilibrium_propagation,
+    init,
+    settle,
+    stabilize,
+    to_network,
+)
 
 __all__ = [
     "DivergenceError",

@@ -3,7 +3,6 @@
 benchmarks/tune_layered.py compares the defaults with their neighbours, on validation rows.
 """
 
-import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -14,26 +13,13 @@ import numpy as np
 import optax
 from jaxtyping import Array, PRNGKeyArray
 
-from jaxneuro import dynamics
 from jaxneuro._arrays import as_float, require
-from jaxneuro._fitting import (
-    Batch,
-    Fit,
-    Model,
-    Plan,
-    Schedule,
-    Search,
-    Task,
-    checked_schedule,
-    further_task,
-    new_task,
-    one_decay,
-    train_restarts,
-    usual_batch_size,
-)
-from jaxneuro.layered._network import Network, init, stabilize
-from jaxneuro.layered._propagation import NUDGE, as_nudge, nudged_outputs
-from jaxneuro.restarts import Budget, Progress
+from jaxneuro._devices import on_cpu
+from jaxneuro._fit_driver import Fit, Plan, Schedule, Task, Variant, train_restarts
+from jaxneuro._fitting import Batch, Model
+from jaxneuro._random import uniform
+from jaxneuro.layered._network import NUDGE, Network, as_nudge, init, nudged_outputs, stabilize
+from jaxneuro.restarts import Limits, Progress
 
 Error = Callable[[Array, Array], Array]
 """Of outputs against targets."""
@@ -52,6 +38,7 @@ _HIDDEN, _LARGE_HIDDEN, _MANY_ROWS = 128, 512, 5000  # the hidden layer is large
 _LARGEST_BATCH = 256
 _FEWEST_EPOCHS = 40
 _CLASSIFIER_UPDATES, _REGRESSION_UPDATES = 3000, 6000  # the fewest
+_STABLE_ROUNDS = 16  # after `stabilize`, each round at least halves the error of a resting state
 
 
 def fit(
@@ -98,16 +85,27 @@ def fit(
     Raises:
         DivergenceError: if every restart diverged.
     """
-    search = Search(restarts, Budget(seconds, stop), target, chunk, progress)
+    limits = Limits.of(restarts, seconds, target, chunk, progress, stop)
     _check_choices(gradient, optimizer, rate)
-    task = _task(x, y, hidden, feedback, classify, initial)
-    count = search.restart_count(1, task.weights)
+    if initial is None:
+        usual = _LARGE_HIDDEN if np.shape(x)[:1] >= (_MANY_ROWS,) else _HIDDEN
+        task = Task.new(x, y, classify, hidden, usual, usual)
+    else:
+        task = Task.further(x, y, initial, Network, hidden=hidden, feedback=feedback, classify=classify)
     patterns = task.patterns(key, validation)
-    schedule = _schedule(task, patterns.rows, batch_size, epochs, patience)
+    fewest = _CLASSIFIER_UPDATES if task.classify else _REGRESSION_UPDATES
+    schedule = Schedule.of(
+        patterns.rows, batch_size, epochs, patience, _FEWEST_EPOCHS, fewest, _LARGEST_BATCH
+    )
 
     if rate is None:
         rate = _RATE if task.classify else _REGRESSION_RATE
-    shrink = min(_SHRINK / schedule.updates, _MOST_SHRINK) if _is_wide(task) and weight_decay is None else 0.0
+    wide, updates = task.classify and task.sizes[0] >= _WIDE, schedule.epochs * schedule.batches
+    shrink = min(_SHRINK / updates, _MOST_SHRINK) if wide and weight_decay is None else 0.0
+    dropout = _share(dropout, _DROPOUT if wide else 0, "dropout")
+    smoothing = _share(smoothing, _SMOOTHING if wide else 0, "smoothing")
+    if smoothing and not task.classify:
+        raise ValueError("smoothing is for the labels of a classifier")
 
     plan = Plan(
         patterns,
@@ -118,32 +116,15 @@ def fit(
         optimizer=eqx.Partial(_optimizer, optimizer, as_float(rate), as_float(shrink)),
         project=stabilize,
         step_loss=_StepLoss(
-            error=_smoothed_error(task, smoothing),
+            error=eqx.Partial(_cross_entropy, smoothing=as_float(smoothing))
+            if task.classify
+            else _squared_error,
             nudge=as_nudge(nudge) if gradient == "propagation" else None,
-            dropout=_dropout(task, dropout),
+            dropout=as_float(dropout) if dropout else None,
+            rounds=None if on_cpu() else _STABLE_ROUNDS,
         ),
     )
-    return train_restarts(key, task, plan, one_decay(weight_decay), optimizer, count, search)
-
-
-def _task(
-    x: Any,
-    y: Any,
-    hidden: Sequence[int] | None,
-    feedback: float | None,
-    classify: bool | None,
-    initial: Model | None,
-) -> Task:
-    if initial is None:
-        usual = _LARGE_HIDDEN if np.shape(x)[:1] >= (_MANY_ROWS,) else _HIDDEN
-        return new_task(x, y, classify, lambda _: (usual,) if hidden is None else hidden)
-    if any(option is not None for option in (hidden, feedback, classify)):
-        raise ValueError("an initial model settles hidden, feedback and classify")
-    return further_task(x, y, initial, Network)
-
-
-def _is_wide(task: Task) -> bool:
-    return task.classify and task.sizes[0] >= _WIDE
+    return train_restarts(key, limits, task, plan, Variant.only(weight_decay), optimizer)
 
 
 class _New(eqx.Module):
@@ -161,20 +142,6 @@ def _share(share: float | None, usual: float, name: str) -> float:
     return usual if share is None else share
 
 
-def _dropout(task: Task, dropout: float | None) -> Array | None:
-    dropout = _share(dropout, _DROPOUT if _is_wide(task) else 0, "dropout")
-    return as_float(dropout) if dropout else None
-
-
-def _smoothed_error(task: Task, smoothing: float | None) -> Error:
-    smoothing = _share(smoothing, _SMOOTHING if _is_wide(task) else 0, "smoothing")
-    if task.classify:
-        return eqx.Partial(_cross_entropy, smoothing=as_float(smoothing))
-    if smoothing:
-        raise ValueError("smoothing is for the labels of a classifier")
-    return _squared_error
-
-
 def _check_choices(gradient: str, optimizer: Any, rate: float | None) -> None:
     if gradient not in GRADIENTS:
         raise ValueError(f"unknown gradient {gradient!r}; choose from {', '.join(GRADIENTS)}")
@@ -183,17 +150,6 @@ def _check_choices(gradient: str, optimizer: Any, rate: float | None) -> None:
     if rate is not None and optimizer != "adam":
         raise ValueError("only the optimizer adam takes a rate")
     require(rate, lambda rate: (rate > 0) & np.isfinite(rate), "the learning rate must be positive")
-
-
-def _schedule(
-    task: Task, rows: int, batch_size: int | None, epochs: int | None, patience: int | None
-) -> Schedule:
-    if batch_size is None:
-        batch_size = usual_batch_size(rows, _LARGEST_BATCH)
-    updates = _CLASSIFIER_UPDATES if task.classify else _REGRESSION_UPDATES
-    return checked_schedule(
-        rows, batch_size, epochs, patience, fewest_epochs=_FEWEST_EPOCHS, fewest_updates=updates
-    )
 
 
 def _cross_entropy(outputs: Array, classes: Array, smoothing: Any = 0.0) -> Array:
@@ -215,13 +171,16 @@ class _StepLoss(eqx.Module):
     error: Error
     nudge: Array | None
     dropout: Array | None
+    rounds: int | None
+    """Of each phase, so that an accelerator's host need not wait to hear that the network rests."""
 
-    def __call__(self, key: PRNGKeyArray, step: Array, net: Network, batch: Batch) -> Array:
+    def __call__(self, key: PRNGKeyArray, net: Network, batch: Batch) -> Array:
         x, y = batch
         if self.dropout is not None:
-            uniform = 0.5 + dynamics.jitter(key, step, x.shape, x.dtype) / math.sqrt(12)
-            x = jnp.where(uniform < self.dropout, 0, x * (1 / (1 - self.dropout)))
-        return self.error(net(x) if self.nudge is None else nudged_outputs(net, x, self.nudge), y)
+            x = jnp.where(uniform(key, 0, x.shape, x.dtype) < self.dropout, 0, x * (1 / (1 - self.dropout)))
+        return self.error(
+            net(x) if self.nudge is None else nudged_outputs(self.rounds, net, x, self.nudge), y
+        )
 
 
 def _optimizer(

@@ -1,6 +1,12 @@
-"""A fitted network together with its scaling, labels and column names."""
+"""A fitted model: a network in layers, with the scaling and the labels that lead to it from a user's rows.
 
+`weights[l][j, i]` carries input i of layer l into its neuron j.
+"""
+
+import functools
+import itertools
 import math
+import operator
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
@@ -8,15 +14,93 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array
+from jaxtyping import Array, PRNGKeyArray
 
 from jaxneuro._arrays import as_float, as_rows
-from jaxneuro._fitting._layers import with_width
 from jaxneuro._saveable import saveable
 
+Batch = tuple[Array, Array]
+"""Inputs, and their targets or class numbers."""
+
+_MAX_CLASSES = 1000
+_FEW_CLASSES = 20  # distinct integers that may be taken for classes
+_TRUTH = {"0": "false", "no": "false", "1": "true", "yes": "true"}
+_SPAN = 6  # a column's range is at most this many of its scaled units, so that rare values stay moderate
+_CACHED, _FEWEST_ROWS = 2**17, 64  # numbers in a block of rows on the host, so that it stays in the cache
 _BLOCK = 2**22  # the most numbers in the widest layer, for one block of rows
 _LONG, _SHORT = 8192, 256  # rows in a block. With only two lengths, a new number of rows compiles nothing
-_TRUTH = {"0": "false", "no": "false", "1": "true", "yes": "true"}
+
+
+def as_inputs(x: Any, width: int) -> Array:
+    return with_width(as_float(x), width)
+
+
+def with_width(x: Any, width: int) -> Any:
+    """An array with a last axis of `width`. For a width of 1, a vector is one value a pattern."""
+    if width == 1 and x.ndim <= 1 and x.shape != (1,):
+        x = x[..., None]
+    if x.shape[-1:] != (width,):
+        raise ValueError(f"expected {width} inputs along the last axis, got shape {x.shape}")
+    return x
+
+
+def as_floats(arrays: Sequence[Any]) -> tuple[Array, ...]:
+    return tuple(map(as_float, arrays))
+
+
+def check_sizes(sizes: Sequence[int]) -> tuple[int, ...]:
+    sizes = tuple(map(operator.index, sizes))
+    if len(sizes) < 2 or min(sizes) < 1:
+        raise ValueError(
+            f"sizes must give the inputs, any hidden layers and the outputs, each ≥ 1, got {sizes}"
+        )
+    return sizes
+
+
+def sizes_of(weights: Sequence[Array]) -> tuple[int, ...]:
+    return (*(w.shape[-1] for w in weights), *(w.shape[-2] for w in weights[-1:]))
+
+
+def check_layers(weights: Sequence[Array], offsets: Sequence[Array], name: str) -> None:
+    shapes = [w.shape for w in weights], [t.shape for t in offsets]
+    layers = list(itertools.pairwise(sizes_of(weights))) if all(w.ndim == 2 for w in weights) else []
+    if not layers or shapes != ([(n, m) for m, n in layers], [(n,) for _, n in layers]):
+        raise ValueError(
+            f"each layer needs weights of shape (neurons, inputs) and {name} of shape (neurons,), "
+            f"got {shapes[0]} and {shapes[1]}"
+        )
+
+
+@functools.partial(jax.jit, static_argnames="sizes")
+def random_layers(key: PRNGKeyArray, sizes: tuple[int, ...], scale: Any) -> tuple[list[Array], list[Array]]:
+    """Normal weights and offsets, of deviation `scale` / √(n + 1) in a layer of n inputs."""
+    shapes = [(n, m + 1) for m, n in itertools.pairwise(sizes)]
+    ends = list(itertools.accumulate(map(math.prod, shapes)))
+    draws = jnp.split(scale * jax.random.normal(key, (ends[-1],)), ends[:-1])
+    layers = [draw.reshape(shape) / math.sqrt(shape[1]) for draw, shape in zip(draws, shapes, strict=True)]
+    return [w[:, :-1] for w in layers], [w[:, -1] for w in layers]
+
+
+def looks_like_labels(y: Any) -> bool:
+    """Whether `y` holds text, booleans, or up to 20 distinct integers that come twice each on average."""
+    y = np.asarray(y)
+    if y.dtype.kind in "iu" and y.ndim and y.size == len(y):
+        return 2 <= len(np.unique(y)) <= min(_FEW_CLASSES, len(y) / 2)
+    return y.dtype.kind in "USb" or (y.dtype.kind == "O" and any(isinstance(label, str) for label in y.flat))
+
+
+def as_labels(y: Any) -> tuple[tuple[Any, ...], np.ndarray]:
+    """The distinct labels in order, and each row's position among them."""
+    y = np.asarray(y)
+    if not y.ndim or y.size != len(y):
+        raise ValueError(f"a classifier needs one label for each row, got shape {y.shape}")
+    missing = np.flatnonzero((y != y) | (np.equal(y, np.array(None)) if y.dtype == object else False))
+    if len(missing):
+        raise ValueError(f"label {missing[0]}, counted from 0, is missing")
+    labels, classes = np.unique(y.astype(str) if y.dtype.kind == "S" else y.ravel(), return_inverse=True)
+    if not 2 <= len(labels) <= _MAX_CLASSES:
+        raise ValueError(f"a classifier needs 2 to {_MAX_CLASSES:,} different labels, got {len(labels):,}")
+    return tuple(labels.tolist()), classes.ravel()
 
 
 def indicators(cells: Iterable[Any], categories: Sequence[str]) -> np.ndarray:
@@ -54,6 +138,24 @@ class Scaling(eqx.Module):
 
     def invert(self, x: Any) -> Any:
         return x * np.array(self.scale, ndmin=np.ndim(x)) + np.array(self.offset, ndmin=np.ndim(x))
+
+
+def row_blocks(rows: int, columns: int) -> list[slice]:
+    size = max(_CACHED // columns, _FEWEST_ROWS)
+    return [slice(first, first + size) for first in range(0, rows, size)]
+
+
+def scaling_of(x: np.ndarray, *, exact: bool = False) -> Scaling:
+    """Centre each column, and divide it by its deviation; unless `exact`, by no less than range / 6."""
+    low, high, blocks = x.min(axis=0), x.max(axis=0), row_blocks(*x.shape)
+    constant = low == high
+    size = np.maximum(-low, high)  # the sums are in this unit, since squares of the original could overflow
+    size[size == 0] = 1
+    mean = sum((x[block] / size).sum(axis=0) for block in blocks) / len(x)
+    variance = sum(((x[block] / size - mean) ** 2).sum(axis=0) for block in blocks) / len(x)
+    scale = np.maximum(np.sqrt(variance) * size, 0 if exact else high / _SPAN - low / _SPAN)
+    offset = np.where(constant, low, mean * size)
+    return Scaling(tuple(offset.tolist()), tuple(np.where(constant, 0.0, scale).tolist()))
 
 
 @saveable("feedforward.Model")
@@ -178,3 +280,25 @@ def extents_on_host(network: Any, x: np.ndarray) -> Array:
     """`extents_of`, with no program to compile but the one that `predict` needs too."""
     blocks = _layers_by_block(network, _sample(network, x))
     return as_float(_extents([x, *map(np.concatenate, zip(*blocks, strict=True))], np))
+
+
+def targets_for(model: Model, sizes: Sequence[int], x: np.ndarray, y: Any) -> np.ndarray:
+    """The targets as the values or class numbers of a model, whose inputs `x` must fit."""
+    inputs, *_, outputs = sizes
+    if x.shape[1] != inputs:
+        raise ValueError(f"the trained model has {inputs} inputs, but the rows have {x.shape[1]}")
+    if model.labels is None:
+        if (y := as_rows(y, "the targets")).shape[1] != outputs:
+            raise ValueError(f"the trained model has {outputs} outputs, but the targets have {y.shape[1]}")
+        return paired(x, y)
+    numbers = {label: number for number, label in enumerate(model.labels)}
+    try:
+        return paired(x, np.array([numbers[label] for label in np.ravel(y).tolist()]))
+    except KeyError as error:
+        raise ValueError(f"the trained model has no class {error}") from None
+
+
+def paired(x: np.ndarray, y: np.ndarray) -> np.ndarray:
+    if len(x) != len(y):
+        raise ValueError(f"there are {len(x)} rows of inputs but {len(y)} of targets")
+    return y
