@@ -16,7 +16,7 @@ from jaxtyping import Array, Float, Int, PRNGKeyArray
 from jaxneuro._arrays import as_float, as_rows, jit, whole
 from jaxneuro._random import uniform
 from jaxneuro._saveable import saveable
-from jaxneuro._xla import block_length
+from jaxneuro._xla import block_length, fold
 from jaxneuro.competitive import _winner
 from jaxneuro.competitive._winner import MAX_PRESENTED, MAX_UNITS, Epoch, Frame, matching, nearest, winning
 from jaxneuro.restarts import Budget, Kernel, Limits, Progress, Reading, Span
@@ -27,6 +27,7 @@ _RESTARTS, _EPOCHS, _RATE = 8, 10, 0.1
 _SAMPLE = 20_000  # the most rows presented in each epoch of a seeded restart
 _SMALL_WEIGHTS = 0.01  # the lecture form's start, as a share of the data's reach
 _SEARCHING = 0.8  # of the time allowed; the rest is for settling
+_FEW_FEATURES = 12  # up to which a sum over them that is written out is 3 to 8 times as fast as XLA's
 _MOST_SEEDS = 256  # in a step of the kernel, which a stop must wait for
 _MOST_SWEEPS = 300
 # Units have settled once their moves, each as a share of its own rows' spread, are this small.
@@ -60,18 +61,11 @@ class _Seeding(NamedTuple):
     def placed(self, key: PRNGKeyArray, data: Array, units: Array) -> "_Seeding":
         """With the seeds of these `units`, each the best of a few rows. Units past the last place none."""
 
-        def distances(rows: Array) -> Array:
-            if data.shape[1] <= _winner.FEW_FEATURES:
-                return _winner.squared_distances(rows, data)
-            return _winner.by_blocks(
-                lambda block: _winner.squared_distances(rows, block).T, data, rows.size
-            ).T
-
         def place(old: _Seeding, unit: Array) -> tuple[_Seeding, None]:
             totals = jnp.cumsum(jnp.where(unit == 0, 1, old.costs))
             draws = uniform(key, unit, (_trials(len(old.seeds)),), data.dtype) * totals[-1]
             rows = data[jnp.searchsorted(totals, draws, method="compare_all")]
-            costs = jnp.minimum(old.costs[None], distances(rows))
+            costs = jnp.minimum(old.costs[None], _distances(rows, data))
             best = jnp.where(unit == 0, 0, costs.sum(axis=1).argmin())
             owners = jnp.where((costs[best] < old.costs) & (unit < len(old.seeds)), unit, old.owners)
             return _Seeding(old.seeds.at[unit].set(rows[best], mode="drop"), costs[best], owners), None
@@ -87,6 +81,15 @@ class _Seeding(NamedTuple):
         k = len(self.seeds)
         sums = _winner.tally(_winner.even_sample(data, k), _winner.even_sample(self.owners, k), k)
         return jnp.where(sums[:, -1:] > 0, sums[:, :-1] / jnp.maximum(sums[:, -1:], 1), self.seeds)
+
+
+def _distances(trials: Array, data: Array) -> Float[Array, "trials patterns"]:
+    """Squared, from a few rows to all."""
+    if data.shape[1] <= _FEW_FEATURES:
+        return fold(jnp.add, (trials.T[:, :, None] - data.T[:, None]) ** 2)
+    return _winner.by_blocks(
+        lambda rows: ((trials[:, None] - rows[None]) ** 2).sum(-1).T, data, trials.size
+    ).T
 
 
 def _trials(k: int) -> int:
@@ -276,7 +279,7 @@ def fit(
     )
     if not lecture and starts is None:
         seeds = block_length(k, _trials(k) * len(data) * (data.shape[1] + 8), _MOST_SEEDS)
-        columns = as_float(inside.T) if data.shape[1] <= _winner.FEW_FEATURES else None
+        columns = as_float(inside.T) if data.shape[1] <= _FEW_FEATURES else None
         plan = plan._replace(seeds=seeds, columns=columns)
     with limits.budget.catching_interrupt():
         found = _winner.best_restart(

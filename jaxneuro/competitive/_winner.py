@@ -18,12 +18,10 @@ from jaxneuro.restarts import Found, Kernel, Limits, Span, chunk_size
 MAX_UNITS = 10_000
 MAX_PRESENTED = 2**30
 """Epochs × rows, which a driver counts in 32 bits."""
-FEW_FEATURES = 12
-"""Up to which a sum over them that is written out is 3 to 8 times as fast as XLA's."""
 
 _CPU_BLOCK, _ACCELERATOR_BLOCK = 2**20, 2**28  # numbers held at once, for a block of rows
 _HOST_BLOCK, _FEWEST_ROWS = 2**16, 128  # distances held at once in NumPy, so that they stay in the cache
-_FEW_UNITS = 64  # up to which XLA's own argmax is the quicker, for one row
+_FEW_UNITS = 64  # that do not fill a CPU's vectors
 _LONGEST_BLOCK = 5000  # rows that are presented singly in a step of a kernel, which a stop must wait for
 _JUDGED = 2**25  # distances on which a restart is judged
 _CENTRED = 1001  # rows, at most, whose median is taken
@@ -63,11 +61,11 @@ def checked_rate(rate: Any) -> Array:
     return checked(rate, lambda rate: (rate > 0) & (rate <= 1), "the rate must be above 0 and at most 1")
 
 
-def squared_distances(a: Float[Array, "a features"], b: Float[Array, "b features"]) -> Float[Array, "a b"]:
-    if a.shape[1] <= FEW_FEATURES:
-        # Computed twice, a distance might round in two ways, and so fail to equal the least.
-        return _xla.once(_xla.fold(jnp.add, (a.T[:, :, None] - b.T[:, None]) ** 2))
-    return jnp.sum((a[:, None] - b[None]) ** 2, axis=-1)
+def squared_distances(rows: Array, prototypes: Array) -> Float[Array, "rows units"]:
+    """It pays to lay the units along a CPU's vectors, if they are many."""
+    if len(prototypes) > max(_FEW_UNITS, rows.shape[1]):
+        return jnp.sum((rows[:, :, None] - prototypes.T[None]) ** 2, axis=1)
+    return jnp.sum((rows[:, None] - prototypes[None]) ** 2, axis=2)
 
 
 def by_blocks(function: Callable[[Array], PyTree], rows: Array, numbers: int) -> PyTree:
