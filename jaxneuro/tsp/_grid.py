@@ -126,7 +126,7 @@ def outputs(
     if isinstance(solver, diffrax.AbstractAdaptiveSolver):
         knee = 1 / dynamics.value_at(net.gain, steps * step)
         options = {"tolerance": _TOLERANCE, "time_unit": step, "state_unit": knee}
-    times = None if frames is None else np.arange(frames) * steps // (frames - 1) * jnp.asarray(step)
+    times = None if frames is None else jnp.asarray(step) * (np.arange(frames) * steps // (frames - 1))
     start = v0, net.amplifier.init(v0)
     end = dynamics.integrate(dynamics.field, start, steps * step, net, solver=solver, times=times, **options)
 
