@@ -1,7 +1,7 @@
 """Cheap randomness: an integer hash of a key, a tick and each entry's index.
 
 On a CPU it is 5 to 125 times as fast as `jax.random`, each of whose draws and splits is also a loop that
-takes a tenth of a second to compile. It breaks ties, shakes searches and shuffles rows. Statistics, such as
+takes a tenth of a second to compile. It breaks ties, perturbs searches and shuffles rows. Statistics, such as
 thermal noise, mismatch and Gibbs sampling, use `jax.random`.
 """
 
@@ -39,7 +39,7 @@ def uniform(
 def jitter(key: PRNGKeyArray, tick: Any, shape: tuple[int, ...], dtype: Any = float) -> Float[Array, "..."]:
     """Uniform noise of mean 0 and variance 1: an integer hash of the key, `tick` and each entry's index.
 
-    `tick` is any whole number, such as that of a step. The noise breaks ties and shakes a search, where
+    `tick` is any whole number, such as that of a step. The noise breaks ties and perturbs a search, where
     `jax.random` would outlast the rest of a step. For statistics, use `jax.random`.
 
     Examples:

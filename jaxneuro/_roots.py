@@ -135,7 +135,8 @@ def _gmres(matrix: Map, right: Array) -> Array:
 def newton(rate: Map, start: Array, seconds: Any) -> tuple[Array, Bool[Array, ""]]:
     """A root, stable or not, and whether it is one: Newton's method, with Deuflhard's test for the damping.
 
-    If that cycles between kinks, it goes on by ever longer implicit Euler steps, as a circuit itself would.
+    If that cycles between the pieces of a piecewise field, it goes on by ever longer implicit Euler steps,
+    as a circuit itself would.
     `seconds` is a typical time constant.
     """
     eps = jnp.finfo(start.dtype).eps
@@ -151,7 +152,7 @@ def newton(rate: Map, start: Array, seconds: Any) -> tuple[Array, Bool[Array, ""
         step = jnp.nan_to_num(-inverse(value), posinf=0, neginf=0)
         trials = y[None] + jnp.asarray(_DAMPINGS, y.dtype)[:, None] * step[None]
         left = jnp.linalg.norm(jax.vmap(lambda trial: inverse(rate(trial)))(trials), axis=1)
-        # If no damping helps, the state is at a kink, and the whole step takes it past.
+        # If no damping helps, the field has a corner here, and the whole step takes it past.
         better = trials[jnp.argmax((left < jnp.linalg.norm(step)) | (late >= 0))]
         # On a line of equilibria a step from rounding errors may be long.
         return jnp.where(balanced & (relative_size(step, y) > _ROUGH), y, better), balanced, count + 1

@@ -146,7 +146,7 @@ def relax_energy(
     """The bottom of the valley of `energy(state, args)` in which the pytree `state` lies.
 
     No step raises the energy by more than its rounding. It leaves a saddle, and rests anywhere on a valley of
-    equal minima. The energy may have kinks on the way, but a minimum that is one is not `ok`. The options
+    equal minima. The energy need not be smooth on the way, but must be at a minimum that is `ok`. The options
     and the derivatives are those of `relax_field`.
 
     Examples:
