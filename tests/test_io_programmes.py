@@ -145,6 +145,21 @@ def mps(head="NAME t", rows=" N obj\n L c", columns="", rest="RHS\n R c 5"):
     )
 
 
+def as_pulp(sign, exponent):
+    """Maximise 3 x + 2 y, with the objective's sign and the exponents of a version of PuLP."""
+    _, text = mps("*SENSE:Maximize\nNAME t")
+    return re.sub(r"obj (\d)", rf"obj {sign}\1.000000000000{exponent}", text)
+
+
+def test_pulps_versions_differ_in_the_sign_of_a_maximised_objective(tmp_path):
+    for sign, exponent in ("", "e+00"), ("-", "e0"):
+        (path := tmp_path / "a.mps").write_text(as_pulp(sign, exponent))
+        assert best(path) == 14
+    path.write_text(as_pulp("-", "e-12"))
+    with pytest.raises(io.FileError, match="with_objsense=True"):
+        io.read_programme(path)
+
+
 MAX, TWO_GOALS = "NAME t\nOBJSENSE\n MAX", {"rows": " N obj\n L c\n N other", "columns": " x other 7\n"}
 
 

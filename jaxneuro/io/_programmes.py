@@ -69,12 +69,12 @@ def read_programme(
     format = format or _files.suffix_of(path)[1:]
     text = _files.read_text(path, encoding, skip).replace("\u00a0", " ")  # as a web page spaces it
     text, binaries = _plain_lp(path, text) if format == "lp" else (text, set())
-    text, maximize = _plain_mps(path, text) if format == "mps" else (text, None)
+    text, maximize, sign = _plain_mps(path, text) if format == "mps" else (text, None, 1)
     model = _parsed(path, text, format)
     if not model.lp_.num_col_:
         raise FileError(path, f"no variable was found: is this {format.upper()} format?")
     with _files.blamed_on(path):
-        problem, slack = _problem(model, binaries, maximize)
+        problem, slack = _problem(model, binaries, maximize, sign)
     if report is not None:
         goal = f"the objective is {'maximised' if problem.maximize else 'minimised'}"
         notes = [counted(problem.size, "variable"), goal]
@@ -110,12 +110,16 @@ def _plain_lp(path: PathLike, text: str) -> tuple[str, set[str]]:
     return "".join(sections), bits
 
 
-def _plain_mps(path: PathLike, text: str) -> tuple[str, bool | None]:
-    """The text with the objective first and lazy constraints among the rest; and whether to maximise."""
+def _plain_mps(path: PathLike, text: str) -> tuple[str, bool | None, int]:
+    """The text with the objective first and lazy constraints among the rest.
+
+    Also whether to maximise, and the sign with which the objective is written.
+    """
     text = re.sub(r"(?i)\n(?:LAZYCONS|USERCUTS)(?:[ \t]+\d)?[ \t]*(?=\n)", "\n", text)
     text, sense = _without_section(text, "OBJSEN[SC]E?")
     text, objective = _without_section(text, "OBJNAME")
-    sense = sense or _PULP_SENSE.search(text)
+    comment = None if sense else _PULP_SENSE.search(text)
+    sense = sense or comment
     if sense and not re.fullmatch("M(IN|AX)(IMI[SZ]E)?", sense[1].upper()):
         cause = f"the objective's sense must be MAX or MIN, got {sense[1][:40]!r}"
         raise FileError(path, cause, line_at(sense.string, sense.start(1)))
@@ -127,7 +131,22 @@ def _plain_mps(path: PathLike, text: str) -> tuple[str, bool | None]:
         if own is not (first := free[0]):
             between = text[first.end() : own.start()]
             text = text[: first.start()] + own[0] + between + first[0] + text[own.end() :]
-    return text, sense[1].upper().startswith("MAX") if sense else None
+    maximize = sense[1].upper().startswith("MAX") if sense else None
+    return text, maximize, _pulp_sign(path, text) if comment and maximize else 1
+
+
+def _pulp_sign(path: PathLike, text: str) -> int:
+    """Under the same comment, PuLP 4 negates a maximised objective and earlier versions do not.
+
+    Only the exponents tell them apart: PuLP 4 writes e0 and e-1, where the others write e+00 and e-01.
+    """
+    exponents = set(re.findall(r"(?<!\S)-?\d\.\d{12}e([-+]?\d+)(?!\S)", text))
+    padded = any(exponent.startswith(("+", "-0")) for exponent in exponents)
+    bare = any(exponent[0].isdigit() or len(exponent) == 2 for exponent in exponents)
+    if exponents and padded == bare:
+        cause = "PuLP 4 negates a maximised objective and PuLP 3 does not, and either may have written this"
+        raise FileError(path, f"{cause}: write it with with_objsense=True, or as an LP file")
+    return -1 if bare else 1
 
 
 def _without_section(text: str, name: str) -> tuple[str, re.Match[str] | None]:
@@ -164,7 +183,7 @@ def _parsed(path: PathLike, text: str, format: str) -> Any:
 
 
 def _problem(
-    model: Any, binaries: set[str], maximize: bool | None
+    model: Any, binaries: set[str], maximize: bool | None, sign: int
 ) -> tuple[quadratic.Constrained, list[str]]:
     """The problem, and the continuous variables that only gave a constraint its range."""
     lp, held = model.lp_, model.lp_.a_matrix_
@@ -188,9 +207,9 @@ def _problem(
     moved, ends = matrix[:, ~kept], bounds[:, ~kept].T
     limits -= (moved.maximum(0) @ ends[:, ::-1] + moved.minimum(0) @ ends).T
     objective = quadratic.IQP(
-        products[kept][:, kept],
-        costs[kept],
-        lp.offset_,
+        sign * products[kept][:, kept],
+        sign * costs[kept],
+        sign * lp.offset_,
         low=bounds[0, kept] - _TOLERANCE,
         high=bounds[1, kept] + _TOLERANCE,
         maximize=lp.sense_.name == "kMaximize" if maximize is None else maximize,
