@@ -22,22 +22,20 @@ def run_peer(solver: Callable, distances: np.ndarray, seconds: float) -> tuple[l
     return solver(distances, seconds), time.perf_counter() - began
 
 
-def _table() -> Iterator[dict[str, str]]:
-    return csv.DictReader((DATA / "tsplib" / "optima.csv").read_text().splitlines())
-
-
-def optima() -> dict[str, int]:
-    return {entry["name"]: int(entry["optimum"]) for entry in _table()}
+def sized(least: int, most: int, suffix: str = ".tsp") -> Iterator[tuple[Path, int]]:
+    """The instances of so many cities, each with its optimum. The directed ones end in ".atsp"."""
+    for entry in csv.DictReader((DATA / "tsplib" / "optima.csv").read_text().splitlines()):
+        path = DATA / "tsplib" / (entry["name"] + suffix)
+        if least <= int(entry["cities"]) <= most and path.exists():
+            yield path, int(entry["optimum"])
 
 
 def chosen(args: argparse.Namespace) -> Iterator[tuple[Path, int]]:
-    """The instances to run, each with its optimum."""
-    names = args.names
-    for entry in _table():
-        path = next((DATA / "tsplib").glob(f"{entry['name']}.*tsp"))
-        sized = args.cities[0] <= int(entry["cities"]) <= args.cities[1]
-        if entry["name"] in names if names else sized and (path.suffix == ".atsp") == args.directed:
-            yield path, int(entry["optimum"])
+    if not args.names:
+        return sized(*args.cities, ".atsp" if args.directed else ".tsp")
+    return (
+        found for kind in (".tsp", ".atsp") for found in sized(1, 10**6, kind) if found[0].stem in args.names
+    )
 
 
 def main() -> None:

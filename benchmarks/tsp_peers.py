@@ -1,6 +1,7 @@
 """Other salesman solvers, each as `solver(distances, seconds) -> tour` on one core."""
 
 import random
+import time
 from collections.abc import Callable
 
 import numpy as np
@@ -57,3 +58,19 @@ def lkh_on_points(points: np.ndarray, trials: int) -> list[int]:
     return [
         city - 1 for city in _elkai.solve_problem("\n".join(options) + "\n", "\n".join(head + rows) + "\n")
     ]
+
+
+def lkh_for(problem: str, cities: int, seconds: float, seed: int) -> tuple[list[int], float]:
+    """LKH's best tour of a TSPLIB file's text in about so many seconds, and the CPU seconds that it took.
+
+    Its runs recombine their tours. Large maps get the quicker candidates that its manual advises.
+    """
+    from elkai import _elkai
+
+    options = ["PROBLEM_FILE = :stdin:", f"SEED = {seed + 1}", "RUNS = 100000"]
+    options += [f"TIME_LIMIT = {seconds}", f"TOTAL_TIME_LIMIT = {seconds}"]
+    if cities > 1002:
+        options += ["CANDIDATE_SET_TYPE = POPMUSIC", "INITIAL_PERIOD = 100"]
+    began = time.process_time()
+    tour = _elkai.solve_problem("\n".join(options) + "\n", problem)
+    return [city - 1 for city in tour], time.process_time() - began

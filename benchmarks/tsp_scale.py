@@ -19,12 +19,13 @@ def main() -> None:
     parser.add_argument("--seconds", type=float, help="a time budget, instead of the default effort")
     args = parser.parse_args()
     describe_machine()
-    print_header(["cities", "first tour, % over LKH's mean", "jaxneuro", "windows", "seconds", "MB"])
+    print_header(["cities", "first tour, % over LKH's mean", "network", "in all", "windows", "seconds", "MB"])
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder) / "uniform.csv"
         io.write_table(path, ["x", "y"], np.random.default_rng(args.cities).random((args.cities, 2)).tolist())
         run = cold_command("tsp", path, *(["--seconds", args.seconds] if args.seconds else []))
-    over = (100 * (stage["length"] / LKH_MEANS[args.cities] - 1) for stage in run.output["stages"])
+    first, network, *_ = run.output["stages"]
+    over = (100 * (found["length"] / LKH_MEANS[args.cities] - 1) for found in (first, network, run.output))
     print_row([args.cities, *over, run.output["windows"], run.seconds, run.megabytes])
 
 

@@ -1,27 +1,30 @@
-"""The search round the road network: against classical kernels in its place, on awkward maps, and batched.
+"""The salesman's search once compiled: beside LKH, with other kernels in the network's place, and batched.
 
-python benchmarks/tsp_search.py [controls] [rival] [awkward] [batched]
+python benchmarks/tsp_search.py [medium] [large] [controls] [awkward] [batched] [bound]
 """
 
 import functools
+import multiprocessing
 import sys
 import time
+from concurrent.futures import ProcessPoolExecutor
+from pathlib import Path
+from unittest import mock
 
 import _maps
 import jax
 import numpy as np
-import scipy.stats
 import tsp_peers
-from _common import DATA, describe_machine, print_header, print_row, timed
+from _common import describe_machine, print_header, print_row, timed
 from _controls import CONTROLS
-from tsp_instances import optima
+from tsp_instances import sized
 
-from jaxneuro import io, tsp
+from jaxneuro import io, restarts, tsp
+from jaxneuro.tsp import _search
 
 KEY = jax.random.key(0)
 INSTANCES = ("ali535", "rat575", "d657", "gr666", "rat783", "pr1002")
-SECONDS = 3.0
-RIVAL, SEEDS = "kicked_two_opt", range(1, 6)
+RESTARTS, DESCENT_SECONDS = 32, (0.5, 1.5)
 
 
 def over_lkh(lengths: np.ndarray, maps: list[np.ndarray]) -> tuple[np.ndarray, float]:
@@ -33,31 +36,79 @@ def over_lkh(lengths: np.ndarray, maps: list[np.ndarray]) -> tuple[np.ndarray, f
     return 100 * (np.asarray(lengths) / theirs - 1), seconds
 
 
+def for_lkh(path: Path, problem: tsp.Problem) -> str:
+    """The file's text. elkai's LKH reads listed distances only as a full matrix."""
+    if "EXPLICIT" not in (text := path.read_text()):
+        return text
+    head = ["TYPE : TSP", f"DIMENSION : {problem.size}", "EDGE_WEIGHT_TYPE : EXPLICIT"]
+    head += ["EDGE_WEIGHT_FORMAT : FULL_MATRIX", "EDGE_WEIGHT_SECTION"]
+    matrix = np.where(np.eye(problem.size), 0, problem.matrix()).astype(int)
+    return "\n".join([*head, *(" ".join(map(str, row)) for row in matrix), ""])
+
+
+def at_equal_time(least: int, most: int, seconds: float, seeds: int) -> None:
+    """Every symmetric instance of these sizes. LKH runs as long on each core; its best tour counts."""
+    stages = ["first tours", "network", "its mean restart", "crossover"]
+    print_header(
+        ["% over the optimum", "restarts", *stages, "optimal", "s", "LKH", "optimal", "CPU s a core"]
+    )
+    rows, cores = [], restarts.lanes()
+    with ProcessPoolExecutor(cores, multiprocessing.get_context("spawn"), max_tasks_per_child=1) as pool:
+        for path, optimum in sized(least, most):
+            problem, own = io.read_tsp(path), []
+            tsp.solve(KEY, problem, seconds=seconds, stop=lambda: True)
+            for seed in range(seeds):
+                first, network, last = tsp.solve(jax.random.key(seed), problem, seconds=seconds).stages
+                peer = functools.partial(tsp_peers.lkh_for, for_lkh(path, problem), problem.size, seconds)
+                tours, took = zip(*pool.map(peer, range(seed * cores, (seed + 1) * cores)), strict=True)
+                lengths = (
+                    first.length,
+                    network.length,
+                    network.mean,
+                    last.length,
+                    min(map(problem.length, tours)),
+                )
+                *ours, theirs = 100 * (np.array(lengths) / optimum - 1)
+                own.append([*ours, ours[-1] == 0, last.seconds, theirs, theirs == 0, np.mean(took)])
+            rows += own
+            count = tsp.solve(KEY, problem, seconds=seconds, stop=lambda: True).restarts
+            print_row([path.stem, count, *(f"{x:.3f}" for x in np.mean(own, axis=0))])
+    for name, summary in ("mean", np.mean), ("worst", np.max):
+        print_row([name, "", *(f"{x:.3f}" for x in summary(rows, axis=0))])
+
+
 def controls() -> None:
-    """The same search for the same time, compiled. Each kernel gets two sizes of population."""
-    problems, best = [io.read_tsp(DATA / "tsplib" / f"{name}.tsp") for name in INSTANCES], optima()
-    print_header(["kernel", "restarts", *INSTANCES, "mean, % over the optimum", "windows a second"])
+    """The mean restart after a descent of equal time, and a whole search's best tour."""
+    problems = [(io.read_tsp(path), optimum) for path, optimum in sized(500, 1002) if path.stem in INSTANCES]
+
+    def gaps(measure: str, **options: object) -> tuple[float, float]:
+        runs = [(tsp.solve(KEY, problem, **options), optimum) for problem, optimum in problems]
+        over = np.mean([100 * (getattr(run.stages[-1], measure) / optimum - 1) for run, optimum in runs])
+        return over, np.mean([run.windows for run, _ in runs]) / options["seconds"]
+
+    descents = [f"restarts after {seconds} s" for seconds in DESCENT_SECONDS]
+    print_header(["% over the optimum", *descents, "windows a second", "with crossover, 3 s"])
     for name, kernel in {"road network": tsp.settle_roads, **CONTROLS}.items():
-        for restarts in 2, 4:
-            tsp.solve(KEY, problems[0], restarts=restarts, windows=1, reconnect=kernel)
-            runs = [tsp.solve(KEY, p, restarts=restarts, seconds=SECONDS, reconnect=kernel) for p in problems]
-            gaps = [100 * (run.length / best[name] - 1) for run, name in zip(runs, INSTANCES, strict=True)]
-            rate = round(np.mean([run.windows for run in runs]) / SECONDS)
-            print_row([name, restarts, *gaps, np.mean(gaps), rate])
+        tsp.solve(KEY, problems[0][0], restarts=RESTARTS, windows=1, reconnect=kernel)
+        with mock.patch.object(_search, "SETTINGS", _search.SETTINGS._replace(children=0.0)):
+            alone = [
+                gaps("mean", restarts=RESTARTS, seconds=seconds, reconnect=kernel)
+                for seconds in DESCENT_SECONDS
+            ]
+        for problem, _ in problems:  # the population, and so the program, follows the size
+            tsp.solve(KEY, problem, seconds=3.0, reconnect=kernel, stop=lambda: True)
+        whole = gaps("length", seconds=3.0, reconnect=kernel)[0]
+        print_row([name, *(gap for gap, _ in alone), round(alone[-1][1], -2), f"{whole:.3f}"])
 
 
-def rival() -> None:
-    """The network and the best of the controls on further seeds, since one seed cannot tell them apart."""
-    problems, best = [io.read_tsp(DATA / "tsplib" / f"{name}.tsp") for name in INSTANCES], optima()
-    print_header(["kernel", "restarts", *INSTANCES, "mean, % over the optimum", "its standard error"])
-    for name, kernel in ("road network", tsp.settle_roads), (RIVAL, CONTROLS[RIVAL]):
-        solve = functools.partial(tsp.solve, restarts=4, reconnect=kernel)
-        solve(KEY, problems[0], windows=1)
-        lengths = [
-            [solve(jax.random.key(seed), p, seconds=SECONDS).length for p in problems] for seed in SEEDS
-        ]
-        gaps = 100 * (np.divide(lengths, [best[instance] for instance in INSTANCES]) - 1)
-        print_row([name, 4, *gaps.mean(axis=0), gaps.mean(), f"{scipy.stats.sem(gaps.mean(axis=1)):.3f}"])
+def bound() -> None:
+    print_header(["uniform cities", "% under LKH's tour", "seconds"])
+    for cities, seed in (100, 0), *((1000, seed) for seed in range(5)):
+        distances = _maps.uniform(np.random.default_rng([cities, seed]), cities)
+        found = timed(functools.partial(tsp.lower_bound, distances), repeats=1)
+        print_row([cities, -over_lkh([found.result], [distances])[0][0], found.seconds])
+    distances = _maps.uniform(np.random.default_rng(0), 5000)
+    print_row([5000, "", timed(functools.partial(tsp.lower_bound, distances), repeats=1).seconds])
 
 
 def awkward() -> None:
@@ -87,5 +138,10 @@ def batched() -> None:
 
 if __name__ == "__main__":
     describe_machine()
-    for part in sys.argv[1:] or ("controls", "rival", "awkward", "batched"):
-        {"controls": controls, "rival": rival, "awkward": awkward, "batched": batched}[part]()
+    parts = {
+        "medium": functools.partial(at_equal_time, 151, 1002, 3.0, 3),
+        "large": functools.partial(at_equal_time, 1003, 13_509, 60.0, 1),
+        **{part.__name__: part for part in (controls, awkward, batched, bound)},
+    }
+    for part in sys.argv[1:] or parts:
+        parts[part]()

@@ -36,6 +36,11 @@ def uniform(
     return (((bits(key, tick, shape) >> 9).astype(jnp.int32).astype(jnp.float32) + 0.5) / 2**23).astype(dtype)
 
 
+def gumbel(key: PRNGKeyArray, tick: Any, shape: tuple[int, ...]) -> Float[Array, "..."]:
+    """With this noise added, the greatest logit is a draw from their softmax."""
+    return -jnp.log(-jnp.log(uniform(key, tick, shape)))
+
+
 def jitter(key: PRNGKeyArray, tick: Any, shape: tuple[int, ...], dtype: Any = float) -> Float[Array, "..."]:
     """Uniform noise of mean 0 and variance 1: an integer hash of the key, `tick` and each entry's index.
 

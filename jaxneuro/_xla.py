@@ -178,3 +178,32 @@ def in_any_run(flag: Array) -> Array:
 @in_any_run.def_vmap
 def _(_size: int, _batched: Any, flags: Array) -> tuple[Array, bool]:
     return in_any_run(flags.any()), False
+
+
+def best_index(scores: Array, axis: int = 0) -> Int[Array, "..."]:
+    """Where the scores are greatest, to all but their last few bits; −1 if every one is −∞.
+
+    The index rides in those bits through one plain maximum, which is nine times as fast as `pick`.
+    """
+    low = (1 << (scores.shape[axis] - 1).bit_length()) - 1
+    bits = lax.bitcast_convert_type(scores.astype(jnp.float32), jnp.int32)
+    ordered = jnp.where(bits < 0, bits ^ np.int32(2**31 - 1), bits)
+    index = lax.broadcasted_iota(jnp.int32, scores.shape, axis % scores.ndim)
+    least = np.int32(-(2**31))
+    found = jnp.where(scores > -np.inf, ordered & ~low | index, least).max(axis=axis)
+    return jnp.where(found == least, -1, found & low)
+
+
+def own(table: Array, rows: Array) -> Array:
+    """`table[rows]`, where each column of `rows` looks in its own column of the table."""
+    return take(table, rows, lax.broadcasted_iota(rows.dtype, rows.shape, rows.ndim - 1))
+
+
+def over_rows(combine: Any, function: Callable[..., Array], *tables: Any) -> Array:
+    """Reduce the first axis of `function(*tables)` by a ufunc such as `jnp.minimum`, without storing it.
+
+    XLA fuses a reduction with its operand only up to 32 rows, and takes ten times as long otherwise. So this
+    takes 32 rows of the tables at a time. It never fuses a sum of floats.
+    """
+    pieces = (function(*(table[k : k + 32] for table in tables)) for k in range(0, len(tables[0]), 32))
+    return functools.reduce(combine, (combine.reduce(piece, axis=0) for piece in pieces))

@@ -37,8 +37,21 @@ def test_solves_draws_writes_and_resumes(cli, ten, tmp_path):
 
 def test_text_output(cli, ten):
     text = cli("tsp", ten, "--start", 5).stdout
-    assert text.startswith("e > ") and "Length 2.690671" in text and "nearest neighbour" in text
+    assert text.startswith("e > ") and "Length 2.690671" in text and "greedy matching" in text
     assert "\x1b" not in text
+
+
+def test_a_bound_says_how_near_the_shortest_a_route_is(cli, ten, tmp_path):
+    assert "No route is shorter, by" in cli("tsp", ten, "--bound").stdout
+    # Two triangles of edges of 2, joined by three of 1: the shortest tour is 10, and the relaxation 9.
+    prism = np.kron(np.eye(2), 2 - 2 * np.eye(3)) + np.kron(1 - np.eye(2), 3 - 2 * np.eye(3))
+    np.savetxt(tmp_path / "prism.csv", prism, "%d", ",")
+    assert (
+        "than 9, by Held and Karp's bound, so this is within 11.12%"
+        in cli("tsp", tmp_path / "prism.csv", "--bound").stdout
+    )
+    path = json.loads(cli("tsp", tmp_path / "prism.csv", "--bound", "--open", "--json").stdout)
+    assert path["lower_bound"] == path["length"] == 7
 
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])

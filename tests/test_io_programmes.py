@@ -51,7 +51,7 @@ def by_pulp(model, path, **options):
     pulp = pytest.importorskip("pulp")
     problem = pulp.LpProblem("plan", pulp.LpMaximize if model.maximize else pulp.LpMinimize)
     x = [
-        pulp.LpVariable(f"x_{k}", *ends, "Binary" if bit else "Integer")
+        problem.add_variable(f"x_{k}", *ends, "Binary" if bit else "Integer")
         for k, bit, *ends in model.variables()
     ]
     model.constant, model.values = 0, model.values - model.constant  # PuLP writes none

@@ -224,7 +224,7 @@ hardware.parts hardware.run_spice hardware.time_to_solution hardware.to_spice ha
 hardware.read_subcircuits hardware.train_in_place layered.fit
 memory.attractors memory.capacity memory.fixed_points
 memory.hebb_bit_error memory.hebb_overlap memory.theoretical_capacity quadratic.annealed_network
-quadratic.equality quadratic.one_hot quadratic.solve tsp.learn tsp.solve tsp.ten_cities
+quadratic.equality quadratic.one_hot quadratic.solve tsp.learn tsp.lower_bound tsp.solve tsp.ten_cities
 """
 """The public functions that are no kernels. Neither are those of `io`, `plot` and `restarts`."""
 

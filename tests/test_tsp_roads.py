@@ -12,8 +12,7 @@ from scipy.spatial.distance import cdist
 from scipy.special import softmax
 
 from jaxneuro import dynamics, tsp
-from jaxneuro.tsp._log_tree import LogTree
-from jaxneuro.tsp._tree import SpanningTree, tree_shares
+from jaxneuro.tsp._tree import LogTree, SpanningTree, tree_shares
 
 KEY = jax.random.key(0)
 TEN = tsp.ten_cities().matrix()
@@ -53,7 +52,7 @@ def test_shares_from_logarithms_have_no_bounds():
 
 def test_the_amplifiers_energy_is_minus_the_trees_entropy(x64):
     amplifier, v = SpanningTree(1, 1.0), np.random.default_rng(0).normal(size=10)
-    parts = amplifier.__call__, amplifier._resting_levels, amplifier.integral
+    parts = amplifier.__call__, amplifier._resting_logits, amplifier.integral
     x, levels, integral = jax.jit(lambda v: [part(v, 2.0) for part in parts])(v)
     every = np.array(list(trees(5)))
     weights = softmax(every @ np.ravel(levels))

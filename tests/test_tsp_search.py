@@ -1,18 +1,20 @@
 """The search as a kernel, and the splicing of its moves."""
 
 import itertools
+import math
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+import scipy.sparse.csgraph
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy.spatial.distance import cdist
 
-from jaxneuro import tsp
-from jaxneuro.tsp import _bank, _chart, _moves, _tours, _windows
-from jaxneuro.tsp._roads import Roads, Table
+from jaxneuro import restarts, tsp
+from jaxneuro.tsp import _tours
+from jaxneuro.tsp._graph import Graph, Table, neighbours
 
 KEY = jax.random.key(0)
 SIZE = 32
@@ -56,7 +58,7 @@ def test_mixed_sizes_in_one_batch_match_brute_force(search, directed):
 def test_the_network_improves_on_the_first_tours(search):
     grid = np.random.default_rng(0).permutation(list(np.ndindex(5, 6)))
     found = search([cdist(grid, grid)], [30])
-    assert found.length.mean() < 30.2 and found.first_length.mean() > 31
+    assert found.network_length.mean() < 30.2 and found.first_length.mean() > 30.5
 
 
 @pytest.mark.optimized
@@ -70,72 +72,83 @@ def test_failure_is_flagged_in_its_own_place_of_a_batch(search):
 
 
 def test_the_search_and_its_gradient_export_for_accelerators(monkeypatch, x64):
-    monkeypatch.setattr(jax, "default_backend", lambda: "gpu")  # so that the batch is not taken in turn
+    monkeypatch.setattr(restarts.Device, "present", lambda: restarts.Device("gpu", 8e10))
     batch = jax.vmap(jax.value_and_grad(lambda d: tsp.search(KEY, d).length))
     with jax.numpy_rank_promotion("raise"), jax.checking_leaks():
         exported = jax.export.export(jax.jit(batch), platforms=("cuda", "tpu"))(np.ones((2, 5, 5)))
     assert "callback" not in exported.mlir_module()
 
 
-@jax.jit
-def reconnected(costs, order, stops, path):
-    """The tour after a window's answer, given as a path over its stops in tour order.
+def graph_of(costs):
+    return Graph(Table(jnp.asarray(costs, jnp.float32), False), *map(jnp.int32, (len(costs), 0, 0)))
 
-    The move counts as made only if it is then refused, since the roads that it cuts are gone.
-    """
-    roads = Roads(Table(costs, False), jnp.array(len(costs)), jnp.array(0), jnp.array(0))
-    tours = jax.tree.map(lambda x: x[None], _tours.from_order(roads, order))
-    stops, tied = _windows.in_tour_order(roads, stops[:, None], tours.place[0, stops][:, None])
-    later, earlier = _bank.ends(len(stops))
-    taken = jnp.abs(jnp.argsort(path)[later] - jnp.argsort(path)[earlier]) == 1
-    moves = _moves.read(_windows.pose(roads, stops, tied), taken[:, None], jnp.full(1, jnp.inf))
-    move = 0, stops[_moves.end_places(len(stops)), 0], moves.mates[0, :, 0]
-    after, made = _moves.splice(roads, tours, *move)
-    again = _moves.splice(roads, after, *move)[1]
-    return tied[:, 0], moves.gain[0, 0], made & ~again, jax.tree.map(lambda x: x[0], after)
+
+def edges_of(order):
+    return {frozenset(pair) for pair in zip(order.tolist(), np.roll(order, 1).tolist(), strict=True)}
+
+
+def is_one_tour(edges, size):
+    a, b = np.array([sorted(edge) for edge in edges]).T
+    joined = scipy.sparse.coo_array((np.ones(len(a)), (a, b)), shape=(size, size))
+    return len(edges) == size and scipy.sparse.csgraph.connected_components(joined)[0] == 1
+
+
+def random_move(rng, order, most):
+    """A reordering of some segments: its cuts, its mates, and the edges that it removes and adds."""
+    cuts = np.sort(rng.choice(len(order), rng.integers(2, most + 1), replace=False))
+    ends = (np.arange(1, 2 * len(cuts) + 1) % (2 * len(cuts))).reshape(-1, 2)
+    path = np.concatenate([segment[:: rng.choice([1, -1])] for segment in rng.permutation(ends)])
+    mates = np.zeros(2 * most, int)
+    mates[path[1::2]], mates[np.roll(path, -1)[1::2]] = np.roll(path, -1)[1::2], path[1::2]
+    nodes = order[(np.repeat(cuts, 2) + np.arange(2 * len(cuts)) % 2) % len(order)].tolist()
+    removed, added = (
+        {frozenset((a, nodes[to[k]])) for k, a in enumerate(nodes)} for to in (np.arange(2 * most) ^ 1, mates)
+    )
+    return np.pad(cuts, (0, most - len(cuts)), constant_values=_tours.UNUSED), mates, removed, added
+
+
+SPLICE = jax.jit(_tours.splice)
 
 
 @given(st.integers(0, 10**6))
-def test_any_answer_splices_into_one_tour_with_the_gain_that_was_promised(seed):
-    rng, size = np.random.default_rng(seed), _windows.STOPS
-    costs = np.triu(rng.random((64, 64)), 1)
-    costs, order = costs + costs.T, rng.permutation(64)
-    stops = order[(rng.integers(64, size=size // 2 + 1)[:, None] + [0, 1]).ravel()[:size] % 64]
-    tied = reconnected(costs, order, stops, np.arange(size))[0]
-    first, *middle, last = np.split(np.arange(size), np.flatnonzero(~tied) + 1)
-    shuffled = [middle[k][:: rng.choice([1, -1])] for k in rng.permutation(len(middle))]
-    _, gain, made, after = jax.device_get(
-        reconnected(costs, order, stops, np.hstack([first, *shuffled, last]))
+def test_moves_that_are_spliced_at_once_leave_one_tour_made_of_whole_moves(seed):
+    rng, size, count = np.random.default_rng(seed), 96, 8
+    order, scores = rng.permutation(size), rng.random(count, np.float32)
+    cuts, mates, removed, added = zip(*(random_move(rng, order, 4) for _ in range(count)), strict=True)
+    moves = _tours.Moves(np.int32(cuts).T, np.int32(mates).T, scores)
+    graph, tour, before = graph_of(np.ones((size, size))), _tours.Tours.of(jnp.int32(order)), edges_of(order)
+
+    def after(chosen):
+        return before.difference(*(removed[k] for k in chosen)).union(*(added[k] for k in chosen))
+
+    found = jax.device_get(SPLICE(graph, tour, moves))
+    assert found.order[found.place].tolist() == list(range(size))
+    subsets = [np.flatnonzero(flags) for flags in itertools.product([0, 1], repeat=count)]
+    assert any(after(chosen) == edges_of(found.order) for chosen in subsets)
+    pair = moves._replace(score=np.where(np.arange(count) < 2, scores, -np.inf).astype("f4"))
+    together = not removed[0] & removed[1] and is_one_tour(after([0, 1]), size)
+    expected = after([0, 1] if together else [scores[:2].argmax()])
+    assert edges_of(np.asarray(SPLICE(graph, tour, pair).order)) == expected
+
+
+def keep_the_tour(key, costs):
+    later, earlier = np.tril_indices(math.isqrt(2 * len(costs)) + 1, -1)
+    return jnp.broadcast_to((later == earlier + 1)[:, None], costs.shape)
+
+
+@pytest.mark.optimized
+def test_the_descent_gains_only_what_its_kernel_finds_and_crossover_is_reported_apart():
+    points = np.random.default_rng(0).random((60, 2))
+    idle = tsp.search(KEY, cdist(points, points), reconnect=keep_the_tour)
+    assert idle.length < 0.97 * idle.network_length and idle.network_length == pytest.approx(
+        idle.first_length
     )
-    new = np.argsort(after.place)
-    assert made and sorted(after.place) == list(range(64))
-    assert gain == pytest.approx(
-        costs[order, np.roll(order, 1)].sum() - costs[new, np.roll(new, 1)].sum(), abs=1e-4
-    )
-    assert (np.sort(after.links[new]) == np.sort(np.c_[np.roll(new, 1), np.roll(new, -1)])).all()
-    np.testing.assert_allclose(after.costs, costs[np.arange(64)[:, None], after.links], rtol=1e-6)
 
 
-def test_a_move_that_would_leave_two_loops_is_refused():
-    roads = Roads(Table(jnp.ones((8, 8)), False), np.int32(8), np.int32(0), np.int32(0))
-
-    @jax.jit
-    def places(mates):
-        tours = jax.tree.map(lambda x: x[None], _tours.from_order(roads, jnp.arange(8)))
-        after, made = _moves.splice(roads, tours, 0, jnp.array([1, 2, 5, 6]), mates)
-        return made, after.place[0]
-
-    made, place = places(np.array([3, 2, 1, 0]))  # 1 to 6, and 2 to 5
-    assert not made and place.tolist() == list(range(8))
-    made, place = places(np.array([2, 3, 0, 1]))  # 1 to 5, and 2 to 6
-    assert made and np.argsort(place).tolist() == [1, 0, 7, 6, 2, 3, 4, 5]
-
-
-def test_a_large_directed_tables_shortlist_keeps_each_stops_nearest():
+def test_a_large_directed_tables_shortlist_keeps_each_nodes_nearest():
     costs = np.random.default_rng(0).random((1504, 1504), np.float32)
-    roads = Roads(Table(costs, True), np.int32(1500), np.int32(1), np.int32(0))
-    chart = jax.jit(_chart.chart)(KEY, roads)
+    near = jax.jit(neighbours)(KEY, Graph(Table(costs, True), np.int32(1500), np.int32(1), np.int32(0)))
     real = costs[:1500, :1500] + np.diag(np.full(1500, np.inf))
-    assert (chart.near[1:3000:2, 0] == 2 * real.argmin(axis=1)).all()
-    assert (chart.near[0:3000:2, 0] == 2 * real.argmin(axis=0) + 1).all()
-    np.testing.assert_array_less(chart.costs[1:3000:2, 7], np.sort(real)[:, 12])
+    assert (near.near[1:3000:2, 0] == 2 * real.argmin(axis=1)).all()
+    assert (near.near[0:3000:2, 0] == 2 * real.argmin(axis=0) + 1).all()
+    np.testing.assert_array_less(near.costs[1:3000:2, 7], np.sort(real)[:, 12])

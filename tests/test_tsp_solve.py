@@ -11,8 +11,7 @@ from scipy.optimize import linear_sum_assignment
 from scipy.spatial.distance import cdist
 
 from jaxneuro import io, tsp
-from jaxneuro.tsp._prepare import prepare
-from jaxneuro.tsp._route import Route
+from jaxneuro.tsp._route import Route, prepare
 
 pytestmark = pytest.mark.optimized
 KEY = jax.random.key(0)
@@ -41,12 +40,12 @@ def assert_optimal(distances, **ends):
     assert solution.length == brute_force(distances, **ends)
 
 
-@pytest.mark.parametrize("seed", range(2))
-def test_ten_cities(seed):
-    solution = tsp.solve(jax.random.key(seed), tsp.ten_cities())
+@pytest.mark.parametrize(("effort", "last"), [({}, []), ({"restarts": 16, "windows": 200}, ["crossover"])])
+def test_ten_cities_get_a_crossover_only_with_an_effort_of_ones_own(effort, last):
+    solution = tsp.solve(jax.random.key(0), tsp.ten_cities(), **effort)
     assert solution.length == pytest.approx(2.690671, abs=1e-6)
     assert solution.valid_restarts == solution.restarts > 1
-    assert [stage.name for stage in solution.stages] == ["nearest neighbour", "rewiring"]
+    assert [stage.name for stage in solution.stages] == ["greedy matching", "rewiring", *last]
 
 
 @given(
@@ -118,7 +117,7 @@ def test_a_grid_is_solved_and_one_key_gives_one_tour(ends):
         tsp.solve(KEY, problem, **SHORT, **ends, progress=watch) for watch in (None, seen.append)
     )
     assert first.tour.tolist() == second.tour.tolist()
-    assert first.stages[0].length > first.stages[1].length == first.length == 120 - len(ends) // 2
+    assert first.stages[0].length > first.stages[1].length >= first.length == 120 - len(ends) // 2
     assert not ends or (first.tour[0], first.tour[-1]) == (0, 1)
     assert seen[-1].best == pytest.approx(first.length, rel=1e-5)
 

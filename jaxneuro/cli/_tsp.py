@@ -1,6 +1,7 @@
 """`jaxneuro tsp`."""
 
 import contextlib
+import math
 import textwrap
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -55,6 +56,10 @@ def command(
     ] = None,
     plot: _shell.Plot = None,
     restarts: Annotated[int | None, typer.Option(min=1, help="Tours to work on side by side.")] = None,
+    bound: Annotated[
+        bool,
+        typer.Option("--bound", help="Prove how near the shortest the route is; for up to 5,000 cities."),
+    ] = False,
     seconds: _shell.Seconds = None,
     seed: _shell.Seed = 0,
     as_json: _shell.AsJson = False,
@@ -80,12 +85,16 @@ def command(
                     io.write_tour(out, problem, route, closed=closed)
 
         with _files.blamed_on(file), session.working() as progress:
+            ends: dict[str, Any] = {
+                "start": _city(problem, start),
+                "end": _city(problem, end),
+                "open_path": open_path,
+            }
+            least = tsp.lower_bound(problem, **ends) if bound else None
             solution = tsp.solve(
                 jax.random.key(seed),
                 problem,
-                start=_city(problem, start),
-                end=_city(problem, end),
-                open_path=open_path,
+                **ends,
                 restarts=restarts,
                 seconds=session.seconds_left(seconds, plot),
                 tour=given,
@@ -97,7 +106,9 @@ def command(
             if out is not None:
                 io.write_tour(out, problem, solution.tour, closed=solution.closed)
         finally:  # neither a full disk nor a closed pipe costs the other output
-            (_print_json if as_json else _print_text)(problem, readings[0], solution, session.interrupted())
+            (_print_json if as_json else _print_text)(
+                problem, readings[0], solution, least, session.interrupted()
+            )
         if plot is not None:
             _shell.save_picture(
                 plot, lambda figures: figures.route(problem, solution.tour, closed=solution.closed)
@@ -113,7 +124,11 @@ def _city(problem: "tsp.Problem", text: str | None) -> int | str | None:
 
 
 def _print_json(
-    problem: "tsp.Problem", reading: "io.Reading", solution: "tsp.Solution", interrupted: bool
+    problem: "tsp.Problem",
+    reading: "io.Reading",
+    solution: "tsp.Solution",
+    least: float | None,
+    interrupted: bool,
 ) -> None:
     fields = "tour", "length", "closed", "restarts", "valid_restarts", "windows", "device"
     _shell.print_json(
@@ -122,6 +137,7 @@ def _print_json(
             "names": problem.names and [problem.names[city] for city in solution.tour],
             "metric": problem.metric or "matrix",
             "stages": [{"name": stage.name, "length": stage.length} for stage in solution.stages],
+            "lower_bound": least,
             "read": _shell.as_json(reading),
             "interrupted": interrupted,
         }
@@ -129,7 +145,11 @@ def _print_json(
 
 
 def _print_text(
-    problem: "tsp.Problem", reading: "io.Reading", solution: "tsp.Solution", interrupted: bool
+    problem: "tsp.Problem",
+    reading: "io.Reading",
+    solution: "tsp.Solution",
+    least: float | None,
+    interrupted: bool,
 ) -> None:
     cities = [*solution.tour, solution.tour[0]] if solution.closed else solution.tour
     names = (
@@ -150,5 +170,18 @@ def _print_text(
         gain = f"  ({1 - stage.length / before:.1%} shorter)" if 0 < before < float("inf") else ""
         print(f"  {stage.name:<17} {problem.format_length(stage.length)}{gain}")
         before = stage.length
+    if least is not None:
+        print(_proof(problem, solution.length, least))
     effort = f"{solution.windows:,} windows of {solution.restarts} tours settled on {solution.device}"
     print(f"{effort}{'; interrupted' if interrupted else ''}")
+
+
+def _proof(problem: "tsp.Problem", length: float, least: float) -> str:
+    if length - least <= 1e-9 * abs(length):
+        return "No route is shorter, by Held and Karp's bound"
+    within = (
+        f", so this is within {math.ceil(1e4 * (length / least - 1)) / 100:.2f}% of the shortest"
+        if least > 0
+        else ""
+    )
+    return f"No route is shorter than {problem.format_length(least)}, by Held and Karp's bound{within}"

@@ -48,6 +48,8 @@ class Found(NamedTuple):
     started_seconds: float
     """When the first restarts were ready for their first step, by the budget's clock."""
     device: str
+    timeline: list[tuple[int, float]]
+    """Some counts of the steps that the first restarts had taken, and when, by that clock."""
 
 
 def search(
@@ -116,7 +118,7 @@ def search(
             board = _Board(programs, budget, target, stage, progress, checkpoint)
             rounds = _Rounds(programs, budget, pace, board, algorithm.merge is not None, period)
             rounds.run(steps, restarts, first_steps)
-            return board.found(rounds.longest, compiling, rounds.started)
+            return board.found(rounds.longest, compiling, rounds.timeline)
 
 
 class Limits(NamedTuple):
@@ -270,7 +272,7 @@ class _Board:
             done = max(done, now / (self._budget.seconds or math.inf))
             self._progress(Progress(self._stage, min(done, 1), cost))
 
-    def found(self, steps: int, compiling: float, started: float) -> Found:
+    def found(self, steps: int, compiling: float, timeline: list[tuple[int, float]]) -> Found:
         best = self._best
         assert best is not None
         return Found(
@@ -282,8 +284,9 @@ class _Board:
             steps,
             self._budget.stopped,
             compiling,
-            started,
+            timeline[0][1],
             device_name(),
+            timeline,
         )
 
 
@@ -304,7 +307,8 @@ class _Rounds:
         self._programs, self._budget, self._pace, self._board = programs, budget, pace, board
         self._merges, self._period = merges, period
         self._width = programs.count if merges else programs.chunk * programs.width * programs.threads
-        self.longest, self.started = 0, 0.0
+        self.longest = 0
+        self.timeline: list[tuple[int, float]] = []
 
     def run(self, steps: int, restarts: int | None, first_steps: int | None) -> None:
         board, budget, seconds = self._board, self._budget, self._budget.seconds
@@ -338,9 +342,11 @@ class _Rounds:
     def _round(self, restarts: int, steps: int, deadline: float | None) -> None:
         programs, board = self._programs, self._board
         groups = programs.start(board.count, restarts)
-        self.started = self.started or self._budget.elapsed()
+        timeline = [] if board.count else self.timeline
+        timeline.append((0, self._budget.elapsed()))
         for start, stop, end, rate in self._pace.spans(steps, deadline):
             groups, finished = programs.advance(groups, start, stop, end, rate)
+            timeline.append((stop, self._budget.elapsed()))
             self.longest = max(self.longest, min(stop, end))
             if finished:
                 break

@@ -1,4 +1,5 @@
 from ._anneal import Recipe, anneal, anneal_frames, annealed_network
+from ._bound import lower_bound
 from ._grid import Restart, read_tour
 from ._hopfield_tank import (
     Constants,
@@ -8,8 +9,7 @@ from ._hopfield_tank import (
     hopfield_tank_start,
 )
 from ._learn import Learnt, learn, soft_loss
-from ._metrics import METRICS
-from ._problem import Problem, ten_cities
+from ._problem import METRICS, Problem, ten_cities
 from ._road_network import RoadRecipe, settle_roads
 from ._search import Tour, search
 from ._soft import road_network, soft_tour
@@ -35,6 +35,7 @@ __all__ = [
     "hopfield_tank_network",
     "hopfield_tank_start",
     "learn",
+    "lower_bound",
     "read_tour",
     "road_network",
     "search",

@@ -8,6 +8,7 @@ from jaxtyping import Array, Float, PRNGKeyArray
 
 from jaxneuro import dynamics
 from jaxneuro._arrays import jit, whole
+from jaxneuro.tsp._graph import HALVES, reduce_costs
 from jaxneuro.tsp._grid import (
     FORBIDDEN_COST,
     Restart,
@@ -18,7 +19,6 @@ from jaxneuro.tsp._grid import (
     read_tour,
     without_diagonal,
 )
-from jaxneuro.tsp._potentials import HALVES, reduce_costs
 
 
 class Recipe(NamedTuple):
@@ -55,9 +55,9 @@ class Recipe(NamedTuple):
 
 RECIPE = Recipe()
 
-_NEAR_ROADS = 3  # whose mean cost is a city's neighbour gap
+_NEAR_EDGES = 3  # whose mean cost is a city's neighbour gap
 _STEPS, _STEPS_A_CITY = 120, 5
-# These keep a map whose roads are all alike from a scale and a temperature of 0.
+# These keep a map whose edges are all alike from a scale and a temperature of 0.
 _LEAST_GAP, _LEAST_MEAN = 1e-3, 0.05
 
 
@@ -74,8 +74,8 @@ def _reduced(costs: Array, same: Array) -> Array:
 
 
 def _neighbour_gap(costs: Array) -> Array:
-    """Each city's mean cost over its few cheapest roads, in and out."""
-    count = min(_NEAR_ROADS, len(costs) - 1)
+    """Each city's mean cost over its few cheapest edges, in and out."""
+    count = min(_NEAR_EDGES, len(costs) - 1)
     rows = jnp.concatenate([costs, costs.T])
     rows = rows + 1e-5 * jnp.arange(len(costs), dtype=rows.dtype)[None] / len(costs)  # part equal costs
 
@@ -144,8 +144,8 @@ def anneal(
     where V is exp(gain · u) scaled so that each row and column sums to 1, while the gain rises.
 
     Args:
-        distances: `distances[a, b]` is the road from a to b, in any unit. The diagonal is ignored.
-            Infinite entries are forbidden roads.
+        distances: `distances[a, b]` is the edge from a to b, in any unit. The diagonal is ignored.
+            Infinite entries are forbidden edges.
         steps: Euler steps; by default 120 plus 5 for each city. Each costs time in the cube of the cities.
         solver: any diffrax solver, in place of Euler's. An adaptive one chooses its own steps, over the same
             time.

@@ -10,15 +10,16 @@ import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
 from jaxneuro import dynamics
-from jaxneuro._arrays import as_float, is_traced, matmul
+from jaxneuro._arrays import as_float, matmul
 from jaxneuro._saveable import saveable
+from jaxneuro.tsp._problem import check_matrix
 
 State = tuple[Float[Array, " neurons"], Any]
 
 _TOLERANCE = 1e-4  # of adaptive steps: only the side of ½ on which each output ends counts
 
 FORBIDDEN_COST = 3.0
-"""What a forbidden road costs these networks, as a multiple of the longest allowed one."""
+"""What a forbidden edge costs these networks, as a multiple of the longest allowed one."""
 
 
 class Restart(NamedTuple):
@@ -29,24 +30,9 @@ class Restart(NamedTuple):
     length: Float[Array, ""]
     """The length of the round trip; infinite unless `valid`."""
     valid: Bool[Array, ""]
-    """Whether the outputs above ½ form a tour, and that tour takes no forbidden road."""
+    """Whether the outputs above ½ form a tour, and that tour takes no forbidden edge."""
     output: Float[Array, "positions cities"]
     """The final outputs: `output[i, x]` near 1 means that city x is visited i-th."""
-
-
-def check_matrix(distances: Any) -> None:
-    """Raise `ValueError` unless `distances` is square and, if concrete, free of NaN off the diagonal."""
-    if distances.ndim != 2 or distances.shape[0] != distances.shape[1] or not len(distances):
-        raise ValueError(
-            f"distances must be a square matrix of one or more cities, got shape {distances.shape}"
-        )
-    if not is_traced(distances):
-        values = np.asarray(distances)
-        bad = ~(values > -np.inf)
-        np.fill_diagonal(bad, False)
-        if bad.any():
-            a, b = np.argwhere(bad)[0]
-            raise ValueError(f"distances[{a}, {b}] is {values[a, b]}; use inf for a forbidden road")
 
 
 def as_distances(distances: Any) -> Float[Array, "cities cities"]:
@@ -62,22 +48,22 @@ def without_diagonal(distances: Array) -> Array:
 
 @jax.jit
 def compressed(distances: Array) -> Array:
-    """The distances, with roads longer than any detour brought closer, in order, so as not to drown the rest.
+    """The distances, with edges longer than any detour brought closer, in order, so as not to drown the rest.
 
     No two cities are further apart than the longest ways to and from the first one, so distances that obey
     the triangle inequality do not change.
     """
     floor = jnp.minimum(distances.min(), 0)
-    roads = distances - floor
+    edges = distances - floor
 
     def relax(ways: Array, _: None) -> tuple[Array, None]:  # Bellman and Ford's rounds
-        return jnp.stack([(ways[0, :, None] + roads).min(0), (roads + ways[1, None]).min(1)]), None
+        return jnp.stack([(ways[0, :, None] + edges).min(0), (edges + ways[1, None]).min(1)]), None
 
-    ways, _ = jax.lax.scan(relax, jnp.stack([roads[0], roads[:, 0]]), length=len(roads))
-    reach = jnp.maximum(ways.max(axis=1).sum(), jnp.where(roads > 0, roads, jnp.inf).min())
-    long = (roads > reach) & jnp.isfinite(roads)
+    ways, _ = jax.lax.scan(relax, jnp.stack([edges[0], edges[:, 0]]), length=len(edges))
+    reach = jnp.maximum(ways.max(axis=1).sum(), jnp.where(edges > 0, edges, jnp.inf).min())
+    long = (edges > reach) & jnp.isfinite(edges)
     reach = jnp.where(jnp.isfinite(reach), reach, 1)
-    return jnp.where(long, floor + reach * (2 - reach / jnp.where(long, roads, reach)), distances)
+    return jnp.where(long, floor + reach * (2 - reach / jnp.where(long, edges, reach)), distances)
 
 
 @saveable("tsp.TourWeights")
@@ -126,7 +112,7 @@ def outputs(
     if isinstance(solver, diffrax.AbstractAdaptiveSolver):
         knee = 1 / dynamics.value_at(net.gain, steps * step)
         options = {"tolerance": _TOLERANCE, "time_unit": step, "state_unit": knee}
-    times = None if frames is None else jnp.asarray(step) * (np.arange(frames) * steps // (frames - 1))
+    times = None if frames is None else jnp.asarray(np.arange(frames) * steps // (frames - 1)) * step
     start = v0, net.amplifier.init(v0)
     end = dynamics.integrate(dynamics.field, start, steps * step, net, solver=solver, times=times, **options)
 

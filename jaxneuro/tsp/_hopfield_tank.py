@@ -89,12 +89,12 @@ class _PenaltyWeights(dynamics.Operator):
 
 
 def _scaled(distances: Array) -> Array:
-    """A road that is NaN or −∞ stays NaN, so that the run ends on no tour."""
+    """An edge that is NaN or −∞ stays NaN, so that the run ends on no tour."""
     allowed = distances != jnp.inf
-    roads = jnp.where(allowed, distances, 0)
-    roads = roads / positive_or(jnp.abs(roads).max(), 1)
-    mean = jnp.abs(roads).sum() / jnp.maximum(allowed.sum() - len(roads), 1)
-    return jnp.where(allowed, roads, FORBIDDEN_COST) * _MEAN_DISTANCE / positive_or(mean, 1)
+    edges = jnp.where(allowed, distances, 0)
+    edges = edges / positive_or(jnp.abs(edges).max(), 1)
+    mean = jnp.abs(edges).sum() / jnp.maximum(allowed.sum() - len(edges), 1)
+    return jnp.where(allowed, edges, FORBIDDEN_COST) * _MEAN_DISTANCE / positive_or(mean, 1)
 
 
 def hopfield_tank_network(distances: Any, constants: Constants | None = None) -> dynamics.Network:

@@ -13,8 +13,9 @@ from jaxtyping import Array, Float, PRNGKeyArray, PyTree
 from jaxneuro import training
 from jaxneuro._arrays import as_float, matmul, require
 from jaxneuro.tsp._anneal import Recipe, anneal_frames
-from jaxneuro.tsp._grid import check_matrix, compressed, outputs, read_tour, without_diagonal
+from jaxneuro.tsp._grid import compressed, outputs, read_tour, without_diagonal
 from jaxneuro.tsp._hopfield_tank import Constants, hopfield_tank_network, hopfield_tank_start
+from jaxneuro.tsp._problem import check_matrix
 
 _BATCH = 16
 _HELD_OUT = 4  # one problem in so many
@@ -36,11 +37,11 @@ class Learnt(NamedTuple):
 
 
 def _relative(distances: Array) -> Array:
-    """Distances in which a random tour has the length 1, and a forbidden road costs as much."""
+    """Distances in which a random tour has the length 1, and a forbidden edge costs as much."""
     allowed = distances != jnp.inf
-    roads = jnp.where(allowed, distances, 0)
-    mean = jnp.abs(roads).sum() / jnp.maximum(allowed.sum() - len(roads), 1)
-    return jnp.where(allowed, roads / jnp.where(mean > 0, mean * len(roads), 1), 1)
+    edges = jnp.where(allowed, distances, 0)
+    mean = jnp.abs(edges).sum() / jnp.maximum(allowed.sum() - len(edges), 1)
+    return jnp.where(allowed, edges / jnp.where(mean > 0, mean * len(edges), 1), 1)
 
 
 def soft_loss(frames: Float[Array, "frames positions cities"], distances: Any) -> Float[Array, ""]:
@@ -48,7 +49,7 @@ def soft_loss(frames: Float[Array, "frames positions cities"], distances: Any) -
 
     The final length alone has no slope, because a small change of the constants leaves the tour as it was.
     So each frame's expected length counts by how much more decided its outputs are than the last frame's.
-    That favours runs in which short roads, and not noise, make the decisions, whatever their speed.
+    That favours runs in which short edges, and not noise, make the decisions, whatever their speed.
     Lengths are shares of a random tour's.
     """
     frames = as_float(frames)

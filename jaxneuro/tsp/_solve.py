@@ -4,26 +4,30 @@ import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-import jax
-import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, PRNGKeyArray
+from jaxtyping import PRNGKeyArray
 
-from jaxneuro import restarts as driver
-from jaxneuro._random import fork
-from jaxneuro.restarts import Budget, Progress, Reading, Span
-from jaxneuro.tsp import _island, _tactics
-from jaxneuro.tsp._effort import Effort
-from jaxneuro.tsp._island import Island, Reconnect, Task
-from jaxneuro.tsp._ops import below, uniform
-from jaxneuro.tsp._prepare import prepare
+from jaxneuro._arrays import whole
+from jaxneuro._devices import Device, lanes, on_cpu
+from jaxneuro.restarts import Found, Limits, Progress
+from jaxneuro.tsp import _search
+from jaxneuro.tsp._descend import BLOCK, Reconnect
+from jaxneuro.tsp._graph import Graph
 from jaxneuro.tsp._problem import Problem
+from jaxneuro.tsp._recombine import CHILDREN, Shape
 from jaxneuro.tsp._road_network import settle_roads
-from jaxneuro.tsp._route import Route
-from jaxneuro.tsp._tours import city_order
+from jaxneuro.tsp._route import Route, prepare
+from jaxneuro.tsp._search import MOST_RESTARTS, SEARCH, Plan, moves_a_step
+from jaxneuro.tsp._tours import Tours, city_order
 
-_MIGRATION = 24  # steps between exchanges of tours among the islands
+_EXCHANGE = 8  # steps between the times that cores or devices tell each other their tours
 _TARGET_SLACK = 1e-6  # the relative rounding of a cost in single precision
+_SECONDS_A_NODE = 1e-4  # of one tour, through both stages, on a core. It only sizes the population
+_ACCELERATION = 32  # the cores that an accelerator is taken for, likewise
+_MOST_A_CORE = 64  # tours; more time then goes into slower cooling
+_BYTES_A_NODE = 512  # of one tour, with a step's temporaries
+_SMALL, _SMALL_WINDOWS = 64, 4.0  # nodes that need no crossover by default, and their windows a node
+_SETTLING_NODES = 2**21  # the nodes of all tours, times the cold steps that follow a stop: half a second
 
 Checkpoint = Callable[[np.ndarray, bool], Any]
 
@@ -32,11 +36,13 @@ class Stage(NamedTuple):
     """The state of `solve` after one of its stages."""
 
     name: str
-    """"nearest neighbour" or "given" for the first tours, and "rewiring" for the network's work."""
+    """"greedy matching" or "given" for the first tours; "rewiring", by the network; or "crossover"."""
     length: float
     """The best length so far; infinite while every tour takes a forbidden road."""
     seconds: float
     """The time since the call began, compilation included."""
+    mean: float
+    """The mean length of the restarts."""
 
 
 class Solution(NamedTuple):
@@ -95,7 +101,7 @@ def solve(
     checkpoint: Checkpoint | None = None,
     reconnect: Reconnect = settle_roads,
 ) -> Solution:
-    """Find a short route: the steps of `search`, with an island of restarts on each core or device.
+    """Find a short route: the steps of `search`, with a share of the restarts on each core or device.
 
     Args:
         distances: a `Problem`, or a square matrix with the road from a to b in `distances[a, b]`.
@@ -108,13 +114,13 @@ def solve(
         seconds: stop after this time. Compiling and the first tours happen even if they take longer.
             Without it, the key, `restarts` and `windows` decide the result on one kind of device.
         target: stop once a tour is this short, to about six digits.
-        tour: a tour that joins each island's first tours. The result is never longer.
+        tour: a tour that joins the first tours. The result is never longer.
         initial: a row of tours, from which all restarts start in turn.
-        chunk: the restarts of an island.
+        chunk: the restarts that one core or device takes.
         progress: called with a `restarts.Progress` several times a second.
         stop: polled as often; when it returns true, or on Ctrl-C, the best tour so far is returned.
         checkpoint: called with the best allowed tour so far and whether it is closed, about every 20 seconds.
-        reconnect: the kernel that solves a bank of windows, for experiments and controls.
+        reconnect: the kernel that solves a batch of windows, for experiments and controls.
 
     Raises:
         NoTourError: if every tour found takes a forbidden road.
@@ -125,125 +131,132 @@ def solve(
         >>> print(f"{tsp.solve(jax.random.key(0), tsp.ten_cities()).length:.6f}")
         2.690671
     """
-    budget = Budget(seconds, stop)
+    limits = Limits.of(restarts, seconds, target, chunk, progress, stop)
     problem = distances if isinstance(distances, Problem) else Problem.from_matrix(distances)
     route = Route.of(problem, start, end, open_path)
-    effort = Effort.of(len(route.cities) << problem.directed, restarts, windows, seconds, chunk)
-    given = _given_orders(route, tour, initial, effort)
-    roads, scale, shift = prepare(route)
-    task = Task(roads, _tactics.TACTICS, reconnect, effort.bank)
-    windows_a_step = effort.islands * effort.bank * task.rounds(effort.chunk)
+    graph, scale, shift = prepare(route)
+    windows = None if windows is None else whole(windows, "windows", 0)
+    limits = _with_population(limits, int(graph.nodes), windows)
+    plan, steps = _plan(graph, reconnect, limits, windows)
+    together = plan.shape is None or limits.chunk >= plan.restarts  # type: ignore[operator]
 
-    def report(state: Progress) -> None:
-        assert progress is not None
-        progress(state._replace(best=state.best * scale + shift))
-
-    def save(best: _Answer) -> None:
-        assert checkpoint is not None
-        path = route.path(np.asarray(best.order))
-        if math.isfinite(_length(route, path)):
+    def save(best: Tours) -> None:
+        path = route.path(city_order(graph, np.asarray(best.order), np))
+        if checkpoint is not None and math.isfinite(route.length(path)):
             checkpoint(path, route.closed)
 
-    found = driver.search(
+    def to_cost(length: float) -> float:
+        return (length + _TARGET_SLACK * abs(length - shift) - shift) / scale
+
+    found = limits.in_costs(to_cost, lambda cost: cost * scale + shift).search(
         key,
-        _ALGORITHM,
-        task,
-        steps=min(-(-effort.windows // windows_a_step), 2**30),
-        restarts=effort.restarts,
-        seconds=budget,
-        target=None if target is None else (target + _TARGET_SLACK * abs(target - shift) - shift) / scale,
-        initial=np.pad(given, ((0, 0), (0, roads.room - given.shape[1]))),
-        chunk=effort.chunk,
-        progress=None if progress is None else report,
+        SEARCH._replace(merge=None) if together else SEARCH,
+        plan,
+        steps=steps,
+        settling=min(_SETTLING_NODES // (graph.room * plan.restarts) // 8, _EXCHANGE) * bool(steps),
+        initial=(np.arange(plan.restarts, dtype=np.int32), _given(route, tour, initial, plan)),
         checkpoint=None if checkpoint is None else save,
-        period=_MIGRATION,
-        stage="rewiring",
+        period=None if together and target is None else _EXCHANGE,
+        stage="searching",
     )
-    first, last = ([route.path(order) for order in orders] for orders in found.records)
-    if tour is not None:
-        first = first[:1]
-    first_lengths, lengths = ([_length(route, path) for path in paths] for paths in (first, last))
+    return _solution(
+        route, plan, found, limits, 0 if tour is None and initial is None else 1 if initial is None else None
+    )
+
+
+def _with_population(limits: Limits, nodes: int, windows: int | None) -> Limits:
+    """With the restarts that the effort allows, and the share of them that a core or a device takes."""
+    speed = 1 if on_cpu() else _ACCELERATION
+    most = min(_MOST_A_CORE * speed, Device.present().memory / (lanes() * _BYTES_A_NODE * nodes))
+    if limits.restarts is not None:
+        # On a CPU the shares do not depend on the cores, so that the result does not.
+        parts = max(2, -(-limits.restarts // (_MOST_A_CORE // 2))) if on_cpu() else lanes()
+        whole(limits.restarts, "restarts", 1, MOST_RESTARTS)
+        return limits._replace(chunk=min(limits.chunk or -(-limits.restarts // parts), limits.restarts))
+    if windows is not None:
+        affordable = windows / (_search.SETTINGS.windows * nodes * lanes())
+    else:  # by default, about 3 ms a node, or 5 s and 0.5 ms a node if that is less
+        seconds = min(3e-3 * nodes, 5 + 5e-4 * nodes) if limits.seconds is None else limits.seconds
+        affordable = speed * seconds / (_SECONDS_A_NODE * nodes)
+    if affordable * lanes() < 2 and limits.chunk is None:
+        return limits._replace(restarts=1, chunk=1)
+    chunk = limits.chunk or 1 << round(math.log2(np.clip(affordable, 1, max(most, 1))))
+    return limits._replace(restarts=min(chunk * lanes(), MOST_RESTARTS), chunk=min(chunk, MOST_RESTARTS))
+
+
+def _plan(graph: Graph, reconnect: Reconnect, limits: Limits, windows: int | None) -> tuple[Plan, int]:
+    """The plan, and its steps."""
+    assert limits.restarts is not None and limits.chunk is not None
+    settings, nodes, endless = _search.SETTINGS, int(graph.nodes), 2**30
+    moves = moves_a_step(graph.room, limits.chunk, BLOCK)
+    # On a small map a longer descent does as well as crossover, which takes seconds to compile.
+    small = nodes <= _SMALL and windows is None and limits.seconds is None
+    shape = None if small or limits.restarts == 1 else Shape.of(graph.room)
+    descent = math.ceil((_SMALL_WINDOWS if small else settings.windows) * nodes / moves)
+    crossover = math.ceil(settings.children * nodes / (moves * CHILDREN)) if shape else 0
+    if windows is not None:  # in cycles, each with no more than a usual descent
+        wanted = -(-windows // (limits.restarts * moves))
+        cycles = -(-wanted // descent)
+        descent = -(-wanted // cycles) if cycles else descent
+        steps = min(cycles * (descent + crossover), endless)
+    elif limits.seconds is None:
+        steps = descent + crossover
+    else:  # one cooling fills the time, unless a target may be reached sooner
+        steps, crossover = endless, endless if crossover and limits.target is None else crossover
+    counts = (np.int32(count) for count in (descent, crossover))
+    return Plan(graph, reconnect, settings, limits.restarts, moves, shape, *counts), steps
+
+
+def _given(route: Route, tour: Any, initial: Any, plan: Plan) -> np.ndarray:
+    """The orders of cities that the restarts take in turn. One that begins with −1 is left to the search."""
+    if tour is not None and initial is not None:
+        raise ValueError("give a tour or initial tours, not both")
+    orders = np.full((plan.restarts, plan.graph.room), -1, np.int32)
+    if initial is not None:
+        rows = [route.order(row) for row in initial]
+        if not rows:
+            raise ValueError("initial holds no tour")
+        orders[:, : len(route.cities)] = [rows[k % len(rows)] for k in range(plan.restarts)]
+    elif tour is not None:
+        orders[0, : len(route.cities)] = route.order(tour)
+    return orders
+
+
+def _solution(route: Route, plan: Plan, found: Found, limits: Limits, given: int | None) -> Solution:
+    """With exact lengths. `given` counts the first tours that the user gave; None if all."""
+    orders, descents = found.records
+    paths = [
+        [route.path(order) for order in stage] for stage in city_order(plan.graph, orders.swapaxes(0, 1), np)
+    ]
+    lengths = [[route.length(path) for path in stage] for stage in paths]
     # Single precision may have preferred a tour that is a hair longer than the one that it came from.
-    best = min(zip(lengths + first_lengths, last + first, strict=True), key=lambda pair: pair[0])[1]
-    if math.isinf(_length(route, best)):
-        raise _no_tour(route, last[found.index])
-    origin = "nearest neighbour" if tour is None and initial is None else "given"
-    stages = [Stage(origin, min(first_lengths), found.started_seconds)]
-    if found.steps:
-        stages.append(Stage("rewiring", _length(route, best), budget.elapsed()))
+    length, stage, restart = min((x, -k, n) for k, stage in enumerate(lengths) for n, x in enumerate(stage))
+    if math.isinf(length):
+        raise _no_tour(route, paths[-1][found.index])
+    first, descended = int(descents[0, 0]), int(descents[0, 1])
+    steps, seconds = np.transpose(found.timeline)
+    ends = [
+        (
+            "greedy matching" if given == 0 else "given",
+            min(lengths[0][: given or None]),
+            found.started_seconds,
+        ),
+        ("rewiring", min(lengths[0] + lengths[1]), float(np.interp(first, steps, seconds))),
+        ("crossover", length, limits.budget.elapsed()),
+    ]
+    stages = [Stage(*end, float(np.mean(each))) for end, each in zip(ends, lengths, strict=True)]
+    stages = stages[: 3 if steps[-1] > descended else 2 if descended else 1]
     return Solution(
-        best,
-        stages[-1].length,
+        paths[-stage][restart],
+        length,
         route.closed,
         tuple(stages),
-        np.array(lengths, float),
-        found.steps * windows_a_step,
+        np.array(lengths[-1], float),
+        descended * plan.restarts * plan.moves,
         found.stopped,
         found.compile_seconds,
         found.device,
     )
-
-
-def _given_orders(route: Route, tour: Any, initial: Any, effort: Effort) -> np.ndarray:
-    """The orders of cities that the restarts take in turn. One that is all −1 is left to the search."""
-    if tour is not None and initial is not None:
-        raise ValueError("give a tour or initial tours, not both")
-    if initial is not None:
-        orders = np.array([route.order(row) for row in initial], np.int32)
-        if not len(orders):
-            raise ValueError("initial holds no tour")
-        return orders[np.arange(effort.restarts) % len(orders)]
-    orders = np.full((effort.chunk, len(route.cities)), -1, np.int32)
-    if tour is not None:
-        orders[0] = route.order(tour)
-    return orders
-
-
-class _State(NamedTuple):
-    island: Island
-    first: Array
-    """The places of the first tours."""
-
-
-class _Answer(NamedTuple):
-    order: Array
-    links: Array
-
-
-def _init(keys: PRNGKeyArray, task: Task, given: Array) -> _State:
-    island = _island.found(keys[0], task, len(keys), given.astype(int))
-    return _State(island._replace(migrants=island.parents.links), island.parents.place)
-
-
-def _advance(keys: PRNGKeyArray, state: _State, span: Span, task: Task) -> _State:
-    def step(k: Array, island: Island) -> Island:
-        return _island.step(fork(keys[0], k), task, island)
-
-    return state._replace(island=jax.lax.fori_loop(span.start, span.stop, step, state.island))
-
-
-def _read(state: _State, task: Task) -> Reading:
-    parents = state.island.parents
-    first, last = jax.vmap(jax.vmap(lambda place: city_order(task.roads, place)))(
-        jnp.stack([state.first, parents.place])
-    )
-    forbidden, cost = parents.totals()
-    return Reading(jnp.stack([forbidden, cost], axis=1), _Answer(last, parents.links), (first, last))
-
-
-def _migrate(keys: PRNGKeyArray, state: _State, everyone: _Answer, task: Task) -> _State:
-    """Take the guides and mates of the next steps from a run of other restarts."""
-    members, count = len(keys), len(everyone.links)
-    own = (everyone.links == state.island.parents.links[:1]).all(axis=(1, 2)).argmax()
-    chosen = own + members + below(uniform(keys[0], 0), max(count - 2 * members + 1, 1)) + jnp.arange(members)
-    return state._replace(island=state.island._replace(migrants=everyone.links[chosen % count]))
-
-
-_ALGORITHM = driver.Algorithm(_init, _advance, _read, merge=_migrate, batched=True)
-
-
-def _length(route: Route, path: np.ndarray) -> float:
-    return route.problem.length(path, closed=route.closed)
 
 
 def _no_tour(route: Route, path: np.ndarray) -> NoTourError:
