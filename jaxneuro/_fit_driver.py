@@ -195,7 +195,7 @@ class Schedule(NamedTuple):
         return cls(batch_size, batches, whole(epochs, "epochs", 1), waiting)
 
 
-class Plan(NamedTuple):
+class Training(NamedTuple):
     """What the restarts share. Its functions are pytrees, so that their numbers are data."""
 
     patterns: Patterns
@@ -235,10 +235,12 @@ class Variant(NamedTuple):
 
 class _Restart(NamedTuple):
     variant: Variant
-    run: training.Run
+    run: training.EpochState
 
 
-def _loop(key: PRNGKeyArray | None, plan: Plan, variant: Variant, span: Span | None = None) -> training.Loop:
+def _loop(
+    key: PRNGKeyArray | None, plan: Training, variant: Variant, span: Span | None = None
+) -> training.Loop:
     def falling(updates: Array) -> Any:
         if span is None:
             return 1.0
@@ -260,17 +262,17 @@ def _loop(key: PRNGKeyArray | None, plan: Plan, variant: Variant, span: Span | N
     )
 
 
-def _init(key: PRNGKeyArray, plan: Plan, variant: Variant) -> _Restart:
+def _init(key: PRNGKeyArray, plan: Training, variant: Variant) -> _Restart:
     state = training.start(plan.start or plan.new(key), _loop(key, plan, variant).optimizer)
-    return _Restart(variant, training.Run.of(state, plan.schedule.epochs))
+    return _Restart(variant, training.EpochState.of(state, plan.schedule.epochs))
 
 
-def _step(key: PRNGKeyArray, restart: _Restart, k: Array, span: Span, plan: Plan) -> _Restart:
+def _step(key: PRNGKeyArray, restart: _Restart, k: Array, span: Span, plan: Training) -> _Restart:
     loop = _loop(key, plan, restart.variant, span)
     return restart._replace(run=training.EPOCHS.step(key, restart.run, k, span, loop))
 
 
-def _read(restart: _Restart, plan: Plan) -> Reading:
+def _read(restart: _Restart, plan: Training) -> Reading:
     """A restart's score is its best validation loss, or else its loss on an even sample of the rows."""
     (variant, run), (x, y) = restart, plan.patterns.training
     loop = _loop(None, plan, variant)
@@ -289,7 +291,7 @@ def train_restarts(
     key: PRNGKeyArray,
     limits: Limits,
     task: Task,
-    plan: Plan,
+    plan: Training,
     variants: Variant,
     optimizer: Any,
     restarts: int = 1,

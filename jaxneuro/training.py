@@ -212,7 +212,7 @@ def _rows(data: PyTree, index: Any) -> PyTree:
     return jax.tree.map(lambda column: column[index], data)
 
 
-class Run(NamedTuple):
+class EpochState(NamedTuple):
     """The state of the kernel, which may be within an epoch. It holds only the trained leaves."""
 
     state: State
@@ -222,7 +222,7 @@ class Run(NamedTuple):
     """Each epoch's loss and score."""
 
     @classmethod
-    def of(cls, state: State, epochs: int) -> "Run":
+    def of(cls, state: State, epochs: int) -> "EpochState":
         return cls(state, jnp.zeros(()), jnp.full((epochs, 2), jnp.nan, float))
 
 
@@ -349,13 +349,13 @@ class Loop(NamedTuple):
             new = new._replace(stopped=new.stopped | (new.epoch - new.best_epoch >= self.patience))
         return new, jnp.stack([loss, score])
 
-    def latest(self, run: Run, loss: Array) -> Array:
+    def latest(self, run: EpochState, loss: Array) -> Array:
         """`loss`, or the last epoch's if higher: the best parameters may date from before a blow-up."""
         losses = run.curves[:, 0]
         last = losses[jnp.maximum(jnp.sum(~jnp.isnan(losses)) - 1, 0)]
         return jnp.fmax(loss, last) if self.keeps_best else loss
 
-    def diverged(self, run: Run, loss: Array, untrained: Array) -> Array:
+    def diverged(self, run: EpochState, loss: Array, untrained: Array) -> Array:
         """Whether a run has overflowed or run away; `Options.growth` gives the rule.
 
         `loss` is that of the `kept` parameters, and `untrained` that of zero parameters. The first loss alone
@@ -382,16 +382,16 @@ def _loss_if(wanted: Array, loop: Loop, params: PyTree) -> Array:
     return jax.lax.cond(in_any_run(wanted), loop.evaluate, lambda _: jnp.array(jnp.nan, float), params)
 
 
-def _init(_: PRNGKeyArray, loop: Loop, state: State) -> Run:
+def _init(_: PRNGKeyArray, loop: Loop, state: State) -> EpochState:
     """An epoch of one batch finds the first parameters' loss by itself."""
     if loop.batches > 1 and loop.growth is not None:
         fresh = state.epoch == 0
         first = jnp.where(fresh, _loss_if(fresh, loop, state.params), state.first_loss)
         state = state._replace(first_loss=first)
-    return Run.of(state, 0)
+    return EpochState.of(state, 0)
 
 
-def _step(_: PRNGKeyArray, run: Run, k: Array, span: Span, loop: Loop) -> Run:
+def _step(_: PRNGKeyArray, run: EpochState, k: Array, span: Span, loop: Loop) -> EpochState:
     """A block of batches. The epoch ends after its last block, or when the schedule does."""
     block = loop.block or loop.batches
     blocks = math.ceil(loop.batches / block)
@@ -412,10 +412,10 @@ def _step(_: PRNGKeyArray, run: Run, k: Array, span: Span, loop: Loop) -> Run:
     new = close() if blocks == 1 else jax.lax.cond(last, close, go_on)
     # Under vmap a run that has ended still comes here. It has no more use for its optimiser's state.
     state, scores = _choose(old.ended, (old, blank), new)
-    return Run(state._replace(optimizer=inner), total, run.curves.at[k // blocks].set(scores))
+    return EpochState(state._replace(optimizer=inner), total, run.curves.at[k // blocks].set(scores))
 
 
-def _read(run: Run, loop: Loop) -> Reading:
+def _read(run: EpochState, loop: Loop) -> Reading:
     """The loss on all the data, and the parameters; infinite and NaN if the run has diverged."""
     params, first = loop.kept(run.state), run.state.first_loss
     loss = untrained = loop.evaluate(params)
@@ -442,7 +442,7 @@ def _run(loop: Loop, state: State, epochs: int, record: Callable[[PyTree], PyTre
     take = functools.partial(EPOCHS.take, unused, span=span, problem=loop, count=count)
 
     def unless_ended(state: State, _: None) -> tuple[State, tuple]:
-        run = jax.lax.cond(in_any_run(~state.ended), take, lambda run: run, Run.of(state, count))
+        run = jax.lax.cond(in_any_run(~state.ended), take, lambda run: run, EpochState.of(state, count))
         return run.state, (run.curves, record and record(loop.whole(run.state.params)))
 
     run = EPOCHS.init(unused, loop, state._replace(params=trained))

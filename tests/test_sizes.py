@@ -31,6 +31,7 @@ from jaxneuro import (
     training,
     tsp,
 )
+from jaxneuro._limits import MAX_VARIABLES
 
 KEY = jax.random.key(0)
 HALVES = jnp.bfloat16, jnp.float16
@@ -116,6 +117,16 @@ def sparse_couplings(size):
         return quadratic.prepare(quadratic.MaxCut(edges + edges.T))
 
 
+def stretched(prepare, size, most=20_001):
+    """The shapes of `prepare(size)`, without the time that a large one would take."""
+
+    def stretch(leaf):
+        shape = tuple(size if side == most else side for side in np.shape(leaf))
+        return leaf if shape == np.shape(leaf) else jnp.zeros(shape, leaf.dtype)
+
+    return jax.tree.map(stretch, prepare(min(size, most)))
+
+
 def layer_of_each_kind(key, x):
     options = {"heads": 3, "size": 5, "steps": 2}
     return (
@@ -196,10 +207,10 @@ OTHERS = {
     ),
     "quadratic, sparse": (
         lambda key, x: [
-            kernel(jax.random.split(key, x.shape[1]), sparse_couplings(len(x)))
+            kernel(jax.random.split(key, x.shape[1]), stretched(sparse_couplings, len(x)))
             for kernel in (quadratic.bifurcate, quadratic.anneal)
         ],
-        [(257, 1), (20_001, 33)],
+        [(257, 1), (20_001, 33), (MAX_VARIABLES - 1, 3), (MAX_VARIABLES, 256)],
     ),
     "feedforward's rules": (rules, [(1, 1), (999_999, 33)]),
     "layered.stabilize": (

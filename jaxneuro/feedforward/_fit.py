@@ -12,7 +12,7 @@ import numpy as np
 import optax
 from jaxtyping import Array, PRNGKeyArray
 
-from jaxneuro._fit_driver import MAX_WEIGHTS, Fit, Patterns, Plan, Schedule, Task, Variant, train_restarts
+from jaxneuro._fit_driver import MAX_WEIGHTS, Fit, Patterns, Schedule, Task, Training, Variant, train_restarts
 from jaxneuro._fitting import Model
 from jaxneuro.activations import Activation
 from jaxneuro.feedforward._networks import Network, init
@@ -100,7 +100,7 @@ def fit(
         rate = _adam_rate(task) if optimizer == "adam" else _SGD_RATE
     patterns, loss = task.patterns(key, validation), cross_entropy if task.classify else mean_squared_error
 
-    plan = Plan(
+    plan = Training(
         patterns,
         _schedule(optimizer, task, patterns.rows, batch_size, epochs, patience),
         start=task.model.network,

@@ -15,7 +15,7 @@ from jaxtyping import Array, PRNGKeyArray
 
 from jaxneuro._arrays import as_float, require
 from jaxneuro._devices import on_cpu
-from jaxneuro._fit_driver import Fit, Plan, Schedule, Task, Variant, train_restarts
+from jaxneuro._fit_driver import Fit, Schedule, Task, Training, Variant, train_restarts
 from jaxneuro._fitting import Batch, Model
 from jaxneuro._random import uniform
 from jaxneuro.layered._network import NUDGE, Network, as_nudge, init, nudged_outputs, stabilize
@@ -107,7 +107,7 @@ def fit(
     if smoothing and not task.classify:
         raise ValueError("smoothing is for the labels of a classifier")
 
-    plan = Plan(
+    plan = Training(
         patterns,
         schedule,
         start=task.model.network,

@@ -10,7 +10,7 @@ from jaxneuro._arrays import as_float, jit, positive_or, require
 from jaxneuro.memory._measure import margins
 from jaxneuro.memory._models import Factored, Memory, require_pairwise
 from jaxneuro.memory._patterns import States, in_batches, read_states, unless_spoilt
-from jaxneuro.memory._recall import Recall, Run, describe, widened
+from jaxneuro.memory._recall import Chain, Recall, describe, widened
 from jaxneuro.memory._rules import RULES
 
 if TYPE_CHECKING:  # its solvers take a second to import, and only circuits need them
@@ -74,9 +74,9 @@ def _settle(memory: Memory, net: "dynamics.Network", states: States) -> Recall:
 
     wiring = memory._wiring()
 
-    def settle(probe: Array) -> Run:
+    def settle(probe: Array) -> Chain:
         run = dynamics.settle(net, probe / dynamics.value_at(net.gain, 0.0))
         spins = jnp.where(run.v > 0, 1, -1).astype(jnp.int8)
-        return Run(spins, memory._state(wiring, spins).summary, run.steps, run.ok, jnp.bool_(False))
+        return Chain(spins, memory._state(wiring, spins).summary, run.steps, run.ok, jnp.bool_(False))
 
     return describe(memory, states, in_batches(settle, 16 * memory.size, states.spins))

@@ -16,7 +16,7 @@ from jaxneuro._saveable import saveable
 from jaxneuro._xla import dot_rows, once, total
 from jaxneuro.memory import _sweeps
 from jaxneuro.memory._patterns import Patterns, States, in_batches, read_states, unless_spoilt
-from jaxneuro.memory._sweeps import Pick, Plan, Spins, State, Sweep, Weights, Wiring, everyone, hollow
+from jaxneuro.memory._sweeps import Colouring, Pick, Spins, State, Sweep, Weights, Wiring, everyone, hollow
 
 MAX_WEIGHTS = 2**15
 """The most neurons whose weight matrix is formed on request: 4 GB in float32."""
@@ -130,11 +130,11 @@ class Memory(eqx.Module):
         """The quickest pass in index order."""
         return _sweeps.flip_by_flip
 
-    def _plan(self) -> Plan | None:
+    def _plan(self) -> Colouring | None:
         """What `_gibbs` can use of concrete weights."""
         return None
 
-    def _gibbs(self, wiring: Wiring, plan: Plan | None) -> tuple[Array | None, Sweep]:
+    def _gibbs(self, wiring: Wiring, plan: Colouring | None) -> tuple[Array | None, Sweep]:
         """The order in which to sample, if not index order, and the sweep."""
         return None, self._sweep()
 
@@ -255,10 +255,10 @@ class Matrix(Pairwise):
     def _outgoing(self, wiring: Wiring) -> Array:
         return wiring.rows.T
 
-    def _plan(self) -> Plan | None:
+    def _plan(self) -> Colouring | None:
         return _sweeps.plan(self.weights)
 
-    def _gibbs(self, wiring: Wiring, plan: Plan | None) -> tuple[Array | None, Sweep]:
+    def _gibbs(self, wiring: Wiring, plan: Colouring | None) -> tuple[Array | None, Sweep]:
         return _sweeps.chromatic(wiring.rows, plan)
 
     def _among(self, wiring: Wiring, pick: Pick) -> Array:

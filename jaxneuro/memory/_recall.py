@@ -16,7 +16,7 @@ from jaxneuro._xla import argmax
 from jaxneuro.memory import _sweeps
 from jaxneuro.memory._models import Memory, require_memory
 from jaxneuro.memory._patterns import Probe, States, as_array, batch_size, from_spins, in_batches, read_states
-from jaxneuro.memory._sweeps import Plan, State, Update, Wiring, differ, inverse, repeat
+from jaxneuro.memory._sweeps import Colouring, State, Update, Wiring, differ, inverse, repeat
 
 
 class Recall(NamedTuple):
@@ -182,7 +182,7 @@ def widened(result: Recall, states: States) -> Recall:
     return result._replace(state=states.widened(result.state), trajectory=states.widened(result.trajectory))
 
 
-class Run(NamedTuple):
+class Chain(NamedTuple):
     """How far one probe has come. Spins rest here as bytes, which are quicker to move."""
 
     spins: Int8[Array, " neurons"]
@@ -194,14 +194,14 @@ class Run(NamedTuple):
     """The state at the start and after each pass, up to `steps`."""
 
 
-def _start(memory: Memory, wiring: Wiring, recorded: int, probe: Probe) -> Run:
+def _start(memory: Memory, wiring: Wiring, recorded: int, probe: Probe) -> Chain:
     """The neurons that are not known start as the others alone would set them, or off if those are silent."""
     spins = probe.spins
     if probe.known is not None:
         fields, tolerance = memory._fields(wiring, memory._state(wiring, jnp.where(probe.known, spins, 0)))
         spins = Update(memory, wiring, probe.free).sign(fields, tolerance, jnp.where(probe.known, spins, -1))
     history, no = jnp.tile(spins, (recorded, 1)) if recorded else None, jnp.bool_(False)
-    return Run(spins, memory._state(wiring, spins).summary, jnp.int32(0), no, no, history)
+    return Chain(spins, memory._state(wiring, spins).summary, jnp.int32(0), no, no, history)
 
 
 def _record(history: Array | None, step: Array, state: State) -> Array | None:
@@ -231,7 +231,7 @@ def _descend(
         own_key, places = jax.random.fold_in(key, probe.number), jnp.arange(memory.size)
         return _sweeps.flip_by_flip(update, state, partial(shuffled, own_key, step, memory.size, places))
 
-    def step(carry: tuple[Run, Array], probe: Probe) -> tuple[tuple[Run, Array], Array]:
+    def step(carry: tuple[Chain, Array], probe: Probe) -> tuple[tuple[Chain, Array], Array]:
         run, previous = carry
         update = Update(memory, wiring, probe.free, options.keep)
         running = probe.valid & ~run.fixed & ~run.cycled & (run.steps < limit)
@@ -241,7 +241,7 @@ def _descend(
         steps, fixed = run.steps + moved, run.fixed | (running & ~moved) | update.is_fixed(new)
         # Coming back proves a cycle only if every pass is the same.
         cycled = run.cycled | (moved & ~differ(new.spins, previous.astype(new.spins.dtype)) & (key is None))
-        after = Run(
+        after = Chain(
             new.spins.astype(jnp.int8), new.summary, steps, fixed, cycled, _record(run.history, steps, new)
         )
         return (after, run.spins), moved & ~fixed & ~cycled & (steps < limit)
@@ -282,7 +282,7 @@ def _heat(
     states: States,
     limit: Array,
     temperature: Array,
-    plan: Plan | None,
+    plan: Colouring | None,
     options: _Options,
 ) -> Recall:
     """Make `limit` passes with logistic noise on the fields, which is Gibbs sampling."""
@@ -291,7 +291,7 @@ def _heat(
     order, sweep = (None, _sweeps.synchronous) if options.synchronous else memory._gibbs(wiring, plan)
     spread = (temperature / (2 * memory._unit)).astype(dtype)
 
-    def chain(probe: Probe) -> Run:
+    def chain(probe: Probe) -> Chain:
         run, own_key = _start(memory, wiring, options.recorded, probe), jax.random.fold_in(key, probe.number)
         spins, history, free = _in_order((run.spins, run.history, probe.free & probe.valid), order)
 
@@ -304,7 +304,7 @@ def _heat(
         spins, history = _in_order((last.spins.astype(jnp.int8), history), inverse(order))
         state = memory._state(wiring, spins)
         fixed = Update(memory, wiring, probe.free, options.keep).is_fixed(state)
-        return Run(spins, state.summary, limit * probe.valid, fixed, run.cycled, history)
+        return Chain(spins, state.summary, limit * probe.valid, fixed, run.cycled, history)
 
     return describe(memory, states, in_batches(chain, memory.size + memory.count, states.rows))
 
@@ -321,7 +321,7 @@ def _(kind: type[Memory], primals: tuple, tangents: tuple) -> tuple[Array, Array
     return summary, kind._summary(tangents[1], spins)
 
 
-def describe(memory: Memory, states: States, runs: Run, order: Array | None = None) -> Recall:
+def describe(memory: Memory, states: States, runs: Chain, order: Array | None = None) -> Recall:
     """Compare where the runs from these `states` ended with the stored patterns.
 
     If the memory's neurons have been renumbered in `order`, the results get their old numbers back.
@@ -335,7 +335,7 @@ def describe(memory: Memory, states: States, runs: Run, order: Array | None = No
     def energy(spins: Array) -> Array:
         return memory._energy(wiring, memory._state(wiring, spins))
 
-    def one(run: Run, probe: Probe) -> Recall:
+    def one(run: Chain, probe: Probe) -> Recall:
         spins = run.spins.astype(wiring.rows.dtype)
         state = State(spins, _differentiable(type(memory), run.summary, wiring.rows, spins))
         sums = memory._overlaps(state)

@@ -247,13 +247,13 @@ class Colour(eqx.Module):
     """Or, if those weights are few, whom each is from. A neuron pads its column with itself."""
 
 
-class Plan(NamedTuple):
+class Colouring(NamedTuple):
     order: Any
     """The neurons, sorted by colour."""
     colours: tuple[Colour, ...]
 
 
-def plan(weights: Any) -> Plan | None:
+def plan(weights: Any) -> Colouring | None:
     """For `chromatic`; None if the weights are traced, or need many colours."""
     if is_traced(weights):
         return None
@@ -262,7 +262,7 @@ def plan(weights: Any) -> Plan | None:
 
 
 @functools.lru_cache(4)
-def _plan(graph: bytes, size: int) -> Plan | None:
+def _plan(graph: bytes, size: int) -> Colouring | None:
     """It depends only on which weights are not zero, so it lasts while they are trained."""
     linked = np.unpackbits(np.frombuffer(graph, np.uint8), count=size**2).reshape(size, size).view(bool)
     np.fill_diagonal(linked, False)
@@ -284,10 +284,10 @@ def _plan(graph: bytes, size: int) -> Plan | None:
         neighbours[rank, member] = np.argsort(order)[source]
         return Colour(own, (), neighbours)
 
-    return jax.device_put(Plan(order, tuple(map(planned, spans))))
+    return jax.device_put(Colouring(order, tuple(map(planned, spans))))
 
 
-def chromatic(weights: Weights, plan: Plan | None) -> tuple[Array, Sweep]:
+def chromatic(weights: Weights, plan: Colouring | None) -> tuple[Array, Sweep]:
     """For Gibbs sampling: an order of the neurons, and a sweep of spins in that order, with no summary.
 
     The neurons are coloured so that no two of a colour share a weight. Updating a colour at once is then the
@@ -327,7 +327,7 @@ def _(_size: int, _batched: Any, spins: Array, neighbours: Array, weights: Array
     return _neighbour_sums(spins.T, neighbours, weights).T, True  # a plan's weights are never batched
 
 
-def _by_colours(weights: Weights, plan: Plan) -> Sweep:
+def _by_colours(weights: Weights, plan: Colouring) -> Sweep:
     """A product of just the right shape for each colour, or a look-up of neighbours."""
 
     def heard(colour: Colour, x: Array) -> Array:

@@ -19,15 +19,17 @@ from jaxneuro._random import fork
 from jaxneuro._xla import in_any_run
 from jaxneuro.restarts import Kernel, Reading, Span
 from jaxneuro.tsp._descend import BLOCK, NODES, Reconnect, Walk, descend
-from jaxneuro.tsp._graph import FORBIDDEN, Graph, Neighbours, Table, as_costs, neighbours
+from jaxneuro.tsp._graph import Graph, Neighbours, Table, as_costs, neighbours
 from jaxneuro.tsp._problem import check_matrix
 from jaxneuro.tsp._recombine import CHILDREN, Cooling, Shape, recombine
 from jaxneuro.tsp._road_network import settle_roads
 from jaxneuro.tsp._start import greedy
-from jaxneuro.tsp._tours import Moves, Tours, city_order, node_order, splice
+from jaxneuro.tsp._tours import Moves, Tours, city_order, node_order, splice, split_cost
 
 _NODES_A_MOVE = 128  # of a tour, in a step
 _MOST_MOVES = 512
+ENDLESS = 2**30
+"""Steps that only a deadline ends."""
 _LATEST_DESCENT = 0.6  # the share of a run after which a deadline leaves the rest to crossover
 
 
@@ -66,10 +68,35 @@ class Plan(NamedTuple):
     crossover: Any
     """The steps of a crossover."""
 
+    @classmethod
+    def of(
+        cls,
+        graph: Graph,
+        reconnect: Reconnect,
+        settings: Settings,
+        restarts: int,
+        chunk: int,
+        size: int,
+        windows: Any,
+        xp: Any,
+    ) -> tuple["Plan", Any]:
+        """The plan for a `chunk` of tours at a time, of about this `size`, and its steps.
 
-def moves_a_step(nodes: int, tours: int, least: int) -> int:
-    """For each of so many `tours`, such that they make a batch of at `least` so many."""
-    return min(max(nodes // _NODES_A_MOVE, -(-least // tours)), _MOST_MOVES)
+        So many `windows` are spread over cycles, each with no more than a usual descent. None is one cycle.
+        """
+        moves = min(max(size // _NODES_A_MOVE, -(-BLOCK // chunk)), _MOST_MOVES)
+        crosses = restarts > 1 and (is_traced(settings.children) or settings.children > 0)
+        shape = Shape.of(size) if crosses else None
+        usual, crossover = (
+            xp.ceil(effort * graph.nodes / moves).astype(int)
+            for effort in (settings.windows, settings.children / CHILDREN if shape else 0.0)
+        )
+        wanted = usual if windows is None else -(-windows // (restarts * moves))
+        cycles = -(-wanted // usual)
+        descent = xp.maximum(-(-wanted // xp.maximum(cycles, 1)), 1)
+        counts = descent, crossover, xp.minimum(cycles * (descent + crossover), ENDLESS)
+        descent, crossover, steps = (count.astype(np.int32) for count in counts)
+        return cls(graph, reconnect, settings, restarts, moves, shape, descent, crossover), steps
 
 
 class Population(NamedTuple):
@@ -116,7 +143,7 @@ def step(keys: PRNGKeyArray, state: Population, k: Array, span: Span, plan: Plan
         assert plan.shape is not None
         links = jax.lax.dynamic_update_slice_in_dim(state.links, tours.links(graph), state.number, axis=0)
         # The best tour takes only moves that shorten it, so that a stop at any time finds it.
-        forbidden, cost = _totals(costs)
+        forbidden, cost = split_cost(costs, axis=1)
         best = jnp.where(forbidden == forbidden.min(), cost, jnp.inf).argmin()
         cooling = plan.settings.cooling
         temperatures = jnp.where(np.arange(len(cost)) == best, 0, cooling.temperature(cooled))
@@ -142,19 +169,12 @@ def _either(flag: Array, yes: Callable[[], Moves], no: Callable[[], Moves]) -> M
     return jax.tree.map(lambda a, b: jnp.where(flag, a, b), *both)
 
 
-def _totals(costs: Float[Array, "tours places"]) -> tuple[Array, Array]:
-    """How many forbidden edges each tour takes, and the cost of its others."""
-    forbidden = (costs > FORBIDDEN / 2).sum(axis=1, dtype=costs.dtype)
-    return forbidden, jnp.where(jnp.abs(costs) < FORBIDDEN / 2, costs, 0).sum(axis=1)
-
-
 def read(state: Population, plan: Plan) -> Reading:
     """A record has a tour's order after each stage, and the steps of the descents."""
     orders = jnp.concatenate([state.earlier, state.tours.order[None]]).swapaxes(0, 1)
     descents = jnp.broadcast_to(state.descents, (len(orders), 2))
-    return Reading(
-        jnp.stack(_totals(state.tours.edge_costs(plan.graph)), axis=1), state.tours, (orders, descents)
-    )
+    costs = split_cost(state.tours.edge_costs(plan.graph), axis=1)
+    return Reading(jnp.stack(costs, axis=1), state.tours, (orders, descents))
 
 
 def exchange(keys: PRNGKeyArray, state: Population, everyone: Tours, plan: Plan) -> Population:
@@ -273,16 +293,7 @@ def _orders(
     graph = Graph(
         table, cities.astype(jnp.int32), (distances != distances.T).any().astype(jnp.int32), jnp.int32(0)
     )
-    moves = moves_a_step(size, restarts, BLOCK)
-    usual = jnp.ceil(settings.windows * graph.nodes / moves).astype(jnp.int32)
-    wanted = usual if windows is None else -(-windows // (restarts * moves)).astype(jnp.int32)
-    descent = jnp.clip(wanted, 1, usual)
-    crossover = jnp.ceil(settings.children * graph.nodes / (moves * CHILDREN)).astype(jnp.int32) * (
-        restarts > 1
-    )
-    steps = -(-wanted // descent) * (descent + crossover)
-    shape = Shape.of(size) if restarts > 1 else None
-    plan = Plan(graph, reconnect, settings, restarts, moves, shape, descent, crossover)
+    plan, steps = Plan.of(graph, reconnect, settings, restarts, restarts, size, windows, jnp)
     keys = jax.vmap(fork, (None, 0))(key, jnp.arange(restarts))
     span = Span(jnp.int32(0), steps, steps, 1 / jnp.maximum(steps, 1).astype(jnp.float32))
     state = SEARCH.advance(keys, start(keys, plan, (jnp.arange(restarts, dtype=jnp.int32), None)), span, plan)

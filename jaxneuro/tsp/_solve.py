@@ -11,13 +11,12 @@ from jaxneuro._arrays import whole
 from jaxneuro._devices import Device, lanes, on_cpu
 from jaxneuro.restarts import Found, Limits, Progress
 from jaxneuro.tsp import _search
-from jaxneuro.tsp._descend import BLOCK, Reconnect
+from jaxneuro.tsp._descend import Reconnect
 from jaxneuro.tsp._graph import Graph
 from jaxneuro.tsp._problem import Problem
-from jaxneuro.tsp._recombine import CHILDREN, Shape
 from jaxneuro.tsp._road_network import settle_roads
 from jaxneuro.tsp._route import Route, prepare
-from jaxneuro.tsp._search import MOST_RESTARTS, SEARCH, Plan, moves_a_step
+from jaxneuro.tsp._search import ENDLESS, MOST_RESTARTS, SEARCH, Plan
 from jaxneuro.tsp._tours import Tours, city_order
 
 _EXCHANGE = 8  # steps between the times that cores or devices tell each other their tours
@@ -135,9 +134,10 @@ def solve(
     problem = distances if isinstance(distances, Problem) else Problem.from_matrix(distances)
     route = Route.of(problem, start, end, open_path)
     graph, scale, shift = prepare(route)
-    windows = None if windows is None else whole(windows, "windows", 0)
+    windows = None if windows is None else min(whole(windows, "windows", 0), 2**48)
     limits = _with_population(limits, int(graph.nodes), windows)
     plan, steps = _plan(graph, reconnect, limits, windows)
+    given = _given(route, tour, initial, plan)
     together = plan.shape is None or limits.chunk >= plan.restarts  # type: ignore[operator]
 
     def save(best: Tours) -> None:
@@ -154,14 +154,12 @@ def solve(
         plan,
         steps=steps,
         settling=min(_SETTLING_NODES // (graph.room * plan.restarts) // 8, _EXCHANGE) * bool(steps),
-        initial=(np.arange(plan.restarts, dtype=np.int32), _given(route, tour, initial, plan)),
+        initial=(np.arange(plan.restarts, dtype=np.int32), given),
         checkpoint=None if checkpoint is None else save,
         period=None if together and target is None else _EXCHANGE,
         stage="searching",
     )
-    return _solution(
-        route, plan, found, limits, 0 if tour is None and initial is None else 1 if initial is None else None
-    )
+    return _solution(route, plan, found, limits, int((given[:, 0] >= 0).sum()))
 
 
 def _with_population(limits: Limits, nodes: int, windows: int | None) -> Limits:
@@ -187,24 +185,16 @@ def _with_population(limits: Limits, nodes: int, windows: int | None) -> Limits:
 def _plan(graph: Graph, reconnect: Reconnect, limits: Limits, windows: int | None) -> tuple[Plan, int]:
     """The plan, and its steps."""
     assert limits.restarts is not None and limits.chunk is not None
-    settings, nodes, endless = _search.SETTINGS, int(graph.nodes), 2**30
-    moves = moves_a_step(graph.room, limits.chunk, BLOCK)
-    # On a small map a longer descent does as well as crossover, which takes seconds to compile.
-    small = nodes <= _SMALL and windows is None and limits.seconds is None
-    shape = None if small or limits.restarts == 1 else Shape.of(graph.room)
-    descent = math.ceil((_SMALL_WINDOWS if small else settings.windows) * nodes / moves)
-    crossover = math.ceil(settings.children * nodes / (moves * CHILDREN)) if shape else 0
-    if windows is not None:  # in cycles, each with no more than a usual descent
-        wanted = -(-windows // (limits.restarts * moves))
-        cycles = -(-wanted // descent)
-        descent = -(-wanted // cycles) if cycles else descent
-        steps = min(cycles * (descent + crossover), endless)
-    elif limits.seconds is None:
-        steps = descent + crossover
-    else:  # one cooling fills the time, unless a target may be reached sooner
-        steps, crossover = endless, endless if crossover and limits.target is None else crossover
-    counts = (np.int32(count) for count in (descent, crossover))
-    return Plan(graph, reconnect, settings, limits.restarts, moves, shape, *counts), steps
+    settings = _search.SETTINGS
+    if graph.nodes <= _SMALL and windows is None and limits.seconds is None:
+        # A longer descent does as well as crossover, which takes seconds to compile.
+        settings = settings._replace(windows=_SMALL_WINDOWS, children=0.0)
+    plan, steps = Plan.of(graph, reconnect, settings, limits.restarts, limits.chunk, graph.room, windows, np)
+    if windows is not None or limits.seconds is None:
+        return plan, int(steps)
+    if plan.shape and limits.target is None:  # one cooling fills the time, unless a target may come sooner
+        plan = plan._replace(crossover=np.int32(ENDLESS))
+    return plan, ENDLESS
 
 
 def _given(route: Route, tour: Any, initial: Any, plan: Plan) -> np.ndarray:
@@ -222,8 +212,8 @@ def _given(route: Route, tour: Any, initial: Any, plan: Plan) -> np.ndarray:
     return orders
 
 
-def _solution(route: Route, plan: Plan, found: Found, limits: Limits, given: int | None) -> Solution:
-    """With exact lengths. `given` counts the first tours that the user gave; None if all."""
+def _solution(route: Route, plan: Plan, found: Found, limits: Limits, given: int) -> Solution:
+    """With exact lengths. `given` counts the first tours that the user gave."""
     orders, descents = found.records
     paths = [
         [route.path(order) for order in stage] for stage in city_order(plan.graph, orders.swapaxes(0, 1), np)
@@ -236,11 +226,7 @@ def _solution(route: Route, plan: Plan, found: Found, limits: Limits, given: int
     first, descended = int(descents[0, 0]), int(descents[0, 1])
     steps, seconds = np.transpose(found.timeline)
     ends = [
-        (
-            "greedy matching" if given == 0 else "given",
-            min(lengths[0][: given or None]),
-            found.started_seconds,
-        ),
+        ("given" if given else "greedy matching", min(lengths[0][: given or None]), found.started_seconds),
         ("rewiring", min(lengths[0] + lengths[1]), float(np.interp(first, steps, seconds))),
         ("crossover", length, limits.budget.elapsed()),
     ]

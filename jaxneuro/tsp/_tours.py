@@ -73,10 +73,15 @@ def node_order(graph: Graph, cities: Int[Array, " nodes"]) -> Int[Array, " nodes
     return jnp.where(place < graph.nodes, nodes, place).astype(jnp.int32)
 
 
-def total_cost(costs: Array, signs: Any = 1, axis: Any = 0) -> Array:
-    """A signed sum of edges' costs. Forbidden ones are counted apart, or they would round the rest away."""
+def split_cost(costs: Array, signs: Any = 1, axis: Any = 0) -> tuple[Array, Array]:
+    """The signed count of forbidden edges, and the signed cost of the others, which they would round away."""
     count = jnp.where(costs > FORBIDDEN / 2, signs, 0).sum(axis, dtype=costs.dtype)
-    return FORBIDDEN * count + jnp.where(jnp.abs(costs) < FORBIDDEN / 2, signs * costs, 0).sum(axis)
+    return count, jnp.where(jnp.abs(costs) < FORBIDDEN / 2, signs * costs, 0).sum(axis)
+
+
+def total_cost(costs: Array, signs: Any, axis: Any) -> Array:
+    forbidden, cost = split_cost(costs, signs, axis)
+    return FORBIDDEN * forbidden + cost
 
 
 class Moves(NamedTuple):
