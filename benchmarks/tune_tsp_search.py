@@ -2,8 +2,9 @@
 
 `descent` fits the road network's `RoadRecipe` and the walk that chooses its windows, for the shortest tours
 after a short descent. `crossover` fits the cooling and the first tours' noise, for the shortest tours at the
-end. Each takes about half an hour on two cores. `sizes` shows the sizes and the shares of effort beside their
-neighbours, with the time that each takes. `brief` does that for the effort of `tsp.search`.
+end. Each takes about half an hour on two cores. `cooling` shows the crossover's constants beside their
+neighbours, with the time that each takes. `sizes` does that for the sizes and the shares of effort, and
+`brief` for the effort of `tsp.search`.
 """
 
 import argparse
@@ -85,6 +86,24 @@ def crossover(generations: int) -> None:
     fit((SETTINGS.cooling, SETTINGS.noise), loss, generations or 60)
 
 
+def cooling(_: int) -> None:
+    rows = {"the defaults": SETTINGS}
+    for factor in 1 / 3, 3:
+        for name in "hot", "reach":
+            changed = SETTINGS.cooling._replace(**{name: getattr(SETTINGS.cooling, name) * factor})
+            rows[f"{name} × {factor:.2g}"] = SETTINGS._replace(cooling=changed)
+        rows[f"stall × {factor:.2g}"] = SETTINGS._replace(stall=SETTINGS.stall * factor)
+        rows[f"noise × {factor:.2g}"] = SETTINGS._replace(noise=tuple(factor * x for x in SETTINGS.noise))
+    print_header(["1,000 cities", "best tour, % over: plain maps", "the others", "CPU seconds"])
+    numbers = np.arange(len(FAMILIES))
+    gaps(SETTINGS, numbers, 1000, 0, restarts=32, windows=1)
+    for name, settings in rows.items():
+        began = time.process_time()
+        plain, others = np.split(gaps(settings, numbers, 1000, 1, restarts=32)[:, 0], [3 * len(_maps.PLAIN)])
+        seconds = (time.process_time() - began) / len(numbers)
+        print_row([name, f"{plain.mean():.3f}", f"{others.mean():.3f}", seconds])
+
+
 def sizes(_: int) -> None:
     def shaped(**changes: int) -> Any:
         return mock.patch.object(
@@ -115,7 +134,7 @@ def sizes(_: int) -> None:
 
 def brief(_: int) -> None:
     print_header(["cities", "restarts", "windows", "children", "% over LKH", "CPU ms a map"])
-    efforts = (0.1, 0.3), (0.2, 0.3), (0.2, 0.6), (0.1, 0.8), (0.3, 1.0)
+    efforts = (0.08, 0.9), (0.16, 0.3), (0.16, 0.6), (0.16, 0.9), (0.3, 1.0)
     keys = jax.random.split(jax.random.key(0), 128)
     for cities in 50, 100:
         rng = np.random.default_rng(cities + 1)
@@ -123,7 +142,8 @@ def brief(_: int) -> None:
         best = np.array([tsp.Problem.from_matrix(d).length(tsp_peers.lkh(d, 0)) for d in maps])
         for restarts, (windows, children) in itertools.product((8, 16), efforts):
             search = jax.vmap(functools.partial(tsp.search, restarts=restarts))
-            with mock.patch.object(_search, "BRIEF", SETTINGS._replace(windows=windows, children=children)):
+            effort = _search.BRIEF._replace(windows=windows, children=children)
+            with mock.patch.object(_search, "BRIEF", effort):
                 jax.block_until_ready(search(keys, maps))
                 began = time.process_time()
                 over = 100 * np.mean(np.asarray(search(keys, maps).length) / best - 1)
@@ -132,7 +152,7 @@ def brief(_: int) -> None:
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("part", choices=["descent", "crossover", "sizes", "brief"])
+    parser.add_argument("part", choices=["descent", "crossover", "cooling", "sizes", "brief"])
     parser.add_argument("--generations", type=int, default=0)
     options = parser.parse_args()
     globals()[options.part](options.generations)

@@ -64,6 +64,8 @@ class Kernel(NamedTuple):
     arrays of a `Reading` then have a first axis of restarts."""
     block: int = 32
     """The steps that an accelerator takes in one call. Give 1 if a step is long, to compile it only once."""
+    quick_start: bool = False
+    """Whether `init` and `read` do so little that a CPU should compile them unoptimised, in half the time."""
 
     def take(self, key: PRNGKeyArray, state: PyTree, span: Span, problem: PyTree, count: int) -> PyTree:
         """So many steps from the start of `span`. The count is compiled in, so no host need watch them."""

@@ -151,10 +151,12 @@ def _on_each_device(
 
 
 @functools.cache
-def _jitted(platform: str, one_thread: bool) -> Any:
+def _jitted(platform: str, one_thread: bool, optimised: bool) -> Any:
     options: dict[str, Any] = {}
     if platform == "cpu":
         options["xla_cpu_prefer_vector_width"] = 512  # the default leaves half of AVX-512 unused
+        if not optimised:
+            options["xla_backend_optimization_level"] = 0
         if one_thread:
             options["xla_disable_hlo_passes"] = "cpu-parallel-task-assigner"
     return jax.jit(_on_each_device, static_argnums=(0, 1, 2), compiler_options=options)
@@ -194,7 +196,7 @@ class Programs:
         self._mesh = _devices.mesh() if self.width > 1 else None
         self._x64 = jax.config.jax_enable_x64  # type: ignore[attr-defined]
         self._device = jax.config.jax_default_device  # type: ignore[attr-defined]
-        self._jitted = _jitted(devices[0].platform, count > chunk)
+        self._jitted = functools.partial(_jitted, devices[0].platform, count > chunk)
         merged = None if algorithm.merge is None else count
         setting = place(Setting(algorithm, chunk, key, problem, initial, np.int32(count), merged))
         self._arrays, static = eqx.partition(setting, eqx.is_array)
@@ -222,9 +224,11 @@ class Programs:
 
     def _compile(self, algorithm: Kernel | Algorithm) -> float:
         """Compile each program while the next is traced, and return how many chunks fit in memory."""
+        quick = isinstance(algorithm, Kernel) and algorithm.quick_start
 
         def lower(function: Callable[..., PyTree], whole: tuple, split: tuple) -> PyTree:
-            lowered = self._jitted.lower(function, self._mesh, self._static, (self._arrays, *whole), split)
+            jitted = self._jitted(not quick or function not in (_init, _read))
+            lowered = jitted.lower(function, self._mesh, self._static, (self._arrays, *whole), split)
             self._compiled[function] = self._pool.submit(self._in_thread, lowered.compile)
             return lowered.out_info
 

@@ -36,11 +36,11 @@ _TIE = 1e-5  # gaps: a gain this small is rounding
 class Cooling(NamedTuple):
     """The temperature falls from `hot` to `cold`, in gaps, as a power of the time that is left."""
 
-    hot: float = 0.15
+    hot: float = 0.6
     cold: float = -0.02
     """Below zero, the tours draw together."""
     curve: float = 2.0
-    reach: float = 0.1
+    reach: float = 0.3
     """The share of an edge's cost that widens its gap, so that long edges vary as freely as short ones."""
     spread: float = 0.3
     """The noise, in gaps, in the choice of where a cycle is closed."""

@@ -26,7 +26,7 @@ from jaxneuro.tsp._road_network import settle_roads
 from jaxneuro.tsp._start import greedy
 from jaxneuro.tsp._tours import Moves, Tours, city_order, node_order, splice, split_cost
 
-_NODES_A_MOVE = 128  # of a tour, in a step
+_NODES_A_MOVE = 128, 48  # of a tour in a step: on a CPU, and on an accelerator, whose launches cost more
 _MOST_MOVES = 512
 ENDLESS = 2**30
 """Steps that only a deadline ends."""
@@ -36,7 +36,7 @@ _LATEST_DESCENT = 0.6  # the share of a run after which a deadline leaves the re
 class Settings(NamedTuple):
     """The search's constants, which `benchmarks/tune_tsp_search.py` fits on generated maps."""
 
-    noise: tuple[float, float] = (0.2, 0.3)
+    noise: tuple[float, float] = (0.4, 0.6)
     """The most by which the first tours' costs are disturbed: in gaps, and as a share of themselves."""
     walk: Walk = Walk()
     cooling: Cooling = Cooling()
@@ -44,10 +44,12 @@ class Settings(NamedTuple):
     """That each tour gets in a descent, for each node."""
     children: float = 4.0
     """That it gets in a crossover, for each node."""
+    stall: float = 0.1
+    """If crossover makes less than this share of a step's moves, the network takes the next step."""
 
 
 SETTINGS = Settings()
-BRIEF = Settings(windows=0.3, children=1.0)
+BRIEF = Settings(windows=0.16, children=0.9, stall=0.0)
 """For `search`: the least effort that is within about 0.1% of the shortest on 100 uniform cities."""
 
 
@@ -84,7 +86,7 @@ class Plan(NamedTuple):
 
         So many `windows` are spread over cycles, each with no more than a usual descent. None is one cycle.
         """
-        moves = min(max(size // _NODES_A_MOVE, -(-BLOCK // chunk)), _MOST_MOVES)
+        moves = min(max(size // _NODES_A_MOVE[not on_cpu()], -(-BLOCK // chunk)), _MOST_MOVES)
         crosses = restarts > 1 and (is_traced(settings.children) or settings.children > 0)
         shape = Shape.of(size) if crosses else None
         usual, crossover = (
@@ -110,6 +112,7 @@ class Population(NamedTuple):
     """The orders at the start, and after the first descent."""
     descents: Int[Array, "2"]
     """The steps of the first descent, and of all."""
+    stalled: Bool[Array, ""]
 
 
 def start(keys: PRNGKeyArray, plan: Plan, given: tuple[Array, Array | None]) -> Population:
@@ -122,7 +125,8 @@ def start(keys: PRNGKeyArray, plan: Plan, given: tuple[Array, Array | None]) -> 
     tours = jax.vmap(Tours.of)(orders)
     links = tours.links(graph)[np.arange(max(plan.restarts, len(keys))) % len(keys)]
     number = jnp.minimum(numbers[0], len(links) - len(keys))
-    return Population(near, tours, links, number, jnp.stack([orders, orders]), jnp.zeros(2, jnp.int32))
+    earlier = jnp.stack([orders, orders])
+    return Population(near, tours, links, number, earlier, jnp.zeros(2, jnp.int32), jnp.array(False))
 
 
 def step(keys: PRNGKeyArray, state: Population, k: Array, span: Span, plan: Plan) -> Population:
@@ -131,7 +135,7 @@ def step(keys: PRNGKeyArray, state: Population, k: Array, span: Span, plan: Plan
     # A deadline shortens the cooling, and if need be the descent.
     cooled = jnp.maximum((turn + 1 - plan.descent) / jnp.maximum(plan.crossover, 1), span.progress(k))
     descending = (turn < plan.descent) & ((span.progress(k) < _LATEST_DESCENT) | (k > turn))
-    descending |= plan.crossover == 0
+    descending |= (plan.crossover == 0) | state.stalled
 
     cuts = max(NODES, plan.shape.all_cuts if plan.shape else 0)
 
@@ -157,6 +161,7 @@ def step(keys: PRNGKeyArray, state: Population, k: Array, span: Span, plan: Plan
         tours=tours,
         earlier=jnp.where(first & np.array([False, True])[:, None, None], tours.order[None], state.earlier),
         descents=state.descents + jnp.stack([first, descending]),
+        stalled=~descending & ((moves.score > -jnp.inf).mean() < plan.settings.stall),
     )
 
 

@@ -26,6 +26,7 @@ _ACCELERATION = 32  # the cores that an accelerator is taken for, likewise
 _MOST_A_CORE = 64  # tours; more time then goes into slower cooling
 _BYTES_A_NODE = 512  # of one tour, with a step's temporaries
 _SMALL, _SMALL_WINDOWS = 64, 4.0  # nodes that need no crossover by default, and their windows a node
+_QUICK = 256  # nodes, up to which a default run is shorter than the optimising of its first tours' program
 _SETTLING_NODES = 2**21  # the nodes of all tours, times the cold steps that follow a stop: half a second
 
 Checkpoint = Callable[[np.ndarray, bool], Any]
@@ -139,6 +140,7 @@ def solve(
     plan, steps = _plan(graph, reconnect, limits, windows)
     given = _given(route, tour, initial, plan)
     together = plan.shape is None or limits.chunk >= plan.restarts  # type: ignore[operator]
+    quick = graph.nodes <= _QUICK and windows is None and limits.seconds is None and target is None
 
     def save(best: Tours) -> None:
         path = route.path(city_order(graph, np.asarray(best.order), np))
@@ -150,7 +152,7 @@ def solve(
 
     found = limits.in_costs(to_cost, lambda cost: cost * scale + shift).search(
         key,
-        SEARCH._replace(merge=None) if together else SEARCH,
+        SEARCH._replace(merge=None if together else SEARCH.merge, quick_start=bool(quick)),
         plan,
         steps=steps,
         settling=min(_SETTLING_NODES // (graph.room * plan.restarts) // 8, _EXCHANGE) * bool(steps),
