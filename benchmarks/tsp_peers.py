@@ -60,15 +60,17 @@ def lkh_on_points(points: np.ndarray, trials: int) -> list[int]:
     ]
 
 
-def lkh_for(problem: str, cities: int, seconds: float, seed: int) -> tuple[list[int], float]:
+def lkh_for(problem: str, cities: int, seconds: float, optimum: int, seed: int) -> tuple[list[int], float]:
     """LKH's best tour of a TSPLIB file's text in about so many seconds, and the CPU seconds that it took.
 
-    Its runs recombine their tours. Large maps get the quicker candidates that its manual advises.
+    Its runs recombine their tours, and end once one has the `optimum`. Large maps get the quicker candidates
+    that its manual advises.
     """
     from elkai import _elkai
 
     options = ["PROBLEM_FILE = :stdin:", f"SEED = {seed + 1}", "RUNS = 100000"]
-    options += [f"TIME_LIMIT = {seconds}", f"TOTAL_TIME_LIMIT = {seconds}"]
+    options += [f"TIME_LIMIT = {seconds}", f"TOTAL_TIME_LIMIT = {seconds}", f"OPTIMUM = {optimum}"]
+    options += ["STOP_AT_OPTIMUM = YES", "POPULATION_SIZE = 1"]  # or the first would end only one run
     if cities > 1002:
         options += ["CANDIDATE_SET_TYPE = POPMUSIC", "INITIAL_PERIOD = 100"]
     began = time.process_time()

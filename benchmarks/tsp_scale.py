@@ -9,8 +9,8 @@ from _common import cold_command, describe_machine, print_header, print_row
 
 from jaxneuro import io
 
-LKH_MEANS = {1000: 23.12, 10_000: 71.77, 100_000: 225.95}
-"""On the unit square, as the papers on neural solvers report them."""
+LKH_MEANS = {1000: 23.12, 10_000: 71.77, 100_000: 225.95, 200_000: 225.95 * 2**0.5}
+"""On the unit square, as the papers on neural solvers report them. The last is scaled as √cities."""
 
 
 def main() -> None:

@@ -56,10 +56,12 @@ def at_equal_time(least: int, most: int, seconds: float, seeds: int) -> None:
     with ProcessPoolExecutor(cores, multiprocessing.get_context("spawn"), max_tasks_per_child=1) as pool:
         for path, optimum in sized(least, most):
             problem, own = io.read_tsp(path), []
-            tsp.solve(KEY, problem, seconds=seconds, stop=lambda: True)
+            count = tsp.solve(KEY, problem, seconds=seconds, stop=lambda: True).restarts
             for seed in range(seeds):
                 first, network, last = tsp.solve(jax.random.key(seed), problem, seconds=seconds).stages
-                peer = functools.partial(tsp_peers.lkh_for, for_lkh(path, problem), problem.size, seconds)
+                peer = functools.partial(
+                    tsp_peers.lkh_for, for_lkh(path, problem), problem.size, seconds, optimum
+                )
                 tours, took = zip(*pool.map(peer, range(seed * cores, (seed + 1) * cores)), strict=True)
                 lengths = (
                     first.length,
@@ -71,7 +73,6 @@ def at_equal_time(least: int, most: int, seconds: float, seeds: int) -> None:
                 *ours, theirs = 100 * (np.array(lengths) / optimum - 1)
                 own.append([*ours, ours[-1] == 0, last.seconds, theirs, theirs == 0, np.mean(took)])
             rows += own
-            count = tsp.solve(KEY, problem, seconds=seconds, stop=lambda: True).restarts
             print_row([path.stem, count, *(f"{x:.3f}" for x in np.mean(own, axis=0))])
     for name, summary in ("mean", np.mean), ("worst", np.max):
         print_row([name, "", *(f"{x:.3f}" for x in summary(rows, axis=0))])
