@@ -38,6 +38,7 @@ nav:
       - docs/dynamics.md
       - docs/dynamics-rest.md
       - docs/dynamics-gradients.md
+      - docs/energies.md
       - docs/memory.md
       - docs/memory-layers.md
       - docs/tsp.md

@@ -134,7 +134,7 @@ def sizes(_: int) -> None:
 
 def brief(_: int) -> None:
     print_header(["cities", "restarts", "windows", "children", "% over LKH", "CPU ms a map"])
-    efforts = (0.08, 0.9), (0.16, 0.3), (0.16, 0.6), (0.16, 0.9), (0.3, 1.0)
+    efforts = (0.08, 1.1), (0.16, 0.6), (0.16, 1.1), (0.16, 1.6), (0.3, 1.1)
     keys = jax.random.split(jax.random.key(0), 128)
     for cities in 50, 100:
         rng = np.random.default_rng(cities + 1)

@@ -21,7 +21,7 @@ import collections, jax, numpy as np
 from jaxneuro import dynamics, io, memory
 Model = collections.namedtuple("Model", "memory into circuit")
 circuit, _ = dynamics.parametrize(dynamics.Network(np.eye(3)), ["weights"])
-like = Model(memory.Modern(np.ones((6, 8))), jax.numpy.ones((3, 8)), circuit)
+like = Model(memory.Modern(np.ones((6, 8)), similarity="dot"), jax.numpy.ones((3, 8)), circuit)
 print([leaf.tolist() for leaf in jax.tree.leaves(io.load("model.safetensors", like=like))])
 """
 

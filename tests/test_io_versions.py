@@ -103,7 +103,7 @@ CASES = {
         rule: (lambda rule=rule: memory.store(PATTERNS, rule, names=["a", "é"]), fields)
         for rule in ("hebb", "storkey", "projection", "polynomial", "exponential")
     },
-    "modern": (lambda: memory.Modern(POINTS, 0.3), outputs),
+    "modern": (lambda: memory.Modern(POINTS, 0.3, similarity="dot"), outputs),
     "sequence": (lambda: memory.store_sequence(PATTERNS, "projection"), jax.jit(lambda film: film.weights)),
     "layers": (lambda: ff.init(KEY, (2, 3, 1)), outputs),
     "elman": (lambda: ff.init_elman(KEY, (2, 3, 1)), outputs),

@@ -101,7 +101,7 @@ def test_half_precision_follows_single_with_several_heads_and_steps(dtype):
 
 def test_a_lookup_without_projections_is_the_modern_memory():
     layer = memory.Lookup(KEY, 4, 5, beta=2.0, project=False)
-    shares = memory.Modern(layer.patterns, 2.0).attention(QUERIES)
+    shares = memory.Modern(layer.patterns, 2.0, similarity="dot").attention(QUERIES)
     np.testing.assert_allclose(call(layer, QUERIES), shares @ layer.values, atol=1e-5)
 
 
@@ -114,3 +114,65 @@ def test_wrong_arguments_are_named():
         layer(QUERIES, STORED, mask=MASK * 1.0)
     with pytest.raises(ValueError, match="rows of 4 features"):
         layer(QUERIES, STORED[..., :3])
+
+
+KINDS = [
+    {"similarity": similarity, "separation": separation}
+    for similarity in ("l2", "l1", "dot")
+    for separation in ("softmax", "sparsemax", "epanechnikov")
+][:-1]
+
+
+@pytest.mark.parametrize("kind", KINDS[:6], ids=str)
+def test_by_default_clean_patterns_of_any_length_unit_and_offset_are_recalled(kind):
+    rng = np.random.default_rng(1)
+    for unit, offset in (1e-6, 0), (1, 300), (255, 0):
+        patterns = rng.random((300, 4, 5)) * rng.uniform(0.1, 3, (300, 1, 1))
+        patterns = np.float32(unit * (offset + patterns[np.r_[0, :299]]))  # the first is there twice
+        recalled = memory.Modern(patterns, **kind)(patterns, steps=2)
+        np.testing.assert_allclose(recalled, patterns, atol=2e-3 * unit)
+
+
+@pytest.mark.parametrize("kind", KINDS, ids=str)
+def test_each_energy_has_its_formula_and_no_update_raises_it(kind):
+    patterns, queries = np.random.default_rng(2).normal(size=(2, 40, 3)).astype("f4")
+    layer, gaps = memory.Modern(patterns, 0.8, **kind), np.float64(queries[:, None] - patterns)
+    scores = {"dot": queries @ patterns.T, "l2": -(gaps**2).sum(2) / 2, "l1": -abs(gaps).sum(2)}
+    z = 0.8 * scores[kind["similarity"]]
+    p = np.asarray(memory.sparsemax(z))
+    potential = {
+        "softmax": scipy.special.logsumexp(z, axis=1),
+        "sparsemax": (p * z).sum(1) + (1 - (p**2).sum(1)) / 2,
+        "epanechnikov": np.log(1e-9 + np.maximum(1 + z, 0).sum(1)),
+    }[kind["separation"]]
+    expected = (kind["similarity"] == "dot") * (queries**2).sum(1) / 2 - potential / 0.8
+    path = jax.jit(lambda: jax.lax.scan(lambda q, _: (layer(q), layer.energy(q)), queries, length=6)[1])()
+    np.testing.assert_allclose(path[0], expected, atol=2e-3)
+    assert (np.diff(path, axis=0) < 1e-5).all() and (path[-1] < path[0] - 1e-3).mean() > 0.5
+
+
+def test_medians_ignore_an_outlier_and_a_query_out_of_reach_stays():
+    layer = memory.Modern([[0, 5.0], [1, 0], [9, 1]], 0.05, similarity="l1", separation="epanechnikov")
+    np.testing.assert_array_equal(layer([[2.0, 2.0], [50.0, 0.0]]), [[1, 1], [50, 0]])
+    for options in {"similarity": "cosine"}, {"similarity": "dot", "separation": "epanechnikov"}:
+        with pytest.raises(ValueError, match="similarity"):
+            memory.Modern(STORED, **options)
+
+
+@pytest.mark.parametrize("sparse", [False, True])
+def test_a_layers_update_is_a_unit_step_down_its_energy(sparse):
+    layer = memory.Association(KEY, 4, heads=2, beta=[0.5, 2], sparse=sparse, project=False)
+    stored = np.where(MASK[..., None], STORED, np.nan)
+    for patterns, mask in zip(stored, MASK, strict=True):
+        gradient = jax.jit(jax.grad(lambda q, k, mask: layer.energy(q, k, mask=mask).sum()))(
+            QUERIES, patterns, mask
+        )
+        np.testing.assert_allclose(QUERIES - gradient, call(layer, QUERIES, patterns, mask=mask), atol=1e-5)
+    options = {"beta": 2.0, "sparse": sparse, "project": False}
+    lookup, pooling = memory.Lookup(KEY, 4, 5, **options), memory.Pooling(KEY, 4, queries=2, **options)
+    kind = {"similarity": "dot", "separation": "sparsemax" if sparse else "softmax"}
+    for found, patterns, queries in (
+        (lookup.energy(QUERIES), lookup.patterns, QUERIES),
+        (pooling.energy(STORED)[1], STORED[1], pooling.queries),
+    ):
+        np.testing.assert_allclose(found, memory.Modern(patterns, 2.0, **kind).energy(queries), atol=1e-5)

@@ -215,7 +215,7 @@ def test_a_memory_recalls_as_a_circuit():
 
 def test_a_modern_update_is_attention_and_has_gradients(x64):
     patterns, queries = np.random.default_rng(6).normal(size=(2, 5, 8))
-    layer = memory.Modern(patterns[:3]).add(patterns[3:])
+    layer = memory.Modern(patterns[:3], similarity="dot").add(patterns[3:])
     shares = np.exp(queries @ patterns.T / np.sqrt(8))
     shares /= shares.sum(axis=1, keepdims=True)
     np.testing.assert_allclose(layer.attention(queries), shares)
@@ -224,7 +224,9 @@ def test_a_modern_update_is_attention_and_has_gradients(x64):
     np.testing.assert_allclose(queries - descent, shares @ patterns)
     assert jax.jit(lambda q: (layer.energy(layer(q, steps=3)) < layer.energy(layer(q))).all())(queries)
     total = jax.jit(jax.value_and_grad(lambda layer: layer(queries).sum()))
-    low, high = (float(total(memory.Modern(patterns, 8**-0.5 + h))[0]) for h in (-1e-6, 1e-6))
+    low, high = (
+        float(total(memory.Modern(patterns, 8**-0.5 + h, similarity="dot"))[0]) for h in (-1e-6, 1e-6)
+    )
     np.testing.assert_allclose(total(layer)[1].beta, (high - low) / 2e-6, rtol=1e-6)
 
 

@@ -96,7 +96,8 @@ def plain_functions(key, m):
         dynamics.field(0.0, (m[0], net(m).amplifier.init(m[0])), build(params)),
         dynamics.value_at(dynamics.Ramp(m[0], m[0], 1.0), 0.5),
         dynamics.eigenvalues(m),
-        dynamics.relax_energy(square, m[0]),
+        dynamics.relax_energy(square, m[0], bounds=(0, m[0])),
+        dynamics.equilibrium_propagation(lambda x, m: x @ m @ x, jnp.sum, m[0], m, clamped=m[0] > 0),
         dynamics.relax_field(lambda v, rate: falling(0, v, rate), m[0], m[0]),
     )
 
@@ -177,6 +178,13 @@ OTHERS = {
     "memory's sequences": (
         lambda key, x: memory.replay(memory.store_sequence(signs(x)), signs(x), 2),
         [(259, 67), (3, 2**24)],
+    ),
+    "memory.Modern's kinds": (
+        lambda key, x: [
+            memory.Modern(x, similarity=similarity, separation=separation)(x[:259], 2)
+            for similarity, separation in (("l1", "sparsemax"), ("l2", "epanechnikov"))
+        ],
+        [(1, 1), (100_003, 65)],
     ),
     "memory's layers": (layer_of_each_kind, [(1, 1), (100_003, 65)]),
     "tsp.search": (tsp.search, [(n, n) for n in (1, 1100, 4999)]),

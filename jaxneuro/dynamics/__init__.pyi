@@ -1,9 +1,10 @@
 from ._amplifiers import Amplifier, Assignment, Linear, Tanh, Unipolar
+from ._energy import equilibrium_propagation, relax_energy
 from ._euler import euler, jitter
 from ._grossberg import CohenGrossberg
 from ._integrate import Noise, Solution, integrate
 from ._network import Network, Setup, energy, field, output, parametrize, velocity
-from ._rest import Rest, relax, relax_energy, relax_field, settle
+from ._rest import Rest, relax, relax_field, settle
 from ._rosenbrock import Rosenbrock
 from ._schedules import Geometric, Piecewise, Ramp, Schedule, Sine, value_at
 from ._simulate import Equation, Run, simulate, simulate_noisy
@@ -41,6 +42,7 @@ __all__ = [
     "energy_descent",
     "equilibria",
     "equilibrium",
+    "equilibrium_propagation",
     "euler",
     "field",
     "integrate",

@@ -278,7 +278,7 @@ class _Scaled(eqx.Module):
     @classmethod
     def of(cls, state: PyTree, args: Any, time_unit: Any, state_unit: PyTree) -> "_Scaled":
         dtype = np.dtype(jnp.finfo(jnp.result_type(*jax.tree.leaves(state))).dtype)
-        time_unit, state_unit = jax.tree.map(lambda unit: _power_of_two(unit, dtype), (time_unit, state_unit))
+        time_unit, state_unit = jax.tree.map(lambda unit: power_of_two(unit, dtype), (time_unit, state_unit))
         return cls(
             args, time_unit, jax.tree.broadcast(state_unit, state), jax.tree.map(jnp.iscomplexobj, state)
         )
@@ -308,7 +308,7 @@ class _Scaled(eqx.Module):
         return jax.tree.map(lambda r, y: jnp.broadcast_to(r, y.shape).astype(y.dtype), rates, state)
 
 
-def _power_of_two(unit: Any, dtype: np.dtype) -> Array:
+def power_of_two(unit: Any, dtype: np.dtype) -> Array:
     """The power of two at or below `unit`, by which scaling is exact; 1 if it is zero or not finite.
 
     A step that ends just before a corner then stays before it. And a state is the same whether or not XLA

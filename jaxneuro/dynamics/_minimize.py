@@ -4,8 +4,12 @@ The line searches of optimistix and optax leap into other valleys, and their sto
 slow variable for the minimum. Here the region starts small and grows only while the quadratic model foretells
 the gradient, so no step clears a barrier. Each variable is judged against its own curvature.
 
+A variable that its gradient presses on a bound, or would carry there, is left out of Newton's step, and every
+step is projected into the bounds.
+
 References: Steihaug, "The conjugate gradient method and trust regions in large scale optimization", 1983;
-Bradley and Murray, "Matrix-free approximate equilibration", 2011.
+Bradley and Murray, "Matrix-free approximate equilibration", 2011; Bertsekas, "Projected Newton methods for
+optimization problems with simple constraints", 1982.
 """
 
 from collections.abc import Callable
@@ -24,6 +28,21 @@ _STRIDE = 2.0**-3  # the longest step in a variable whose gradient the model doe
 _ALIKE = 30.0  # variables whose curvatures are within this factor of the greatest are not preconditioned
 _FORCING = 0.1  # the share of the gradient that conjugate gradients leave, far from the minimum
 _FAINT = 1e-3  # of a rounding error: the perturbation that finds a way down from a saddle
+
+
+class Box(NamedTuple):
+    """Bounds, which may be infinite. A variable whose two are equal is clamped."""
+
+    low: Array
+    high: Array
+
+    def clip(self, x: Array) -> Array:
+        return jnp.clip(x, self.low, self.high)
+
+    def holds(self, x: Array, gradient: Array) -> Array:
+        """Which variables are active: on a bound that keeps them from going downhill."""
+        pressed = ((x <= self.low) & (gradient > 0)) | ((x >= self.high) & (gradient < 0))
+        return pressed | (self.low == self.high)
 
 
 class Descent(NamedTuple):
@@ -45,13 +64,14 @@ class Descent(NamedTuple):
     over: Array
 
 
-def minimize(energy: Callable[[Array], Array], x: Array, tolerance: Any, most: int) -> Descent:
+def minimize(energy: Callable[[Array], Array], x: Array, box: Box, tolerance: Any, most: int) -> Descent:
     """Descend from `x`, with at most about so many evaluations of the gradient or its derivative."""
+    x = box.clip(x)
     value, gradient = jax.value_and_grad(energy)(x)
     far, radius, no = jnp.full((), jnp.inf, x.dtype), jnp.full_like(x, _FIRST_RADIUS), jnp.array(False)
     start = Descent(x, value, gradient, jnp.zeros_like(x), radius, far, far, jnp.int32(1), no, no)
     return jax.lax.while_loop(
-        lambda d: ~d.over & (d.steps < most), lambda d: _step(energy, d, tolerance, most), start
+        lambda d: ~d.over & (d.steps < most), lambda d: _step(energy, box, d, tolerance, most), start
     )
 
 
@@ -114,16 +134,22 @@ class _Trial(NamedTuple):
     steps: Array
 
 
-def _step(energy: Callable[[Array], Array], here: Descent, tolerance: Any, most: int) -> Descent:
+def _step(energy: Callable[[Array], Array], box: Box, here: Descent, tolerance: Any, most: int) -> Descent:
     x, eps, scale = here.x, jnp.finfo(here.x.dtype).eps, 1 + jnp.abs(here.x)
     linear = jax.linearize(jax.grad(energy), x)[1]
 
-    def hessian(v: Array) -> Array:
-        return jnp.nan_to_num(linear(v), posinf=0, neginf=0)  # an energy may lack a curvature at a point
+    held = box.holds(x, here.gradient)
+    whole_gradient, here = here.gradient, here._replace(gradient=jnp.where(held, 0, here.gradient))
 
-    curvature = _equilibrated(hessian, here.curvature, here.steps)
-    weights = jnp.maximum(curvature, jnp.abs(here.gradient) / here.radius)
+    def hessian(v: Array, without: Array = held) -> Array:
+        # An energy may lack a curvature at a point.
+        return jnp.where(without, 0, jnp.nan_to_num(linear(jnp.where(without, 0, v)), posinf=0, neginf=0))
+
+    curvature = jnp.where(held, here.curvature, _equilibrated(hessian, here.curvature, here.steps))
+    weights = jnp.where(held, 0, jnp.maximum(curvature, jnp.abs(here.gradient) / here.radius))
     weights = positive_or(weights, positive_or(weights.max(), 1))
+    downhill = x - here.gradient / weights
+    landing = held | (downhill < box.low) | (downhill > box.high)
 
     # Near rest the gradient may be rounding, or hide a slow variable or a saddle. So the model is solved to
     # the end, with a faint perturbation, and the descent is over when no step from it does any good.
@@ -133,14 +159,16 @@ def _step(energy: Callable[[Array], Array], here: Descent, tolerance: Any, most:
     near = stalled | (imbalance <= jnp.maximum(tolerance, 8 * eps))
     radius = jnp.where(near, jnp.maximum(here.radius, _FIRST_RADIUS), here.radius)
     rough = jnp.maximum(rounding, _FORCING * _size(here.gradient / weights) * weights)
+    inwards = jnp.where(x <= box.low, -1, jnp.where(x >= box.high, 1, direction(x)))
     step, whole, products = _conjugate_gradients(
-        hessian,
-        here.gradient + jnp.where(near, _FAINT * rounding * direction(x), 0),
+        lambda v: hessian(v, landing),
+        jnp.where(landing, 0, here.gradient + jnp.where(near, _FAINT * rounding * inwards, 0)),
         jnp.where(_ALIKE * weights < weights.max(), weights, weights.max()),
         radius,
         jnp.where(near, _FAINT / 100 * rounding, rough),
         most - here.steps,
     )
+    step = jnp.where(landing, downhill - x, step)
     size = relative_size(step, x)
     polishing = whole & (size <= blurred)
     jitter = near & polishing & (size >= here.correction)
@@ -148,9 +176,9 @@ def _step(energy: Callable[[Array], Array], here: Descent, tolerance: Any, most:
 
     def attempt(last: _Trial) -> _Trial:
         share = last.share / 4
-        new = x + share * step
-        value, gradient = jax.value_and_grad(energy)(new)
-        moved = new - x
+        new = box.clip(x + share * step)
+        value, everywhere = jax.value_and_grad(energy)(new)
+        moved, gradient = new - x, jnp.where(held, 0, everywhere)
         response = hessian(moved)
         fall, foretold = here.energy - value, -matmul(moved, here.gradient + response / 2)
         error = gradient - here.gradient - response
@@ -165,7 +193,7 @@ def _step(energy: Callable[[Array], Array], here: Descent, tolerance: Any, most:
         # One variable may clear a barrier that the others' fall hides.
         taken &= ~((missed > jnp.abs(moved) / 2) & (jnp.abs(moved) > _STRIDE * jnp.sqrt(scale))).any()
         taken &= jnp.isfinite(value) & jnp.isfinite(gradient).all()
-        return _Trial(share, new, value, gradient, missed, taken, last.steps + 2)
+        return _Trial(share, new, value, everywhere, missed, taken, last.steps + 2)
 
     def untaken(last: _Trial) -> Array:
         shorter = (last.share * size > tolerance) & (size < jnp.inf) & ~jitter
@@ -182,7 +210,8 @@ def _step(energy: Callable[[Array], Array], here: Descent, tolerance: Any, most:
     strayed = (trial.missed > lengths / 2) & (lengths > jnp.maximum(radius / 2, _FIRST_RADIUS))
     radius = jnp.where(trial.share < 1, jnp.minimum(radius, 2 * lengths.max()), radius)
     x, value, gradient = (
-        jnp.where(trial.taken, new, old) for new, old in zip(trial[1:4], here[:3], strict=True)
+        jnp.where(trial.taken, new, old)
+        for new, old in zip(trial[1:4], (x, here.energy, whole_gradient), strict=True)
     )
     return Descent(
         x,

@@ -1,4 +1,4 @@
-"""Stable resting states: of a network as it runs, and by quicker ways of a network, a field or an energy."""
+"""Stable resting states: of a network as it runs, and by quicker ways of a network or a field."""
 
 from collections.abc import Callable
 from functools import partial
@@ -26,14 +26,13 @@ from jaxneuro._roots import (
 )
 from jaxneuro.dynamics._amplifiers import Linear, Tanh, Unipolar, Vector
 from jaxneuro.dynamics._integrate import MAX_STEPS, Options, solve
-from jaxneuro.dynamics._minimize import minimize
 from jaxneuro.dynamics._network import Network, check, harmless, knee, time_constants, velocity
 from jaxneuro.dynamics._probe import direction
 from jaxneuro.dynamics._simulate import Equation, NetworkEquation, Run, State
 from jaxneuro.dynamics._stable_root import Problem, stable_root
 from jaxneuro.dynamics._weights import synaptic_current
 
-_MAX_EVALUATIONS = 10_000
+MAX_EVALUATIONS = 10_000
 _PATIENCE = 1000.0  # time constants that `settle` waits by default
 _REST_SLACK = 100.0  # the solver's own jitter about an equilibrium stays below this many tolerances
 _DECAYED = 1e-2  # the share of a perturbation that may remain when a run stops
@@ -46,7 +45,7 @@ class Rest(NamedTuple):
     """What `relax`, `relax_field` and `relax_energy` return."""
 
     state: PyTree
-    """At rest; a network's voltages. NaN unless `ok`."""
+    """At rest; a network's voltages. NaN unless `ok`, or `keep_last`."""
     ok: Bool[Array, ""]
     """Whether every entry is at rest within the tolerance, and no perturbation of the state grows."""
     steps: Int[Array, ""]
@@ -89,10 +88,10 @@ def settle(
             raise ValueError(
                 f"a {type(schedule).__name__} never ends, so nothing settles: use dynamics.simulate"
             )
-    return _settle(net, v0, max_duration, solver, adjoint, *_limits(tolerance, max_steps))
+    return _settle(net, v0, max_duration, solver, adjoint, *checked_limits(tolerance, max_steps))
 
 
-def relax(net: Network, v0: Any, *, tolerance: Any = None, max_steps: int = _MAX_EVALUATIONS) -> Rest:
+def relax(net: Network, v0: Any, *, tolerance: Any = None, max_steps: int = MAX_EVALUATIONS) -> Rest:
     """A stable resting state of a network, mostly far sooner than by `settle`, with the same gradient.
 
     Of several, it may reach another than the circuit would from `v0`.
@@ -110,7 +109,7 @@ def relax(net: Network, v0: Any, *, tolerance: Any = None, max_steps: int = _MAX
     check(net, v0)
     if net.schedules:
         raise ValueError("relax needs a constant gain and current: use dynamics.settle to follow a schedule")
-    return _relax_network(net, v0, *_limits(tolerance, max_steps))
+    return _relax_network(net, v0, *checked_limits(tolerance, max_steps))
 
 
 def relax_field(
@@ -120,7 +119,7 @@ def relax_field(
     *,
     state_unit: Any = 1.0,
     tolerance: Any = None,
-    max_steps: int = _MAX_EVALUATIONS,
+    max_steps: int = MAX_EVALUATIONS,
 ) -> Rest:
     """A stable resting state of d(state)/dt = field(state, args), from any pytree `state`.
 
@@ -131,40 +130,17 @@ def relax_field(
         state_unit: the typical size of the state, as one number or a pytree prefix.
         tolerance: the error allowed in each entry, relative to its size plus its `state_unit`.
     """
-    return _relax_field(field, *_state_and_unit(state, state_unit), args, *_limits(tolerance, max_steps))
+    return _relax_field(
+        field, *state_and_unit(state, state_unit), args, *checked_limits(tolerance, max_steps)
+    )
 
 
-def relax_energy(
-    energy: Callable[[PyTree, Any], Array],
-    state: PyTree,
-    args: Any = None,
-    *,
-    state_unit: Any = 1.0,
-    tolerance: Any = None,
-    max_steps: int = _MAX_EVALUATIONS,
-) -> Rest:
-    """The bottom of the valley of `energy(state, args)` in which the pytree `state` lies.
-
-    No step raises the energy by more than its rounding. It leaves a saddle, and rests anywhere on a valley of
-    equal minima. The energy need not be smooth on the way, but must be at a minimum that is `ok`. The options
-    and the derivatives are those of `relax_field`.
-
-    Examples:
-        >>> from jaxneuro import dynamics
-        >>> def lowest(tilt):
-        ...     return dynamics.relax_energy(lambda x, tilt: x**4 / 4 - tilt * x, 1.0, tilt).state
-        >>> print(f"{lowest(8.0):.3f} {jax.grad(lowest)(8.0):.4f}")  # the cube root, and its derivative
-        2.000 0.0833
-    """
-    return _relax_energy(energy, *_state_and_unit(state, state_unit), args, *_limits(tolerance, max_steps))
-
-
-def _limits(tolerance: Any, max_steps: int) -> tuple[Array | None, int]:
+def checked_limits(tolerance: Any, max_steps: int) -> tuple[Array | None, int]:
     require(tolerance, lambda tolerance: tolerance > 0, "tolerance must be positive")
     return jax.tree.map(as_float, tolerance), whole(max_steps, "max_steps", 1)
 
 
-def _state_and_unit(state: PyTree, unit: PyTree) -> tuple[PyTree, PyTree]:
+def state_and_unit(state: PyTree, unit: PyTree) -> tuple[PyTree, PyTree]:
     def is_numbers(node: Any) -> bool:
         return isinstance(node, list) and all(isinstance(x, int | float) or is_numbers(x) for x in node)
 
@@ -173,14 +149,14 @@ def _state_and_unit(state: PyTree, unit: PyTree) -> tuple[PyTree, PyTree]:
     return state, unit
 
 
-class _Units(NamedTuple):
+class Units(NamedTuple):
     """Turns a pytree state into one vector of entries in their own units, and back."""
 
     units: Array
     unravel: Callable[[Array], PyTree]
 
     @classmethod
-    def of(cls, state: PyTree, unit: PyTree) -> "_Units":
+    def of(cls, state: PyTree, unit: PyTree) -> "Units":
         spread = jax.tree.map(jnp.full_like, state, jax.tree.broadcast(unit, state))
         return cls(*ravel_pytree(jax.lax.stop_gradient(spread)))
 
@@ -196,7 +172,7 @@ class _Units(NamedTuple):
         return self.restore(nan_unless(ok, implicit_root(field, found, vector_solver(ok))))
 
 
-def _tolerance(tolerance: Array | None, like: Array) -> Array:
+def tolerance_for(tolerance: Array | None, like: Array) -> Array:
     chosen = default_tolerance(like.dtype) if tolerance is None else tolerance
     return jax.lax.stop_gradient(jnp.asarray(chosen, like.dtype))
 
@@ -206,30 +182,14 @@ def _relax_field(field: Any, state: PyTree, unit: PyTree, args: Any, tolerance: 
     shapes = [jax.tree.map(jnp.shape, x) for x in (state, jax.eval_shape(lambda: field(state, args)))]
     if shapes[0] != shapes[1]:
         raise ValueError(f"the field must have the state's shapes, {shapes[0]}, got {shapes[1]}")
-    units = _Units.of(state, unit)
+    units = Units.of(state, unit)
     start = jax.lax.stop_gradient(units.reduce(state))
 
     def scaled(y: Array) -> Array:
         return units.reduce(field(units.restore(y), args))
 
-    end = stable_root(Problem(frozen(scaled, start), 1, 1, _tolerance(tolerance, start)), start, max_steps)
+    end = stable_root(Problem(frozen(scaled, start), 1, 1, tolerance_for(tolerance, start)), start, max_steps)
     return Rest(units.rest(scaled, end.y, end.ok, start), end.ok, end.steps)
-
-
-@jit
-def _relax_energy(
-    energy: Any, state: PyTree, unit: PyTree, args: Any, tolerance: Any, max_steps: int
-) -> Rest:
-    if shape := jnp.shape(jax.eval_shape(lambda: energy(state, args))):
-        raise ValueError(f"the energy must be one number, got shape {shape}; use jax.vmap for a batch")
-    units = _Units.of(state, unit)
-    start = jax.lax.stop_gradient(units.reduce(state))
-
-    def scaled(y: Array) -> Array:
-        return jnp.asarray(energy(units.restore(y), args), y.dtype)
-
-    end = minimize(frozen(scaled, start), start, _tolerance(tolerance, start), max_steps)
-    return Rest(units.rest(jax.grad(scaled), end.x, end.ok, start), end.ok, end.steps)
 
 
 def _pace(net: Network, t: Any, seconds: Array) -> Array:
@@ -254,7 +214,7 @@ def _relax_network(net: Network, v0: Array, tolerance: Array | None, max_steps: 
         return Rest(run.v, run.ok, run.steps)
     sound = fixed.is_physical() & jnp.isfinite(velocity(fixed.net, v0)).all()
     seconds, unit = (jnp.where(sound, x, 1) for x in (seconds, knee(fixed.net)))
-    units, net = _Units.of(v0, unit), harmless(net)
+    units, net = Units.of(v0, unit), harmless(net)
 
     def drift(y: Array) -> Array:
         return units.reduce(velocity(net, units.restore(y)) * seconds)
@@ -262,7 +222,7 @@ def _relax_network(net: Network, v0: Array, tolerance: Array | None, max_steps: 
     start, fixed_drift = units.reduce(v0), frozen(drift, v0)
     signal = optimistix.max_norm((start, fixed_drift(start)))
     pace = _pace(fixed.net, 0.0, seconds).astype(start.dtype)
-    problem = Problem(fixed_drift, pace, jnp.clip(signal, 1e-12, 1), _tolerance(tolerance, start))
+    problem = Problem(fixed_drift, pace, jnp.clip(signal, 1e-12, 1), tolerance_for(tolerance, start))
     end = stable_root(problem, start, max_steps)
     return Rest(units.rest(drift, end.y, end.ok & sound, start), end.ok & sound, end.steps)
 
@@ -289,7 +249,7 @@ def _settle(
 ) -> Run:
     fixed, v0, max_duration = without_gradient((NetworkEquation(net), v0, max_duration))
     start = fixed.start(v0)
-    tolerance = _tolerance(tolerance, start[0])
+    tolerance = tolerance_for(tolerance, start[0])
     quiet_from = jnp.max(jnp.array([0.0, *(schedule.end() for schedule in fixed.schedules())]))
     constants = time_constants(fixed.net, quiet_from)
     duration = quiet_from + _PATIENCE * constants.max() if max_duration is None else max_duration
@@ -305,7 +265,7 @@ def _settle(
         max_steps=max_steps,
         **scales,
     )
-    units = _Units.of(start, jnp.where(fixed.is_physical(), scales["state_unit"], 1))
+    units = Units.of(start, jnp.where(fixed.is_physical(), scales["state_unit"], 1))
 
     def drift(equation: NetworkEquation, time: Array, state: State) -> tuple[Map, Array]:
         """The field well past the last corner, times each entry's time constant; and those constants."""
@@ -320,7 +280,7 @@ def _settle(
         field, seconds = drift(fixed, time, end.state)
         problem = Problem(field, _pace(fixed.net, time, seconds), 1, tolerance)
         stopped = end.ok & (end.result == diffrax.RESULTS.event_occurred)
-        budget = jnp.where(stopped, _REFINING * end.steps + (0 if solver is None else _MAX_EVALUATIONS), 0)
+        budget = jnp.where(stopped, _REFINING * end.steps + (0 if solver is None else MAX_EVALUATIONS), 0)
         root = stable_root(problem, y, budget, implicit=solver is not None)
         # That search cannot judge a state that conserves something, which stands if each entry is still.
         still = (jnp.abs(field(y)) <= 10 * at_rest.precision * problem.scale(y)).all()

@@ -1,7 +1,7 @@
 """Associative memories: storage rules, recall, and measures of how much they hold."""
 
 from jaxneuro.memory._circuit import recall_circuit, to_network
-from jaxneuro.memory._layers import Association, Lookup, Modern, Pooling, sparsemax
+from jaxneuro.memory._layers import Association, Lookup, Pooling
 from jaxneuro.memory._measure import (
     Attractors,
     Capacity,
@@ -21,6 +21,7 @@ from jaxneuro.memory._measure import (
     theoretical_capacity,
 )
 from jaxneuro.memory._models import Memory, energy, field
+from jaxneuro.memory._modern import Modern, sparsemax
 from jaxneuro.memory._recall import Recall, recall, sample
 from jaxneuro.memory._rules import RULES, add, from_weights, store
 from jaxneuro.memory._sequence import Replay, Sequence, replay, store_sequence

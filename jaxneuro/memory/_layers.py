@@ -1,94 +1,20 @@
-"""Continuous memories, whose update is attention: `Modern`, and layers for association, pooling and lookup.
+"""Memory layers, whose update is attention: for association, pooling and lookup.
 
 Reference: Ramsauer and others, "Hopfield networks is all you need", 2020; for sparse retrieval, Hu and
 others, "On sparse modern Hopfield model", 2023.
 """
 
 import functools
-import math
 from typing import Any
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jaxtyping import Array, Float, PRNGKeyArray
 
-from jaxneuro._arrays import as_float, flag, matmul, require, whole
+from jaxneuro._arrays import as_float, flag, whole
 from jaxneuro._saveable import saveable
-
-
-@saveable("memory.Modern")
-class Modern(eqx.Module):
-    """Real-valued patterns X, recalled by q ← Xᵀ softmax(β X q).
-
-    Calling it makes one update, of one query or a batch. Both fields are floats, so `jax.grad` trains it as
-    a layer. Patterns are compared by inner product: give them one length, or the longest attracts the rest.
-
-    Args:
-        patterns: of any shape; axis 0 counts them.
-        beta: the inverse temperature; 1 / √neurons by default, as in attention. A large one recalls single
-            patterns, and a small one their averages.
-
-    Examples:
-        >>> from jaxneuro import memory
-        >>> layer = memory.Modern([[1.0, 0.0], [0.0, 1.0]], beta=50)
-        >>> layer([0.8, 0.3]).round(3).tolist()
-        [1.0, 0.0]
-    """
-
-    patterns: Float[Array, "patterns ..."]
-    beta: Float[Array, ""]
-
-    def __init__(self, patterns: Any, beta: Any = None) -> None:
-        self.patterns = as_float(patterns)
-        if self.patterns.ndim < 2 or not self.patterns.size:
-            raise ValueError(f"expected one or more patterns along axis 0, got shape {self.patterns.shape}")
-        self.beta = as_float(math.prod(self.patterns.shape[1:]) ** -0.5 if beta is None else beta)
-        if self.beta.ndim:
-            raise ValueError(f"beta must be one number, got shape {self.beta.shape}")
-        require(self.patterns, np.isfinite, "patterns must be finite")
-        _check_beta(self.beta)
-
-    def __call__(self, queries: Any, steps: int = 1) -> Float[Array, "*batch"]:
-        """The queries after `steps` updates."""
-        queries = as_float(queries)
-        return self._updated(self._flat(queries), whole(steps, "steps", 0)).reshape(queries.shape)
-
-    @eqx.filter_jit
-    def _updated(self, flat: Array, steps: int) -> Array:
-        def update(flat: Array, _: None) -> tuple[Array, None]:
-            return matmul(jax.nn.softmax(self._scores(flat)), self._rows()), None
-
-        return jax.lax.scan(update, flat, length=steps)[0]
-
-    def attention(self, queries: Any) -> Float[Array, "*batch patterns"]:
-        """The share of each pattern in the next update; its `argmax` is the pattern being recalled."""
-        return jax.nn.softmax(self._scores(self._flat(queries)))
-
-    def energy(self, queries: Any) -> Float[Array, "*batch"]:
-        """E = ½ q · q − (1/β) log Σ_p exp(β x_p · q), which no update raises."""
-        flat = self._flat(queries)
-        return jnp.sum(flat**2, axis=-1) / 2 - jax.nn.logsumexp(self._scores(flat), axis=-1) / self.beta
-
-    def add(self, patterns: Any) -> "Modern":
-        """A new memory that also holds `patterns`, one or several."""
-        more = self._flat(patterns).reshape(-1, *self.patterns.shape[1:])
-        return Modern(jnp.concatenate([self.patterns, more]), self.beta)
-
-    def _rows(self) -> Array:
-        return self.patterns.reshape(len(self.patterns), -1)
-
-    def _scores(self, flat: Array) -> Array:
-        return self.beta * matmul(flat, self._rows().T)
-
-    def _flat(self, queries: Any) -> Array:
-        queries, shape = as_float(queries), self.patterns.shape[1:]
-        if queries.shape[-len(shape) :] != shape:
-            raise ValueError(f"expected shape {shape}, or a batch of such, got {queries.shape}")
-        require(queries, np.isfinite, "values must be finite")
-        dtype = jnp.result_type(queries, self.patterns, self.beta)
-        return queries.reshape(*queries.shape[: -len(shape)], math.prod(shape)).astype(dtype)
+from jaxneuro.memory._modern import SEPARATIONS, Separation, as_inexact, check_beta
 
 
 @saveable("memory.Association")
@@ -165,7 +91,7 @@ class Association(eqx.Module):
         beta = as_float((inner / heads) ** -0.5 if beta is None else beta)
         if beta.shape not in ((), (heads,)):
             raise ValueError(f"beta must be one number or {heads}, got shape {beta.shape}")
-        _check_beta(beta)
+        check_beta(beta)
         self.log_beta = jnp.broadcast_to(jnp.log(beta), (heads,))
 
     @property
@@ -186,7 +112,8 @@ class Association(eqx.Module):
             allowed: of shape (..., queries, patterns), and false where a query may not see a pattern.
                 A query that sees none is answered by zeros.
         """
-        weights, values, lost = self._retrieve(queries, stored, values, mask, allowed)
+        heads, keys, allowed, values, lost = self._read(queries, stored, values, mask, allowed)
+        weights = self._updates(heads, keys, allowed)
         mixed = _product("...hqp,...phd->...qhd", weights, self._heads(values, self.value))
         answers = _projected(mixed.astype(weights.dtype).reshape(*mixed.shape[:-2], -1), self.output)
         return jnp.where(lost, jnp.nan, answers)
@@ -195,13 +122,34 @@ class Association(eqx.Module):
         self, queries: Any, stored: Any = None, *, mask: Any = None, allowed: Any = None
     ) -> Float[Array, "... heads queries patterns"]:
         """The share of each pattern in the last update."""
-        weights, _, lost = self._retrieve(queries, stored, None, mask, allowed, answering=False)
-        return jnp.where(lost[..., None, :, :], jnp.nan, weights)
+        heads, keys, allowed, _, lost = self._read(queries, stored, None, mask, allowed, answering=False)
+        return jnp.where(lost[..., None, :, :], jnp.nan, self._updates(heads, keys, allowed))
 
-    def _retrieve(
+    def energy(
+        self, queries: Any, stored: Any = None, *, mask: Any = None, allowed: Any = None
+    ) -> Float[Array, "... queries"]:
+        """The sum over the heads of E = ½ q · q − (1/β) log Σ exp(β k · q), which no update of q raises.
+
+        With `sparse`, the conjugate of sparsemax stands for the logarithm. A query that sees no pattern has
+        only the first term. The result has at least single precision.
+        """
+        heads, keys, allowed, _, lost = self._read(queries, stored, None, mask, allowed, answering=False)
+        with jax.numpy_rank_promotion("allow"):
+            scores, some = self._scores(heads, keys, allowed)
+            wells = jnp.where(some[..., 0], self._separation.potential(scores), 0) / self.beta[:, None]
+            energy = _product("...qhd,...qhd->...q", heads, heads) / 2 - wells.sum(axis=-2).astype(
+                scores.dtype
+            )
+            return jnp.where(lost[..., 0], jnp.nan, energy)
+
+    @property
+    def _separation(self) -> Separation:
+        return SEPARATIONS["sparsemax" if self.sparse else "softmax"]
+
+    def _read(
         self, queries: Any, stored: Any, values: Any, mask: Any, allowed: Any, answering: bool = True
-    ) -> tuple[Array, Array, Array]:
-        """The last update's shares, the values with their padding cleared, and the queries that are lost."""
+    ) -> tuple[Array, Array, Array | None, Array, Array]:
+        """The heads' queries and keys, what each may see, the cleared values, and the lost queries."""
         queries, own = _rows(queries, "queries", self.widths[0]), stored is None
         stored = _rows(queries if own else stored, "stored patterns", self.widths[1]).astype(queries.dtype)
         values = stored if values is None else values
@@ -222,7 +170,7 @@ class Association(eqx.Module):
                 lost &= mask[..., None]
             if allowed is not None:
                 lost &= allowed[..., 0, :, :].any(axis=-1, keepdims=True)
-            return self._updates(queries, self._heads(stored, self.key), allowed), values, lost
+            return queries, self._heads(stored, self.key), allowed, values, lost
 
     @eqx.filter_jit
     def _projected_queries(self, queries: Array) -> tuple[Array, Array]:
@@ -233,12 +181,23 @@ class Association(eqx.Module):
         lost = unread | ~jnp.isfinite(squares)[..., None]
         return jnp.where(lost[..., None], 0, heads), lost
 
+    def _scores(self, queries: Array, keys: Array, allowed: Array | None) -> tuple[Array, Array]:
+        """β k · q, and whether each query may see any pattern. If not, its scores are zeros."""
+        scores = _product("...qhd,...phd->...hqp", queries, keys)
+        scores *= self.beta.astype(scores.dtype)[:, None, None]
+        if allowed is None:
+            return scores, jnp.ones(1, bool)
+        some = allowed.any(axis=-1, keepdims=True)
+        return jnp.where(allowed, scores, jnp.where(some, -jnp.inf, 0)), some
+
     @eqx.filter_jit
     def _updates(self, queries: Array, keys: Array, allowed: Array | None) -> Array:
+        """The last update's shares."""
+
         def attend(state: Array) -> Array:
-            scores = _product("...qhd,...phd->...hqp", state, keys)
-            scores *= self.beta.astype(scores.dtype)[:, None, None]
-            return _attention(scores, allowed, self.sparse).astype(keys.dtype)
+            with jax.numpy_rank_promotion("allow"):
+                scores, some = self._scores(state, keys, allowed)
+                return jnp.where(some, self._separation.shares(scores), 0).astype(keys.dtype)
 
         def update(_: int, weights: Array) -> Array:
             return attend(_product("...hqp,...phd->...qhd", weights, keys).astype(keys.dtype))
@@ -268,14 +227,19 @@ class Pooling(eqx.Module):
 
     def __call__(self, stored: Any, values: Any = None, *, mask: Any = None) -> Float[Array, "... outputs"]:
         """One vector for each set of shape (..., patterns, features); `mask` is false for its padding."""
-        stored = _as_inexact(stored)
+        stored = as_inexact(stored)
         answers = self.association(self.queries.astype(stored.dtype), stored, values, mask=mask)
         return answers.reshape(*answers.shape[:-2], answers.shape[-2] * answers.shape[-1])
 
     def attention(self, stored: Any, *, mask: Any = None) -> Float[Array, "... heads queries patterns"]:
         """The share of each member in the answer."""
-        stored = _as_inexact(stored)
+        stored = as_inexact(stored)
         return self.association.attention(self.queries.astype(stored.dtype), stored, mask=mask)
+
+    def energy(self, stored: Any, *, mask: Any = None) -> Float[Array, "... queries"]:
+        """That of `Association`, for each learnt query."""
+        stored = as_inexact(stored)
+        return self.association.energy(self.queries.astype(stored.dtype), stored, mask=mask)
 
 
 @saveable("memory.Lookup")
@@ -297,61 +261,18 @@ class Lookup(eqx.Module):
 
     def __call__(self, queries: Any, *, mask: Any = None) -> Float[Array, "... outputs"]:
         """An answer for each query of shape (..., features); `mask` is false for patterns to pass over."""
-        queries = jnp.atleast_1d(_as_inexact(queries))[..., None, :]
+        queries = jnp.atleast_1d(as_inexact(queries))[..., None, :]
         return self.association(queries, self.patterns, self.values, allowed=_for_one(mask))[..., 0, :]
 
     def attention(self, queries: Any, *, mask: Any = None) -> Float[Array, "... heads patterns"]:
         """The share of each pattern in the answer."""
-        queries = jnp.atleast_1d(_as_inexact(queries))[..., None, :]
+        queries = jnp.atleast_1d(as_inexact(queries))[..., None, :]
         return self.association.attention(queries, self.patterns, allowed=_for_one(mask))[..., 0, :]
 
-
-def sparsemax(scores: Any) -> Array:
-    """The probabilities nearest to `scores`, along the last axis. A score of −∞ gets none.
-
-    They are max(score − τ, 0), with τ such that they sum to 1. A score that leads by 1 or more gets all.
-
-    Examples:
-        >>> from jaxneuro import memory
-        >>> memory.sparsemax([[1.0, 0.5, -1.0], [2.0, 0.5, -1.0]]).tolist()
-        [[0.75, 0.25, 0.0], [1.0, 0.0, 0.0]]
-
-    Reference: Martins and Astudillo, "From softmax to sparsemax", 2016.
-    """
-    scores = _as_inexact(scores)
-    return _sparsemax(scores.astype(jnp.promote_types(scores.dtype, jnp.float32))).astype(scores.dtype)
-
-
-@jax.jit
-def _sparsemax(scores: Array) -> Array:
-    scores = scores - jax.lax.stop_gradient(scores.max(axis=-1, keepdims=True))
-    fixed = jax.lax.stop_gradient(scores)
-
-    def threshold(scores: Array, support: Array) -> Array:
-        total = jnp.where(support, scores, 0).sum(axis=-1, keepdims=True)
-        return (total - 1) / support.sum(axis=-1, keepdims=True, dtype=scores.dtype)
-
-    def narrow(carry: tuple[Array, Array]) -> tuple[Array, Array]:
-        support = carry[0] & (fixed > threshold(fixed, carry[0]))
-        return support, (support != carry[0]).any()
-
-    # Michelot's method: the support only shrinks, and ends exact after a few passes, with no sorting.
-    support, _ = jax.lax.while_loop(lambda carry: carry[1], narrow, (fixed > -1, jnp.array(True)))
-    return jnp.where(support | jnp.isnan(scores), scores - threshold(scores, support), 0)
-
-
-def _attention(scores: Array, allowed: Array | None, sparse: bool) -> Array:
-    """Each pattern's share in an update. A query that is allowed no pattern gets none of any."""
-    separate = sparsemax if sparse else jax.nn.softmax
-    if allowed is None:
-        return separate(scores)
-    some = allowed.any(axis=-1, keepdims=True)
-    return jnp.where(some, separate(jnp.where(allowed, scores, jnp.where(some, -jnp.inf, 0))), 0)
-
-
-def _as_inexact(x: Any) -> Array:
-    """`x` as floats. Unlike `as_float`, it leaves half precision as it is."""
-    return jnp.asarray(x) if getattr(x, "dtype", None) in (jnp.bfloat16, jnp.float16) else as_float(x)
+    def energy(self, queries: Any, *, mask: Any = None) -> Float[Array, "..."]:
+        """That of `Association`, among the learnt patterns."""
+        queries = jnp.atleast_1d(as_inexact(queries))[..., None, :]
+        return self.association.energy(queries, self.patterns, allowed=_for_one(mask))[..., 0]
 
 
 def _product(subscripts: str, a: Array, b: Array) -> Array:
@@ -365,10 +286,6 @@ def _product(subscripts: str, a: Array, b: Array) -> Array:
         return jax.lax.platform_dependent(
             a, b, cpu=lambda a, b: einsum(a.astype(wide), b.astype(wide)), default=einsum
         )
-
-
-def _check_beta(beta: Array) -> None:
-    require(beta, lambda beta: (beta > 0) & np.isfinite(beta), "beta must be positive and finite")
 
 
 def _for_one(mask: Any) -> Array | None:
@@ -385,7 +302,7 @@ def _projected(rows: Array, matrix: Array | None) -> Array:
 
 
 def _rows(x: Any, name: str, width: int) -> Array:
-    x = _as_inexact(x)
+    x = as_inexact(x)
     if x.ndim < 2 or x.shape[-1] != width:
         raise ValueError(f"the {name} must be rows of {width} features, got shape {x.shape}")
     return x

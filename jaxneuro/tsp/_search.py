@@ -49,7 +49,7 @@ class Settings(NamedTuple):
 
 
 SETTINGS = Settings()
-BRIEF = Settings(windows=0.16, children=0.9, stall=0.0)
+BRIEF = Settings(windows=0.16, children=1.1, stall=0.0)
 """For `search`: the least effort that is within about 0.1% of the shortest on 100 uniform cities."""
 
 
@@ -90,9 +90,10 @@ class Plan(NamedTuple):
         crosses = restarts > 1 and (is_traced(settings.children) or settings.children > 0)
         shape = Shape.of(size) if crosses else None
         usual, crossover = (
-            xp.ceil(effort * graph.nodes / moves).astype(int)
-            for effort in (settings.windows, settings.children / CHILDREN if shape else 0.0)
+            xp.maximum(xp.rint(effort * graph.nodes / moves), 1).astype(int)
+            for effort in (settings.windows, settings.children / CHILDREN)
         )
+        crossover *= crosses
         wanted = usual if windows is None else -(-windows // (restarts * moves))
         cycles = -(-wanted // usual)
         descent = xp.maximum(-(-wanted // xp.maximum(cycles, 1)), 1)

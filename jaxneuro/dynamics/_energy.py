@@ -1,0 +1,337 @@
+"""An energy of the user's own: the state at which it rests, and learning by equilibrium propagation.
+
+References: Scellier and Bengio, "Equilibrium propagation", 2017; Laborieux and others, "Scaling equilibrium
+propagation to deep ConvNets by drastically reducing its gradient estimator bias", 2021; Stern, Hexner, Rocks
+and Liu, "Supervised learning in physical networks", 2021.
+"""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.flatten_util import ravel_pytree
+from jaxtyping import Array, Float, PyTree
+
+from jaxneuro._arrays import as_float, flag, is_traced, jit, matmul, require, whole, without_gradient
+from jaxneuro._masking import nan_unless
+from jaxneuro._roots import frozen, implicit_root, relative_size, vector_solver
+from jaxneuro.dynamics._integrate import power_of_two
+from jaxneuro.dynamics._minimize import Box, minimize
+from jaxneuro.dynamics._rest import (
+    MAX_EVALUATIONS,
+    Rest,
+    Units,
+    checked_limits,
+    state_and_unit,
+    tolerance_for,
+)
+
+Energy = Callable[[PyTree, Any], Array]
+Settle = Callable[[Callable[[PyTree], Array], PyTree, tuple[PyTree, PyTree]], PyTree]
+_Flat = Callable[[Array], Array]
+
+_TRIALS = 6  # of a nudge, in search of one that moves the state as far as is wanted
+_NEAR_ENOUGH, _MOST_CHANGE = 3.0, 1000.0  # factors: between that move and the wanted one, and between trials
+
+
+def relax_energy(
+    energy: Energy,
+    state: PyTree,
+    args: Any = None,
+    *,
+    bounds: tuple[PyTree, PyTree] | None = None,
+    clamped: PyTree = False,
+    keep_last: bool = False,
+    state_unit: Any = 1.0,
+    tolerance: Any = None,
+    max_steps: int = MAX_EVALUATIONS,
+) -> Rest:
+    """The bottom of the valley of `energy(state, args)` in which the pytree `state` lies.
+
+    No step raises the energy by more than its rounding. It leaves a saddle, and rests anywhere on a valley of
+    equal minima. The energy need not be smooth on the way, but must be at a minimum that is `ok`. The other
+    options and the derivatives are those of `relax_field`. There are derivatives by the bounds too, and by
+    the clamped entries of `state`.
+
+    Args:
+        bounds: the lowest and the highest state, each a pytree prefix whose leaves broadcast; None or ±∞
+            where there is none. A start outside them is moved onto them.
+        clamped: booleans, likewise: the entries that keep their values.
+        keep_last: if it fails, return the last state in place of NaN. Its derivatives are still NaN.
+
+    Examples:
+        >>> from jaxneuro import dynamics
+        >>> def lowest(tilt):
+        ...     return dynamics.relax_energy(lambda x, tilt: x**4 / 4 - tilt * x, 1.0, tilt).state
+        >>> print(f"{lowest(8.0):.3f} {jax.grad(lowest)(8.0):.4f}")  # the cube root, and its derivative
+        2.000 0.0833
+    """
+    space, limits = _Space.of(state, state_unit, bounds, clamped), checked_limits(tolerance, max_steps)
+    return _relax(energy, space, args, flag(keep_last, "keep_last"), *limits)
+
+
+def _is_entry(node: Any) -> bool:
+    """Whether a part of a prefix is None, or numbers written as a list."""
+    return node is None or (isinstance(node, list) and all(map(_is_number_or_list, node)))
+
+
+def _is_number_or_list(node: Any) -> bool:
+    return isinstance(node, int | float) or (isinstance(node, list) and _is_entry(node))
+
+
+def _for_each_leaf(prefix: PyTree, state: PyTree, name: str, none: Any) -> PyTree:
+    """An array for each leaf of the state, which broadcasts to it."""
+
+    def spread(entry: Any, part: PyTree) -> PyTree:
+        if isinstance(entry, list) and isinstance(part, list):  # a number for each of the state's arrays
+            return [spread(*pair) for pair in zip(entry, part, strict=True)]
+        entry = none if entry is None else entry
+        entry = jnp.asarray(entry) if isinstance(entry, jax.Array) else np.asarray(entry)
+        if isinstance(none, bool) and entry.dtype != bool:
+            raise ValueError(f"{name} must be booleans, got {entry.dtype}")
+        for leaf in jax.tree.leaves(part):
+            sides = zip(entry.shape[::-1], leaf.shape[::-1], strict=False)
+            if entry.ndim > leaf.ndim or any(own not in (1, side) for own, side in sides):
+                raise ValueError(f"{name} must fit the state's shape {leaf.shape}, got {entry.shape}")
+        return jax.tree.map(lambda _: entry, part)
+
+    return jax.tree.map(spread, prefix, state, is_leaf=_is_entry)
+
+
+class _Space(NamedTuple):
+    """A start, and where the state may go. All have the state's structure."""
+
+    start: PyTree
+    unit: PyTree
+    low: PyTree
+    high: PyTree
+    clamped: PyTree
+
+    @classmethod
+    def of(cls, state: PyTree, unit: Any, bounds: Any, clamped: PyTree) -> "_Space":
+        state, unit = state_and_unit(state, unit)
+        if bounds is not None and (not isinstance(bounds, tuple | list) or len(bounds) != 2):
+            raise ValueError("bounds must be a pair: the lowest state and the highest")
+        sides = zip(bounds or (None, None), (-np.inf, np.inf), strict=True)
+        low, high = (_for_each_leaf(side, state, "bounds", none) for side, none in sides)
+        for a, b in zip(jax.tree.leaves(low), jax.tree.leaves(high), strict=True):
+            if (
+                not is_traced(a)
+                and not is_traced(b)
+                and not np.less_equal(np.asarray(a), np.asarray(b)).all()
+            ):
+                raise ValueError("no lower bound may be above its upper bound, and neither may be NaN")
+        return cls(state, unit, low, high, _for_each_leaf(clamped, state, "clamped", False))
+
+    def entries(self, tree: PyTree) -> Array:
+        """One vector, with a number for each of the state's."""
+        whole = jax.tree.map(lambda x, y: jnp.broadcast_to(x, y.shape).astype(y.dtype), tree, self.start)
+        return ravel_pytree(whole)[0]
+
+    def reduced(self) -> tuple[Units, Array, Box]:
+        """The start and the bounds as vectors, in units that are powers of two, so that bounds stay exact."""
+        units = Units.of(self.start, self.unit)
+        units = units._replace(units=power_of_two(units.units, units.units.dtype))
+        start, clamped = units.reduce(self.start), self.entries(self.clamped) > 0
+        sides = (
+            jnp.where(clamped, start, self.entries(side) / units.units) for side in (self.low, self.high)
+        )
+        return units, start, Box(*sides)
+
+
+def _of_vectors(function: Callable[[PyTree], Array], units: Units, start: Array, name: str) -> _Flat:
+    def flat(y: Array) -> Array:
+        return jnp.asarray(function(units.restore(y)), y.dtype)
+
+    if shape := jax.eval_shape(flat, start).shape:
+        raise ValueError(f"the {name} must be one number, got shape {shape}; sum a batch, or use jax.vmap")
+    return flat
+
+
+@jit
+def _relax(energy: Energy, space: _Space, args: Any, keep_last: bool, tolerance: Any, max_steps: int) -> Rest:
+    units, start, box = space.reduced()
+    flat = _of_vectors(lambda state: energy(state, args), units, start, "energy")
+    start, fixed = jax.lax.stop_gradient((start, box))
+    end = minimize(frozen(flat, start), start, fixed, tolerance_for(tolerance, start), max_steps)
+    ok, held = end.ok & (fixed.low <= fixed.high).all(), fixed.holds(end.x, end.gradient)
+    bound = jnp.where(held, jnp.where(end.gradient < 0, box.high, box.low), 0)
+
+    def residual(y: Array) -> Array:
+        return jnp.where(held, y - bound, jax.grad(flat)(y))
+
+    found = end.x if keep_last else jnp.where(ok, end.x, fixed.clip(jnp.nan_to_num(start)))
+    root = implicit_root(residual, found, vector_solver(ok))
+    return Rest(units.restore(root if keep_last else nan_unless(ok, root)), ok, end.steps)
+
+
+def equilibrium_propagation(
+    energy: Energy,
+    cost: Callable[[PyTree], Array],
+    state: PyTree,
+    params: PyTree,
+    *,
+    nudge: Any = None,
+    centred: bool = True,
+    outputs: PyTree = None,
+    bounds: tuple[PyTree, PyTree] | None = None,
+    clamped: PyTree = False,
+    rounds: int | tuple[int, int] | None = None,
+    step: Any = 1.0,
+    settle: Settle | None = None,
+    state_unit: Any = 1.0,
+    tolerance: Any = None,
+    max_steps: int = MAX_EVALUATIONS,
+) -> tuple[Float[Array, ""], PyTree]:
+    """The `cost(state)` where `energy(state, params)` rests, and its gradient by `params`.
+
+    The state rests from `state`, and then again under E ± β · cost. The gradient is the contrast of
+    ∂E/∂params between those two states, over 2β. If a phase finds no rest, it is NaN. The options that are
+    not listed are those of `relax_energy`.
+
+    Args:
+        nudge: β. By default the cost's gradient at rest is the force, and β is chosen so that the state
+            moves a little, whatever the units of the energy and the cost.
+        centred: if false, contrast the one nudged state with the free one. The error is then of order β,
+            and not β².
+        outputs: booleans, as for `clamped`. These entries are not pushed, but clamped at −β times the cost's
+            gradient from their rest, as in coupled learning. That rule gives no true gradient.
+        rounds: settle by so many projected gradient steps of length `step`, with no test for rest. A pair
+            gives those of the free phase, and of each nudged one.
+        settle: your own way to rest, `settle(energy, state, (low, high))`, which returns a state. That energy
+            takes a state alone, and a clamped entry has equal bounds. It need not be written in JAX.
+
+    Examples:
+        >>> from jaxneuro import dynamics
+        >>> spring, cost = lambda x, k: k * x**2 / 2 - x, lambda x: x**2  # it rests at 1 / k
+        >>> print(*(f"{x:.2f}" for x in dynamics.equilibrium_propagation(spring, cost, 0.0, 2.0)))
+        0.25 -0.25
+    """
+    space = _Space.of(state, state_unit, bounds, clamped)
+    require(nudge, lambda beta: (beta != 0) & np.isfinite(beta), "nudge must be finite and not 0")
+    require(step, lambda step: (step > 0) & np.isfinite(step), "step must be positive and finite")
+    if rounds is not None:
+        if settle is not None:
+            raise ValueError("give rounds or settle, not both")
+        free, nudged = rounds if isinstance(rounds, tuple | list) else (rounds, rounds)
+        rounds = whole(free, "rounds", 0), whole(nudged, "rounds", 1)
+    rule = _Rule(
+        None if nudge is None else as_float(nudge),
+        flag(centred, "centred"),
+        None if outputs is None else _for_each_leaf(outputs, space.start, "outputs", False),
+    )
+    settling = _Settling(settle, rounds, as_float(step), *checked_limits(tolerance, max_steps))
+    params = jax.tree.map(lambda leaf: as_float(leaf) if isinstance(leaf, float) else leaf, params)
+    return (_compiled if settle is None else _propagate)(energy, cost, space, params, rule, settling)
+
+
+class _Rule(NamedTuple):
+    nudge: Array | None
+    centred: bool
+    outputs: PyTree
+
+
+class _Settling(NamedTuple):
+    own: Settle | None
+    rounds: tuple[int, int] | None
+    step: Array
+    tolerance: Any
+    max_steps: int
+
+    def rest(self, energy: _Flat, y: Array, box: Box, units: Units, phase: int) -> Array:
+        """NaN if there is none. The free phase is number 0."""
+        if self.own is not None:
+            bounds = units.restore(box.low), units.restore(box.high)
+            found = self.own(lambda state: energy(units.reduce(state)), units.restore(box.clip(y)), bounds)
+            if (shapes := jax.tree.map(jnp.shape, found)) != (wanted := jax.tree.map(jnp.shape, bounds[0])):
+                raise ValueError(f"settle must return a state of the shapes {wanted}, got {shapes}")
+            return units.reduce(found)
+        if self.rounds is not None:
+            rate = (self.step / units.units**2).astype(y.dtype)
+            return jax.lax.fori_loop(
+                0, self.rounds[phase], lambda _, y: box.clip(y - rate * jax.grad(energy)(y)), box.clip(y)
+            )
+        end = minimize(energy, y, box, tolerance_for(self.tolerance, y), self.max_steps)
+        return jnp.where(end.ok & (box.low <= box.high).all(), end.x, jnp.nan)
+
+
+def _propagate(
+    energy: Energy, cost: Any, space: _Space, params: PyTree, rule: _Rule, settling: _Settling
+) -> tuple[Array, PyTree]:
+    units, start, box = without_gradient(space).reduced()
+    fixed = without_gradient(params)
+    flat = _of_vectors(lambda state: energy(state, fixed), units, start, "energy")
+    flat_cost = _of_vectors(cost, units, start, "cost")
+    free = settling.rest(flat, start, box, units, 0)
+    value, force = jax.value_and_grad(flat_cost)(free)
+    outputs = None if rule.outputs is None else space.entries(rule.outputs) > 0
+
+    def nudged(beta: Array) -> Array:
+        if outputs is not None:
+            goal = box.clip(free - beta * force / units.units**2)
+            return settling.rest(flat, free, Box(*(jnp.where(outputs, goal, x) for x in box)), units, 1)
+        push = flat_cost if rule.nudge is not None else lambda y: matmul(force, y - free)
+        return settling.rest(lambda y: flat(y) + beta * push(y), free, box, units, 1)
+
+    def phases(beta: Array) -> Array:
+        """The two states to contrast. One loop takes both, so that the settling is compiled once."""
+        if not rule.centred:
+            return jnp.stack([nudged(beta), free])
+        if settling.own is not None:
+            return jnp.stack([nudged(beta), nudged(-beta)])
+        return jax.lax.map(nudged, jnp.stack([beta, -beta]))
+
+    if rule.nudge is not None:
+        states = phases(beta := rule.nudge.astype(free.dtype))
+    else:
+        # These moves balance the error of the finite nudge against the state's rounding.
+        wanted = float(jnp.finfo(free.dtype).eps) ** (1 / 3 if rule.centred else 0.45)
+        way = jnp.where(box.holds(free, jax.grad(flat)(free)), 0, force)
+        move = (
+            _response(flat, free, way) if outputs is None else jnp.where(outputs, force / units.units**2, 0)
+        )
+        beta = jnp.nan_to_num(wanted / relative_size(move, free), nan=0, posinf=0)
+        beta = jnp.where(beta > 0, beta, wanted / jnp.where(force.any(), relative_size(force, free), 1))
+        if settling.own is None and settling.rounds is None and outputs is None:
+            beta, states = _moving_by(wanted, phases, free, beta, way.any())
+        else:
+            states = phases(beta)
+
+    def contrast(params: PyTree) -> Array:
+        plus, minus = (energy(units.restore(y), params) for y in states)
+        return plus - minus
+
+    scale = jnp.where(jnp.isfinite(states).all(), 1 / (beta * (1 + rule.centred)), jnp.nan)
+    gradient = jax.tree.map(lambda leaf: (leaf * scale).astype(leaf.dtype), eqx.filter_grad(contrast)(params))
+    return jnp.where(jnp.isfinite(free).all(), value, jnp.nan), gradient
+
+
+_compiled = jit(_propagate)
+
+
+def _response(energy: _Flat, y: Array, force: Array) -> Array:
+    """About how far a force moves a resting state: to the lowest point along the force."""
+    way = force / jnp.abs(force).max()
+    return force * matmul(way, way) / matmul(way, jax.jvp(jax.grad(energy), (y,), (way,))[1])
+
+
+def _moving_by(
+    wanted: float, phases: Callable[[Array], Array], free: Array, beta: Array, pushed: Array
+) -> tuple[Array, Array]:
+    """A nudge that moves the state by about so much, and its phases. `beta` may miss a soft mode."""
+
+    def attempt(last: tuple[Array, Array, Array, Array]) -> tuple[Array, Array, Array, Array]:
+        beta = last[0] * last[2]
+        states = phases(beta)
+        change = jnp.nan_to_num(wanted / relative_size(states - free[None], free[None]), nan=0)
+        return beta, states, jnp.clip(change, 1 / _MOST_CHANGE, _MOST_CHANGE), last[3] + 1
+
+    def unsuited(last: tuple[Array, Array, Array, Array]) -> Array:
+        far_off = jnp.abs(jnp.log(last[2])) > np.log(_NEAR_ENOUGH)
+        return (last[3] == 0) | (far_off & pushed & jnp.isfinite(free).all() & (last[3] < _TRIALS))
+
+    first = beta, jnp.stack([free, free]), jnp.ones_like(beta), jnp.int32(0)
+    return jax.lax.while_loop(unsuited, attempt, first)[:2]
