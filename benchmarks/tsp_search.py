@@ -83,21 +83,21 @@ def controls() -> None:
     problems = [(io.read_tsp(path), optimum) for path, optimum in sized(500, 1002) if path.stem in INSTANCES]
 
     def gaps(measure: str, **options: object) -> tuple[float, float]:
-        runs = [(tsp.solve(KEY, problem, **options), optimum) for problem, optimum in problems]
+        runs = []
+        for problem, optimum in problems:
+            tsp.solve(KEY, problem, **options, stop=lambda: True)  # compiles
+            runs.append((tsp.solve(KEY, problem, **options), optimum))
         over = np.mean([100 * (getattr(run.stages[-1], measure) / optimum - 1) for run, optimum in runs])
         return over, np.mean([run.windows for run, _ in runs]) / options["seconds"]
 
     descents = [f"restarts after {seconds} s" for seconds in DESCENT_SECONDS]
     print_header(["% over the optimum", *descents, "windows a second", "with crossover, 3 s"])
     for name, kernel in {"road network": tsp.settle_roads, **CONTROLS}.items():
-        tsp.solve(KEY, problems[0][0], restarts=RESTARTS, windows=1, reconnect=kernel)
         with mock.patch.object(_search, "SETTINGS", _search.SETTINGS._replace(children=0.0)):
             alone = [
                 gaps("mean", restarts=RESTARTS, seconds=seconds, reconnect=kernel)
                 for seconds in DESCENT_SECONDS
             ]
-        for problem, _ in problems:  # the population, and so the program, follows the size
-            tsp.solve(KEY, problem, seconds=3.0, reconnect=kernel, stop=lambda: True)
         whole = gaps("length", seconds=3.0, reconnect=kernel)[0]
         print_row([name, *(gap for gap, _ in alone), round(alone[-1][1], -2), f"{whole:.3f}"])
 
