@@ -122,6 +122,13 @@ def test_a_soft_mode_shrinks_the_nudge_and_a_failed_phase_gives_nan():
     np.testing.assert_allclose(run(np.float32([1e-4, -1])), [[1, np.nan], [-5000, np.nan]], rtol=2e-3)
 
 
+def test_an_output_that_is_pressed_on_its_bound_has_no_gradient_however_faint_the_energy():
+    found = dynamics.equilibrium_propagation(
+        lambda x, k: 1e-6 * (x - k) ** 2, lambda x: (x - 5) ** 2, 0.5, -1.0, bounds=(0, None)
+    )
+    np.testing.assert_array_equal(found, [25, 0])
+
+
 def spring(x, k):
     return k * x**2 / 2 - x
 

@@ -267,13 +267,14 @@ def _propagate(
     flat_cost = _of_vectors(cost, units, start, "cost")
     free = settling.rest(flat, start, box, units, 0)
     value, force = jax.value_and_grad(flat_cost)(free)
+    way = jnp.where(box.holds(free, jax.grad(flat)(free)), 0, force)  # a bound takes up the rest
     outputs = None if rule.outputs is None else space.entries(rule.outputs) > 0
 
     def nudged(beta: Array) -> Array:
         if outputs is not None:
             goal = box.clip(free - beta * force / units.units**2)
             return settling.rest(flat, free, Box(*(jnp.where(outputs, goal, x) for x in box)), units, 1)
-        push = flat_cost if rule.nudge is not None else lambda y: matmul(force, y - free)
+        push = flat_cost if rule.nudge is not None else lambda y: matmul(way, y - free)
         return settling.rest(lambda y: flat(y) + beta * push(y), free, box, units, 1)
 
     def phases(beta: Array) -> Array:
@@ -289,7 +290,6 @@ def _propagate(
     else:
         # These moves balance the error of the finite nudge against the state's rounding.
         wanted = float(jnp.finfo(free.dtype).eps) ** (1 / 3 if rule.centred else 0.45)
-        way = jnp.where(box.holds(free, jax.grad(flat)(free)), 0, force)
         move = (
             _response(flat, free, way) if outputs is None else jnp.where(outputs, force / units.units**2, 0)
         )
@@ -321,7 +321,10 @@ def _response(energy: _Flat, y: Array, force: Array) -> Array:
 def _moving_by(
     wanted: float, phases: Callable[[Array], Array], free: Array, beta: Array, pushed: Array
 ) -> tuple[Array, Array]:
-    """A nudge that moves the state by about so much, and its phases. `beta` may miss a soft mode."""
+    """A nudge that moves the state by about so much, and its phases. `beta` may miss a soft mode.
+
+    They are NaN if there is none, as where the least push tips the state into another valley.
+    """
 
     def attempt(last: tuple[Array, Array, Array, Array]) -> tuple[Array, Array, Array, Array]:
         beta = last[0] * last[2]
@@ -329,9 +332,12 @@ def _moving_by(
         change = jnp.nan_to_num(wanted / relative_size(states - free[None], free[None]), nan=0)
         return beta, states, jnp.clip(change, 1 / _MOST_CHANGE, _MOST_CHANGE), last[3] + 1
 
+    def far_off(change: Array) -> Array:
+        return pushed & (jnp.abs(jnp.log(change)) > np.log(_NEAR_ENOUGH))
+
     def unsuited(last: tuple[Array, Array, Array, Array]) -> Array:
-        far_off = jnp.abs(jnp.log(last[2])) > np.log(_NEAR_ENOUGH)
-        return (last[3] == 0) | (far_off & pushed & jnp.isfinite(free).all() & (last[3] < _TRIALS))
+        return (last[3] == 0) | (far_off(last[2]) & jnp.isfinite(free).all() & (last[3] < _TRIALS))
 
     first = beta, jnp.stack([free, free]), jnp.ones_like(beta), jnp.int32(0)
-    return jax.lax.while_loop(unsuited, attempt, first)[:2]
+    beta, states, change, _ = jax.lax.while_loop(unsuited, attempt, first)
+    return beta, jnp.where(far_off(change), jnp.nan, states)
