@@ -15,7 +15,17 @@ import numpy as np
 from jax.flatten_util import ravel_pytree
 from jaxtyping import Array, Float, PyTree
 
-from jaxneuro._arrays import as_float, flag, is_traced, jit, matmul, require, whole, without_gradient
+from jaxneuro._arrays import (
+    as_float,
+    flag,
+    float_as_array,
+    is_traced,
+    jit,
+    matmul,
+    require,
+    whole,
+    without_gradient,
+)
 from jaxneuro._masking import nan_unless
 from jaxneuro._roots import frozen, implicit_root, relative_size, vector_solver
 from jaxneuro.dynamics._integrate import power_of_two
@@ -25,6 +35,7 @@ from jaxneuro.dynamics._rest import (
     Rest,
     Units,
     checked_limits,
+    is_numbers,
     state_and_unit,
     tolerance_for,
 )
@@ -73,15 +84,6 @@ def relax_energy(
     return _relax(energy, space, args, flag(keep_last, "keep_last"), *limits)
 
 
-def _is_entry(node: Any) -> bool:
-    """Whether a part of a prefix is None, or numbers written as a list."""
-    return node is None or (isinstance(node, list) and all(map(_is_number_or_list, node)))
-
-
-def _is_number_or_list(node: Any) -> bool:
-    return isinstance(node, int | float) or (isinstance(node, list) and _is_entry(node))
-
-
 def _for_each_leaf(prefix: PyTree, state: PyTree, name: str, none: Any) -> PyTree:
     """An array for each leaf of the state, which broadcasts to it."""
 
@@ -89,7 +91,7 @@ def _for_each_leaf(prefix: PyTree, state: PyTree, name: str, none: Any) -> PyTre
         if isinstance(entry, list) and isinstance(part, list):  # a number for each of the state's arrays
             return [spread(*pair) for pair in zip(entry, part, strict=True)]
         entry = none if entry is None else entry
-        entry = jnp.asarray(entry) if isinstance(entry, jax.Array) else np.asarray(entry)
+        entry = entry if isinstance(entry, jax.Array) else np.asarray(entry)
         if isinstance(none, bool) and entry.dtype != bool:
             raise ValueError(f"{name} must be booleans, got {entry.dtype}")
         for leaf in jax.tree.leaves(part):
@@ -98,7 +100,7 @@ def _for_each_leaf(prefix: PyTree, state: PyTree, name: str, none: Any) -> PyTre
                 raise ValueError(f"{name} must fit the state's shape {leaf.shape}, got {entry.shape}")
         return jax.tree.map(lambda _: entry, part)
 
-    return jax.tree.map(spread, prefix, state, is_leaf=_is_entry)
+    return jax.tree.map(spread, prefix, state, is_leaf=lambda node: node is None or is_numbers(node))
 
 
 class _Space(NamedTuple):
@@ -128,8 +130,8 @@ class _Space(NamedTuple):
 
     def entries(self, tree: PyTree) -> Array:
         """One vector, with a number for each of the state's."""
-        whole = jax.tree.map(lambda x, y: jnp.broadcast_to(x, y.shape).astype(y.dtype), tree, self.start)
-        return ravel_pytree(whole)[0]
+        spread = jax.tree.map(lambda x, y: jnp.broadcast_to(x, y.shape).astype(y.dtype), tree, self.start)
+        return ravel_pytree(spread)[0]
 
     def reduced(self) -> tuple[Units, Array, Box]:
         """The start and the bounds as vectors, in units that are powers of two, so that bounds stay exact."""
@@ -157,7 +159,7 @@ def _relax(energy: Energy, space: _Space, args: Any, keep_last: bool, tolerance:
     flat = _of_vectors(lambda state: energy(state, args), units, start, "energy")
     start, fixed = jax.lax.stop_gradient((start, box))
     end = minimize(frozen(flat, start), start, fixed, tolerance_for(tolerance, start), max_steps)
-    ok, held = end.ok & (fixed.low <= fixed.high).all(), fixed.holds(end.x, end.gradient)
+    ok, held = end.ok, fixed.holds(end.x, end.gradient)
     bound = jnp.where(held, jnp.where(end.gradient < 0, box.high, box.low), 0)
 
     def residual(y: Array) -> Array:
@@ -224,7 +226,7 @@ def equilibrium_propagation(
         None if outputs is None else _for_each_leaf(outputs, space.start, "outputs", False),
     )
     settling = _Settling(settle, rounds, as_float(step), *checked_limits(tolerance, max_steps))
-    params = jax.tree.map(lambda leaf: as_float(leaf) if isinstance(leaf, float) else leaf, params)
+    params = jax.tree.map(float_as_array, params)
     return (_compiled if settle is None else _propagate)(energy, cost, space, params, rule, settling)
 
 
@@ -255,7 +257,7 @@ class _Settling(NamedTuple):
                 0, self.rounds[phase], lambda _, y: box.clip(y - rate * jax.grad(energy)(y)), box.clip(y)
             )
         end = minimize(energy, y, box, tolerance_for(self.tolerance, y), self.max_steps)
-        return jnp.where(end.ok & (box.low <= box.high).all(), end.x, jnp.nan)
+        return jnp.where(end.ok, end.x, jnp.nan)
 
 
 def _propagate(

@@ -70,9 +70,10 @@ def minimize(energy: Callable[[Array], Array], x: Array, box: Box, tolerance: An
     value, gradient = jax.value_and_grad(energy)(x)
     far, radius, no = jnp.full((), jnp.inf, x.dtype), jnp.full_like(x, _FIRST_RADIUS), jnp.array(False)
     start = Descent(x, value, gradient, jnp.zeros_like(x), radius, far, far, jnp.int32(1), no, no)
-    return jax.lax.while_loop(
+    end = jax.lax.while_loop(
         lambda d: ~d.over & (d.steps < most), lambda d: _step(energy, box, d, tolerance, most), start
     )
+    return end._replace(ok=end.ok & (box.low <= box.high).all())
 
 
 def _size(x: Array) -> Array:

@@ -140,10 +140,12 @@ def checked_limits(tolerance: Any, max_steps: int) -> tuple[Array | None, int]:
     return jax.tree.map(as_float, tolerance), whole(max_steps, "max_steps", 1)
 
 
-def state_and_unit(state: PyTree, unit: PyTree) -> tuple[PyTree, PyTree]:
-    def is_numbers(node: Any) -> bool:
-        return isinstance(node, list) and all(isinstance(x, int | float) or is_numbers(x) for x in node)
+def is_numbers(node: Any) -> bool:
+    """Whether a part of a pytree is an array that was written as a list."""
+    return isinstance(node, list) and all(isinstance(x, int | float) or is_numbers(x) for x in node)
 
+
+def state_and_unit(state: PyTree, unit: PyTree) -> tuple[PyTree, PyTree]:
     require(unit, lambda unit: unit > 0, "state_unit must be positive")
     state, unit = jax.tree.map(as_float, (state, unit), is_leaf=is_numbers)
     return state, unit

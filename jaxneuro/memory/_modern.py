@@ -19,7 +19,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from jaxneuro._arrays import as_float, matmul, positive_or, require, whole
+from jaxneuro._arrays import as_float, matmul, require, whole
 from jaxneuro._saveable import saveable
 from jaxneuro._xla import dot_rows, in_blocks
 
@@ -240,4 +240,4 @@ def _least_gap(rows: Array, similarity: str) -> Array:
     gaps = -_similarities(sample, rows, similarity)
     own = -_similarities(sample, rows.mean(axis=0, keepdims=True), similarity)
     apart = gaps > _ROUNDING * jnp.finfo(rows.dtype).eps * (own + own.mean())
-    return positive_or(jnp.where(apart.any(), jnp.where(apart, gaps, jnp.inf).min(), 0), 1)
+    return jnp.where(apart.any(), jnp.where(apart, gaps, jnp.inf).min(), 1)
