@@ -27,6 +27,7 @@ _MOST_A_CORE = 64  # tours; more time then goes into slower cooling
 _BYTES_A_NODE = 512  # of one tour, with a step's temporaries
 _SMALL, _SMALL_WINDOWS = 64, 4.0  # nodes that need no crossover by default, and their windows a node
 _QUICK = 256  # nodes, up to which a default run is shorter than the optimising of its first tours' program
+_MOST_WINDOWS = 2**48  # more than any run settles; the plan counts them in 64 bits
 _SETTLING_NODES = 2**21  # the nodes of all tours, times the cold steps that follow a stop: half a second
 
 Checkpoint = Callable[[np.ndarray, bool], Any]
@@ -109,8 +110,8 @@ def solve(
         end: the last city. Unless it is `start`, it makes the route an open path.
         open_path: do not return to the start. Ends that are not chosen are free.
         restarts: the tours that are worked on side by side. By default they grow with the effort.
-        windows: how many windows to settle, rounded up to whole steps. By default it grows with the cities
-            and the device, or is unlimited when `seconds` is given.
+        windows: how many windows to settle, rounded up to whole steps; a crossover that stalls adds more. By
+            default it grows with the cities and the device, or is unlimited when `seconds` is given.
         seconds: stop after this time. Compiling and the first tours happen even if they take longer.
             Without it, the key, `restarts` and `windows` decide the result on one kind of device.
         target: stop once a tour is this short, to about six digits.
@@ -135,7 +136,7 @@ def solve(
     problem = distances if isinstance(distances, Problem) else Problem.from_matrix(distances)
     route = Route.of(problem, start, end, open_path)
     graph, scale, shift = prepare(route)
-    windows = None if windows is None else min(whole(windows, "windows", 0), 2**48)
+    windows = None if windows is None else min(whole(windows, "windows", 0), _MOST_WINDOWS)
     limits = _with_population(limits, int(graph.nodes), windows)
     plan, steps = _plan(graph, reconnect, limits, windows)
     given = _given(route, tour, initial, plan)
@@ -189,7 +190,7 @@ def _plan(graph: Graph, reconnect: Reconnect, limits: Limits, windows: int | Non
     assert limits.restarts is not None and limits.chunk is not None
     settings = _search.SETTINGS
     if graph.nodes <= _SMALL and windows is None and limits.seconds is None:
-        # A longer descent does as well as crossover, which takes seconds to compile.
+        # A longer descent does nearly as well as crossover, which takes seconds to compile.
         settings = settings._replace(windows=_SMALL_WINDOWS, children=0.0)
     plan, steps = Plan.of(graph, reconnect, settings, limits.restarts, limits.chunk, graph.room, windows, np)
     if windows is not None or limits.seconds is None:
