@@ -17,9 +17,9 @@ RACES = {100: (1.0, (1, 10, 100)), 1000: (6.0, (1, 10, 100, 1000)), 10_000: (20.
 """For each number of cities, jaxneuro's seconds and LKH's trials."""
 
 
-def ours(problem: tsp.Problem, seconds: float) -> tuple[np.ndarray, float]:
+def ours(key: jax.Array, problem: tsp.Problem, seconds: float) -> tuple[np.ndarray, float]:
     """The curve of a compiled run, and the time to compile."""
-    key, marks = jax.random.key(0), []
+    marks = []
     compiling = tsp.solve(key, problem, seconds=seconds, stop=lambda: True).compile_seconds
     began = time.perf_counter()
 
@@ -43,16 +43,17 @@ def lkh(pool: ProcessPoolExecutor, problem: tsp.Problem, trials: int) -> tuple[f
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--plot", default="race.png")
+    parser.add_argument("--seed", type=int, default=0, help="of the maps and the search")
     args = parser.parse_args()
     describe_machine()
     print_header(["cities", "solver", "seconds", "% over the best found", "compiling, s"])
     figure, axes = plt.subplots(1, len(RACES), figsize=(11, 3.4), layout="constrained")
     with ProcessPoolExecutor(restarts.lanes(), multiprocessing.get_context("spawn")) as pool:
         for ax, (cities, (seconds, trials)) in zip(axes, RACES.items(), strict=True):
-            points = np.rint(1e6 * np.random.default_rng(cities).random((cities, 2)))
+            points = np.rint(1e6 * np.random.default_rng(cities + args.seed).random((cities, 2)))
             problem = tsp.Problem.from_points(points, "EUC_2D")
             lkh(pool, tsp.Problem.from_points(points[:20], "EUC_2D"), 1)  # start the processes
-            curve, compiling = ours(problem, seconds)
+            curve, compiling = ours(jax.random.key(args.seed), problem, seconds)
             theirs = np.transpose([lkh(pool, problem, count) for count in trials])
             best = min(curve[1, -1], theirs[1].min())
             print_row([cities, "jaxneuro", curve[0, -1], 100 * (curve[1, -1] / best - 1), compiling])

@@ -1,9 +1,10 @@
 """The salesman's search once compiled: beside LKH, with other kernels in the network's place, and batched.
 
-python benchmarks/tsp_search.py [medium] [large] [controls] [awkward] [batched] [bound]
+python benchmarks/tsp_search.py [medium] [large] [controls] [crossed] [awkward] [batched] [bound]
 """
 
 import functools
+import itertools
 import multiprocessing
 import sys
 import time
@@ -22,9 +23,11 @@ from tsp_instances import sized
 from jaxneuro import io, restarts, tsp
 from jaxneuro.tsp import _search
 
-KEY = jax.random.key(0)
+KEYS = [jax.random.key(seed) for seed in range(3)]
+KEY = KEYS[0]
+KERNELS = {"road network": tsp.settle_roads, **CONTROLS}
 INSTANCES = ("ali535", "rat575", "d657", "gr666", "rat783", "pr1002")
-RESTARTS, DESCENT_SECONDS = 32, (0.5, 1.5)
+RESTARTS, DESCENT_SECONDS = 32, 1.5
 
 
 def over_lkh(lengths: np.ndarray, maps: list[np.ndarray]) -> tuple[np.ndarray, float]:
@@ -58,7 +61,7 @@ def at_equal_time(least: int, most: int, seconds: float, seeds: int) -> None:
             problem, own = io.read_tsp(path), []
             count = tsp.solve(KEY, problem, seconds=seconds, stop=lambda: True).restarts
             for seed in range(seeds):
-                first, network, last = tsp.solve(jax.random.key(seed), problem, seconds=seconds).stages
+                first, network, last = warm_solve(KEYS[seed], problem, seconds=seconds).stages
                 peer = functools.partial(
                     tsp_peers.lkh_for, for_lkh(path, problem), problem.size, seconds, optimum
                 )
@@ -78,28 +81,37 @@ def at_equal_time(least: int, most: int, seconds: float, seeds: int) -> None:
         print_row([name, "", *(f"{x:.3f}" for x in summary(rows, axis=0))])
 
 
+def warm_solve(key: jax.Array, problem: tsp.Problem, **options: object) -> tsp.Solution:
+    for _ in range(2):  # a process that has compiled much forgets its programs, at the start of the next call
+        tsp.solve(key, problem, **options, stop=lambda: True)
+    return tsp.solve(key, problem, **options)
+
+
 def controls() -> None:
-    """The mean restart after a descent of equal time, and a whole search's best tour."""
-    problems = [(io.read_tsp(path), optimum) for path, optimum in sized(500, 1002) if path.stem in INSTANCES]
-
-    def gaps(measure: str, **options: object) -> tuple[float, float]:
-        runs = []
-        for problem, optimum in problems:
-            tsp.solve(KEY, problem, **options, stop=lambda: True)  # compiles
-            runs.append((tsp.solve(KEY, problem, **options), optimum))
-        over = np.mean([100 * (getattr(run.stages[-1], measure) / optimum - 1) for run, optimum in runs])
-        return over, np.mean([run.windows for run, _ in runs]) / options["seconds"]
-
-    descents = [f"restarts after {seconds} s" for seconds in DESCENT_SECONDS]
-    print_header(["% over the optimum", *descents, "windows a second", "with crossover, 3 s"])
-    for name, kernel in {"road network": tsp.settle_roads, **CONTROLS}.items():
-        with mock.patch.object(_search, "SETTINGS", _search.SETTINGS._replace(children=0.0)):
-            alone = [
-                gaps("mean", restarts=RESTARTS, seconds=seconds, reconnect=kernel)
-                for seconds in DESCENT_SECONDS
+    """The mean restart after a descent of equal time, with no crossover."""
+    print_header(["% over the optimum", *KERNELS])
+    rows, options = [], {"restarts": RESTARTS, "seconds": DESCENT_SECONDS}
+    with mock.patch.object(_search, "SETTINGS", _search.SETTINGS._replace(children=0.0)):
+        for path, optimum in sorted(sized(151, 1002), key=lambda found: io.read_tsp(found[0]).size):
+            problem = io.read_tsp(path)
+            runs = [
+                [warm_solve(key, problem, **options, reconnect=k) for key in KEYS] for k in KERNELS.values()
             ]
-        whole = gaps("length", seconds=3.0, reconnect=kernel)[0]
-        print_row([name, *(gap for gap, _ in alone), round(alone[-1][1], -2), f"{whole:.3f}"])
+            gaps = [[100 * (run.stages[-1].mean / optimum - 1) for run in own] for own in runs]
+            rates = [[run.windows / DESCENT_SECONDS for run in own] for own in runs]
+            rows.append(np.mean([gaps, rates], axis=2))
+            print_row([path.stem, *rows[-1][0]])
+    for name, row in zip(["mean", "windows a second"], np.mean(rows, axis=0), strict=True):
+        print_row([name, *row])
+
+
+def crossed() -> None:
+    """The best tour of a whole search with each kernel, on six instances."""
+    problems = [(io.read_tsp(path), optimum) for path, optimum in sized(500, 1002) if path.stem in INSTANCES]
+    print_header(["kernel", "% over the optimum with crossover, in 3 s"])
+    for name, kernel in KERNELS.items():
+        ratios = [warm_solve(KEY, p, seconds=3.0, reconnect=kernel).length / best for p, best in problems]
+        print_row([name, f"{100 * (np.mean(ratios) - 1):.3f}"])
 
 
 def bound() -> None:
@@ -113,28 +125,29 @@ def bound() -> None:
 
 
 def awkward() -> None:
-    print_header(["200 cities, defaults", "% over LKH", "seconds, compiled", "LKH's"])
+    print_header(["200 cities, defaults", "% over LKH", "worst", "seconds, compiled", "LKH's"])
     for family in _maps.AWKWARD:
-        distances = family(np.random.default_rng(2027), 200)
-        solution = tsp.solve(KEY, distances)
-        over, seconds = over_lkh([solution.length], [distances])
-        print_row([family.__name__, over[0], solution.stages[-1].seconds - solution.compile_seconds, seconds])
+        maps = [family(np.random.default_rng(2027 + seed), 200) for seed in range(len(KEYS))]
+        runs = [tsp.solve(key, distances) for key, distances in zip(KEYS, maps, strict=True)]
+        over, seconds = over_lkh([run.length for run in runs], maps)
+        ours = np.mean([run.stages[-1].seconds - run.compile_seconds for run in runs])
+        print_row([family.__name__, over.mean(), over.max(), ours, seconds])
 
 
 def batched() -> None:
-    print_header(["cities", "% over LKH", "maps a CPU second", "LKH's", "compiling, s"])
-    for cities in 50, 100:
-        rng = np.random.default_rng(cities)
+    print_header(["cities", "seed", "% over LKH", "maps a CPU second", "LKH's", "compiling, s"])
+    for cities, (seed, key) in itertools.product((50, 100), enumerate(KEYS)):
+        rng = np.random.default_rng(cities + seed)
         maps, keys = (
             np.array([_maps.uniform(rng, cities) for _ in range(256)], "f4"),
-            jax.random.split(KEY, 256),
+            jax.random.split(key, 256),
         )
         compiled = timed(jax.jit(jax.vmap(tsp.search)).lower(keys, maps).compile, repeats=1)
         began = time.process_time()
         lengths = np.asarray(compiled.result(keys, maps).length)
         rate = len(maps) / (time.process_time() - began)
         over, seconds = over_lkh(lengths, list(maps))
-        print_row([cities, float(over.mean()), rate, 1 / seconds, compiled.compiling])
+        print_row([cities, seed, float(over.mean()), rate, 1 / seconds, compiled.compiling])
 
 
 if __name__ == "__main__":
@@ -142,7 +155,7 @@ if __name__ == "__main__":
     parts = {
         "medium": functools.partial(at_equal_time, 151, 1002, 3.0, 3),
         "large": functools.partial(at_equal_time, 1003, 13_509, 60.0, 1),
-        **{part.__name__: part for part in (controls, awkward, batched, bound)},
+        **{part.__name__: part for part in (controls, crossed, awkward, batched, bound)},
     }
     for part in sys.argv[1:] or parts:
         parts[part]()
