@@ -39,6 +39,7 @@ nav:
       - docs/dynamics-rest.md
       - docs/dynamics-gradients.md
       - docs/energies.md
+      - docs/hierarchies.md
       - docs/memory.md
       - docs/memory-layers.md
       - docs/tsp.md

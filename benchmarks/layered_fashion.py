@@ -1,28 +1,35 @@
 """Layered Hopfield networks on Fashion-MNIST: accuracy, time for an example, and the gradient's direction.
 
-python benchmarks/layered_fashion.py [accuracy] [speed]
+python benchmarks/layered_fashion.py [dense] [resistive] [convolutional]
+    [feedback] [depth] [spice] [speed] [transformer]
 
 The data is Debian's package dataset-fashion-mnist, or the same four files in the folder $FASHION_MNIST.
 """
 
+import functools
 import gzip
+import inspect
 import os
 import sys
 import time
+from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
+import _by_hand
+import diffrax
 import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
-from _common import describe_machine, print_header, print_row
-from jax.flatten_util import ravel_pytree
+from _common import describe_machine, print_header, print_row, timed
 
-from jaxneuro import dynamics, layered
+from jaxneuro import dynamics, hardware, layered
 
 FOLDER = Path(os.environ.get("FASHION_MNIST", "/usr/share/datasets/fashion-mnist"))
 KEY = jax.random.key(0)
-ROWS, BATCH, FEEDBACK, PUSH = 12_800, 256, 0.02, 2.5
+ROWS = 12_800
+FITTED = "% wrong", "seconds", "rounds to rest", "worst gradient, % off", "with the nudge and rounds of fit"
 
 
 def fashion(part: str) -> tuple[np.ndarray, np.ndarray]:
@@ -34,89 +41,146 @@ def fashion(part: str) -> tuple[np.ndarray, np.ndarray]:
     return read(f"{part}-images-idx3-ubyte.gz", 16).reshape(-1, 784), read(f"{part}-labels-idx1-ubyte.gz", 8)
 
 
-def clocks() -> np.ndarray:
-    return np.array([time.perf_counter(), time.process_time()])
+def rows_for(network: str, x: np.ndarray) -> np.ndarray:
+    return x.reshape(-1, 28, 28) if network == "convolutional" else x
 
 
-def cosines(net: layered.Network, x: np.ndarray, y: np.ndarray) -> str:
-    """Between the two gradients: as a whole, and for the worst of the weight matrices and bias vectors."""
+def worst_gradient(
+    net: layered.Network | layered.Hierarchy, x: np.ndarray, y: np.ndarray, **options: Any
+) -> float:
+    """The % by which equilibrium propagation misses the implicit gradient, in the worst array."""
 
     def loss(outputs: jax.Array) -> jax.Array:
         return optax.softmax_cross_entropy_with_integer_labels(outputs, y.astype(int)).mean()
 
-    found = layered.equilibrium_propagation(net, x, loss)[1]
-    exact = jax.grad(lambda net: loss(net(x)))(net)
-    parts = zip(jax.tree.leaves(found), jax.tree.leaves(exact), strict=True)
-    worst = min(optax.cosine_similarity(a.ravel(), b.ravel()) for a, b in parts)
-    return f"{optax.cosine_similarity(ravel_pytree(found)[0], ravel_pytree(exact)[0]):.4f} ({worst:.4f})"
+    found = layered.equilibrium_propagation(net, x, loss, **options)[1]
+    parts = zip(*map(jax.tree.leaves, (found, jax.grad(lambda net: loss(net(x)))(net))), strict=True)
+    return max(100 * float(jnp.linalg.norm(a - b) / jnp.linalg.norm(b)) for a, b in parts)
 
 
-def accuracy() -> None:
+def fitted(network: str, **options: Any) -> list[float]:
+    """The cells under `FITTED`."""
     (x, y), (test_x, test_y) = fashion("train"), fashion("t10k")
-    began = clocks()
-    model = layered.fit(KEY, x, y).model
-    seconds, score = clocks() - began, np.mean(model.predict(test_x) == test_y)
-    batch = model.input_scaling.apply(x[:BATCH]), y[:BATCH]
-    directions = [cosines(net, *batch) for net in (layered.init(KEY, model.sizes), model.network)]
-    print_header(["network", "test accuracy, %", "seconds", "CPU seconds", "cosine at first", "once trained"])
-    print_row([":".join(map(str, model.sizes)), 100 * score, *seconds, *directions])
+    began = time.perf_counter()
+    model = layered.fit(KEY, rows_for(network, x), y, network=network, **options).model
+    seconds, batch = time.perf_counter() - began, model.input_scaling.apply(x[:256])
+    steps = {"nudge": 0.05, "rounds": (2, 1) if network == "convolutional" else None}
+    return [
+        100 * np.mean(model.predict(test_x) != test_y),
+        seconds,
+        int(layered.settle(model.network, batch).rounds),
+        *(worst_gradient(model.network, batch, y[:256], **own) for own in ({}, steps)),
+    ]
 
 
-OPTIMIZER = optax.adamw(1e-3)
+def accuracy(network: str) -> None:
+    print_header(["network", *FITTED])
+    print_row([network, *fitted(network)])
 
 
-@jax.jit
-def by_hand(key: jax.Array, carry: tuple, x: jax.Array, y: jax.Array) -> tuple:
-    """An epoch of the same method in plain JAX, with a fixed few rounds, and no checks or limits."""
-
-    def step(carry: tuple, rows: jax.Array) -> tuple[tuple, None]:
-        (w, u, b, c), state = carry
-        inputs = jnp.where(dynamics.jitter(key, rows[0], (BATCH, 784)) < -1.386, 0, x[rows] / 0.9)
-        drive = inputs @ w.T + b
-
-        def settle(out: jax.Array, current: jax.Array | float, rounds: int) -> tuple[jax.Array, jax.Array]:
-            for _ in range(rounds):
-                hidden = jnp.clip(drive + FEEDBACK * out @ u, 0, 1)
-                out = hidden @ u.T + c + current
-            return hidden, out
-
-        _, free = settle(jnp.zeros((BATCH, 10)), 0.0, 5)
-        push = PUSH * (jax.nn.softmax(free) - 0.9 * jax.nn.one_hot(y[rows], 10) - 0.01)
-        (h1, y1), (h2, y2) = settle(free + push, push, 4), settle(free - push, -push, 4)
-        change = (h1 - h2) / FEEDBACK
-        grads = change.T @ inputs, y1.T @ h1 - y2.T @ h2, change.sum(0), (y1 - y2).sum(0)
-        updates, state = OPTIMIZER.update(optax.tree.scale(0.5 / PUSH / BATCH, grads), state, carry[0])
-        return (optax.apply_updates(carry[0], updates), state), None
-
-    return jax.lax.scan(step, carry, jax.random.permutation(key, ROWS).reshape(-1, BATCH))[0]
+def feedback() -> None:
+    print_header(["feedback, dense, 10 epochs", *FITTED])
+    for strength in 0.002, 0.02, 0.1, 0.3, 1.0:
+        print_row([str(strength), *fitted("dense", feedback=strength, epochs=10)])
 
 
-def speed(epochs: int = 10) -> None:
-    """Microseconds for an example, from the difference between a long run and one of two epochs."""
+def depth() -> None:
+    """The worst array's gradient, over three random networks and one that has trained for an epoch."""
     x, y = (column[:ROWS] for column in fashion("train"))
-    scaled, start = jnp.asarray((x - x.mean(0)) / 80, float), layered.init(KEY, (784, 512, 10))
+    print_header(["hidden layers of 128", "dense, %", "resistive, %"])
+    for hidden in ((128,) * count for count in range(1, 6)):
+        row = []
+        for network, init in ("dense", layered.init), ("resistive", layered.init_resistive):
+            model = layered.fit(KEY, x, y, network=network, hidden=hidden, epochs=1).model
+            nets = model.network, *(init(jax.random.key(seed), model.sizes) for seed in range(3))
+            row.append(
+                np.max([worst_gradient(net, model.input_scaling.apply(x[:256]), y[:256]) for net in nets])
+            )
+        print_row([len(hidden), *row])
 
-    def hand(epochs: int) -> None:
-        params = *start.weights, *start.biases
-        carry = params, OPTIMIZER.init(params)
-        for key in jax.random.split(KEY, epochs):
-            carry = jax.block_until_ready(by_hand(key, carry, scaled, y))
 
-    runs = {
-        "by hand": hand,
-        "layered.fit": lambda epochs: layered.fit(KEY, x, y, epochs=epochs, batch_size=BATCH),
-    }
-    print_header(["loop", "µs an example", "CPU µs", "with its set-up, µs", "CPU µs"])
-    for name, run in runs.items():
-        spent = []
-        for count in (2, epochs + 2, 2, epochs + 2):  # the first two compile
-            began = clocks()
-            run(count)
-            spent.append((clocks() - began) * 1e6 / ROWS)
-        print_row([name, *(spent[3] - spent[2]) / epochs, *spent[3] / (epochs + 2)])
+def spice() -> None:
+    from sklearn.datasets import load_digits
+
+    x, y = load_digits(return_X_y=True)
+    seen, unseen = np.split(np.random.default_rng(0).permutation(len(x)), [1300])
+    model = layered.fit(KEY, x[seen], y[seen], network="resistive", hidden=(32,)).model
+    right = 100 * np.mean(model.predict(x[unseen]) == y[unseen])
+    print_header(
+        ["64:32:10, % right", "volts", "of 50 digits, the same class in ngspice", "largest source, V"]
+    )
+    for volts in 0.1, 0.01:
+        points = [
+            hardware.run_spice(hardware.to_spice(model, row, volts=volts)).signals for row in x[unseen[:50]]
+        ]
+        classes = [np.argmax([point[f"v(o{k})"] - point[f"v(i{k})"] for k in range(10)]) for point in points]
+        peak = max(abs(float(point[f"v(p{k})"][0])) for point in points for k in range(64))
+        print_row([right, volts, int(np.sum(classes == model.predict(x[unseen[:50]]))), peak])
+
+
+def lines(*functions: Callable) -> int:
+    """Of code, as ruff formats it."""
+    text = "".join(map(inspect.getsource, functions))
+    return sum(bool(line.strip()) and not line.strip().startswith('"""') for line in text.splitlines())
+
+
+def library(network: str, x: np.ndarray, y: np.ndarray, epochs: int, batch: int) -> Callable:
+    return layered.fit(KEY, x, y, network=network, epochs=epochs, batch_size=batch).model
+
+
+def speed() -> None:
+    """The time of an example, from the least of three long runs and of three short ones, taken in turn."""
+    images, labels = fashion("train")
+    scaled = jnp.asarray((images - images.mean(0)) / 80, float)
+    print_header(["network", "loop", "µs an example", "% wrong after the long run", "lines"])
+    for network, parts in _by_hand.PARTS.items():
+        rows, epochs, batch = (ROWS // 2, 2, 128) if network == "convolutional" else (ROWS, 16, 256)
+        ours = functools.partial(
+            library, network, rows_for(network, images[:rows]), labels[:rows], batch=batch
+        )
+        hand = functools.partial(parts[0], KEY, scaled[:rows], jnp.asarray(labels[:rows]))
+        seconds, models = np.empty((4, 2, 2)), {}
+        for repeat, loop, long in np.ndindex(seconds.shape):
+            began = time.perf_counter()
+            models[loop] = (ours, hand)[loop](1 + long * epochs)
+            seconds[repeat, loop, long] = time.perf_counter() - began
+        each = np.diff(seconds[1:].min(axis=0))[:, 0] * 1e6 / (rows * epochs)
+        for loop, (name, x, code) in enumerate(
+            [("layered.fit", images, [library]), ("by hand", scaled, parts)]
+        ):
+            wrong = 100 * float(np.mean(models[loop](x[-2000:]).argmax(axis=1) != labels[-2000:]))
+            print_row([network, name, each[loop], wrong, lines(*code)])
+
+
+def block(weights: tuple, tokens: jax.Array, steps: int, step: float) -> jax.Array:
+    memory = layered.Coupling(0, lambda w, g: -(jax.nn.relu(g @ w.T) ** 2).sum() / 2, weights[2])
+    layer = layered.Layer(tokens.shape, dynamics.LayerNorm(), leak=0)
+    net = layered.Hierarchy([layer], [layered.Attention(0, *weights[:2]), memory])
+    fixed = {"step": step, "solver": diffrax.Euler(), "probe": False, "watch": False, "max_steps": steps}
+    return dynamics.simulate(net, tokens.ravel(), steps * step, **fixed).output.reshape(tokens.shape)
+
+
+def transformer() -> None:
+    """Twelve steps of an Energy Transformer on 16 sets of tokens, and their gradient by its weights."""
+    print_header(["tokens × width", "loop", "ms", "compiling, s", "gradient, ms", "compiling, s", "lines"])
+    for tokens, width in (16, 32), (64, 128):
+        rng = np.random.default_rng(0)
+        shapes = (4, width // 4, width), (4, width // 4, width), (4 * width, width), (16, tokens, width)
+        *weights, x = (jnp.asarray(0.02 * rng.normal(size=shape), float) for shape in shapes)
+        ends = []
+        for name, one in ("jaxneuro", block), ("by hand", _by_hand.transformer):
+            run = jax.jit(jax.vmap(functools.partial(one, steps=12, step=0.1), (None, 0)))
+            gradient = jax.jit(jax.grad(lambda weights, x, run=run: (run(weights, x) * x).sum()))
+            times = [timed(functools.partial(f, weights, 50 * x), 10) for f in (run, gradient)]
+            ends.append(times[0].result)
+            cells = (cell for own in times for cell in (1e3 * own.seconds, own.compiling))
+            print_row([f"{tokens} × {width}", name, *cells, lines(one)])
+        np.testing.assert_allclose(*ends, atol=1e-3)
 
 
 if __name__ == "__main__":
     describe_machine()
-    for part in sys.argv[1:] or ["accuracy", "speed"]:
-        {"accuracy": accuracy, "speed": speed}[part]()
+    parts = {name: functools.partial(accuracy, name) for name in _by_hand.PARTS}
+    parts |= {part.__name__: part for part in (feedback, depth, spice, speed, transformer)}
+    for part in sys.argv[1:] or parts:
+        parts[part]()

@@ -1,6 +1,7 @@
 """The defaults of `layered.fit` against their neighbours, on validation rows. No test set is read.
 
 python benchmarks/tune_layered.py [spirals] [checks] [teacher] [curve] [deep] [digits] [fashion] [all-fashion]
+    [--network resistive|convolutional]
 
 A classifier's error is its share of mistakes, and a regression's is its RMSE over the targets' deviation,
 both in %. Each seed draws new rows and weights. A neighbour's cell is its change in the error, with the
@@ -10,7 +11,9 @@ The default problems take about five minutes on one core. "fashion" trains on 5,
 trains on 50,000, and is run only when named.
 """
 
-import sys
+import argparse
+import math
+from contextlib import AbstractContextManager
 from typing import Any
 from unittest import mock
 
@@ -21,15 +24,21 @@ from _common import describe_machine, print_header, print_row
 from layered_fashion import fashion
 
 from jaxneuro import feedforward, layered, metrics
-from jaxneuro.layered import _fit
+from jaxneuro.layered import _fit, _network
 
 USUAL = ["spirals", "checks", "teacher", "curve", "deep", "digits", "fashion"]
 TRAINING_ROWS = dict.fromkeys(USUAL, 1000) | {"fashion": 5000, "all-fashion": 50_000}
 VALIDATION_ROWS = 10_000  # at most
-FOR_WIDE = ["_SHRINK", "_DROPOUT", "_SMOOTHING"]
-COMPILED_IN = "_OUTPUT_PACE"
-CONSTANTS = ["_RATE", "_REGRESSION_RATE", *FOR_WIDE, COMPILED_IN]  # last, as it stays in the programs
-CHANGES = [(constant, factor) for constant in CONSTANTS for factor in (1 / 3, 3)]
+KINDS = {"dense": layered.Synapse, "resistive": layered.Resistors, "convolutional": layered.Convolution}
+FOR_WIDE = ["shrink", "dropout", "_SMOOTHING"]
+CONSTANTS = {
+    "dense": ["rate", "_REGRESSION_PACE", *FOR_WIDE, "_OUTPUT_PACE"],
+    "resistive": ["rate", "shrink", "dropout", "epochs", "_SWING", "_LEAST_GAIN"],
+    "convolutional": ["_MUON_RATE", "_BESIDE_MUON", "shrink", "epochs"],
+}
+"""The fields of the network's recipe, and the constants of its modules."""
+COMPILED_IN = "_OUTPUT_PACE", "_SWING", "_LEAST_GAIN", "_BESIDE_MUON"
+FACTORS = 1 / 3, 3
 SEEDS = 3
 
 Rows = tuple[np.ndarray, np.ndarray]
@@ -68,33 +77,53 @@ def error(fit: Any, seed: int, training: Rows, validation: Rows, **options: Any)
     return 100 * float(1 - metrics.accuracy(found, y) if model.labels else metrics.rmse(found, y) / y.std())
 
 
-def compare(name: str) -> list[object]:
+def changed(network: str, constant: str, factor: float) -> AbstractContextManager:
+    if constant.islower():
+        value = getattr(recipe := _fit._RECIPES[KINDS[network]], constant)
+        return mock.patch.dict(
+            _fit._RECIPES, {KINDS[network]: recipe._replace(**{constant: type(value)(factor * value)})}
+        )
+    module = _fit if hasattr(_fit, constant) else _network
+    return mock.patch.object(module, constant, factor * getattr(module, constant))
+
+
+def compare(name: str, network: str) -> list[object]:
     """The errors of both networks, and what each change does to the layered one's."""
     splits = [split(name, seed) for seed in range(SEEDS)]
-    options = {"hidden": (32,) * 4} if name == "deep" else {}
+    options, inputs = {"hidden": (32,) * 4} if name == "deep" else {}, splits[0][0][0].shape[1]
+    if network == "convolutional":
+        splits = [[(x.reshape(len(x), math.isqrt(inputs), -1), y) for x, y in parts] for parts in splits]
 
-    def errors(fit: Any) -> np.ndarray:
-        return np.array([error(fit, seed, *rows, **options) for seed, rows in enumerate(splits)])
+    def errors(fit: Any, **own: str) -> np.ndarray:
+        return np.array([error(fit, seed, *rows, **options, **own) for seed, rows in enumerate(splits)])
 
     def effect(constant: str, factor: float) -> str:
-        if constant == COMPILED_IN:
-            jax.clear_caches()
-        with mock.patch.object(_fit, constant, factor * getattr(_fit, constant)):
-            change = errors(layered.fit) - usual
+        with changed(network, constant, factor):
+            if constant in COMPILED_IN:
+                jax.clear_caches()
+            change = errors(layered.fit, network=network) - usual
+            if constant in COMPILED_IN:
+                jax.clear_caches()
         return f"{change.mean():+.2f} ± {scipy.stats.sem(change):.2f}"
 
-    jax.clear_caches()  # the last problem's programs hold a changed constant
-    plain, usual, inputs = errors(feedforward.fit), errors(layered.fit), splits[0][0][0].shape[1]
-    unused = ["_RATE" if name == "curve" else "_REGRESSION_RATE", *(FOR_WIDE if inputs < _fit._WIDE else [])]
-    effects = ["" if constant in unused else effect(constant, factor) for constant, factor in CHANGES]
+    plain, usual = errors(feedforward.fit), errors(layered.fit, network=network)
+    unused = ["_REGRESSION_PACE"] * (name != "curve") + FOR_WIDE * (inputs < _fit._WIDE)
+    effects = [
+        "" if own in unused else effect(own, factor) for own in CONSTANTS[network] for factor in FACTORS
+    ]
     return [plain.mean(), usual.mean(), *effects]
 
 
 if __name__ == "__main__":
-    names = sys.argv[1:] or USUAL
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("names", nargs="*", help=", ".join(TRAINING_ROWS))
+    parser.add_argument("--network", choices=KINDS, default="dense")
+    args = parser.parse_args()
+    names = args.names or (["digits", "fashion"] if args.network == "convolutional" else USUAL)
     if unknown := [name for name in names if name not in TRAINING_ROWS]:
-        sys.exit(f"unknown problem {unknown[0]!r}; choose from {', '.join(TRAINING_ROWS)}")
+        parser.error(f"unknown problem {unknown[0]!r}")
     describe_machine()
-    print_header(["", "feedforward", "layered", *(f"{name} × {factor:.2g}" for name, factor in CHANGES)])
+    changes = (f"{name} × {factor:.2g}" for name in CONSTANTS[args.network] for factor in FACTORS)
+    print_header(["", "feedforward", args.network, *changes])
     for name in names:
-        print_row([name, *compare(name)])
+        print_row([name, *compare(name, args.network)])

@@ -97,6 +97,8 @@ class Task(NamedTuple):
     y: np.ndarray
     """Values, or class numbers."""
     sizes: tuple[int, ...]
+    trained: int | None = None
+    """The number of weights, if the layers are not dense."""
 
     @classmethod
     def new(
@@ -107,26 +109,34 @@ class Task(NamedTuple):
         hidden: Sequence[int] | None,
         classifier: int,
         regression: int,
+        channels: int | None = None,
     ) -> "Task":
-        """That of a new network, by default with one hidden layer of the size given for its kind."""
+        """That of a new network, by default with one hidden layer of the size given for its kind.
+
+        The pixels of an image with so many `channels` share each channel's scaling.
+        """
         x = as_rows(x, "the inputs")
         classify = _fitting.looks_like_labels(y) if classify is None else classify
         labels, y = _fitting.as_labels(y) if classify else (None, as_rows(y, "the targets"))
         hidden = [classifier if classify else regression] if hidden is None else hidden
         sizes = _fitting.check_sizes((x.shape[1], *hidden, len(labels or y[0])))
         outputs = None if classify else _fitting.scaling_of(y, exact=True)
-        return cls(Model(None, _fitting.scaling_of(x), outputs, labels), x, _fitting.paired(x, y), sizes)
+        inputs = _fitting.scaling_of(x.reshape(-1, channels or sizes[0]))
+        pixels = sizes[0] // len(inputs.scale)
+        inputs = _fitting.Scaling(inputs.offset * pixels, inputs.scale * pixels)
+        return cls(Model(None, inputs, outputs, labels), x, _fitting.paired(x, y), sizes)
 
     @classmethod
-    def further(cls, x: Any, y: Any, model: Any, kind: type, **settled: Any) -> "Task":
-        """That of a trained model with a network of this `kind`. The `settled` options must be None."""
+    def further(cls, x: Any, y: Any, model: Any, *kinds: type, **settled: Any) -> "Task":
+        """That of a trained model with a network of these `kinds`. The `settled` options must be None."""
         if any(option is not None for option in settled.values()):
-            raise ValueError("an initial model settles {}, {} and {}".format(*settled))
+            *most, last = settled
+            raise ValueError(f"an initial model settles {', '.join(most)} and {last}")
         if not isinstance(model, Model):
             raise ValueError(f"initial must be the model of an earlier fit, got a {type(model).__name__}")
-        if not isinstance(model.network, kind):
-            raise ValueError(f"the initial model's network is no {KINDS[kind]}: use the fit that made it")
-        x = as_rows(x, "the inputs")
+        if not isinstance(model.network, kinds):
+            raise ValueError(f"the initial model's network is no {KINDS[kinds[0]]}: use the fit that made it")
+        x = model.rows(x)
         return cls(model, x, _fitting.targets_for(model, model.sizes, x, y), model.sizes)
 
     @property
@@ -135,7 +145,7 @@ class Task(NamedTuple):
 
     @property
     def weights(self) -> int:
-        return sum((m + 1) * n for m, n in itertools.pairwise(self.sizes))
+        return self.trained or sum((m + 1) * n for m, n in itertools.pairwise(self.sizes))
 
     def patterns(self, key: PRNGKeyArray, validation: float | None) -> Patterns:
         """The scaled patterns to train on, and the share held for validation: by default, a regression's."""

@@ -35,12 +35,19 @@ def as_inputs(x: Any, width: int) -> Array:
     return with_width(as_float(x), width)
 
 
-def with_width(x: Any, width: int) -> Any:
-    """An array with a last axis of `width`. For a width of 1, a vector is one value a pattern."""
+def with_width(x: Any, width: int, shape: tuple[int, ...] = ()) -> Any:
+    """An array with a last axis of `width`. For a width of 1, a vector is one value a pattern.
+
+    A pattern may also have the `shape` of an image, with or without the axis of a single channel.
+    """
+    for own in shape, shape[: -1 if shape[-1:] == (1,) else None]:
+        if len(own) > 1 and x.shape[-len(own) :] == own:
+            return x.reshape(*x.shape[: -len(own)], width)
     if width == 1 and x.ndim <= 1 and x.shape != (1,):
         x = x[..., None]
     if x.shape[-1:] != (width,):
-        raise ValueError(f"expected {width} inputs along the last axis, got shape {x.shape}")
+        images = f" or patterns of the shape {shape}," * (len(shape) > 1)
+        raise ValueError(f"expected {width} inputs along the last axis,{images} got shape {x.shape}")
     return x
 
 
@@ -163,7 +170,7 @@ class Model(eqx.Module):
     """What `fit` learns: a network in the data's own units. A classifier has `labels`."""
 
     network: Any
-    """A `feedforward.Network` or a `layered.Network`, which works in scaled units."""
+    """A `feedforward.Network`, a `layered.Network` or a `layered.Hierarchy`, which works in scaled units."""
     input_scaling: Scaling
     output_scaling: Scaling | None
     labels: tuple[Any, ...] | None = eqx.field(static=True, default=None)
@@ -184,13 +191,24 @@ class Model(eqx.Module):
     def sizes(self) -> tuple[int, ...]:
         return self.network.sizes
 
+    @property
+    def input_shape(self) -> tuple[int, ...]:
+        """That of a pattern. An image may come flattened too."""
+        return getattr(self.network, "input_shape", self.sizes[:1])
+
+    def rows(self, x: Any) -> np.ndarray:
+        """The patterns as a matrix. Images of another shape are refused, even if they have as many pixels."""
+        if np.ndim(x) > 2 and len(self.input_shape) > 1:
+            x = with_width(np.asarray(x), self.sizes[0], self.input_shape)
+        return as_rows(x, "the inputs")
+
     def __call__(self, x: Any) -> Array:
         """The outputs, or a classifier's probabilities, as a kernel in JAX's precision.
 
         Inputs that are not JAX's are scaled first, in float64, so that a large offset does no harm.
         """
         on_device = any(isinstance(leaf, jax.Array) for leaf in jax.tree.leaves(x))
-        x = with_width(as_float(x) if on_device else np.asarray(x), self.sizes[0])
+        x = with_width(as_float(x) if on_device else np.asarray(x), self.sizes[0], self.input_shape)
         outputs = self.network(self.input_scaling.apply(x))
         return jax.nn.softmax(outputs) if self.output_scaling is None else self.output_scaling.invert(outputs)
 
@@ -213,7 +231,7 @@ class Model(eqx.Module):
     def _outputs(self, x: Any) -> np.ndarray:
         if self.categories is not None and np.asarray(x).dtype.kind in "OU":
             x = self.encode(x)
-        shape, x = np.shape(x), as_rows(x, "the inputs")
+        shape, x = np.shape(x), self.rows(x)
         if x.shape[1] != self.sizes[0]:
             raise ValueError(f"expected a row of {self.sizes[0]} inputs for each pattern, got shape {shape}")
         with np.errstate(over="ignore"):

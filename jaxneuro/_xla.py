@@ -20,6 +20,7 @@ from jaxneuro._devices import on_cpu
 
 _WRITTEN_OUT = 48  # longer sums take too long to compile term by term
 _CPU_WORK, _ACCELERATOR_WORK = 2**27, 2**33  # multiplications that take 15 to 50 ms
+_NARROW = 32  # channels below which one product for all the taps of a convolution is the quicker
 
 
 def _flat(table: Array, index: tuple[Any, ...]) -> Any:
@@ -207,3 +208,52 @@ def over_rows(combine: Any, function: Callable[..., Array], *tables: Any) -> Arr
     """
     pieces = (function(*(table[k : k + 32] for table in tables)) for k in range(0, len(tables[0]), 32))
     return functools.reduce(combine, (combine.reduce(piece, axis=0) for piece in pieces))
+
+
+def correlate(
+    image: Float[Array, "height width channels"],
+    kernel: Float[Array, "rows columns channels out"],
+    stride: int,
+) -> Array:
+    """A convolutional layer's sums, with the padding that XLA calls "SAME".
+
+    Inside a loop, a CPU takes 40 times as long for the gradient of XLA's own. So there each square of the
+    stride becomes one pixel, and each tap of the kernel that is left is a matrix product.
+    """
+    if not on_cpu():
+        axes = "NHWC", "HWIO", "NHWC"
+        return lax.conv_general_dilated(
+            image[None], kernel, (stride, stride), "SAME", dimension_numbers=axes, precision="highest"
+        )[0]
+
+    def squares(x: Array, before: Sequence[int], counts: Sequence[int]) -> Array:
+        ends = [
+            (low, n * stride - low - size, 0) for low, n, size in zip(before, counts, x.shape, strict=False)
+        ]
+        x = lax.pad(x, np.zeros((), x.dtype), ends + [(0, 0, 0)] * (x.ndim - 2))
+        x = x.reshape(counts[0], stride, counts[1], stride, *x.shape[2:]).swapaxes(1, 2)
+        return x.reshape(*counts, -1, *x.shape[5:])
+
+    sides, taps = ([-(-size // stride) for size in x.shape[:2]] for x in (image, kernel))
+    pads = lax.padtype_to_pads(image.shape[:2], kernel.shape[:2], (stride, stride), "SAME")
+    image = squares(
+        image, [low for low, _ in pads], [side + tap - 1 for side, tap in zip(sides, taps, strict=True)]
+    )
+    kernel = squares(kernel, (0, 0), taps)
+    views = {(i, j): image[i : i + sides[0], j : j + sides[1]] for i, j in np.ndindex(*taps)}
+    if image.shape[2] < _NARROW:
+        patches = jnp.concatenate(list(views.values()), axis=2)
+        sums: Any = matmul(patches.reshape(math.prod(sides), -1), kernel.reshape(-1, kernel.shape[3]))
+    else:
+        sums = sum(matmul(view.reshape(math.prod(sides), -1), kernel[tap]) for tap, view in views.items())
+    return jnp.reshape(sums, (*sides, -1))
+
+
+def max_pool(image: Float[Array, "height width channels"], side: int) -> Array:
+    """The greatest entry of each square, as a chain of choices, whose gradient needs no scatter."""
+    image = jnp.pad(
+        image, [(0, -size % side) for size in image.shape[:2]] + [(0, 0)], constant_values=-np.inf
+    )
+    squares = image.reshape(len(image) // side, side, -1, side * image.shape[2])
+    entries = [x for row in jnp.unstack(squares, axis=1) for x in jnp.split(row, side, axis=2)]
+    return functools.reduce(lambda a, b: jnp.where(a >= b, a, b), entries)

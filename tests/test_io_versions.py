@@ -71,6 +71,13 @@ def layered_model():
     )
 
 
+def hierarchy():
+    curves = dynamics.Softmax(), dynamics.LayerNorm(), dynamics.Sphere()
+    layers = [layered.Layer(2), *(layered.Layer((2, 2), curve, gain=0.5, leak=3.0) for curve in curves)]
+    synapses = [layered.Dense((0, k), k * POINTS) for k in (1, 2, 3)]
+    return layered.Hierarchy(layers, [*synapses, layered.Attention((3, 1), W[None], W.T[None], 2.0)])
+
+
 def model():
     scaling = ff.Scaling((1.0, 2.0), (0.5, 3.0))
     return ff.Model(ff.init(KEY, (2, 3, 2)), scaling, None, ("no", "sí"), ("a", "b"), ("c",))
@@ -110,6 +117,12 @@ CASES = {
     "graph": (lambda: ff.Graph([ff.Unit(["a", "b"], "tanh", "y", [0.2, -0.1], 0.3)]), outputs),
     "model": (model, lambda model: model.probabilities(POINTS)),
     "layered": (layered_model, lambda model: model.probabilities(POINTS)),
+    "hierarchy": (hierarchy, lambda net: np.hstack(net.layers(POINTS))),
+    "convolutional": (lambda: layered.init_convolutional(KEY, (4, 2), 2, channels=(2, 2)), outputs),
+    "resistive": (
+        lambda: layered.init_resistive(KEY, (2, 3, 2)),
+        lambda net: layered.settle(net, POINTS).layers[0],
+    ),
     "synapses": (lambda: layered.to_network(layered_model().network, POINTS[0]), rates),
     "pooling": (lambda: memory.Pooling(KEY, 2, heads=2, steps=2, sparse=True), outputs),
     "lookup": (lambda: memory.Lookup(KEY, 2, 3, project=False), outputs),

@@ -128,7 +128,7 @@ def test_an_accelerator_settles_in_blocks_of_rounds():
     net = layered.Network([[[0.01]], [[0.99], [0.0]]], [[0.0], [0.0, 1e4]], 1.0)
     with as_on_an_accelerator():
         rest, cut = (layered.settle(net, [[1.0], [np.nan]], max_rounds=most) for most in (999, 24))
-    assert rest.ok.tolist() == [True, False] and rest.rounds % 12 == 1 and not cut.ok.any()
+    assert rest.ok.tolist() == [True, False] and rest.rounds % 12 == 2 and not cut.ok.any()
     assert rest.layers[1][0, 0] == pytest.approx(0.0099 / (1 - 0.99**2), abs=5e-5)
 
 

@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 from matplotlib.layout_engine import ConstrainedLayoutEngine
 from scipy.spatial import KDTree
+from scipy.special import softmax
 
 EXAMPLES = Path(__file__).parent.parent / "examples"
 
@@ -88,3 +89,36 @@ def test_clusters(example):
     assert done.found["seeded"].labels.tolist() == np.repeat([0, 1, 2], 60).tolist()
     np.testing.assert_allclose(done.found["seeded"].prototypes, done.data.reshape(3, 60, 2).mean(1))
     assert done.found["lecture"].sizes.min() == 0
+
+
+def test_the_energy_transformer_follows_its_papers_update_and_learns(example):
+    done = example("energy_transformer")
+    assert done.accuracy > 0.9 and (np.diff(done.energies) < 0).all()
+    (attention, memory), x = done.model[0].synapses, np.float64(done.run.trajectory[0]).reshape(8, 32)
+    g = (x - x.mean(axis=1, keepdims=True)) / x.std(axis=1, keepdims=True)
+    force = np.maximum(g @ memory.params.T, 0) @ memory.params
+    for wq, wk in zip(attention.query, attention.key, strict=True):
+        q, k = g @ wq.T, g @ wk.T
+        shares = softmax(np.where(np.eye(8), -np.inf, q @ k.T / 4), axis=1)
+        force += shares @ k @ wq + shares.T @ q @ wk  # the usual attention, and the paper's second term
+    np.testing.assert_allclose(done.run.trajectory[1], (x + done.STEP * force).ravel(), atol=1e-3)
+
+
+def test_oscillators_recall_exactly_where_the_pattern_is_linearly_stable(example):
+    done = example("oscillators")
+    assert np.isfinite(done.overlaps).all() and done.overlaps[0] < 0.95
+    assert ((done.overlaps > 0.9999) == (done.epsilons > done.threshold)).all()
+
+
+def test_the_ring_holds_a_bump_of_the_shape_that_theory_gives(example):
+    done = example("ring_attractor")
+    np.testing.assert_allclose(done.bumps, done.theory, atol=0.01 * done.theory.max())
+    np.testing.assert_allclose(done.held, done.cues, atol=0.01)
+
+
+def test_sampling_gives_the_replica_phase_diagram(example):
+    done = example("phase_diagram")
+    edge = done.replica_overlap(np.array([0.13, 0.145, 0.05, 0.05]), np.array([0.05, 0.05, 0.5, 0.6]))
+    assert (edge > 0.5).tolist() == [True, False, True, False]  # the published boundary
+    assert np.abs(done.sampled - done.theory)[done.theory > 0.9].max() < 0.04
+    assert done.sampled[done.temperatures > 0.85, 1:].max() < 0.35

@@ -225,6 +225,13 @@ OTHERS = {
         lambda key, x: layered.stabilize(layered.init(key, (*x.shape, 3))),
         [(1, 1), (999, 513)],
     ),
+    "layered.init_convolutional, init_resistive": (
+        lambda key, x: (
+            layered.equilibrium_propagation(layered.init_convolutional(key, x.shape, 3), x, square),
+            layered.equilibrium_propagation(layered.init_resistive(key, (x.shape[1], len(x), 1)), x, square),
+        ),
+        [(1, 1), (131, 65)],
+    ),
     "competitive, large": (large_map, [(1, 1), (211, 65), (999_999, 3)]),
     "training.start, activations": (
         lambda key, x: (

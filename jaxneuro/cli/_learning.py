@@ -23,7 +23,7 @@ _MOST_LABELS = 200  # that the text lists
 _MOST_NAMES = 8
 
 Task = enum.StrEnum("Task", ["regression", "classification"])
-Architecture = enum.StrEnum("Architecture", ["feedforward", "layered"])
+Architecture = enum.StrEnum("Architecture", ["feedforward", "layered", "resistive"])
 Gradient = enum.StrEnum("Gradient", ["propagation", "implicit"])
 Gaps = enum.StrEnum("Gaps", ["drop", "fill"])
 
@@ -58,7 +58,10 @@ def fit(
         float | None, typer.Option(min=0, max=0.9, help="The share of rows kept for testing.  [default: 0.2]")
     ] = None,
     network: Annotated[
-        Architecture, typer.Option(help="A multilayer perceptron, or a Hopfield network in layers.")
+        Architecture,
+        typer.Option(
+            help="A multilayer perceptron, a Hopfield network in layers, or one of resistors and diodes."
+        ),
     ] = Architecture.feedforward,
     gradient: Annotated[
         Gradient | None, typer.Option(help="How a layered network learns.  [default: propagation]")
@@ -103,10 +106,11 @@ def fit(
             holdout = _HOLDOUT if len(y) >= _FEWEST_TO_HOLD_OUT else 0.0
         splitting, training = jax.random.split(jax.random.key(seed))
         kept, held = feedforward.split(splitting, len(y), holdout, y if classify else None)
-        x, package = patterns.filled(kept), importlib.import_module(f"jaxneuro.{network}")
+        package = "feedforward" if network == Architecture.feedforward else "layered"
+        x, driver = patterns.filled(kept), importlib.import_module(f"jaxneuro.{package}").fit
         seconds = session.seconds_left(seconds, plot)
         with _files.blamed_on(file), session.working() as progress:
-            result = package.fit(
+            result = driver(
                 training,
                 x[kept],
                 y[kept],
@@ -140,7 +144,7 @@ def fit(
             "read": _shell.as_json(patterns.reading),
             "labels": model.labels,
             "network": network,
-            "gradient": (gradient or "propagation") if network == Architecture.layered else "backpropagation",
+            "gradient": (gradient or "propagation") if package == "layered" else "backpropagation",
             "sizes": model.sizes,
             "optimizer": result.optimizer,
             "weight_decay": result.weight_decay,
@@ -163,13 +167,13 @@ def fit(
 
 
 def _own_options(network: Architecture, **options: Any) -> dict[str, Any]:
-    """Those of the options that were given, each of which suits only one kind of network."""
+    """Those of the options that were given, each of which suits only some kinds of network."""
     given = {name: value for name, value in options.items() if value is not None}
     for name in given:
-        owner = Architecture.layered if name == "gradient" else Architecture.feedforward
-        if owner != network:
-            raise ValueError(f"--{name} needs --network {owner}")
-    return given
+        owners = ["layered", "resistive"] if name == "gradient" else ["feedforward"]
+        if network not in owners:
+            raise ValueError(f"--{name} needs --network {' or '.join(owners)}")
+    return given | ({"network": "resistive"} if network == Architecture.resistive else {})
 
 
 def _with_names(model: "feedforward.Model", patterns: Any) -> "feedforward.Model":
@@ -194,7 +198,9 @@ def _print_fit(model: "feedforward.Model", report: dict[str, Any], held_errors: 
         print(f"Regression of {target}")
     among = f", best of {report['restarts']:,} restarts" * (report["restarts"] > 1)
     among += f" ({report['diverged']:,} diverged)" * bool(report["diverged"])
-    name = "Layered Hopfield network" if report["network"] == Architecture.layered else "Network"
+    name = {"layered": "Layered Hopfield network", "resistive": "Resistive network"}.get(
+        report["network"], "Network"
+    )
     by = {"propagation": " by equilibrium propagation", "implicit": " by implicit gradients"}
     among = by.get(report["gradient"], "") + among
     print(

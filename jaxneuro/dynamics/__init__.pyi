@@ -1,4 +1,15 @@
-from ._amplifiers import Amplifier, Assignment, Linear, Tanh, Unipolar
+from ._amplifiers import (
+    Amplifier,
+    Assignment,
+    Diode,
+    Lagrangian,
+    LayerNorm,
+    Linear,
+    Softmax,
+    Sphere,
+    Tanh,
+    Unipolar,
+)
 from ._energy import equilibrium_propagation, relax_energy
 from ._euler import euler, jitter
 from ._grossberg import CohenGrossberg
@@ -16,10 +27,13 @@ __all__ = [
     "Assignment",
     "CohenGrossberg",
     "Descent",
+    "Diode",
     "Equation",
     "Equilibrium",
     "Geometric",
     "Kind",
+    "Lagrangian",
+    "LayerNorm",
     "Linear",
     "LowRank",
     "Network",
@@ -33,8 +47,10 @@ __all__ = [
     "Schedule",
     "Setup",
     "Sine",
+    "Softmax",
     "Solution",
     "Sparse",
+    "Sphere",
     "Tanh",
     "Unipolar",
     "eigenvalues",

@@ -25,6 +25,7 @@ _RESTING_SWEEPS = 200
 class Amplifier(eqx.Module):
     """Turns the voltages of all neurons into their outputs. Subclass it to supply your own.
 
+    An output may depend on several voltages, as in a softmax. Those neurons then share one gain and one R.
     An amplifier with a state of its own also overrides `init` and `respond`.
     """
 
@@ -91,6 +92,102 @@ class Linear(Amplifier):
 
     def integral(self, v: Vector, gain: Array) -> Vector:
         return self(v, gain) ** 2 / (2 * gain)
+
+
+def _static(values: Any) -> tuple[float, ...]:
+    return tuple(np.ravel(np.asarray(values, float)).tolist())
+
+
+@saveable("dynamics.Diode")
+class Diode(Amplifier):
+    """A node that ideal diodes hold between two rails: `Linear`, with rails that are never trained.
+
+    By default it is a rectifier. Several rails are dealt to the neurons in turn, so
+    `Diode((0, -inf), (inf, 0))` turns every second diode round.
+    """
+
+    low: Parameter = eqx.field(static=True, converter=_static, default=(0.0,))
+    high: Parameter = eqx.field(static=True, converter=_static, default=(math.inf,))
+
+    def __check_init__(self) -> None:
+        count = math.lcm(len(self.low), len(self.high))
+        if not count or not np.less_equal(np.resize(self.low, count), np.resize(self.high, count)).all():
+            raise ValueError(f"a low rail must not be above its high rail, got {self.low} and {self.high}")
+
+    def rails(self, v: Any) -> tuple[np.ndarray, np.ndarray]:
+        """The lowest and the highest outputs, which broadcast against the voltages `v`."""
+        low, high = (np.resize(rail, v.shape if rail[1:] else ()) for rail in (self.low, self.high))
+        return low.astype(v.dtype), high.astype(v.dtype)
+
+    def __call__(self, v: Array, gain: Array) -> Array:
+        return jnp.clip(gain * v, *self.rails(v))
+
+    def integral(self, v: Array, gain: Array) -> Array:
+        return self(v, gain) ** 2 / (2 * gain)
+
+
+@saveable("dynamics.Softmax")
+class Softmax(Amplifier):
+    """φ(v) = softmax(gain · v) along the last axis. Its Lagrangian is log Σ exp(gain · v) / gain."""
+
+    def __call__(self, v: Array, gain: Array) -> Array:
+        return jax.nn.softmax(gain * v)
+
+    def integral(self, v: Array, gain: Array) -> Array:
+        return self(v, gain) * jax.nn.log_softmax(gain * v) / gain
+
+
+@saveable("dynamics.Sphere")
+class Sphere(Amplifier):
+    """φ(v) = u / √(|u|² + ε) along the last axis, with u = gain · v. Its Lagrangian is that root / gain."""
+
+    epsilon: float = eqx.field(static=True, converter=float, default=1e-6)
+
+    def __call__(self, v: Array, gain: Array) -> Array:
+        return gain * v / self._length(gain * v)
+
+    def _length(self, u: Array) -> Array:
+        return jnp.sqrt((u**2).sum(axis=-1, keepdims=True) + self.epsilon)
+
+    def integral(self, v: Array, gain: Array) -> Array:
+        return jnp.broadcast_to(-self.epsilon / (gain * v.shape[-1] * self._length(gain * v)), v.shape)
+
+
+@saveable("dynamics.LayerNorm")
+class LayerNorm(Amplifier):
+    """φ(v) = (u − ū) / √(var u + ε) along the last axis, with u = gain · v.
+
+    Its Lagrangian is n √(var u + ε) / gain, for n neurons.
+    """
+
+    epsilon: float = eqx.field(static=True, converter=float, default=1e-5)
+
+    def __call__(self, v: Array, gain: Array) -> Array:
+        return gain * (v - v.mean(axis=-1, keepdims=True)) / self._deviation(gain * v)
+
+    def _deviation(self, u: Array) -> Array:
+        return jnp.sqrt(u.var(axis=-1, keepdims=True) + self.epsilon)
+
+    def integral(self, v: Array, gain: Array) -> Array:
+        return jnp.broadcast_to(-self.epsilon / (gain * self._deviation(gain * v)), v.shape)
+
+
+class Lagrangian(Amplifier):
+    """φ(v) = ∇L(gain · v), for a convex function L that gives one number for all the neurons.
+
+    Reference: Krotov and Hopfield, "Large associative memory problem in neurobiology and machine learning",
+    2021.
+    """
+
+    function: Callable[[Array], Array] = eqx.field(converter=as_pytree_callable)
+
+    def __call__(self, v: Array, gain: Array) -> Array:
+        if shape := jnp.shape(jax.eval_shape(self.function, v)):
+            raise ValueError(f"a Lagrangian must be one number, got shape {shape}: sum it over the neurons")
+        return jax.grad(self.function)(gain * v)
+
+    def integral(self, v: Array, gain: Array) -> Array:
+        return v * self(v, gain) - self.function(gain * v) / (gain * v.size)
 
 
 def _sweep(_: Any, logs: Array) -> Array:

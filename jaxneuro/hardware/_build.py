@@ -79,6 +79,8 @@ def build(
     supply, time_constant = positive(supply, "supply"), positive(time_constant, "time_constant")
     ohms = resistance_range(resistance)
     if isinstance(net, Model):
+        if isinstance(net.network, layered.Hierarchy):
+            raise ValueError("only dense layers go on crossbars; to_spice writes a resistive model as it is")
         if prune:
             raise ValueError("a differential pair holds any weak weight, so a model has nothing to prune")
         return _build_model(net, supply, ohms, time_constant, bits, tile, examples)

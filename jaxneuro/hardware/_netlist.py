@@ -1,12 +1,11 @@
 """A circuit as a plain SPICE netlist.
 
 The file runs from the whole to its parts: the analyses, the neurons and synapses, the amplifiers, and last
-the numbers and signals as SPICE reads them. A circuit named `c` is on the host.
+the signals. A circuit named `c` is on the host.
 """
 
 import math
 import operator
-import textwrap
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
@@ -14,28 +13,30 @@ import jax
 import numpy as np
 import scipy.sparse
 
-from jaxneuro import dynamics
+from jaxneuro import dynamics, layered
 from jaxneuro._arrays import as_duration, as_float, whole
 from jaxneuro._files import option
+from jaxneuro._fitting import Model
 from jaxneuro.hardware._analysis import checked_hertz, noise_temperature, source_current
 from jaxneuro.hardware._board import FEEDBACK, UNITY, board_conductances, check_buildable, supplies
 from jaxneuro.hardware._circuit import BOLTZMANN, RESISTORS, Circuit, check, gain_at, held
 from jaxneuro.hardware._curves import HIGHEST_EXPONENT, Measured, Rails, Scaled, Staged
+from jaxneuro.hardware._resistive import resistive_netlist
 from jaxneuro.hardware._spice_models import amplifier_model, op_amp_model
+from jaxneuro.hardware._spice_text import label, number, numbers, wrapped
 
 _TRTOL = 7.0
 _TIGHT, _BOARD, _VENDOR = 1e-6, 1e-4, 1e-3  # some vendors' models stall below SPICE's own tolerance
 _VENDOR_AMPERES = 1e-10  # their models hold amperes, whose rounding exceeds SPICE's abstol
 _GENERIC_OP_AMP = "datasheet"
 _COMPENSATION = 1e-11  # farads in it
-_LONGEST_LABEL = 200
 _FREEZING = 273.15  # kelvin
 
 
 def to_spice(
-    circuit: Circuit,
+    circuit: Circuit | Model | layered.Hierarchy,
     v0: Any,
-    duration: Any,
+    duration: Any = None,
     *,
     title: str = "",
     names: Sequence[str] | None = None,
@@ -45,11 +46,15 @@ def to_spice(
     pins: str | Sequence[str] | None = None,
     points: int = 1000,
     tolerance: float | None = None,
+    volts: float | None = None,
 ) -> str:
     """A netlist of the transient from `v0`, which `ngspice -b` runs.
 
     Neuron k's input is node n{k}, its normal output o{k} and its inverted output i{k}. A board from
     `hardware.op_amp` is written with each op-amp and resistor.
+
+    `to_spice(model, x)` writes a model of resistors and diodes, and its operating point for the pattern `x`.
+    Output k is then the voltage of node o{k}, less that of i{k} if the outputs are differential.
 
     Args:
         title: for the first line.
@@ -65,7 +70,18 @@ def to_spice(
         tolerance: SPICE's `reltol`: by default 1e-6, 1e-4 for a board, and SPICE's own 1e-3 round a vendor's
             model. The absolute tolerances follow it and the circuit's own scale, as does `trtol` with the
             built-in amplifier.
+        volts: for resistors and diodes, the voltage that stands for 1 in the network; 0.1 by default.
     """
+    if isinstance(circuit, Model | layered.Hierarchy):
+        if any(
+            option is not None for option in (duration, names, amplifier, op_amp, subcircuit, pins, tolerance)
+        ):
+            raise ValueError(
+                "a model's netlist takes a pattern, a title and volts; hardware.build makes a circuit"
+            )
+        return resistive_netlist(circuit, v0, title, volts)
+    if duration is None or volts is not None:
+        raise ValueError("a circuit's netlist needs a duration, and takes no volts")
     check(circuit, v0 := as_float(v0))
     duration = as_duration(duration)
     if not duration > 0:
@@ -91,13 +107,13 @@ def to_spice(
         *_heading(c, title, names),
         *_elements(c, _UserModels(amplifier, op_amp, subcircuit, pins), noise_step=noise_step),
         "",
-        *_wrapped(".ic", starts),
+        *wrapped(".ic", starts),
         _options(c, tolerance, smooth=amplifier is None and noise_step is None and c.op_amp is None),
         *[f".options abstol={_VENDOR_AMPERES:g}"] * (op_amp is not None),
         f".width out={16 * c.size + 80}",
         # SPICE's first operating point would short the inductors, and start them with a current.
         f".tran {step:.6g} {number(duration)} 0 {step:.6g}{'' if c.inductance is None else ' uic'}",
-        *_wrapped(".print tran", [f"v(n{k})" for k in range(c.size)]),
+        *wrapped(".print tran", [f"v(n{k})" for k in range(c.size)]),
         ".end",
     ]
     return "\n".join(lines) + "\n"
@@ -139,7 +155,7 @@ def analysis_to_spice(
         amperes = np.asarray(source_current(circuit, into if analysis == "ac" else 0))
         commands = [f"Itest{k} 0 n{k} DC 0 AC {number(size)}" for k, size in enumerate(amperes) if size]
         if analysis == "ac":
-            commands += [f".ac {sweep}", *_wrapped(".print ac", [f"vdb(n{k})" for k in range(c.size)])]
+            commands += [f".ac {sweep}", *wrapped(".print ac", [f"vdb(n{k})" for k in range(c.size)])]
         elif node not in (f"{stem}{k}" for stem in "noi" for k in range(c.size)):
             raise ValueError(f"node must be n, o or i and a neuron's number, such as 'n0', got {node!r}")
         elif c.synapse_curve is not None:
@@ -152,7 +168,7 @@ def analysis_to_spice(
         *_heading(c, analysis, None),
         *_elements(c, _UserModels(None, op_amp, subcircuit, pins), kelvin=kelvin),
         "",
-        *_wrapped(".nodeset", _settings("n", v)),
+        *wrapped(".nodeset", _settings("n", v)),
         _options(c, _TIGHT, smooth=False),
         f".temp {kelvin - _FREEZING:.6g}",
         *commands,
@@ -166,9 +182,9 @@ def _heading(c: Any, title: str, names: Sequence[str] | None) -> list[str]:
         raise ValueError(f"expected {c.size} names, got {len(names)}")
     return [
         # SPICE obeys some first lines, such as .include, so the user's words never come first.
-        f"jaxneuro circuit of {c.size} neurons{': ' if title else ''}{_label(title)}",
+        f"jaxneuro circuit of {c.size} neurons{': ' if title else ''}{label(title)}",
         "* Neuron k: input n<k>, normal output o<k>, inverted output i<k>. All values are in SI units.",
-        *(f"* n{k}: {_label(name)}" for k, name in enumerate([] if names is None else names)),
+        *(f"* n{k}: {label(name)}" for k, name in enumerate([] if names is None else names)),
         "",
     ]
 
@@ -327,7 +343,7 @@ def _synapses(c: Any, devices: scipy.sparse.csr_array, errors: list[str] | None)
     law = "" if c.synapse_curve is None else "synapse"
     if law:
         first, *rest = _table("x", c.synapse_curve)
-        yield from _wrapped(f".func {law}(x) {{{first}", [*rest, "}"])
+        yield from wrapped(f".func {law}(x) {{{first}", [*rest, "}"])
     names = [_output(column) for column in range(2 * c.size)]
     for j in range(c.size):
         node, entries = _junction(c, j), slice(*devices.indptr[j : j + 2])
@@ -347,7 +363,7 @@ def _synapses(c: Any, devices: scipy.sparse.csr_array, errors: list[str] | None)
         if errors and currents:
             unit = number(siemens.max())
             squares = [f"+({current}/{unit})**2" for current in currents]
-            yield from _wrapped(f"Bread{j} 0 {node} I={unit}*v({errors[j]})*sqrt(1e-18", [*squares, ")"])
+            yield from wrapped(f"Bread{j} 0 {node} I={unit}*v({errors[j]})*sqrt(1e-18", [*squares, ")"])
 
 
 def _wired_synapses(c: Any, devices: scipy.sparse.csr_array) -> Iterator[str]:
@@ -417,7 +433,7 @@ def _built_in(c: Any) -> Iterator[str]:
     loaded = c.output_resistance is not None
     x = "x" if loaded else "out"
     first, *rest = _curve(c, c.curve, z)
-    yield from _wrapped(f"Bcurve {x if c.pole is None else 'aim'} 0 V={{swing}}*{first}", rest)
+    yield from wrapped(f"Bcurve {x if c.pole is None else 'aim'} 0 V={{swing}}*{first}", rest)
     if c.pole is not None:
         speed = "6.283185307180*{bw}*(v(aim)-v(lag))"
         if c.slew is not None:  # the operating point needs a derivative, which a slewing amplifier has not
@@ -492,35 +508,6 @@ def _op_amp_buffer(k: int, model: str) -> list[str]:
     ]
 
 
-def _label(text: Any) -> str:
-    """Users' text on one line. A final backslash would join the next line to it."""
-    return "".join(c if c.isprintable() and c != "\\" else " " for c in str(text)[:_LONGEST_LABEL]).strip()
-
-
-def number(value: Any) -> str:
-    """Digits and an exponent, never a suffix: SPICE reads M as milli. Rounding error is left out."""
-    (text,) = numbers(value)
-    return text
-
-
-def numbers(values: Any) -> list[str]:
-    """`number` for each of many."""
-    values = np.ravel(np.asarray(values))
-    digits, rounding = (8, 3e-7) if values.dtype == np.float32 else (12, 1e-13)
-
-    def written(value: float) -> str:
-        short = float(f"{value:.5g}")
-        return f"{short + 0:.6g}" if math.isclose(short, value, rel_tol=rounding) else f"{value:.{digits}g}"
-
-    return [written(value) for value in values.tolist()]
-
-
-def _wrapped(head: str, words: list[str]) -> list[str]:
-    return textwrap.wrap(
-        " ".join([head, *words]), 100, subsequent_indent="+ ", break_long_words=False, break_on_hyphens=False
-    )
-
-
 def _refuse(part: Any) -> ValueError:
     function = getattr(part, "function", part)
     function = getattr(function, "func", function)
@@ -563,7 +550,7 @@ def _source(node: str, signal: Any, k: int) -> list[str]:
     levels = np.array([level * own(value) for value in values])
     pairs = [(0.0, np.interp(0, times, levels).astype(levels.dtype))]
     pairs += [(t * stretch, value) for t, value in zip(times, levels, strict=True) if t > 0]
-    return _wrapped(f"V{node} {node} 0 PWL(", [*(f"{number(t)} {number(y)}" for t, y in pairs), ")"])
+    return wrapped(f"V{node} {node} 0 PWL(", [*(f"{number(t)} {number(y)}" for t, y in pairs), ")"])
 
 
 def _signal_sources(stem: str, signal: Any, size: int) -> tuple[list[str], list[str]]:

@@ -1,57 +1,46 @@
-"""Hopfield networks in layers, and their resting states.
+"""Ready-made hierarchies in a chain of layers: dense, convolutional, and of resistors and diodes.
 
-Layer l of the neurons, counted from 0 above the clamped inputs, rests at
+In the first two, layer l of the neurons, counted from 0 above the clamped inputs, rests at
 
     x_l = φ(W_l x_{l−1} + γ W_{l+1}ᵀ x_{l+1} + b_l)
 
 where φ clips to [0, 1], except in the linear output layer. Those are the stationary points of the energy
 
     E = Σ_l γ^l (½ x_l · x_l − x_l · W_l x_{l−1} − b_l · x_l)
-
-Given its neighbours, that equation is a layer's exact minimum of E. So updating every second layer, and then
-the others, is block coordinate descent: it needs no step size, and never raises the energy.
-
-Equilibrium propagation takes a gradient from Hebb's rule on two resting states. A current pushes the outputs
-along the loss's gradient, and then against it. By the symmetry of the energy, the gradient of a weight is the
-change in the product of its two neurons, up to the square of the push.
-
-References: Scellier and Bengio, "Equilibrium propagation", 2017; for the two opposite nudges, Laborieux and
-others, "Scaling equilibrium propagation to deep ConvNets by drastically reducing its gradient estimator
-bias", 2021.
 """
 
-import functools
+import dataclasses
 import itertools
 import math
-from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Sequence
+from typing import Any, TypeVar
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
+from jaxtyping import Array, Float, PRNGKeyArray
 
 from jaxneuro import dynamics
-from jaxneuro._arrays import as_float, matmul, require, whole
+from jaxneuro._arrays import matmul, whole
 from jaxneuro._fitting import as_floats, as_inputs, check_layers, check_sizes, random_layers, sizes_of
-from jaxneuro._masking import nan_unless
-from jaxneuro._roots import default_tolerance, fixed_point, iterate
 from jaxneuro._saveable import saveable
-from jaxneuro._xla import once
+from jaxneuro.layered._hierarchy import Hierarchy
+from jaxneuro.layered._parts import Convolution, Dense, Layer, Projection, Resistors, Shape
+from jaxneuro.layered._settle import Layers, settle
 
-Layers = tuple[Array, ...]
-"""The outputs of each layer above the inputs."""
-_Half = tuple[Array | None, ...]  # every second layer, with None for the others
-Settle = Callable[[Array, Array, Layers | None], Sequence[Any]]
+FEEDBACK = 0.02
+_BROAD, WEAKEST = 512, 0.002  # the layer that gets all of FEEDBACK, and what the narrowest get
+_FAINTEST = 1e-4  # the least share of a nudge that may reach the first layer, for a chip to measure it
+_CLIP, _LINEAR = dynamics.Diode(0, 1), dynamics.Diode(-math.inf, math.inf)
 
-FEEDBACK, NUDGE = 0.02, 0.05
-MAX_ROUNDS = 1000
-_BROAD, _WEAKEST = 512, 0.002  # the layer that gets all of FEEDBACK, and what the narrowest get
-_FAINTEST = 1e-4  # the least share of a nudge that may reach the first layer, for single precision to see it
-_LOOP_GAIN = 0.5  # what `stabilize` allows; the energy is convex below 1
-_POWER_STEPS = 8
-_ROUGHEST = 1e-3  # the error in the free outputs and in the nudges' displacements, at the default nudge
+CHANNELS = 32, 64
+_FIRST_SIDE, _SIDE = 3, 4  # of the convolutions' kernels
+
+_DIODES = dynamics.Diode((0, -math.inf), (math.inf, 0))
+_SWING = 20.0  # about the volts on the last hidden nodes, at first
+_LEAST_GAIN = 150.0  # of the sources. A few inputs need more swing, since their boundaries are sharper
+_BLEED = 1e-4  # to ground, so that no node floats when training has taken all its resistors away
 
 
 @saveable("layered.Network")
@@ -75,8 +64,21 @@ class Network(eqx.Module):
 
     def __check_init__(self) -> None:
         check_layers(self.weights, self.biases, "biases")
-        if not 0 < self.feedback <= 1:
-            raise ValueError(f"feedback must be above 0 and at most 1, got {self.feedback}")
+        _checked(self.feedback)
+
+    def hierarchy(self) -> Hierarchy:
+        """The same network as layers and `Dense` synapses."""
+        if self.weights[0].ndim != 2:
+            raise ValueError("this is a batch of networks: use jax.vmap")
+        synapses = [
+            Dense((k, k + 1), *own) for k, own in enumerate(zip(self.weights, self.biases, strict=True))
+        ]
+        return _chain([(size,) for size in self.sizes], synapses, self.feedback)
+
+    def stabilized(self) -> "Network":
+        """See `stabilize`."""
+        synapses: Any = self.hierarchy().stabilized().synapses
+        return dataclasses.replace(self, weights=tuple(synapse.weights for synapse in synapses))
 
     @property
     def sizes(self) -> tuple[int, ...]:
@@ -91,15 +93,18 @@ class Network(eqx.Module):
         return self.layers(x)[-1]
 
 
-class Rest(NamedTuple):
-    """What `settle` returns."""
+def _checked(feedback: float) -> float:
+    if not 0 < feedback <= 1:
+        raise ValueError(f"feedback must be above 0 and at most 1, got {feedback}")
+    return feedback
 
-    layers: Layers
-    """The outputs of the hidden layers, and then of the output layer; NaN for a pattern that is not `ok`."""
-    ok: Bool[Array, "..."]
-    """Whether each pattern came to rest."""
-    rounds: Int[Array, ""]
-    """Updates of every layer, for the slowest pattern."""
+
+def _chain(shapes: Sequence[Shape], synapses: Sequence[Projection], feedback: float) -> Hierarchy:
+    """Clipped layers and a linear one, each of which counts `feedback` times the one below."""
+    curves = [_CLIP] * (len(synapses) - 1) + [_LINEAR]
+    layers = [Layer(shapes[k + 1], curve, leak=feedback**k) for k, curve in enumerate(curves)]
+    synapses = [dataclasses.replace(synapse, strength=feedback**k) for k, synapse in enumerate(synapses)]
+    return Hierarchy([Layer(shapes[0]), *layers], synapses)
 
 
 def init(key: PRNGKeyArray, sizes: Sequence[int], *, feedback: float | None = None) -> Network:
@@ -116,250 +121,77 @@ def init(key: PRNGKeyArray, sizes: Sequence[int], *, feedback: float | None = No
     sizes = check_sizes(sizes)
     if feedback is None:
         feedback = max(
-            FEEDBACK * min(sizes[-2] / _BROAD, 1), _WEAKEST, _FAINTEST ** (1 / max(len(sizes) - 3, 1))
+            FEEDBACK * min(sizes[-2] / _BROAD, 1), WEAKEST, _FAINTEST ** (1 / max(len(sizes) - 3, 1))
         )
     weights, biases = random_layers(key, sizes, 0.5)
     return stabilize(Network(weights, biases, feedback))
 
 
+def init_convolutional(
+    key: PRNGKeyArray,
+    image: Sequence[int],
+    outputs: int,
+    *,
+    channels: Sequence[int] = CHANNELS,
+    feedback: float | None = None,
+) -> Hierarchy:
+    """A random network for an `image` of the shape (height, width) or (height, width, channels).
+
+    Each convolution halves the sides: the first by a 3 × 3 kernel and max pooling, and the others by a
+    4 × 4 kernel with a stride of 2. The outputs are dense. `feedback` is 0.002 by default.
+    """
+    if len(image) not in (2, 3):
+        raise ValueError(f"an image's shape is height × width, or × channels too; got {tuple(image)}")
+    shapes, depth = [check_sizes((*image, 1)[:3])], len(channels)
+    synapses: list[Projection] = []
+    for k, (own, count) in enumerate(zip(jax.random.split(key, depth), channels, strict=True)):
+        (*sides, below), side = shapes[-1], _SIDE if k else _FIRST_SIDE
+        shapes.append((*(-(-length // 2) for length in sides), whole(count, "channels", 1)))
+        kernel = (
+            jax.random.normal(own, (side, side, below, count)) * (1.2 if k else 0.6) / (side * below**0.5)
+        )
+        synapses.append(
+            Convolution((k, k + 1), kernel, jnp.zeros(count), stride=2 if k else 1, pool=1 if k else 2)
+        )
+    (weights,), (biases,) = random_layers(key, check_sizes((math.prod(shapes[-1]), outputs)), 0.5)
+    synapses.append(Dense((depth, depth + 1), weights, biases))
+    return stabilize(
+        _chain([*shapes, (outputs,)], synapses, _checked(WEAKEST if feedback is None else feedback))
+    )
+
+
+def init_resistive(key: PRNGKeyArray, sizes: Sequence[int], *, feedback: float | None = None) -> Hierarchy:
+    """A random network of resistors and diodes, with `sizes` as in `init`.
+
+    A node takes a weighted mean of its neighbours, which shrinks the signal, so the inputs' sources make up
+    for that. They come in both signs. Every second diode is turned round, and an output is the difference of
+    two nodes. Each layer's conductances are `feedback` times those before, which is 1 by default.
+    """
+    sizes, feedback = check_sizes(sizes), _checked(1.0 if feedback is None else feedback)
+    shapes = [*((size,) for size in sizes[:-1]), (2, sizes[-1])]
+    gain = max(_SWING * sizes[0] ** 0.5, _LEAST_GAIN) * math.prod(sizes[1:-2]) ** 0.5
+    layers, synapses = [Layer(shapes[0], gain=gain)], []
+    for k, own in enumerate(jax.random.split(key, len(sizes) - 1)):
+        draws = jax.random.uniform(own, (math.prod(shapes[k + 1]), sizes[k] + 1), minval=-1) / sizes[k] ** 0.5
+        synapses.append(Resistors((k, k + 1), draws[:, 1:], None if k else draws[:, 0], feedback**k, gain))
+        layers.append(
+            Layer(shapes[k + 1], _DIODES if k < len(sizes) - 2 else _LINEAR, leak=_BLEED * feedback**k)
+        )
+    return stabilize(Hierarchy(layers, synapses, differential=True))
+
+
+_Net = TypeVar("_Net", Network, Hierarchy)
+
+
 @jax.jit
-def stabilize(net: Network) -> Network:
+def stabilize(net: _Net) -> _Net:
     """Scale down any weights that could give the network a second resting state. Apply it after each step.
 
     The energy is convex while the matrix of all couplings √γ W between neurons has a norm below 1. This
     holds its square to ½, with each layer's norm estimated by power iteration. The inputs' weights are free.
+    Between free layers, a negative conductance becomes 0. Other kinds of synapse are left alone.
     """
-    chain = 2 * math.cos(math.pi / (len(net.weights) + 1))  # the norm of a path of unit couplings
-    limit = math.sqrt(_LOOP_GAIN / net.feedback) / chain
-    inner = (w * (limit / jnp.maximum(_norm(w), limit)) for w in net.weights[1:])
-    return eqx.tree_at(lambda net: net.weights, net, (net.weights[0], *inner))
-
-
-def _norm(w: Array) -> Array:
-    def step(_: int, u: Array) -> Array:
-        return matmul(w, matmul(u / (jnp.linalg.norm(u) + 1e-30), w))
-
-    start = jnp.cos(jnp.arange(len(w), dtype=w.dtype) ** 1.5)
-    return jnp.linalg.norm(jax.lax.fori_loop(0, _POWER_STEPS, step, start)) ** 0.5
-
-
-def _as_patterns(net: Network, x: Any) -> tuple[Float[Array, "rows inputs"], tuple[int, ...]]:
-    """`x` as a matrix, and the batch axes that it had."""
-    if net.weights[0].ndim != 2:
-        raise ValueError("this is a batch of networks: use jax.vmap")
-    x = as_inputs(x, net.sizes[0])
-    return x.reshape(-1, x.shape[-1]), x.shape[:-1]
-
-
-def settle(
-    net: Network, x: Any, current: Any = 0.0, *, tolerance: Any = 1e-5, max_rounds: int = MAX_ROUNDS
-) -> Rest:
-    """The layers at rest with the inputs clamped to `x`, which is one pattern or any stack of them.
-
-    Derivatives are those of the resting state, by the implicit function theorem, in either mode.
-
-    Args:
-        current: added to the net input of the output neurons.
-        tolerance: the error allowed in each output, relative to its size plus 1.
-    """
-    x, batch = _as_patterns(net, x)
-    require(tolerance, lambda tolerance: tolerance > 0, "tolerance must be positive")
-    current = jnp.broadcast_to(as_float(current), (*batch, net.sizes[-1])).reshape(len(x), net.sizes[-1])
-    layers, ok, rounds = _settle(net, x, current, as_float(tolerance), whole(max_rounds, "max_rounds", 1))
-    return Rest(tuple(layer.reshape(*batch, layer.shape[1]) for layer in layers), ok.reshape(batch), rounds)
-
-
-@functools.partial(jax.jit, static_argnames="max_rounds", inline=True)
-def _settle(net: Network, x: Array, current: Array, tolerance: Array, max_rounds: int) -> Rest:
-    descent = _Descent.of(net, _input_drive(net, x), current)
-    half, ok, rounds = fixed_point(descent.round, descent.half(), tolerance, max_rounds)
-    return Rest(jax.vmap(nan_unless)(ok, descent.whole(half)), ok, rounds + 1)
-
-
-def _input_drive(net: Network, x: Array) -> Array:
-    """What the clamped inputs and the biases give the first layer. It is the same in every round."""
-    return matmul(x, net.weights[0].T) + net.biases[0][None]
-
-
-class _Descent(NamedTuple):
-    """Block coordinate descent on rows of patterns. Its state is the output layer and every second below."""
-
-    net: Network
-    drives: Layers
-    """What each layer gets besides its neighbours' outputs: one row, or one for each pattern."""
-    resting: Layers | None = None
-    """If the state is a displacement from rest, the net input of each hidden layer there."""
-
-    @classmethod
-    def of(cls, net: Network, drive: Array, current: Any = 0) -> "_Descent":
-        drives = [drive, *(bias[None] for bias in net.biases[1:])]
-        return cls(net, (*drives[:-1], drives[-1] + current))
-
-    def around(self, rest: Layers, current: Array) -> "_Descent":
-        """The descent of the displacements from `rest` that ± `current` makes: the rows of +, then of −.
-
-        Carried apart from the resting outputs, they keep all their digits however small they are.
-        """
-        resting = tuple(jnp.tile(self._input(k, rest), (2, 1)) for k in range(len(rest) - 1))
-        none = jnp.zeros((1, 1), current.dtype)
-        return _Descent(self.net, (*(none for _ in resting), jnp.vstack([current, -current])), resting)
-
-    def half(self, layers: Layers | None = None) -> _Half:
-        """The state in which to start: that of `layers`, or else zero."""
-        dtype = jnp.result_type(*jax.tree.leaves(self))
-        layers = layers or tuple(jnp.zeros((len(self.drives[0]), size)) for size in self.net.sizes[1:])
-        return tuple(x.astype(dtype) if (len(layers) - k) % 2 else None for k, x in enumerate(layers))
-
-    def _input(self, k: int, layers: Any) -> Array:
-        weights = self.net.weights
-        v = self.drives[k] + matmul(layers[k - 1], weights[k].T) if k else self.drives[k]
-        return v if k == len(layers) - 1 else v + matmul(self.net.feedback * layers[k + 1], weights[k + 1])
-
-    def _others(self, half: Any) -> _Half:
-        """The layers that `half` lacks, each at its minimum of the energy."""
-
-        def minimum(k: int) -> Array:
-            v = self._input(k, half)
-            if k == len(half) - 1:
-                return v
-            if self.resting is None:
-                return jnp.clip(v, 0, 1)
-            low, high = -self.resting[k], 1 - self.resting[k]
-            return jnp.clip(v, low, high) - jnp.clip(0, low, high)
-
-        return tuple(minimum(k) if layer is None else None for k, layer in enumerate(half))
-
-    def round(self, half: _Half) -> _Half:
-        return self._others(self._others(half)) if len(half) > 1 else self.drives
-
-    def whole(self, half: _Half) -> Layers:
-        """Every layer, after one more round."""
-        others = self._others(half)
-        return tuple(jax.tree.leaves(list(zip(others, self._others(others), strict=True))))
-
-    def rest(self, start: Layers | None, tolerance: Any, rounds: int | None) -> Layers:
-        """The layers at rest, with no derivatives; NaN for a pattern that finds none.
-
-        A network that is known to rest within so many `rounds` takes them all, and is not tested.
-        """
-        half = self.half(start)
-        for _ in range((len(half) - 1) // 2):  # a change too faint to wait for must still reach every layer
-            half = self.round(half)
-        if rounds is not None:
-            return self.whole(jax.lax.fori_loop(0, rounds, lambda _, half: self.round(half), half))
-        half, ok, _ = iterate(self.round, half, tolerance, MAX_ROUNDS)
-        return self.whole(jax.tree.map(lambda x: jnp.where(ok[:, None], x, jnp.nan), half))
-
-
-def as_nudge(nudge: Any) -> Array:
-    require(nudge, lambda size: (size > 0) & np.isfinite(size), "nudge must be positive and finite")
-    return as_float(nudge)
-
-
-def equilibrium_propagation(
-    net: Network, x: Any, loss: Callable[[Array], Array], *, nudge: Any = NUDGE, settle: Settle | None = None
-) -> tuple[Float[Array, ""], Network]:
-    """The value of `loss(outputs)` for the patterns `x`, and its gradient, which any optax optimiser takes.
-
-    Args:
-        nudge: each pattern's largest output is pushed by a current of ± `nudge` / `net.feedback`.
-        settle: something to train in place of the network's own equation, such as a chip.
-            `settle(x, current, start)` gets rows of inputs, rows of currents for the output neurons, and the
-            layers of the free phase to start from, or None. It returns every layer's outputs at rest. It need
-            not be differentiable, or written in JAX. Only the shapes and the feedback of `net` are then used.
-
-    Examples:
-        >>> from jaxneuro import layered
-        >>> net, x = layered.init(jax.random.key(0), (2, 5, 1)), [[0.0, 1.0], [1.0, 1.0]]
-        >>> value, gradient = layered.equilibrium_propagation(net, x, lambda y: jnp.sum((y - 1) ** 2))
-        >>> gradient.weights[0].shape
-        (5, 2)
-    """
-    (x, batch), nudge = _as_patterns(net, x), as_nudge(nudge)
-
-    def loss_of_rows(outputs: Array) -> Array:
-        return loss(outputs.reshape(*batch, net.sizes[-1]))
-
-    if settle is None:
-        return jax.value_and_grad(lambda net: loss_of_rows(nudged_outputs(None, net, x, nudge)))(net)
-
-    def measure(current: Array, start: Layers | None) -> Layers:
-        layers = tuple(map(as_float, settle(x, current, start)))
-        shapes, expected = [layer.shape for layer in layers], [(len(x), size) for size in net.sizes[1:]]
-        if shapes != expected:
-            raise ValueError(f"settle must return layers of shapes {expected}, got {shapes}")
-        return layers
-
-    free = measure(jnp.zeros((len(x), net.sizes[-1]), x.dtype), None)
-    value, by_outputs = jax.value_and_grad(loss_of_rows)(free[-1])
-    current, weight = _push(net, by_outputs, nudge)
-    plus, minus = (jax.tree.map(jnp.subtract, measure(push, free), free) for push in (current, -current))
-    return value, _hebb(net, x, free, plus, minus, weight)[0]
-
-
-def _push(net: Network, by_outputs: Array, nudge: Array) -> tuple[Array, Array]:
-    """The currents, and what each pattern's contrast then counts for.
-
-    Every pattern gets a push of one size, so that neither rounding nor a chip's noise hides a small gradient.
-    """
-    size, push = jnp.abs(by_outputs).max(axis=1, keepdims=True), nudge.astype(by_outputs.dtype) / net.feedback
-    return by_outputs / jnp.where(size > 0, size, 1) * push, size / (2 * push)
-
-
-def _hebb(
-    net: Network, x: Array, free: Layers, plus: Layers, minus: Layers, weight: Array
-) -> tuple[Network, Array]:
-    """The gradient, from the products' contrast; and the gradient by the first layer's drive.
-
-    `plus` and `minus` are displacements from `free`. The contrast a⁺b⁺ − a⁻b⁻ is taken as
-    (a⁺ − a⁻) b̄ + ā (b⁺ − b⁻), which is the same but does not cancel.
-    """
-    # XLA would fuse these into their transposition, which doubles the time of a whole step.
-    changes = [once((up - down) * weight) for up, down in zip(plus, minus, strict=True)]
-    means = [rest + (up + down) / 2 for rest, up, down in zip(free, plus, minus, strict=True)]
-    weights, biases = [], []
-    for k, change in enumerate(changes):
-        share = net.feedback ** (k + 1 - len(changes))  # makes up for the nudge's fading on its way down
-        contrast = matmul(share * change.T, means[k - 1] if k else x)
-        weights.append(contrast + matmul(share * means[k].T, changes[k - 1]) if k else contrast)
-        biases.append(share * change.sum(axis=0))
-    gradient = eqx.tree_at(lambda net: (net.weights, net.biases), net, (tuple(weights), tuple(biases)))
-    gradient = jax.tree.map(lambda own, leaf: own.astype(leaf.dtype), gradient, net)
-    return gradient, changes[0] * net.feedback ** (1 - len(changes))
-
-
-def _tolerance(nudge: Array, dtype: Any) -> Array:
-    """A smaller nudge asks for a more exact gradient, and so for more exact resting states."""
-    return jnp.clip(_ROUGHEST * nudge / NUDGE, 10 * default_tolerance(dtype), _ROUGHEST).astype(dtype)
-
-
-@functools.partial(jax.custom_vjp, nondiff_argnums=(0,))
-def nudged_outputs(rounds: int | None, net: Network, x: Array, nudge: Array) -> Array:
-    """The outputs for rows of inputs, whose gradient is found by equilibrium propagation."""
-    return _free_phase(rounds, net, x, nudge)[0]
-
-
-@functools.partial(jax.jit, static_argnums=0)
-def _free_phase(rounds: int | None, net: Network, x: Array, nudge: Array) -> tuple[Array, tuple]:
-    drive = _input_drive(net, x)
-    free = _Descent.of(net, drive).rest(None, _tolerance(nudge, drive.dtype), rounds)
-    return free[-1], (net, x, nudge, drive, free)
-
-
-@functools.partial(jax.jit, static_argnums=0)
-def _nudged_phases(rounds: int | None, kept: tuple, by_outputs: Array) -> tuple[Network, Array, None]:
-    net, x, nudge, drive, free = kept
-    current, weight = _push(net, by_outputs, nudge)
-    # As one batch, the two phases take the same number of rounds.
-    nudged = _Descent.of(net, drive).around(free, current)
-    start = (*map(jnp.zeros_like, nudged.resting or ()), nudged.drives[-1])
-    both = nudged.rest(start, _tolerance(nudge, drive.dtype), rounds)
-    plus, minus = zip(*(jnp.split(layer, 2) for layer in both), strict=True)
-    gradient, by_drive = _hebb(net, x, free, plus, minus, weight)
-    return gradient, matmul(by_drive, net.weights[0]).astype(x.dtype), None
-
-
-nudged_outputs.defvjp(_free_phase, _nudged_phases)
+    return net.stabilized()
 
 
 @saveable("layered.Synapses")
@@ -389,12 +221,13 @@ def to_network(net: Network, x: Any) -> dynamics.Network:
     The pattern enters as current. Layer l has a leak and a capacitance of γ^l, so every time constant is 1,
     and the weights γ^l W_l are symmetric. Gradients pass through to `net` and `x`.
     """
-    rows, batch = _as_patterns(net, x)
-    if batch:
-        raise ValueError(f"expected one pattern, got a batch of shape {batch}; use jax.vmap")
+    if not isinstance(net, Network):
+        raise ValueError("this is for a layered.Network: dynamics.simulate runs a Hierarchy as it is")
+    if net.weights[0].ndim != 2 or (x := as_inputs(x, net.sizes[0])).ndim > 1:
+        raise ValueError("expected one network and one pattern, got a batch; use jax.vmap")
     sizes, levels = net.sizes[1:], [net.feedback**k for k in range(len(net.weights))]
     blocks = tuple(level * w for level, w in zip(levels[1:], net.weights[1:], strict=True))
-    drive = jnp.concatenate([_input_drive(net, rows)[0], *net.biases[1:]])
+    drive = jnp.concatenate([matmul(net.weights[0], x) + net.biases[0], *net.biases[1:]])
     leak = jnp.asarray(np.repeat(levels, sizes), drive.dtype)
     hidden = jnp.arange(len(drive)) < sum(sizes[:-1])
     rails = (jnp.where(hidden, rail, none).astype(drive.dtype) for rail, none in [(0, -np.inf), (1, np.inf)])
