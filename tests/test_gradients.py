@@ -56,6 +56,11 @@ NETWORKS = {
     "assignment": lambda: network(low_rank(), dynamics.Assignment(2, 0.3), gain=1.5),
 }
 OTHERS = [name for name in NETWORKS if name != "annealed"]
+AMPLIFIERS = dynamics.Diode(), dynamics.Softmax(), dynamics.Sphere(0.5), dynamics.LayerNorm(0.5)
+NETWORKS |= {
+    type(amplifier).__name__: lambda amplifier=amplifier: network(M / 8, amplifier, gain=0.8)
+    for amplifier in (*AMPLIFIERS, dynamics.Lagrangian(lambda u: jnp.log(jnp.cosh(u)).sum()))
+}
 
 
 def test_the_networks_hold_every_built_in_part():
