@@ -27,7 +27,7 @@ _FEW_CLASSES = 20  # distinct integers that may be taken for classes
 _TRUTH = {"0": "false", "no": "false", "1": "true", "yes": "true"}
 _SPAN = 6  # a column's range is at most this many of its scaled units, so that rare values stay moderate
 _CACHED, _FEWEST_ROWS = 2**17, 64  # numbers in a block of rows on the host, so that it stays in the cache
-_BLOCK = 2**22  # the most numbers in the widest layer, for one block of rows
+BLOCK = 2**22  # the most numbers in the widest layer, for one block of rows
 _LONG, _SHORT = 8192, 256  # rows in a block. With only two lengths, a new number of rows compiles nothing
 
 
@@ -272,7 +272,7 @@ def _layers_by_block(
     network: Any, x: np.ndarray, scale: Callable[[np.ndarray], np.ndarray] = np.asarray
 ) -> Iterator[list[np.ndarray]]:
     """Every layer's outputs, on the host, for one block of rows after another."""
-    long = max(1, min(_LONG, _BLOCK // max(network.sizes)))
+    long = max(1, min(_LONG, BLOCK // max(network.sizes)))
     while len(x):
         length = long if len(x) >= long else min(_SHORT, long)
         block, x = scale(x[:length]), x[length:]
@@ -281,7 +281,7 @@ def _layers_by_block(
 
 
 def _sample(network: Any, x: Any) -> Any:
-    return x[:: math.ceil(len(x) * max(network.sizes) / _BLOCK)]
+    return x[:: math.ceil(len(x) * max(network.sizes) / BLOCK)]
 
 
 def _extents(layers: Iterable[Any], xp: Any) -> Any:

@@ -163,6 +163,35 @@ def test_layers_that_swing_for_ever_are_not_ok():
     assert not layered.settle(Hierarchy([Layer(2, dynamics.Tanh())], [inhibition]), [1.0, 1.0]).ok
 
 
+def test_weights_into_a_layer_with_no_leak_are_refused_and_never_zeroed():
+    layers = Layer(2), Layer(3, dynamics.Tanh()), Layer(2, dynamics.Linear(), leak=0)
+    inputs, ones = Dense((0, 1), np.ones((3, 2))), np.ones((2, 3))
+    net = Hierarchy(layers, [inputs, Dense((1, 2), ones)])
+    with pytest.raises(ValueError, match="unless both have a leak"):
+        layered.stabilize(net)
+    with pytest.raises(ValueError, match="layer 2 has no leak"):
+        layered.fit(jax.random.key(0), np.eye(2), np.eye(2) / 3, network=net)
+    loaded = Hierarchy(layers, [inputs, Dense((1, 2), ones), Resistors((0, 2), np.ones((2, 2)))])
+    with pytest.raises(ValueError, match="unless both have a leak"):
+        layered.fit(jax.random.key(0), np.eye(2), np.eye(2) / 3, network=loaded)
+
+
+@pytest.mark.parametrize("stride", [1, 2, 3])
+def test_an_accelerators_convolution_and_its_gradient_are_the_cpus(stride):
+    rng = np.random.default_rng(stride)
+    image, kernel = rng.normal(size=(7, 8, 2)).astype("f"), rng.normal(size=(3, 4, 2, 5)).astype("f")
+
+    def both():
+        sums, pull = jax.vjp(lambda x, w: Convolution((0, 1), w, stride=stride).forward(x), image, kernel)
+        return sums, *pull(jnp.sin(sums))
+
+    with as_on_an_accelerator():
+        assert "conv_general_dilated" in str(jax.make_jaxpr(both)())
+        theirs = both()
+    for a, b in zip(theirs, both(), strict=True):
+        np.testing.assert_allclose(a, b, atol=1e-4)
+
+
 def test_stabilize_makes_the_energy_of_convolutions_convex():
     layers = [Layer((6, 6, 1)), *(Layer(shape, LINEAR) for shape in [(6, 6, 2), (3, 3, 2), 2])]
     kernels = [

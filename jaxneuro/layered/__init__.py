@@ -14,7 +14,8 @@ from jaxneuro.layered._network import (
     to_network,
 )
 from jaxneuro.layered._parts import Attention, Convolution, Coupling, Dense, Layer, Resistors, Synapse
-from jaxneuro.layered._settle import Rest, equilibrium_propagation, settle
+from jaxneuro.layered._propagation import equilibrium_propagation
+from jaxneuro.layered._settle import Rest, settle
 
 __all__ = [
     "Attention",

@@ -17,7 +17,7 @@ from jaxtyping import Array, PRNGKeyArray, PyTree
 from jaxneuro._arrays import as_float, require
 from jaxneuro._devices import on_cpu
 from jaxneuro._fit_driver import Fit, Schedule, Task, Training, Variant, train_restarts
-from jaxneuro._fitting import Batch, Model, with_width
+from jaxneuro._fitting import BLOCK, Batch, Model, with_width
 from jaxneuro._random import uniform
 from jaxneuro._xla import in_blocks
 from jaxneuro.layered._hierarchy import Hierarchy
@@ -31,7 +31,8 @@ from jaxneuro.layered._network import (
     stabilize,
 )
 from jaxneuro.layered._parts import Convolution, Dense, Projection, Resistors, Synapse
-from jaxneuro.layered._settle import NUDGE, as_nudge, as_rounds, nudged_outputs
+from jaxneuro.layered._propagation import NUDGE, as_nudge, as_rounds, nudged_outputs
+from jaxneuro.layered._settle import leaky
 from jaxneuro.restarts import Limits, Progress
 
 Error = Callable[[Array, Array], Array]
@@ -52,7 +53,6 @@ _HIDDEN, _LARGE_HIDDEN, _MANY_ROWS = 128, 512, 5000  # the hidden layer is large
 _CLASSIFIER_UPDATES, _REGRESSION_UPDATES = 3000, 6000  # the fewest
 _TOLERANCE = 1e-3  # of a step's resting states
 _STABLE_ROUNDS = 16  # after `stabilize`, each round at least halves the error of a resting state
-_BLOCK = 2**22  # the most numbers in a layer, when a network is judged
 
 
 class _Recipe(NamedTuple):
@@ -136,7 +136,7 @@ def fit(
         settled = {"network": network, "hidden": hidden, "feedback": feedback, "classify": classify}
         task = Task.further(x, y, initial, Network, Hierarchy, **settled)
         new = _New("dense", task.sizes, None)
-    like = jax.eval_shape(lambda: (task.model.network or new(key)).hierarchy())
+    like = jax.eval_shape(lambda: leaky(task.model.network or new(key)))
     task = task._replace(sizes=like.sizes, trained=sum(leaf.size for leaf in jax.tree.leaves(like)))
     recipe = _RECIPES[next((kind for kind in map(type, like.synapses) if kind in _RECIPES), Synapse)]
     optimizer = recipe.optimizer if optimizer is None else optimizer
@@ -256,7 +256,7 @@ def _squared_error(outputs: Array, targets: Array) -> Array:
 
 
 def _loss(error: Error, net: Network | Hierarchy, batch: Batch) -> Array:
-    return error(in_blocks(net, batch[0], max(1, _BLOCK // max(net.sizes))), batch[1])
+    return error(in_blocks(net, batch[0], max(1, BLOCK // max(net.sizes))), batch[1])
 
 
 class _StepLoss(eqx.Module):

@@ -164,6 +164,11 @@ class Hierarchy(dynamics.Equation):
 
         def limited(synapse: Any) -> Synapse:
             stiffness = math.prod(self.neurons[k].leak / self.neurons[k].gain for k in synapse.layers)
+            if not stiffness and not isinstance(synapse, Resistors):
+                raise ValueError(
+                    f"no {type(synapse).__name__} between layers {synapse.layers} leaves one resting state "
+                    "unless both have a leak"
+                )
             return synapse.limited(math.sqrt(_LOOP_GAIN * stiffness) / np.linalg.norm(links + links.T, 2))
 
         synapses = (limited(s) if loops else s for s, loops in zip(self.synapses, coupled, strict=True))

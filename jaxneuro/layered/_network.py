@@ -190,6 +190,7 @@ def stabilize(net: _Net) -> _Net:
     The energy is convex while the matrix of all couplings √γ W between neurons has a norm below 1. This
     holds its square to ½, with each layer's norm estimated by power iteration. The inputs' weights are free.
     Between free layers, a negative conductance becomes 0. Other kinds of synapse are left alone.
+    Weights into a layer with no leak are refused, since only zeros would do.
     """
     return net.stabilized()
 

@@ -206,7 +206,7 @@ class Projection(Synapse):
 
     def limited(self, most: float) -> "Projection":
         """The synapse with weights that keep the energy convex, given the `most` that a norm may be."""
-        limit = most / abs(self.strength)
+        limit = most / self.strength
         return dataclasses.replace(self, weights=self.weights * (limit / jnp.maximum(self.norm(), limit)))
 
     def energy(self, *outputs: Array) -> Float[Array, ""]:
