@@ -36,7 +36,7 @@ def test_private_names_are_seen():
 
 def test_no_package_uses_the_private_module_of_another():
     for path in ROOT.glob("jaxneuro/**/*.py"):
-        others = PACKAGES - {path.parent.name}
+        others = PACKAGES - set(path.relative_to(ROOT).parts)
         names = [name.split(".") for name in private_names(path.read_text("utf-8"))]
         assert not [name for name in names if name[1] in others and name[2].startswith("_")], path
 

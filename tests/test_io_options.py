@@ -30,8 +30,8 @@ READERS = {
     "_patterns": ["read_patterns"],
     "_square": ["read_tsp", "read_graph"],
     "_quadratic": ["read_qubo"],
-    **dict.fromkeys(["_netlist", "_spice_models"], ("to_spice",)),
-    ("_spice_models", "encoding"): ["read_subcircuits"],
+    **dict.fromkeys(["_export", "_amplifiers"], ("to_spice",)),
+    "_cards": ["read_subcircuits"],
 }
 """The readers whose messages each module makes."""
 

@@ -37,10 +37,10 @@ from jaxneuro.hardware._imperfections import (
     wire_resistance,
 )
 from jaxneuro.hardware._infer import clipped, infer, present, read_out
-from jaxneuro.hardware._netlist import analysis_to_spice, to_spice
-from jaxneuro.hardware._ngspice import Analysis, SpiceError, Waveforms, has_ngspice, run_spice
 from jaxneuro.hardware._report import Part, Report, default_duration, parts, report
-from jaxneuro.hardware._spice_models import read_subcircuits
+from jaxneuro.hardware._spice._cards import read_subcircuits
+from jaxneuro.hardware._spice._export import analysis_to_spice, to_spice
+from jaxneuro.hardware._spice._ngspice import Analysis, SpiceError, Waveforms, has_ngspice, run_spice
 from jaxneuro.hardware._tuning import (
     Tuned,
     calibrate,

@@ -21,9 +21,9 @@ from jaxneuro.hardware._analysis import checked_hertz, noise_temperature, source
 from jaxneuro.hardware._board import FEEDBACK, UNITY, board_conductances, check_buildable, supplies
 from jaxneuro.hardware._circuit import BOLTZMANN, RESISTORS, Circuit, check, gain_at, held
 from jaxneuro.hardware._curves import HIGHEST_EXPONENT, Measured, Rails, Scaled, Staged
-from jaxneuro.hardware._ngspice import label, number, numbers, wrapped
-from jaxneuro.hardware._resistive import resistive_netlist
-from jaxneuro.hardware._spice_models import amplifier_model, op_amp_model
+from jaxneuro.hardware._spice._amplifiers import amplifier_model, op_amp_model
+from jaxneuro.hardware._spice._ngspice import label, number, numbers, wrapped
+from jaxneuro.hardware._spice._resistive import resistive_netlist
 
 _TRTOL = 7.0
 _TIGHT, _BOARD, _VENDOR = 1e-6, 1e-4, 1e-3  # some vendors' models stall below SPICE's own tolerance

@@ -15,7 +15,7 @@ from jaxneuro import layered
 from jaxneuro._arrays import as_rows
 from jaxneuro._fitting import Model, with_width
 from jaxneuro.hardware._circuit import positive
-from jaxneuro.hardware._ngspice import label, number, numbers, wrapped
+from jaxneuro.hardware._spice._ngspice import label, number, numbers, wrapped
 
 _VOLTS = 0.1  # which puts a volt or two on the hidden nodes of a fitted model
 _STRONGEST, _WEAKEST = 1e5, 1e13  # ohms; a weaker resistor is left out

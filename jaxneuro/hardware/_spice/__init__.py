@@ -1,0 +1,1 @@
+"""SPICE's files: reading them safely, writing them, and running ngspice."""
