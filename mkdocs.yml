@@ -30,6 +30,7 @@ nav:
   - Tutorials:
       - docs/tutorial-layers.md
       - docs/tutorial-circuit.md
+      - docs/tutorial-netlist.md
       - docs/tutorial-chip.md
       - docs/tutorial-route.md
       - docs/tutorial-tours.md
@@ -52,6 +53,7 @@ nav:
       - docs/imperfections.md
       - docs/tuning.md
       - docs/spice.md
+      - docs/netlists.md
       - docs/op-amps.md
       - docs/analyses.md
       - docs/optimisers.md

@@ -53,11 +53,19 @@ def frozen(function: Callable[..., Any], *example: Any) -> Callable[..., Any]:
     return without_gradient(eqx.filter_closure_convert(function, *example))
 
 
-def implicit_root(residual: Callable[[PyTree], PyTree], found: PyTree, solve: LinearSolver) -> PyTree:
-    """`found`, with the derivatives of a root of `residual`, by the implicit function theorem."""
+def implicit_root(
+    residual: Callable[[PyTree], PyTree],
+    found: PyTree,
+    solve: LinearSolver,
+    transposed: LinearSolver | None = None,
+) -> PyTree:
+    """`found`, with the derivatives of a root of `residual`, by the implicit function theorem.
+
+    A `solve` that knows its matrix already needs a `transposed` one too.
+    """
 
     def either_way(jacobian: Any, right: PyTree) -> PyTree:
-        return jax.lax.custom_linear_solve(jacobian, right, solve, solve)
+        return jax.lax.custom_linear_solve(jacobian, right, solve, transposed or solve)
 
     return jax.lax.custom_root(residual, found, lambda _, y: y, either_way)
 

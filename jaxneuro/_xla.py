@@ -94,6 +94,12 @@ def sums(*terms: Array, axis: int) -> tuple[Array, ...]:
     return lax.reduce(terms, zeros, lambda a, b: tuple(map(lax.add, a, b)), (axis,))
 
 
+def peak(x: Array, axis: int) -> Array:
+    """The maximum, or 0 if that is more. As a pair, XLA keeps it from a library that is four times slower."""
+    nothing = (np.zeros((), x.dtype),) * 2
+    return lax.reduce((x, x), nothing, lambda a, b: (lax.max(a[0], b[1]),) * 2, (axis,))[0]
+
+
 def fold(combine: Any, terms: Array) -> Array:
     """Reduce the first axis, written out in pairs. XLA's own reduction takes five times as long."""
     if len(terms) > _WRITTEN_OUT:
@@ -257,3 +263,31 @@ def max_pool(image: Float[Array, "height width channels"], side: int) -> Array:
     squares = image.reshape(len(image) // side, side, -1, side * image.shape[2])
     entries = [x for row in jnp.unstack(squares, axis=1) for x in jnp.split(row, side, axis=2)]
     return functools.reduce(lambda a, b: jnp.where(a >= b, a, b), entries)
+
+
+def add_rows(table: Array, rows: Any, values: Array) -> Array:
+    """`table.at[rows].add(values)`, unchecked."""
+    axes = lax.ScatterDimensionNumbers(tuple(range(1, table.ndim)), (0,), (0,))
+    return lax.scatter_add(table, rows[:, None], values.astype(table.dtype), axes, mode="promise_in_bounds")
+
+
+def in_lanes(function: Callable[..., PyTree]) -> Callable[..., PyTree]:
+    """A function of one case, from one whose arrays all have a last axis of cases, into which `vmap` goes.
+
+    `vmap` itself puts the batch first, where a gather or a scatter moves one number at a time.
+    """
+    laned = jax.custom_batching.custom_vmap(lambda *args: function(*args))
+
+    @laned.def_vmap
+    def _(size: int, batched: Any, *args: PyTree) -> tuple[PyTree, PyTree]:
+        def merged(x: Array, has_batch: bool) -> Array:
+            x = jnp.moveaxis(x, 0, -1) if has_batch else jnp.broadcast_to(x[..., None], (*x.shape, size))
+            return x.reshape(*x.shape[:-2], x.shape[-2] * size)
+
+        def parted(y: Array) -> Array:
+            return jnp.moveaxis(y.reshape(*y.shape[:-1], y.shape[-1] // size, size), -1, 0)
+
+        results = jax.tree.map(parted, laned(*jax.tree.map(merged, list(args), list(batched))))
+        return results, jax.tree.map(lambda _: True, results)
+
+    return lambda *args: jax.tree.map(lambda y: y[..., 0], laned(*jax.tree.map(lambda x: x[..., None], args)))

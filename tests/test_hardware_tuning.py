@@ -128,7 +128,7 @@ def test_fit_recovers_a_chip_from_its_waveforms():
     with pytest.raises(ValueError, match="runs × times × 2"):
         hardware.fit(circuit, times, voltages.transpose(0, 2, 1))
     with pytest.raises(ValueError, match="begin at 0"):
-        hardware.fit(circuit, times + 1e-7, voltages)
+        hardware.fit(circuit, times - 1e-7, voltages)
 
 
 @pytest.fixture

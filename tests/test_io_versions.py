@@ -44,6 +44,20 @@ def components(chip):
     return jax.numpy.concatenate([x.ravel() for x in (*parts, *(s(0.7) for s in chip.schedules))])
 
 
+def netlist():
+    """Its parts' values must keep their names and their order."""
+    cards = (
+        "V1 a 0 2 ac 1 pulse(0 1 1u)|R1 a b 1k m=2|D1 b 0 d|Q1 a b c q|R2 c 0 2k|M1 a a e 0 n w=9u|R3 e 0 9k"
+    )
+    cards += (
+        "|J1 a 0 f j|R4 f 0 5k|B1 g 0 v=2*v(b)^2|E1 h 0 poly(1) b 0 1 2 3|C1 b 0 1n|.model d d is=1n rs=3"
+    )
+    cards += (
+        "|.model q npn bf=50 is=1f rb=9|.model n nmos vto=0.5 kp=1m|.model j njf beta=1m vto=-1|.ic v(b)=0"
+    )
+    return hardware.parse_netlist("a netlist\n" + cards.replace("|", "\n")).with_values({"R1": 1234.5})
+
+
 def chip():
     curve = hardware.Measured([-2, 0, 1], [-1, 0, 0.9])
     return hardware.build(dynamics.Network(W, dynamics.Ramp(0, 1, 2), amplifier=curve))
@@ -133,6 +147,7 @@ CASES = {
     "rails": (railed, lambda circuit: circuit.curve(np.arange(4.0) ** 2 / 9, circuit.gain)),
     "crossbars": (crossbars, lambda chip: hardware.infer(chip, POINTS)),
     "scaled": (scaled_schedule, rates),
+    "netlist": (netlist, lambda netlist: hardware.operating_point(netlist).voltage(netlist.nodes)),
     "converter": (lambda: hardware.converter(2), lambda design: components(design.circuit)),
 }
 """How to make each network, and what to ask of it."""

@@ -247,7 +247,7 @@ ON_THE_HOST = """
 competitive.fit competitive.fit_map dynamics.equilibria feedforward.best feedforward.fit feedforward.split
 hardware.analysis_to_spice hardware.converter hardware.fit hardware.has_ngspice hardware.monte_carlo
 hardware.parts hardware.run_spice hardware.time_to_solution hardware.to_spice hardware.train
-hardware.read_subcircuits hardware.train_in_place layered.fit
+hardware.parse_netlist hardware.to_netlist hardware.read_subcircuits hardware.train_in_place layered.fit
 memory.attractors memory.capacity memory.fixed_points
 memory.hebb_bit_error memory.hebb_overlap memory.theoretical_capacity quadratic.annealed_network
 quadratic.equality quadratic.one_hot quadratic.solve tsp.learn tsp.lower_bound tsp.solve tsp.ten_cities

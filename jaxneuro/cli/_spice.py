@@ -5,6 +5,7 @@ import re
 import warnings
 from collections.abc import Iterator, Sequence
 from pathlib import Path
+from types import SimpleNamespace
 from typing import Annotated, Any
 
 import typer
@@ -58,10 +59,16 @@ def _start_voltages(text: str, size: int) -> list[float]:
 
 
 def command(
-    network: Annotated[Path, typer.Argument(help="A saved network, memory, model or circuit.")],
-    out: Annotated[Path, typer.Option(metavar="NETLIST", help="The netlist to write.")],
+    context: typer.Context,
+    network: Annotated[
+        Path, typer.Argument(help="A saved network, memory, model or circuit, or a SPICE netlist.")
+    ],
+    out: Annotated[Path | None, typer.Option(metavar="NETLIST", help="The netlist to write.")] = None,
+    nodes: Annotated[str | None, typer.Option(metavar="NAME,...", help="A netlist's nodes to show.")] = None,
     start: Annotated[str | None, typer.Option(metavar="VOLTS,...", help=_START)] = None,
-    duration: Annotated[float | None, _quantity("SECONDS", "By default 30 time constants.")] = None,
+    duration: Annotated[
+        float | None, _quantity("SECONDS", "By default 30 time constants, or a .tran card's.")
+    ] = None,
     supply: Annotated[float | None, _quantity("VOLTS", "Rescale to this rail.")] = None,
     resistance: Annotated[
         tuple[str, str] | None, typer.Option(metavar="LOW HIGH", help="Rescale to resistors in this range.")
@@ -127,18 +134,29 @@ def command(
 ) -> None:
     """Write NETWORK as a SPICE netlist of resistors, capacitors and amplifiers, and report what it costs.
 
-    Values may be written as 4.7k, 1Meg, 10us or 5%.
+    If NETWORK is a netlist already, simulate it. Values may be written as 4.7k, 1Meg, 10us or 5%.
     """
+    options = SimpleNamespace(**locals())
     with _shell.session([network, amplifier, op_amp], [out, parts], plot), _warnings_as_messages():
         import jax
 
         from jaxneuro import hardware
-        from jaxneuro.cli import _circuits
+        from jaxneuro.cli import _circuits, _netlists
 
         if parts is not None and parts.suffix.lower() not in (".csv", ".tsv"):
             raise io.FileError(parts, "a parts list's name must end in .csv or .tsv")
         if check and not hardware.has_ngspice():
             raise ValueError("--check needs the ngspice program, which is not on the path")
+        if (given := _netlists.loaded(network, encoding)) is not None:
+            for option in context.command.params:
+                if (
+                    option.name not in _netlists.OPTIONS.split()
+                    and vars(options)[str(option.name)] != option.default
+                ):
+                    raise ValueError(f"{option.opts[0]} is for a network, and {network} is a netlist")
+            return _netlists.command(given, options)
+        if out is None or nodes is not None:
+            raise ValueError("a network needs the --out netlist to write, and takes no --nodes")
         models: dict[str, Any] = {
             name: _circuits.read_model(file, encoding, out)
             for name, file in (("amplifier", amplifier), ("op_amp", op_amp))

@@ -64,6 +64,7 @@ def integrate(
     step: Any = None,
     noise: Noise | None = None,
     solver: diffrax.AbstractSolver | None = None,
+    controller: diffrax.AbstractStepSizeController | None = None,
     adjoint: diffrax.AbstractAdjoint | None = None,
     tolerance: Any = None,
     time_unit: Any = 1.0,
@@ -87,6 +88,7 @@ def integrate(
         noise: adds `noise.amplitude` · dW to the equation, drawn from `noise.key`. It needs a fixed `step`,
             within which `Rosenbrock` holds the noise still and adapts its own.
         solver: a diffrax solver; Tsit5 by default, or Heun with `noise`.
+        controller: a diffrax controller of the steps, in place of ours and of the options that set it.
         adjoint: how diffrax differentiates. The default serves `jax.grad`; `diffrax.ForwardMode()` serves
             `jax.jacfwd`. Adjoints that would be wrong here are refused.
         tolerance: the error allowed in a step, relative to each value plus its `state_unit`.
@@ -123,6 +125,7 @@ def integrate(
     options = Options(
         noise=noise,
         solver=solver,
+        controller=controller,
         adjoint=adjoint,
         times=times,
         corners=corners,
@@ -167,6 +170,7 @@ class Options(NamedTuple):
     step: Any = None
     noise: Noise | None = None
     solver: Any = None
+    controller: Any = None
     adjoint: diffrax.AbstractAdjoint | None = None
     tolerance: Any = None
     time_unit: Any = 1.0
@@ -231,7 +235,7 @@ def solve(field: Field, state: PyTree, duration: Array, args: Any, options: Opti
         start,
         scaled,
         saveat=diffrax.SaveAt(subs=saves, controller_state=True),
-        stepsize_controller=_controller(start[0], until, scaled, options),
+        stepsize_controller=options.controller or _controller(start[0], until, scaled, options),
         event=None if test is None else diffrax.Event(test),
         adjoint=adjoint,
         max_steps=rows,

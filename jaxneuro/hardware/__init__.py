@@ -37,9 +37,11 @@ from jaxneuro.hardware._imperfections import (
     wire_resistance,
 )
 from jaxneuro.hardware._infer import clipped, infer, present, read_out
+from jaxneuro.hardware._nodal._netlist import Netlist, Signals
 from jaxneuro.hardware._report import Part, Report, default_duration, parts, report
 from jaxneuro.hardware._spice._cards import read_subcircuits
-from jaxneuro.hardware._spice._export import analysis_to_spice, to_spice
+from jaxneuro.hardware._spice._export import analysis_to_spice, to_netlist, to_spice
+from jaxneuro.hardware._spice._flatten import parse_netlist
 from jaxneuro.hardware._spice._ngspice import Analysis, SpiceError, Waveforms, has_ngspice, run_spice
 from jaxneuro.hardware._tuning import (
     Tuned,
@@ -59,6 +61,7 @@ __all__ = [
     "Converter",
     "Effort",
     "Measured",
+    "Netlist",
     "OperatingPoint",
     "Part",
     "Rails",
@@ -66,6 +69,7 @@ __all__ = [
     "Response",
     "Run",
     "Scaled",
+    "Signals",
     "Spectrum",
     "SpiceError",
     "Tuned",
@@ -99,6 +103,7 @@ __all__ = [
     "operating_point",
     "output_resistance",
     "parametrize",
+    "parse_netlist",
     "parts",
     "present",
     "random_offset",
@@ -114,6 +119,7 @@ __all__ = [
     "synapse_curve",
     "thermal_noise",
     "time_to_solution",
+    "to_netlist",
     "to_spice",
     "tolerance",
     "train",

@@ -21,6 +21,7 @@ from jaxneuro.hardware._circuit import (
     Vector,
     check,
     check_jacobian,
+    check_voltages,
     closed_loop_gain,
     held,
     longest_time_constant,
@@ -31,6 +32,8 @@ from jaxneuro.hardware._crossbar import crossbar_of, for_each
 from jaxneuro.hardware._curves import Rails
 from jaxneuro.hardware._equation import Kirchhoff, SmallSignal
 from jaxneuro.hardware._failures import noted
+from jaxneuro.hardware._nodal import _analyses as nodal
+from jaxneuro.hardware._nodal._netlist import Netlist
 
 
 class OperatingPoint(NamedTuple):
@@ -105,7 +108,10 @@ def _equilibrium(circuit: Circuit, guess: Vector, time: Array | None) -> _Equili
 
 
 def _checked(circuit: Circuit, v: Any, time: Any) -> tuple[Circuit, Vector, Array | None]:
-    check(circuit, v := as_float(v))
+    check(circuit)
+    if v is None:
+        raise ValueError("a circuit needs the node voltages from which to seek its operating point")
+    check_voltages(circuit, v := as_float(v))
     check_jacobian(circuit)
     if isinstance(circuit.curve, Rails):
         raise ValueError("rails have no one operating point, since the rows' may rise as the columns' fall")
@@ -119,11 +125,14 @@ def checked_hertz(hertz: Any) -> Array:
     return not_negative(hertz, "hertz")
 
 
-def operating_point(circuit: Circuit, v: Any, *, time: Any = None) -> OperatingPoint:
+def operating_point(circuit: Circuit | Netlist, v: Any = None, *, time: Any = None) -> Any:
     """The state of rest, stable or not, that Newton's method reaches from the node voltages `v`.
 
     The input and the gain are held as at `time`; by default, as after their schedules have ended. Derivatives
-    come from the implicit function theorem.
+    come from the implicit function theorem. The result is an `OperatingPoint`.
+
+    A `Netlist` gives `Signals`. Its `v` is a guess for some nodes by name, as `.nodeset` is, and by default
+    its sources have their DC values.
 
     Examples:
         >>> from jaxneuro import dynamics, hardware
@@ -132,6 +141,8 @@ def operating_point(circuit: Circuit, v: Any, *, time: Any = None) -> OperatingP
         >>> bool(point.stable), point.poles.real.round().tolist()
         (False, [1.0, -3.0])
     """
+    if isinstance(circuit, Netlist):
+        return noted(nodal.operating_point(circuit, v, time))
     return noted(_operating_point(*_checked(circuit, v, time)))
 
 
@@ -172,7 +183,7 @@ def _transfer(
     return phasors
 
 
-def source_current(circuit: Circuit, into: int | None) -> Vector:
+def source_current(circuit: Circuit, into: Any) -> Vector:
     """The amperes into each node for a unit of a frequency response's source."""
     if into is not None:
         return jnp.zeros_like(circuit.leak).at[whole(into, "into", 0, circuit.size - 1)].set(1)
@@ -182,13 +193,16 @@ def source_current(circuit: Circuit, into: int | None) -> Vector:
 
 
 def frequency_response(
-    circuit: Circuit, v: Any, hertz: Any, *, into: int | None = None, time: Any = None
-) -> Response:
+    circuit: Circuit | Netlist, v: Any, hertz: Any, *, into: int | str | None = None, time: Any = None
+) -> Any:
     """The small-signal response at the operating point near `v`, as SPICE's `.ac` gives it.
 
     The source is a volt on the circuit's input, or an ampere `into` one node. `time` is that of
-    `operating_point`.
+    `operating_point`. The result is a `Response`. A `Netlist` is driven by its sources' AC values, and gives
+    `Signals`.
     """
+    if isinstance(circuit, Netlist):
+        return noted(nodal.frequency_response(circuit, v, checked_hertz(hertz), into, time))
     return noted(_response(*_checked(circuit, v, time), checked_hertz(hertz), source_current(circuit, into)))
 
 

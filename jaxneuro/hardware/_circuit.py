@@ -16,6 +16,7 @@ from jaxneuro._arrays import as_float, is_traced, require
 from jaxneuro._saveable import saveable
 from jaxneuro.hardware._curves import Measured, Rails, peak_output, shape_of
 from jaxneuro.hardware._layout import Converters, Crosspoints, Tiles
+from jaxneuro.hardware._nodal._netlist import Netlist
 
 Vector = Float[Array, " neurons"]
 Number = Float[Array, ""]
@@ -217,6 +218,8 @@ def _per_neuron(neurons: int, value: Any) -> Array:
 
 def check(circuit: Circuit, v: Array | None = None) -> None:
     """Raise `ValueError` for a wrong shape, or for a wrong value that is not being traced."""
+    if isinstance(circuit, Netlist):
+        raise ValueError("this takes the Circuit of a built network, and not a Netlist")
     if not isinstance(circuit, Circuit):
         raise ValueError(f"expected a Circuit, got a {type(circuit).__name__}; hardware.build makes one")
     _check_layout(circuit)

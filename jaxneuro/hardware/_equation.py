@@ -11,7 +11,6 @@ from jaxtyping import Array, Bool, Float, PyTree
 
 from jaxneuro import dynamics
 from jaxneuro._arrays import as_duration, is_traced, jit, positive_or, without_gradient
-from jaxneuro.dynamics import Run
 from jaxneuro.hardware._board import Stages
 from jaxneuro.hardware._circuit import (
     BOLTZMANN,
@@ -38,6 +37,8 @@ from jaxneuro.hardware._crossbar import (
 )
 from jaxneuro.hardware._curves import Rails, peak_value
 from jaxneuro.hardware._failures import noted
+from jaxneuro.hardware._nodal import _analyses as nodal
+from jaxneuro.hardware._nodal._netlist import Netlist
 
 _SHORTEST_LAG = 4.0  # rounding errors of the time
 _FAINTEST = 1e-12  # of the largest signal
@@ -297,11 +298,23 @@ def _eliminated(circuit: Circuit, wires: list[Admittance]) -> tuple[Crossbar, Ar
     return crossbar_of(circuit, wires), circuit.time_constants.min()
 
 
-def simulate(circuit: Circuit, v0: Any, duration: Any, **options: Any) -> Run:
+def simulate(circuit: Circuit | Netlist, v0: Any = None, duration: Any = None, **options: Any) -> Any:
     """Run the circuit for `duration` seconds from the node voltages `v0`, with its amplifiers at rest there.
 
     The options are those of `dynamics.simulate`. Without a `step` or a `solver`, the method suits the
-    circuit, however stiff.
+    circuit, however stiff. The result is a `Run`.
+
+    A `Netlist` gives `Signals`. It starts from its operating point, with its `.ic` cards and any `v0` by node
+    held, and by default runs for its `.tran` card's time. Its options are `save`, `adjoint`, `max_steps` and:
+
+    Args:
+        nodes: the only nodes to keep, and currents such as "i(V1)".
+        tolerance: the error allowed in a step, as a share of each signal's swing.
+        longest_step: in seconds.
     """
+    if isinstance(circuit, Netlist):
+        return noted(nodal.simulate(circuit, v0, duration, **options))
     check(circuit)
+    if v0 is None or duration is None:
+        raise ValueError("a circuit needs its starting voltages and a duration")
     return noted(dynamics.simulate(equation_for(circuit, as_duration(duration)), v0, duration, **options))

@@ -1,7 +1,7 @@
 """A chip's component values from its waveforms."""
 
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import diffrax
@@ -14,13 +14,16 @@ from jax.scipy.linalg import solve_triangular
 from jaxtyping import Array, Float, Int
 
 from jaxneuro._arrays import as_float, jit, matmul, positive_or, require, whole
-from jaxneuro.hardware._circuit import RESISTORS, Circuit, check
+from jaxneuro.hardware._circuit import RESISTORS
 from jaxneuro.hardware._crossbar import for_each
 from jaxneuro.hardware._equation import simulate
+from jaxneuro.hardware._nodal._netlist import Netlist
 from jaxneuro.hardware._tuning import Ranges, Trim, Tuned, parametrize
+from jaxneuro.hardware._values import Design, check_design, values_of
 
 MAX_UNKNOWNS = 4096
 
+_NOISE = ("temperature", "noise_seed")
 _OUTLIER = 0.03  # of a node's peak; a run that heads for another attractor counts for little beyond it
 _NOISE_REACH = 3.0  # of a node's typical error, within which no error is an outlier
 _LEAST_NOISE = 1e-5  # of a node's peak, near the solver's own error
@@ -32,7 +35,7 @@ _FIRST_DAMPING, _EASING = 10.0, 8.0
 
 class _Guess(NamedTuple):
     changes: Float[Array, " unknowns"]
-    starts: Float[Array, "runs neurons"]
+    starts: Float[Array, "runs starts"]
 
 
 class _Factors(NamedTuple):
@@ -51,38 +54,55 @@ class _WaveformFit(eqx.Module):
     kinds: Int[Array, " unknowns"]
     """The number of each one's field."""
     times: Float[Array, " times"]
-    voltages: Float[Array, "runs times neurons"]
-    free_starts: bool = eqx.field(static=True)
+    voltages: Float[Array, "runs times probes"]
+    """NaN in a gap."""
+    unknown_starts: Any
+    """Like the starts: the typical size of each that is fitted, and 0 if it is known. None if all are."""
+    probes: tuple = eqx.field(static=True)
+    started: tuple[str, ...] = eqx.field(static=True)
+    """The nodes of a netlist that have a start."""
 
     @property
-    def peaks(self) -> Float[Array, " neurons"]:
-        peaks = jnp.abs(self.voltages).max(axis=(0, 1))
+    def peaks(self) -> Float[Array, " probes"]:
+        peaks = jnp.abs(jnp.nan_to_num(self.voltages)).max(axis=(0, 1))
         return positive_or(peaks, peaks.max())
 
-    def circuit(self, changes: Array) -> Circuit:
+    def mean(self, values: Array) -> Float[Array, "1 1 probes"]:
+        """Over each probe's samples, of values that are 0 in the gaps."""
+        return values.sum(axis=(0, 1), keepdims=True) / jnp.isfinite(self.voltages).sum(
+            axis=(0, 1), keepdims=True
+        )
+
+    def circuit(self, changes: Array) -> Design:
         flat, unravel = ravel_pytree(self.trim.up)
         return self.trim(unravel(jnp.zeros_like(flat).at[self.unknown].set(changes.astype(flat.dtype))))
 
     def run_errors(self, changes: Array, start: Array, measured: Array) -> Array:
-        """One run's errors as shares of each node's peak; NaN if the solver gave up."""
-        run = simulate(
-            self.circuit(changes), start, self.times[-1], save=self.times, adjoint=diffrax.ForwardMode()
-        )
-        return (as_float(run.trajectory) - measured) / self.peaks[None]
+        """One run's errors as shares of each probe's peak; NaN if the solver gave up."""
+        chip, end = self.circuit(changes), self.times[-1]
+        options: dict[str, Any] = {"save": self.times, "adjoint": diffrax.ForwardMode()}
+        if isinstance(chip, Netlist):
+            held = dict(zip(self.started, start, strict=True))
+            volts = simulate(chip, held, end, nodes=self.probes, tolerance=_LEAST_NOISE, **options).voltage(
+                self.probes
+            )
+        else:
+            volts = simulate(chip, start, end, **options).trajectory[:, np.array(self.probes)]
+        return jnp.where(jnp.isnan(measured), 0, as_float(volts) - measured) / self.peaks[None]
 
-    def errors(self, guess: _Guess) -> Float[Array, "runs times neurons"]:
+    def errors(self, guess: _Guess) -> Float[Array, "runs times probes"]:
         runs = guess.starts, self.voltages
         return for_each(lambda run: self.run_errors(guess.changes, *run), runs, self.voltages[0].size)
 
     def linearised(self, guess: _Guess, weights: Array, errors: Array, spreads: Array) -> _Factors:
         """QR decompositions, taken run by run to keep the memory small."""
-        free, count = guess.starts.shape[1] * self.free_starts, len(guess.changes)
+        free, count = guess.starts.shape[1] * (self.unknown_starts is not None), len(guess.changes)
 
-        def add_run(shared: Array, run: tuple[Array, ...]) -> tuple[Array, Array]:
-            start, measured, weight, error = run
+        def add_run(shared: Array, run: tuple) -> tuple[Array, Array]:
+            start, size, measured, weight, error = run
 
             def moved(step: Array) -> Array:
-                own = start + step[:free] * self.peaks if free else start
+                own = start + step[:free] * size if free else start
                 return (weight * self.run_errors(guess.changes + step[free:], own, measured)).ravel()
 
             jacobian = jax.jacfwd(moved)(jnp.zeros(free + count, shared.dtype))
@@ -93,7 +113,7 @@ class _WaveformFit(eqx.Module):
 
         # The prior: each change is normal about the design.
         prior = jnp.column_stack([jnp.diag(1 / spreads), guess.changes / spreads])
-        runs = guess.starts, self.voltages, weights, errors
+        runs = guess.starts, self.unknown_starts, self.voltages, weights, errors
         return _Factors(*jax.lax.scan(add_run, jnp.pad(prior, ((0, 1), (0, 0))), runs))
 
     def likely_spreads(self, guess: _Guess, factors: _Factors, spreads: Array) -> Array:
@@ -119,9 +139,11 @@ class _WaveformFit(eqx.Module):
             return guess._replace(changes=guess.changes + step)
 
         def start_step(rows: Array) -> Array:
-            return -solve_triangular(rows[:, :free], matmul(rows[:, free:], jnp.append(step, 1))) * self.peaks
+            return -solve_triangular(rows[:, :free], matmul(rows[:, free:], jnp.append(step, 1)))
 
-        return _Guess(guess.changes + step, guess.starts + jax.vmap(start_step)(own[:, :free]))
+        return _Guess(
+            guess.changes + step, guess.starts + self.unknown_starts * jax.vmap(start_step)(own[:, :free])
+        )
 
 
 def _softened(errors: Array, outlier: Array) -> Array:
@@ -147,13 +169,17 @@ def _fitted(problem: _WaveformFit, starts: Array, epochs: int) -> Tuned:
     hold the Jacobian of all of them at once.
     """
 
+    sizes = 1 if problem.unknown_starts is None else positive_or(problem.unknown_starts, 1)
+
     def in_volts(errors: Array) -> Array:
-        return jnp.sqrt((_softened(errors, jnp.array(_OUTLIER)).mean(axis=(0, 1)) * problem.peaks**2).mean())
+        return jnp.sqrt(
+            (problem.mean(_softened(errors, jnp.array(_OUTLIER)))[0, 0] * problem.peaks**2).mean()
+        )
 
     def step(run: _Iterate) -> _Iterate:
-        typical = jnp.median(jnp.abs(run.errors), axis=(0, 1), keepdims=True)
+        typical = jnp.nanmedian(jnp.abs(run.errors) + 0 * problem.voltages, axis=(0, 1), keepdims=True)
         outlier = jnp.maximum(_OUTLIER, _NOISE_REACH * typical)
-        variance = _softened(run.errors, outlier).mean(axis=(0, 1), keepdims=True) + _LEAST_NOISE**2
+        variance = problem.mean(_softened(run.errors, outlier)) + _LEAST_NOISE**2
         # At first the errors are the model's and not noise, and nodes that happen to fit would bar any step.
         variance += variance.mean() * _POOLED ** run.steps.astype(variance.dtype)
         weights = jax.lax.rsqrt(variance * (1 + (run.errors / outlier) ** 2))
@@ -165,7 +191,7 @@ def _fitted(problem: _WaveformFit, starts: Array, epochs: int) -> Tuned:
         def moved(guess: _Guess) -> Array:
             return jnp.maximum(
                 jnp.abs(guess.changes - run.guess.changes).max(),
-                jnp.abs((guess.starts - run.guess.starts) / problem.peaks[None]).max(),
+                jnp.abs((guess.starts - run.guess.starts) / sizes).max(initial=0),
             )
 
         def attempt(last: tuple) -> tuple:
@@ -185,7 +211,7 @@ def _fitted(problem: _WaveformFit, starts: Array, epochs: int) -> Tuned:
         spreads, done = problem.likely_spreads(run.guess, factors, run.spreads), ~(change > _CONVERGED)
         return _Iterate(run.steps + 1, done, guess, errors, spreads, jnp.maximum(damping, 0.1), losses)
 
-    dtype = jnp.result_type(problem.trim.circuit.normal, problem.voltages)
+    dtype = jnp.result_type(*problem.trim.values.values(), problem.voltages)
     guess = _Guess(jnp.zeros(len(problem.unknown), dtype), starts.astype(dtype))
     errors = problem.errors(guess)
     run = _Iterate(
@@ -204,63 +230,115 @@ def _fitted(problem: _WaveformFit, starts: Array, epochs: int) -> Tuned:
 
 
 def fit(
-    circuit: Circuit,
+    circuit: Design,
     times: Any,
     voltages: Any,
     *,
+    nodes: Sequence[Any] | None = None,
     starts: Any = None,
-    parts: Sequence[str] = (*RESISTORS, "current", "input_gain", "gain"),
+    parts: Sequence[str] | None = None,
     factor: Any = 4.0,
     limits: Ranges | None = None,
     epochs: int = 40,
 ) -> Tuned:
     """Find the component values that reproduce a chip's measured waveforms, starting from its design.
 
-    Scaling all of a node's parts together changes no waveform, so the capacitors are taken as known. Use
-    short runs from many starts: a chip at rest tells little. The result's `loss` is the error in volts, as a
-    root mean square that discounts outliers.
+    Scaling all of a node's parts together changes no waveform, so by default the capacitors are taken as
+    known. Use short runs from many starts: a chip at rest tells little. The result's `loss` is the error in
+    volts, as a root mean square that discounts outliers.
 
     Args:
-        times: rising times in seconds.
-        voltages: the node voltages, runs × times × neurons, or times × neurons for one run.
-        starts: each run's voltages at time 0, if they are known exactly. By default they are fitted too.
-        parts: the unknown fields. `factor` and `limits` are those of `parametrize`.
+        times: rising times in seconds, from 0 or later.
+        voltages: runs × times × probes, or times × probes for one run. NaN marks a gap.
+        nodes: those that were probed: a circuit's by number, and by default all; a netlist's by name.
+        starts: a circuit's voltages at time 0 in each run, with NaN for those to fit; by default all are.
+            A netlist starts as in `simulate`, and this is a dictionary of such voltages by node.
+        parts: the unknown values; by default the resistors, and a circuit's currents and gains. A board
+            also has "gain_bandwidth", "open_loop_gain", "slew" and "headroom". `factor` and `limits` are
+            those of `parametrize`.
         epochs: the most Levenberg-Marquardt steps.
     """
-    check(circuit)
-    noise: dict[str, Any] = {"temperature": circuit.temperature, "noise_seed": circuit.noise_seed}
-    changes, trim = parametrize(circuit.replace(**dict.fromkeys(noise)), parts, factor=factor, limits=limits)
-    free_starts = starts is None
-    times, starts, voltages = _checked(circuit.size, times, starts, voltages)
-    present = {
-        name: (np.ravel(np.asarray(getattr(circuit, name))) != 0) | (name == "offset") for name in changes
-    }
+    check_design(circuit)
+    noise = {} if isinstance(circuit, Netlist) else {name: getattr(circuit, name) for name in _NOISE}
+    parts = list(values_of(circuit, parts, (*RESISTORS, "current", "input_gain", "gain"), "r")) or parts
+    quiet = dataclasses.replace(circuit, **dict.fromkeys(noise))
+    _, trim = parametrize(quiet, parts, factor=factor, limits=limits)
+    present = {name: (np.ravel(np.asarray(x)) != 0) | (name == "offset") for name, x in trim.values.items()}
     unknown = np.flatnonzero(np.concatenate(jax.tree.leaves(present)))
     if not 0 < len(unknown) <= MAX_UNKNOWNS:
         raise ValueError(f"a fit needs from 1 to {MAX_UNKNOWNS:,} unknown values, got {len(unknown):,}")
-
     kinds = np.repeat(np.arange(len(present)), [len(mask) for mask in jax.tree.leaves(present)])[unknown]
-    problem = _WaveformFit(trim, jnp.asarray(unknown), jnp.asarray(kinds), times, voltages, free_starts)
-    tuned = _fitted(problem, starts, whole(epochs, "epochs", 1))
+
+    probes = _probes(circuit, nodes)
+    times, voltages = _checked(len(probes), times, voltages)
+    started, starts = _starts(circuit, starts, len(voltages))
+    guesses, sizes = _guessed_starts(started, probes, voltages)
+    free = np.isnan(starts)
+    problem = _WaveformFit(
+        trim,
+        jnp.asarray(unknown),
+        jnp.asarray(kinds),
+        as_float(times),
+        as_float(voltages),
+        as_float(free * sizes) if free.any() else None,
+        probes,
+        started,
+    )
+    tuned = _fitted(problem, as_float(np.where(free, guesses, starts)), whole(epochs, "epochs", 1))
     return tuned._replace(circuit=dataclasses.replace(tuned.circuit, **noise))
 
 
-def _checked(size: int, times: Any, starts: Any, voltages: Any) -> list[Array]:
+def _probes(circuit: Design, nodes: Any) -> tuple:
+    if not isinstance(circuit, Netlist):
+        every = range(circuit.size) if nodes is None else np.ravel(nodes)
+        return tuple(whole(k, "a probed node", 0, circuit.size - 1) for k in every)
+    if nodes is None:
+        raise ValueError("give the names of the nodes= that were probed")
+    return tuple(str(node).lower() for node in np.ravel(nodes))
+
+
+def _checked(probes: int, times: Any, voltages: Any) -> tuple[np.ndarray, np.ndarray]:
     times, voltages = np.asarray(as_float(times)), np.asarray(as_float(voltages))
+    voltages = voltages[:, None] if voltages.ndim == 1 == probes else voltages
     voltages = voltages[None] if voltages.ndim == 2 else voltages
-    if times.ndim != 1 or len(times) < 2 or voltages.shape[1:] != (len(times), size):
+    if times.ndim != 1 or len(times) < 2 or voltages.shape[1:] != (len(times), probes):
         raise ValueError(
-            f"expected two or more times, and voltages of shape runs × times × {size}, "
+            f"expected two or more times, and voltages of shape runs × times × {probes}, "
             f"got shapes {times.shape} and {voltages.shape}"
         )
-    require((times, voltages), np.isfinite, "times and voltages must be finite")
+    require((times, voltages[~np.isnan(voltages)]), np.isfinite, "times and voltages must be finite")
     require(np.diff(times), lambda gap: gap > 0, "each gap between times must be positive")
-    if not np.any(voltages):
+    require(times[0], lambda first: first >= 0, "times must begin at 0 or later")
+    if np.isnan(voltages).all(axis=(0, 1)).any():
+        raise ValueError("a probe has nothing but gaps: leave it out of nodes=")
+    if not np.any(np.nan_to_num(voltages)):
         raise ValueError("the voltages are all zero, which tells nothing about the components")
-    if times[0] < 0 or (starts is None and times[0] != 0):
-        raise ValueError(f"times must begin at 0, or later with starts given, got {times[0]}")
-    starts = voltages[:, 0] if starts is None else np.atleast_2d(np.asarray(as_float(starts)))
-    if starts.shape != voltages[:, 0].shape:
-        raise ValueError(f"expected starts of shape {voltages[:, 0].shape}, got {starts.shape}")
-    require(starts, np.isfinite, "the starts must be finite")
-    return [as_float(values) for values in (times, starts, voltages)]
+    return times, voltages
+
+
+def _starts(circuit: Design, starts: Any, runs: int) -> tuple[tuple, np.ndarray]:
+    """The nodes that have a start, and its voltage or NaN in each run."""
+    if isinstance(circuit, Netlist):
+        if not isinstance(starts, Mapping | None):
+            raise ValueError("a netlist's starts are a dictionary by node")
+        nodes: tuple = tuple(str(node).lower() for node in starts or {})
+        columns = [np.asarray(volts, float) for volts in (starts or {}).values()]
+        if any(column.shape not in ((), (runs,)) for column in columns):
+            raise ValueError(f"expected one start for each node, or one for each of {runs} runs")
+        starts = np.reshape([np.broadcast_to(column, runs) for column in columns], (len(nodes), runs)).T
+    else:
+        nodes, shape = tuple(range(circuit.size)), (runs, circuit.size)
+        starts = np.full(shape, np.nan) if starts is None else np.atleast_2d(np.asarray(as_float(starts)))
+        if starts.shape != shape:
+            raise ValueError(f"expected starts of shape {shape}, got {starts.shape}")
+    require(starts[~np.isnan(starts)], np.isfinite, "the starts must be finite")
+    return nodes, starts
+
+
+def _guessed_starts(nodes: tuple, probes: tuple, voltages: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """A probed node's first sample and its peak; for any other, 0 V and the highest peak."""
+    first = np.take_along_axis(voltages, np.isnan(voltages).argmin(axis=1, keepdims=True), axis=1)[:, 0]
+    peaks = np.nanmax(np.abs(voltages), axis=(0, 1))
+    columns = np.array([probes.index(node) if node in probes else -1 for node in nodes], int)
+    sizes = np.append(np.where(peaks > 0, peaks, peaks.max()), peaks.max())
+    return np.pad(np.nan_to_num(first), ((0, 0), (0, 1)))[:, columns], sizes[columns]

@@ -20,6 +20,8 @@ from jaxneuro.hardware._circuit import RESISTORS, SYNAPSES, Circuit, check, comp
 from jaxneuro.hardware._crossbar import Pair, check_wired
 from jaxneuro.hardware._curves import Measured, Staged
 from jaxneuro.hardware._layout import Crosspoints, Tiles
+from jaxneuro.hardware._nodal._netlist import Netlist
+from jaxneuro.hardware._values import Design, values_of, with_values
 
 Parts = dict[str, Array]
 
@@ -39,15 +41,17 @@ def _share(value: Any, name: str) -> Array:
     return value
 
 
-def tolerance(
-    key: PRNGKeyArray, circuit: Circuit, limit: Any, parts: Sequence[str] = (*RESISTORS, "capacitance")
-) -> Circuit:
+def tolerance(key: PRNGKeyArray, circuit: Design, limit: Any, parts: Sequence[str] | None = None) -> Design:
     """Bought parts: each value lies anywhere within ±`limit` of its marking, in ohms for a resistor.
 
-    On a board of op-amps, the resistors that set each gain, bias and input go with the leaks.
+    The `parts` are by default the resistors and capacitors, and a netlist's inductors, outside its
+    subcircuits. On a board of op-amps, the resistors that set each gain, bias and input go with the leaks.
     """
     limit = _share(limit, "tolerance")
-    return _fitted(circuit, _within(key, _bought(circuit, parts), limit, _in_ohms(circuit)))
+    return _fitted(
+        circuit,
+        _within(key, _bought(circuit, parts, (*RESISTORS, "capacitance"), "rcl"), limit, _in_ohms(circuit)),
+    )
 
 
 @jit
@@ -57,27 +61,38 @@ def _within(key: PRNGKeyArray, values: Parts, limit: Array, in_ohms: tuple[str, 
     return {name: x / factors[name] if name in in_ohms else x * factors[name] for name, x in values.items()}
 
 
-def _in_ohms(circuit: Circuit) -> tuple[str, ...]:
+def _is_board(circuit: Design) -> bool:
+    return getattr(circuit, "op_amp", None) is not None
+
+
+def _in_ohms(circuit: Design) -> tuple[str, ...]:
+    """The conductances, which are bought by their ohms."""
+    if isinstance(circuit, Netlist):
+        return ()
     return RESISTORS if circuit.op_amp is None else (*RESISTORS, *BOARD_RESISTORS)
 
 
-def _bought(circuit: Circuit, parts: Sequence[str]) -> Parts:
+def _bought(circuit: Design, parts: Sequence[str] | None, usual: Sequence[str], letters: str) -> Parts:
     """The named parts, with a board's own resistors as conductances."""
-    values = components(circuit, parts)
-    if circuit.op_amp is None:
+    values = values_of(circuit, parts, usual, letters)
+    if not _is_board(circuit):
         return values
     own = board_conductances(circuit)
     return values | {name: x for name, x in own.items() if name in values or "leak" in values}
 
 
-def _fitted(circuit: Circuit, values: Parts) -> Circuit:
+def _fitted(circuit: Design, values: Parts) -> Design:
     """The circuit with new values for what `_bought` gave."""
-    return circuit.replace(**(values if circuit.op_amp is None else board_fields(circuit, values)))
+    return with_values(circuit, board_fields(circuit, values) if _is_board(circuit) else values)
 
 
-def mismatch(key: PRNGKeyArray, circuit: Circuit, sigma: Any, parts: Sequence[str] = MISMATCHED) -> Circuit:
-    """Parts on a chip: each value is multiplied by its own exp(`sigma` · z), with z standard normal."""
-    return circuit.replace(**_mismatched(key, components(circuit, parts), _share(sigma, "mismatch")))
+def mismatch(key: PRNGKeyArray, circuit: Design, sigma: Any, parts: Sequence[str] | None = None) -> Design:
+    """Parts on a chip: each value is multiplied by its own exp(`sigma` · z), with z standard normal.
+
+    The `parts` are by default a circuit's resistors, capacitors, currents and gains, or as in `tolerance`.
+    """
+    values = values_of(circuit, parts, MISMATCHED, "rcl")
+    return with_values(circuit, _mismatched(key, values, _share(sigma, "mismatch")))
 
 
 @jax.jit
@@ -99,14 +114,17 @@ def _decade(series: int) -> np.ndarray:
     return np.where(values == 9.19, 9.2, values)
 
 
-def e_series(circuit: Circuit, series: int = 24, parts: Sequence[str] = RESISTORS) -> Circuit:
+def e_series(circuit: Design, series: int = 24, parts: Sequence[str] | None = None) -> Design:
     """Round to the nearest preferred value, by ratio, of E3, E6, E12, E24, E48, E96 or E192.
 
+    The `parts` are by default the resistors.
     On a board of op-amps, the resistors that set each gain, bias and input go with the leaks.
     """
     if series not in _SERIES:
         raise ValueError(f"series must be one of {_SERIES}, got {series!r}")
-    return _fitted(circuit, _preferred(_bought(circuit, parts), int(series), _in_ohms(circuit)))
+    return _fitted(
+        circuit, _preferred(_bought(circuit, parts, RESISTORS, "r"), int(series), _in_ohms(circuit))
+    )
 
 
 @jit

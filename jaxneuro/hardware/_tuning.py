@@ -32,10 +32,12 @@ from jaxneuro.hardware._crossbar import crossbar_of
 from jaxneuro.hardware._failures import watched
 from jaxneuro.hardware._infer import at_rest
 from jaxneuro.hardware._layout import encoded
+from jaxneuro.hardware._nodal._netlist import Netlist
+from jaxneuro.hardware._values import Design, check_design, values_of, with_values
 from jaxneuro.hardware._yield import Process, sample
 
 Changes = dict[str, Array]
-Loss = Callable[[Circuit], Any]
+Loss = Callable[[Design], Any]
 Ranges = Mapping[str, tuple[Any, Any]]
 
 TRIMMED = (*RESISTORS, "current", "input_gain")
@@ -48,26 +50,32 @@ _NUDGE = 0.2  # of the outputs' rail
 _BATCH, _UPDATES = 64, 3000
 
 
-def sensitivity(result: Callable[[Circuit], Any], circuit: Circuit) -> Changes:
+def sensitivity(result: Callable[[Design], Any], circuit: Design) -> Changes:
     """The change of `result(circuit)` for a relative change of each component, value · ∂result/∂value.
 
     A hundredth of it is the effect of 1%. Resistors count as conductances, so the sign for ohms is the
     opposite. Offsets, which are normally zero, are per volt. The result's axes come first. Where it is
     not finite, as after a simulation that failed, its sensitivities are NaN.
+
+    A netlist's are by the name of each value, and its resistors count in ohms.
     """
-    check(circuit)
-    values = components(circuit, COMPONENTS)
+    check_design(circuit)
+    values = {"values": circuit.values} if isinstance(circuit, Netlist) else components(circuit, COMPONENTS)
 
     def changed(changes: Changes) -> tuple[PyTree, PyTree]:
         fields = {name: x + changes[name] * (1 if name == "offset" else x) for name, x in values.items()}
-        return (result(circuit.replace(**fields)),) * 2
+        return (result(dataclasses.replace(circuit, **fields)),) * 2
 
     def where_finite(value: Array, gradients: Changes) -> Changes:
         finite = jnp.isfinite(value)
-        return {
+        masked = {
             name: jnp.where(jnp.expand_dims(finite, tuple(range(finite.ndim, x.ndim))), x, jnp.nan)
             for name, x in gradients.items()
         }
+        if not isinstance(circuit, Netlist):
+            return masked
+        every: Any = masked["values"] if is_traced(masked["values"]) else np.asarray(masked["values"])
+        return {name: every[..., k] for k, name in enumerate(circuit.names)}
 
     gradients, value = jax.jacrev(changed, has_aux=True)(jax.tree.map(jnp.zeros_like, values))
     return jax.tree.map(where_finite, value, gradients)
@@ -76,27 +84,29 @@ def sensitivity(result: Callable[[Circuit], Any], circuit: Circuit) -> Changes:
 class Trim(eqx.Module):
     """Turns unbounded changes into a circuit whose values have moved by no more than their room."""
 
-    circuit: Circuit
+    circuit: Design
+    values: Changes
     down: Changes
     up: Changes
 
     @eqx.filter_jit
-    def __call__(self, changes: Changes) -> Circuit:
-        fields, knee = {}, _knee(self.circuit.gain)
+    def __call__(self, changes: Changes) -> Design:
+        fields, knee = {}, _knee(self.circuit)
         for name, change in changes.items():
-            down, up, value = self.down[name], self.up[name], getattr(self.circuit, name)
+            down, up, value = self.down[name], self.up[name], self.values[name]
             room = jnp.where((change > 0) | ((change == 0) & (up >= down)), up, down)
             moved = room * jnp.tanh(change / jnp.maximum(room, _AT_LIMIT))
-            fields[name] = value + moved * knee if name == "offset" else value * jnp.exp(moved)
-        return dataclasses.replace(self.circuit, **fields)
+            fields[name] = value + moved * knee[name] if name in knee else value * jnp.exp(moved)
+        return with_values(self.circuit, fields)
 
 
-def _knee(gain: Array) -> Array:
-    return 1 / jnp.where(gain == 0, 1, jnp.abs(gain))
+def _knee(circuit: Design) -> Changes:
+    """The unit of each value that moves by adding."""
+    return {} if isinstance(circuit, Netlist) else {"offset": 1 / positive_or(jnp.abs(circuit.gain), 1)}
 
 
 def parametrize(
-    circuit: Circuit, parts: Sequence[str] = TRIMMED, *, factor: Any = 4.0, limits: Ranges | None = None
+    circuit: Design, parts: Sequence[str] | None = None, *, factor: Any = 4.0, limits: Ranges | None = None
 ) -> tuple[Changes, Trim]:
     """Return `(params, build)`, where `build(params)` can be built whatever an optimiser does.
 
@@ -104,38 +114,55 @@ def parametrize(
     their signs, and absent parts stay absent.
 
     Args:
-        parts: the fields that may change.
+        parts: a circuit's fields, by default its resistors, currents and input gains. Or a netlist's names
+            and patterns, by default its resistors outside subcircuits.
         factor: the most by which a value may be multiplied or divided. An offset moves by ln(factor) / gain.
         limits: the (lowest, highest) size of a field's values. The name "resistance" limits every resistor,
             in ohms.
     """
-    check(circuit)
+    check_design(circuit)
     require(factor, lambda f: (f > 1) & np.isfinite(f), "factor must be finite and above 1")
-    values = components(circuit, parts)
+    values = values_of(circuit, parts, TRIMMED, "r")
     given: dict[str, Any] = dict(limits or {})
     if not values:
-        raise ValueError(f"the circuit has none of the parts {list(parts)}")
-    if (ohms := resistance_range(given.pop("resistance", None))) is not None:
+        raise ValueError(f"the circuit has none of the parts {parts}")
+    if isinstance(circuit, Netlist):
+        given = _by_value(circuit, values, given)
+    elif (ohms := resistance_range(given.pop("resistance", None))) is not None:
         given = dict.fromkeys(RESISTORS, 1 / ohms[::-1]) | given
-    components(circuit, list(given))
+    if given:
+        values_of(circuit, list(given), (), "")  # which refuses an unknown name
     ranges = {
         name: as_float(given.get(name, (-np.inf if name == "offset" else 0, np.inf))) for name in values
     }
-    zeros, down, up, inside = _rooms(values, ranges, circuit.gain, as_float(factor))
+    zeros, down, up, inside = _rooms(values, ranges, _knee(circuit), as_float(factor))
     for name in values:
         if not is_traced(inside[name]) and not inside[name]:
             raise ValueError(f"some values of {name} start outside their limits")
-    return zeros, Trim(circuit, down, up)
+    return zeros, Trim(circuit, values, down, up)
+
+
+def _by_value(netlist: Netlist, values: Changes, limits: Ranges) -> dict[str, np.ndarray]:
+    """The limits of each of the `values`, from limits by any name or pattern."""
+    ranges = np.tile([[0], [np.inf]], len(netlist.names))
+    for name, ends in limits.items():
+        ranges[:, np.ravel(netlist.places("r*" if name == "resistance" else name))] = np.reshape(ends, (2, 1))
+    for name, value in values.items():
+        if not is_traced(value) and not np.any(value):
+            raise ValueError(
+                f"{name} is 0, and values move by factors: start it from a guess of its size and sign"
+            )
+    return {name: ranges[:, netlist.places(name)] for name in values}
 
 
 @jax.jit
-def _rooms(values: Changes, ranges: Changes, gain: Array, factor: Array) -> tuple[Changes, ...]:
+def _rooms(values: Changes, ranges: Changes, knee: Changes, factor: Array) -> tuple[Changes, ...]:
     """No change; how far each value may move down, and up; and whether each field starts in its range."""
     down, up, inside = {}, {}, {}
     for name, value in values.items():
         low, high = ranges[name]
-        if name == "offset":
-            rooms = [(value - low) / _knee(gain), (high - value) / _knee(gain)]
+        if name in knee:
+            rooms = [(value - low) / knee[name], (high - value) / knee[name]]
         else:
             ratios = jnp.abs(value) / low, high / jnp.abs(value)
             rooms = [jnp.where(value == 0, 1, jnp.log(ratio)) for ratio in ratios]
@@ -147,7 +174,7 @@ def _rooms(values: Changes, ranges: Changes, gain: Array, factor: Array) -> tupl
 class Tuned(NamedTuple):
     """The outcome of `design`, `calibrate`, `fit`, `train` or `train_in_place`."""
 
-    circuit: Circuit
+    circuit: Design
     """The new values; NaN unless `ok`."""
     loss: Float[Array, ""]
     """Theirs; from the two trainers, the mean over the last epoch."""
@@ -182,17 +209,17 @@ def _chip_loss(changes: Changes, trim: Trim, loss: Loss) -> Array:
     return _honest(loss, trim(changes))
 
 
-def _honest(loss: Loss, chip: Circuit) -> Array:
+def _honest(loss: Loss, chip: Design) -> Array:
     """The loss; NaN if a simulation in it failed, unless the loss reads `ok` and so sees to that itself."""
     value, failed, heeded = watched(loss, chip)
     return value if heeded else jnp.where(failed, jnp.nan, value)
 
 
 def calibrate(
-    chip: Circuit,
+    chip: Design,
     loss: Loss,
     *,
-    parts: Sequence[str] = TRIMMED,
+    parts: Sequence[str] | None = None,
     factor: Any = 4.0,
     limits: Ranges | None = None,
     epochs: int = 300,
@@ -230,7 +257,7 @@ def _mean_loss(
     return jax.vmap(functools.partial(_honest, loss))(sample(key, trim(changes), process, chips)).mean()
 
 
-def _with_margin(loss: Loss | None, margin: Array, guesses: Array, chip: Circuit) -> Array:
+def _with_margin(loss: Loss | None, margin: Array, guesses: Array, chip: Design) -> Array:
     """A loss, plus the square of the stability margin's shortfall at each operating point."""
     margins = jax.vmap(lambda v: operating_point(chip, v).margin)(guesses)
     shortfall = (jax.nn.relu(margin - margins) ** 2).mean()
@@ -239,14 +266,14 @@ def _with_margin(loss: Loss | None, margin: Array, guesses: Array, chip: Circuit
 
 def design(
     key: PRNGKeyArray,
-    circuit: Circuit,
+    circuit: Design,
     process: Process,
     loss: Loss | None = None,
     *,
     margin: Any = None,
     at: Any = None,
     chips: int = 32,
-    parts: Sequence[str] = TRIMMED,
+    parts: Sequence[str] | None = None,
     factor: Any = 4.0,
     limits: Ranges | None = None,
     epochs: int = 300,
@@ -265,6 +292,7 @@ def design(
     if (margin is None) != (at is None) or (loss is None and margin is None):
         raise ValueError("design needs a loss, or a margin and the voltages at= which it holds, or both")
     if margin is not None:
+        check(circuit)
         require(margin, lambda ratio: (ratio > 0) & (ratio <= 1), "margin is a damping ratio, from 0 to 1")
         loss = eqx.Partial(_with_margin, loss, as_float(margin), jnp.atleast_2d(as_float(at)))
     start, trim = parametrize(circuit, parts, factor=factor, limits=limits)

@@ -16,10 +16,12 @@ from jaxneuro.dynamics import Run
 from jaxneuro.hardware._circuit import COMPONENTS, Circuit, check, components
 from jaxneuro.hardware._equation import Kirchhoff
 from jaxneuro.hardware._failures import watched
+from jaxneuro.hardware._nodal._netlist import Netlist
 from jaxneuro.hardware._report import sample_times, watts
+from jaxneuro.hardware._values import Design, check_design
 from jaxneuro.restarts import Algorithm, Limits, Progress, Reading, chunk_size
 
-Process = Callable[[PRNGKeyArray, Circuit], Circuit]
+Process = Callable[[PRNGKeyArray, Design], Design]
 """Makes one chip from a key and the design, such as `lambda key, c: hardware.mismatch(key, c, 0.05)`."""
 
 _CHIPS = 1000
@@ -48,7 +50,7 @@ class Yield(NamedTuple):
         return f"{self.share:.1%} ({self.low:.1%} to {self.high:.1%}) of {len(self.passed):,} chips{unknown}"
 
 
-def sample(key: PRNGKeyArray, circuit: Circuit, process: Process, chips: int) -> Circuit:
+def sample(key: PRNGKeyArray, circuit: Design, process: Process, chips: int) -> Design:
     """The first `chips` chips that `monte_carlo` makes from this key, stacked for `jax.vmap`."""
     numbers = jnp.arange(whole(chips, "chips", 1))
     return jax.vmap(lambda i: process(jax.random.fold_in(key, i), circuit))(numbers)
@@ -56,9 +58,9 @@ def sample(key: PRNGKeyArray, circuit: Circuit, process: Process, chips: int) ->
 
 def monte_carlo(
     key: PRNGKeyArray,
-    circuit: Circuit,
+    circuit: Design,
     process: Process,
-    works: Callable[[Circuit], Any],
+    works: Callable[[Design], Any],
     *,
     chips: int | None = None,
     restarts: int | None = None,
@@ -79,7 +81,7 @@ def monte_carlo(
         confidence: that of the interval.
         chunk: the chips that run together on a device. Give fewer if `works` takes long.
     """
-    check(circuit)
+    check_design(circuit)
     if not 0 < confidence < 1:
         raise ValueError(f"confidence must lie between 0 and 1, got {confidence}")
     if chips is not None and restarts is not None:
@@ -93,7 +95,8 @@ def _sampled(
     key: PRNGKeyArray, test: Callable[..., tuple], bench: tuple, limits: Limits, confidence: float = 0.95
 ) -> tuple[Yield, list[np.ndarray]]:
     """The yield of the circuit `bench[0]`, and what `test` records after each chip's verdict and failure."""
-    limits, numbers = limits.by_default(restarts=_CHIPS), max(bench[0].normal.size, _SOLVER_NUMBERS)
+    size = bench[0].layout.elimination.slots if isinstance(bench[0], Netlist) else bench[0].normal.size
+    limits, numbers = limits.by_default(restarts=_CHIPS), max(size, _SOLVER_NUMBERS)
     limits = limits.by_default(chunk=chunk_size(numbers, limits.restarts))
     found = limits.search(key, Algorithm(test, None, _recorded), bench, stage="sampling chips")
     passed, failed, *others = found.records
@@ -126,7 +129,8 @@ def _test_chip(key: PRNGKeyArray, bench: tuple[Circuit, Process, Callable]) -> t
     chip = process(key, circuit)
     verdict, failed, _ = watched(lambda chip: _as_verdict(works(chip), "works"), chip)
     # A process that trims its chips leaves NaN where that failed.
-    failed |= jnp.array([jnp.isnan(x).any() for x in components(chip, COMPONENTS).values()]).any()
+    values = [chip.values] if isinstance(chip, Netlist) else components(chip, COMPONENTS).values()
+    failed |= jnp.array([jnp.isnan(x).any() for x in values]).any()
     return verdict & ~failed, failed
 
 

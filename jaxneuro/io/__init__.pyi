@@ -1,5 +1,6 @@
 from ._bitmaps import Bitmap, format_grid, read_bitmap, write_bitmap
 from ._graph import read_graph
+from ._netlists import read_netlist
 from ._patterns import read_patterns, read_patterns_for
 from ._programmes import read_programme
 from ._quadratic import read_qap, read_qubo, read_state, write_state
@@ -16,6 +17,7 @@ __all__ = [
     "load",
     "read_bitmap",
     "read_graph",
+    "read_netlist",
     "read_patterns",
     "read_patterns_for",
     "read_programme",

@@ -257,16 +257,29 @@ def _paths(model: Any, starts: Any, duration: Any, times: Any) -> Any:
 def waveforms(
     run: Any, *, outputs: bool = False, names: Sequence[str] | None = None, ax: Axes | None = None
 ) -> Axes:
-    """Draw the node voltages, or the outputs, of a saved `hardware.Run` or ngspice's waveforms."""
+    """Draw the node voltages, or the outputs, of a saved `hardware.Run` or ngspice's waveforms.
+
+    Of a netlist's `Signals`, it draws the nodes that have these `names`.
+    """
     if run.times is None:
         raise ValueError("the run has no waveforms: simulate it with save=")
-    volts = np.asarray(run.outputs if outputs else run.trajectory)
+    volts = _volts(run, outputs, names if not hasattr(run, "trajectory") else None)
+    return _drawn_waveforms(run.times, volts, outputs, names, ax)
+
+
+def _volts(run: Any, outputs: bool, nodes: Sequence[str] | None) -> np.ndarray:
+    if nodes is None and not hasattr(run, "trajectory"):
+        raise ValueError("give the names= of the netlist's nodes to draw")
+    return np.asarray(run.voltage(list(nodes)) if nodes else run.outputs if outputs else run.trajectory)
+
+
+def _drawn_waveforms(times: Any, volts: np.ndarray, outputs: bool, names: Any, ax: Axes | None) -> Axes:
     if names is None:
         names = [f"{'o' if outputs else 'n'}{k}" for k in range(volts.shape[1])]
     if len(names) != volts.shape[1]:
         raise ValueError(f"expected {volts.shape[1]} names, got {len(names)}")
     ax = axes(ax)
-    lines = ax.plot(np.asarray(run.times), volts, linewidth=1.2)
+    lines = ax.plot(np.asarray(times), volts, linewidth=1.2)
     if len(lines) <= _MOST_NAMES:
         legend(ax, lines, names, fontsize=8, loc="upper left", bbox_to_anchor=(1, 1), frameon=False)
     ax.set_ylabel("outputs" if outputs else "node voltages")
@@ -274,7 +287,7 @@ def waveforms(
 
 
 def beside_spice(
-    run: "hardware.Run",
+    run: "hardware.Run | hardware.Signals",
     spice: "hardware.Waveforms",
     *,
     outputs: bool = False,
@@ -283,12 +296,13 @@ def beside_spice(
     """A saved run, ngspice's waveforms and their largest difference, side by side on a new figure."""
     figure, (ours, theirs, apart) = plt.subplots(1, 3, figsize=(11, 3.2), layout="constrained")
     waveforms(run, outputs=outputs, names=names, ax=ours).set_title("jaxneuro")
-    waveforms(spice, outputs=outputs, ax=theirs).set(title="ngspice", ylabel="", ylim=ours.get_ylim())
+    nodes = None if hasattr(run, "trajectory") else names
+    _drawn_waveforms(spice.times, _volts(spice, outputs, nodes), outputs, None, theirs)
+    theirs.set(title="ngspice", ylabel="", ylim=ours.get_ylim())
     theirs.tick_params(labelleft=False)
     if repeated := theirs.get_legend():
         repeated.remove()
-    field = "outputs" if outputs else "trajectory"
-    difference = np.abs(getattr(run, field) - getattr(spice.at(run.times), field)).max(axis=1)
+    difference = np.abs(_volts(run, outputs, nodes) - _volts(spice.at(run.times), outputs, nodes)).max(axis=1)
     apart.plot(np.asarray(run.times), difference, color=ACCENT, linewidth=1)
     _in_si_units(apart).set(title="largest difference", ylim=(0, None))
     return figure

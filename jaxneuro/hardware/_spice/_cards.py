@@ -33,6 +33,7 @@ _OPTION = (  # any other would set a variable of the interpreter
 _DEVICES = "r res c cap l ind d npn pnp lpnp njf pjf nmf pmf nmos pmos vdmos sw csw vswitch iswitch"
 _CODE_MODELS = (  # others open files or start programs
     "gain summer mult divide limit climit ilimit slew hyst pwl int d_dt s_xfer aswitch pswitch sidiode zener"
+    " spice2poly"
 )
 _MODEL = re.compile(r"\.model [^ (){}']+ (?:ako: ?[^ (){}']+ )?(\w+)(?![^ (])(.*)")
 _HIGH_LEVEL = re.compile(r"level(?! ?=? ?[123](\.0*)?(?![^ ,)]))")  # BSIM's checks write log files
@@ -91,6 +92,9 @@ class CardReader:
         self.files = self.size = 0
 
     def file(self, path: Path, section: str | None = None) -> Iterator[Card]:
+        return self.cards(self.text(path), path, section)
+
+    def text(self, path: Path) -> str:
         try:
             with path.open("rb") as file:
                 data = file.read(MAX_BYTES + 1)
@@ -104,7 +108,7 @@ class CardReader:
             raise FileError(path, f"includes itself, or passes {MAX_BYTES:,} bytes or {MAX_FILES} files")
         if "\0" in text:
             raise FileError(path, f"not {self.encoding.upper()} text; give its {option('encoding')}")
-        yield from self.cards(text, path, section)
+        return text
 
     def cards(self, text: str, file: Path | None, section: str | None = None) -> Iterator[Card]:
         """Those outside any `.lib name` ... `.endl`, or else those of that `section`."""
@@ -166,8 +170,7 @@ def _visible(character: str) -> str:
 
 def vetted(cards: list[Card]) -> Iterator[str]:
     shared = {node for card in cards if card.keyword == ".global" for node in card.plain.split()[1:]}
-    functions = {name for card in cards for name in _FUNCTION.findall(card.plain)}
-    depth = 0
+    functions, depth = functions_in(cards), 0
     for card in cards:
         if card.text.startswith("*"):  # a vendor's notice is kept, but not the start of a command
             yield re.sub(r"^\*[ #]*#|^\*(?=\w)", "* ", card.text).replace("\\", "/").strip()
@@ -192,8 +195,12 @@ def vetted(cards: list[Card]) -> Iterator[str]:
         yield " ".join(card.text.split())
 
 
-def fault_of(card: Card, functions: set[str]) -> str | None:
-    """Why a card may not go into a netlist."""
+def functions_in(cards: list[Card]) -> set[str]:
+    return {name for card in cards for name in _FUNCTION.findall(card.plain)}
+
+
+def fault_of(card: Card, functions: set[str], also: Sequence[str] = ()) -> str | None:
+    """Why a card may not go into a netlist, unless it is `also` allowed."""
     text, keyword = card.plain, card.keyword
     if keyword == ".model":
         model = _MODEL.fullmatch(text)
@@ -204,10 +211,10 @@ def fault_of(card: Card, functions: set[str]) -> str | None:
         if functions.intersection(re.findall(r"([^ (){}',=*/+-]+) ?\(", text)):
             return "a .model may not call a .func, which could stand for any text"
     elif keyword in (".option", ".options"):
-        if not re.fullmatch(rf"\S+( {_OPTION})*", text):
-            return "only tolerances and temperatures are allowed in a model's .options"
-    elif keyword not in _PLAIN.split() and not _PART.match(text):
-        return f"{keyword[:20]!r} is not allowed: a model may only describe parts and subcircuits"
+        if others := re.sub(rf" {_OPTION}(?!\S)", "", text).split()[1:]:
+            return f"only tolerances and temperatures are allowed in .options, and not {others[0][:20]!r}"
+    elif keyword not in (*_PLAIN.split(), *also) and not _PART.match(text):
+        return f"{keyword[:20]!r} is not allowed: a file may only describe parts and subcircuits"
     if character := _FORBIDDEN.search(card.text):
         unread = f"; give the file's {option('encoding')}" * (character[0] == "\ufffd")
         return f"the character {character[0]!r} is not allowed outside a comment{unread}"

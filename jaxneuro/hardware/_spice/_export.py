@@ -21,7 +21,10 @@ from jaxneuro.hardware._analysis import checked_hertz, noise_temperature, source
 from jaxneuro.hardware._board import FEEDBACK, UNITY, board_conductances, check_buildable, supplies
 from jaxneuro.hardware._circuit import BOLTZMANN, RESISTORS, Circuit, check, gain_at, held
 from jaxneuro.hardware._curves import HIGHEST_EXPONENT, Measured, Rails, Scaled, Staged
+from jaxneuro.hardware._nodal._netlist import Netlist
 from jaxneuro.hardware._spice._amplifiers import amplifier_model, op_amp_model
+from jaxneuro.hardware._spice._flat_export import analysis_text, transient_text
+from jaxneuro.hardware._spice._flatten import parse_netlist
 from jaxneuro.hardware._spice._ngspice import label, number, numbers, wrapped
 from jaxneuro.hardware._spice._resistive import resistive_netlist
 
@@ -34,8 +37,8 @@ _FREEZING = 273.15  # kelvin
 
 
 def to_spice(
-    circuit: Circuit | Model | layered.Hierarchy,
-    v0: Any,
+    circuit: Circuit | Netlist | Model | layered.Hierarchy,
+    v0: Any = None,
     duration: Any = None,
     *,
     title: str = "",
@@ -56,6 +59,10 @@ def to_spice(
     `to_spice(model, x)` writes a model of resistors and diodes, and its operating point for the pattern `x`.
     Output k is then the voltage of node o{k}, less that of i{k} if the outputs are differential.
 
+    A `Netlist` is written flat, with its present values. `v0` and `duration` are as in `simulate`; with no
+    duration and no `.tran` card, the analysis is the operating point. It takes a title, points and a
+    tolerance.
+
     Args:
         title: for the first line.
         names: one for each neuron, written as comments.
@@ -72,6 +79,14 @@ def to_spice(
             built-in amplifier.
         volts: for resistors and diodes, the voltage that stands for 1 in the network; 0.1 by default.
     """
+    if isinstance(circuit, Netlist):
+        if any(option is not None for option in (names, amplifier, op_amp, subcircuit, pins, volts)):
+            raise ValueError(
+                "a netlist has its own parts and names: it takes a title, points and a tolerance"
+            )
+        return transient_text(circuit, v0, duration, title, points, tolerance)
+    if v0 is None:
+        raise ValueError("give the starting voltages of a circuit, or the pattern of a model")
     if isinstance(circuit, Model | layered.Hierarchy):
         if any(
             option is not None for option in (duration, names, amplifier, op_amp, subcircuit, pins, tolerance)
@@ -119,9 +134,30 @@ def to_spice(
     return "\n".join(lines) + "\n"
 
 
-def analysis_to_spice(
+def to_netlist(
     circuit: Circuit,
-    v: Any,
+    *,
+    amplifier: str | None = None,
+    op_amp: str | None = None,
+    subcircuit: str | None = None,
+    pins: str | Sequence[str] | None = None,
+) -> Netlist:
+    """A built network with any subcircuit as its neurons, to simulate and differentiate part by part.
+
+    The options, and the names of the nodes and the parts, are those of `to_spice`. The netlist takes a list
+    of the nodes' voltages wherever the circuit does.
+    """
+    check(circuit)
+    if circuit.temperature is not None or circuit.inductance is not None or isinstance(circuit.curve, Rails):
+        raise ValueError("thermal noise, inductors and rails need the circuit's own simulation")
+    c = jax.device_get(circuit)
+    cards = _elements(c, _UserModels(amplifier, op_amp, subcircuit, pins))
+    return parse_netlist("\n".join([*_heading(c, "", None), *cards]))
+
+
+def analysis_to_spice(
+    circuit: Circuit | Netlist,
+    v: Any = None,
     analysis: str = "op",
     *,
     hertz: Any = None,
@@ -142,16 +178,19 @@ def analysis_to_spice(
         hertz: the lowest and the highest frequency, between which there are `per_decade` to each decade.
         node: where the noise is measured, such as "n3" or "o3".
     """
-    check(circuit, v := as_float(v))
     if analysis not in ("op", "ac", "noise"):
         raise ValueError(f"analysis must be 'op', 'ac' or 'noise', got {analysis!r}")
+    if isinstance(circuit, Netlist):
+        if analysis == "noise" or any(x is not None for x in (into, kelvin, time, op_amp, subcircuit, pins)):
+            raise ValueError("a netlist's analysis is 'op', or 'ac' with its hertz and per_decade")
+        return analysis_text(circuit, v, ".op" if analysis == "op" else f".ac {_sweep(hertz, per_decade)}")
+    if v is None:
+        raise ValueError("a circuit needs the node voltages from which to seek its operating point")
+    check(circuit, v := as_float(v))
     kelvin, c = float(noise_temperature(circuit, kelvin)), jax.device_get(held(circuit, time))
     commands = [".op"]
     if analysis != "op":
-        ends = np.asarray(checked_hertz(() if hertz is None else hertz))
-        if len(ends) != 2 or not 0 < ends[0] < ends[1]:
-            raise ValueError(f"hertz must be (lowest, highest), both above zero, got {ends}")
-        sweep = f"dec {whole(per_decade, 'per_decade', 1)} {number(ends[0])} {number(ends[1])}"
+        sweep = _sweep(hertz, per_decade)
         amperes = np.asarray(source_current(circuit, into if analysis == "ac" else 0))
         commands = [f"Itest{k} 0 n{k} DC 0 AC {number(size)}" for k, size in enumerate(amperes) if size]
         if analysis == "ac":
@@ -175,6 +214,13 @@ def analysis_to_spice(
         ".end",
     ]
     return "\n".join(lines) + "\n"
+
+
+def _sweep(hertz: Any, per_decade: int) -> str:
+    ends = np.asarray(checked_hertz(() if hertz is None else hertz))
+    if len(ends) != 2 or not 0 < ends[0] < ends[1]:
+        raise ValueError(f"hertz must be (lowest, highest), both above zero, got {ends}")
+    return f"dec {whole(per_decade, 'per_decade', 1)} {number(ends[0])} {number(ends[1])}"
 
 
 def _heading(c: Any, title: str, names: Sequence[str] | None) -> list[str]:

@@ -7,6 +7,7 @@ import shutil
 import subprocess
 import tempfile
 import textwrap
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -16,6 +17,7 @@ DIALECT = "* The model below needs: ngspice -D ngbehavior="
 """The start of the comment by which a netlist names its dialect."""
 
 _LONGEST_LABEL = 200
+_TITLE, _LISTING_SECONDS = "jaxneuro netlist", 120.0
 
 
 def label(text: Any) -> str:
@@ -62,6 +64,10 @@ class Waveforms(NamedTuple):
     signals: dict[str, np.ndarray]
     """Everything that ngspice saved, under its own names, such as "v(i0)"."""
 
+    def voltage(self, node: str | Sequence[str]) -> np.ndarray:
+        """Of a node. A list of nodes adds a last axis."""
+        return _voltage(self.signals, node)
+
     def at(self, times: Any) -> "Waveforms":
         """The waveforms at other times within the run, by linear interpolation."""
         times = np.asarray(times, float)
@@ -81,6 +87,19 @@ class Analysis(NamedTuple):
     """The same for the normal outputs; empty for noise."""
     signals: dict[str, np.ndarray]
     """Everything that ngspice saved, under its own names."""
+
+    def voltage(self, node: str | Sequence[str]) -> np.ndarray:
+        """Of a node. A list of nodes adds a last axis."""
+        volts = _voltage(self.signals, node)
+        return volts[0] if self.hertz is None else volts
+
+
+def _voltage(signals: dict[str, np.ndarray], node: str | Sequence[str]) -> np.ndarray:
+    if not isinstance(node, str):
+        return np.stack([_voltage(signals, name) for name in node], axis=-1)
+    if (name := f"v({node.lower()})") not in signals:
+        raise ValueError(f"ngspice saved no node {node!r}")
+    return signals[name]
 
 
 def _numbered(signals: dict[str, np.ndarray], stem: str) -> np.ndarray:
@@ -138,32 +157,58 @@ def run_spice(
         seconds: give up after this long.
         folder: where the names in `.include` and `.lib` lines start from; by default the working folder.
     """
-    if not has_ngspice():
-        raise SpiceError("ngspice is not on the path; install it, for example with `apt-get install ngspice`")
     if behavior is None and (named := re.search(rf"(?m)^{re.escape(DIALECT)}(\w+)a$", netlist)):
         behavior = named[1]
     with tempfile.TemporaryDirectory() as scratch:
         source, raw = Path(scratch, "circuit.cir"), Path(scratch, "circuit.raw")
         source.write_text(netlist, "utf-8")
-        settings = ["-D", "filetype=binary"]
-        if behavior:  # without the a, for all, ngspice translates only the files that are included
-            settings += ["-D", f"ngbehavior={behavior.lower()}a"]
-        try:
-            done = subprocess.run(
-                ["ngspice", "--no-spiceinit", "--batch", *settings, "--rawfile", raw, source],
-                cwd=folder,
-                stdin=subprocess.DEVNULL,
-                capture_output=True,
-                encoding="utf-8",
-                errors="replace",
-                timeout=seconds,
-            )
-        except subprocess.TimeoutExpired:
-            raise SpiceError(f"ngspice did not finish in {seconds:g} s") from None
+        done = _run(["--batch", "-D", "filetype=binary", "--rawfile", raw, source], behavior, folder, seconds)
         header, _, body = (raw.read_bytes() if raw.exists() else b"").partition(b"\nBinary:\n")
     if done.returncode or "simulation(s) aborted" in done.stderr:
-        notes = [line.strip() for line in done.stderr.splitlines() if line.strip()]
-        raise SpiceError(
-            "ngspice failed: " + " / ".join(n for n in notes if "Reference value" not in n)[:1000]
-        )
+        raise _failure(done.stderr)
     return _parsed(header.decode(errors="replace"), body)
+
+
+def listing(cards: list[str], behavior: str) -> list[str]:
+    """The flat cards that ngspice makes of these, which must have been checked."""
+    with tempfile.TemporaryDirectory() as scratch:
+        Path(scratch, "circuit.cir").write_text("\n".join([_TITLE, *cards, ".end\n"]), "utf-8")
+        script = "set nomoremode\nsource circuit.cir\nlisting runnable\nquit\n"
+        done = _run(["--pipe"], behavior, scratch, _LISTING_SECONDS, script)
+    notes = re.sub(r"(?s)ERROR: .external.*?INSTALL.", "", done.stderr)  # it has no screen
+    if "will be truncated" in notes:
+        raise SpiceError("one of its cards is longer than the 4,095 letters that ngspice lists")
+    found = re.search(rf"(?ms)^(?:\* )?{_TITLE}\n(.*)^\.end$", done.stdout)
+    if (
+        done.returncode
+        or not found
+        or re.search(r"(?im)^\s*(fatal )?error|is not a valid", notes + done.stdout)
+    ):
+        raise _failure(notes + done.stdout.partition(f"Circuit: {_TITLE}")[2].partition(f"\n{_TITLE}")[0])
+    return [" ".join(line.split()) for line in found[1].splitlines() if line.strip() and line[0] != "*"]
+
+
+def _run(
+    arguments: list[Any], behavior: str | None, folder: Any, seconds: float | None, script: str = ""
+) -> Any:
+    if not has_ngspice():
+        raise SpiceError("ngspice is not on the path; install it, for example with `apt-get install ngspice`")
+    # Without the a, for all, ngspice translates only the files that are included.
+    dialect = ["-D", f"ngbehavior={behavior.lower()}a"] if behavior else []
+    try:
+        return subprocess.run(
+            ["ngspice", "--no-spiceinit", *dialect, *arguments],
+            cwd=folder,
+            input=script,
+            capture_output=True,
+            encoding="utf-8",
+            errors="replace",
+            timeout=seconds,
+        )
+    except subprocess.TimeoutExpired:
+        raise SpiceError(f"ngspice did not finish in {seconds:g} s") from None
+
+
+def _failure(output: str) -> SpiceError:
+    notes = [line.strip() for line in output.splitlines() if line.strip() and "Reference value" not in line]
+    return SpiceError("ngspice failed: " + " / ".join(notes)[:1000])

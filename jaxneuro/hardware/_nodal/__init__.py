@@ -1,0 +1,1 @@
+"""Any flat netlist, by modified nodal analysis in double precision."""
