@@ -116,6 +116,47 @@ def test_generated_circuits_agree_with_ngspice(seed):
     assert apart(hardware.parse_netlist(FAMILIES["random_circuit"](seed)), FAMILIES["RANDOM_SECONDS"]) < 0.005
 
 
+@pytest.mark.parametrize("celsius", [-20, 110])
+def test_semiconductors_follow_the_temperature_as_in_ngspice(celsius):
+    netlist = hardware.parse_netlist(f"""t
+        .temp {celsius}
+        V1 a 0 5 ac 1
+        R1 a d1 10k
+        D1 d1 0 d
+        R2 a d2 1g
+        D2 0 d2 d
+        R3 a b 1meg
+        R4 a c 2k
+        Q1 c b 0 0 q
+        R5 a j1 1k
+        J1 j1 j2 0 j
+        R6 a j2 1meg
+        R7 a m1 10k
+        M1 m1 m1 m2 0 n w=10u l=2u ad=1n as=1n
+        R8 m2 0 5k
+        M2 m3 0 a a p w=2u l=9u
+        R9 m3 0 5k
+        R10 a m4 1g
+        M3 m4 0 0 0 n
+        .model d d is=1n n=1.7 isr=3n nr=2.2 cjo=9p eg=0.9 xti=2 tnom=25
+        .model q npn is=5f bf=150 nf=1.02 ise=20f ne=1.4 xtb=1.5 cje=9p cjc=4p cjs=2p mjs=0.3
+        .model j njf beta=0.2m vto=-1 is=1p cgs=3p cgd=2p
+        .model n nmos vto=0.7 kp=90u gamma=0.4 phi=0.7 cj=0.5m is=10f
+        .model p pmos vto=-0.8 kp=30u
+    """)
+    nodes, tight = netlist.outer_nodes, ".options reltol=1e-7 abstol=1e-15\n.end"
+    texts = (
+        hardware.to_spice(netlist),
+        hardware.analysis_to_spice(netlist, None, "ac", hertz=(1e6, 1e7), per_decade=1),
+    )
+    point, response = (hardware.run_spice(text.replace(".end", tight)) for text in texts)
+    np.testing.assert_allclose(
+        hardware.operating_point(netlist).voltage(nodes), point.voltage(nodes), rtol=1e-3, atol=1e-6
+    )
+    ours = hardware.frequency_response(netlist, None, response.hertz).voltage(nodes)
+    np.testing.assert_allclose(ours, response.voltage(nodes), rtol=3e-3)
+
+
 def test_the_operations_of_formulas_and_repeated_waveforms_are_ngspices():
     formulas = """
         -v(a)**2 2^-v(a) pwr(v(a),3) v(a)^3 1-2-v(a)/4/2 v(a)>0?1:!v(a) u(v(a))+u2(v(a))+uramp(v(a)) i(V1)*1k

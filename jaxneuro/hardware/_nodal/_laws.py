@@ -158,7 +158,7 @@ class Bipolar(Law):
     def _inner(self, be: Array, bc: Array, p: Parameters) -> tuple[Array, Array, Any]:
         """The ideal junctions' currents, and the base's charge over that at rest."""
         forward, reverse = p["is"] * _junction(be / p["nf"]), p["is"] * _junction(bc / p["nr"])
-        charge = 1 / (1 - sum(v / p[name] for v, name in ((bc, "vaf"), (be, "var")) if name in p))
+        charge: Any = 1 / (1 - sum(v / p[name] for v, name in ((bc, "vaf"), (be, "var")) if name in p))
         if injected := [i / p[name] for i, name in ((forward, "ikf"), (reverse, "ikr")) if name in p]:
             high = jnp.maximum(1 + 4 * sum(injected), 1e-30)
             charge *= (1 + (_power(high, p["nkf"]) if "nkf" in p else jnp.sqrt(high))) / 2
@@ -209,7 +209,7 @@ class Channel(Law):
     With an `oxide`, the currents of Meyer's capacitances follow: g → s, g → d and g → b.
     """
 
-    neutral: ClassVar = {"gamma": 0, "ld": 0, "l": 1}
+    neutral: ClassVar = {"gamma": 0, "ld": 0, "l": 1, "warming": 0}
 
     def stores(self, names: Sequence[str]) -> bool:
         return "oxide" in names
@@ -222,7 +222,7 @@ class Channel(Law):
     def currents(self, u: Values, rates: Values, p: Parameters) -> Values:
         forward = u[1] >= 0
         source, across = jnp.where(forward, 0, u[1]), jnp.where(forward, u[1], -u[1])
-        drive = u[0] - source - p["vto"]
+        drive = u[0] - source - p["vto"] - p.get("warming", 0)
         if "gamma" in p:
             bulk, root = u[2] - source, jnp.sqrt(p["phi"])
             depth = jnp.where(bulk <= 0, _root(p["phi"] - bulk), jnp.maximum(root - bulk / (2 * root), 0))

@@ -171,7 +171,7 @@ class Layout:
         """Likely entries. No pivot may rely on a device's gain, which is zero when it is off."""
         rng, values = (
             np.random.default_rng(seed),
-            np.array([v.nominal for v in self.schematic.values.values()]),
+            np.array(self.schematic.nominals),
         )
         shunts = held * HELD * np.isin(self.nodes, [*self.schematic.initial, *self.schematic.guesses])
         entries = [self.conductances.at(values), shunts, quickness * self.capacitances.at(values)]

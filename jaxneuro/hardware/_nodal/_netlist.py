@@ -40,8 +40,8 @@ class Netlist(eqx.Module):
 
     @classmethod
     def of(cls, cards: str) -> "Netlist":
-        values = schematic_of(cards).values
-        return cls(*_split([value.nominal for value in values.values()]), cards, " ".join(values))
+        schematic = schematic_of(cards)
+        return cls(*_split(schematic.nominals), cards, " ".join(schematic.values))
 
     @property
     def schematic(self) -> Schematic:

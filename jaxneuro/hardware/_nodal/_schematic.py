@@ -6,6 +6,7 @@ term is a current from a to b that depends on differences x[c] − x[d].
 """
 
 import dataclasses
+import math
 from collections import defaultdict
 from typing import NamedTuple
 
@@ -76,6 +77,7 @@ class Schematic:
         self.values: dict[str, Value] = {}
         self.places: dict[str, int] = {}
         """The number of each value."""
+        self.nominals: list[float] = []
         self.resistive: list[Term] = []
         self.reactive: list[Term] = []
         self.devices: dict[tuple, list[Device]] = defaultdict(list)
@@ -93,6 +95,9 @@ class Schematic:
         """The values that must be above zero."""
         self.transient: dict[str, float] = {}
         """The `.tran` card's step, stop, start, longest step and uic."""
+
+    def nominal(self, product: Product) -> float:
+        return product.scale * math.prod(self.nominals[index] ** power for index, power in product.factors)
 
     def node(self, name: str) -> int:
         return self.unknowns.setdefault(name, len(self.unknowns))

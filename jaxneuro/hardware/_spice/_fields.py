@@ -59,6 +59,7 @@ def value_of(schematic: Schematic, name: str, word: Word, *, positive: bool = Fa
             raise ValueError(f"{name} must be positive, got {word.text}")
         schematic.positive += [len(schematic.values)] * positive
         schematic.places[name] = len(schematic.values)
+        schematic.nominals.append(word.number)
         schematic.values[name] = Value(word.number, word.line, word.start, word.start + len(word.text))
     elif schematic.values[name][1:3] != word[1:]:
         raise ValueError(f"two numbers would have the name {name!r}: rename one of their parts or models")

@@ -58,7 +58,7 @@ class _Reader:
             self.name = plain_name(head.text)
             try:
                 self._card(head, words)
-            except (ValueError, ZeroDivisionError) as error:
+            except (ValueError, ArithmeticError) as error:
                 raise PartError(self.name, error) from None
             except IndexError:
                 raise PartError(self.name, "its card ends too soon") from None

@@ -6,22 +6,23 @@ from typing import NamedTuple
 from jaxneuro.hardware._nodal._laws import Bipolar, Channel, Depletion, Diode, Law
 from jaxneuro.hardware._nodal._schematic import ONE, ZERO, Pair, Product, Schematic
 from jaxneuro.hardware._spice._fields import Settings
+from jaxneuro.hardware._spice._warmth import Warmth
 
-_VOLTS_A_KELVIN = 1.38064852e-23 / 1.6021766208e-19  # k / q, as ngspice has it
 _OXIDE = 3.9 * 8.854214871e-12  # farads a metre
 
-# These describe noise, a change with temperature or a rating, and so change no voltage here.
-_INERT = "tnom level kf af eg xti mfg type"
-_DIODE = f"{_INERT} is n rs tt cjo vj m fc bv ibv nbv isr nr ikf trs trs1 trs2 tbv1 tbv2 tcv tikf iave vpk"
+_COEFFICIENTS = "trs trs1 trs2 tbv1 tbv2 tcv tikf tre1 tre2 trb1 trb2 trc1 trc2 trm1 trm2 vtotc bex betatce"
+"""Of temperature. They are not modelled, so a model that has one runs only at its own."""
+_ANY = f"{_COEFFICIENTS} tnom level eg xti kf af mfg type iave vpk vceo icrating"  # with noise and ratings
+_DIODE = f"{_ANY} is n rs tt cjo vj m fc bv ibv nbv isr nr ikf"
 _BIPOLAR = (
-    f"{_INERT} is bf br nf nr vaf var ikf ikr nkf ise ne isc nc rb rbm irb re rc cje vje mje cjc vjc mjc "
-    "xcjc cjs vjs mjs fc tf xtf vtf itf ptf tr xtb tre1 tre2 trb1 trb2 trc1 trc2 trm1 trm2 vceo icrating"
+    f"{_ANY} is bf br nf nr vaf var ikf ikr nkf ise ne isc nc rb rbm irb re rc cje vje mje cjc vjc mjc xcjc "
+    "cjs vjs mjs fc tf xtf vtf itf ptf tr xtb"
 )
 _BIPOLAR_ALIASES = {"va": "vaf", "vb": "var", "ik": "ikf", "nk": "nkf", "pe": "vje", "me": "mje", "pc": "vjc"}
 _BIPOLAR_ALIASES |= {"mc": "mjc", "ccs": "cjs", "csub": "cjs", "ps": "vjs", "ms": "mjs"}
-_JFET = f"{_INERT} vto beta lambda is n rd rs cgs cgd pb fc b tcv vtotc bex betatce"
+_JFET = f"{_ANY} vto beta lambda is n rd rs cgs cgd pb fc b"
 _MOSFET = (
-    f"{_INERT} vto kp gamma phi lambda rd rs rsh is js cbd cbs cj mj cjsw mjsw pb fc cgso cgdo cgbo tox ld u0"
+    f"{_ANY} vto kp gamma phi lambda rd rs rsh is js cbd cbs cj mj cjsw mjsw pb fc cgso cgdo cgbo tox ld u0"
 )
 
 
@@ -45,15 +46,21 @@ class Semiconductor:
     """Zero if its card says off."""
 
     @property
+    def warmth(self) -> Warmth:
+        celsius = self.own.fixed("temp", self.conditions.temp), self.model.fixed("tnom", self.conditions.tnom)
+        if not all(-200 <= x <= 300 for x in celsius):
+            raise ValueError("a semiconductor's temperature must lie between −200 and 300 °C")
+        if celsius[0] != celsius[1]:
+            self.model.needs(**dict.fromkeys(_COEFFICIENTS.split(), 0))
+        return Warmth(*(x + 273.15 for x in celsius))
+
+    @property
     def thermal(self) -> float:
-        """kT/q."""
-        celsius = self.own.fixed("temp", self.conditions.temp)
-        if celsius != (nominal := self.model.fixed("tnom", self.conditions.tnom)):
-            raise ValueError(
-                f"temp={celsius:g} is not modelled, since its model is given at {nominal:g} °C: remove the "
-                "temperature, or set tnom to it"
-            )
-        return _VOLTS_A_KELVIN * (celsius + 273.15)
+        return self.warmth.volts
+
+    def _leakier(self, n: float = 1.0) -> float:
+        """The factor on a saturation current."""
+        return self.warmth.saturation(self.model.fixed("eg", 1.11), self.model.fixed("xti", 3.0)) ** (1 / n)
 
     @property
     def area(self) -> Product:
@@ -91,8 +98,14 @@ class Semiconductor:
         self, ends: Pair, farads: Product, volts: Product, grading: Product, fc: Product | None = None
     ) -> None:
         if ends[0] != ends[1] and farads.scale:
-            bend = self.model("fc", 0.5) if fc is None else fc
-            self._add(Depletion(), [ends], [ends], {"c": farads, "vj": volts, "m": grading, "fc": bend})
+            wider, higher = self.warmth.junction(*map(self.schematic.nominal, (volts, grading)))
+            p = {
+                "c": farads * wider,
+                "vj": volts * higher,
+                "m": grading,
+                "fc": self.model("fc", 0.5) if fc is None else fc,
+            }
+            self._add(Depletion(), [ends], [ends], p)
 
     def _optional(self, name: str) -> Product:
         return self.model(name, positive=True) if name in self.model else ZERO
@@ -108,11 +121,14 @@ class Semiconductor:
         )
         others = m.given("isr ikf", self.area) | m.given("tt bv")
         if "isr" in m:  # simulators differ on the default of nr
-            others |= {"nr": m("nr") * self.thermal, "vj": m("vj", 1.0), "m": m("m", 0.5)}
+            others |= {"nr": m("nr") * self.thermal, "m": m("m", 0.5)}
+            others["vj"] = m("vj", 1.0) * self.warmth.junction(m.fixed("vj", 1.0), 0)[1]
+            others["isr"] *= self._leakier(m.fixed("nr", 1))
         if "bv" in m:
             ibv = m("ibv", 1e-3) * self.own("m", 1.0)
             others |= {"ibv": ibv, "nbv": m("nbv", n) * self.thermal, "vt": Product(self.thermal)}
-        self._junction(ends, m("is", 1e-14, positive=True) * self.area, n, self.on, **others)
+        saturation = m("is", 1e-14, positive=True) * self.area * self._leakier(m.fixed("n", 1))
+        self._junction(ends, saturation, n, self.on, **others)
         if "cjo" in m:
             self._depletion(ends, m("cjo", positive=True) * self.area, m("vj", 1.0), m("m", 0.5))
 
@@ -138,7 +154,13 @@ class Semiconductor:
             name: m(name, n) * self.thermal
             for name, n in {"nf": 1.0, "nr": 1.0, "ne": 1.5, "nc": 2.0}.items()
         }
-        varies = []
+        gain = self.warmth.ratio ** m.fixed("xtb", 0)
+        factors = {"is": self._leakier(), "bf": gain, "br": gain}
+        factors |= {
+            "ise": self._leakier(m.fixed("ne", 1.5)) / gain,
+            "isc": self._leakier(m.fixed("nc", 2)) / gain,
+        }
+        p, varies = {name: value * factors.get(name, 1) for name, value in p.items()}, []
         if "rb" in m and "rbm" in m.words:
             b = self.schematic.node(f"{self.own.owner}#base")
             p |= {"rb": m("rb") / area, "rbm": m("rbm") / area} | m.given("irb", area)
@@ -167,8 +189,11 @@ class Semiconductor:
             "lambda": m("lambda", 0.0),
         }
         self._add(Channel(), [(d, s)], [(gate, s), (d, s)], p)
+        leakier = self.warmth.saturation(m.fixed("eg", 1.11) / m.fixed("n", 1), m.fixed("xti", 0))
         for end, name in (s, "cgs"), (d, "cgd"):
-            self._junction((gate, end), m("is", 1e-14, positive=True) * self.area, m("n", 1.0), ZERO)
+            self._junction(
+                (gate, end), m("is", 1e-14, positive=True) * self.area * leakier, m("n", 1.0), ZERO
+            )
             self._depletion((gate, end), self._optional(name) * self.area, m("pb", 1.0), Product(0.5))
 
     def mosfet(self, drain: int, gate: int, source: int, bulk: int) -> None:
@@ -189,9 +214,22 @@ class Semiconductor:
             oxide = Product(_OXIDE) / m("tox", positive=True)
             p["oxide"], kp = oxide * width, oxide * m("u0", 600.0) * 1e-4
             outputs += [(gate, s), (gate, d), (gate, bulk)]
+        phi, warmth = m.fixed("phi", 0.6), self.warmth
         if "tox" in m or "gamma" in m:
-            p["phi"], controls = m("phi", 0.6, positive=True), [*controls, (bulk, s)]
-        self._add(Channel(), outputs, controls, p | {"beta": m("kp", kp, positive=True) * width})
+            p["phi"], controls = (
+                m("phi", 0.6, positive=True) * warmth.junction(phi, 0)[1],
+                [*controls, (bulk, s)],
+            )
+        if warmth.ratio != 1:
+            p["warming"] = Product(
+                warmth.threshold(phi, m.fixed("gamma", 0), -1 if self.kind == "pmos" else 1)
+            )
+        self._add(
+            Channel(),
+            outputs,
+            controls,
+            p | {"beta": m("kp", kp, positive=True) * width * warmth.ratio**-1.5},
+        )
         overlaps = [(s, "cgso", width), (d, "cgdo", width), (bulk, "cgbo", length * count)]
         overlaps += [(bulk, "cgbo", m("ld") * count * -2)] if "ld" in m else []
         for end, name, metres in overlaps:
@@ -207,7 +245,8 @@ class Semiconductor:
         inner = self._behind(node, {"d": "drain", "s": "source"}[side], siemens)
         area, edge = (own(name) if name in own else ZERO for name in (f"a{side}", f"p{side}"))
         by_area = "js" in m and "ad" in own and "as" in own
-        self._junction((bulk, inner), (m("js") * area if by_area else m("is", 1e-14)) * count, ONE, ZERO)
+        saturation = (m("js") * area if by_area else m("is", 1e-14)) * count * self.warmth.bulk_saturation
+        self._junction((bulk, inner), saturation, ONE, ZERO)
         bottom = self._optional(f"cb{side}") if f"cb{side}" in m.words else self._optional("cj") * area
         self._depletion((bulk, inner), bottom * count, m("pb", 0.8), m("mj", 0.5))
         self._depletion((bulk, inner), self._optional("cjsw") * edge * count, m("pb", 0.8), m("mjsw", 0.5))
