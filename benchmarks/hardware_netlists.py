@@ -7,6 +7,7 @@ Errors are against ngspice at tight tolerances. "generated" compiles 500 circuit
 """
 
 import argparse
+import contextlib
 import itertools
 import os
 import re
@@ -257,6 +258,11 @@ def verdict(seed: int) -> str:
     guided = hardware.parse_netlist(random_circuit(seed).replace("\n.end\n", f"{guess}\n.end\n"))
     if apart(run, reference(guided, None, RANDOM_SECONDS), nodes) <= 0.01:
         return "within 1%, once ngspice is guided to the same operating point"
+    damped = hardware.parse_netlist(with_options(random_circuit(seed), "method=gear"))
+    with contextlib.suppress(hardware.SpiceError):
+        text = hardware.to_spice(damped, None, 1.01 * RANDOM_SECONDS, points=20_000, tolerance=1e-4)
+        if apart(run, hardware.run_spice(text, seconds=20), nodes) <= 0.01:
+            return "within 1%, once ngspice takes Gear's steps, which do not ring"
     if apart(run, reference(guided, None, RANDOM_SECONDS, 400_000), nodes) <= 0.01:
         return "within 1%, once ngspice takes 20 times the steps"
     return "disagrees"

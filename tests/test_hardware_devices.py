@@ -11,7 +11,7 @@ import scipy.integrate
 import scipy.sparse
 import scipy.stats
 
-from jaxneuro import dynamics, hardware, tsp
+from jaxneuro import dynamics, feedforward, hardware, tsp
 
 needs_ngspice = pytest.mark.skipif(not hardware.has_ngspice(), reason="ngspice is not installed")
 
@@ -31,6 +31,10 @@ def memristive():
 
 CIRCUITS = {
     "nonlinear and noisy": lambda: hardware.read_noise(KEY, memristive(), 0.3, 3e-5, samples=10),
+    "nonlinear and noisy, on wires": lambda: hardware.wire_resistance(CIRCUITS["nonlinear and noisy"](), 3e3),
+    "noisy and loaded, on wires": lambda: hardware.output_resistance(
+        hardware.wire_resistance(hardware.read_noise(KEY, built(), 0.3, 3e-5, samples=10), 1e3), 5e3
+    ),
     "inductors, noisy": lambda: hardware.inject_noise(
         KEY, hardware.inductors(built(), 0.7), dynamics.Ramp(0.3, 0, 3e-5), 3e-5, samples=10
     ),
@@ -46,6 +50,39 @@ def test_nodes_and_outputs_agree_with_ngspice(name):
     spice = hardware.run_spice(hardware.to_spice(circuit, V0, 4e-5)).at(run.times)
     np.testing.assert_allclose(run.trajectory, spice.trajectory, atol=2e-4)
     np.testing.assert_allclose(run.outputs[1:], spice.outputs[1:], atol=1e-3)
+
+
+def test_straight_synapses_on_wires_are_the_linear_crossbar_with_its_gradient():
+    model = feedforward.Model(
+        feedforward.init(KEY, (5, 7, 2)), feedforward.Scaling((0.0,) * 5, (1.0,) * 5), None
+    )
+    x = np.random.default_rng(0).normal(size=(3, 5))
+    chip = hardware.build(model, examples=x, tile=3)
+
+    def outputs(chip, ohms):
+        return hardware.infer(hardware.wire_resistance(chip, ohms), x / 2)
+
+    straight = hardware.synapse_curve(chip, ([-1.0, 1.0], [-1.0, 1.0]))
+    (ours, slopes), (exact, true) = (
+        jax.jvp(lambda r, c=c: outputs(c, r), (2e3,), (2e3,)) for c in (straight, chip)
+    )
+    assert np.abs(true).max() > 0.01
+    np.testing.assert_allclose([ours, slopes], [exact, true], atol=2e-4)
+
+
+def test_measured_devices_have_their_published_scatter_and_drift():
+    chip = hardware.build(dynamics.Network(np.ones((200, 200))))
+
+    def shares(devices):
+        assert not np.any(devices.inverted)
+        return np.asarray(devices.normal / chip.normal)
+
+    # At the largest conductance: 1.06 µS of 25 and 3.7% of noise; and then a drift exponent of 0.049.
+    fresh, old = (shares(hardware.phase_change(KEY, chip, age)) for age in (0, 2e4 - 20))
+    assert (fresh.std(), np.median(old)) == pytest.approx((np.hypot(0.0422, 0.0368), 1000**-0.049), rel=0.02)
+    assert [shares(hardware.rram(KEY, chip, age)).std() for age in (1, 86_400)] == pytest.approx(
+        [1.103 / 40, 2.651 / 40], rel=0.02
+    )
 
 
 def test_a_synapse_follows_its_formula():
@@ -75,7 +112,8 @@ def test_a_measured_table_is_scaled_at_its_read_voltage():
         (lambda c: hardware.synapse_curve(c, ([0, 1], [0, 1])), "both signs"),
         (lambda c: hardware.synapse_curve(c, lambda volts: -volts), "sign of its voltage"),
         (lambda c: hardware.synapse_curve(c, ([-2, -1, 1, 2], [-1, 0, 0, 1])), "read="),
-        (lambda c: hardware.wire_resistance(memristive(), 1.0), "cannot also have synapse_curve"),
+        (lambda c: hardware.output_resistance(memristive(), 1.0), "cannot also have output_resistance"),
+        (lambda c: hardware.rram(KEY, c, 1e6), "age must be from 1 s to two days"),
         (lambda c: hardware.inject_noise(KEY, c, -1.0, 1.0), "not negative"),
         (lambda c: hardware.inductors(c.replace(leak=-1e-5), 2.0), "no buffer"),
     ],

@@ -103,7 +103,11 @@ def layout(size):
 def flaws(key, m):
     chip = hardware.tolerance(key, hardware.mismatch(key, circuit(m), 0.05), 0.05)
     chip = hardware.faults(key, hardware.memristors(hardware.e_series(chip), 8), open=0.2)
-    chip = hardware.random_offset(key, hardware.offset(hardware.drift(chip, 100.0), 0.1), 0.1)
+    chip = hardware.random_offset(
+        key,
+        hardware.offset(hardware.drift(hardware.rram(key, hardware.phase_change(key, chip)), 100.0), 0.1),
+        0.1,
+    )
     chip = hardware.output_resistance(hardware.slew(hardware.bandwidth(chip, 5.0), 10.0), 0.1)
     chip = hardware.transfer_curve(hardware.wire_resistance(chip, 0.01), [-1.0, 1.0], [-1.0, 1.0])
     return hardware.thermal_noise(key, chip), hardware.sample(key, chip, scatter, 2)

@@ -37,6 +37,7 @@ from jaxneuro.hardware._imperfections import (
     wire_resistance,
 )
 from jaxneuro.hardware._infer import clipped, infer, present, read_out
+from jaxneuro.hardware._memories import phase_change, rram
 from jaxneuro.hardware._nodal._netlist import Netlist, Signals
 from jaxneuro.hardware._report import Part, Report, default_duration, parts, report
 from jaxneuro.hardware._spice._cards import read_subcircuits
@@ -105,12 +106,14 @@ __all__ = [
     "parametrize",
     "parse_netlist",
     "parts",
+    "phase_change",
     "present",
     "random_offset",
     "read_noise",
     "read_out",
     "read_subcircuits",
     "report",
+    "rram",
     "run_spice",
     "sample",
     "sensitivity",

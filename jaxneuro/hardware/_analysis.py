@@ -14,7 +14,7 @@ from jaxneuro._arrays import as_float, jit, matmul, positive_or, whole, without_
 from jaxneuro._masking import nan_unless
 from jaxneuro._roots import frozen, implicit_root, newton, solve_dense, vector_solver
 from jaxneuro._spectrum import eigenvalue_near, stiff_eigenvalues
-from jaxneuro.hardware._board import FEEDBACK, UNITY
+from jaxneuro.hardware._board import stage_of
 from jaxneuro.hardware._circuit import (
     BOLTZMANN,
     Circuit,
@@ -22,7 +22,6 @@ from jaxneuro.hardware._circuit import (
     check,
     check_jacobian,
     check_voltages,
-    closed_loop_gain,
     held,
     longest_time_constant,
     not_negative,
@@ -78,16 +77,8 @@ class _Equilibrium(NamedTuple):
     """The nodes' volts and the outputs', stacked, of the same."""
 
 
-def _without_slew(circuit: Circuit) -> Circuit:
-    """A slewing amplifier has no derivative for Newton's method to follow, and one at rest does not slew."""
-    if circuit.op_amp is not None:
-        return dataclasses.replace(circuit, op_amp=dataclasses.replace(circuit.op_amp, slew=None))
-    hertz = None if circuit.pole is None else circuit.pole / (2 * math.pi)
-    return dataclasses.replace(circuit, slew=None, bandwidth=hertz)
-
-
 def _equilibrium(circuit: Circuit, guess: Vector, time: Array | None) -> _Equilibrium:
-    equation = Kirchhoff.of(_without_slew(held(circuit, time)))
+    equation = Kirchhoff.of(stage_of(held(circuit, time)).without_slew())
     fixed, guess, seconds = without_gradient((equation, guess, longest_time_constant(circuit)))
     start, knee = fixed.start(guess), jnp.minimum(1 / jnp.abs(fixed.circuit.gain), fixed.circuit.supply)
     units = jax.tree.broadcast(fixed.state_unit(knee, knee), start)
@@ -243,11 +234,8 @@ def _covariance(rest: _Equilibrium, kelvin: Array) -> Array:
         return jnp.append(-received, supplied)
 
     admittance = jax.jacfwd(absorbed)(jnp.concatenate([v, output, -output]))
-    grounded, op_amps = jnp.abs(c.leak) + c.feeds, jnp.zeros(2 * n, v.dtype)
-    if c.op_amp is not None:
-        own = (c.op_amp.noise / (2 * math.sqrt(BOLTZMANN))) ** 2 / kelvin  # as the ohms that make such noise
-        op_amps = own + jnp.append(FEEDBACK / closed_loop_gain(c), jnp.full(n, UNITY / 2))
-        grounded += (2 * jnp.minimum(c.leak, 0)) ** 2 * (own + UNITY / 2)
+    buffers, op_amps = rest.equation.stage.noise(kelvin)
+    grounded = jnp.abs(c.leak) + c.feeds + buffers
     # A current into an output's pin acts as a voltage behind the output's resistance.
     ohms = jnp.zeros(2 * n, v.dtype) if c.output_resistance is None else jnp.tile(c.output_resistance, 2)
     scale = jnp.append(jnp.ones(n, v.dtype), ohms)

@@ -5,8 +5,9 @@ for a unipolar amplifier a leg to the negative rail that lifts the output. Its o
 """
 
 import dataclasses
+import math
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -16,16 +17,19 @@ from jaxtyping import Array
 from jaxneuro import dynamics
 from jaxneuro._arrays import jit, require
 from jaxneuro.hardware._circuit import (
+    BOLTZMANN,
     Circuit,
     OpAmp,
     check,
     closed_loop_gain,
+    control_at,
     longest_time_constant,
     not_negative,
     one_number,
     positive,
 )
 from jaxneuro.hardware._curves import Scaled, peak_value, shape_of
+from jaxneuro.hardware._stage import InnerState, Loaded, OnePole, Parts, Stage
 
 FEEDBACK = 1e5  # ohms from a gain stage's output to its inverting input
 UNITY = 1e4  # ohms in each of the two resistors of an inverter or a buffer
@@ -38,36 +42,63 @@ _NO_LEAK = 1e-5  # of the feeds' conductance; what is left below this is roundin
 _WIRED_ROUNDS = 8  # only shared wires let one output load another
 
 
-class Stages(NamedTuple):
+class OpAmps(Stage):
     """The gain stages and the inverters of a board's `neurons`. A pair of values is for those two."""
 
-    board: Any
-    neurons: slice = slice(None)
+    @property
+    def lags(self) -> int:
+        return 2
+
+    @property
+    def fastest(self) -> Any:
+        return self.circuit.op_amp.unity
+
+    @property
+    def shunts(self) -> Array:
+        feedback = (1 - 1 / closed_loop_gain(self.circuit)) / FEEDBACK
+        return jnp.stack([feedback + 1 / UNITY, jnp.full_like(feedback, 1 / UNITY)])
+
+    @property
+    def rails(self) -> Array:
+        return jnp.minimum(self.circuit.op_amp.reach / self.circuit.swing, 1)
+
+    @property
+    def feels_load(self) -> bool:
+        return self.circuit.output_resistance is not None
+
+    @property
+    def count(self) -> Array:
+        """Two op-amps for each neuron, and a buffer for each negative leak."""
+        return 2 * self.circuit.size + (self.circuit.leak < 0).sum()
 
     @property
     def gain(self) -> Array:
-        return closed_loop_gain(self.board)[self.neurons]
+        return closed_loop_gain(self.circuit)[self.neurons]
 
     @property
     def limits(self) -> tuple[Array, Array]:
         """The gain stage's lowest and highest output: the curve's, if the supply leaves room for them."""
-        shape, reach = shape_of(self.board.curve), self.board.op_amp.reach
+        shape, reach = shape_of(self.circuit.curve), self.circuit.op_amp.reach
 
         def volts(level: Any) -> Array:
             finite = jnp.isfinite(level)
-            wanted = jnp.where(finite, jnp.where(finite, level, 0) * self.board.swing, level)
+            wanted = jnp.where(finite, jnp.where(finite, level, 0) * self.circuit.swing, level)
             return jnp.clip(wanted[self.neurons], -reach, reach)
 
         return volts(shape.low), volts(shape.high)
 
+    def _plus(self, t: Any, v: Array) -> Array:
+        """The volts on the non-inverting input of each gain stage."""
+        c = self.circuit
+        return jnp.broadcast_to(control_at(c, t), (c.size,))[self.neurons] * (v + c.offset[self.neurons])
+
     def between_inputs(self, plus: Array, pins: Array) -> tuple[Array, Array]:
         """The volts between each op-amp's inputs, with `plus` on the gain stage's and these output `pins`."""
-        fed_back = (pins[0] - self.board.op_amp.centre[self.neurons]) / self.gain
+        fed_back = (pins[0] - self.circuit.op_amp.centre[self.neurons]) / self.gain
         return plus - fed_back, -(pins[0] + pins[1]) / 2
 
-    def resting(self, plus: Array, loaded: Callable[[tuple[Array, Array]], Array]) -> tuple[Array, Array]:
-        """The op-amps' own outputs at rest. `loaded` gives the volts that such a pair leaves on the pins."""
-        board, part = self.board, self.board.op_amp
+    def resting(self, v: Array, loaded: Loaded) -> tuple[Array, Array]:
+        board, part, plus = self.circuit, self.circuit.op_amp, self._plus(0.0, v)
 
         def balanced(outputs: tuple[Array, Array], side: int, low: Any, high: Any) -> Array:
             """One Newton step for the gain stages or for the inverters."""
@@ -86,26 +117,66 @@ class Stages(NamedTuple):
         rounds = 1 if board.output_resistance is None or board.wire_resistance is None else _WIRED_ROUNDS
         return jax.lax.fori_loop(0, rounds, sweep, (jnp.zeros_like(plus), jnp.zeros_like(plus)))
 
+    def start(self, v: Array, loaded: Loaded) -> InnerState:
+        return InnerState(None, None, *self.resting(v, loaded))
+
+    def rates(
+        self, t: Any, v: Array, inner: InnerState, pins: Callable[[], Array], errors: Any, tick: Array
+    ) -> InnerState:
+        part, (first, second) = self.circuit.op_amp, self.between_inputs(self._plus(t, v), pins())
+        return InnerState(
+            normal=part.rate(first + errors[0], inner.normal, self.gain, *self.limits, tick),
+            inverted=part.rate(second + errors[1], inner.inverted, 2, -part.reach, part.reach, tick),
+        )
+
+    def leak_current(self, v: Array) -> Array:
+        """With that through the resistors for the bias and the input."""
+        c, leak = self.circuit, self.circuit.leak[self.neurons]
+        buffer = jnp.clip(2 * (v + c.op_amp.offset), -c.op_amp.reach, c.op_amp.reach)
+        return c.feeds[self.neurons] * v + leak * jnp.where(leak < 0, buffer - v, v)
+
+    def without_slew(self) -> Circuit:
+        return dataclasses.replace(self.circuit, op_amp=dataclasses.replace(self.circuit.op_amp, slew=None))
+
+    def noise(self, kelvin: Array) -> tuple[Array, Array]:
+        c = self.circuit
+        own = (c.op_amp.noise / (2 * math.sqrt(BOLTZMANN))) ** 2 / kelvin  # as the ohms that make such noise
+        buffers = (2 * jnp.minimum(c.leak, 0)) ** 2 * (own + UNITY / 2)
+        return buffers, own + jnp.append(FEEDBACK / closed_loop_gain(c), jnp.full(c.size, UNITY / 2))
+
+    def watts(self, amperes: Array, highest: Array) -> Array:
+        """An idle op-amp's current passes from rail to rail."""
+        return (amperes + 2 * self.count * self.circuit.op_amp.supply_current) * self.circuit.supply
+
+    def resistors(self) -> list[Any]:
+        c = self.circuit
+        pairs = int(self.count) - c.size  # an inverter or a buffer has two equal resistors
+        return [*board_conductances(c).values(), np.full(c.size, 1 / FEEDBACK), np.full(2 * pairs, 1 / UNITY)]
+
+    def parts(self) -> Parts:
+        c = self.circuit
+        rails = np.concatenate([[c.supply, -c.supply], *supplies(c)])
+        return {
+            ("op-amp", "Hz"): [c.op_amp.gain_bandwidth] * int(self.count),
+            ("analog multiplier", "/V"): [] if c.gain_control is None else [1] * c.size,
+            ("supply", "V"): {float(f"{volts:.4g}") for volts in rails} - {0},
+        }
+
+
+def stage_of(circuit: Circuit, neurons: slice = slice(None)) -> Stage:
+    """The amplifiers that a circuit's fields describe."""
+    lags = circuit.bandwidth is not None or circuit.slew is not None
+    return (OpAmps if circuit.op_amp is not None else OnePole if lags else Stage)(circuit, neurons)
+
 
 def supplies(board: Any) -> tuple[Array, Array]:
     """Each gain stage's negative and positive rail."""
-    low, high = Stages(board).limits
+    low, high = OpAmps(board).limits
     return low - board.op_amp.headroom, high + board.op_amp.headroom
 
 
 def _spare_gain(board: Any) -> Array:
     return closed_loop_gain(board) - 1 - board.op_amp.centre / board.supply
-
-
-def output_shunts(board: Circuit) -> Array:
-    """The siemens with which the stages' own resistors load the normal and the inverted output."""
-    feedback = (1 - 1 / closed_loop_gain(board)) / FEEDBACK
-    return jnp.stack([feedback + 1 / UNITY, jnp.full_like(feedback, 1 / UNITY)])
-
-
-def count_op_amps(board: Circuit) -> Array:
-    """Two for each neuron, and a buffer for each negative leak."""
-    return 2 * board.size + (board.leak < 0).sum()
 
 
 @jit
@@ -137,7 +208,7 @@ def board_fields(board: Any, values: dict[str, Array]) -> dict[str, Any]:
 @jit
 def _room(board: Circuit) -> tuple[Array, Array]:
     """Each stage's spare gain, and the volts through which it can swing."""
-    low, high = Stages(board).limits
+    low, high = OpAmps(board).limits
     return _spare_gain(board), high - low
 
 

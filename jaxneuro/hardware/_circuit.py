@@ -36,7 +36,7 @@ _VALUES = (*COMPONENTS, "temperature")
 _NOISES = ("read_noise", "noise_current", "temperature", "noise_seed")
 _EXCLUDES = {
     "op_amp": ("bandwidth", "slew"),
-    "wire_resistance": ("links", "synapse_curve", "read_noise"),
+    "wire_resistance": ("links",),
     "synapse_curve": ("output_resistance",),
     "inductance": ("output_resistance", "wire_resistance", "synapse_curve", "read_noise"),
 }

@@ -18,8 +18,9 @@ from jaxtyping import Array, Float
 
 from jaxneuro._arrays import is_traced, matmul, positive_or
 from jaxneuro._devices import on_cpu
+from jaxneuro._roots import default_tolerance, fixed_point
 from jaxneuro._xla import in_blocks
-from jaxneuro.hardware._board import output_shunts
+from jaxneuro.hardware._board import stage_of
 from jaxneuro.hardware._circuit import Circuit
 from jaxneuro.hardware._curves import Measured
 from jaxneuro.hardware._layout import Crosspoints, Tiles
@@ -35,6 +36,7 @@ Patches = Float[Array, "_down _across _ports _ports"]
 MAX_WIRED_NEURONS = 256
 _MAX_TILED_NEURONS = 4096
 
+_MOST_ROUNDS = 2000  # for the wires under synapses that are taken one by one
 _PATCH_ROWS = 4  # larger patches save joins, which are slow to compile, but take longer to solve
 _CPU_BLOCK, _ACCELERATOR_BLOCK = 2**22, 2**26  # numbers in an array, for rows that are worked on together
 
@@ -137,19 +139,73 @@ class Synapses(eqx.Module):
         drops = drops if self.curve is None else [self.curve.extended(drop) for drop in drops]
         return [g * drop for g, drop in zip(self.conductances, drops, strict=True)]
 
-    def flows(self, sources: Sources, v: Values) -> Flows:
+    def _solved(self, sources: Sources, v: Values) -> tuple[Outputs, Any]:
+        """The volts on the output pins, and the two currents at each crosspoint."""
         pins = self._pins(both(sources), v)
-        currents = self._currents(pins, v)
+        return pins, self._currents(pins, v)
+
+    def flows(self, sources: Sources, v: Values) -> Flows:
+        pins, currents = self._solved(sources, v)
         supplied = jnp.stack([self.wiring.amplifier_sums(i) for i in currents]) + self.shunts * pins
         return Flows(self.wiring.node_sums(jnp.add(*currents)), supplied)
 
     def spread(self, sources: Sources, v: Values) -> Values:
         """The root of the sum of the squares of the synapses' currents into each node."""
-        first, second = self._currents(self._pins(both(sources), v), v)
+        first, second = self._solved(sources, v)[1]
         unit = positive_or(self.seen, 1)  # squares of picoamperes would underflow
         each = self.wiring.at_nodes(unit)
         squares = self.wiring.node_sums((first / each) ** 2 + (second / each) ** 2)
         return unit * jnp.where(squares > 0, jnp.sqrt(positive_or(squares, 1)), 0)
+
+
+class WiredSynapses(Synapses):
+    """Such synapses on wires that have resistance, whose drops are found for each state by relaxation."""
+
+    wire: Array
+    heights: tuple[int, ...] = eqx.field(static=True)
+    """Of the crossbars, which lie one below another."""
+    side: int = eqx.field(static=True)
+
+    def _drops(self, currents: Array, ohms: Outputs) -> Array:
+        """The volts that each device loses in its row's and its column's wire, and in its output's `ohms`."""
+
+        def along_rows(flows: Array, span: int) -> Array:
+            """Two crosspoints of a tile share the wire up to the nearer one."""
+            span = min(span, max(count := flows.shape[1], 1))
+            shared = np.minimum.outer(*[np.arange(1, span + 1, dtype=flows.dtype)] * 2)
+            tiles = jnp.pad(flows, ((0, 0), (0, -count % span))).reshape(len(flows), -(-count // span), span)
+            return matmul(tiles, shared[None]).reshape(len(flows), -(-count // span) * span)[:, :count]
+
+        _, height, width = currents.shape
+        grid = jnp.moveaxis(currents, 0, 2).reshape(height, 2 * width)
+        columns = [along_rows(part.T, self.side).T for part in jnp.split(grid, np.cumsum(self.heights)[:-1])]
+        lengths = (along_rows(grid, 2 * self.side) + jnp.vstack(columns)).reshape(height, width, 2)
+        return self.wire * jnp.moveaxis(lengths, 2, 0) + (ohms * currents.sum(axis=1))[:, None]
+
+    def _solved(self, sources: Sources, v: Values) -> tuple[Outputs, Any]:
+        ohms = jnp.zeros_like(self.shunts) + (0 if self.ohms is None else self.ohms[None])
+        volts, ohms = (x / (1 + ohms * self.shunts) for x in (both(sources), ohms))
+        unloaded, siemens = volts[:, None] - v[None, :, None], jnp.stack(self.conductances)
+        if not unloaded.size:
+            return volts, unloaded
+
+        def currents(across: Array) -> Array:
+            return siemens * (across if self.curve is None else self.curve.extended(across))
+
+        def relaxed(flat: Array) -> Array:
+            """The sums of the Jacobian's rows bound its eigenvalues, so no error grows in this step."""
+            across = flat.reshape(unloaded.shape)
+            flows, slopes = jax.jvp(currents, (across,), (jnp.ones_like(across),))
+            stiffness = jax.lax.stop_gradient(self._drops(jnp.abs(slopes), ohms))
+            return flat + ((unloaded - self._drops(flows, ohms) - across) / (1 + stiffness / 2)).reshape(
+                1, -1
+            )
+
+        across, ok, _ = fixed_point(
+            relaxed, unloaded.reshape(1, -1), default_tolerance(unloaded.dtype), _MOST_ROUNDS
+        )
+        flows = currents(across.reshape(unloaded.shape)) * jnp.where(ok[0], 1, jnp.nan)
+        return volts - ohms * flows.sum(axis=1), flows
 
 
 class LayerCrossbars(eqx.Module):
@@ -225,7 +281,7 @@ def crossbar_of(circuit: Circuit, wires: Sequence[Admittance] | None = None) -> 
         wires: `wires_of(circuit)`, if it was found before tracing began.
     """
     tiles, ohms, dtype = circuit.tiles, circuit.output_resistance, circuit.normal.dtype
-    shunts = jnp.zeros((2, circuit.size), dtype) if circuit.op_amp is None else output_shunts(circuit)
+    shunts = stage_of(circuit).shunts
     pairs = _pairs(circuit.normal, circuit.inverted, tiles)
     wires = wires_of(circuit) if wires is None else wires
     if tiles is None:
@@ -258,7 +314,11 @@ def _block(
     normal, inverted = (jnp.concatenate(devices) for devices in zip(*pairs, strict=True))
     if _one_by_one(circuit):
         wiring = Crosspoints(circuit.links, circuit.size)
-        return Synapses(wiring, (normal, inverted), circuit.synapse_curve, shunts, ohms)
+        parts = wiring, (normal, inverted), circuit.synapse_curve, shunts, ohms
+        if circuit.wire_resistance is None:
+            return Synapses(*parts)
+        side = circuit.size if circuit.tiles is None else circuit.tiles.side
+        return WiredSynapses(*parts, circuit.wire_resistance, tuple(len(pair[0]) for pair in pairs), side)
     if wired:
         columns, mutual, rows = zip(*wired, strict=True)
         order = np.arange(shunts.size).reshape(-1, 2).T.ravel()
@@ -308,6 +368,8 @@ def wires_of(circuit: Circuit) -> list[Admittance]:
     if circuit.wire_resistance is None:
         return []
     check_wired(circuit.size, tiled=circuit.tiles is not None)
+    if _one_by_one(circuit):
+        return []
     values = circuit.normal, circuit.inverted, circuit.wire_resistance
     identity = (*map(id, values), jax.tree.structure(circuit.tiles))
     if (kept := _latest_wires.get(identity)) is not None:

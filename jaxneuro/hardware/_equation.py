@@ -11,14 +11,13 @@ from jaxtyping import Array, Bool, Float, PyTree
 
 from jaxneuro import dynamics
 from jaxneuro._arrays import as_duration, is_traced, jit, positive_or, without_gradient
-from jaxneuro.hardware._board import Stages
+from jaxneuro.hardware._board import stage_of
 from jaxneuro.hardware._circuit import (
     BOLTZMANN,
     Circuit,
     Vector,
     check,
     check_voltages,
-    control_at,
     gain_at,
     injected,
     is_physical,
@@ -39,23 +38,13 @@ from jaxneuro.hardware._curves import Rails, peak_value
 from jaxneuro.hardware._failures import noted
 from jaxneuro.hardware._nodal import _analyses as nodal
 from jaxneuro.hardware._nodal._netlist import Netlist
+from jaxneuro.hardware._stage import InnerState, Stage
 
 _SHORTEST_LAG = 4.0  # rounding errors of the time
 _FAINTEST = 1e-12  # of the largest signal
 _NOISE_STEPS = 20  # in a time constant
 _STIFF = 3e4  # of the shortest time constant in a run
 _MOST_DENSE = 512  # neurons
-
-
-class InnerState(NamedTuple):
-    """What a circuit holds beside its node voltages, in the order that signals take. None is absent."""
-
-    coil: Any = None
-    """The inductors' currents."""
-    rails: Any = None
-    normal: Any = None
-    """The outputs behind any output resistance, if they lag."""
-    inverted: Any = None
 
 
 CircuitState = tuple[Vector, InnerState]
@@ -75,15 +64,6 @@ class SmallSignal(NamedTuple):
 _QUIET = SmallSignal()
 
 
-def leak_current(c: Circuit, v: Array, neurons: slice = slice(None)) -> Array:
-    """What these nodes lose through their leaks, and through a board's resistors for the bias and input."""
-    leak = c.leak[neurons]
-    if c.op_amp is None:
-        return leak * v
-    buffer = jnp.clip(2 * (v + c.op_amp.offset), -c.op_amp.reach, c.op_amp.reach)
-    return c.feeds[neurons] * v + leak * jnp.where(leak < 0, buffer - v, v)
-
-
 class Kirchhoff(dynamics.Equation):
     """Kirchhoff's current law at each node, and the laws of the amplifiers."""
 
@@ -94,6 +74,10 @@ class Kirchhoff(dynamics.Equation):
     @classmethod
     def of(cls, circuit: Circuit) -> "Kirchhoff":
         return cls(circuit, crossbar_of(circuit))
+
+    @property
+    def stage(self) -> Stage:
+        return stage_of(self.circuit)
 
     def check(self, v0: Array) -> None:
         """An equation is only made from a circuit that has been checked."""
@@ -106,23 +90,13 @@ class Kirchhoff(dynamics.Equation):
         """The amplifiers are at rest, and no inductor carries current."""
         c = self.circuit
         v = v0.astype(jnp.result_type(v0, c.normal))
-        inner = InnerState(coil=None if c.inductance is None else jnp.zeros_like(v))
-        if isinstance(c.curve, Rails):
-            inner = inner._replace(rails=c.curve.resting(v + c.offset, self.gain(0.0)))
-        if c.op_amp is not None:
-            normal, inverted = Stages(c).resting(self._plus(0.0, v), lambda sources: self.pins(sources, v))
-            return v, inner._replace(normal=normal, inverted=inverted)
-        return v, inner if c.pole is None else inner._replace(normal=self._aim(0.0, v, inner.rails)[0])
-
-    def _aim(self, t: Any, v: Vector, rails: Any) -> tuple[Vector, Any]:
-        """The volts towards which each normal output moves, and the rails' rates of change."""
-        x, charging = self.circuit.curve.respond(v + self.circuit.offset, self.gain(t), rails)
-        return self.circuit.swing * x, charging
+        inner = self.stage.start(v, lambda sources: self.pins(sources, v))
+        return v, inner._replace(coil=None if c.inductance is None else jnp.zeros_like(v))
 
     def sources(self, t: Any, state: CircuitState, small: SmallSignal = _QUIET) -> Sources:
         """The two outputs behind any output resistance."""
         v, inner = state
-        normal = self._aim(t, v, inner.rails)[0] if inner.normal is None else inner.normal
+        normal = self.stage.aim(t, v, inner.rails)[0] if inner.normal is None else inner.normal
         if small.outputs is None:
             return normal, inner.inverted
         moved = both((normal, inner.inverted)) + small.outputs
@@ -130,10 +104,6 @@ class Kirchhoff(dynamics.Equation):
 
     def pins(self, sources: Sources, v: Vector) -> Outputs:
         return pin_volts(self.crossbar, self.circuit.output_resistance, sources, v)
-
-    def _plus(self, t: Any, v: Vector) -> Vector:
-        """The volts on the non-inverting input of each of a board's gain stages."""
-        return control_at(self.circuit, t) * (v + self.circuit.offset)
 
     @property
     def conductance(self) -> Vector:
@@ -143,7 +113,12 @@ class Kirchhoff(dynamics.Equation):
     def _inflow(self, t: Any, state: CircuitState, small: SmallSignal = _QUIET) -> Vector:
         """The current that the resistors and the sources would drive into nodes at these voltages."""
         c, v, sources = self.circuit, state[0], self.sources(t, state, small)
-        inflow = self.crossbar.flows(sources, v).received + injected(c, t) - leak_current(c, v) + small.nodes
+        inflow = (
+            self.crossbar.flows(sources, v).received
+            + injected(c, t)
+            - self.stage.leak_current(v)
+            + small.nodes
+        )
         if c.read_noise is not None and not isinstance(self.crossbar, Ports):
             inflow += dynamics.value_at(c.read_noise, t) * self.crossbar.spread(sources, v)
         return inflow
@@ -155,27 +130,17 @@ class Kirchhoff(dynamics.Equation):
 
     def field(self, t: Any, state: CircuitState, small: SmallSignal = _QUIET) -> CircuitState:
         c, (v, inner) = self.circuit, state
-        inflow, rates = self._inflow(t, state, small), InnerState()
+        inflow = self._inflow(t, state, small)
         # No step can resolve a lag below the last digits of the time, and one that clips would then chatter.
         tick = _SHORTEST_LAG * jnp.finfo(v.dtype).eps * jax.lax.stop_gradient(jnp.asarray(t, v.dtype))
-        if c.inductance is not None:
-            rates = rates._replace(coil=(inflow - inner.coil) / self.conductance / c.inductance)
-            inflow = inner.coil
-        if c.op_amp is not None:
-            part, stages, pins = c.op_amp, Stages(c), self.pins(self.sources(t, state, small), v)
-            first, second = stages.between_inputs(self._plus(t, v), pins)
-            rates = rates._replace(
-                normal=part.rate(first + small.op_amps[0], inner.normal, stages.gain, *stages.limits, tick),
-                inverted=part.rate(
-                    second + small.op_amps[1], inner.inverted, 2, -part.reach, part.reach, tick
-                ),
-            )
+        rates = self.stage.rates(
+            t, v, inner, lambda: self.pins(self.sources(t, state, small), v), small.op_amps, tick
+        )
+        if c.inductance is None:
             return inflow / c.capacitance, rates
-        aim, charging = self._aim(t, v, inner.rails)
-        if c.pole is not None:
-            speed = (aim - inner.normal) / jnp.maximum(1 / c.pole, tick)
-            rates = rates._replace(normal=speed if c.slew is None else c.slew * jnp.tanh(speed / c.slew))
-        return inflow / c.capacitance, rates._replace(rails=charging)
+        return inner.coil / c.capacitance, rates._replace(
+            coil=(inflow - inner.coil) / self.conductance / c.inductance
+        )
 
     def output(self, t: Any, state: CircuitState) -> Vector:
         return self.pins(self.sources(t, state), state[0])[0]
@@ -189,19 +154,13 @@ class Kirchhoff(dynamics.Equation):
     def time_constants(self) -> Vector:
         return self.circuit.time_constants
 
-    def _fastest_amplifier(self) -> Any:
-        """The highest rate, per second, at which an amplifier's own state decays."""
-        c = self.circuit
-        poles = [0.0 if c.pole is None else c.pole.max(), 0.0 if c.op_amp is None else c.op_amp.unity]
-        return jnp.max(jnp.array([*poles, 2 / c.curve.lag if isinstance(c.curve, Rails) else 0.0]))
-
     def fastest_leak(self) -> Float[Array, ""]:
         c, siemens = self.circuit, self.conductance
         nodes = siemens / c.capacitance if c.inductance is None else 1 / (siemens * c.inductance)
-        return jnp.maximum(nodes.max(initial=0), self._fastest_amplifier())
+        return jnp.maximum(nodes.max(initial=0), jnp.asarray(self.stage.fastest))
 
     def shortest_time_constant(self) -> Float[Array, ""]:
-        return jnp.minimum(self.circuit.time_constants.min(), 1 / self._fastest_amplifier())
+        return jnp.minimum(self.circuit.time_constants.min(), 1 / jnp.asarray(self.stage.fastest))
 
     def state_unit(self, volts: Array, knee: Array) -> PyTree:
         c = self.circuit
@@ -209,8 +168,8 @@ class Kirchhoff(dynamics.Equation):
         return volts, InnerState(
             coil=None if c.inductance is None else volts * jnp.sqrt(c.capacitance / c.inductance),
             rails=knee if isinstance(c.curve, Rails) else None,
-            normal=None if c.pole is None and c.op_amp is None else output,
-            inverted=None if c.op_amp is None else output,
+            normal=output if self.stage.lags else None,
+            inverted=output if self.stage.lags > 1 else None,
         )
 
     def scales(self, start: CircuitState, duration: Array) -> dict[str, Any]:
@@ -238,7 +197,7 @@ class Kirchhoff(dynamics.Equation):
         Each amplifier's lag answers to its own node, so that costs little more than an explicit step.
         """
         c = self.circuit
-        lags = 2 if c.op_amp is not None else int(c.pole is not None)
+        lags = self.stage.lags
         railed = isinstance(c.curve, Rails)
         if self.stiff_nodes and not lags and c.temperature is None:
             return dynamics.Rosenbrock()

@@ -19,12 +19,11 @@ from jaxneuro._arrays import as_float, is_traced, jit
 from jaxneuro._masking import nan_unless
 from jaxneuro._roots import fixed_point
 from jaxneuro._xla import in_any_run, in_blocks, total
-from jaxneuro.hardware._board import Stages
+from jaxneuro.hardware._board import stage_of
 from jaxneuro.hardware._circuit import (
     BOLTZMANN,
     Circuit,
     check,
-    control_at,
     held,
     is_physical,
     layout_of,
@@ -42,7 +41,6 @@ from jaxneuro.hardware._crossbar import (
     wires_of,
 )
 from jaxneuro.hardware._curves import Staged
-from jaxneuro.hardware._equation import leak_current
 from jaxneuro.hardware._failures import noted
 from jaxneuro.hardware._layout import Converters
 
@@ -192,9 +190,8 @@ def at_rest(
 
 def _saturated(circuit: Circuit, v: list[Array]) -> Array:
     """For each row, whether an amplifier that stands for a straight line is driven beyond its rail."""
-    (tiles, _), board = layout_of(circuit), circuit.op_amp
+    (tiles, _), rails = layout_of(circuit), stage_of(circuit).rails
     curve = circuit.curve.hidden if isinstance(circuit.curve, Staged) else circuit.curve
-    rails = jnp.ones_like(circuit.swing) if board is None else jnp.minimum(board.reach / circuit.swing, 1)
     excesses = []
     for layer, volts in enumerate(v):
         gain, offset, rail = (x[None, tiles.neurons(layer)] for x in (circuit.gain, circuit.offset, rails))
@@ -205,7 +202,7 @@ def _saturated(circuit: Circuit, v: list[Array]) -> Array:
             isinstance(curve, dynamics.Linear) and not tiles.feedback
         ):  # a rectifier's floor is the model's own
             excesses.append(jnp.where(curve.low < 0, jnp.abs(z), z) - rail)
-        elif isinstance(curve, dynamics.Linear) and board is not None:  # and so is a layered model's ceiling
+        elif isinstance(curve, dynamics.Linear):  # and so is a layered model's ceiling
             excesses.append(jnp.where(rail < 1, z - rail, 0))
     return jnp.stack([excess.max(axis=1) for excess in excesses]).max(axis=0) > 0
 
@@ -253,8 +250,7 @@ class _GaussSeidel(NamedTuple):
     @property
     def _inputs_are_fixed(self) -> bool:
         """Whether the inputs' crossbar drives the same current into nodes at 0 V in every sweep."""
-        loaded = self.circuit.op_amp is not None and self.circuit.output_resistance is not None
-        return isinstance(self.crossbars.blocks[0], Ports) and not loaded
+        return isinstance(self.crossbars.blocks[0], Ports) and not stage_of(self.circuit).feels_load
 
     def _pins(self, layer: int, sources: Sources, v: list[Array]) -> Array:
         ohms = self.circuit.output_resistance
@@ -263,13 +259,8 @@ class _GaussSeidel(NamedTuple):
 
     def _sources(self, layer: int, v: list[Array]) -> Sources:
         """The outputs of a layer's amplifiers, for one row."""
-        c, own = self.circuit, self.crossbars.tiles.neurons(layer)
-        seen = v[layer] + c.offset[own]
-        if c.op_amp is not None:
-            control = jnp.broadcast_to(control_at(c, 0.0), (c.size,))[own]
-            return Stages(c, own).resting(control * seen, lambda sources: self._pins(layer, sources, v))
-        curve = c.curve.of(own.start) if isinstance(c.curve, Staged) else c.curve
-        return c.swing[own] * curve(seen, c.gain[own]), None
+        stage = stage_of(self.circuit, self.crossbars.tiles.neurons(layer))
+        return stage.resting(v[layer], lambda sources: self._pins(layer, sources, v))
 
     def _balanced(self, layer: int, v: list[Array], drive: _Drive) -> Array:
         """A layer's voltages after one Newton step, for one row, with the other layers held."""
@@ -281,7 +272,9 @@ class _GaussSeidel(NamedTuple):
         def inflow(volts: Array) -> Array:
             nodes = [*v[:layer], volts, *v[layer + 1 :]]
             current = (
-                drive.current - leak_current(c, volts, own) + crossbars.received_at(layer, sources, nodes)
+                drive.current
+                - stage_of(c, own).leak_current(volts)
+                + crossbars.received_at(layer, sources, nodes)
             )
             if in_drive:
                 current -= crossbars.blocks[0].drawn(volts)  # type: ignore[union-attr]

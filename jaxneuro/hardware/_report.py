@@ -15,7 +15,7 @@ from jaxneuro._masking import Outcome, maskable, nan_unless
 from jaxneuro._roots import LinearFlow
 from jaxneuro._units import engineering
 from jaxneuro._xla import in_blocks
-from jaxneuro.hardware._board import FEEDBACK, UNITY, board_conductances, count_op_amps, supplies
+from jaxneuro.hardware._board import stage_of
 from jaxneuro.hardware._circuit import (
     BOLTZMANN,
     RESISTORS,
@@ -29,7 +29,7 @@ from jaxneuro.hardware._circuit import (
     schedules_end,
 )
 from jaxneuro.hardware._crossbar import both, states_at_once
-from jaxneuro.hardware._curves import Rails, peak_value, steepest_slope
+from jaxneuro.hardware._curves import peak_value
 from jaxneuro.hardware._equation import CircuitState, Kirchhoff, equation_for
 from jaxneuro.hardware._failures import noted
 
@@ -201,11 +201,8 @@ def _watts(equation: Kirchhoff, t: Array, state: CircuitState) -> tuple[Array, A
     heat += (fed**2 / jnp.where(circuit.feeds > 0, circuit.feeds, jnp.inf)).sum()
     buffers = jnp.maximum(-circuit.leak, 0) * jnp.abs(v)
     drawn = jnp.abs(supplied).sum() + (jnp.abs(fed) + buffers).sum()
-    if circuit.op_amp is not None:
-        drawn += 2 * count_op_amps(circuit) * circuit.op_amp.supply_current  # it passes from rail to rail
-        return drawn * circuit.supply, heat
     highest = _peak(jnp.maximum(jnp.abs(x[0]), jnp.where(circuit.leak < 0, 2, 1) * jnp.abs(v)))
-    return drawn * jnp.maximum(circuit.supply, highest), heat
+    return equation.stage.watts(drawn, highest), heat
 
 
 def _settling_time(times: Array, v: Float[Array, "times neurons"], bands: Vector) -> Array:
@@ -237,12 +234,12 @@ def parts(circuit: Circuit) -> list[Part]:
     resistors = [getattr(c, name) for name in RESISTORS]
     devices = [] if c.synapse_curve is None else [resistors.pop(0), resistors.pop(0)]
     kinds: dict[tuple[str, str], Any] = {
-        ("resistor", "Ω"): _ohms(*resistors, *([] if c.op_amp is None else _board_resistors(circuit))),
+        ("resistor", "Ω"): _ohms(*resistors, *stage_of(circuit).resistors()),
         ("nonlinear synapse", "Ω"): _ohms(*devices),
         ("capacitor", "F"): c.capacitance,
         ("inductor", "H"): [] if c.inductance is None else c.inductance,
         ("noise source", "A"): [] if c.noise_current is None else _noise_peaks(circuit),
-        **(_ideal_parts(circuit) if c.op_amp is None else _active_parts(circuit)),
+        **stage_of(circuit).parts(),
         **({} if c.converters is None else _converters(c)),
     }
     return [
@@ -264,33 +261,3 @@ def _converters(c: Any) -> dict[tuple[str, str], Any]:
 
 def _noise_peaks(circuit: Any) -> np.ndarray:
     return np.full(circuit.size, peak_value(circuit.noise_current, schedules_end(circuit)).max())
-
-
-def _ideal_parts(circuit: Circuit) -> dict[tuple[str, str], Any]:
-    c = jax.device_get(circuit)
-    kinds = {
-        ("current source", "A"): c.current[c.current != 0],
-        ("input transconductor", "A/V"): [] if c.input_gain is None else c.input_gain[c.input_gain != 0],
-    }
-    if isinstance(c.curve, Rails):
-        kinds["exponential amplifier", "/V"] = c.gain
-        kinds["rail", "s"] = [c.curve.lag] * (2 * c.curve.size)
-    else:
-        kinds["amplifier", "V/V"] = c.gain * c.swing * steepest_slope(circuit.curve, c.size)
-    return kinds | {("buffer", "V/V"): [2] * int((c.leak < 0).sum())}
-
-
-def _board_resistors(board: Circuit) -> list[Any]:
-    """The conductances that a board has beside its synapses and leaks."""
-    pairs = int(count_op_amps(board)) - board.size  # an inverter or a buffer has two equal resistors
-    fixed = np.full(board.size, 1 / FEEDBACK), np.full(2 * pairs, 1 / UNITY)
-    return [*board_conductances(board).values(), *fixed]
-
-
-def _active_parts(c: Any) -> dict[tuple[str, str], Any]:
-    rails = np.concatenate([[c.supply, -c.supply], *supplies(c)])
-    return {
-        ("op-amp", "Hz"): [c.op_amp.gain_bandwidth] * int(count_op_amps(c)),
-        ("analog multiplier", "/V"): [] if c.gain_control is None else [1] * c.size,
-        ("supply", "V"): {float(f"{volts:.4g}") for volts in rails} - {0},
-    }

@@ -305,9 +305,7 @@ def _elements(
             # Normal values, each held for a step. TRNOISE would ignore the seed.
             yield f"Inoise{k} 0 {_junction(c, k)} DC 0 TRRANDOM(2 {noise_step:.6g} 0 {amperes:.6g} 0)"
     yield ""
-    yield from (
-        _wired_synapses(c, devices) if c.wire_resistance else _synapses(c, devices, signals.get("error"))
-    )
+    yield from _synapses(c, devices, signals.get("error"))
 
 
 def _behavioural(c: Any, own: str | None, controls: list[str]) -> tuple[list[str], list[list[str]]]:
@@ -391,42 +389,37 @@ def _synapses(c: Any, devices: scipy.sparse.csr_array, errors: list[str] | None)
         first, *rest = _table("x", c.synapse_curve)
         yield from wrapped(f".func {law}(x) {{{first}", [*rest, "}"])
     names = [_output(column) for column in range(2 * c.size)]
+    if c.wire_resistance:
+        yield from _wires(c)
     for j in range(c.size):
         node, entries = _junction(c, j), slice(*devices.indptr[j : j + 2])
         outputs, siemens = [names[column] for column in devices.indices[entries]], devices.data[entries]
+        ends = [(f"r{j}_{o}", f"c{j}_{o}") if c.wire_resistance else (node, o) for o in outputs]
         currents = []
         if law or errors:
-            pairs = zip(outputs, numbers(siemens), strict=True)
-            currents = [f"{value}*{law}(v({output})-v({node}))" for output, value in pairs]
-        if law:
-            yield from (
-                f"B{j}_{o} {o} {node} I={current}" for o, current in zip(outputs, currents, strict=True)
-            )
-        else:
-            yield from (
-                f"R{j}_{o} {node} {o} {ohms}" for o, ohms in zip(outputs, numbers(1 / siemens), strict=True)
-            )
+            pairs = zip(ends, numbers(siemens), strict=True)
+            currents = [f"{value}*{law}(v({column})-v({row}))" for (row, column), value in pairs]
+        for o, (row, column), value in zip(
+            outputs, ends, currents if law else numbers(1 / siemens), strict=True
+        ):
+            yield f"B{j}_{o} {column} {row} I={value}" if law else f"R{j}_{o} {row} {column} {value}"
         if errors and currents:
             unit = number(siemens.max())
             squares = [f"+({current}/{unit})**2" for current in currents]
             yield from wrapped(f"Bread{j} 0 {node} I={unit}*v({errors[j]})*sqrt(1e-18", [*squares, ")"])
 
 
-def _wired_synapses(c: Any, devices: scipy.sparse.csr_array) -> Iterator[str]:
+def _wires(c: Any) -> Iterator[str]:
     """r and c name the two ends of a crosspoint."""
     wire = number(c.wire_resistance)
     for nodes, drivers in c.wiring.tiles():
-        tile = devices[nodes.start : nodes.stop, 2 * drivers.start : 2 * drivers.stop].toarray()
-        for j, row in zip(nodes, tile, strict=True):
+        for j in nodes:
             before = f"n{j}"
-            for column, siemens in enumerate(row, 2 * drivers.start):
-                output = _output(column)
+            for output in map(_output, range(2 * drivers.start, 2 * drivers.stop)):
                 place = f"{j}_{output}"
                 yield f"Rrow{place} {before} r{place} {wire}"
                 yield f"Rcol{place} {f'c{j - 1}_{output}' if j > nodes.start else output} c{place} {wire}"
                 before = f"r{place}"
-                if siemens:
-                    yield f"R{place} r{place} c{place} {number(1 / siemens)}"
 
 
 def _clips(c: Any) -> dict[str, np.ndarray]:
