@@ -113,7 +113,7 @@ def race(
     )
     print_header(["tolerance", "steps", "error, mV", "ms a run", "times as fast", "compiling, s"])
     many = hardware.sample(jax.random.key(0), netlist, lambda key, c: hardware.tolerance(key, c, 0.05), chips)
-    for options in {}, {"tolerance": 1e-3}, {"tolerance": 1e-2}:
+    for options in {}, {"tolerance": 1e-3}, {"tolerance": 3e-3}, {"tolerance": 1e-2}:
 
         def run(chip: hardware.Netlist, options: dict = options) -> hardware.Signals:
             return hardware.simulate(chip, v0, duration, save=times, nodes=nodes, **options)

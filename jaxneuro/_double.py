@@ -5,6 +5,7 @@ would then round. So the function is one primitive, each of whose rules turns do
 passes between two such calls goes as pairs of 32-bit words.
 """
 
+import dataclasses
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -16,9 +17,18 @@ from jax.extend import core
 from jax.interpreters import ad, batching, mlir
 from jaxtyping import Array, PyTree
 
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class _Program:
+    """No jaxpr, since JAX would look into that and rewrite it in single precision."""
+
+    run: Callable[..., list[Array]]
+    results: list[Any]
+
+
 _call = core.Primitive("in_double")
 _call.multiple_results = True
-_call.def_abstract_eval(lambda *_, program: program.out_avals)
+_call.def_abstract_eval(lambda *_, program: program.results)
 
 
 def in_double(function: Callable[..., PyTree], *args: PyTree) -> PyTree:
@@ -44,24 +54,27 @@ def _called(function: Callable[..., PyTree], *args: PyTree) -> PyTree:
         jax.tree.structure(args), [jax.ShapeDtypeStruct(x.shape, x.dtype) for x in leaves]
     )
     with jax.enable_x64():
-        program, results = jax.make_jaxpr(function, return_shape=True)(*shapes)
-    return jax.tree.unflatten(jax.tree.structure(results), _call.bind(*leaves, program=program))
+        traced, results = jax.make_jaxpr(function, return_shape=True)(*shapes)
+    return jax.tree.unflatten(
+        jax.tree.structure(results),
+        _call.bind(*leaves, program=_Program(core.jaxpr_as_fun(traced), traced.out_avals)),
+    )
 
 
 @_call.def_impl
-def _run(*args: Array, program: core.ClosedJaxpr) -> list[Array]:
+def _run(*args: Array, program: _Program) -> list[Array]:
     with jax.enable_x64():
-        return core.jaxpr_as_fun(program)(*args)
+        return program.run(*args)
 
 
-def _lowered(context: Any, *args: Any, program: core.ClosedJaxpr) -> Any:
+def _lowered(context: Any, *args: Any, program: _Program) -> Any:
     with jax.enable_x64():
-        return mlir.lower_fun(core.jaxpr_as_fun(program))(context, *args)
+        return mlir.lower_fun(program.run)(context, *args)
 
 
-def _batched(args: Sequence[Array], axes: Sequence[Any], *, program: core.ClosedJaxpr) -> tuple:
+def _batched(args: Sequence[Array], axes: Sequence[Any], *, program: _Program) -> tuple:
     """A result that the whole batch shares stays single, as the constants among the residuals must."""
-    varies = [False] * len(program.out_avals)
+    varies = [False] * len(program.results)
     look = jax.custom_batching.custom_vmap(lambda results: ())
 
     @look.def_vmap
@@ -70,7 +83,7 @@ def _batched(args: Sequence[Array], axes: Sequence[Any], *, program: core.Closed
         return (), ()
 
     def parted(*args: Array) -> tuple:
-        look(results := core.jaxpr_as_fun(program)(*args))
+        look(results := program.run(*args))
         return eqx.partition(results, varies)
 
     return eqx.combine(*_called(jax.vmap(parted, tuple(axes), (0, None)), *args)), [
@@ -78,14 +91,14 @@ def _batched(args: Sequence[Array], axes: Sequence[Any], *, program: core.Closed
     ]
 
 
-def _of_some(program: core.ClosedJaxpr, fixed: list[Any], wanted: list[bool]) -> Callable[[list], list]:
+def _of_some(program: _Program, fixed: list[Any], wanted: list[bool]) -> Callable[[list], list]:
     """The `wanted` results, as a function of the arguments that are None in `fixed`."""
-    return lambda others: eqx.filter(core.jaxpr_as_fun(program)(*eqx.combine(fixed, others)), wanted)
+    return lambda others: eqx.filter(program.run(*eqx.combine(fixed, others)), wanted)
 
 
-def _differentiated(args: Sequence[Array], tangents: Sequence[Any], *, program: core.ClosedJaxpr) -> tuple:
+def _differentiated(args: Sequence[Array], tangents: Sequence[Any], *, program: _Program) -> tuple:
     moving = [not isinstance(tangent, ad.Zero) for tangent in tangents]
-    inexact = [bool(jnp.issubdtype(result.dtype, jnp.inexact)) for result in program.out_avals]
+    inexact = [bool(jnp.issubdtype(result.dtype, jnp.inexact)) for result in program.results]
     kept: list[Any] = []
 
     def forwards(varied: list, fixed: list) -> tuple:
@@ -103,11 +116,11 @@ def _differentiated(args: Sequence[Array], tangents: Sequence[Any], *, program: 
     changes = _called(
         linear, words, [t if moves else None for t, moves in zip(tangents, moving, strict=True)]
     )
-    zeros = [ad.Zero(result.to_tangent_aval()) for result in program.out_avals]
+    zeros = [ad.Zero(result.to_tangent_aval()) for result in program.results]
     return results, [zero if change is None else change for change, zero in zip(changes, zeros, strict=True)]
 
 
-def _transposed(cotangents: Sequence[Any], *args: Any, program: core.ClosedJaxpr) -> list:
+def _transposed(cotangents: Sequence[Any], *args: Any, program: _Program) -> list:
     given = [None if isinstance(cotangent, ad.Zero) else cotangent for cotangent in cotangents]
     shapes = [
         jax.ShapeDtypeStruct(x.aval.shape, x.aval.dtype) if ad.is_undefined_primal(x) else None for x in args

@@ -101,6 +101,12 @@ def test_a_lag_its_gradients_and_a_batch_with_a_failure_have_their_closed_forms(
     np.testing.assert_allclose(response, 1 / (1 + 2j * np.pi * hertz * 1e-3), rtol=1e-5)
 
 
+def test_a_time_at_which_a_sharp_edge_begins_is_not_rounded_onto_it():
+    netlist = hardware.parse_netlist("t\nV1 a 0 pulse(0 1 0.1 1n 1n 0.02 0.1)\nR1 a 0 1")
+    run = hardware.simulate(netlist, None, 0.3, save=[0.1, 0.11, 0.2, 0.3])
+    np.testing.assert_allclose(run.voltage("a"), [0, 1, 0, 0], atol=1e-4)
+
+
 @pytest.mark.parametrize("scale", [1e-6, 1e3])
 def test_a_tank_rings_from_its_initial_conditions_at_any_scale(scale):
     netlist = hardware.parse_netlist(

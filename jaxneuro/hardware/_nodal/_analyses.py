@@ -20,7 +20,7 @@ from jaxneuro.hardware._circuit import positive
 from jaxneuro.hardware._nodal._equations import Equations, Moment, Root, Sources
 from jaxneuro.hardware._nodal._gear import Gear, Steps, Transient
 from jaxneuro.hardware._nodal._layout import Layout, Products, differences
-from jaxneuro.hardware._nodal._netlist import Columns, Netlist, Signals, unknown_named
+from jaxneuro.hardware._nodal._netlist import Columns, Netlist, Signals, unknown_named, with_rounding
 from jaxneuro.hardware._nodal._rest import Held, rest
 from jaxneuro.hardware._nodal._schematic import Product
 from jaxneuro.hardware._nodal._waveforms import Clock
@@ -177,21 +177,32 @@ def simulate(
     schematic = netlist.checked().schematic
     if duration is None and not schematic.transient:
         raise ValueError("give a duration, since the netlist has no .tran card")
-    duration = positive(schematic.transient["stop"] if duration is None else duration, "duration")
+    duration = schematic.transient["stop"] if duration is None else duration
+    times = saved_times(save, positive(duration, "duration"))
     require(tolerance, lambda share: (share > 0) & (share < 1), "tolerance must lie between 0 and 1")
     nodes = [nodes] if isinstance(nodes, str) else nodes
     columns = Columns(
         netlist.cards, None if nodes is None else (0, *(unknown_named(n, schematic.unknowns) for n in nodes))
     )
-    settings = saved_times(save, duration), as_float(tolerance), positive(longest_step, "longest_step")
+    settings = as_float(tolerance), positive(longest_step, "longest_step"), columns
     options = {"adjoint": adjoint, "max_steps": whole(max_steps, "max_steps", 1)}
-    return _simulate(netlist, given_volts(netlist, v0), duration, *settings, columns, options)
+    # In single precision a time could slip onto an edge that begins there.
+    exact = (
+        with_rounding(duration),
+        None if save is None else int(save) if isinstance(save, int | np.integer) else with_rounding(save),
+    )
+    return _simulate(netlist, given_volts(netlist, v0), *exact, *settings, options)._replace(times=times)
 
 
 @jit
-def _simulate(netlist: Netlist, v0: Volts, duration: Array, times: Any, *settings: Any) -> Signals:
-    x, ok, steps, result = in_double(_transient, netlist, v0, duration, times, *settings)
-    return Signals(nan_unless(ok, x), settings[2], ok, times, steps, result)
+def _simulate(netlist: Netlist, v0: Volts, duration: tuple, save: Any, *settings: Any) -> Signals:
+    def whole_times(netlist: Netlist, v0: Volts, duration: tuple, save: Any, *settings: Any) -> tuple:
+        end = sum(duration)
+        times = sum(save) if isinstance(save, tuple) else saved_times(save, end)
+        return _transient(netlist, v0, end, times, *settings)
+
+    x, ok, steps, result = in_double(whole_times, netlist, v0, duration, save, *settings)
+    return Signals(nan_unless(ok, x), settings[2], ok, None, steps, result)
 
 
 def _start(equations: Equations, sources: Sources, values: Array, v0: Volts) -> Root:

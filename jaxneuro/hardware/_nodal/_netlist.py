@@ -41,7 +41,7 @@ class Netlist(eqx.Module):
     @classmethod
     def of(cls, cards: str) -> "Netlist":
         schematic = schematic_of(cards)
-        return cls(*_split(schematic.nominals), cards, " ".join(schematic.values))
+        return cls(*with_rounding(schematic.nominals), cards, " ".join(schematic.values))
 
     @property
     def schematic(self) -> Schematic:
@@ -92,7 +92,7 @@ class Netlist(eqx.Module):
         places = [np.zeros(0, int)]
         parts: list[tuple] = [(self.values[:0], self.rounding[:0])]
         for name, value in values.items():
-            where, both = self.places(name), _split(value)
+            where, both = self.places(name), with_rounding(value)
             if both[0].shape not in ((), where.shape, (where.size,)):
                 raise ValueError(
                     f"{name} takes one number or {where.size}, got shape {both[0].shape}; use jax.vmap"
@@ -140,7 +140,7 @@ def _checked_schematic(cards: str, labels: str) -> Schematic:
     return schematic
 
 
-def _split(value: Any) -> tuple[Array, Array]:
+def with_rounding(value: Any) -> tuple[Array, Array]:
     """In JAX's precision, and what that leaves out."""
     rounded = as_float(value)
     if any(isinstance(leaf, jax.Array) for leaf in jax.tree.leaves(value)):
