@@ -75,10 +75,11 @@ def command(netlist: hardware.Netlist, o: Any) -> None:
         )
     else:
         _print(nodes, volts, duration, gaps, listed=len(nodes) if o.nodes else _LISTED)
+    moving = [node for node, own in zip(nodes, volts.T, strict=True) if o.nodes or np.ptp(own)] or nodes
     _shell.save_picture(
         o.plot,
         lambda plot: (
-            plot.beside_spice(run, spice, names=nodes) if o.check else plot.waveforms(run, names=nodes)
+            plot.beside_spice(run, spice, names=moving) if o.check else plot.waveforms(run, names=moving)
         ),
     )
     if gaps is not None and shares is not None and not shares.max() <= _AGREEMENT:
@@ -91,6 +92,8 @@ def command(netlist: hardware.Netlist, o: Any) -> None:
 
 def _in_ngspice(netlist: hardware.Netlist, duration: float | None) -> Any:
     """Its own tolerance allows more than 1%, but some vendors' models stall at a tighter one."""
+
+    duration = duration and 1.001 * duration  # ngspice's last point may be wrong
 
     def at(tolerance: float | None) -> Any:
         return hardware.run_spice(

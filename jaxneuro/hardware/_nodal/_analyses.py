@@ -31,7 +31,6 @@ POINTS = 1000
 _TOLERANCE = 1e-4
 _FEWEST_STEPS = 25
 _INSTANT = 1e-12  # of the duration
-_KEPT, _CHECKPOINTS = 2**15, (32, 1000)  # unknowns that a gradient keeps, and the fewest and most steps
 _BLOCK = 2**22  # numbers, for the frequencies that are solved together
 
 Volts = dict[int, Array]
@@ -253,7 +252,6 @@ def _transient(
         longest,
         columns.kept,
     )
-    checkpoints = diffrax.RecursiveCheckpointAdjoint(int(np.clip(_KEPT // layout.size, *_CHECKPOINTS)))
     began = start.ok & physical
     end = dynamics.integrate(
         _implicit,
@@ -265,7 +263,7 @@ def _transient(
         time_unit=duration,
         times=times,
         probe=False,
-        **options | {"adjoint": options["adjoint"] or checkpoints},
+        **options,
     )
     result = diffrax.RESULTS.where(began, end.result, diffrax.RESULTS.nonlinear_divergence)
     return end.state if times is None else end.saved, end.ok, end.steps, result
