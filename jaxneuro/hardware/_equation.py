@@ -264,12 +264,9 @@ def simulate(circuit: Circuit | Netlist, v0: Any = None, duration: Any = None, *
     circuit, however stiff. The result is a `Run`.
 
     A `Netlist` gives `Signals`. It starts from its operating point, with its `.ic` cards and any `v0` by node
-    held, and by default runs for its `.tran` card's time. Its options are `save`, `adjoint`, `max_steps` and:
-
-    Args:
-        nodes: the only nodes to keep, and currents such as "i(V1)".
-        tolerance: the error allowed in a step, as a share of each signal's swing.
-        longest_step: in seconds.
+    held, and by default runs for its `.tran` card's time. Its options are `save`, `adjoint` and `max_steps`;
+    `nodes`, the only ones to keep, with any currents such as "i(V1)"; `tolerance`, the error allowed in a
+    step as a share of each signal's swing; and `longest_step`.
     """
     if isinstance(circuit, Netlist):
         return noted(nodal.simulate(circuit, v0, duration, **options))

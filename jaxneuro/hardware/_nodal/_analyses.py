@@ -196,8 +196,8 @@ def simulate(
 @jit
 def _simulate(netlist: Netlist, v0: Volts, duration: tuple, save: Any, *settings: Any) -> Signals:
     def whole_times(netlist: Netlist, v0: Volts, duration: tuple, save: Any, *settings: Any) -> tuple:
-        end = sum(duration)
-        times = sum(save) if isinstance(save, tuple) else saved_times(save, end)
+        end = jnp.add(*duration)
+        times = jnp.add(*save) if isinstance(save, tuple) else saved_times(save, end)
         return _transient(netlist, v0, end, times, *settings)
 
     x, ok, steps, result = in_double(whole_times, netlist, v0, duration, save, *settings)
