@@ -25,8 +25,8 @@ def built(weights=WEIGHTS, **options):
     return hardware.build(net, supply=1.0, resistance=(1e4, 1e6), time_constant=1e-5, **options)
 
 
-def memristive():
-    return hardware.synapse_curve(built(), lambda volts: 1e-6 * jnp.sinh(2 * volts))
+def memristive(weights=WEIGHTS):
+    return hardware.synapse_curve(built(weights), lambda volts: 1e-6 * jnp.sinh(2 * volts))
 
 
 CIRCUITS = {
@@ -38,6 +38,15 @@ CIRCUITS = {
     "inductors, noisy": lambda: hardware.inject_noise(
         KEY, hardware.inductors(built(), 0.7), dynamics.Ramp(0.3, 0, 3e-5), 3e-5, samples=10
     ),
+    "nonlinear, loaded": lambda: hardware.output_resistance(memristive(), 5e3),
+    "sparse, nonlinear, loaded": lambda: hardware.output_resistance(
+        memristive(scipy.sparse.csr_array(WEIGHTS)), 5e3
+    ),
+    "nonlinear, on a loaded board": lambda: hardware.op_amp(memristive(), 1e7, output_resistance=100.0),
+    "inductors, loaded, on wires": lambda: hardware.output_resistance(
+        hardware.wire_resistance(hardware.inductors(built(), 0.7), 1e3), 5e3
+    ),
+    "inductors, nonlinear and noisy": lambda: hardware.inductors(CIRCUITS["nonlinear and noisy"](), 0.7),
     "sparse, loaded": lambda: hardware.output_resistance(built(scipy.sparse.csr_array(WEIGHTS)), 5e3),
 }
 
@@ -112,7 +121,7 @@ def test_a_measured_table_is_scaled_at_its_read_voltage():
         (lambda c: hardware.synapse_curve(c, ([0, 1], [0, 1])), "both signs"),
         (lambda c: hardware.synapse_curve(c, lambda volts: -volts), "sign of its voltage"),
         (lambda c: hardware.synapse_curve(c, ([-2, -1, 1, 2], [-1, 0, 0, 1])), "read="),
-        (lambda c: hardware.output_resistance(memristive(), 1.0), "cannot also have output_resistance"),
+        (lambda c: built(scipy.sparse.csr_array(WEIGHTS)).replace(wire_resistance=1.0), "has no crossbar"),
         (lambda c: hardware.rram(KEY, c, 1e6), "age must be from 1 s to two days"),
         (lambda c: hardware.inject_noise(KEY, c, -1.0, 1.0), "not negative"),
         (lambda c: hardware.inductors(c.replace(leak=-1e-5), 2.0), "no buffer"),

@@ -20,7 +20,13 @@ def built():
 
 def test_every_sensitivity_matches_finite_differences(x64):
     circuit = built().replace(
-        input=0.5, input_gain=1e-6, bandwidth=1e6, slew=5e6, output_resistance=2e3, wire_resistance=300.0
+        input=0.5,
+        input_gain=1e-6,
+        bandwidth=1e6,
+        slew=5e6,
+        output_resistance=2e3,
+        wire_resistance=300.0,
+        inductance=0.01,
     )
 
     @jax.jit
@@ -28,7 +34,7 @@ def test_every_sensitivity_matches_finite_differences(x64):
         return hardware.simulate(c, V0, 2e-6, probe=False).output[0]
 
     gradients = hardware.sensitivity(result, circuit)
-    assert set(gradients) == set(hardware.COMPONENTS) - {"inductance"}  # which wires exclude
+    assert set(gradients) == set(hardware.COMPONENTS)
     for name, gradient in jax.device_get(gradients).items():
         value = np.asarray(getattr(circuit, name))
         assert np.abs(gradient).max() > 1e-3, name

@@ -9,7 +9,6 @@ from jaxneuro.hardware._analysis import (
     noise_spectrum,
     operating_point,
 )
-from jaxneuro.hardware._board import op_amp
 from jaxneuro.hardware._build import build
 from jaxneuro.hardware._circuit import COMPONENTS, Circuit
 from jaxneuro.hardware._curves import Measured, Rails, Scaled
@@ -26,6 +25,7 @@ from jaxneuro.hardware._imperfections import (
     memristors,
     mismatch,
     offset,
+    op_amp,
     output_resistance,
     random_offset,
     read_noise,

@@ -14,9 +14,7 @@ from jaxneuro._arrays import as_float, jit, matmul, positive_or, whole, without_
 from jaxneuro._masking import nan_unless
 from jaxneuro._roots import frozen, implicit_root, newton, solve_dense, vector_solver
 from jaxneuro._spectrum import eigenvalue_near, stiff_eigenvalues
-from jaxneuro.hardware._board import stage_of
 from jaxneuro.hardware._circuit import (
-    BOLTZMANN,
     Circuit,
     Vector,
     check,
@@ -33,6 +31,7 @@ from jaxneuro.hardware._equation import Kirchhoff, SmallSignal
 from jaxneuro.hardware._failures import noted
 from jaxneuro.hardware._nodal import _analyses as nodal
 from jaxneuro.hardware._nodal._netlist import Netlist
+from jaxneuro.hardware._stage import BOLTZMANN
 
 
 class OperatingPoint(NamedTuple):
@@ -78,7 +77,7 @@ class _Equilibrium(NamedTuple):
 
 
 def _equilibrium(circuit: Circuit, guess: Vector, time: Array | None) -> _Equilibrium:
-    equation = Kirchhoff.of(stage_of(held(circuit, time)).without_slew())
+    equation = Kirchhoff.of(held(circuit, time).stage.without_slew())
     fixed, guess, seconds = without_gradient((equation, guess, longest_time_constant(circuit)))
     start, knee = fixed.start(guess), jnp.minimum(1 / jnp.abs(fixed.circuit.gain), fixed.circuit.supply)
     units = jax.tree.broadcast(fixed.state_unit(knee, knee), start)
@@ -90,7 +89,7 @@ def _equilibrium(circuit: Circuit, guess: Vector, time: Array | None) -> _Equili
 
     def probes(y: Array, *small: SmallSignal) -> Array:
         state = unravel(y * unit)
-        return jnp.stack([state[0], equation.pins(equation.sources(0.0, state, *small), state[0])[0]])
+        return jnp.stack([state[0], equation.pins(0.0, state, *small)[0]])
 
     found, ok = newton(frozen(rate, flat), flat / unit, seconds)
     ok &= equation.is_physical()
@@ -235,7 +234,7 @@ def _covariance(rest: _Equilibrium, kelvin: Array) -> Array:
 
     admittance = jax.jacfwd(absorbed)(jnp.concatenate([v, output, -output]))
     buffers, op_amps = rest.equation.stage.noise(kelvin)
-    grounded = jnp.abs(c.leak) + c.feeds + buffers
+    grounded = jnp.abs(c.leak) + c.stage.feeds + buffers
     # A current into an output's pin acts as a voltage behind the output's resistance.
     ohms = jnp.zeros(2 * n, v.dtype) if c.output_resistance is None else jnp.tile(c.output_resistance, 2)
     scale = jnp.append(jnp.ones(n, v.dtype), ohms)

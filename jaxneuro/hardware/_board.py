@@ -9,45 +9,101 @@ import math
 from collections.abc import Callable
 from typing import Any
 
+import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array
+from jaxtyping import Array, Float
 
 from jaxneuro import dynamics
 from jaxneuro._arrays import jit, require
-from jaxneuro.hardware._circuit import (
-    BOLTZMANN,
-    Circuit,
-    OpAmp,
-    check,
-    closed_loop_gain,
-    control_at,
-    longest_time_constant,
-    not_negative,
-    one_number,
-    positive,
-)
-from jaxneuro.hardware._curves import Scaled, peak_value, shape_of
-from jaxneuro.hardware._stage import InnerState, Loaded, OnePole, Parts, Stage
+from jaxneuro._saveable import saveable
+from jaxneuro.hardware._curves import shape_of
+from jaxneuro.hardware._stage import BOLTZMANN, InnerState, Loaded, Parts, Stage
 
 FEEDBACK = 1e5  # ohms from a gain stage's output to its inverting input
 UNITY = 1e4  # ohms in each of the two resistors of an inverter or a buffer
 
-BOARD_RESISTORS = ("current", "input_gain", "gain", "centre")
-"""What a board sets with a resistor, beside its synapses and leaks."""
-
 _FOLLOWER = 1e-4  # a gain this close to the least needs no leg to ground
-_NO_LEAK = 1e-5  # of the feeds' conductance; what is left below this is rounding
-_WIRED_ROUNDS = 8  # only shared wires let one output load another
+_LOADED_ROUNDS = 8  # for an output whose load is nonlinear, or shares wires with others
+
+
+@saveable("hardware.OpAmp")
+class OpAmp(eqx.Module):
+    """The figures that `hardware.op_amp` was given. With e between its inputs, an op-amp's output a obeys
+
+        da/dt = slew · tanh(ω (e + offset) / slew) − ω a / open_loop_gain,        ω = 2π · gain_bandwidth,
+
+    but nears a limit, `headroom` short of each rail, no faster than ω times the distance left.
+    """
+
+    gain_bandwidth: Float[Array, ""]
+    open_loop_gain: Float[Array, ""]
+    slew: Float[Array, ""] | None
+    headroom: Float[Array, ""]
+    offset: Float[Array, ""]
+    noise: Float[Array, ""]
+    supply: Float[Array, ""]
+    supply_current: Float[Array, ""]
+    centre: Float[Array, " neurons"]
+    """Each gain stage's output for an input of 0 V, which a resistor from the negative rail sets."""
+
+    @property
+    def unity(self) -> Float[Array, ""]:
+        """ω, the radians a second at which the gain has fallen to 1."""
+        return 2 * math.pi * self.gain_bandwidth
+
+    @property
+    def reach(self) -> Float[Array, ""]:
+        """The highest output on the board's own rails."""
+        return self.supply - self.headroom
+
+    def rate(self, between: Array, output: Array, gain: Any, low: Any, high: Any, tick: Array) -> Array:
+        """Volts a second at the output of a stage of this `gain`, with no lag shorter than `tick`."""
+        drive = between + self.offset
+        if self.slew is not None:
+            drive = self.slew / self.unity * jnp.tanh(drive * (self.unity / self.slew))
+        speed = (drive - output / self.open_loop_gain) / jnp.maximum(1 / self.unity, tick / gain)
+        lag = jnp.maximum(1 / self.unity, tick)
+        return jnp.clip(speed, (low - output) / lag, (high - output) / lag)
 
 
 class OpAmps(Stage):
     """The gain stages and the inverters of a board's `neurons`. A pair of values is for those two."""
 
+    lags = 2
+    own_resistors = ("current", "input_gain", "gain", "centre")
+
+    def check(self) -> None:
+        for name in "bandwidth", "slew":
+            if getattr(self.circuit, name) is not None:
+                raise ValueError(f"a board cannot also have {name}: its op-amps have their own")
+
+    def held(self, t: Any) -> dict[str, Any]:
+        """A board keeps its gain resistors."""
+        if self.circuit.gain_control is None:
+            return {}
+        return {"gain_control": dynamics.Ramp(self.control(t), self.control(t), self.circuit.time_scale)}
+
     @property
-    def lags(self) -> int:
-        return 2
+    def supply(self) -> Array:
+        return self.circuit.op_amp.supply
+
+    @property
+    def reach(self) -> Array:
+        return self.circuit.op_amp.reach
+
+    def bias_load(self, amperes: Array) -> Array:
+        return jnp.abs(amperes) / self.supply
+
+    @property
+    def feeds(self) -> Array:
+        c = self.circuit
+        return self.bias_load(c.current) + (0 if c.input_gain is None else c.input_gain)
+
+    @property
+    def slowest(self) -> Any:
+        return self.gain / self.circuit.op_amp.unity
 
     @property
     def fastest(self) -> Any:
@@ -90,7 +146,7 @@ class OpAmps(Stage):
     def _plus(self, t: Any, v: Array) -> Array:
         """The volts on the non-inverting input of each gain stage."""
         c = self.circuit
-        return jnp.broadcast_to(control_at(c, t), (c.size,))[self.neurons] * (v + c.offset[self.neurons])
+        return jnp.broadcast_to(self.control(t), (c.size,))[self.neurons] * (v + c.offset[self.neurons])
 
     def between_inputs(self, plus: Array, pins: Array) -> tuple[Array, Array]:
         """The volts between each op-amp's inputs, with `plus` on the gain stage's and these output `pins`."""
@@ -114,7 +170,8 @@ class OpAmps(Stage):
             normal = balanced(outputs, 0, *self.limits)
             return normal, balanced((normal, outputs[1]), 1, -part.reach, part.reach)
 
-        rounds = 1 if board.output_resistance is None or board.wire_resistance is None else _WIRED_ROUNDS
+        alone = all(part is None for part in (board.wire_resistance, board.synapse_curve, board.inductance))
+        rounds = 1 if board.output_resistance is None or alone else _LOADED_ROUNDS
         return jax.lax.fori_loop(0, rounds, sweep, (jnp.zeros_like(plus), jnp.zeros_like(plus)))
 
     def start(self, v: Array, loaded: Loaded) -> InnerState:
@@ -133,9 +190,9 @@ class OpAmps(Stage):
         """With that through the resistors for the bias and the input."""
         c, leak = self.circuit, self.circuit.leak[self.neurons]
         buffer = jnp.clip(2 * (v + c.op_amp.offset), -c.op_amp.reach, c.op_amp.reach)
-        return c.feeds[self.neurons] * v + leak * jnp.where(leak < 0, buffer - v, v)
+        return self.feeds[self.neurons] * v + leak * jnp.where(leak < 0, buffer - v, v)
 
-    def without_slew(self) -> Circuit:
+    def without_slew(self) -> Any:
         return dataclasses.replace(self.circuit, op_amp=dataclasses.replace(self.circuit.op_amp, slew=None))
 
     def noise(self, kelvin: Array) -> tuple[Array, Array]:
@@ -148,10 +205,17 @@ class OpAmps(Stage):
         """An idle op-amp's current passes from rail to rail."""
         return (amperes + 2 * self.count * self.circuit.op_amp.supply_current) * self.circuit.supply
 
+    def conductances(self) -> dict[str, Array]:
+        """A bias's have its sign; "gain" and "centre" are the legs."""
+        return _conductances(self.circuit)
+
+    def fields(self, values: dict[str, Array]) -> dict[str, Any]:
+        return _fields(self.circuit, values)
+
     def resistors(self) -> list[Any]:
         c = self.circuit
         pairs = int(self.count) - c.size  # an inverter or a buffer has two equal resistors
-        return [*board_conductances(c).values(), np.full(c.size, 1 / FEEDBACK), np.full(2 * pairs, 1 / UNITY)]
+        return [*_conductances(c).values(), np.full(c.size, 1 / FEEDBACK), np.full(2 * pairs, 1 / UNITY)]
 
     def parts(self) -> Parts:
         c = self.circuit
@@ -163,10 +227,9 @@ class OpAmps(Stage):
         }
 
 
-def stage_of(circuit: Circuit, neurons: slice = slice(None)) -> Stage:
-    """The amplifiers that a circuit's fields describe."""
-    lags = circuit.bandwidth is not None or circuit.slew is not None
-    return (OpAmps if circuit.op_amp is not None else OnePole if lags else Stage)(circuit, neurons)
+def closed_loop_gain(board: Any) -> Array:
+    """The voltage gain of each gain stage."""
+    return board.gain * board.swing * shape_of(board.curve).slope
 
 
 def supplies(board: Any) -> tuple[Array, Array]:
@@ -180,8 +243,7 @@ def _spare_gain(board: Any) -> Array:
 
 
 @jit
-def board_conductances(board: Any) -> dict[str, Array]:
-    """The siemens of each of `BOARD_RESISTORS`. A bias's have its sign; "gain" and "centre" are the legs."""
+def _conductances(board: Any) -> dict[str, Array]:
     spare = _spare_gain(board)
     values = {
         "current": board.current / board.supply,
@@ -192,13 +254,12 @@ def board_conductances(board: Any) -> dict[str, Array]:
 
 
 @jit
-def board_fields(board: Any, values: dict[str, Array]) -> dict[str, Any]:
-    """The circuit's fields for `values`, of which any among `BOARD_RESISTORS` are conductances."""
+def _fields(board: Any, values: dict[str, Array]) -> dict[str, Any]:
     changed: dict[str, Any] = dict(values)
     if "current" in values:
         changed["current"] = values["current"] * board.supply
     if "gain" in values:
-        centre = changed.pop("centre", board_conductances(board)["centre"])
+        centre = changed.pop("centre", _conductances(board)["centre"])
         voltage_gain = 1 + FEEDBACK * (values["gain"] + centre)
         changed["gain"] = voltage_gain / (board.swing * shape_of(board.curve).slope)
         changed["op_amp"] = dataclasses.replace(board.op_amp, centre=centre * FEEDBACK * board.supply)
@@ -206,13 +267,13 @@ def board_fields(board: Any, values: dict[str, Array]) -> dict[str, Any]:
 
 
 @jit
-def _room(board: Circuit) -> tuple[Array, Array]:
+def _room(board: Any) -> tuple[Array, Array]:
     """Each stage's spare gain, and the volts through which it can swing."""
     low, high = OpAmps(board).limits
     return _spare_gain(board), high - low
 
 
-def check_buildable(board: Circuit) -> None:
+def check_buildable(board: Any) -> None:
     spare, volts = _room(board)
     require(
         spare,
@@ -224,78 +285,3 @@ def check_buildable(board: Circuit) -> None:
         board.input_gain, lambda g: g >= 0, "a board's input_gain is a resistor's, and must not be negative"
     )
     require(volts, np.bool_, "the headroom must leave each amplifier some volts to swing")
-
-
-def op_amp(
-    circuit: Circuit,
-    gain_bandwidth: Any,
-    *,
-    open_loop_gain: Any = 2e5,
-    slew: Any = None,
-    headroom: Any = 0.0,
-    offset: Any = 0.0,
-    output_resistance: Any = None,
-    noise: Any = 0.0,
-    supply: Any = None,
-    supply_current: Any = 0.0,
-) -> Circuit:
-    """Make the circuit a board of op-amps with these figures from a data sheet.
-
-    Each amplifier becomes a non-inverting stage with the curve's slope, which clips, and an inverter. The
-    bias and the input come through resistors, whose load comes out of the leak. A scheduled input is rescaled
-    to reach the rails. A gain that varies needs an analog multiplier, which is taken as ideal.
-
-    Args:
-        gain_bandwidth: in hertz.
-        open_loop_gain: in volts per volt.
-        slew: in volts a second.
-        headroom: the volts by which the output stops short of each rail.
-        offset: volts at the input of every op-amp. `random_offset` scatters those of the gain stages.
-        output_resistance: ohms, inside the loop.
-        noise: white, at the input, in V/√Hz. `noise_spectrum` counts it.
-        supply: the rails, ±. By default they lie `headroom` beyond the circuit's, so that the outputs
-            stay as designed.
-        supply_current: the amperes that one idle op-amp draws.
-
-    Examples:
-        >>> from jaxneuro import dynamics, hardware
-        >>> net = dynamics.Network([[0, -1], [-1, 0]], gain=3.0)
-        >>> circuit = hardware.build(net, supply=5.0, resistance=(1e4, 1e5), time_constant=1e-5)
-        >>> board = hardware.op_amp(circuit, gain_bandwidth=3e6, slew=13e6, headroom=1.5)
-        >>> print(*(part for part in hardware.parts(board) if part.kind == "op-amp"))
-        4 × op-amp, 3 MHz
-    """
-    check(circuit)
-    sizes = {"headroom": headroom, "noise": noise, "supply_current": supply_current}
-    sizes = {name: not_negative(one_number(value, name), name) for name, value in sizes.items()}
-    designed = circuit.supply if circuit.op_amp is None else circuit.op_amp.reach
-    part = OpAmp(
-        gain_bandwidth=positive(gain_bandwidth, "gain_bandwidth"),
-        open_loop_gain=positive(open_loop_gain, "open_loop_gain"),
-        slew=positive(slew, "slew"),
-        offset=one_number(offset, "offset"),
-        supply=designed + sizes["headroom"] if supply is None else positive(supply, "supply"),
-        centre=shape_of(circuit.curve).middle * circuit.swing,
-        **sizes,
-    )
-    require(part.offset, np.isfinite, "offset must be finite")
-    require(part.open_loop_gain, lambda gain: gain > 200, "open_loop_gain is in V/V, not dB, and above 200")
-    require(part.reach, lambda volts: volts > 0, "the supply less the headroom must be positive")
-    board = circuit.replace(op_amp=part)
-    if output_resistance is not None:
-        board = board.replace(output_resistance=output_resistance)
-    board = _with_feeds(circuit, board)
-    check_buildable(board)
-    return board
-
-
-@jit
-def _with_feeds(circuit: Circuit, board: Circuit) -> Circuit:
-    """The board with a scheduled input that reaches its rails, and its feeds' load taken out of its leaks."""
-    if isinstance(board.input, dynamics.Schedule) and board.input_gain is not None and board.tiles is None:
-        peak = peak_value(board.input, 10 * longest_time_constant(circuit))
-        level = board.supply / jnp.where(peak > 0, peak, board.supply)
-        gain = jnp.where(peak > 0, board.input_gain / level, 0)
-        board = board.replace(input=Scaled(board.input, level, 1.0), input_gain=gain)
-    leak = circuit.leak + circuit.feeds - board.feeds
-    return dataclasses.replace(board, leak=jnp.where(jnp.abs(leak) < _NO_LEAK * board.feeds, 0, leak))

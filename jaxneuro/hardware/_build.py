@@ -19,9 +19,16 @@ from jaxneuro import dynamics, feedforward, layered
 from jaxneuro._arrays import as_float, as_rows, is_traced, jit, positive_or, require, whole
 from jaxneuro._fitting import Model, extents_of
 from jaxneuro.hardware._circuit import Circuit, Vector, layout_of, positive, resistance_range
-from jaxneuro.hardware._crossbar import MAX_WIRED_NEURONS
 from jaxneuro.hardware._curves import RAIL_LAG, Measured, Rails, Scaled, Staged, peak_output, peak_value
-from jaxneuro.hardware._layout import MAX_SPARSE_NEURONS, Converters, Crosspoints, Tiles, encoded
+from jaxneuro.hardware._layout import (
+    MAX_SPARSE_NEURONS,
+    MAX_WIRED_NEURONS,
+    Converters,
+    Dense,
+    Sparse,
+    Tiles,
+    encoded,
+)
 
 _MAX_DENSE_NEURONS = 4096
 _LOAD_MARGIN = 1.1  # the most loaded node keeps a leak of a tenth of its load
@@ -176,7 +183,7 @@ def _build_network(
     circuit = Circuit(
         normal=normal * wiring.at_nodes(scale),
         inverted=inverted * wiring.at_nodes(scale),
-        links=wiring.links,
+        links=wiring.links if isinstance(wiring, Sparse) else None,
         leak=leak * scale,
         capacitance=net.capacitance * seconds * scale,
         swing=swing * ones,
@@ -189,15 +196,15 @@ def _build_network(
     return circuit, spread
 
 
-def _laid_out(net: dynamics.Network) -> tuple[Array, Crosspoints]:
+def _laid_out(net: dynamics.Network) -> tuple[Array, Dense]:
     weights = net.weights
     if isinstance(weights, dynamics.Sparse):
         links = jnp.stack([weights.rows, weights.columns]).astype(weights.values.dtype)
-        return weights.values, Crosspoints(links, net.size)
-    return weights.dense() if isinstance(weights, dynamics.Operator) else weights, Crosspoints(None, net.size)
+        return weights.values, Sparse(net.size, links)
+    return weights.dense() if isinstance(weights, dynamics.Operator) else weights, Dense(net.size)
 
 
-def _kept(wiring: Crosspoints, synapses: Array, total: Vector, share: Array) -> Array:
+def _kept(wiring: Dense, synapses: Array, total: Vector, share: Array) -> Array:
     """The synapses with at least `share` of their node's largest conductance, which may be its leak."""
     synapses, total, share = jax.lax.stop_gradient((synapses, total, share))
 
@@ -208,7 +215,7 @@ def _kept(wiring: Crosspoints, synapses: Array, total: Vector, share: Array) -> 
     return jax.lax.while_loop(lambda kept: (thinned(kept) != kept).any(), thinned, synapses > 0)
 
 
-def _impedance(wiring: Crosspoints, synapses: Array, leak: Vector, ohms: Array) -> tuple[Vector, Vector]:
+def _impedance(wiring: Dense, synapses: Array, leak: Vector, ohms: Array) -> tuple[Vector, Vector]:
     """A factor for each node's parts, shared where possible, and how far its resistors overflow the range."""
     top = jnp.maximum(wiring.node_peaks(synapses), jnp.abs(leak))
     top = positive_or(top, positive_or(top.max(), 1))
@@ -390,11 +397,9 @@ def programmed(circuit: Circuit, net: LayerWeights) -> Circuit:
     least, most = tiles.conductances
     # Devices and biases are shares of their node's conductance T, which itself grows with each of them.
     shares, bias_volts = weights / tiles.at_nodes(circuit.gain), biases / circuit.gain
-    load = tiles.node_sums(jnp.abs(shares))
-    if circuit.op_amp is not None:  # a board's bias comes through a resistor
-        load += jnp.abs(bias_volts) / circuit.supply
+    load = tiles.node_sums(jnp.abs(shares)) + circuit.stage.bias_load(bias_volts)
     unbiased = dataclasses.replace(circuit, current=jnp.zeros_like(circuit.current))
-    fixed = circuit.leak + unbiased.feeds + tiles.node_sums(jnp.full_like(shares, 2 * least))
+    fixed = circuit.leak + unbiased.stage.feeds + tiles.node_sums(jnp.full_like(shares, 2 * least))
     total = fixed / (1 - jnp.minimum(load, _MOST_LOAD))
     differences = jnp.clip(shares * tiles.at_nodes(total), least - most, most - least)
     return dataclasses.replace(circuit, **_device_pairs(tiles, differences), current=bias_volts * total)

@@ -1,7 +1,6 @@
 """A network as components, in SI units, and the checks on them."""
 
 import dataclasses
-import math
 from collections.abc import Iterable, Sequence
 from typing import Any
 
@@ -14,14 +13,14 @@ from jaxtyping import Array, Float, PRNGKeyArray
 from jaxneuro import dynamics
 from jaxneuro._arrays import as_float, is_traced, require
 from jaxneuro._saveable import saveable
-from jaxneuro.hardware._curves import Measured, Rails, peak_output, shape_of
-from jaxneuro.hardware._layout import Converters, Crosspoints, Tiles
+from jaxneuro.hardware._board import OpAmp, OpAmps
+from jaxneuro.hardware._curves import Measured, Rails
+from jaxneuro.hardware._layout import Converters, Dense, Layout, Sparse, Tiles
 from jaxneuro.hardware._nodal._netlist import Netlist
+from jaxneuro.hardware._stage import OnePole, Stage
 
 Vector = Float[Array, " neurons"]
 Number = Float[Array, ""]
-
-BOLTZMANN = 1.380649e-23
 
 SYNAPSES = ("normal", "inverted")
 RESISTORS = (*SYNAPSES, "leak")
@@ -34,56 +33,9 @@ SIGNALS = ("input", "gain_control", "read_noise", "noise_current")
 
 _VALUES = (*COMPONENTS, "temperature")
 _NOISES = ("read_noise", "noise_current", "temperature", "noise_seed")
-_EXCLUDES = {
-    "op_amp": ("bandwidth", "slew"),
-    "wire_resistance": ("links",),
-    "synapse_curve": ("output_resistance",),
-    "inductance": ("output_resistance", "wire_resistance", "synapse_curve", "read_noise"),
-}
 _POSITIVE = ("capacitance", "inductance", "swing", "bandwidth", "slew")
 _NOT_NEGATIVE = (*SYNAPSES, "output_resistance", "wire_resistance", "temperature")
 _MAX_JACOBIAN = 4096  # neurons
-_LINEAR_SHARE = 0.05  # of the swing: the error beyond which an amplifier with no stated bandwidth slews
-
-
-@saveable("hardware.OpAmp")
-class OpAmp(eqx.Module):
-    """The figures that `hardware.op_amp` was given. With e between its inputs, an op-amp's output a obeys
-
-        da/dt = slew · tanh(ω (e + offset) / slew) − ω a / open_loop_gain,        ω = 2π · gain_bandwidth,
-
-    but nears a limit, `headroom` short of each rail, no faster than ω times the distance left.
-    """
-
-    gain_bandwidth: Number
-    open_loop_gain: Number
-    slew: Number | None
-    headroom: Number
-    offset: Number
-    noise: Number
-    supply: Number
-    supply_current: Number
-    centre: Vector
-    """Each gain stage's output for an input of 0 V, which a resistor from the negative rail sets."""
-
-    @property
-    def unity(self) -> Number:
-        """ω, the radians a second at which the gain has fallen to 1."""
-        return 2 * math.pi * self.gain_bandwidth
-
-    @property
-    def reach(self) -> Number:
-        """The highest output on the board's own rails."""
-        return self.supply - self.headroom
-
-    def rate(self, between: Array, output: Array, gain: Any, low: Any, high: Any, tick: Array) -> Array:
-        """Volts a second at the output of a stage of this `gain`, with no lag shorter than `tick`."""
-        drive = between + self.offset
-        if self.slew is not None:
-            drive = self.slew / self.unity * jnp.tanh(drive * (self.unity / self.slew))
-        speed = (drive - output / self.open_loop_gain) / jnp.maximum(1 / self.unity, tick / gain)
-        lag = jnp.maximum(1 / self.unity, tick)
-        return jnp.clip(speed, (low - output) / lag, (high - output) / lag)
 
 
 @saveable("hardware.Circuit")
@@ -159,38 +111,33 @@ class Circuit(eqx.Module):
         return (self.normal if self.links is None and self.tiles is None else self.capacitance).shape[-1]
 
     @property
+    def stage(self) -> Stage:
+        """The amplifiers."""
+        if self.op_amp is not None:
+            return OpAmps(self)
+        return Stage(self) if self.bandwidth is None and self.slew is None else OnePole(self)
+
+    @property
+    def wiring(self) -> Layout:
+        """Where the synapses lie."""
+        if self.tiles is not None:
+            return self.tiles
+        return Dense(self.size) if self.links is None else Sparse(self.size, self.links)
+
+    @property
     def supply(self) -> Number:
         """The highest rail of any amplifier, in volts."""
-        return (self.swing * peak_output(self.curve)).max() if self.op_amp is None else self.op_amp.supply
-
-    @property
-    def wiring(self) -> Crosspoints | Tiles:
-        """Where the synapses lie."""
-        return Crosspoints(self.links, self.size) if self.tiles is None else self.tiles
-
-    @property
-    def feeds(self) -> Vector:
-        """The siemens through which a board's bias and input reach each node. Ideal sources have none."""
-        if self.op_amp is None:
-            return jnp.zeros_like(self.leak)
-        return jnp.abs(self.current) / self.supply + (0 if self.input_gain is None else self.input_gain)
+        return self.stage.supply
 
     @property
     def load(self) -> Vector:
         """The siemens that meet at each node, beside its leak."""
-        return self.wiring.node_sums(self.normal + self.inverted) + self.feeds
+        return self.wiring.node_sums(self.normal + self.inverted) + self.stage.feeds
 
     @property
     def time_constants(self) -> Vector:
         """Each node's capacitance over all the conductance that meets there; infinite if there is none."""
         return self.capacitance / (self.load + jnp.maximum(self.leak, 0))
-
-    @property
-    def pole(self) -> Vector | None:
-        """The amplifiers' pole in radians a second, or None if they answer at once."""
-        if self.bandwidth is not None:
-            return 2 * math.pi * self.bandwidth
-        return None if self.slew is None else self.slew / (_LINEAR_SHARE * self.swing)
 
     @property
     def schedules(self) -> list[dynamics.Schedule]:
@@ -243,9 +190,7 @@ def check_voltages(circuit: Circuit, v: Array) -> None:
 
 def _check_layout(circuit: Circuit) -> None:
     """The shapes, and which fields go together."""
-    n = circuit.size
-    synapses = (n, n) if circuit.links is None else circuit.links.shape[-1:]
-    synapses = synapses if circuit.tiles is None else (circuit.tiles.count,)
+    n, synapses = circuit.size, circuit.wiring.shape
     for name in _VALUES:
         shape = synapses if name in SYNAPSES else (n,) if name in PER_NEURON else ()
         if (value := getattr(circuit, name)) is not None and value.shape != shape:
@@ -256,10 +201,9 @@ def _check_layout(circuit: Circuit) -> None:
     for name in SIGNALS:
         if (shape := _signal_shape(getattr(circuit, name))) not in ((), (1,), (n,)):
             raise ValueError(f"{name} must be one number or {n}, got shape {shape}")
-    for name, others in _EXCLUDES.items():
-        clashes = [other for other in others if getattr(circuit, other) is not None]
-        if getattr(circuit, name) is not None and clashes:
-            raise ValueError(f"a circuit with {name} cannot also have {clashes[0]}")
+    circuit.stage.check()
+    if circuit.wire_resistance is not None:
+        circuit.wiring.check_wired()
     if isinstance(circuit.curve, Rails) and circuit.curve.neurons != n:
         raise ValueError(f"the rails serve {circuit.curve.neurons} neurons, but the circuit has {n}")
 
@@ -349,23 +293,10 @@ def noise_key(circuit: Any) -> PRNGKeyArray:
     return jax.random.fold_in(jax.random.key(first), second)
 
 
-def control_at(circuit: Circuit, t: Any) -> Any:
-    return 1 if circuit.gain_control is None else dynamics.value_at(circuit.gain_control, t)
-
-
-def gain_at(circuit: Circuit, t: Any) -> Vector:
-    return circuit.gain * control_at(circuit, t)
-
-
 def schedules_end(circuit: Circuit) -> Number:
     """The time by which every schedule that ends has ended."""
     ends = [end for schedule in circuit.schedules if (end := schedule.end()) is not None]
     return jnp.max(jnp.array([0.0, *ends]))
-
-
-def closed_loop_gain(circuit: Circuit) -> Vector:
-    """The voltage gain of each of a board's gain stages."""
-    return circuit.gain * circuit.swing * shape_of(circuit.curve).slope
 
 
 def longest_time_constant(circuit: Circuit) -> Number:
@@ -374,23 +305,17 @@ def longest_time_constant(circuit: Circuit) -> Number:
     if circuit.inductance is not None:  # ringing dies away in 2 L / R
         ringing = 2 * circuit.inductance * circuit.capacitance / circuit.time_constants
         constants = jnp.maximum(constants, ringing)
-    if circuit.op_amp is not None:
-        constants = jnp.maximum(constants, closed_loop_gain(circuit) / circuit.op_amp.unity)
-    longest = (constants if circuit.pole is None else jnp.maximum(constants, 1 / circuit.pole)).max()
+    longest = jnp.maximum(constants, circuit.stage.slowest).max()
     return jnp.where(longest > 0, longest, circuit.time_scale)
 
 
 def held(circuit: Circuit, t: Any = None) -> Circuit:
     """The circuit with no noise, and its input and gain fixed as at `t`; by default, once they have ended."""
     t = schedules_end(circuit) if t is None else t
-    quiet: dict[str, Any] = dict.fromkeys(("gain_control", *_NOISES))
+    quiet: dict[str, Any] = dict.fromkeys(_NOISES) | circuit.stage.held(t)
     if circuit.input is not None:
         quiet["input"] = dynamics.value_at(circuit.input, t)
-    if circuit.gain_control is not None and circuit.op_amp is not None:  # a board keeps its gain resistors
-        level = control_at(circuit, t)
-        quiet["gain_control"] = dynamics.Ramp(level, level, circuit.time_scale)
-        return dataclasses.replace(circuit, **quiet)
-    return dataclasses.replace(circuit, gain=gain_at(circuit, t), **quiet)
+    return dataclasses.replace(circuit, **quiet)
 
 
 def layout_of(circuit: Any) -> tuple[Tiles, Converters]:

@@ -20,10 +20,9 @@ from jaxneuro._arrays import is_traced, matmul, positive_or
 from jaxneuro._devices import on_cpu
 from jaxneuro._roots import default_tolerance, fixed_point
 from jaxneuro._xla import in_blocks
-from jaxneuro.hardware._board import stage_of
 from jaxneuro.hardware._circuit import Circuit
 from jaxneuro.hardware._curves import Measured
-from jaxneuro.hardware._layout import Crosspoints, Tiles
+from jaxneuro.hardware._layout import Dense, Layout, Tiles
 
 Values = Float[Array, " _"]  # a model's crossbars have other numbers of nodes than of amplifiers
 Outputs = Float[Array, "2 _"]
@@ -33,10 +32,7 @@ Pair = tuple[Array, Array]
 """The devices from the normal outputs, and those from the inverted."""
 Patches = Float[Array, "_down _across _ports _ports"]
 
-MAX_WIRED_NEURONS = 256
-_MAX_TILED_NEURONS = 4096
-
-_MOST_ROUNDS = 2000  # for the wires under synapses that are taken one by one
+_MOST_ROUNDS = 2000  # of relaxation
 _PATCH_ROWS = 4  # larger patches save joins, which are slow to compile, but take longer to solve
 _CPU_BLOCK, _ACCELERATOR_BLOCK = 2**22, 2**26  # numbers in an array, for rows that are worked on together
 
@@ -115,7 +111,7 @@ class Ports(eqx.Module):
 class Synapses(eqx.Module):
     """Synapses taken one by one, because they are sparse, nonlinear or noisy."""
 
-    wiring: Crosspoints
+    wiring: Dense
     conductances: tuple[Array, Array]
     curve: Measured | None
     shunts: Outputs
@@ -158,34 +154,18 @@ class Synapses(eqx.Module):
         return unit * jnp.where(squares > 0, jnp.sqrt(positive_or(squares, 1)), 0)
 
 
-class WiredSynapses(Synapses):
-    """Such synapses on wires that have resistance, whose drops are found for each state by relaxation."""
-
-    wire: Array
-    heights: tuple[int, ...] = eqx.field(static=True)
-    """Of the crossbars, which lie one below another."""
-    side: int = eqx.field(static=True)
+class LoadedSynapses(Synapses):
+    """Such synapses behind resistance that has no closed form: its drops are found by relaxation."""
 
     def _drops(self, currents: Array, ohms: Outputs) -> Array:
-        """The volts that each device loses in its row's and its column's wire, and in its output's `ohms`."""
-
-        def along_rows(flows: Array, span: int) -> Array:
-            """Two crosspoints of a tile share the wire up to the nearer one."""
-            span = min(span, max(count := flows.shape[1], 1))
-            shared = np.minimum.outer(*[np.arange(1, span + 1, dtype=flows.dtype)] * 2)
-            tiles = jnp.pad(flows, ((0, 0), (0, -count % span))).reshape(len(flows), -(-count // span), span)
-            return matmul(tiles, shared[None]).reshape(len(flows), -(-count // span) * span)[:, :count]
-
-        _, height, width = currents.shape
-        grid = jnp.moveaxis(currents, 0, 2).reshape(height, 2 * width)
-        columns = [along_rows(part.T, self.side).T for part in jnp.split(grid, np.cumsum(self.heights)[:-1])]
-        lengths = (along_rows(grid, 2 * self.side) + jnp.vstack(columns)).reshape(height, width, 2)
-        return self.wire * jnp.moveaxis(lengths, 2, 0) + (ohms * currents.sum(axis=1))[:, None]
+        """The volts that each device loses in its output's `ohms`."""
+        return jax.vmap(self.wiring.at_amplifiers)(ohms * jax.vmap(self.wiring.amplifier_sums)(currents))
 
     def _solved(self, sources: Sources, v: Values) -> tuple[Outputs, Any]:
         ohms = jnp.zeros_like(self.shunts) + (0 if self.ohms is None else self.ohms[None])
         volts, ohms = (x / (1 + ohms * self.shunts) for x in (both(sources), ohms))
-        unloaded, siemens = volts[:, None] - v[None, :, None], jnp.stack(self.conductances)
+        unloaded = jnp.stack([self.wiring.at_amplifiers(x) - self.wiring.at_nodes(v) for x in volts])
+        siemens = jnp.stack(self.conductances)
         if not unloaded.size:
             return volts, unloaded
 
@@ -205,7 +185,32 @@ class WiredSynapses(Synapses):
             relaxed, unloaded.reshape(1, -1), default_tolerance(unloaded.dtype), _MOST_ROUNDS
         )
         flows = currents(across.reshape(unloaded.shape)) * jnp.where(ok[0], 1, jnp.nan)
-        return volts - ohms * flows.sum(axis=1), flows
+        return volts - ohms * jax.vmap(self.wiring.amplifier_sums)(flows), flows
+
+
+class WiredSynapses(LoadedSynapses):
+    """They lie on wires that have resistance too."""
+
+    wire: Array
+    heights: tuple[int, ...] = eqx.field(static=True)
+    """Of the crossbars, which lie one below another."""
+    side: int = eqx.field(static=True)
+
+    def _drops(self, currents: Array, ohms: Outputs) -> Array:
+        """With the volts that each device loses in its row's and its column's wire."""
+
+        def along_rows(flows: Array, span: int) -> Array:
+            """Two crosspoints of a tile share the wire up to the nearer one."""
+            span = min(span, max(count := flows.shape[1], 1))
+            shared = np.minimum.outer(*[np.arange(1, span + 1, dtype=flows.dtype)] * 2)
+            tiles = jnp.pad(flows, ((0, 0), (0, -count % span))).reshape(len(flows), -(-count // span), span)
+            return matmul(tiles, shared[None]).reshape(len(flows), -(-count // span) * span)[:, :count]
+
+        _, height, width = currents.shape
+        grid = jnp.moveaxis(currents, 0, 2).reshape(height, 2 * width)
+        columns = [along_rows(part.T, self.side).T for part in jnp.split(grid, np.cumsum(self.heights)[:-1])]
+        lengths = (along_rows(grid, 2 * self.side) + jnp.vstack(columns)).reshape(height, width, 2)
+        return self.wire * jnp.moveaxis(lengths, 2, 0) + super()._drops(currents, ohms)
 
 
 class LayerCrossbars(eqx.Module):
@@ -281,8 +286,8 @@ def crossbar_of(circuit: Circuit, wires: Sequence[Admittance] | None = None) -> 
         wires: `wires_of(circuit)`, if it was found before tracing began.
     """
     tiles, ohms, dtype = circuit.tiles, circuit.output_resistance, circuit.normal.dtype
-    shunts = stage_of(circuit).shunts
-    pairs = _pairs(circuit.normal, circuit.inverted, tiles)
+    shunts = circuit.stage.shunts
+    pairs = _pairs(circuit.normal, circuit.inverted, circuit.wiring)
     wires = wires_of(circuit) if wires is None else wires
     if tiles is None:
         return _block(circuit, pairs, wires, shunts, ohms)
@@ -300,11 +305,9 @@ def crossbar_of(circuit: Circuit, wires: Sequence[Admittance] | None = None) -> 
     return LayerCrossbars(tiles, [driven_by(layer) for layer in range(len(tiles.sizes))])
 
 
-def _pairs(normal: Array, inverted: Array, tiles: Tiles | None) -> list[Pair]:
+def _pairs(normal: Array, inverted: Array, layout: Layout) -> list[Pair]:
     """The devices of each crossbar."""
-    if tiles is None:
-        return [(normal, inverted)]
-    return list(zip(tiles.matrices(normal), tiles.matrices(inverted), strict=True))
+    return list(zip(layout.matrices(normal), layout.matrices(inverted), strict=True))
 
 
 def _block(
@@ -313,12 +316,13 @@ def _block(
     """Crossbars that the same amplifiers drive, as one."""
     normal, inverted = (jnp.concatenate(devices) for devices in zip(*pairs, strict=True))
     if _one_by_one(circuit):
-        wiring = Crosspoints(circuit.links, circuit.size)
-        parts = wiring, (normal, inverted), circuit.synapse_curve, shunts, ohms
-        if circuit.wire_resistance is None:
-            return Synapses(*parts)
-        side = circuit.size if circuit.tiles is None else circuit.tiles.side
-        return WiredSynapses(*parts, circuit.wire_resistance, tuple(len(pair[0]) for pair in pairs), side)
+        layout = circuit.wiring
+        block = layout if isinstance(layout, Dense) else Dense(circuit.size)  # a layer's is a matrix too
+        parts = block, (normal, inverted), circuit.synapse_curve, shunts, ohms
+        if circuit.wire_resistance is not None:
+            heights = tuple(len(pair[0]) for pair in pairs)
+            return WiredSynapses(*parts, circuit.wire_resistance, heights, layout.side)
+        return (Synapses if ohms is None or circuit.synapse_curve is None else LoadedSynapses)(*parts)
     if wired:
         columns, mutual, rows = zip(*wired, strict=True)
         order = np.arange(shunts.size).reshape(-1, 2).T.ravel()
@@ -351,11 +355,6 @@ def _one_by_one(circuit: Circuit) -> bool:
     return any(part is not None for part in (circuit.links, circuit.synapse_curve, circuit.read_noise))
 
 
-def check_wired(neurons: int, *, tiled: bool) -> None:
-    if neurons > (most := _MAX_TILED_NEURONS if tiled else MAX_WIRED_NEURONS):
-        raise ValueError(f"wire resistance is limited to {most:,} neurons, got {neurons:,}")
-
-
 _latest_wires: dict[tuple, tuple] = {}
 
 
@@ -365,16 +364,13 @@ def wires_of(circuit: Circuit) -> list[Admittance]:
     The latest answer is kept, since one chip is often run many times. JAX's arrays never change, so their
     identity stands for their values for as long as the entry holds on to them.
     """
-    if circuit.wire_resistance is None:
-        return []
-    check_wired(circuit.size, tiled=circuit.tiles is not None)
-    if _one_by_one(circuit):
+    if circuit.wire_resistance is None or _one_by_one(circuit):
         return []
     values = circuit.normal, circuit.inverted, circuit.wire_resistance
-    identity = (*map(id, values), jax.tree.structure(circuit.tiles))
+    identity = (*map(id, values), jax.tree.structure(circuit.wiring))
     if (kept := _latest_wires.get(identity)) is not None:
         return kept[1]
-    wires = _solved_wires(*values, circuit.tiles)
+    wires = _solved_wires(*values, circuit.wiring)
     if all(isinstance(value, jax.Array) for value in values) and not is_traced(wires[0].mutual):
         _latest_wires.clear()
         _latest_wires[identity] = values, wires
@@ -382,10 +378,10 @@ def wires_of(circuit: Circuit) -> list[Admittance]:
 
 
 @jax.jit
-def _solved_wires(normal: Array, inverted: Array, ohms: Array, tiles: Tiles | None) -> list[Admittance]:
-    pairs = _pairs(normal, inverted, tiles)
+def _solved_wires(normal: Array, inverted: Array, ohms: Array, layout: Layout) -> list[Admittance]:
+    pairs = _pairs(normal, inverted, layout)
     interleaved = [jnp.stack(pair, axis=-1).reshape(len(pair[0]), -1) for pair in pairs]
-    return _admittances(interleaved, ohms, len(normal) if tiles is None else tiles.side)
+    return _admittances(interleaved, ohms, layout.side)
 
 
 def _admittances(crossbars: Sequence[Array], wire: Array, side: int) -> list[Admittance]:

@@ -11,14 +11,12 @@ from jaxtyping import Array, Bool, Float, PyTree
 
 from jaxneuro import dynamics
 from jaxneuro._arrays import as_duration, is_traced, jit, positive_or, without_gradient
-from jaxneuro.hardware._board import stage_of
+from jaxneuro._roots import default_tolerance, fixed_point
 from jaxneuro.hardware._circuit import (
-    BOLTZMANN,
     Circuit,
     Vector,
     check,
     check_voltages,
-    gain_at,
     injected,
     is_physical,
     noise_key,
@@ -38,13 +36,14 @@ from jaxneuro.hardware._curves import Rails, peak_value
 from jaxneuro.hardware._failures import noted
 from jaxneuro.hardware._nodal import _analyses as nodal
 from jaxneuro.hardware._nodal._netlist import Netlist
-from jaxneuro.hardware._stage import InnerState, Stage
+from jaxneuro.hardware._stage import BOLTZMANN, InnerState, Stage
 
 _SHORTEST_LAG = 4.0  # rounding errors of the time
 _FAINTEST = 1e-12  # of the largest signal
 _NOISE_STEPS = 20  # in a time constant
 _STIFF = 3e4  # of the shortest time constant in a run
 _MOST_DENSE = 512  # neurons
+_MOST_ROUNDS = 500  # of relaxation, for the volts across inductors
 
 
 CircuitState = tuple[Vector, InnerState]
@@ -77,7 +76,7 @@ class Kirchhoff(dynamics.Equation):
 
     @property
     def stage(self) -> Stage:
-        return stage_of(self.circuit)
+        return self.circuit.stage
 
     def check(self, v0: Array) -> None:
         """An equation is only made from a circuit that has been checked."""
@@ -90,8 +89,9 @@ class Kirchhoff(dynamics.Equation):
         """The amplifiers are at rest, and no inductor carries current."""
         c = self.circuit
         v = v0.astype(jnp.result_type(v0, c.normal))
-        inner = self.stage.start(v, lambda sources: self.pins(sources, v))
-        return v, inner._replace(coil=None if c.inductance is None else jnp.zeros_like(v))
+        coil = None if c.inductance is None else jnp.zeros_like(v)
+        inner = self.stage.start(v, lambda sources: self._pins(0.0, sources, v, coil))
+        return v, inner._replace(coil=coil)
 
     def sources(self, t: Any, state: CircuitState, small: SmallSignal = _QUIET) -> Sources:
         """The two outputs behind any output resistance."""
@@ -102,51 +102,71 @@ class Kirchhoff(dynamics.Equation):
         moved = both((normal, inner.inverted)) + small.outputs
         return moved[0], moved[1]
 
-    def pins(self, sources: Sources, v: Vector) -> Outputs:
-        return pin_volts(self.crossbar, self.circuit.output_resistance, sources, v)
+    def pins(self, t: Any, state: CircuitState, small: SmallSignal = _QUIET) -> Outputs:
+        return self._pins(t, self.sources(t, state, small), state[0], state[1].coil, small)
+
+    def _pins(self, t: Any, sources: Sources, v: Vector, coil: Any, small: SmallSignal = _QUIET) -> Outputs:
+        ohms = self.circuit.output_resistance
+        if ohms is not None and coil is not None:
+            v += self._across_coils(t, sources, v, coil, small)
+        return pin_volts(self.crossbar, ohms, sources, v)
 
     @property
     def conductance(self) -> Vector:
         """All that loads each node, less what a buffer cancels."""
-        return self.crossbar.seen + self.circuit.leak + self.circuit.feeds
+        return self.crossbar.seen + self.circuit.leak + self.stage.feeds
 
-    def _inflow(self, t: Any, state: CircuitState, small: SmallSignal = _QUIET) -> Vector:
+    def _inflow(self, t: Any, sources: Sources, v: Vector, small: SmallSignal) -> Vector:
         """The current that the resistors and the sources would drive into nodes at these voltages."""
-        c, v, sources = self.circuit, state[0], self.sources(t, state, small)
-        inflow = (
-            self.crossbar.flows(sources, v).received
-            + injected(c, t)
-            - self.stage.leak_current(v)
-            + small.nodes
-        )
+        c = self.circuit
+        inflow = self.crossbar.flows(sources, v).received + injected(c, t) - self.stage.leak_current(v)
         if c.read_noise is not None and not isinstance(self.crossbar, Ports):
             inflow += dynamics.value_at(c.read_noise, t) * self.crossbar.spread(sources, v)
-        return inflow
+        return inflow + small.nodes
+
+    def _across_coils(self, t: Any, sources: Sources, v: Vector, coil: Vector, small: SmallSignal) -> Vector:
+        """The volts at which the resistors deliver the inductors' currents."""
+
+        def improved(drop: Array) -> Array:
+            def missing(drop: Array) -> Array:
+                return self._inflow(t, sources, v + drop, small) - coil
+
+            if self.circuit.synapse_curve is None:
+                return drop + missing(drop) / self.conductance
+            amperes, slope = jax.jvp(missing, (drop,), (jnp.ones_like(drop),))
+            return drop + amperes / jnp.maximum(-jax.lax.stop_gradient(slope), self.conductance)
+
+        first = improved(jnp.zeros_like(v))
+        if isinstance(self.crossbar, Ports) and self.crossbar.rows.ndim == 1:  # linear, and each node alone
+            return first
+        # Rounding follows the outputs' volts, and not the drops, which vanish at rest: so count from there.
+        base = 2 * jax.lax.stop_gradient(jnp.maximum(jnp.abs(sources[0]).max(), jnp.abs(v).max()))
+        tolerance = default_tolerance(v.dtype)
+        found, ok, _ = fixed_point(
+            lambda u: (base + improved(u[0] - base))[None], (base + first)[None], tolerance, _MOST_ROUNDS
+        )
+        return improved(found[0] - base) * jnp.where(ok[0], 1, jnp.nan)
 
     def junctions(self, t: Any, state: CircuitState) -> Vector:
         """The volts where each neuron's resistors meet: its node's, unless an inductor lies between."""
-        v, inner = state
-        return v if inner.coil is None else v + (self._inflow(t, state) - inner.coil) / self.conductance
+        v, coil = state[0], state[1].coil
+        return v if coil is None else v + self._across_coils(t, self.sources(t, state), v, coil, _QUIET)
 
     def field(self, t: Any, state: CircuitState, small: SmallSignal = _QUIET) -> CircuitState:
-        c, (v, inner) = self.circuit, state
-        inflow = self._inflow(t, state, small)
+        c, (v, inner), sources = self.circuit, state, self.sources(t, state, small)
         # No step can resolve a lag below the last digits of the time, and one that clips would then chatter.
         tick = _SHORTEST_LAG * jnp.finfo(v.dtype).eps * jax.lax.stop_gradient(jnp.asarray(t, v.dtype))
-        rates = self.stage.rates(
-            t, v, inner, lambda: self.pins(self.sources(t, state, small), v), small.op_amps, tick
-        )
+        rates = self.stage.rates(t, v, inner, lambda: self.pins(t, state, small), small.op_amps, tick)
         if c.inductance is None:
-            return inflow / c.capacitance, rates
-        return inner.coil / c.capacitance, rates._replace(
-            coil=(inflow - inner.coil) / self.conductance / c.inductance
-        )
+            return self._inflow(t, sources, v, small) / c.capacitance, rates
+        volts = self._across_coils(t, sources, v, inner.coil, small)
+        return inner.coil / c.capacitance, rates._replace(coil=volts / c.inductance)
 
     def output(self, t: Any, state: CircuitState) -> Vector:
-        return self.pins(self.sources(t, state), state[0])[0]
+        return self.pins(t, state)[0]
 
     def gain(self, t: Any) -> Array:
-        return gain_at(self.circuit, t)
+        return self.stage.gain_at(t)
 
     def schedules(self) -> list[dynamics.Schedule]:
         return self.circuit.schedules
@@ -231,7 +251,7 @@ class Kirchhoff(dynamics.Equation):
     def _thermal_noise(self) -> dynamics.Noise:
         """Nyquist's theorem: a node's noise current follows from the conductance seen there."""
         c: Any = self.circuit
-        seen = self.crossbar.seen + jnp.abs(c.leak) + c.feeds
+        seen = self.crossbar.seen + jnp.abs(c.leak) + self.stage.feeds
         inertia = c.capacitance if c.inductance is None else self.conductance * c.inductance
         rate = 2 * seen / inertia * (BOLTZMANN * c.temperature / inertia)
         amplitude = jnp.where(rate > 0, jnp.sqrt(positive_or(rate, 1)), 0)

@@ -4,6 +4,7 @@ Each function returns a new circuit, and `jax.vmap` batches it. It checks its ar
 arithmetic to a compiled helper, since one program compiles sooner than its operations one by one.
 """
 
+import dataclasses
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -15,11 +16,21 @@ from jaxtyping import Array, PRNGKeyArray
 
 from jaxneuro import dynamics
 from jaxneuro._arrays import as_float, jit, require, straight_through, whole
-from jaxneuro.hardware._board import BOARD_RESISTORS, board_conductances, board_fields
-from jaxneuro.hardware._circuit import RESISTORS, SYNAPSES, Circuit, check, components, not_negative, positive
-from jaxneuro.hardware._crossbar import Pair, check_wired
-from jaxneuro.hardware._curves import Measured, Staged
-from jaxneuro.hardware._layout import Crosspoints, Tiles
+from jaxneuro.hardware._board import OpAmp, check_buildable
+from jaxneuro.hardware._circuit import (
+    RESISTORS,
+    SYNAPSES,
+    Circuit,
+    check,
+    components,
+    longest_time_constant,
+    not_negative,
+    one_number,
+    positive,
+)
+from jaxneuro.hardware._crossbar import Pair
+from jaxneuro.hardware._curves import Measured, Scaled, Staged, peak_value, shape_of
+from jaxneuro.hardware._layout import Dense, Layout
 from jaxneuro.hardware._nodal._netlist import Netlist
 from jaxneuro.hardware._values import Design, values_of, with_values
 
@@ -27,6 +38,7 @@ Parts = dict[str, Array]
 
 MISMATCHED = (*RESISTORS, "capacitance", "current", "input_gain", "gain")
 
+_NO_LEAK = 1e-5  # of the feeds' conductance; what is left below this is rounding
 _E24 = "10 11 12 13 15 16 18 20 22 24 27 30 33 36 39 43 47 51 56 62 68 75 82 91"
 _SERIES = (3, 6, 12, 24, 48, 96, 192)
 
@@ -61,29 +73,21 @@ def _within(key: PRNGKeyArray, values: Parts, limit: Array, in_ohms: tuple[str, 
     return {name: x / factors[name] if name in in_ohms else x * factors[name] for name, x in values.items()}
 
 
-def _is_board(circuit: Design) -> bool:
-    return getattr(circuit, "op_amp", None) is not None
-
-
 def _in_ohms(circuit: Design) -> tuple[str, ...]:
     """The conductances, which are bought by their ohms."""
-    if isinstance(circuit, Netlist):
-        return ()
-    return RESISTORS if circuit.op_amp is None else (*RESISTORS, *BOARD_RESISTORS)
+    return () if isinstance(circuit, Netlist) else (*RESISTORS, *circuit.stage.own_resistors)
 
 
 def _bought(circuit: Design, parts: Sequence[str] | None, usual: Sequence[str], letters: str) -> Parts:
     """The named parts, with a board's own resistors as conductances."""
     values = values_of(circuit, parts, usual, letters)
-    if not _is_board(circuit):
-        return values
-    own = board_conductances(circuit)
+    own = {} if isinstance(circuit, Netlist) else circuit.stage.conductances()
     return values | {name: x for name, x in own.items() if name in values or "leak" in values}
 
 
 def _fitted(circuit: Design, values: Parts) -> Design:
     """The circuit with new values for what `_bought` gave."""
-    return with_values(circuit, board_fields(circuit, values) if _is_board(circuit) else values)
+    return with_values(circuit, values if isinstance(circuit, Netlist) else circuit.stage.fields(values))
 
 
 def mismatch(key: PRNGKeyArray, circuit: Design, sigma: Any, parts: Sequence[str] | None = None) -> Design:
@@ -155,7 +159,7 @@ def memristors(circuit: Circuit, levels: Any, on_off: Any = np.inf) -> Circuit:
 
 
 @jax.jit
-def _on_even_levels(wiring: Crosspoints | Tiles, synapses: Parts, count: Array, on_off: Array) -> Parts:
+def _on_even_levels(wiring: Layout, synapses: Parts, count: Array, on_off: Array) -> Parts:
     top = wiring.largest(jnp.maximum(*synapses.values()))
     low = top / on_off
     step = jnp.where(top > 0, top - low, 1) / (count - 1)
@@ -185,9 +189,7 @@ def faults(
 
 
 @jax.jit
-def _broken(
-    key: PRNGKeyArray, wiring: Crosspoints | Tiles, pair: Pair, open: Array, stuck: Array, level: Any
-) -> Pair:
+def _broken(key: PRNGKeyArray, wiring: Layout, pair: Pair, open: Array, stuck: Array, level: Any) -> Pair:
     level = wiring.largest(jnp.maximum(*pair)) if level is None else jnp.broadcast_to(level, pair[0].shape)
     siemens = jnp.stack(pair)
     draws = jax.random.uniform(key, siemens.shape, siemens.dtype)
@@ -275,13 +277,88 @@ def _in_own_units(volts: Measured, gain: Array, swing: Array, neurons: Any) -> M
     )
 
 
+def op_amp(
+    circuit: Circuit,
+    gain_bandwidth: Any,
+    *,
+    open_loop_gain: Any = 2e5,
+    slew: Any = None,
+    headroom: Any = 0.0,
+    offset: Any = 0.0,
+    output_resistance: Any = None,
+    noise: Any = 0.0,
+    supply: Any = None,
+    supply_current: Any = 0.0,
+) -> Circuit:
+    """Make the circuit a board of op-amps with these figures from a data sheet.
+
+    Each amplifier becomes a non-inverting stage with the curve's slope, which clips, and an inverter. The
+    bias and the input come through resistors, whose load comes out of the leak. A scheduled input is rescaled
+    to reach the rails. A gain that varies needs an analog multiplier, which is taken as ideal.
+
+    Args:
+        gain_bandwidth: in hertz.
+        open_loop_gain: in volts per volt.
+        slew: in volts a second.
+        headroom: the volts by which the output stops short of each rail.
+        offset: volts at the input of every op-amp. `random_offset` scatters those of the gain stages.
+        output_resistance: ohms, inside the loop.
+        noise: white, at the input, in V/√Hz. `noise_spectrum` counts it.
+        supply: the rails, ±. By default they lie `headroom` beyond the circuit's, so that the outputs
+            stay as designed.
+        supply_current: the amperes that one idle op-amp draws.
+
+    Examples:
+        >>> from jaxneuro import dynamics, hardware
+        >>> net = dynamics.Network([[0, -1], [-1, 0]], gain=3.0)
+        >>> circuit = hardware.build(net, supply=5.0, resistance=(1e4, 1e5), time_constant=1e-5)
+        >>> board = hardware.op_amp(circuit, gain_bandwidth=3e6, slew=13e6, headroom=1.5)
+        >>> print(*(part for part in hardware.parts(board) if part.kind == "op-amp"))
+        4 × op-amp, 3 MHz
+    """
+    check(circuit)
+    sizes = {"headroom": headroom, "noise": noise, "supply_current": supply_current}
+    sizes = {name: not_negative(one_number(value, name), name) for name, value in sizes.items()}
+    designed = circuit.stage.reach
+    part = OpAmp(
+        gain_bandwidth=positive(gain_bandwidth, "gain_bandwidth"),
+        open_loop_gain=positive(open_loop_gain, "open_loop_gain"),
+        slew=positive(slew, "slew"),
+        offset=one_number(offset, "offset"),
+        supply=designed + sizes["headroom"] if supply is None else positive(supply, "supply"),
+        centre=shape_of(circuit.curve).middle * circuit.swing,
+        **sizes,
+    )
+    require(part.offset, np.isfinite, "offset must be finite")
+    require(part.open_loop_gain, lambda gain: gain > 200, "open_loop_gain is in V/V, not dB, and above 200")
+    require(part.reach, lambda volts: volts > 0, "the supply less the headroom must be positive")
+    board = circuit.replace(op_amp=part)
+    if output_resistance is not None:
+        board = board.replace(output_resistance=output_resistance)
+    board = _with_feeds(circuit, board)
+    check_buildable(board)
+    return board
+
+
+@jit
+def _with_feeds(circuit: Circuit, board: Circuit) -> Circuit:
+    """The board with a scheduled input that reaches its rails, and its feeds' load taken out of its leaks."""
+    if isinstance(board.input, dynamics.Schedule) and board.input_gain is not None and board.tiles is None:
+        peak = peak_value(board.input, 10 * longest_time_constant(circuit))
+        level = board.supply / jnp.where(peak > 0, peak, board.supply)
+        gain = jnp.where(peak > 0, board.input_gain / level, 0)
+        board = board.replace(input=Scaled(board.input, level, 1.0), input_gain=gain)
+    leak = circuit.leak + circuit.stage.feeds - board.stage.feeds
+    return dataclasses.replace(board, leak=jnp.where(jnp.abs(leak) < _NO_LEAK * board.stage.feeds, 0, leak))
+
+
 def wire_resistance(circuit: Circuit, ohms: Any) -> Circuit:
     """Lay the synapses out as a crossbar, with `ohms` of wire before each crosspoint of a row or column.
 
     Each tile of a model's circuit has wires of its own.
     """
-    check_wired(circuit.size, tiled=circuit.tiles is not None)
     if circuit.links is not None:  # a crossbar has every crosspoint, used or not
+        Dense(circuit.size).check_wired()
         empty, places = jnp.zeros((circuit.size,) * 2, circuit.normal.dtype), tuple(circuit.links.astype(int))
         synapses = {name: empty.at[places].add(getattr(circuit, name)) for name in SYNAPSES}
         circuit = circuit.replace(links=None, **synapses)

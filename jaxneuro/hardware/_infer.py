@@ -19,9 +19,7 @@ from jaxneuro._arrays import as_float, is_traced, jit
 from jaxneuro._masking import nan_unless
 from jaxneuro._roots import fixed_point
 from jaxneuro._xla import in_any_run, in_blocks, total
-from jaxneuro.hardware._board import stage_of
 from jaxneuro.hardware._circuit import (
-    BOLTZMANN,
     Circuit,
     check,
     held,
@@ -43,6 +41,7 @@ from jaxneuro.hardware._crossbar import (
 from jaxneuro.hardware._curves import Staged
 from jaxneuro.hardware._failures import noted
 from jaxneuro.hardware._layout import Converters
+from jaxneuro.hardware._stage import BOLTZMANN
 
 _TOLERANCE, _MOST_SWEEPS = 1e-5, 1000
 _EDGE = 0.01  # the share of a pattern's time in which the inputs change to it
@@ -190,7 +189,7 @@ def at_rest(
 
 def _saturated(circuit: Circuit, v: list[Array]) -> Array:
     """For each row, whether an amplifier that stands for a straight line is driven beyond its rail."""
-    (tiles, _), rails = layout_of(circuit), stage_of(circuit).rails
+    (tiles, _), rails = layout_of(circuit), circuit.stage.rails
     curve = circuit.curve.hidden if isinstance(circuit.curve, Staged) else circuit.curve
     excesses = []
     for layer, volts in enumerate(v):
@@ -250,7 +249,7 @@ class _GaussSeidel(NamedTuple):
     @property
     def _inputs_are_fixed(self) -> bool:
         """Whether the inputs' crossbar drives the same current into nodes at 0 V in every sweep."""
-        return isinstance(self.crossbars.blocks[0], Ports) and not stage_of(self.circuit).feels_load
+        return isinstance(self.crossbars.blocks[0], Ports) and not self.circuit.stage.feels_load
 
     def _pins(self, layer: int, sources: Sources, v: list[Array]) -> Array:
         ohms = self.circuit.output_resistance
@@ -259,7 +258,7 @@ class _GaussSeidel(NamedTuple):
 
     def _sources(self, layer: int, v: list[Array]) -> Sources:
         """The outputs of a layer's amplifiers, for one row."""
-        stage = stage_of(self.circuit, self.crossbars.tiles.neurons(layer))
+        stage = self.circuit.stage.of(self.crossbars.tiles.neurons(layer))
         return stage.resting(v[layer], lambda sources: self._pins(layer, sources, v))
 
     def _balanced(self, layer: int, v: list[Array], drive: _Drive) -> Array:
@@ -273,7 +272,7 @@ class _GaussSeidel(NamedTuple):
             nodes = [*v[:layer], volts, *v[layer + 1 :]]
             current = (
                 drive.current
-                - stage_of(c, own).leak_current(volts)
+                - c.stage.of(own).leak_current(volts)
                 + crossbars.received_at(layer, sources, nodes)
             )
             if in_drive:
@@ -283,7 +282,7 @@ class _GaussSeidel(NamedTuple):
             return current
 
         if c.synapse_curve is None:
-            return v[layer] + inflow(v[layer]) / (crossbars.seen_at(layer) + (c.leak + c.feeds)[own])
+            return v[layer] + inflow(v[layer]) / (crossbars.seen_at(layer) + (c.leak + c.stage.feeds)[own])
         current, derivative = jax.jvp(inflow, (v[layer],), (jnp.ones_like(v[layer]),))
         return v[layer] - current / jax.lax.stop_gradient(derivative)
 

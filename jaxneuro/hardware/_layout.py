@@ -17,39 +17,52 @@ from jaxneuro._fitting import Model, with_width
 from jaxneuro._saveable import saveable
 
 MAX_SPARSE_NEURONS = 2**24  # single precision holds every number up to here
+MAX_WIRED_NEURONS = 256
 
+_MAX_TILED_NEURONS = 4096
 _ROUNDING = 1e-6
 
 
-class Crosspoints(eqx.Module):
-    """Moves values between the neurons and the synapses, which form a matrix unless there are `links`."""
+class Dense(eqx.Module):
+    """A synapse at every crosspoint. Like each `Layout`, it moves values between neurons and synapses."""
 
-    links: Float[Array, "2 links"] | None
     size: int = eqx.field(static=True)
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        """Of a value for each synapse."""
+        return self.size, self.size
+
+    @property
+    def side(self) -> int:
+        """The most rows, and the most pairs of columns, that share their wires."""
+        return self.size
+
+    def check_wired(self) -> None:
+        """Refuse wires that have resistance, if they cannot be solved."""
+        _check_wired(self.size, MAX_WIRED_NEURONS)
+
+    def matrices(self, values: Any) -> list[Any]:
+        """A value for each synapse, as an array for each crossbar."""
+        return [values]
 
     def at_nodes(self, values: Array) -> Array:
         """For each synapse, the value of the node that it feeds."""
-        return values[:, None] if self.links is None else values[self.links[0].astype(int)]
+        return values[:, None]
 
     def at_amplifiers(self, values: Array) -> Array:
         """For each synapse, the value of the amplifier that drives it."""
-        return values[None] if self.links is None else values[self.links[1].astype(int)]
+        return values[None]
 
     def node_sums(self, values: Array) -> Array:
-        if self.links is None:
-            return values.sum(-1)
-        return jax.ops.segment_sum(values, self.links[0].astype(int), self.size)
+        return values.sum(-1)
 
     def amplifier_sums(self, values: Array) -> Array:
-        if self.links is None:
-            return values.sum(-2)
-        return jax.ops.segment_sum(values, self.links[1].astype(int), self.size)
+        return values.sum(-2)
 
     def node_peaks(self, values: Array) -> Array:
         """The greatest value at each node; −∞ at one with no synapse."""
-        if self.links is None:
-            return values.max(-1)
-        return jnp.full(self.size, -jnp.inf, values.dtype).at[self.links[0].astype(int)].max(values)
+        return values.max(-1)
 
     def largest(self, values: Array) -> Array:
         """For each synapse, the greatest value in its crossbar."""
@@ -57,12 +70,49 @@ class Crosspoints(eqx.Module):
 
     def places(self) -> tuple[np.ndarray, np.ndarray]:
         """The node and the amplifier of each synapse, on the host."""
-        places = np.indices((self.size,) * 2) if self.links is None else np.asarray(self.links, int)
-        return places[0].ravel(), places[1].ravel()
+        nodes, amplifiers = np.indices(self.shape).reshape(2, -1)
+        return nodes, amplifiers
 
     def tiles(self) -> list[tuple[range, range]]:
         """The nodes and the amplifiers of each part of the crossbar that has wires of its own."""
         return [(range(self.size), range(self.size))]
+
+
+class Sparse(Dense):
+    """A list of synapses."""
+
+    links: Float[Array, "2 links"]
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.links.shape[-1:]
+
+    def check_wired(self) -> None:
+        raise ValueError("a sparse circuit has no crossbar: hardware.wire_resistance lays one out")
+
+    def at_nodes(self, values: Array) -> Array:
+        return values[self.links[0].astype(int)]
+
+    def at_amplifiers(self, values: Array) -> Array:
+        return values[self.links[1].astype(int)]
+
+    def node_sums(self, values: Array) -> Array:
+        return jax.ops.segment_sum(values, self.links[0].astype(int), self.size)
+
+    def amplifier_sums(self, values: Array) -> Array:
+        return jax.ops.segment_sum(values, self.links[1].astype(int), self.size)
+
+    def node_peaks(self, values: Array) -> Array:
+        return jnp.full(self.size, -jnp.inf, values.dtype).at[self.links[0].astype(int)].max(values)
+
+    def places(self) -> tuple[np.ndarray, np.ndarray]:
+        nodes, amplifiers = np.asarray(self.links, int)
+        return nodes, amplifiers
+
+
+def _check_wired(neurons: int, most: int) -> None:
+    if neurons > most:
+        raise ValueError(f"wire resistance is limited to {most:,} neurons, got {neurons:,}")
 
 
 @saveable("hardware.Tiles")
@@ -120,7 +170,14 @@ class Tiles(eqx.Module):
         """The inverse of `matrices`."""
         return jnp.concatenate([matrix.ravel() for matrix in matrices])
 
-    # The rest is the contract of `Crosspoints`.
+    # The rest is the contract of `Dense`.
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return (self.count,)
+
+    def check_wired(self) -> None:
+        _check_wired(sum(self.sizes), _MAX_TILED_NEURONS)
 
     def at_nodes(self, values: Array) -> Array:
         layers = self.layers(values)
@@ -158,6 +215,9 @@ class Tiles(eqx.Module):
             return [neurons[first : first + self.side] for first in range(0, len(neurons), self.side)]
 
         return [tile for source, to in self.crossbars for tile in itertools.product(cut(to), cut(source))]
+
+
+Layout = Dense | Tiles
 
 
 @saveable("hardware.Converters")

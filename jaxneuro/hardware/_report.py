@@ -15,9 +15,7 @@ from jaxneuro._masking import Outcome, maskable, nan_unless
 from jaxneuro._roots import LinearFlow
 from jaxneuro._units import engineering
 from jaxneuro._xla import in_blocks
-from jaxneuro.hardware._board import stage_of
 from jaxneuro.hardware._circuit import (
-    BOLTZMANN,
     RESISTORS,
     Circuit,
     Vector,
@@ -32,6 +30,7 @@ from jaxneuro.hardware._crossbar import both, states_at_once
 from jaxneuro.hardware._curves import peak_value
 from jaxneuro.hardware._equation import CircuitState, Kirchhoff, equation_for
 from jaxneuro.hardware._failures import noted
+from jaxneuro.hardware._stage import BOLTZMANN
 
 _SAMPLES = 1001
 _PATIENCE = 30.0  # time constants
@@ -196,9 +195,9 @@ def watts(equation: Kirchhoff, times: Array, states: PyTree) -> tuple[Array, Arr
 def _watts(equation: Kirchhoff, t: Array, state: CircuitState) -> tuple[Array, Array]:
     circuit, v, sources = equation.circuit, equation.junctions(t, state), equation.sources(t, state)
     received, supplied = equation.crossbar.flows(sources, v)
-    x, fed = both(sources), injected(circuit, t) - circuit.feeds * v
+    x, fed = both(sources), injected(circuit, t) - circuit.stage.feeds * v
     heat = (x * supplied).sum() + (v * (jnp.abs(circuit.leak) * v - received)).sum()
-    heat += (fed**2 / jnp.where(circuit.feeds > 0, circuit.feeds, jnp.inf)).sum()
+    heat += (fed**2 / jnp.where(circuit.stage.feeds > 0, circuit.stage.feeds, jnp.inf)).sum()
     buffers = jnp.maximum(-circuit.leak, 0) * jnp.abs(v)
     drawn = jnp.abs(supplied).sum() + (jnp.abs(fed) + buffers).sum()
     highest = _peak(jnp.maximum(jnp.abs(x[0]), jnp.where(circuit.leak < 0, 2, 1) * jnp.abs(v)))
@@ -234,12 +233,12 @@ def parts(circuit: Circuit) -> list[Part]:
     resistors = [getattr(c, name) for name in RESISTORS]
     devices = [] if c.synapse_curve is None else [resistors.pop(0), resistors.pop(0)]
     kinds: dict[tuple[str, str], Any] = {
-        ("resistor", "Ω"): _ohms(*resistors, *stage_of(circuit).resistors()),
+        ("resistor", "Ω"): _ohms(*resistors, *circuit.stage.resistors()),
         ("nonlinear synapse", "Ω"): _ohms(*devices),
         ("capacitor", "F"): c.capacitance,
         ("inductor", "H"): [] if c.inductance is None else c.inductance,
         ("noise source", "A"): [] if c.noise_current is None else _noise_peaks(circuit),
-        **stage_of(circuit).parts(),
+        **circuit.stage.parts(),
         **({} if c.converters is None else _converters(c)),
     }
     return [

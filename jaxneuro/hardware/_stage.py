@@ -3,15 +3,19 @@
 import dataclasses
 import math
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
 
-from jaxneuro.hardware._circuit import Circuit, gain_at
-from jaxneuro.hardware._curves import Rails, Staged, steepest_slope
+from jaxneuro import dynamics
+from jaxneuro.hardware._curves import Rails, Staged, peak_output, steepest_slope
+
+BOLTZMANN = 1.380649e-23
+
+_LINEAR_SHARE = 0.05  # of the swing: the error beyond which an amplifier with no stated bandwidth slews
 
 Loaded = Callable[[Any], Array]
 """From the volts of the two outputs before any load, those that are left on the pins."""
@@ -37,10 +41,55 @@ class Stage:
     circuit: Any
     neurons: slice = dataclasses.field(default_factory=lambda: slice(None))
 
+    lags: ClassVar[int] = 0
+    """How many of each amplifier's outputs are states."""
+    own_resistors: ClassVar[tuple[str, ...]] = ()
+    """The values that it sets with a resistor."""
+
+    def of(self, neurons: slice) -> Self:
+        return dataclasses.replace(self, neurons=neurons)
+
+    def check(self) -> None:
+        """Refuse fields of the circuit that describe another kind of amplifier."""
+
+    def control(self, t: Any) -> Any:
+        """The volts that multiply the gain."""
+        return 1 if self.circuit.gain_control is None else dynamics.value_at(self.circuit.gain_control, t)
+
+    def gain_at(self, t: Any) -> Array:
+        return self.circuit.gain * self.control(t)
+
+    def held(self, t: Any) -> dict[str, Any]:
+        """The circuit's fields for a gain that stays as it is at `t`."""
+        return {"gain": self.gain_at(t), "gain_control": None}
+
     @property
-    def lags(self) -> int:
-        """How many of each amplifier's outputs are states."""
-        return 0
+    def supply(self) -> Array:
+        return (self.circuit.swing * peak_output(self.circuit.curve)).max()
+
+    @property
+    def reach(self) -> Array:
+        """The highest output that its rails allow."""
+        return self.supply
+
+    def bias_load(self, amperes: Array) -> Array:
+        """The siemens through which such a bias reaches its node. An ideal source has none."""
+        return jnp.zeros_like(amperes)
+
+    @property
+    def feeds(self) -> Array:
+        """Those of the bias and the input together."""
+        return jnp.zeros_like(self.circuit.leak)
+
+    @property
+    def pole(self) -> Array | None:
+        """In radians a second, if that is all its lag."""
+        return None
+
+    @property
+    def slowest(self) -> Any:
+        """Its longest time constant."""
+        return 0.0
 
     @property
     def fastest(self) -> Any:
@@ -66,7 +115,7 @@ class Stage:
     def aim(self, t: Any, v: Array, rails: Any) -> tuple[Array, Any]:
         """The volts towards which each normal output moves, and the rails' rates of change."""
         c = self.circuit
-        x, charging = c.curve.respond(v + c.offset, gain_at(c, t), rails)
+        x, charging = c.curve.respond(v + c.offset, self.gain_at(t), rails)
         return c.swing * x, charging
 
     def resting(self, v: Array, loaded: Loaded) -> tuple[Array, Array | None]:
@@ -78,7 +127,7 @@ class Stage:
     def start(self, v: Array, loaded: Loaded) -> InnerState:
         c = self.circuit
         return InnerState(
-            rails=c.curve.resting(v + c.offset, gain_at(c, 0.0)) if isinstance(c.curve, Rails) else None
+            rails=c.curve.resting(v + c.offset, self.gain_at(0.0)) if isinstance(c.curve, Rails) else None
         )
 
     def rates(
@@ -91,7 +140,7 @@ class Stage:
         """What the nodes lose beside their synapses."""
         return self.circuit.leak[self.neurons] * v
 
-    def without_slew(self) -> Circuit:
+    def without_slew(self) -> Any:
         """A slewing amplifier has no derivative for Newton's method, and one at rest does not slew."""
         return self.circuit
 
@@ -102,6 +151,14 @@ class Stage:
     def watts(self, amperes: Array, highest: Array) -> Array:
         """From the rails, while it delivers these amperes and its signals reach the `highest` volts."""
         return amperes * jnp.maximum(self.circuit.supply, highest)
+
+    def conductances(self) -> dict[str, Array]:
+        """The siemens of its `own_resistors`."""
+        return {}
+
+    def fields(self, values: dict[str, Array]) -> dict[str, Any]:
+        """The circuit's fields for `values`, of which any among its `own_resistors` are conductances."""
+        return values
 
     def resistors(self) -> list[Any]:
         """The conductances that it has beside the synapses and leaks."""
@@ -124,13 +181,20 @@ class Stage:
 class OnePole(Stage):
     """The normal output follows the curve with a lag, and perhaps a limit on its speed."""
 
+    lags = 1
+
     @property
-    def lags(self) -> int:
-        return 1
+    def pole(self) -> Array:
+        c = self.circuit
+        return c.slew / (_LINEAR_SHARE * c.swing) if c.bandwidth is None else 2 * math.pi * c.bandwidth
+
+    @property
+    def slowest(self) -> Any:
+        return 1 / self.pole
 
     @property
     def fastest(self) -> Any:
-        return jnp.maximum(self.circuit.pole.max(), super().fastest)
+        return jnp.maximum(self.pole.max(), super().fastest)
 
     def start(self, v: Array, loaded: Loaded) -> InnerState:
         inner = super().start(v, loaded)
@@ -140,10 +204,10 @@ class OnePole(Stage):
         self, t: Any, v: Array, inner: InnerState, pins: Callable[[], Array], errors: Any, tick: Array
     ) -> InnerState:
         c, (aim, charging) = self.circuit, self.aim(t, v, inner.rails)
-        speed = (aim - inner.normal) / jnp.maximum(1 / c.pole, tick)
+        speed = (aim - inner.normal) / jnp.maximum(1 / self.pole, tick)
         return InnerState(
             rails=charging, normal=speed if c.slew is None else c.slew * jnp.tanh(speed / c.slew)
         )
 
-    def without_slew(self) -> Circuit:
-        return dataclasses.replace(self.circuit, slew=None, bandwidth=self.circuit.pole / (2 * math.pi))
+    def without_slew(self) -> Any:
+        return dataclasses.replace(self.circuit, slew=None, bandwidth=self.pole / (2 * math.pi))
