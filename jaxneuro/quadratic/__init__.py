@@ -3,7 +3,15 @@
 The sampler for D-Wave's Ocean is in `jaxneuro.quadratic.ocean`, which needs the `dimod` extra.
 """
 
-from jaxneuro.quadratic._constraints import Constrained, Constraint, at_least, at_most, equality, one_hot
+from jaxneuro.quadratic._constraints import (
+    Clauses,
+    Constrained,
+    Constraint,
+    at_least,
+    at_most,
+    equality,
+    one_hot,
+)
 from jaxneuro.quadratic._neurons import Latched, Wiring, prepare_constrained, satisfy
 from jaxneuro.quadratic._problems import IQP, QAP, QUBO, Ising, MaxCut
 from jaxneuro.quadratic._qap import Layout, assign, prepare_qap
@@ -14,6 +22,7 @@ __all__ = [
     "IQP",
     "QAP",
     "QUBO",
+    "Clauses",
     "Constrained",
     "Constraint",
     "Couplings",
