@@ -257,8 +257,9 @@ def prepare_constrained(problem: Constrained) -> Wiring:
     presolved = Presolved.of(problem)
     encoding, rows = presolved.encoding, presolved.rows
     off = 0 if isinstance(problem.objective, IQP) else problem.objective.low  # −1 for a spin
-    owners = each_entry(np.arange(problem.size), encoding.matrix)
-    numbers = off + (1 - off) * encoding.low, owners, (1 - off) * encoding.matrix.data
+    shown = encoding.matrix[: problem.size]  # hidden bits come last
+    owners = each_entry(np.arange(problem.size), shown)
+    numbers = off + (1 - off) * encoding.low[: problem.size], owners, (1 - off) * shown.data
     low, owners, weights = (jax.device_put(own.astype(np.int32)) for own in numbers)
     readout = _Decoding(low, owners, weights, Misses.of(rows.only(rows.hard)))
     return wiring_of(presolved)._replace(readout=readout)

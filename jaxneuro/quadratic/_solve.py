@@ -383,12 +383,12 @@ def _on_grids(
         found = _annealed(jax.random.fold_in(key, count), posed, own, on_a_grid)
         compiling += found.compile_seconds
         assert found.states is not None
-        states = grid.states(found.states)
+        states = problem.states(grid.states(found.states))
 
         # Near the middle the posed problem has digits that the whole one's value lacks, so it decides.
         step = _best_of(posed, np.stack([0 * found.state, found.state]))
         earlier = [] if best is None else [best.state]
-        best = _best_of(problem, np.vstack([grid.states(step.state), states, *earlier]))
+        best = _best_of(problem, np.vstack([problem.states(grid.states(step.state)), states, *earlier]))
         going = count < _MOST_GRIDS and not budget.spent()
         gained = going and bool(step.state.any())
         if budget.stopped or _reaches(problem, best, limits.target):
