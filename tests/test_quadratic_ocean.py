@@ -120,3 +120,24 @@ def test_a_constraint_has_dimods_tolerance(coefficients, total):
         and reads.first.energy == exact.first.energy
         and not reads.info["broken"]
     )
+
+
+@pytest.mark.parametrize("vartype", ["BINARY", "SPIN"])
+def test_a_polynomial_matches_the_exact_solver(vartype):
+    terms = {(): 4, "a": 1, "ab": -2, "abc": 2.5, "bcd": -3, "aacd": 1, ("d", 0, ("e", 1)): -1.5, "z": 0}
+    polynomial = dimod.BinaryPolynomial(terms, vartype)
+    best = dimod.ExactPolySolver().sample_poly(polynomial).first
+    reads = HopfieldSampler().sample_poly(polynomial, num_reads=64, seed=0)
+    assert len(reads) == 64 and reads.vartype is polynomial.vartype and reads.first.energy == best.energy
+    assert (reads.record.energy == polynomial.energies(reads)).all()
+    assert HopfieldSampler().sample_poly(polynomial, num_sweeps=0, initial_states=best.sample).first == best
+
+
+def test_higher_order_models_come_in_dimods_other_forms():
+    sampler, options = HopfieldSampler(), {"num_reads": 64, "seed": 0}
+    assert sampler.sample_hising({"a": 1}, {("a", "b", "c"): 2}, **options).first.energy == -3
+    assert (
+        dimod.PolyScaleComposite(sampler).sample_hubo({(0, 1, 2): -8, (0,): 1}, **options).first.energy == -7
+    )
+    assert sampler.sample_hubo({(0, 1): -1}, **options).info["method"] != "constraints"
+    assert sampler.sample_hubo({(): 3}).first.energy == 3

@@ -2,14 +2,14 @@
 
 import math
 import secrets
-from collections.abc import Callable, Hashable
+from collections.abc import Callable
 from typing import Any
 
 import jax
 import numpy as np
 import scipy.sparse
 
-from jaxneuro.quadratic._constraints import Constrained, Constraint, at_least, at_most
+from jaxneuro.quadratic._constraints import Constrained, Constraint
 from jaxneuro.quadratic._problems import IQP, QUBO, Ising
 from jaxneuro.quadratic._solve import REHEAT, solve
 
@@ -34,8 +34,8 @@ _PARAMETERS = (
 _RELATIVE, _ABSOLUTE = 1e-6, 1e-8  # dimod's `rtol` and `atol`
 
 
-class HopfieldSampler(dimod.Sampler, dimod.Initialized):
-    """Samples binary and constrained quadratic models with `quadratic.solve`; each read is a restart.
+class HopfieldSampler(dimod.Sampler, dimod.PolySampler, dimod.Initialized):
+    """Samples quadratic, constrained and polynomial models with `quadratic.solve`; each read is a restart.
 
     Examples:
         >>> from jaxneuro.quadratic.ocean import HopfieldSampler
@@ -54,7 +54,7 @@ class HopfieldSampler(dimod.Sampler, dimod.Initialized):
 
     def sample(
         self,
-        bqm: dimod.BinaryQuadraticModel,
+        bqm: dimod.BinaryQuadraticModel | dimod.BinaryPolynomial,
         *,
         num_reads: int | None = None,
         num_sweeps: int | None = None,
@@ -74,6 +74,7 @@ class HopfieldSampler(dimod.Sampler, dimod.Initialized):
         to take. No `seed` means a fresh one, which `info["seed"]` reports. Unknown parameters warn.
         """
         self.remove_unknown_kwargs(**unknown)
+        model, (bqm, products) = bqm, _by_degree(bqm)
         variables, seed = list(bqm.variables), _checked_seed(seed, interrupt_function)
         info: dict[str, Any] = {"seed": seed, "steps": 0}
         idle, initial, reheat = num_sweeps == 0 or not variables, None, REHEAT
@@ -81,14 +82,16 @@ class HopfieldSampler(dimod.Sampler, dimod.Initialized):
             parsed = self.parse_initial_states(bqm, initial_states, initial_states_generator, num_reads, seed)
             starts, num_reads = parsed.initial_states, parsed.num_reads
             if idle:
-                return dimod.SampleSet(starts.record, starts.variables, info, starts.vartype)
+                return dimod.SampleSet.from_samples_bqm(
+                    (starts.record.sample, starts.variables), model, info=info
+                )
             columns = [starts.variables.index(variable) for variable in variables]
             initial = starts.record.sample[:, columns]
             if initial_states_generator == "random" and len(dimod.as_samples(initial_states)[0]) < num_reads:
                 reheat = 1.0  # the random states need the whole cooling
         solution = solve(
             jax.random.key(seed),
-            _problem(bqm),
+            Constrained(_problem(bqm), products=products) if products else _problem(bqm),
             restarts=num_reads,
             steps=num_sweeps,
             seconds=time_limit,
@@ -101,7 +104,11 @@ class HopfieldSampler(dimod.Sampler, dimod.Initialized):
             stop=interrupt_function,
         )
         info |= {"device": solution.device, "steps": solution.steps, "method": solution.method}
-        return dimod.SampleSet.from_samples_bqm((solution.states, variables), bqm, info=info)
+        return dimod.SampleSet.from_samples_bqm((solution.states, variables), model, info=info)
+
+    def sample_poly(self, polynomial: dimod.BinaryPolynomial, **parameters: Any) -> dimod.SampleSet:
+        """Sample a polynomial of any degree in bits or spins. The parameters are those of `sample`."""
+        return self.sample(polynomial, **parameters)
 
     def sample_cqm(
         self,
@@ -140,12 +147,11 @@ class HopfieldSampler(dimod.Sampler, dimod.Initialized):
             stop=interrupt_function,
         )
         assert solution.states is not None
-        states, reads = np.unique(solution.states[:, : len(variables)], axis=0, return_inverse=True)
+        states, reads = np.unique(solution.states, axis=0, return_inverse=True)
         spins = np.array([cqm.vartype(variable) is dimod.SPIN for variable in variables])
         samples = np.where(spins, 2 * states - 1, states), variables
         distinct = dimod.SampleSet.from_samples_cqm(samples, cqm)
-        broken = tuple(dict.fromkeys(solution.broken))
-        info = {"seed": seed, "device": solution.device, "steps": solution.steps, "broken": broken}
+        info = {"seed": seed, "device": solution.device, "steps": solution.steps, "broken": solution.broken}
         return dimod.SampleSet(
             distinct.record[reads], distinct.variables, distinct.info | info, distinct.vartype
         )
@@ -157,6 +163,23 @@ def _checked_seed(seed: int | None, interrupt_function: Any) -> int:
     if interrupt_function is not None and not callable(interrupt_function):
         raise TypeError("interrupt_function must be callable")
     return secrets.randbits(32) if seed is None else seed
+
+
+def _by_degree(model: Any) -> tuple[dimod.BinaryQuadraticModel, dict[tuple[int, ...], float]]:
+    """A model's terms up to the second degree, and the others by their variables' positions in that."""
+    if not isinstance(model, dimod.BinaryPolynomial):
+        return model, {}
+    variables = sorted(model.variables, key=repr)  # a set's order would change from run to run
+    places, products = {variable: place for place, variable in enumerate(variables)}, {}
+    bqm = dimod.BinaryQuadraticModel(model.vartype)
+    bqm.add_linear_from((variable, model.get((variable,), 0)) for variable in variables)
+    bqm.offset = model.get((), 0)
+    for term, bias in model.items():
+        if len(term) == 2:
+            bqm.add_quadratic(*term, bias)
+        elif len(term) > 2:
+            products[tuple(places[variable] for variable in term)] = bias
+    return bqm, products
 
 
 def _problem(bqm: dimod.BinaryQuadraticModel) -> Ising | QUBO:
@@ -175,10 +198,7 @@ def _tolerance(coefficients: np.ndarray, bound: float, right_side: float) -> flo
 
 
 def _constrained(cqm: Any) -> Constrained:
-    """The model's variables come first, with a spin as the bit (s + 1) / 2.
-
-    Each product of two bits that a constraint holds becomes one more bit, tied to them by two rows.
-    """
+    """The model, with a spin as the bit (s + 1) / 2."""
     if reals := [variable for variable in cqm.variables if cqm.vartype(variable).name == "REAL"]:
         raise ValueError(
             f"variable {reals[0]!r} is real, and the network takes only bits, spins and integers"
@@ -187,36 +207,24 @@ def _constrained(cqm: Any) -> Constrained:
         cqm = cqm.spin_to_binary()
     places = {variable: place for place, variable in enumerate(cqm.variables)}
     low, high = ([bound(variable) for variable in places] for bound in (cqm.lower_bound, cqm.upper_bound))
-    products: dict[frozenset[int], int] = {}
-    rows: list[Constraint] = []
-
-    def product(u: Hashable, v: Hashable, name: Hashable) -> int:
-        pair = frozenset({places[u], places[v]})
-        if any(low[own] < 0 or high[own] > 1 for own in pair):
-            raise ValueError(f"constraint {name!r} multiplies {u!r} by {v!r}: only bits and spins may be")
-        if pair not in products:
-            products[pair] = len(places) + len(products)
-            tied = [places[u], places[v], products[pair]]
-            rows.extend([at_most(tied, 1, [1, 1, -1], name=name), at_least(tied, 0, [1, 1, -2], name=name)])
-        return products[pair]
-
+    rows = []
     for name, comparison in cqm.constraints.items():
         side, sense = comparison.lhs, comparison.sense.value
         terms = [(places[variable], bias) for variable, bias in side.iter_linear()]
-        terms += [(product(u, v, name), bias) for u, v, bias in side.iter_quadratic()]
+        products = {(places[u], places[v]): bias for u, v, bias in side.iter_quadratic()}
         variables, coefficients = np.reshape(terms, (-1, 2)).T
         bound = comparison.rhs - side.offset
         bounds = -math.inf if sense == "<=" else bound, math.inf if sense == ">=" else bound
-        options: dict[str, Any] = {"tolerance": _tolerance(coefficients, bound, comparison.rhs)}
+        biases = np.append(coefficients, list(products.values()))
+        options: dict[str, Any] = {"tolerance": _tolerance(biases, bound, comparison.rhs)}
         if side.is_soft():
             options = {"weight": side.weight(), "squared": side.penalty() == "quadratic"}
-        rows.append(Constraint(variables, coefficients, *bounds, name=name, **options))
+        rows.append(Constraint(variables, coefficients, *bounds, products=products, name=name, **options))
 
-    size, objective = len(places) + len(products), cqm.objective
+    size, objective = len(places), cqm.objective
     linear = np.zeros(size)
     for variable, bias in objective.iter_linear():
         linear[places[variable]] = bias
     entries = np.reshape([(places[u], places[v], bias) for u, v, bias in objective.iter_quadratic()], (-1, 3))
     matrix = scipy.sparse.coo_array((entries[:, 2], entries[:, :2].T.astype(int)), shape=(size, size))
-    low, high, labels = low + [0] * len(products), high + [1] * len(products), [*places, *products]
-    return Constrained(IQP(matrix, linear, objective.offset, low=low, high=high, labels=labels), rows)
+    return Constrained(IQP(matrix, linear, objective.offset, low=low, high=high, labels=list(places)), rows)
