@@ -189,7 +189,7 @@ def test_qubo_says_when_nothing_is_feasible_and_when_it_overruns(cli, tmp_path):
     ("name", "text", "cause"),
     [
         ("flow.lp", PAIR.format("pipe: flow + y >= 1"), "flow is continuous"),
-        ("product.lp", PAIR.format("both: [ größe * y ] <= 1"), "linear constraint"),
+        ("product.lp", PAIR.format("both: [ größe * y ] <= 1"), "'both' multiplies variable 'größe'"),
         ("prose.lp", "Dear all,\nsee below.\n", "LP"),
         ("typo.mps", PAIR_AS_MPS.replace("2 room", "2 rom"), "rom"),
         ("cut.mps", PAIR_AS_MPS[:120], "MPS"),

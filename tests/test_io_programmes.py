@@ -1,6 +1,7 @@
 """LP and MPS files: as PuLP, Pyomo, SCIP and Gurobi write them, and as people type them."""
 
 import itertools
+import operator
 import re
 from pathlib import Path
 
@@ -224,3 +225,101 @@ def test_what_cannot_be_read_whole_is_refused(file, cause, tmp_path):
     (path := tmp_path / file[0]).write_text(file[1])
     with pytest.raises(io.FileError, match=cause):
         io.read_programme(path)
+
+
+BITS = np.array(list(itertools.product((0, 1), repeat=SIZE)))
+
+
+def row_by_dimod(row, path):
+    dimod = pytest.importorskip("dimod")
+    x, model = list(dimod.Binaries(f"x{k}" for k in range(SIZE))), dimod.ConstrainedQuadraticModel()
+    model.set_objective(x[0] * x[1])
+    model.add_constraint(row(x), label="row")
+    path.write_text(dimod.lp.dumps(model))
+
+
+def row_by_pyomo(row, path):
+    pyomo = pytest.importorskip("pyomo.environ")
+    model = pyomo.ConcreteModel()
+    model.x = pyomo.Var(range(SIZE), domain=pyomo.Binary)
+    model.goal, model.row = pyomo.Objective(expr=model.x[0]), pyomo.Constraint(expr=row(model.x))
+    model.write(str(path), io_options={"symbolic_solver_labels": True})
+
+
+def row_by_scip(row, path):
+    model = pytest.importorskip("pyscipopt").Model()
+    model.addCons(row([model.addVar(f"x[{k}]", "B") for k in range(SIZE)]))
+    model.writeProblem(str(path), verbose=False)
+
+
+def row_by_gurobi(row, path):
+    gurobi = pytest.importorskip("gurobipy")
+    with gurobi.Env(params={"OutputFlag": 0}) as env, gurobi.Model(env=env) as model:
+        model.addConstr(row(model.addVars(SIZE, vtype="B", name="x")))
+        model.write(str(path))
+
+
+@pytest.mark.parametrize(
+    ("write", "suffix"),
+    [(row_by_dimod, ".lp"), *itertools.product([row_by_pyomo, row_by_scip, row_by_gurobi], [".lp", ".mps"])],
+)
+@settings(max_examples=8)
+@given(seed=st.integers(0, 2**32 - 1))
+def test_quadratic_constraints_as_other_programs_write_them(write, suffix, seed, tmp_path):
+    rng = np.random.default_rng(seed)
+    matrix, linear = rng.choice([-3, -1, 0.5, 1, 2], (SIZE, SIZE)), rng.integers(-2, 3, SIZE) * (seed % 2)
+    sums = np.sum(BITS @ matrix * BITS, axis=1) + BITS @ linear + 3
+    relation, bound = [operator.le, operator.ge, operator.eq][seed % 3], float(rng.choice(sums))
+
+    def row(x):
+        products = sum(float(matrix[i, j]) * x[i] * x[j] for i, j in np.ndindex(SIZE, SIZE))
+        return relation(products + dot(linear.tolist(), x) + 3, bound)
+
+    write(row, path := tmp_path / f"row{suffix}")
+    problem = io.read_programme(path)
+    order = [int(re.search(r"\d", name)[0]) for name in problem.labels]
+    assert ((problem.violations(BITS[:, order]) == 0) == relation(sums, bound)).all()
+
+
+TWO_BITS = {"bounds": "", "kinds": "Binary\nx y"}
+
+
+def with_matrix(section, bounds=" UP B x 1\n UP B y 1\n", **parts):
+    name, text = mps(MAX, **parts)
+    return name, text.replace(" UP B x 4\n UP B y 4\n", f"{bounds}{section}\n")
+
+
+@pytest.mark.parametrize(
+    ("file", "value"),
+    [
+        (lp(rows="c: x + [ 2 x * y - y ^ 2 ] <= 1", **TWO_BITS), 3),
+        (lp(rows="c: 1 - [-2e0x*y\n - y^2+x^2]<=2", **TWO_BITS), 3),
+        (lp(rows="x <= 1\n [ x * y + y * x ] / 2 + 1 = 2", **TWO_BITS), 5),
+        (lp(rows="c: [ x * y ] + s = 0.5", **TWO_BITS), 3),
+        (lp("x", "c: [ x * z ] + [ ] <= 0\n d: [ z * y ] >= 1", "", "Binary\nx y z"), 0),
+        (with_matrix("QCMATRIX c\n* note\n x y 2\n\ny x 2"), 3),
+    ],
+)
+def test_typed_products_have_their_optimum(file, value, tmp_path):
+    (path := tmp_path / file[0]).write_text(file[1])
+    assert best(path) == value
+
+
+@pytest.mark.parametrize(
+    ("file", "cause"),
+    [
+        (lp(rows="c: [ x ^ 2 ] <= 5"), "'c' multiplies variable 'x', which runs from 0 to 4"),
+        (lp(rows="c: [ x * s ] + s = 1", **TWO_BITS), "s is continuous"),
+        (lp(rows="c: [ x * typo ] <= 1", **TWO_BITS), "typo is continuous"),
+        (lp(rows="c: [ x * y\n + x ^ 3 ] <= 1", **TWO_BITS), r"line 5: brackets hold .*x \^ 3"),
+        (lp(rows="c: [ x * y * x ] <= 1", **TWO_BITS), "line 4: brackets hold"),
+        (lp(rows="c: 2 [ x * y ] <= 1", **TWO_BITS), "line 4: .*only a sign"),
+        (lp(rows="c: [ x * y ] / 0 <= 1", **TWO_BITS), "line 4: .*divisor of 0"),
+        (lp(rows="c: [ x * y <= 1", **TWO_BITS), "line 4"),
+        (lp(rows="c: [ x *\n y\n ] <= 1\n d: 1 <= 2 x <= 5", **TWO_BITS), "line 7"),
+        (with_matrix("QCMATRIX d\n x y 2"), "line 17: QCMATRIX names 'd'"),
+        (with_matrix("QCMATRIX c\n x y 2\n x y"), "line 19: .*two variables and a number"),
+    ],
+)
+def test_products_that_cannot_be_read_are_refused(file, cause, tmp_path):
+    test_what_cannot_be_read_whole_is_refused(file, cause, tmp_path)

@@ -1,14 +1,15 @@
 """Integer programmes in LP and MPS form. HiGHS parses them, and solves nothing.
 
 Other programs' dialects are first put into the form that HiGHS reads rightly. Every line keeps its number
-meanwhile, so that an error can name it.
+meanwhile, so that an error can name it. HiGHS takes no quadratic constraint, so their products are read here.
 """
 
 import math
 import re
 import tempfile
+from collections import defaultdict
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import scipy.sparse
@@ -31,6 +32,10 @@ _HIDDEN = {ord(mark): 0xF700 + ord(mark) for mark in "[]+-<>=:/ "}
 _SHOWN = {hidden: mark for mark, hidden in _HIDDEN.items()}
 _ONE = "\uf701"
 """A variable that stands for the number 1, of which a constant on a constraint's left side is a multiple."""
+_PRODUCT = "\uf702"
+"""With a number after it, a variable that stands for a product in a constraint."""
+Pair = tuple[str, str]
+Terms = dict[tuple[int, ...], float]
 
 _LP_SOLVE = re.compile(r"\s*(?:/[*/]|(?:max|min)[a-z]*\s*:[^<>=]*;)", re.IGNORECASE)
 _INDEX = re.compile(r"\[(?<=\w\[)[^][*^\n]*+(?:\]\[[^][*^\n]*+)*+\]")
@@ -47,6 +52,15 @@ _CONSTANT = re.compile(
     rf"[<>=][-+\s]*{_NUMBER}|:[-+\s]*{_NUMBER}\s*(?=[<>=])"  # a bound, on either side
     rf"|(?P<term>(?<![^-+:\s]){_NUMBER})(?=\s*[-+<>=])"
 )
+_BRACKET = re.compile(rf"(?:(?P<sign>[-+])\s*+)?\[(?P<terms>[^][]*+)\](?:\s*/\s*(?P<divisor>{_NUMBER}))?")
+_NAME = r"[^-+*^\s\d.][^-+*^\s]*+"
+_TERM = re.compile(
+    rf"(?P<signs>[-+\s]*+)(?:(?P<number>{_NUMBER})\s*)?(?P<first>{_NAME})\s*"
+    rf"(?:\*\s*(?P<second>{_NAME})|\^\s*2)\s*(?=[-+]|\Z)"
+)
+_QCMATRIX = re.compile(  # its lines are indented, or blank, or comments, or of three words
+    r"(?im)^QCMATRIX[ \t]+(\S+)[ \t]*((?:\n(?:[ \t*].*|(?:\S+[ \t]+){2}\S+[ \t]*|)$)*+)"
+)
 _PULP_SENSE = re.compile(r"^\*SENSE:[ \t]*(\w+)", re.MULTILINE)
 
 
@@ -60,21 +74,23 @@ def read_programme(
 ) -> quadratic.Constrained:
     """Read an LP or MPS file of binary and integer variables. It needs the `lp` extra.
 
-    The objective may be quadratic, and maximised. Variables and constraints keep their names. `format` is
-    "lp" or "mps", and by default the suffix. `skip` and `encoding` are as for `read_table`. `report` is
-    called with the `Reading`.
+    The objective may be quadratic, and maximised. A constraint may multiply binary variables. Variables and
+    constraints keep their names. `format` is "lp" or "mps", and by default the suffix. `skip` and `encoding`
+    are as for `read_table`. `report` is called with the `Reading`.
     """
     if not _files.is_programme(path, format):
         raise FileError(path, "expected a name that ends in .lp or .mps, or one of them as the format")
     format = format or _files.suffix_of(path)[1:]
     text = _files.read_text(path, encoding, skip).replace("\u00a0", " ")  # as a web page spaces it
-    text, binaries = _plain_lp(path, text) if format == "lp" else (text, set())
+    text, binaries, pairs = _plain_lp(path, text) if format == "lp" else (text, set(), {})
+    text, matrices = _without_matrices(path, text) if format == "mps" else (text, [])
     text, maximize, sign = _plain_mps(path, text) if format == "mps" else (text, None, 1)
     model = _parsed(path, text, format)
     if not model.lp_.num_col_:
         raise FileError(path, f"no variable was found: is this {format.upper()} format?")
     with _files.blamed_on(path):
-        problem, slack = _problem(model, binaries, maximize, sign)
+        products = _row_products(path, model.lp_, pairs, matrices)
+        problem, slack = _problem(model, binaries, products, maximize, sign)
     if report is not None:
         goal = f"the objective is {'maximised' if problem.maximize else 'minimised'}"
         notes = [counted(problem.size, "variable"), goal]
@@ -88,10 +104,10 @@ def _shown(text: str) -> str:
     return text.translate(_SHOWN)
 
 
-def _plain_lp(path: PathLike, text: str) -> tuple[str, set[str]]:
-    """The text without names such as x[0], lazy constraints' headings or constants left of a relation.
+def _plain_lp(path: PathLike, text: str) -> tuple[str, set[str], dict[Pair, str]]:
+    """The text without names such as x[0], lazy constraints' headings, or a row's constants and products.
 
-    Also the variables that are binary, whatever bounds they have.
+    Also the variables that are binary, whatever bounds they have; and what stands for each product.
     """
     text = re.sub(r"\\.*", "", text)
     if _LP_SOLVE.match(text):
@@ -101,13 +117,78 @@ def _plain_lp(path: PathLike, text: str) -> tuple[str, set[str]]:
     headings = list(_SECTION.finditer(text))
     starts = [*(heading.start() for heading in headings), len(text)]
     sections, bits = [text[: starts[0]]], set[str]()
+    pairs: dict[Pair, str] = {}
     for heading, end in zip(headings, starts[1:], strict=True):
         body = text[heading.end() : end]
         if heading["rows"]:
+            body = _linearized(path, body, line_at(text, heading.end()), pairs)
             body = _CONSTANT.sub(lambda found: f"{found[0]} {_ONE} " if found["term"] else found[0], body)
         bits.update(body.split() if heading["bits"] else ())
         sections.append(heading[0] + body)
-    return "".join(sections), bits
+    return "".join(sections), bits, pairs
+
+
+def _linearized(path: PathLike, rows: str, line: int, pairs: dict[Pair, str]) -> str:
+    """Rows that start on this `line`, with a variable for each product in brackets. It adds to `pairs`."""
+
+    def error(position: int, cause: str) -> FileError:
+        return FileError(path, cause, line - 1 + line_at(rows, position))
+
+    def plain(bracket: re.Match[str]) -> str:
+        (position, end), terms, divisor = bracket.span("terms"), [], float(bracket["divisor"] or 1)
+        before = "" if bracket["sign"] else rows[rows.rfind("\n", 0, position) + 1 : bracket.start()].strip()
+        if not divisor or (before and before[-1] not in ":<>="):
+            raise error(position, "a bracket may have only a sign before it, and no divisor of 0")
+        while position < end and (term := _TERM.match(rows, position, end)):
+            pair = term["first"], term["second"] or term["first"]
+            sign = "+-"[f"{bracket['sign']}{term['signs']}".count("-") % 2]
+            variable = pairs.setdefault(pair, f"{_PRODUCT}{len(pairs)}")
+            terms.append(f" {sign}{float(term['number'] or 1) / divisor!r} {variable} ")
+            position = term.end()
+        if rest := rows[position:end].strip():
+            got = _shown(rest.partition("\n")[0])[:40]
+            raise error(position, f"brackets hold only terms such as 2 x * y or x ^ 2, got {got!r}")
+        return "".join(terms) + "\n" * bracket[0].count("\n")
+
+    return _BRACKET.sub(plain, rows) if "[" in rows else rows
+
+
+class _Matrix(NamedTuple):
+    """A QCMATRIX section, whose every entry counts once."""
+
+    row: str
+    line: int
+    entries: list[tuple[Pair, float]]
+
+
+def _without_matrices(path: PathLike, text: str) -> tuple[str, list[_Matrix]]:
+    """An MPS file's text without its QCMATRIX sections; and those."""
+    matrices, line, position = [], 1, 0
+    for section in _QCMATRIX.finditer(text):
+        line, position = line + text.count("\n", position, section.start()), section.start()
+        matrices.append(_Matrix(section[1], line, []))
+        for below, words in enumerate(map(str.split, section[2].split("\n"))):
+            if words and not words[0].startswith("*"):
+                if len(words) != 3 or not re.fullmatch(rf"[-+]?{_NUMBER}", words[2]):
+                    raise FileError(path, "a line of QCMATRIX has two variables and a number", line + below)
+                matrices[-1].entries.append(((words[0], words[1]), float(words[2])))
+    return _QCMATRIX.sub(lambda section: "\n" * section[0].count("\n"), text), matrices
+
+
+def _row_products(
+    path: PathLike, lp: Any, pairs: dict[Pair, str], matrices: list[_Matrix]
+) -> list[tuple[int, Pair, float]]:
+    """The row, the factors and the coefficient of each product in a constraint."""
+    found, rows = [], {name: row for row, name in enumerate(lp.row_names_)}
+    for name, line, entries in matrices:
+        if name not in rows:
+            raise FileError(path, f"QCMATRIX names {name[:40]!r}, which is no constraint", line)
+        found += [(rows[name], *entry) for entry in entries]
+    factors = {variable: pair for pair, variable in pairs.items()}
+    held, names = _coefficients(lp).tocoo(), lp.col_names_
+    own = np.array([name in factors for name in names])[held.col]
+    stand_ins = zip(held.row[own].tolist(), held.col[own].tolist(), held.data[own].tolist(), strict=True)
+    return found + [(row, factors[names[column]], value) for row, column, value in stand_ins]
 
 
 def _plain_mps(path: PathLike, text: str) -> tuple[str, bool | None, int]:
@@ -177,34 +258,45 @@ def _parsed(path: PathLike, text: str, format: str) -> Any:
     if failed or complaints:
         cause, line = [*complaints, ("HiGHS gives no reason", "")][0]
         cause = _shown(cause.replace(str(copy), "the file"))[:200]
-        cause = f"cannot be read as {format.upper()} with linear constraints: {cause}"
+        cause = f"cannot be read as {format.upper()}: {cause}"
         raise FileError(path, cause, int(line or 0) or None)
     return highs.getModel()
 
 
+def _coefficients(lp: Any) -> scipy.sparse.csc_array:
+    held = lp.a_matrix_
+    return scipy.sparse.csc_array((held.value_, held.index_, held.start_), (lp.num_row_, lp.num_col_))
+
+
 def _problem(
-    model: Any, binaries: set[str], maximize: bool | None, sign: int
+    model: Any, binaries: set[str], in_rows: list[tuple[int, Pair, float]], maximize: bool | None, sign: int
 ) -> tuple[quadratic.Constrained, list[str]]:
     """The problem, and the continuous variables that only gave a constraint its range."""
-    lp, held = model.lp_, model.lp_.a_matrix_
-    matrix = scipy.sparse.csc_array((held.value_, held.index_, held.start_), (lp.num_row_, lp.num_col_))
+    lp, matrix = model.lp_, _coefficients(model.lp_)
     names, costs, products = np.array(lp.col_names_, object), np.array(lp.col_cost_), _products(model)
     kinds = np.array([kind.name for kind in lp.integrality_] or ["kContinuous"] * len(names))
     real, limits = kinds == "kContinuous", np.array([lp.row_lower_, lp.row_upper_])
-    bounds = _bounds(lp, binaries, real, matrix.tocsr(), limits)
+    factors = dict.fromkeys(name for _, pair, _ in in_rows for name in pair)
+    stand_in, multiplied = np.array([(name.startswith(_PRODUCT), name in factors) for name in names]).T
+    linear = ~np.isin(np.arange(lp.num_row_), [row for row, *_ in in_rows])
+    bounds = _bounds(lp, binaries, real, matrix.tocsr()[linear], limits[:, linear])
 
     whole = (kinds == "kInteger") | (real & (bounds[0] == bounds[1]) & (bounds[0] == np.rint(bounds[0])))
     in_one_equality = (np.diff(matrix.indptr) == 1) & ((limits[0] == limits[1]) @ abs(matrix) > 0)
     in_objective = (costs != 0) | (abs(products + products.T).sum(axis=0) > 0)
-    slack = real & ~whole & in_one_equality & ~in_objective & (bounds[0] <= bounds[1])
-    if others := list(map(_shown, names[~whole & ~slack])):
+    slack = (
+        real & ~whole & in_one_equality & ~(in_objective | multiplied | stand_in) & (bounds[0] <= bounds[1])
+    )
+    declared = set(names[multiplied])
+    others = [*names[~(whole | slack | stand_in)], *(name for name in factors if name not in declared)]
+    if others := list(map(_shown, others)):
         raise ValueError(
             f"the network takes only binary and integer variables, and {listed(others, 5)} "
             f"{'is' if len(others) == 1 else 'are'} continuous or semi-continuous"
         )
 
-    kept = ~slack & (names != _ONE)
-    moved, ends = matrix[:, ~kept], bounds[:, ~kept].T
+    kept = ~slack & (names != _ONE) & ~stand_in
+    moved, ends = matrix[:, ~kept & ~stand_in], bounds[:, ~kept & ~stand_in].T
     limits -= (moved.maximum(0) @ ends[:, ::-1] + moved.minimum(0) @ ends).T
     objective = quadratic.IQP(
         sign * products[kept][:, kept],
@@ -215,7 +307,11 @@ def _problem(
         maximize=lp.sense_.name == "kMaximize" if maximize is None else maximize,
         labels=list(map(_shown, names[kept])),
     )
-    constraints = _constraints(matrix[:, kept].tocsr(), limits, lp.row_names_)
+    places, by_row = {name: k for k, name in enumerate(names[kept])}, defaultdict[int, Terms](dict)
+    for row, pair, value in in_rows:
+        own = tuple(sorted(places[name] for name in pair))
+        by_row[row][own] = by_row[row].get(own, 0) + value
+    constraints = _constraints(matrix[:, kept].tocsr(), by_row, limits, lp.row_names_)
     return quadratic.Constrained(objective, constraints), list(map(_shown, names[slack]))
 
 
@@ -241,11 +337,17 @@ def _products(model: Any) -> scipy.sparse.csc_array:
     return lower - scipy.sparse.diags_array(lower.diagonal() / 2)
 
 
-def _constraints(rows: Any, limits: np.ndarray, names: list[str]) -> list[quadratic.Constraint]:
+def _constraints(
+    rows: Any, products: dict[int, Terms], limits: np.ndarray, names: list[str]
+) -> list[quadratic.Constraint]:
     constraints = []
     for row, (low, high) in enumerate(limits.T.tolist()):
         own, name = slice(*rows.indptr[row : row + 2]), _shown(names[row]) if names else None
-        tolerance = min(_TOLERANCE, _SHARE * np.abs(rows.data[own]).min(initial=1))
-        terms = rows.indices[own], rows.data[own]
-        constraints.append(quadratic.Constraint(*terms, low, high, tolerance=tolerance, name=name or None))
+        terms, more = (rows.indices[own], rows.data[own]), products.get(row)
+        sizes = np.abs([*rows.data[own], *filter(None, more.values())] if more else rows.data[own])
+        options: dict[str, Any] = {
+            "tolerance": min(_TOLERANCE, _SHARE * sizes.min(initial=1)),
+            "products": more,
+        }
+        constraints.append(quadratic.Constraint(*terms, low, high, name=name or None, **options))
     return constraints
