@@ -1,9 +1,11 @@
 """What all readers and writers share: what they tell their user, reading text, and replacing files safely."""
 
+import bz2
 import contextlib
 import dataclasses
 import gzip
 import itertools
+import lzma
 import os
 import re
 import secrets
@@ -11,6 +13,7 @@ import zlib
 from collections.abc import Callable, Iterator, Sequence
 from contextvars import ContextVar
 from pathlib import Path
+from types import ModuleType
 
 from jaxneuro._units import counted, listed
 
@@ -30,7 +33,9 @@ IMAGE_FORMATS = {
 }
 SEPARATORS = {".csv": ",", ".tsv": "\t"}
 BITMAP_SUFFIXES = (*IMAGE_FORMATS, *SEPARATORS, ".txt")
-_NOT_TEXT = (".zip", ".bz2", ".xz", ".zst", ".7z", ".xlsx", ".xls", ".ods", ".parquet")
+CLAUSE_FORMATS = ("cnf", "wcnf")
+_CODECS = {".gz": gzip, ".bz2": bz2, ".xz": lzma}
+_NOT_TEXT = (".zip", ".zst", ".7z", ".xlsx", ".xls", ".ods", ".parquet")
 
 
 def _as_keyword(keyword: str, values: tuple[object, ...]) -> tuple[str, list[str]]:
@@ -136,13 +141,14 @@ class Reading:
 Report = Callable[[Reading], object] | None
 
 
-def is_gzipped(path: PathLike) -> bool:
-    return Path(path).suffix.lower() == ".gz"
+def _codec(path: PathLike) -> ModuleType | None:
+    """The module for the compression that the name ends in."""
+    return _CODECS.get(Path(path).suffix.lower())
 
 
 def suffix_of(path: PathLike) -> str:
-    """The suffix in lower case, before any .gz."""
-    return Path(str(path).lower().removesuffix(".gz")).suffix
+    """The suffix in lower case, before any .gz, .bz2 or .xz."""
+    return Path(Path(path).stem if _codec(path) else path).suffix.lower()
 
 
 def check_bitmap_name(path: PathLike) -> None:
@@ -153,8 +159,9 @@ def check_bitmap_name(path: PathLike) -> None:
 
 def check_network_name(path: PathLike) -> None:
     """Raise `FileError` for a name that `save` refuses."""
-    if is_gzipped(path):
-        raise FileError(path, "a saved network is not compressed, so its name cannot end in .gz")
+    if _codec(path):
+        cause = f"a saved network is not compressed, so its name cannot end in {Path(path).suffix.lower()}"
+        raise FileError(path, cause)
 
 
 def is_programme(path: PathLike, format: str | None = None) -> bool:
@@ -165,7 +172,7 @@ def is_programme(path: PathLike, format: str | None = None) -> bool:
 def read_text(
     path: PathLike, encoding: str | None = None, skip: str | None = None, max_lines: int = 30_000_000
 ) -> str:
-    """The text of a file, gzipped if its name ends in .gz, with every line ending as a line feed.
+    """The text of a file, compressed if its name says so, with every line ending as a line feed.
 
     Args:
         encoding: any that Python knows; UTF-8 by default.
@@ -174,14 +181,16 @@ def read_text(
     if suffix_of(path) in _NOT_TEXT:
         raise FileError(path, f"{suffix_of(path)} files are not read; save it as CSV, or unpack it")
     try:
-        with (gzip.open if is_gzipped(path) else open)(path, "rt", encoding=encoding or "utf-8") as file:
+        with (codec.open if (codec := _codec(path)) else open)(
+            path, "rt", encoding=encoding or "utf-8"
+        ) as file:
             pieces = iter(lambda: file.read(_PIECE), "")  # one read would reserve room for the whole limit
             text = "".join(itertools.islice(pieces, MAX_CHARACTERS // _PIECE + 1)).removeprefix("\ufeff")
     except LookupError:
         raise FileError(path, f"{encoding!r} is no text encoding; try cp1252 or utf-16") from None
     except UnicodeError:
         raise _wrong_encoding(path, encoding) from None
-    except (OSError, EOFError, zlib.error) as error:
+    except (OSError, EOFError, zlib.error, lzma.LZMAError) as error:
         raise FileError(path, getattr(error, "strerror", None) or error) from None
     if len(text) > MAX_CHARACTERS:
         raise FileError(path, f"longer than the limit of {MAX_CHARACTERS:,} characters")
@@ -247,7 +256,7 @@ def check_writable(path: PathLike) -> None:
 def replacing(path: PathLike) -> Iterator[Path]:
     """Yield a temporary path with the same suffix, which replaces `path` once the block has succeeded.
 
-    If the name ends in .gz, what the block wrote is compressed.
+    If the name ends in .gz, .bz2 or .xz, what the block wrote is compressed.
     """
     check_writable(path)
     target = Path(path).resolve()
@@ -256,10 +265,10 @@ def replacing(path: PathLike) -> Iterator[Path]:
         mode = target.stat().st_mode & 0o777 if target.exists() else 0o666
         written.touch(mode, exist_ok=False)
         yield written
-        if is_gzipped(path):
+        if codec := _codec(path):
             packed.touch(mode, exist_ok=False)
-            packed.write_bytes(gzip.compress(written.read_bytes()))
-        (packed if is_gzipped(path) else written).replace(target)
+            packed.write_bytes(codec.compress(written.read_bytes()))
+        (packed if codec else written).replace(target)
     except OSError as error:
         raise FileError(path, f"cannot be written: {error.strerror}") from None
     finally:

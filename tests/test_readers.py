@@ -25,6 +25,8 @@ SIZED = {
     "graph.mtx": ("read_graph", "%%MatrixMarket matrix coordinate real symmetric\n{0} {0} 2\n2 1 1\n3 2 4\n"),
     "problem.sparse": ("read_qubo", "{} 2\n1 1 -1\n2 3 4\n"),
     "problem.qubo": ("read_qubo", "p qubo 0 {} 1 1\n0 0 -1\n1 2 4\n"),
+    "logic.cnf": ("read_cnf", "c three\np cnf {} 2\n1 -2 0\n2 3 0\n"),
+    "logic.wcnf": ("read_cnf", "p wcnf {} 3 9\n9 1 -2 0\n0 2 3 0\n4 -3 0\n"),
     "places.dat": ("read_qap", "{}\n0 1 2\n1 0 3\n2 3 0\n\n0 5 6\n5 0 7\n6 7 0\n"),
 }
 """Files whose header gives their size, which is 3."""
@@ -46,6 +48,9 @@ SAMPLES = {name: (getattr(io, reader), text.format(3)) for name, (reader, text) 
     "patterns.csv": (read_patterns, "id,x,y,kind\n1,0.5,2,a\n2,1.5,3,b\n3,2.5,1,a\n"),
     "square.csv": (io.read_qubo, ",a,b\na,-1,2.5\nb,0,-3\n"),
     "plan.lp": (io.read_programme, "Max\n z: 2 x + y\nst\n c: x + 3 y <= 7\nBinary\n x\nGeneral\n y\nEnd\n"),
+    "pairs.lp": (io.read_programme, "Max\n z: x\nst\n c: x - [ 2 x * y - y ^ 2 ] <= 1\nBinary\n x y\nEnd\n"),
+    "pairs.mps": (io.read_programme, MPS.replace("ENDATA", "QCMATRIX c\n x x 2\nENDATA")),
+    "new.wcnf": (io.read_cnf, "h 1 -2 0\n3 2 0\n"),
     "plan.mps": (io.read_programme, MPS),
     "drawn.txt": (io.read_bitmap, "#.#\n.?.\n##.\n"),
     "cells.csv": (io.read_bitmap, "1,0,1\n0,1,0\n"),

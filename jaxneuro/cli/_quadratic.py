@@ -25,8 +25,10 @@ _EQUATIONS = {
 }
 _OVERRUN = 1.1  # times --seconds
 _MOST_LISTED = 1000
-_QUBO_FILES = "A square table, or a .sparse (Biq Mac), .qubo (qbsolv), .mtx, .lp or .mps file."
-_QUBO_FORMATS = "matrix, biqmac (off-diagonal entries count twice), triples (once), qbsolv, mtx, lp or mps."
+_QUBO_FILES = "A square table, or a .sparse (Biq Mac), .qubo (qbsolv), .mtx, .lp, .mps, .cnf or .wcnf file."
+_QUBO_FORMATS = (
+    "matrix, biqmac (off-diagonal entries count twice), triples (once), qbsolv, mtx, lp, mps, cnf or wcnf."
+)
 
 
 def _solve(
@@ -144,7 +146,9 @@ def qubo(
     skip: _shell.Skip = None,
     **options: Any,
 ) -> "quadratic.QUBO | quadratic.Constrained":
-    """Find bits x that minimise x'Qx for the matrix in FILE, or solve its integer programme."""
+    """Find bits x that minimise x'Qx for the matrix in FILE, or solve its integer programme or clauses."""
+    if (format or _files.suffix_of(file)[1:]) in _files.CLAUSE_FORMATS:
+        return io.read_cnf(file, format=format, skip=skip, **options)
     if _files.is_programme(file, format):
         return io.read_programme(file, format=format, skip=skip, **options)
     return io.read_qubo(file, format=format, header=header, decimal=decimal, skip=skip, **options)
@@ -179,12 +183,16 @@ def _described(problem: Any, solution: "quadratic.Solution") -> tuple[dict[str, 
     if not isinstance(problem, quadratic.Constrained):
         summary = f"Value {value}, with {len(chosen):,} of {problem.size:,} variables at 1"
         return {"x": state, "value": value}, _listing("Variables at 1", (name for name, _ in chosen)), summary
-    broken, count = solution.broken, len(problem.constraints)
+    broken, soft = solution.broken, int((~problem.rows.hard).sum())
+    count, kind = len(problem.constraints) - soft, "hard constraints" if soft else "constraints"
     fields = {"x": state, "variables": names, "value": value, "feasible": solution.feasible, "broken": broken}
     listing = _listing("Variables other than 0", (f"{name}={x}" for name, x in chosen))
+    if soft:
+        fields["broken_soft"] = paid = problem.broken(state, soft=True)
     if solution.feasible:
-        return fields, listing, f"Value {value}, keeping all {count:,} constraints"
-    summary = f"Nothing feasible was found. This state breaks {len(broken):,} of {count:,} constraints"
+        kept = f" and {soft - len(paid):,} of {soft:,} soft ones" if soft else ""
+        return fields, listing, f"Value {value}, keeping all {count:,} {kind}{kept}"
+    summary = f"Nothing feasible was found. This state breaks {len(broken):,} of {count:,} {kind}"
     return fields, f"{listing}\n{_listing('Broken constraints', broken, '--json')}", summary
 
 

@@ -1,4 +1,5 @@
 from ._bitmaps import Bitmap, format_grid, read_bitmap, write_bitmap
+from ._cnf import read_cnf
 from ._graph import read_graph
 from ._netlists import read_netlist
 from ._patterns import read_patterns, read_patterns_for
@@ -16,6 +17,7 @@ __all__ = [
     "format_grid",
     "load",
     "read_bitmap",
+    "read_cnf",
     "read_graph",
     "read_netlist",
     "read_patterns",

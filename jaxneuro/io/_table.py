@@ -538,7 +538,7 @@ def _lacks_a_corner(headings: list[str], widths: np.ndarray, first_name: str) ->
 
 
 def write_table(path: PathLike, header: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
-    """Write a CSV file, or a TSV file if the name ends in .tsv; either is gzipped if .gz follows.
+    """Write a CSV file, or a TSV file if the name ends in .tsv; .gz, .bz2 or .xz after that compresses it.
 
     Text that a spreadsheet would run as a formula gets a leading apostrophe. A number is no formula.
     """
