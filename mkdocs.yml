@@ -49,6 +49,7 @@ nav:
       - docs/tsp-learning.md
       - docs/quadratic.md
       - docs/constraints.md
+      - docs/polynomials.md
       - docs/hardware.md
       - docs/imperfections.md
       - docs/tuning.md
