@@ -8,7 +8,18 @@ import numpy as np
 import scipy.sparse
 import scipy.spatial
 
-from jaxneuro.quadratic import IQP, QUBO, Constrained, Ising, MaxCut, at_least, at_most, equality, one_hot
+from jaxneuro.quadratic import (
+    IQP,
+    QUBO,
+    Constrained,
+    Constraint,
+    Ising,
+    MaxCut,
+    at_least,
+    at_most,
+    equality,
+    one_hot,
+)
 
 Random = np.random.Generator
 
@@ -163,13 +174,18 @@ def sudoku(rng: Random) -> Constrained:
     return Constrained(digit.size, map(one_hot, [*np.reshape(groups, (-1, 9)), *clues]))
 
 
-def colouring(rng: Random, nodes: int, colours: int, degree: float) -> Constrained:
-    """One colouring is planted."""
-    planted, has = rng.permutation(nodes) % colours, _grid(nodes, colours)
-    edges = rng.permutation(np.argwhere(np.triu(planted[:, None] != planted)))[: round(degree * nodes / 2)]
+def coloured(graph: MaxCut, colours: int) -> Constrained:
+    has, edges = _grid(graph.size, colours), np.transpose(scipy.sparse.triu(graph.matrix).nonzero())
     return Constrained(
         has.size, [*map(one_hot, has), *map(at_most, has[edges].swapaxes(1, 2).reshape(-1, 2))]
     )
+
+
+def colouring(rng: Random, nodes: int, colours: int, degree: float) -> Constrained:
+    """One colouring is planted."""
+    planted = rng.permutation(nodes) % colours
+    edges = rng.permutation(np.argwhere(np.triu(planted[:, None] != planted)))[: round(degree * nodes / 2)]
+    return coloured(MaxCut.from_edges(edges, nodes=nodes), colours)
 
 
 def clauses(rng: Random, bits: int, ratio: float, heaviest: int | None = None) -> Constrained:
@@ -200,6 +216,97 @@ def districts(rng: Random, nodes: int, parts: int) -> Constrained:
     )
     rules = [*map(one_hot, place), *(at_most(part, nodes // parts + 1) for part in place.T)]
     return Constrained(IQP(scipy.sparse.kron(inside, np.eye(parts)), maximize=True), rules)
+
+
+def labelling(rng: Random, sites: int, labels: int, degree: float, decades: float = 0) -> Constrained:
+    """A weighted constraint satisfaction problem: neighbours pay for some pairs of labels."""
+    edges, has = random_edges(rng, sites, degree), _grid(sites, labels)
+    weights = np.rint(10 ** rng.uniform(0, decades, (len(edges), 1, 1)))
+    tables = weights * (rng.random((len(edges), labels, labels)) < 0.4)
+    edge, first, second = np.nonzero(tables)
+    places = has[edges[edge, 0], first], has[edges[edge, 1], second]
+    costs = scipy.sparse.coo_array((tables[edge, first, second], places), (has.size,) * 2)
+    return Constrained(QUBO(costs), map(one_hot, has))
+
+
+def frequencies(rng: Random, links: int, channels: int) -> Constrained:
+    """Near links pay, at one of four rates, for channels that lie too close."""
+    edges, apart = near_edges(rng, links, 12), np.abs(np.subtract.outer(*[np.arange(channels)] * 2))
+    costs = np.zeros((links, channels, links, channels))
+    for a, b in edges:
+        costs[a, :, b] = 10 ** rng.integers(4) * (apart < rng.integers(1, channels // 3))
+    return Constrained(QUBO(costs.reshape(links * channels, -1)), map(one_hot, _grid(links, channels)))
+
+
+def plants(rng: Random, machines: int, sites: int, load: float) -> Constrained:
+    """The generalised quadratic assignment problem. A planted answer fills the share `load` of each site."""
+    at, sizes, places = _grid(machines, sites), rng.integers(10, 100, machines), rng.random((sites, 2))
+    room = np.bincount(rng.permutation(machines) % sites, sizes, sites) / load
+    flows, roads = (
+        np.triu(rng.integers(100, size=(machines,) * 2), 1),
+        scipy.spatial.distance.cdist(places, places),
+    )
+    costs = QUBO(np.kron(flows, np.rint(100 * roads)), rng.integers(10_000, size=at.size))
+    return Constrained(
+        costs,
+        [*map(one_hot, at), *(at_most(own, int(most), sizes) for own, most in zip(at.T, room, strict=True))],
+    )
+
+
+def clique(rng: Random, nodes: int, density: float) -> Constrained:
+    """The clique whose edges weigh most."""
+    weights = np.triu(rng.integers(-100, 101, (nodes, nodes)))
+    return Constrained(
+        IQP(weights, maximize=True), map(at_most, random_edges(rng, nodes, nodes * (1 - density)))
+    )
+
+
+def _ordered(items: int) -> tuple[np.ndarray, list[Constraint]]:
+    """For i < j, the bit that puts i before j; and the rows that forbid cycles."""
+    before = np.zeros((items, items), int)
+    before[np.triu_indices(items, 1)] = range(items * (items - 1) // 2)
+    triples = itertools.combinations(range(items), 3)
+    return before, [
+        Constraint([before[i, j], before[j, k], before[i, k]], [1, 1, -1], 0, 1) for i, j, k in triples
+    ]
+
+
+def tournament(rng: Random, teams: int) -> Constrained:
+    """The linear ordering problem."""
+    return Constrained(IQP(None, rng.integers(-99, 100, teams * (teams - 1) // 2)), _ordered(teams)[1])
+
+
+def row_layout(rng: Random, rooms: int, density: float = 0.6) -> Constrained:
+    """Rooms along a corridor: two pay their traffic for the length of each room between them."""
+    (before, rules), lengths = _ordered(rooms), rng.integers(1, 16, rooms)
+    traffic = rng.integers(1, 11, (rooms, rooms)) * (rng.random((rooms, rooms)) < density)
+    i, j, k = np.array([own for own in itertools.permutations(range(rooms), 3) if own[0] < own[1]]).T
+    pairs, signs = (before + before.T), np.sign(k - i) * np.sign(j - k)
+    listed = traffic[i, j] * lengths[k] * signs, (pairs[i, k], pairs[k, j])
+    return Constrained(Ising(-scipy.sparse.coo_array(listed, (before.max() + 1,) * 2)), rules)
+
+
+def shortest_path(rng: Random, side: int) -> Constrained:
+    """Across a grid, rightwards and downwards, where every two arcs have a cost together."""
+    sites = _grid(side, side)
+    tails, heads = (np.append(sites[own], sites.T[own]) for own in (slice(-1), slice(1, None)))
+    signs, supply = (tails == sites.reshape(-1, 1)) * 1 - (heads == sites.reshape(-1, 1)), np.zeros(side**2)
+    supply[[0, -1]] = 1, -1
+    rows = [
+        equality(np.flatnonzero(own), total, own[own != 0]) for own, total in zip(signs, supply, strict=True)
+    ]
+    return Constrained(QUBO(np.triu(rng.integers(1, 11, (len(tails),) * 2))), rows)
+
+
+def interactions(rng: Random, bits: int, limits: int) -> Constrained:
+    """Rows with products of pairs, of both signs, which a planted state only just keeps."""
+    planted, rows = rng.random(bits) < 0.4, []
+    for _ in range(limits):
+        products = {tuple(own): rng.integers(-9, 10) for own in random_edges(rng, bits, 2).tolist()}
+        rows.append(
+            at_most([], sum(c for own, c in products.items() if planted[[*own]].all()), products=products)
+        )
+    return Constrained(QUBO(np.triu(rng.integers(-20, 21, (bits, bits)))), rows)
 
 
 def tour(rng: Random, cities: int) -> Constrained:

@@ -39,7 +39,7 @@ class _Penalised:
 
         strength = share * problem.strength
         ising = (
-            quadratic.Constrained(problem.objective, problem.constraints, strength=strength)
+            quadratic.Constrained(problem.objective, problem.constraints, problem.products, strength=strength)
             .to_qubo()
             .to_ising()
         )
@@ -184,6 +184,32 @@ def cp_sat(problem: Any, seconds: float) -> Found | None:
     return Found(problem.states(numbers), _proof(status == cp_model.OPTIMAL, began))
 
 
+def scip(problem: Any, seconds: float) -> Found | None:
+    """SCIP, which linearises products in its own way, with its heuristics set to aggressive."""
+    import pyscipopt
+
+    if not isinstance(problem, quadratic.Constrained) or not problem.rows.hard.all():
+        return None
+    model, rows, (pairs, costs) = pyscipopt.Model(), problem.rows, _pairs_and_costs(problem)
+    bits, ceiling = [model.addVar(vtype="B", obj=cost) for cost in costs], model.addVar(lb=None, obj=1)
+    products = zip(*pairs.coords, pairs.data, strict=True)
+    model.addCons(pyscipopt.quicksum(cost * bits[a] * bits[b] for a, b, cost in products) <= ceiling)
+    for row, (start, stop) in enumerate(itertools.pairwise(rows.matrix.indptr)):
+        terms = zip(rows.matrix.data[start:stop], rows.matrix.indices[start:stop], strict=True)
+        low, high = (float(side[row]) if np.isfinite(side[row]) else None for side in (rows.low, rows.high))
+        if low is not None or high is not None:
+            model.addCons(
+                pyscipopt.ExprCons(pyscipopt.quicksum(size * bits[k] for size, k in terms), low, high)
+            )
+    model.hideOutput()
+    model.setHeuristics(pyscipopt.SCIP_PARAMSETTING.AGGRESSIVE)
+    model.setParams({"timing/clocktype": 1, "limits/time": seconds})
+    began = time.process_time()
+    model.optimize()
+    numbers = np.rint([[found[bit] for bit in bits] for found in model.getSols()[:1]]).reshape(-1, len(bits))
+    return Found(problem.states(numbers), _proof(model.getStatus() == "optimal", began))
+
+
 def _stop_after(solver: Any, deadline: float) -> None:
     """CP-SAT's own limit is on wall time, and its threads may use any core."""
     while time.process_time() < deadline:
@@ -197,4 +223,5 @@ RIVALS: dict[str, Callable[[Any, float], Found | None]] = {
     "tabu": tabu,
     "HiGHS": highs,
     "CP-SAT": cp_sat,
+    "SCIP": scip,
 }

@@ -7,10 +7,14 @@ chaotic, so a fit repeats to the digit only with one version of JAX on one kind 
 """
 
 import argparse
+import collections
 import functools
+import json
+import re
 import time
 from collections.abc import Callable, Sequence
 from functools import partial
+from pathlib import Path
 from typing import Any, NamedTuple
 from unittest import mock
 
@@ -21,7 +25,7 @@ import scipy.stats
 from _common import print_header, print_row
 
 from jaxneuro import quadratic
-from jaxneuro.quadratic import _neurons, _presolve, _qap, _recipes, _spins
+from jaxneuro.quadratic import _entrants, _presolve, _qap, _recipes, _spins
 from jaxneuro.quadratic._annealing import Annealing, whole_run
 from jaxneuro.restarts import Kernel, Span
 
@@ -32,6 +36,7 @@ Trial = Callable[[int, int, np.ndarray], np.ndarray]
 OPTIONS = {"xla_cpu_prefer_vector_width": 512} if jax.default_backend() == "cpu" else None
 BATCH = 64  # recipes that run side by side
 RESTARTS, COUNTED = 16, 4  # any other candidate costs the mean of its best few restarts
+PULL = 1e-3  # towards the start of a fit, so that a constant that matters little does not wander off
 UNSEEN = 500  # added to the seed of the problems that judge a fit
 
 
@@ -62,47 +67,66 @@ def of(family: Callable[..., Any], *sizes: Any, **options: Any) -> Family:
     return lambda rng: family(rng, *sizes, **options)
 
 
-PUZZLES = [families.sudoku, of(families.colouring, 240, 3, 4.6), of(families.clauses, 200, 4.15)]
+COLOURINGS = [families.sudoku, of(families.colouring, 240, 3, 4.6), of(families.colouring, 300, 5, 12.5)]
 PACKINGS = [of(families.independent_set, 400, 60), of(families.independent_set, 300, 12, weighted=True)]
-LINEAR = [
-    of(families.multiple_knapsack, 50, 5),
-    of(families.set_cover, 200, 700, 0.025, 40),
-    families.roster,
-    of(families.jobs, 6, 50),
-    of(families.programme, 40, 30),
-]
-BALANCED = [
-    of(families.bisection, 400, geometric=True),
-    of(families.districts, 90, 4),
-    of(families.tour, 13),
-]
-RECIPE_FAMILIES: dict[tuple[str, int], list[Family]] = {
-    ("feasibility", 0): [
-        *PUZZLES,
+ALLOCATIONS = [families.roster, of(families.jobs, 6, 50), of(families.depots, 8, 30)]
+PARTITIONS = [of(families.districts, 90, 4), of(families.set_partition, 40, 250)]
+RECIPE_FAMILIES: dict[tuple[str, str], list[Family]] = {
+    ("constraints", "puzzle"): [
+        *COLOURINGS[:2],
+        of(families.clauses, 200, 4.15),
         of(families.set_partition, 40, 250, priced=False),
         of(families.programme, 150, 200, priced=False),
     ],
-    ("feasibility", 1): [of(families.colouring, 450, 5, 12.5)],
-    ("soft", 0): [of(families.clauses, 120, 6, 20), of(families.clauses, 100, 8, 1)],
-    ("soft", 1): [of(square, 50), of(square, 30)],
-    ("packing", 0): [*PACKINGS, of(families.independent_set, 800, 3)],
-    ("packing", 1): PACKINGS,
-    ("linear", 0): [*LINEAR, of(families.set_partition, 40, 250)],
-    ("linear", 1): [*LINEAR, of(families.depots, 8, 30), of(families.programme, 100, 60)],
-    ("quadratic", 0): [of(families.quadratic_knapsack, 200, density) for density in (0.25, 0.5, 1)],
-    ("quadratic", 1): [
+    ("constraints", "soft"): [
+        of(families.clauses, 120, 6, 20),
+        of(families.clauses, 100, 8, 1),
+        of(square, 40),
+    ],
+    ("constraints", "linear"): [
+        of(families.multiple_knapsack, 50, 5),
+        of(families.set_cover, 200, 700, 0.025, 40),
+        *ALLOCATIONS,
+        of(families.programme, 100, 60),
+        PARTITIONS[1],
+    ],
+    ("constraints", "quadratic"): [
         of(families.quadratic_knapsack, 200, 0.5),
         of(families.quadratic_knapsack, 120, 0.5, limits=4),
         of(families.quadratic_cover, 80, 150),
-    ],
-    ("balanced", 0): BALANCED,
-    ("balanced", 1): [
-        *BALANCED,
-        of(families.quadratic_knapsack, 120, 0.5),
-        of(families.portfolio, 200, 30),
+        of(families.bisection, 400, geometric=True),
         of(families.bisection, 300),
+        of(families.portfolio, 200, 30),
+        of(families.shortest_path, 9),
+    ],
+    ("potts", "puzzle"): [*COLOURINGS, of(families.colouring, 150, 10, 45)],
+    ("potts", "labels"): [
+        of(families.labelling, 80, 3, 10, 1),
+        of(families.labelling, 60, 7, 25),
+        of(families.labelling, 30, 12, 29, 2),
+        of(families.frequencies, 20, 24),
+    ],
+    ("potts", "conflicts"): [*PACKINGS, of(families.independent_set, 800, 3), of(families.clique, 150, 0.5)],
+    ("potts", "rows"): [
+        of(families.plants, 30, 8, 0.85),
+        of(families.plants, 28, 14, 0.93),
+        *ALLOCATIONS[:2],
+        PARTITIONS[0],
+    ],
+    ("orders", "any"): [
+        of(families.tournament, 45),
+        of(families.row_layout, 30),
+        of(families.row_layout, 24, 0.1),
     ],
 }
+IDLE = {
+    ("constraints", "puzzle"): ("objective", "curvature"),
+    ("potts", "puzzle"): ("inhibition_exponent", "load"),
+    ("potts", "labels"): ("conflict", *_recipes.ROWS),
+    ("potts", "conflicts"): tuple(_recipes.ROWS),
+    ("potts", "rows"): ("conflict",),
+}
+"""How the names of the constants begin that a recipe's families do not feel. They stay neutral."""
 CUTS = [
     of(families.cut, 600, 20),
     of(families.cut, 600, 6, signed=True),
@@ -118,17 +142,6 @@ WIDE = [
     *(of(families.least_squares, *sizes) for sizes in ((4, 10**9), (12, 10**4), (12, 60), (8, 30))),
     *(of(families.production, *sizes) for sizes in ((6, 10**8), (12, 10**4), (20, 600))),
 ]
-
-
-NEUTRAL = _recipes.Recipe(
-    objective_weight=(-1, 0), objective_increase=-6, objective_decrease=-7, noise=(-2, -2),
-    binarization=(0, 1), pump=(0, 0), self_coupling=-0.1, force_limit=-1, momentum=0.5,
-    curvature_exponent=0.3,
-    penalty=-1, norm_exponent=0.4, capacity_exponent=0.4, degree_exponent=0.2, dual_step=-1,
-    base_weight=(-3, 0), weight_increment=(-7, -2), weight_scaling=-7, weight_decay=-8,
-    weight_capacity_exponent=0.5, weight_degree_exponent=-0.3,
-)  # fmt: skip
-"""Where the fit of every recipe starts."""
 
 
 class Group(NamedTuple):
@@ -153,29 +166,42 @@ def flat(constants: Any) -> np.ndarray:
     return np.array(jax.tree.leaves(constants), float)
 
 
-@partial(jax.jit, compiler_options=OPTIONS)
-def latched(seed: Any, wiring: Any, span: Span, constants: Any) -> tuple[Any, Any]:
-    keys = jax.random.split(jax.random.key(seed), BATCH)
-    best = _neurons.KERNEL.advance(keys, _neurons.start(wiring, constants), span, Annealing(wiring)).best
+@partial(jax.jit, static_argnums=0, compiler_options=OPTIONS)
+def latched(kernel: Kernel, seed: Any, network: Any, span: Span, constants: Any) -> tuple[Any, Any]:
+    keys, annealing = jax.random.split(jax.random.key(seed), BATCH), Annealing(network)
+    with mock.patch.object(_recipes.Recipes, "drawn", lambda *_: _recipes.Drawn(constants, constants[0])):
+        best = kernel.advance(keys, kernel.init(keys, annealing), span, annealing).best
     return best.broken[0], best.cost[0]
 
 
-def recipe_trial(problem: quadratic.Constrained) -> Trial:
+def recipe_trial(method: str | None, problem: quadratic.Constrained) -> Trial:
     """The candidates take turns to fill one batch of restarts, and each gets its mean rank."""
-    wiring = quadratic.prepare_constrained(problem)._replace(readout=None)
+    entrant = _entrants.entries(problem, method)[0]()
 
     def trial(seed: int, steps: int, candidates: np.ndarray) -> np.ndarray:
         owners = np.arange(BATCH) % len(candidates)
-        broken, costs = jax.device_get(latched(seed, wiring, whole_run(steps), candidates[owners].T))
+        found = latched(entrant.load.kernel, seed, entrant.network, whole_run(steps), candidates[owners].T)
+        broken, costs = jax.device_get(found)
         ranks = scipy.stats.rankdata(broken + scipy.stats.rankdata(costs) / (BATCH + 1))
         return np.bincount(owners, ranks) / np.bincount(owners)
 
     return trial
 
 
-def recipe_group(kind: str, number: int) -> Group:
-    source, own = _recipes.RECIPES[kind][number], RECIPE_FAMILIES[kind, number]
-    return Group(source, flat(NEUTRAL), flat(_recipes.NOTABLE), -np.inf, own, recipe_trial, BATCH)
+def recipe_group(network: str, kind: str) -> Group:
+    recipes = next(own for own in (_recipes.BITS, _recipes.POTTS, _recipes.ORDERS) if own.network == network)
+    source, trial = (
+        _recipes.FITTED[network].get(kind, recipes.neutral),
+        partial(recipe_trial, None if network == "orders" else network),
+    )
+    names = [
+        name + end
+        for name, own in recipes.constants.items()
+        for end in ([""], [" first", " last"])[np.ndim(own.neutral)]
+    ]
+    notable = recipes.notable * [not name.startswith(IDLE.get((network, kind), ())) for name in names]
+    constants = collections.OrderedDict(zip(names, source, strict=True))
+    return Group(constants, recipes.neutral, notable, -np.inf, RECIPE_FAMILIES[network, kind], trial, BATCH)
 
 
 class Network(NamedTuple):
@@ -246,7 +272,7 @@ DISCRETE = {
 BALLISTIC = {"_GRADED": ((1, 0), (0, 0), (0.6, 0.2), 0.1)}
 BINARIZATION = {"_MOST_BINARIZATION": 1.5, "_BINARY_STIFFNESS": 4}
 RC = {"_RC_GAIN": (0.6, 4), "_RC_NOISE": (0.6, 0.2), "_RC_STEP": 0.8, "_RC_LEAST_STIFFNESS": 1.6}
-SCALING = {"_HUB_POWER": 0.6, "_MOBILITY": (0.2, 2), "_HIGHEST": 1.7, "_FLAT": 1.3, "_LOPSIDED": 6}
+SCALING = {"_HUB_POWER": 0.6, "_MOBILITY": (0.2, 2), "_HIGHEST": 1.7}
 ASSIGNMENT = {
     "_TEMPERATURE": (0.07, 0.03),
     "_FEEDBACK": (0.08, 0),
@@ -263,7 +289,7 @@ GROUPS: dict[str, Callable[[], Group]] = {
     "rc": partial(module_group, _spins, RC, CUTS, spins_by(_spins.RC, True)),
     "scaling": partial(module_group, _spins, SCALING, CUTS + LOPSIDED, BY_EITHER, [*SCALING]),
     "assignment": partial(module_group, _qap, ASSIGNMENT, PLACEMENTS, ASSIGNMENTS, ["_LOCALITY"]),
-    **{f"{kind}-{number}": partial(recipe_group, kind, number) for kind, number in RECIPE_FAMILIES},
+    **{f"{network}-{kind}": partial(recipe_group, network, kind) for network, kind in RECIPE_FAMILIES},
 }
 
 
@@ -292,7 +318,7 @@ def neighbours(group: Group, args: argparse.Namespace) -> None:
         print_row([jax.tree_util.keystr(path, simple=True, separator=" "), f"{value:g}", *below, *above])
 
 
-def fit(group: Group, args: argparse.Namespace) -> None:
+def fit(group: Group, args: argparse.Namespace) -> list[float]:
     """On each problem the candidates are ranked, so that every problem counts alike."""
     import cma
 
@@ -306,7 +332,8 @@ def fit(group: Group, args: argparse.Namespace) -> None:
         shifts = strategy.ask()
         costs = [trial(generation, args.steps, constants(shifts)) for trial in seen[generation % len(seen)]]
         beaten = scipy.stats.rankdata(np.negative(costs), axis=1)
-        strategy.tell(shifts, list(-np.mean(beaten**2, axis=0)))  # squared, as only the best restart counts
+        merit = np.mean((beaten / len(shifts)) ** 2, axis=0)  # squared, as only the best restart counts
+        strategy.tell(shifts, list(PULL * np.square(shifts).sum(axis=1) - merit))
     fitted = np.array([float(f"{value:.3g}") for value in constants(strategy.mean)])
     print(jax.tree.unflatten(jax.tree.structure(group.constants), fitted.tolist()))
 
@@ -316,6 +343,15 @@ def fit(group: Group, args: argparse.Namespace) -> None:
         shares = [wins(*np.transpose([trial(seed, steps, rivals) for seed in runs])) for trial in trials]
         each = ", ".join(f"{share:.0%}" for share in shares)
         print(f"unseen, {steps} steps: the fit beats the source in {np.mean(shares):.0%} (by family: {each})")
+    return fitted.tolist()
+
+
+def record(network: str, kind: str, recipe: list[float]) -> None:
+    """Put a recipe in the package's table, on a line of its own."""
+    path = Path(_recipes.__file__).with_name("recipes.json")
+    table = json.loads(path.read_text("utf-8"))
+    table[network][kind] = recipe
+    path.write_text(re.sub(r"\s+(?=[-\d\]])", " ", json.dumps(table, indent=1)) + "\n", "utf-8")
 
 
 def grids(args: argparse.Namespace) -> None:
@@ -343,16 +379,18 @@ def main() -> None:
     parser.add_argument("--fit", action="store_true")
     parser.add_argument("--steps", type=int, default=1000)
     parser.add_argument("--trials", type=int, default=40, help="in a comparison, shared among the families")
-    parser.add_argument("--generations", type=int, default=40)
-    parser.add_argument("--instances", type=int, default=2, help="of each family, in a fit or for the grids")
+    parser.add_argument("--generations", type=int, default=120)
+    parser.add_argument("--instances", type=int, default=3, help="of each family, in a fit or for the grids")
     parser.add_argument("--seed", type=int, default=100, help="the benchmarks use seeds from 1000")
     args = parser.parse_args()
     for name in args.groups or [*GROUPS, "grids"]:
         print(f"\n{name}", flush=True)
         if name == "grids":
             grids(args)
-        else:
-            (fit if args.fit else neighbours)(GROUPS[name](), args)
+        elif not args.fit:
+            neighbours(GROUPS[name](), args)
+        elif (fitted := fit(GROUPS[name](), args)) and tuple(name.split("-")) in RECIPE_FAMILIES:
+            record(*name.split("-"), recipe=fitted)
 
 
 if __name__ == "__main__":

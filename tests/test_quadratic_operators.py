@@ -117,7 +117,7 @@ def test_an_accelerator_goes_dense_sooner_while_it_has_room(request):
     def are_dense():
         problems = band(400, 10), band(400, 1), band(8000, 45)
         held = [quadratic.prepare(problem, graded=True).weights for problem in problems]
-        held.append(quadratic.prepare_constrained(knapsack()).couplings)
+        held.append(quadratic.prepare_constrained(knapsack()).objective.couplings)
         return [isinstance(own, jax.Array) for own in held]
 
     assert are_dense() == [False, False, False, False]

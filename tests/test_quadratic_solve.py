@@ -282,7 +282,7 @@ def test_a_global_constraint_does_not_swing_every_spin():
         restarts=32,
         method="bifurcation",
     )
-    assert (solution.state == (cheapest < 20)).all() and not solution.violations.any()
+    assert (solution.state == (cheapest < 20)).all() and solution.method == "ballistic"
 
 
 def test_examples(capsys):

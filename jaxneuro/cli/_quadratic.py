@@ -22,6 +22,8 @@ _EQUATIONS = {
     "ballistic": "simulated bifurcation (ballistic)",
     "rc": "the RC equation",
     "constraints": "constraint neurons",
+    "potts": "Potts neurons",
+    "orders": "the ordering network",
 }
 _OVERRUN = 1.1  # times --seconds
 _MOST_LISTED = 1000
@@ -44,10 +46,11 @@ def _solve(
         float | None, typer.Option(metavar="VALUE", help="Stop at this value or a better one.")
     ] = None,
     method: Annotated[
-        str | None, typer.Option(help="The equation: bifurcation, discrete, ballistic, rc or constraints.")
+        str | None,
+        typer.Option(help="The equation: bifurcation, discrete, ballistic, rc, constraints, potts."),
     ] = None,
     merge: Annotated[
-        bool, typer.Option(help="Merge a large lattice's restarts, in a classical stage.")
+        bool, typer.Option(help="Let restarts share states: warm starts, and merging on a lattice.")
     ] = True,
     restarts: Annotated[int | None, typer.Option(min=1, help="Runs of the network.")] = None,
     steps: Annotated[int | None, typer.Option(min=1, help="Steps in each run.")] = None,

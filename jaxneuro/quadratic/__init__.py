@@ -12,11 +12,12 @@ from jaxneuro.quadratic._constraints import (
     equality,
     one_hot,
 )
-from jaxneuro.quadratic._neurons import Latched, Wiring, prepare_constrained, satisfy
+from jaxneuro.quadratic._neurons import Latched, satisfy
 from jaxneuro.quadratic._problems import IQP, QAP, QUBO, Ising, MaxCut
 from jaxneuro.quadratic._qap import Layout, assign, prepare_qap
 from jaxneuro.quadratic._solve import Solution, solve
 from jaxneuro.quadratic._spins import Couplings, anneal, annealed_network, bifurcate, prepare
+from jaxneuro.quadratic._wiring import Wiring, prepare_constrained
 
 __all__ = [
     "IQP",

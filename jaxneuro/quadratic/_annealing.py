@@ -35,6 +35,11 @@ class Annealing(NamedTuple):
     """The steps that follow the span's `end`, even a sudden one. The rest of the settling comes before it."""
     score: Callable[[Array], Costs] | None = None
     keep_answers: bool = False
+    warm: Any = np.True_
+    """Whether restarts take the starts that they are given. As data, it lets cold ones share the program."""
+
+    def start(self, cold: Array, given: Array | None) -> Array:
+        return cold if given is None else jnp.where(self.warm, given.astype(cold.dtype), cold)
 
     def phase(self, step: Array, span: Span) -> Float[Array, ""]:
         """It rises to 1 while the network cools, and on to 2 while it settles."""
@@ -43,12 +48,12 @@ class Annealing(NamedTuple):
         unsettled = (span.end + self.settling - 1 - step) / (self.settling + share / span.rate)
         return jnp.where(unsettled < 1, 2 - unsettled, cooled)
 
-    def reading(self, answers: Array, rounded: Array | None = None) -> Reading:
-        """Its record has the `Costs`, and any `rounded` and kept answers. Feasible restarts rank first."""
+    def reading(self, answers: Array, **notes: Array) -> Reading:
+        """Its record has the `Costs`, the `notes` and any kept answers. Feasible restarts rank first."""
         assert self.score is not None
         costs = self.score(answers)
         ranking = costs.whole if costs.broken is None else jnp.stack([costs.broken, costs.whole], axis=1)
-        record = costs, rounded, answers if self.keep_answers else None
+        record = costs, notes, answers if self.keep_answers else None
         return Reading(ranking, answers, record, costs.fraction)
 
 

@@ -13,14 +13,15 @@ import numpy as np
 import scipy.sparse
 from jaxtyping import Array, Float, Int, Real, UInt32
 
-from jaxneuro._arrays import as_float
+from jaxneuro._arrays import as_float, is_traced, matmul
 from jaxneuro._xla import once, take
 from jaxneuro.restarts import Device
 
 Matrix = Any
-"""A NumPy array, or a SciPy sparse array in CSR form."""
+"""A NumPy array, a SciPy sparse array in CSR form, or a dense one that is being traced."""
 
 _EXACT_SPECTRUM = 128  # rows, up to which all eigenvalues take no longer than two
+_LANCZOS, _HALVINGS = 8, 12  # steps, for a matrix that is being traced
 WIDEST = 16  # entries in a line of a table; the compiler unrolls no more
 _OVERFLOW_COST = 6  # of adding a line to its row, in entries
 _INT16_SCALE = 2**15 - WIDEST  # the most that a line's entries add up to, before each is rounded
@@ -40,14 +41,19 @@ Term = Callable[[Array, Pick, Pick], Array]
 to that entry from an array with a first axis of columns, or of rows."""
 
 
+def xp_of(values: Any) -> Any:
+    """The module that computes on these: NumPy, unless they are being traced."""
+    return jnp if is_traced(values) else np
+
+
 def entries(matrix: Matrix) -> np.ndarray:
     """The stored numbers of a matrix."""
     return matrix.data if scipy.sparse.issparse(matrix) else matrix
 
 
-def largest(matrix: Matrix) -> float:
+def largest(matrix: Matrix) -> Any:
     """The greatest size of an entry."""
-    return max(entries(matrix).max(initial=0), -entries(matrix).min(initial=0))
+    return xp_of(matrix).maximum(entries(matrix).max(initial=0), -entries(matrix).min(initial=0))
 
 
 def dense(matrix: Matrix) -> np.ndarray:
@@ -58,6 +64,8 @@ def off_diagonal(matrix: Matrix) -> Matrix:
     """Clear the diagonal of a matrix that nobody else holds."""
     if scipy.sparse.issparse(matrix):
         return matrix - scipy.sparse.diags_array(matrix.diagonal(), format="csr")
+    if is_traced(matrix):
+        return jnp.where(np.eye(len(matrix), dtype=bool), 0, matrix)
     np.fill_diagonal(matrix, 0)
     return matrix
 
@@ -91,15 +99,21 @@ def each_entry(values: np.ndarray, matrix: Matrix) -> np.ndarray:
     return np.repeat(values, np.diff(matrix.indptr)) if scipy.sparse.issparse(matrix) else values[:, None]
 
 
-def rounded(values: Any) -> np.ndarray:
+def rounded(values: Any) -> Any:
     """To about four digits, so that the input's last ones change nothing."""
+    if is_traced(values):
+        return jax.lax.reduce_precision(values, jnp.finfo(values.dtype).nexp, 12)
     fractions, exponents = np.frexp(values)
     return np.ldexp(np.rint(fractions * 2**13) / 2**13, exponents)
 
 
-def outer_eigenvalues(matrix: Matrix, loads: np.ndarray) -> tuple[float, float]:
+def outer_eigenvalues(matrix: Matrix, loads: Any) -> tuple[Any, Any]:
     """Roughly the lowest and the highest, of a symmetric matrix whose rows have been divided by `loads`."""
-    root = np.sqrt(loads / loads.max()).clip(min=1e-15).astype(matrix.dtype)
+    root = ((loads / loads.max()) ** 0.5).clip(min=1e-15).astype(matrix.dtype)
+    if is_traced(matrix):
+        return _ritz_values(root[:, None] * matrix / root[None])
+    if not largest(matrix):
+        return 0.0, 0.0
     if len(root) <= _EXACT_SPECTRUM:
         values = np.linalg.eigvalsh(root[:, None] * dense(matrix) / root)
     else:
@@ -112,6 +126,39 @@ def outer_eigenvalues(matrix: Matrix, loads: np.ndarray) -> tuple[float, float]:
         values = linalg.eigsh(symmetric, 2, which="BE", v0=start, tol=0.05, return_eigenvectors=False)
     # Three digits, so that the input's last ones change nothing.
     return float(f"{values.min():.3g}"), float(f"{values.max():.3g}")
+
+
+def _ritz_values(matrix: Float[Array, "n n"]) -> tuple[Array, Array]:
+    """The lowest and the highest after a few steps of Lanczos's method: a tenth of `eigvalsh`'s time."""
+
+    def step(carry: tuple[Array, Array, Array], _: None) -> tuple[tuple[Array, Array, Array], Array]:
+        before, vector, beta = carry
+        image = (matrix * vector[None]).sum(axis=1) - beta * before
+        image -= (alpha := matmul(image, vector)) * vector
+        length = jnp.sqrt(matmul(image, image))
+        return (vector, image / (length + 1e-20), length), jnp.stack([alpha, beta])
+
+    start = np.cos(np.arange(len(matrix)) ** 1.5)
+    first = jnp.asarray(start / np.linalg.norm(start), matrix.dtype)
+    alphas, betas = jax.lax.scan(step, (0 * first, first, 0 * first[0]), length=min(_LANCZOS, len(matrix)))[
+        1
+    ].T
+
+    # Bisection from both sides: T − x is positive definite just if all its pivots are positive.
+    signs = np.array([1, -1], matrix.dtype)
+
+    def halve(k: Array, below: Array) -> Array:
+        def pivot(last: Array, row: tuple[Array, Array]) -> tuple[Array, None]:
+            return jnp.where(last > 0, signs * row[0] - trial - row[1] ** 2 / last, -1), None
+
+        trial = below + bound * 0.5 ** k.astype(matrix.dtype)
+        return jnp.where(
+            jax.lax.scan(pivot, jnp.ones_like(trial), (alphas, betas), unroll=True)[0] > 0, trial, below
+        )
+
+    bound = jnp.abs(alphas).max() + 2 * betas.max()
+    lowest, minus_highest = jax.lax.fori_loop(0, _HALVINGS, halve, jnp.full(2, -bound))
+    return lowest, -minus_highest
 
 
 def is_better_dense(matrix: Matrix, cpu_share: float) -> bool:

@@ -1,16 +1,20 @@
 """How the host poses a problem to a network: simplified, as a constraint if it is a square, or on grids."""
 
-from typing import NamedTuple
+import itertools
+from typing import Any, NamedTuple
 
 import numpy as np
 import scipy.sparse
 
-from jaxneuro.quadratic._constraints import Constrained, equality
-from jaxneuro.quadratic._matrices import dense, each_entry, each_row, entries, largest
+from jaxneuro._arrays import is_traced
+from jaxneuro.quadratic._constraints import Constrained, at_most, equality
+from jaxneuro.quadratic._matrices import Matrix, dense, each_entry, each_row, entries, largest, pairs, xp_of
 from jaxneuro.quadratic._problems import IQP, QUBO, Binary, Ising
 from jaxneuro.quadratic._rows import Encoding, Rows, narrowed
+from jaxneuro.quadratic._structure import Choices, are_conflicts
 
 _BIG = 8  # a coefficient is a big M if it is so many times what it need be; smaller ones do no harm
+_HASHED = 2**30  # rows of larger coefficients could differ by less than their sums' rounding
 _MOST_COMPARED = 24  # candidates for a clique's next member; the rest wait for another clique
 _SMALLEST_SQUARE = 17  # spins; the restarts of a smaller problem see enough of its states
 
@@ -30,9 +34,10 @@ class Presolved(NamedTuple):
     """All of the problem's, in order."""
 
     @classmethod
-    def of(cls, problem: Constrained) -> "Presolved":
+    def of(cls, problem: Constrained, *, by_cost: bool = True) -> "Presolved":
+        """`by_cost` also takes from a wide variable the values that can only cost more."""
         declared = problem.encoding
-        loose = declared.high - declared.low > _WIDE
+        loose = by_cost & (declared.high - declared.low > _WIDE)
         bounds = narrowed(problem.cost(), problem.rows, declared.low, declared.high, loose)
         return cls.on(problem, Encoding.of(*bounds))
 
@@ -41,15 +46,32 @@ class Presolved(NamedTuple):
         return cls(encoding, encoding.substituted(problem.cost()), problem.rows.on_bits(encoding))
 
     def open_rows(self) -> Rows:
-        """The rows that the bits decide, tightened, and with cliques for pairs."""
-        rows, (least, most) = self.rows, self.rows.reach()
+        """The rows that the bits decide, in one form however they were written."""
+        rows = _combined(self.rows)
+        least, most = rows.reach()
         below, above = rows.tolerance - rows.rounding * least, rows.tolerance + rows.rounding * most
         impossible = (rows.low > rows.high) | (rows.low - above > most) | (rows.high + below < least)
         low = np.where(rows.low - below > least, rows.low, -np.inf)
         high = np.where(rows.high + above < most, rows.high, np.inf)
         undecided = ~(impossible & rows.hard) & (least < most) & (np.isfinite(low) | np.isfinite(high))
         rows = rows._replace(low=low, high=high, tolerance=np.where(np.isfinite(high), above, below))
-        return _with_cliques(_tightened(rows.only(undecided)))
+        return _combined(_tightened(rows.only(undecided)))
+
+
+def _combined(rows: Rows) -> Rows:
+    """Each row with a positive first coefficient, and whole, hard rows that have one sum as one row."""
+    matrix = rows.matrix.sorted_indices()
+    flipped = np.append(matrix.data, 0)[matrix.indptr[:-1]] < 0
+    matrix.data *= each_entry(1 - 2 * flipped, matrix)
+    low, high = np.where(flipped, [-rows.high, -rows.low], [rows.low, rows.high])
+    # Equal rows have equal sums of random numbers, and no others do.
+    sums = matrix @ np.random.default_rng(0).normal(size=(matrix.shape[1], 2))
+    exact = rows.hard & (rows.rounding == 0) & (np.abs(matrix).sum(axis=1) < _HASHED)
+    keys = np.where(exact, sums[:, 0] + 1j * sums[:, 1], np.arange(len(low)))
+    _, first, copies = np.unique(keys, return_index=True, return_inverse=True)
+    np.maximum.at(low, first[copies], low.copy())
+    np.minimum.at(high, first[copies], high.copy())
+    return rows._replace(matrix=matrix, low=low, high=high).only(np.sort(first))
 
 
 def _tightened(rows: Rows) -> Rows:
@@ -70,24 +92,18 @@ def _tightened(rows: Rows) -> Rows:
     return rows.only(~big).stacked(sides._replace(high=sides.reach()[1] - need))
 
 
-def are_packings(rows: Rows) -> np.ndarray:
-    """Whether each row says that at most one of its bits is on."""
-    ones = each_row(np.logical_and, rows.matrix.data == 1, rows.matrix, False)
-    return rows.hard & ones & (rows.high == 1) & (rows.low == -np.inf)
-
-
-def _with_cliques(rows: Rows) -> Rows:
+def with_cliques(rows: Rows) -> Rows:
     """Replace the rows that forbid a pair by rows that allow one bit of a clique: fewer, and tighter."""
-    pairs = are_packings(rows) & (np.diff(rows.matrix.indptr) == 2)
-    if not pairs.any():
+    clashing = are_conflicts(rows)
+    if not clashing.any():
         return rows
-    cliques = _clique_cover(rows.matrix[pairs].indices.reshape(-1, 2).tolist())
+    cliques = _clique_cover(rows.matrix[clashing].indices.reshape(-1, 2).tolist())
     members, starts = [bit for own in cliques for bit in own], np.cumsum([0, *map(len, cliques)])
     matrix = scipy.sparse.csr_array(
         (np.ones(len(members)), members, starts), (len(cliques), rows.matrix.shape[1])
     )
-    like_pairs = rows.only(np.flatnonzero(pairs)[: len(cliques)])
-    return rows.only(~pairs).stacked(like_pairs._replace(matrix=matrix))
+    like_pairs = rows.only(np.flatnonzero(clashing)[: len(cliques)])
+    return rows.only(~clashing).stacked(like_pairs._replace(matrix=matrix))
 
 
 def _clique_cover(edges: list[list[int]]) -> list[list[int]]:
@@ -110,6 +126,13 @@ def _clique_cover(edges: list[list[int]]) -> list[list[int]]:
     return cliques
 
 
+def _gains(problem: QUBO) -> Any:
+    """The most that turning each bit on can gain."""
+    matrix = problem.matrix
+    rewards = matrix.minimum(0) if scipy.sparse.issparse(matrix) else matrix.clip(max=0)
+    return -(problem.linear + abs(matrix.diagonal()) + rewards.sum(axis=0) + rewards.sum(axis=1))
+
+
 def with_tight_penalties(problem: Binary) -> Binary:
     """The problem with the same best states, where a QUBO's penalty on a pair is no greater than it need be.
 
@@ -117,17 +140,57 @@ def with_tight_penalties(problem: Binary) -> Binary:
     """
     if not isinstance(problem, QUBO):
         return problem
-    matrix, own = problem.matrix, problem.matrix.diagonal()
-    rewards = matrix.minimum(0) if scipy.sparse.issparse(matrix) else matrix.clip(max=0)
-    # The most that turning each bit on can gain.
-    gains = -(problem.linear + np.abs(own) + rewards.sum(axis=0) + rewards.sum(axis=1))
+    matrix, gains, xp = problem.matrix, _gains(problem), xp_of(problem.matrix)
+
+    def tightened(values: Any, rows: np.ndarray, columns: np.ndarray) -> Any:
+        gain = xp.maximum(gains[rows], gains[columns])
+        return xp.where((rows != columns) & (gain > 0) & (values > _BIG * gain), 2 * gain, values)
+
+    if is_traced(matrix):
+        return QUBO(tightened(matrix, *np.indices(matrix.shape, sparse=True)), problem.linear)
     if largest(matrix) <= _BIG * gains[gains > 0].min(initial=np.inf):
         return problem
     listed = scipy.sparse.coo_array(matrix, copy=True)
+    listed.data = tightened(listed.data, *listed.coords)
+    return QUBO(listed, problem.linear)
+
+
+def penalties_as_choices(problem: QUBO) -> tuple[QUBO, Choices] | None:
+    """The same best states with conflicts and groups, if penalties forbid pairs among most of the bits.
+
+    A pair is forbidden if it costs no less than either bit can gain. Cliques of the dearest become groups.
+    """
+    gains, listed = _gains(problem), scipy.sparse.coo_array(2 * pairs(problem.matrix))
     gain = np.maximum(gains[listed.row], gains[listed.col])
-    big = (listed.row != listed.col) & (gain > 0) & (listed.data > _BIG * gain)
-    listed.data[big] = 2 * gain[big]
-    return QUBO(listed, problem.linear) if big.any() else problem
+    forbidden = (gain > 0) & (listed.data >= gain * (1 - 1e-12))
+    if 2 * len(np.unique(listed.row[forbidden])) < problem.size:
+        return None
+    penalties, others = (
+        scipy.sparse.csr_array((listed.data[own], (listed.row[own], listed.col[own])), listed.shape)
+        for own in (forbidden, ~forbidden)
+    )
+    groups = Constrained(problem.size, map(at_most, _disjoint_cliques(penalties))).rows
+    groups = groups._replace(low=np.full(len(groups.low), -np.inf))
+    cost = QUBO(others / 2, problem.linear + problem.matrix.diagonal())
+    return cost, Choices.of(groups)._replace(conflicts=penalties.sign())
+
+
+def _disjoint_cliques(penalties: Matrix) -> list[list[int]]:
+    """Each grows by the dearest of the pairs that its first bit is in."""
+    free, cliques = np.ones(penalties.shape[0], bool), []
+    spans = list(itertools.starmap(slice, itertools.pairwise(penalties.indptr.tolist())))
+    for bit, own in enumerate(spans):
+        candidates = penalties.indices[own][np.argsort(-penalties.data[own], kind="stable")]
+        clique, candidates = [bit], candidates[free[candidates] & free[bit]]
+        while len(candidates):
+            clique.append(candidates[0])
+            candidates = candidates[
+                np.isin(candidates, penalties.indices[spans[candidates[0]]], kind="table")
+            ]
+        if len(clique) > 2:
+            free[clique] = False
+            cliques.append(clique)
+    return cliques
 
 
 def as_soft_equality(ising: Ising) -> Constrained | None:

@@ -10,8 +10,18 @@ from typing import Any, ClassVar, Self, TypeVar
 import numpy as np
 import scipy.sparse
 
+from jaxneuro._arrays import as_float, is_traced
 from jaxneuro._limits import check_facilities, check_variables
-from jaxneuro.quadratic._matrices import Matrix, dense, entries, is_symmetric, largest, off_diagonal, pairs
+from jaxneuro.quadratic._matrices import (
+    Matrix,
+    dense,
+    entries,
+    is_symmetric,
+    largest,
+    off_diagonal,
+    pairs,
+    xp_of,
+)
 
 _Kind = TypeVar("_Kind", bound="Binary")
 
@@ -29,6 +39,11 @@ def real(values: Any, name: str) -> np.ndarray:
     return values
 
 
+def _numbers(values: Any, name: str) -> Any:
+    """`real`, unless they are being traced and so cannot be seen."""
+    return as_float(values) if is_traced(values) else real(values, name)
+
+
 def _square(matrix: Any, name: str) -> Matrix:
     """A float64 copy of a square matrix, which stays dense or sparse."""
     shape = np.shape(matrix)
@@ -36,16 +51,16 @@ def _square(matrix: Any, name: str) -> Matrix:
         raise ValueError(f"{name} must be a square matrix, got shape {shape}")
     check_variables(shape[0])
     if not scipy.sparse.issparse(matrix):
-        return real(matrix, name)
+        return _numbers(matrix, name)
     listed = scipy.sparse.coo_array(matrix)
     return scipy.sparse.csr_array((real(listed.data, name), listed.coords), shape=shape)
 
 
 def _vector(values: Any, size: int, name: str) -> np.ndarray:
-    values = real(values, name)
+    values = _numbers(values, name)
     if values.shape not in ((), (size,)):
         raise ValueError(f"{name} must be one number or {size}, got shape {values.shape}")
-    return np.broadcast_to(values, (size,))
+    return xp_of(values).broadcast_to(values, (size,))
 
 
 def _edge_matrix(edges: Any, weights: Any, size: int | None) -> Matrix:
@@ -133,10 +148,15 @@ class Binary(abc.ABC):
         size = matrix.shape[0]
         if labels is not None and len(labels) != size:
             raise ValueError(f"expected {size} labels, got {len(labels)}")
+        linear, constant = _vector(linear, size, "the linear terms"), _vector(constant, 1, "the constant")[0]
+        if is_traced(linear) or is_traced(
+            constant
+        ):  # then the matrix is too, which is all that need be asked
+            matrix = as_float(dense(matrix)) + 0 * (linear[0] + constant)
         vars(self).update(
             matrix=matrix,
-            linear=_vector(linear, size, "the linear terms"),
-            constant=float(_vector(constant, 1, "the constant")[0]),
+            linear=linear,
+            constant=constant if is_traced(constant) else float(constant),
             labels=labels if isinstance(labels, range | None) else tuple(labels),
         )
 
@@ -320,7 +340,9 @@ class MaxCut(Binary):
         self, weights: Any, constant: Any = 0.0, *, labels: Sequence[Hashable] | None = None
     ) -> None:
         matrix = off_diagonal(_square(weights, "the weights"))
-        if is_symmetric(matrix):
+        if is_traced(matrix):  # each pair is given in one triangle, or in both
+            matrix = (matrix + matrix.T) / (1 + ((matrix != 0) & (matrix.T != 0)).any())
+        elif is_symmetric(matrix):
             matrix = pairs(matrix)
         elif entries((matrix != 0) * (matrix.T != 0)).any():
             raise ValueError(

@@ -124,7 +124,7 @@ def _init(
     """Restarts at rest, or on permutations."""
     size, dtype = len(annealing.network.current), annealing.network.current.dtype
     rest = jnp.zeros((len(keys), size, size), dtype)
-    voltages = rest if places is None else jax.nn.one_hot(places, size, dtype=dtype) - 1
+    voltages = annealing.start(rest, None if places is None else jax.nn.one_hot(places, size) - 1)
     extra = _MOST_EXTRA_FEEDBACK / size * draws(keys, 1, dtype)[0] ** 2
     return _AssignmentState(voltages.reshape(len(keys), -1), (rest[:, 0], rest[:, 0]), extra)
 
@@ -169,7 +169,8 @@ def permutation(grid: Square) -> tuple[Int[Array, " facilities"], Bool[Array, ""
 
 
 def _read(state: _AssignmentState, annealing: Annealing) -> Reading:
-    return annealing.reading(*jax.vmap(permutation)(_outputs(state, annealing.network)))
+    places, rounded = jax.vmap(permutation)(_outputs(state, annealing.network))
+    return annealing.reading(places, rounded=rounded)
 
 
 KERNEL = Kernel(_init, _step, _read, batched=True)

@@ -1,47 +1,30 @@
 """The driver: from a problem to the best state that the network finds, and its exact value."""
 
-import dataclasses
 import itertools
 import math
 from collections.abc import Callable, Hashable
-from functools import partial
-from typing import Any, NamedTuple, TypeGuard
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
-import scipy  # its subpackages load on first use
-from jaxtyping import PRNGKeyArray, PyTree
+from jaxtyping import PRNGKeyArray
 
-from jaxneuro._arrays import flag, whole
-from jaxneuro.quadratic import _neurons, _qap, _spins
-from jaxneuro.quadratic._annealing import MAX_STEPS, SECOND, SETTLING, Annealing, Workload
+from jaxneuro._arrays import flag, is_traced, whole
+from jaxneuro.quadratic import _lattices
+from jaxneuro.quadratic._annealing import MAX_STEPS, SECOND, Workload
 from jaxneuro.quadratic._constraints import Constrained
-from jaxneuro.quadratic._presolve import IntegerGrid, Presolved, as_soft_equality
-from jaxneuro.quadratic._problems import IQP, QAP, QUBO, Binary, Ising
-from jaxneuro.quadratic._scoring import RESOLUTION, AssignmentCost, Energy
-from jaxneuro.restarts import Budget, Found, Limits, Progress, chunk_size, lanes
-
-AnyProblem = Binary | Constrained | QAP
-
-_GRADED = {"bifurcation": None, "discrete": False, "ballistic": True, "rc": True}
-"""The methods for spins, and whether each has linear amplifiers."""
+from jaxneuro.quadratic._entrants import METHODS, SPIN_METHODS, AnyProblem, entries
+from jaxneuro.quadratic._presolve import IntegerGrid
+from jaxneuro.quadratic._problems import IQP, QAP, Binary
+from jaxneuro.quadratic._race import Heat, Plan, Race, chunk_for
+from jaxneuro.restarts import Limits, Progress, lanes
 
 REHEAT = 0.5
-_SETTLING_WORK = 0.5 * SECOND  # a stop waits for it
-_LEAST_SETTLING = 4  # steps
-_FIRST_STEPS = 100
-_FIRST_WORK = 0.25 * SECOND  # a longer trial run would take time that the long one needs
 _MOST_GRIDS = 100  # after so many, each is finer than the last
 
-_POPULATION = 256  # the most restarts that are merged
-_FAIR_STEPS = 2000  # of each of them
+_FAIR_STEPS = 2000  # of each restart that is merged
 _MERGING_SECONDS = 5e-7  # for each spin of each restart
 _MERGING_SHARE = 0.2  # of the time, at most
-_SURVIVING = 0.9  # the share of a round of merging that goes on to the next
-_TIE = 2.0**-44  # of the bonds round a cluster: a smaller change is rounding
-_SMALLEST_LATTICE = 500  # spins; the network alone solves smaller problems
-_MOST_NEIGHBOURS = 8.5  # in a lattice, on average
-_LEAST_DEPTH = 2.5  # of a lattice, times log₂(spins), which is about the depth of a random graph
 
 
 class Solution(NamedTuple):
@@ -73,22 +56,11 @@ class Solution(NamedTuple):
     merged: bool = False
     """Whether classical merging made `state` better than any restart. `values` are the network's own."""
     method: str = ""
-    """The equation that ran: "discrete" or "ballistic" bifurcation, "rc", or "constraints"."""
+    """The network that found `state`: "discrete", "ballistic", "rc", "constraints", "potts" or "orders"."""
 
     @property
     def restarts(self) -> int:
         return len(self.values)
-
-
-class _SolveOptions(NamedTuple):
-    """The options of `solve` that are no `Limits`, with `initial` as a batch of `starts`."""
-
-    steps: int | None
-    starts: np.ndarray | None
-    reheat: float
-    method: str | None
-    merge: bool
-    keep_states: bool
 
 
 def solve(
@@ -154,12 +126,12 @@ def solve(
 
     with limits.budget.catching_interrupt():
         starts = None if initial is None else np.atleast_2d(problem.check_states(initial))
-        options = _SolveOptions(steps, starts, reheat, method, merge, keep_states)
+        plan = Plan(steps, starts, float(reheat), merge, keep_states)
         if isinstance(problem, Constrained):
-            grid = IntegerGrid.coarsest(problem, presolves=method not in _GRADED)
+            grid = IntegerGrid.coarsest(problem, presolves=method not in SPIN_METHODS)
             if grid is not None:
-                return _on_grids(key, problem, grid, limits, options)
-        return _annealed(key, problem, limits, options)
+                return _on_grids(key, problem, grid, limits, method, plan)
+        return _annealed(key, problem, limits, method, plan)
 
 
 def _check_kind(problem: Any, method: str | None) -> None:
@@ -171,87 +143,51 @@ def _check_kind(problem: Any, method: str | None) -> None:
         )
     if isinstance(problem, QAP) and method not in (None, "rc"):
         raise ValueError(f'the only method for a QAP is "rc", got {method!r}')
-    if method not in (None, *_GRADED, "constraints"):
-        raise ValueError(f"method must be one of {', '.join(_GRADED)}, constraints, got {method!r}")
+    if method not in (None, *METHODS):
+        raise ValueError(f"method must be one of {', '.join(METHODS)}, got {method!r}")
+    if isinstance(problem, Binary) and is_traced(problem.matrix):
+        raise ValueError("solve runs on the host; under jit, vmap or grad, use prepare and bifurcate")
 
 
-def _prepared(problem: AnyProblem, method: str | None) -> tuple[PyTree, Workload, "_Judge"]:
-    """The network that suits the problem and the method, how to run it, and what judges its answers."""
-    if isinstance(problem, QAP):
-        layout = _qap.prepare_qap(problem)
-        return layout, _qap.workload(layout), _Judge(problem, "rc", problem, problem.size)
-    if method == "constraints" or (method is None and isinstance(problem, Constrained)):
-        return _on_neurons(problem, problem if isinstance(problem, Constrained) else Constrained(problem, []))
-    ising = (problem.to_qubo() if isinstance(problem, Constrained) else problem).to_ising()
-    if method is None and (square := as_soft_equality(ising)):
-        return _on_neurons(problem, square)
-
-    graded = _GRADED[method or "bifurcation"]
-    couplings = _spins.prepare(problem if isinstance(problem, QUBO) else ising, graded=graded)
-    load = _spins.workload(couplings, _spins.RC if method == "rc" else _spins.BIFURCATION)
-    method = "rc" if method == "rc" else "ballistic" if couplings.graded else "discrete"
-    scored = Presolved.on(problem, problem.encoding) if isinstance(problem, Constrained) else ising
-    no_places = jax.device_put(np.arange(0))  # so that sizes which are padded alike share their programs
-    network = dataclasses.replace(couplings, places=no_places)
-    return network, load, _Judge(problem, method, scored, len(couplings.fields))
-
-
-def _on_neurons(problem: Binary | Constrained, posed: Constrained) -> tuple[PyTree, Workload, "_Judge"]:
-    presolved = Presolved.of(posed)
-    wiring = _neurons.wiring_of(presolved)
-    load = _neurons.workload(wiring, presolved.encoding.size)
-    return wiring, load, _Judge(problem, "constraints", presolved, len(wiring.costs))
-
-
-def _annealed(key: PRNGKeyArray, problem: AnyProblem, limits: Limits, options: _SolveOptions) -> Solution:
-    """One search by restarts, and on a lattice their merging."""
-    network, load, judge = _prepared(problem, options.method)
-    lattice = judge.scored if options.merge and _is_lattice(judge.scored) else None
-    starts, target, seconds = options.starts, limits.target, limits.seconds
-    given = None if starts is None else _best_of(problem, starts)
-    begin = 0.0 if starts is None else 1 - float(options.reheat)
-
-    # The effort: how many restarts, how long each is, and what time is kept back for merging.
-    chunk = chunk_size(load.numbers, least=load.narrowest)
-    chunk = chunk if limits.chunk is None else min(limits.chunk, limits.restarts or limits.chunk)
-    search = limits._replace(chunk=chunk).by_default(restarts=_default_restarts(load, chunk))
-    if lattice is not None and seconds is not None:
-        restarts = limits.restarts or _population(load, chunk, seconds)
-        merging = min(_MERGING_SECONDS * lattice.size * min(restarts, _POPULATION), _MERGING_SHARE * seconds)
-        search = search._replace(restarts=restarts).until(seconds - merging)
-    steps = options.steps or (load.steps if seconds is None else load.most_steps)
-    trials = options.steps is None and (target is not None or _FIRST_STEPS * load.work < _FIRST_WORK)
-    settling = int(np.clip(_SETTLING_WORK / load.work, _LEAST_SETTLING, SETTLING))
-
-    keeps = options.keep_states or lattice is not None
-    found = search.in_costs(partial(judge.cost_to_reach, given), partial(judge.so_far, given)).search(
-        key,
-        load.kernel,
-        Annealing(network, begin, np.int32(settling), judge.score, keeps),
-        steps=0 if begin == 1 else steps,
-        initial=None if starts is None else judge.encode(starts),
-        settling=settling,
-        first_steps=_FIRST_STEPS if trials else None,
-        stage="annealing",
+def _annealed(
+    key: PRNGKeyArray, problem: AnyProblem, limits: Limits, method: str | None, plan: Plan
+) -> Solution:
+    """One race of restarts, and on a lattice their merging."""
+    entry, *others = entries(problem, method)
+    first, sign, target, seconds = entry(), _sign(problem), limits.target, limits.seconds
+    given = None if plan.starts is None else _best_of(problem, plan.starts)
+    lattice = (
+        first.ising if plan.shares_states and first.ising and _lattices.is_lattice(first.ising) else None
     )
-    solution = judge.solution(given, found)
-    if lattice is not None and (target is None or _sign(problem) * (solution.value - target) > 0):
-        solution = _merged(problem, lattice, solution, limits.budget)
-    return solution if options.keep_states else solution._replace(states=None)
 
+    search = limits._replace(
+        target=math.inf if _reaches(problem, given, target) else target and sign * target
+    )
+    if lattice is not None and seconds is not None:  # time is kept back for merging
+        restarts = limits.restarts or _population(first.load, chunk_for(first.load, limits), seconds)
+        merging = _MERGING_SECONDS * lattice.size * min(restarts, _lattices.POPULATION)
+        search = search._replace(restarts=restarts).until(seconds - min(merging, _MERGING_SHARE * seconds))
+    known = sign * given.value if given is not None and given.feasible else math.inf
+    keeping = plan._replace(keep_states=plan.keep_states or lattice is not None)
+    heats = Race(first, others, search, keeping, lambda cost: sign * min(cost, known)).run(key)
+    solution = _solution(problem, given, heats)
 
-def _default_restarts(load: Workload, chunk: int) -> int:
-    """A few seconds of work, rounded up so that no core or device idles."""
-    affordable = load.narrowest * load.default_work / (load.work * load.steps)
-    width = chunk * lanes()
-    return width * math.ceil(int(np.clip(affordable, 2 * load.narrowest, load.most_restarts)) / width)
+    if lattice is not None and (target is None or sign * (solution.value - target) > 0):
+        assert solution.states is not None
+        leading = np.argsort(sign * solution.values, kind="stable")[: _lattices.POPULATION]
+        spins = lattice.from_bits(first.coding.encode(solution.states[leading])[:, : lattice.size])
+        state = first.coding.decode(_lattices.merged(lattice, spins, limits.budget) == 1)
+        best = _best_of(problem, np.stack([solution.state, state]))
+        gained, stopped = best.value != solution.value, limits.budget.stopped
+        solution = solution._replace(state=best.state, value=best.value, merged=gained, stopped=stopped)
+    return solution if plan.keep_states else solution._replace(states=None)
 
 
 def _population(load: Workload, chunk: int, seconds: float) -> int:
     """As many restarts for merging as have time for a fair run, in whole rounds."""
     affordable = load.narrowest * lanes() * seconds * SECOND / (load.work * _FAIR_STEPS)
     width = chunk * lanes()
-    return width * max(1, int(min(affordable, _POPULATION)) // width)
+    return width * max(1, int(min(affordable, _lattices.POPULATION)) // width)
 
 
 class _Valued(NamedTuple):
@@ -282,105 +218,68 @@ def _reaches(problem: AnyProblem, found: _Valued | None, target: float | None) -
     return _sign(problem) * (found.value - target) <= problem.rounding(found.state)
 
 
-class _Judge:
-    """Translates between a kernel's answers and costs, and the problem's states and exact values.
+def _restarts(
+    problem: AnyProblem, heat: Heat, winner: Heat, value: float
+) -> tuple[np.ndarray, np.ndarray | None]:
+    """A generation's values and any kept states. Those that tie with the `winner`'s best have its `value`."""
+    if (answers := heat.found.records[2]) is None:
+        return np.where(heat.costs == winner.rank[1], value, _sign(problem) * heat.costs), None
+    states, rows = heat.entrant.coding.decode(answers), np.ascontiguousarray(answers)
+    _, distinct, copies = np.unique(rows.view(f"V{answers[0].nbytes}").ravel(), True, True)
+    return problem.value(states[distinct])[copies], states
 
-    The kernel's answers are permutations, or else `size` bits. Those of the `scored` form of the problem come
-    first, and any slack and padding follow. `given` is the best of the user's starting states.
-    """
 
-    def __init__(self, problem: AnyProblem, method: str, scored: QAP | Ising | Presolved, size: int) -> None:
-        self.problem, self.method, self.scored, self.size = problem, method, scored, size
-        self.score: Any
-        if isinstance(scored, QAP):
-            self.score, self.unit = AssignmentCost.of(scored)
-            self.constant = 0.0
-        else:
-            ising = scored if isinstance(scored, Ising) else scored.cost.to_ising()
-            self.score, self.unit = Energy.of(ising, None if isinstance(scored, Ising) else scored.rows, size)
-            self.constant = ising.constant
-
-    def encode(self, states: np.ndarray) -> np.ndarray:
-        problem = self.problem
-        if isinstance(problem, QAP):
-            return states.astype(np.int32)
-        if isinstance(problem, Constrained) and isinstance(self.scored, Presolved):
-            if self.method == "constraints":
-                states = self.scored.encoding.encode(problem.numbers(states))
-            else:
-                states = np.array(list(map(problem.with_slack, states)))
-        return np.pad(states == 1, ((0, 0), (0, self.size - states.shape[1])))
-
-    def decode(self, answers: np.ndarray) -> np.ndarray:
-        problem = self.problem
-        if isinstance(problem, QAP):
-            return answers.astype(int)
-        if isinstance(problem, Binary):
-            return problem.from_bits(answers[..., : problem.size])
-        assert isinstance(self.scored, Presolved)
-        return problem.states(self.scored.encoding.decode(answers[..., : self.scored.encoding.size]))
-
-    def value(self, cost: Any) -> Any:
-        return _sign(self.problem) * (cost * self.unit + self.constant)
-
-    def cost_to_reach(self, given: _Valued | None, target: float) -> float:
-        if _reaches(self.problem, given, target):
-            return math.inf
-        rounding = 4 * np.finfo(float).eps * abs(self.constant)
-        return (_sign(self.problem) * target - self.constant + rounding) / self.unit + 2 * RESOLUTION
-
-    def so_far(self, given: _Valued | None, cost: float) -> float:
-        start = [given.value] if given is not None and given.feasible else []
-        return min([self.value(cost), *start], key=lambda value: _sign(self.problem) * value)
-
-    def solution(self, given: _Valued | None, found: Found) -> Solution:
-        problem, (costs, rounded, answers), state = self.problem, found.records, self.decode(found.answer)
-        best = _best_of(problem, np.stack([state] if given is None else [given.state, state]))
-        states = None if answers is None else self.decode(answers)
-        if states is None:
-            totals = costs.whole + costs.fraction.astype(float)
-            values = np.where(totals == found.cost[-1], problem.value(state), self.value(totals))
-        else:
-            rows = np.ascontiguousarray(answers).view(f"V{answers[0].nbytes}").ravel()
-            _, distinct, copies = np.unique(rows, return_index=True, return_inverse=True)
-            values = problem.value(states[distinct])[copies]
-        return Solution(
-            state=best.state.astype(int),
-            value=best.value,
-            feasible=best.feasible,
-            values=values,
-            violations=np.zeros(len(values), int) if costs.broken is None else costs.broken.astype(int),
-            states=states,
-            rounded=rounded is not None and bool(rounded[found.index]) and np.array_equal(best.state, state),
-            steps=found.steps,
-            device=found.device,
-            compile_seconds=found.compile_seconds,
-            stopped=found.stopped,
-            broken=problem.broken(best.state) if isinstance(problem, Constrained) else (),
-            method=self.method,
-        )
+def _solution(problem: AnyProblem, given: _Valued | None, heats: list[Heat]) -> Solution:
+    winner = min(heats, key=lambda heat: heat.rank)
+    (entrant, found), notes = winner, winner.found.records[1]
+    state = entrant.coding.decode(found.answer)
+    best, value = (
+        _best_of(problem, np.stack([state] if given is None else [given.state, state])),
+        problem.value(state),
+    )
+    values, states = zip(*(_restarts(problem, heat, winner, value) for heat in heats), strict=True)
+    method = entrant.method
+    if method == "bifurcation":
+        method = "ballistic" if notes["graded"][found.index] else "discrete"
+    return Solution(
+        state=best.state.astype(int),
+        value=best.value,
+        feasible=best.feasible,
+        values=np.concatenate(values),
+        violations=np.concatenate([heat.broken for heat in heats]),
+        states=None if states[0] is None else np.concatenate(states),
+        rounded="rounded" in notes
+        and bool(notes["rounded"][found.index])
+        and np.array_equal(best.state, state),
+        steps=max(heat.found.steps for heat in heats),
+        device=found.device,
+        compile_seconds=sum(heat.found.compile_seconds for heat in heats),
+        stopped=heats[-1].found.stopped,
+        broken=problem.broken(best.state) if isinstance(problem, Constrained) else (),
+        method=method,
+    )
 
 
 def _on_grids(
-    key: PRNGKeyArray, problem: Constrained, grid: IntegerGrid, limits: Limits, options: _SolveOptions
+    key: PRNGKeyArray, problem: Constrained, grid: IntegerGrid, limits: Limits, method: str | None, plan: Plan
 ) -> Solution:
     """A search on each grid, until the finest gains nothing. The restarts that it reports are the last's."""
     budget, levels, compiling = limits.budget, grid.levels, 0.0
-    best = None if options.starts is None else _best_of(problem, options.starts)
+    best = None if plan.starts is None else _best_of(problem, plan.starts)
 
     def report(now: Progress) -> None:
         if limits.progress is not None:
             value = best.value if best is not None and best.feasible else _sign(problem) * math.inf
             limits.progress(now._replace(done=(levels - grid.levels + now.done) / levels, best=value))
 
-    on_a_grid = options._replace(starts=None, keep_states=True)
+    on_a_grid = plan._replace(starts=None, keep_states=True)
     for count in itertools.count():
         posed, now = grid.posed(problem), budget.elapsed()
         target = 0.0 if posed.is_puzzle and limits.restarts is None else None
         own = limits._replace(target=target, progress=report)
         if limits.seconds is not None:
             own = own.until(now + max(limits.seconds - now, 0) / (grid.levels + 1))
-        found = _annealed(jax.random.fold_in(key, count), posed, own, on_a_grid)
+        found = _annealed(jax.random.fold_in(key, count), posed, own, method, on_a_grid)
         compiling += found.compile_seconds
         assert found.states is not None
         states = problem.states(grid.states(found.states))
@@ -406,64 +305,8 @@ def _on_grids(
         feasible=best.feasible,
         values=problem.value(states),
         violations=problem.violations(states),
-        states=states if options.keep_states else None,
+        states=states if plan.keep_states else None,
         compile_seconds=compiling,
         stopped=budget.stopped,
         broken=problem.broken(best.state),
     )
-
-
-def _is_lattice(ising: Any) -> TypeGuard[Ising]:
-    """Whether these are spins whose couplings are few and local, so that restarts are worth merging."""
-    if not isinstance(ising, Ising) or not scipy.sparse.issparse(matrix := ising.matrix):
-        return False
-    if ising.size < _SMALLEST_LATTICE or matrix.nnz > _MOST_NEIGHBOURS * ising.size:
-        return False
-    order, parents = scipy.sparse.csgraph.breadth_first_order(matrix, np.diff(matrix.indptr).argmax())
-    depth, node = 0, order[-1]
-    while (node := parents[node]) >= 0:
-        depth += 1
-    return depth > _LEAST_DEPTH * np.log2(ising.size)
-
-
-def _merged(problem: Any, lattice: Ising, solution: Solution, budget: Budget) -> Solution:
-    """The solution after rounds in which each restart takes the better regions of another, on the host.
-
-    The worst drop out after each round. Every other round the partner is mirrored, so that the regions in
-    which the two agree get their turn.
-    """
-    assert solution.states is not None
-    leading = np.argsort(_sign(problem) * solution.values, kind="stable")[:_POPULATION]
-    spins, mirror = lattice.from_bits(solution.states[leading] == 1), 1
-    edges, rng = scipy.sparse.triu(lattice.matrix, format="coo"), np.random.default_rng(0)
-    while (count := len(spins)) > 1 and not budget.spent():
-        for own, offset in enumerate(rng.integers(1, count, count)):
-            partner = mirror * spins[(own + offset) % count]
-            spins[own] = _cluster_move(rng, edges, lattice.linear, spins[own], partner)
-        survivors = np.argsort(lattice.value(spins), kind="stable")[: int(_SURVIVING * count)]
-        spins, mirror = spins[survivors], -mirror
-    best = _best_of(problem, np.stack([solution.state, problem.from_bits(spins[0] == 1)]))
-    gained = best.value != solution.value
-    return solution._replace(state=best.state, value=best.value, merged=gained, stopped=budget.stopped)
-
-
-def _cluster_move(
-    rng: np.random.Generator, edges: Any, fields: np.ndarray, own: np.ndarray, other: np.ndarray
-) -> np.ndarray:
-    """`own`, with the clusters of `other` that lower its energy, and half of those that tie.
-
-    Where two states differ, the spins fall into clusters that no coupling joins (Houdayer and Martin's), so
-    each can be taken from whichever is the better there.
-    """
-    (first, second), differ = edges.coords, own != other
-    here, there = differ[first], differ[second]
-    inside, border = np.flatnonzero(here & there), np.flatnonzero(here ^ there)
-    links = scipy.sparse.coo_array((np.ones(len(inside)), (first[inside], second[inside])), edges.shape)
-    count, clusters = scipy.sparse.csgraph.connected_components(links, directed=False)
-    first, second = first[border], second[border]
-    bonds = edges.data[border] * own[first] * own[second]
-    owners = clusters[np.where(here[border], first, second)]
-    rise = np.bincount(clusters, fields * own, count) + np.bincount(owners, bonds, count)
-    sizes = np.bincount(clusters, np.abs(fields), count) + np.bincount(owners, np.abs(bonds), count)
-    taken = np.where(np.abs(rise) <= _TIE * sizes, rng.random(count) < 0.5, rise < 0)
-    return np.where(taken[clusters], other, own)

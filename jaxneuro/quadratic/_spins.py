@@ -14,7 +14,7 @@ import scipy.sparse
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
 from jaxneuro import dynamics
-from jaxneuro._arrays import as_float, jit, matmul
+from jaxneuro._arrays import as_float, is_traced, jit, matmul
 from jaxneuro._xla import once
 from jaxneuro.quadratic._annealing import MAX_STEPS, SECOND, Annealing, Workload, draws, expect, noise, run
 from jaxneuro.quadratic._matrices import (
@@ -28,6 +28,7 @@ from jaxneuro.quadratic._matrices import (
     largest,
     outer_eigenvalues,
     sgn,
+    xp_of,
 )
 from jaxneuro.quadratic._presolve import with_tight_penalties
 from jaxneuro.quadratic._problems import Binary
@@ -40,8 +41,9 @@ _DENSE_SHARE = 0.25  # of entries that are not zero, above which a CPU's dense p
 # `benchmarks/tune_quadratic.py scaling` shows each of these beside its neighbours; they are not its fit. Rows
 # of unit length and random signs have eigenvalues from −2 to 2, and penalties push the highest towards 0.
 _HIGHEST = 1.7  # linear amplifiers get couplings whose highest eigenvalue is at least this
-_FLAT = 1.3  # they are chosen if it is below this,
-_LOPSIDED = 6.0  # or if the lowest is so many times its size
+# Not fitted: whether the highest eigenvalue, and the lowest over it, are those of a problem with penalties.
+_FLAT = (1.0, 1.6)  # surely below the first, and surely not above the second
+_LOPSIDED = (4.0, 9.0)  # surely not below the first, and surely above the second
 _HUB_POWER = 0.62  # a spin's mobility falls with this power of its row's length,
 _MOBILITY = (0.2, 2.0)  # within these bounds
 
@@ -99,12 +101,16 @@ class Couplings(eqx.Module):
     """The highest eigenvalue of `weights`. Clusters of spins that move as one raise it."""
     places: Int[Array, " variables"]
     """The row of each variable of the problem. Any other rows are padding."""
-    graded: bool = eqx.field(static=True)
-    """Whether `bifurcate` uses linear amplifiers instead of comparators."""
+    boost: Float[Array, ""]
+    """What linear amplifiers multiply their input by."""
+    linear_share: Float[Array, ""]
+    """How likely it is, by the spectrum, that linear amplifiers suit the problem."""
+    graded: bool | None = eqx.field(static=True)
+    """Whether `bifurcate` uses linear amplifiers or comparators. If None, each restart draws its own."""
 
     def drive(self, x: Array) -> Float[Array, "spins restarts"]:
-        """The scaled J φ(x) + h, with a column for each restart: φ(x) is x if `graded`, or else sgn x."""
-        if self.graded:
+        """The scaled J φ(x) + h, with a column for each restart. φ(x) is x, or sgn x if not `graded`."""
+        if self.graded is not False:
             current = _times(self.weights, x)
         elif isinstance(self.weights, Ellpack | Signs):
             current = self.weights.times_signs(x)
@@ -117,74 +123,94 @@ def _times(weights: Any, x: Float[Array, "spins restarts"]) -> Float[Array, "spi
     return weights.times(once(x)) if isinstance(weights, Ellpack) else matmul(weights, x)
 
 
-class _ScaledIsing(NamedTuple):
-    """An Ising problem without a unit."""
+class ScaledIsing(NamedTuple):
+    """An Ising problem without a unit, on the host unless it is being traced."""
 
     matrix: Matrix
     """The couplings over the largest of them, with each row divided by its load."""
-    fields: np.ndarray
-    loads: np.ndarray
+    fields: Any
+    loads: Any
     """The typical current into each spin, over its `mobility`."""
-    mobility: np.ndarray
-    stiffness: float
-    highest: float
-    graded: bool
+    mobility: Any
+    lowest: Any
+    highest: Any
 
+    @classmethod
+    def of(cls, problem: Binary) -> "ScaledIsing":
+        if not isinstance(problem, Binary):
+            raise ValueError(f"expected an Ising, QUBO or MaxCut problem, got a {type(problem).__name__}")
+        ising, xp = problem.to_ising(), xp_of(problem.matrix)
+        unit = largest(ising.matrix)
+        matrix, fields = ising.matrix / (unit + (unit == 0)), ising.linear / (unit + (unit == 0))
+        if is_traced(matrix) or ising.size <= _SMALL or is_better_dense(matrix, _DENSE_SHARE):
+            matrix = dense(matrix)
+            lengths = xp.sqrt(xp.einsum("ij,ij->i", matrix, matrix))
+        else:
+            matrix = scipy.sparse.csr_array(matrix).sorted_indices()
+            lengths = np.sqrt((matrix * matrix).sum(axis=1))
 
-def _scaled(problem: Binary, graded: bool | None) -> _ScaledIsing:
-    """Divide each row by its load, and choose the amplifiers by the spectrum unless `graded` does."""
-    if not isinstance(problem, Binary):
-        raise ValueError(f"expected an Ising, QUBO or MaxCut problem, got a {type(problem).__name__}")
-    ising = problem.to_ising()
-    unit = largest(ising.matrix) or 1.0
-    matrix, fields = ising.matrix / unit, ising.linear / unit
-    if ising.size <= _SMALL or is_better_dense(matrix, _DENSE_SHARE):
-        matrix = dense(matrix)
-        lengths = np.sqrt(np.einsum("ij,ij->i", matrix, matrix))
-    else:
-        matrix = scipy.sparse.csr_array(matrix).sorted_indices()
-        lengths = np.sqrt((matrix * matrix).sum(axis=1))
-
-    coupled = lengths > 0
-    typical = np.sqrt(np.mean(lengths[coupled] ** 2)) if coupled.any() else 1.0
-    mobility = np.clip((typical / np.where(coupled, lengths, typical)) ** _HUB_POWER, *_MOBILITY)
-    loads = np.where(coupled, lengths, np.where(fields != 0, np.abs(fields), 1.0)) / mobility
-    if fields.any():  # a field that outweighs all of a spin's couplings decides it, and need be no stronger
+        coupled, any_coupled = lengths > 0, lengths.any()
+        typical = xp.where(any_coupled, xp.sqrt((lengths**2).sum() / xp.maximum(coupled.sum(), 1)), 1)
+        mobility = xp.clip((typical / xp.where(coupled, lengths, typical)) ** _HUB_POWER, *_MOBILITY)
+        loads = xp.where(coupled, lengths, xp.where(fields != 0, abs(fields), 1.0)) / mobility
+        # A field that outweighs all of a spin's couplings decides it, and need be no stronger.
         limit = abs(matrix).sum(axis=1) + 2 * loads
-        fields = np.clip(fields, -limit, limit)
-    entries(matrix)[...] /= each_entry(loads, matrix)
-    matrix = matrix.astype(jnp.result_type(float), copy=False)
+        if is_traced(matrix):
+            matrix /= loads[:, None]
+        else:
+            entries(matrix)[...] /= each_entry(loads, matrix)
+        matrix = matrix.astype(jnp.result_type(float), copy=False)
+        lowest, highest = outer_eigenvalues(matrix, xp.where(coupled, loads, typical))
+        spectrum = xp.minimum(lowest, -1), xp.where(any_coupled, highest, _HIGHEST)
+        return cls(matrix, xp.clip(fields, -limit, limit) / loads, loads, mobility, *spectrum)
 
-    lowest, highest = -1.0, _HIGHEST
-    if coupled.any():
-        lowest, highest = outer_eigenvalues(matrix, np.where(coupled, loads, typical))
-    if graded is None:
-        graded = highest < _FLAT or -lowest > _LOPSIDED * highest
-    if graded and highest < _HIGHEST:
-        boost = _HIGHEST / max(highest, 1 / ising.size)
-        matrix, loads, lowest, highest = matrix * boost, loads / boost, lowest * boost, _HIGHEST
-    return _ScaledIsing(matrix, fields / loads, loads, mobility, max(-lowest, 1), highest, graded)
+    @property
+    def boost(self) -> Any:
+        return _HIGHEST / xp_of(self.matrix).clip(self.highest, 1 / len(self.fields), _HIGHEST)
+
+    @property
+    def linear_share(self) -> Any:
+        """Penalties make the spectrum lopsided, and comparators would then swing all spins together."""
+        xp = xp_of(self.matrix)
+        flat = xp.interp(self.highest, xp.array(_FLAT), xp.array([1, 0]))
+        ratio = -self.lowest / xp.maximum(self.highest, 1e-9)
+        return xp.maximum(flat, xp.interp(ratio, xp.array(_LOPSIDED), xp.array([0, 1])))
+
+    @property
+    def is_small(self) -> bool:
+        return is_traced(self.matrix) or len(self.fields) <= _SMALL
+
+    def laid_out(self, graded: bool | None) -> Couplings:
+        """Only a small problem's restarts can differ in their amplifiers."""
+        if graded is None and not self.is_small:
+            graded = bool(self.linear_share > 0.5)
+        gain, xp, size = self.boost if graded else 1.0, xp_of(self.matrix), len(self.fields)
+        matrix = self.matrix * self.matrix.dtype.type(gain) if graded else self.matrix
+        spins = xp.stack([gain * self.fields, self.mobility])
+        weights: Any
+        if self.is_small:
+            padding = -size % _SMALL_STEP * (size <= _SMALL)
+            weights, spins = as_float(xp.pad(matrix, (0, padding))), xp.pad(spins, ((0, 0), (0, padding)))
+        elif scipy.sparse.issparse(matrix):
+            matrix.eliminate_zeros()
+            weights = Ellpack.of(matrix, matrix.dtype) if graded else Ellpack.for_signs(matrix)
+        else:
+            weights = (None if graded else Signs.of(matrix)) or as_float(matrix)
+        numbers = *spins, -gain * self.lowest, gain * self.highest, self.boost / gain, self.linear_share
+        own, mobile, stiff, high, boost, share = map(as_float, numbers)
+        return Couplings(
+            weights, own, mobile, stiff, high, jax.device_put(np.arange(size)), boost, share, graded
+        )
 
 
 def prepare(problem: Binary, *, graded: bool | None = None) -> Couplings:
     """Scale an Ising, QUBO or Max-Cut problem, and lay it out for `bifurcate` and `anneal`.
 
-    `graded` chooses linear amplifiers for `bifurcate` instead of comparators. By default they are chosen
-    when the spectrum is lopsided, as penalties make it: there comparators would swing all spins together.
+    A dense problem's numbers may be traced. `graded` chooses linear amplifiers for `bifurcate`, or
+    comparators. By default the spectrum chooses. Where it leaves doubt, each restart of a small or traced
+    problem draws its own.
     """
-    matrix, fields, _, mobility, stiffness, highest, graded = _scaled(with_tight_penalties(problem), graded)
-    size, spins = len(fields), np.stack([fields, mobility])
-    weights: Any
-    if size <= _SMALL:
-        padding = -size % _SMALL_STEP
-        weights, spins = as_float(np.pad(matrix, (0, padding))), np.pad(spins, ((0, 0), (0, padding)))
-    elif scipy.sparse.issparse(matrix):
-        matrix.eliminate_zeros()
-        weights = Ellpack.of(matrix, matrix.dtype) if graded else Ellpack.for_signs(matrix)
-    else:
-        weights = (None if graded else Signs.of(matrix)) or as_float(matrix)
-    own, mobile, stiff, high = map(as_float, (*spins, stiffness, highest))
-    return Couplings(weights, own, mobile, stiff, high, jax.device_put(np.arange(size)), graded)
+    return ScaledIsing.of(with_tight_penalties(problem)).laid_out(graded)
 
 
 class _SpinState(NamedTuple):
@@ -200,21 +226,25 @@ class _SpinState(NamedTuple):
     """For linear amplifiers."""
     binarization: Float[Array, "1 restarts"]
     """The share of sgn x in a linear amplifier. With none, every restart follows the highest eigenvector."""
+    graded: Bool[Array, "1 restarts"]
 
 
 def _init(keys: Array, annealing: Annealing, bits: Bool[Array, "restarts spins"] | None = None) -> _SpinState:
     """Restarts at rest, or on the rails that `bits` name."""
     couplings = annealing.network
     rest = jnp.zeros((len(couplings.fields), len(keys)), couplings.fields.dtype)
-    voltages = rest if bits is None else 2 * bits.T.astype(rest.dtype) - 1
-    share, other = jnp.abs(draws(keys, 2, rest.dtype))[:, None]
-    most = jnp.minimum(_BINARY_STIFFNESS / couplings.stiffness, 1) ** 2
+    voltages = annealing.start(rest, None if bits is None else 2 * bits.T.astype(rest.dtype) - 1)
+    share, other, luck = jnp.abs(draws(keys, 3, rest.dtype))[:, None]
+    most = jnp.minimum(_BINARY_STIFFNESS / (couplings.stiffness * couplings.boost), 1) ** 2
     return _SpinState(
         voltages.ravel(),
         momenta=rest,
         weakening=_MOST_WEAKENING * share * jnp.log(couplings.highest.clip(min=_GLASSY) / _GLASSY),
         noise_scale=_LEAST_NOISE ** (share**3),
         binarization=most * ((1 + _MOST_BINARIZATION) * other - 1).clip(0, 1),
+        graded=luck < couplings.linear_share
+        if couplings.graded is None
+        else jnp.full(luck.shape, couplings.graded),
     )
 
 
@@ -223,7 +253,7 @@ def _bits(state: _SpinState) -> Bool[Array, "restarts spins"]:
 
 
 def _read(state: _SpinState, annealing: Annealing) -> Reading:
-    return annealing.reading(_bits(state))
+    return annealing.reading(_bits(state), graded=state.graded[0])
 
 
 def _spins(state: _SpinState, couplings: Couplings) -> Int[Array, "restarts variables"]:
@@ -245,12 +275,21 @@ def _bifurcation_step(
 ) -> _SpinState:
     """A semi-implicit Euler step: the new momentum moves the voltage, which stops dead at ±1."""
     couplings, x = annealing.network, state.voltages.reshape(state.momenta.shape)
-    h, phase = _bifurcation_step_size(couplings.stiffness), annealing.phase(k, span).astype(x.dtype)
+
+    def by_amplifier(linear: Any, comparator: Any) -> Any:
+        if couplings.graded is None:
+            return jnp.where(state.graded, linear, comparator)
+        return linear if couplings.graded else comparator
+
+    boost, phase = by_amplifier(couplings.boost, 1), annealing.phase(k, span).astype(x.dtype)
+    h, ramps = (
+        _bifurcation_step_size(boost * couplings.stiffness),
+        jax.tree.map(by_amplifier, _GRADED, _COMPARATORS),
+    )
     signs, y = sgn(x, x.dtype), jnp.where(jnp.abs(x) < 1, state.momenta, 0)
-    ramps, noise_scale, outputs = _COMPARATORS, couplings.mobility[:, None] ** 2, x
-    if couplings.graded:
-        ramps, noise_scale, outputs = _GRADED, state.noise_scale, x + state.binarization * (signs - x)
-    drive = couplings.drive(outputs)
+    noise_scale = by_amplifier(state.noise_scale, couplings.mobility[:, None] ** 2)
+    blend = by_amplifier(state.binarization, 1)
+    drive = boost * couplings.drive(x if couplings.graded is False else x + blend * (signs - x))
 
     # In the end even the weakest net input must carry its spin to the rail.
     first, last = _LAST_PHASES
@@ -303,10 +342,14 @@ def workload(couplings: Couplings, kernel: Kernel) -> Workload:
     """Stiff couplings get shorter steps, and more of them up to a limit."""
     weights, spins, size = couplings.weights, len(couplings.fields), len(couplings.places)
     if isinstance(weights, Ellpack):
-        work = (8 if couplings.graded else 3) * sum(table.size for table in weights.values) + 30 * spins
+        work = (3 if couplings.graded is False else 8) * sum(
+            table.size for table in weights.values
+        ) + 30 * spins
     else:
         work = spins**2 // (5 if isinstance(weights, Signs) else 1) + 30 * spins
-    step = float((_rc_step_size if kernel is RC else _bifurcation_step_size)(np.asarray(couplings.stiffness)))
+    stiffness, boost, share = jax.device_get((couplings.stiffness, couplings.boost, couplings.linear_share))
+    stiffness = stiffness * boost if couplings.graded is None and share > 0.5 else stiffness
+    step = float((_rc_step_size if kernel is RC else _bifurcation_step_size)(stiffness))
     duration = min(max(3 * size, 500), 1500)  # in time constants
     steps = round(min(duration / step, max(duration, 10 * SECOND / work)))
     most_steps = round(min(max(duration, size**2 / 12) / step, MAX_STEPS))
@@ -318,7 +361,7 @@ def bifurcate(key: PRNGKeyArray, couplings: Couplings, *, steps: int = 1000) -> 
 
         d²x/dt² = c (J φ(x) + h) − a(t) x − b(t) sgn x − γ dx/dt + noise,    x stopping dead at ±1,
 
-    while a, b and the noise fall. φ(x) is sgn x; if `couplings.graded` it is x itself, which some restarts
+    while a, b and the noise fall. φ(x) is sgn x, or with linear amplifiers x itself, which some restarts
     blend with sgn x. `key` is one key or an array of them; an array of 16 is several times faster on a CPU
     than `jax.vmap`, which also works.
 
@@ -338,6 +381,14 @@ def bifurcate(key: PRNGKeyArray, couplings: Couplings, *, steps: int = 1000) -> 
     return run(key, BIFURCATION, _spins, couplings, steps)
 
 
+@jit
+def _boosted(couplings: Couplings) -> Couplings:
+    names = "weights", "fields", "stiffness"
+    return dataclasses.replace(
+        couplings, **{name: couplings.boost * getattr(couplings, name) for name in names}
+    )
+
+
 def anneal(key: PRNGKeyArray, couplings: Couplings, *, steps: int = 1000) -> Int[Array, "*keys spins"]:
     """Run the RC network dv/dt = J tanh(gain · v) + h − v + noise, and return its spins.
 
@@ -347,6 +398,8 @@ def anneal(key: PRNGKeyArray, couplings: Couplings, *, steps: int = 1000) -> Int
     expect(couplings, Couplings, "prepare")
     if isinstance(couplings.weights, Signs):  # bits serve only comparators
         couplings = dataclasses.replace(couplings, weights=jit(Signs.dense)(couplings.weights))
+    if couplings.graded is None:
+        couplings = _boosted(couplings)
     return run(key, RC, _spins, couplings, steps)
 
 
@@ -359,8 +412,9 @@ def annealed_network(key: PRNGKeyArray, problem: Binary, *, duration: float = _R
     """
     if not 0 < duration < np.inf:
         raise ValueError(f"duration must be positive and finite, got {duration}")
-    matrix, fields, loads, *_ = _scaled(problem, graded=True)
-    matrix, fields = matrix * loads[:, None], fields * loads  # symmetric again
+    scaled = ScaledIsing.of(problem)
+    matrix, fields = scaled.matrix * scaled.loads[:, None], scaled.fields * scaled.loads  # symmetric again
+    loads = scaled.loads / scaled.boost
     gain = dynamics.Geometric(_RC_GAIN[0], _RC_LAST_GAIN * _RC_GAIN[1], duration, 2.0)
     net = dynamics.Network(matrix, fields, resistance=1 / loads, capacitance=loads, gain=gain)
     return dynamics.Setup(net, _RC_START * jax.random.normal(key, (problem.size,)))

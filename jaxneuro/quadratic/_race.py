@@ -1,0 +1,272 @@
+"""Let the restarts decide: which network runs, with which constants, and from which states.
+
+A search runs in *generations* of restarts. Where several networks may suit, they take turns, and then the one
+that has done best runs on. Each generation draws its constants round those that did best in the last, as in
+an evolution strategy, and every other one starts warm from the best states so far.
+"""
+
+import itertools
+import math
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+from jaxtyping import PRNGKeyArray
+
+from jaxneuro._arrays import as_float
+from jaxneuro.quadratic._annealing import SECOND, SETTLING, Annealing, Workload
+from jaxneuro.quadratic._entrants import Entrant, Entry
+from jaxneuro.quadratic._recipes import CENTRES
+from jaxneuro.quadratic._scoring import RESOLUTION
+from jaxneuro.restarts import Found, Limits, Progress, chunk_size, lanes
+
+_SETTLING_WORK = 0.5 * SECOND  # a stop waits for it
+_LEAST_SETTLING = 4  # steps
+_FIRST_STEPS = 100
+_FIRST_WORK = 0.25 * SECOND  # a longer trial run would take time that the long one needs
+
+# `benchmarks/tune_quadratic.py race` shows each of these beside its neighbours.
+_PARENTS = 8  # states that warm generations start from
+_SELECTED = 0.15  # the share of a generation whose constants the next is drawn round
+_MEMORY = 0.1  # the weight that the fitted recipe keeps in them
+_COLD_FIRST = 3  # generations
+_MOST_REHEAT = 0.7
+_GROWTH = 0.15  # the time of a generation, as a share of the network's so far
+_TRIAL_SHARE = 0.08  # of the time, for each of several networks
+
+_LONGEST_GENERATION = 0.025  # of the time, if its restarts have all the steps that they can use
+_SHORTEST_GENERATION = 0.03  # seconds
+_PILOT_SHARE = 0.02  # of the time, for a network that runs once
+_GENERATIONS = 4  # of each size, without a clock
+
+
+class Plan(NamedTuple):
+    """What the caller has decided."""
+
+    steps: int | None
+    starts: np.ndarray | None
+    reheat: float
+    shares_states: bool
+    keep_states: bool
+
+
+class Heat(NamedTuple):
+    """One generation's result."""
+
+    entrant: Entrant
+    found: Found
+
+    @property
+    def broken(self) -> np.ndarray:
+        broken = self.found.records[0].broken
+        return np.zeros(self.found.restarts, int) if broken is None else broken.astype(int)
+
+    @property
+    def totals(self) -> np.ndarray:
+        """In the entrant's unit."""
+        costs = self.found.records[0]
+        return costs.whole + costs.fraction.astype(float)
+
+    @property
+    def costs(self) -> np.ndarray:
+        return self.totals * self.entrant.unit + self.entrant.constant
+
+    @property
+    def rank(self) -> tuple[int, float]:
+        return self.broken[self.found.index], self.costs[self.found.index]
+
+
+def chunk_for(load: Workload, limits: Limits) -> int:
+    if limits.chunk is None:
+        return chunk_size(load.numbers, least=load.narrowest)
+    return min(limits.chunk, limits.restarts or limits.chunk)
+
+
+def _default_restarts(load: Workload, chunk: int, entrants: int) -> int:
+    """A few seconds of work, rounded up so that no core or device idles."""
+    affordable = load.narrowest * load.default_work / (load.work * load.steps)
+    width, least = chunk * lanes(), 2 * load.narrowest * entrants
+    return width * math.ceil(int(np.clip(affordable, least, max(load.most_restarts, 1))) / width)
+
+
+class _Line:
+    """One network, and what its restarts have taught."""
+
+    def __init__(self, entrant: Entrant, limits: Limits, plan: Plan) -> None:
+        self.entrant, self.plan, self.chunk = entrant, plan, chunk_for(entrant.load, limits)
+        self.network, self.adapts = entrant.network, hasattr(entrant.network, "recipes")
+        self.breeds = self.adapts and plan.shares_states and plan.starts is None
+        self.starts = None if plan.starts is None else entrant.coding.encode(plan.starts)
+        self.generations, self.seconds, self.pace = 0, 0.0, entrant.load.work / SECOND
+        self.ranks = np.zeros((0, 2))
+        """The broken rows and the cost of its best restarts."""
+        self.parents: np.ndarray | None = None
+        if self.adapts:
+            self.fitted = np.asarray(self.network.recipes)
+
+    @property
+    def standing(self) -> list[list[float]]:
+        return self.ranks.tolist()
+
+    @property
+    def is_warm(self) -> bool:
+        return self.breeds and self.generations >= _COLD_FIRST and (self.generations - _COLD_FIRST) % 2 == 0
+
+    @property
+    def ignores_objective(self) -> bool:
+        """Every other cold generation does, for as long as nothing is feasible."""
+        return self.adapts and self.generations % 4 == 2 and self.ranks[0, 0] > 0
+
+    def run(self, key: PRNGKeyArray, limits: Limits, steps: int, trials: bool) -> Heat:
+        entrant, network, starts, plan = self.entrant, self.network, self.starts, self.plan
+        begin = 0.0 if starts is None else 1 - plan.reheat
+        if self.breeds:
+            shape = _PARENTS, len(network.objective.costs)
+            starts = np.zeros(shape, bool) if self.parents is None else np.resize(self.parents, shape)
+        if self.is_warm:  # the golden ratio spreads the reheats evenly
+            begin, steps = 1 - _MOST_REHEAT * (self.generations * 0.309 % 1), plan.steps or -(-steps // 2)
+        if self.ignores_objective:
+            network = network._replace(objective=network.objective.dropped())
+        settling = int(np.clip(_SETTLING_WORK / entrant.load.work, _LEAST_SETTLING, SETTLING))
+        warm = np.bool_(self.is_warm or not self.breeds)
+        began = limits.budget.elapsed()
+        found = limits.search(
+            key,
+            entrant.load.kernel,
+            Annealing(
+                network, begin, np.int32(settling), entrant.score, plan.keep_states or self.breeds, warm
+            ),
+            steps=0 if begin == 1 else steps,
+            initial=starts,
+            settling=settling,
+            first_steps=_FIRST_STEPS if trials else None,
+            stage="annealing",
+        )
+        self.seconds += (took := limits.budget.elapsed() - began - found.compile_seconds)
+        self.pace = took / (found.steps + settling) / math.ceil(found.restarts / (self.chunk * lanes()))
+        self._learn(heat := Heat(entrant, found))
+        self.generations += 1
+        costs, notes, answers = found.records
+        notes = {name: own for name, own in notes.items() if name not in ("constants", "centre")}
+        return heat._replace(
+            found=found._replace(records=(costs, notes, answers if plan.keep_states else None))
+        )
+
+    def _learn(self, heat: Heat) -> None:
+        _, notes, answers = heat.found.records
+        order = np.lexsort((heat.totals, heat.broken))
+        if self.adapts and not self.is_warm and not self.ignores_objective:
+            chosen = order[: math.ceil(_SELECTED * len(order))]
+            chosen = chosen[heat.broken[chosen] == 0] if heat.broken.min() == 0 else chosen
+            self._recombine(notes["constants"][chosen], notes["centre"][chosen])
+        best = order[: 4 * _PARENTS]
+        ranks = np.vstack([np.column_stack([heat.broken, heat.costs])[best], self.ranks])
+        order = np.lexsort(ranks.T[::-1])
+        if self.breeds:
+            states = np.vstack([answers[best], *([] if self.parents is None else [self.parents])])
+            order = np.array(list({states[k].tobytes(): k for k in order}.values()))
+            self.parents = states[order[:_PARENTS]]
+        self.ranks = ranks[order[:_PARENTS]]
+
+    def _recombine(self, constants: np.ndarray, centres: np.ndarray) -> None:
+        """Each fitted recipe moves to the mean of its chosen offspring, and gets their share of the next."""
+        origins, weights = (
+            self.fitted[:, centres],
+            np.log(len(centres) + 0.5) - np.log1p(np.arange(len(centres))),
+        )
+        kin = (origins[:, :, None] == origins[:, None]).all(axis=0) * weights[:, None]
+        heirs = np.searchsorted(weights.cumsum() / weights.sum(), (np.arange(CENTRES) + 0.5) / CENTRES)
+        self.fitted, means = origins[:, heirs], constants.T @ kin[:, heirs] / kin[:, heirs].sum(axis=0)
+        self.network = self.network._replace(recipes=as_float(means + _MEMORY * (self.fitted - means)))
+
+
+class Race:
+    """The target of its `limits` is a cost, and `to_value` turns a cost into a value for their `progress`."""
+
+    def __init__(
+        self,
+        first: Entrant,
+        others: list[Entry],
+        limits: Limits,
+        plan: Plan,
+        to_value: Callable[[float], float],
+    ) -> None:
+        self._lines, self._waiting = [_Line(first, limits, plan)], list(others)
+        default = _default_restarts(first.load, self._lines[0].chunk, 1 + len(others))
+        self._limits, self._plan, self._to_value = limits.by_default(restarts=default), plan, to_value
+        self._given, self._heats, self._count = limits, list[Heat](), 0
+
+    def run(self, key: PRNGKeyArray) -> list[Heat]:
+        limits = self._limits
+        for generation in itertools.count():
+            line, on_trial = self._next()
+            own, steps, trials = self._effort(line, on_trial)
+            entrant, target = line.entrant, limits.target
+            if target is not None:
+                rounding = 4 * np.finfo(float).eps * abs(entrant.constant)
+                target = (target - entrant.constant + rounding) / entrant.unit + 2 * RESOLUTION
+            own = own._replace(target=target, chunk=line.chunk, progress=self._reporter(entrant, own))
+            heat = line.run(
+                jax.random.fold_in(key, -generation % 2**32) if generation else key, own, steps, trials
+            )
+            self._heats.append(heat)
+            self._count += heat.found.restarts
+            reached = target is not None and not heat.rank[0] and heat.found.cost[-1] <= target
+            last = not (line.adapts or on_trial) or self._count == limits.restarts
+            if reached or last or limits.budget.spent():
+                break
+        return self._heats
+
+    def _next(self) -> tuple[_Line, bool]:
+        """The line whose turn it is, and whether it is still on trial."""
+        seconds, lines = self._limits.seconds, self._lines
+        if len(lines) + len(self._waiting) == 1:
+            return lines[0], False
+        for line in lines:
+            if not line.generations:
+                return line, True
+            if line.adapts and seconds is not None and line.seconds < _TRIAL_SHARE * seconds:
+                return line, True
+        if self._waiting and (seconds is None or self._limits.budget.elapsed() < seconds / 2):
+            lines.append(_Line(self._waiting.pop(0)(), self._given, self._plan))
+            return lines[-1], True
+        return min(lines, key=lambda line: line.standing), False
+
+    def _effort(self, line: _Line, on_trial: bool) -> tuple[Limits, int, bool]:
+        """The next generation's restarts and deadline; its steps; and whether short runs come first."""
+        limits, load, steps, width = self._limits, line.entrant.load, self._plan.steps, line.chunk * lanes()
+        seconds, left = limits.seconds, None if limits.restarts is None else limits.restarts - self._count
+        if not (line.adapts or on_trial):
+            cheap = limits.target is not None or _FIRST_STEPS * load.work < _FIRST_WORK
+            usual = load.steps if seconds is None else load.most_steps
+            return limits._replace(restarts=left), steps or usual, steps is None and cheap
+        if left is not None:  # the same on any number of cores, and for any number of restarts
+            size = 2 * chunk_size(load.numbers, least=load.narrowest) << line.generations // _GENERATIONS
+            size = min(size, left)
+            if seconds is None:
+                return limits._replace(restarts=size), steps or load.steps, False
+            now = limits.budget.elapsed()
+            return (
+                limits._replace(restarts=size).until(now + (seconds - now) * size / left),
+                steps or load.most_steps,
+                False,
+            )
+        assert seconds is not None
+        time = max(_GROWTH * line.seconds, _SHORTEST_GENERATION) if line.adapts else _PILOT_SHARE * seconds
+        least = min(load.steps, _FIRST_STEPS * (4 if line.adapts else 1))
+        steps = steps or int(np.clip(time / line.pace, least, load.most_steps))
+        rounds = min(time, _LONGEST_GENERATION * seconds) / (line.pace * (steps + SETTLING))
+        return limits._replace(restarts=width * max(1, min(int(rounds), 64))), steps, False
+
+    def _reporter(self, entrant: Entrant, own: Limits) -> Callable[[Progress], Any] | None:
+        limits, progress = self._limits, self._limits.progress
+
+        def report(now: Progress) -> None:
+            earlier = [cost for broken, cost in (heat.rank for heat in self._heats) if not broken]
+            best = self._to_value(min([now.best * entrant.unit + entrant.constant, *earlier]))
+            done = (self._count + now.done * (own.restarts or 0)) / (limits.restarts or math.inf)
+            done = max(done, limits.budget.elapsed() / (limits.seconds or math.inf))
+            progress(now._replace(done=min(done, 1), best=best))  # type: ignore[misc]
+
+        return progress and report
