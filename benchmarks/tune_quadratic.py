@@ -99,20 +99,22 @@ RECIPE_FAMILIES: dict[tuple[str, str], list[Family]] = {
         of(families.portfolio, 200, 30),
         of(families.shortest_path, 9),
     ],
-    ("potts", "puzzle"): [*COLOURINGS, of(families.colouring, 150, 10, 45)],
+    ("potts", "puzzle"): [
+        *COLOURINGS,
+        of(families.colouring, 150, 10, 45),
+        of(families.colouring, 260, 12, 52),
+    ],
     ("potts", "labels"): [
         of(families.labelling, 80, 3, 10, 1),
         of(families.labelling, 60, 7, 25),
         of(families.labelling, 30, 12, 29, 2),
         of(families.frequencies, 20, 24),
     ],
-    ("potts", "conflicts"): [*PACKINGS, of(families.independent_set, 800, 3), of(families.clique, 150, 0.5)],
-    ("potts", "rows"): [
-        of(families.plants, 30, 8, 0.85),
-        of(families.plants, 28, 14, 0.93),
-        *ALLOCATIONS[:2],
-        PARTITIONS[0],
+    ("potts", "capacities"): [
+        of(families.plants, *own) for own in ((30, 8, 0.85), (28, 14, 0.93), (36, 22, 0.95))
     ],
+    ("potts", "conflicts"): [*PACKINGS, of(families.independent_set, 800, 3), of(families.clique, 150, 0.5)],
+    ("potts", "rows"): [*ALLOCATIONS, *PARTITIONS, of(families.tour, 13)],
     ("orders", "any"): [
         of(families.tournament, 45),
         of(families.row_layout, 30),
@@ -124,6 +126,7 @@ IDLE = {
     ("potts", "puzzle"): ("inhibition_exponent", "load"),
     ("potts", "labels"): ("conflict", *_recipes.ROWS),
     ("potts", "conflicts"): tuple(_recipes.ROWS),
+    ("potts", "capacities"): ("conflict",),
     ("potts", "rows"): ("conflict",),
 }
 """How the names of the constants begin that a recipe's families do not feel. They stay neutral."""
@@ -182,7 +185,7 @@ def recipe_trial(method: str | None, problem: quadratic.Constrained) -> Trial:
         owners = np.arange(BATCH) % len(candidates)
         found = latched(entrant.load.kernel, seed, entrant.network, whole_run(steps), candidates[owners].T)
         broken, costs = jax.device_get(found)
-        ranks = scipy.stats.rankdata(broken + scipy.stats.rankdata(costs) / (BATCH + 1))
+        ranks = scipy.stats.rankdata(scipy.stats.rankdata(broken) * (BATCH + 1) + scipy.stats.rankdata(costs))
         return np.bincount(owners, ranks) / np.bincount(owners)
 
     return trial

@@ -228,3 +228,8 @@ def test_a_state_is_written_with_the_numbers_of_its_file_and_read_back(tmp_path,
     io.write_state(tmp_path / "out.csv", problem, state)
     assert (tmp_path / "out.csv").read_text().startswith(first_row)
     assert io.read_state(tmp_path / "out.csv", problem).tolist() == state
+
+
+def test_a_dimacs_header_may_count_both_directions(tmp_path):
+    (tmp_path / "graph.col").write_text("p edge 3 4\ne 1 2\ne 2 3\n")
+    assert io.read_graph(tmp_path / "graph.col").value([0, 1, 0]) == 2

@@ -108,8 +108,13 @@ def parse_entries(
     decimal: str | None,
     options: Collection[str] = (),
     announced: tuple[int, int] | None = None,
+    *,
+    or_half: bool = False,
 ) -> Entries:
-    """Rows of numbers, of one of the `widths`. `announced` is their count, and the line that gives it."""
+    """Rows of numbers, of one of the `widths`. `announced` is their count, and the line that gives it.
+
+    With `or_half`, it may count each row twice.
+    """
     entries = parse_bare(path, text, decimal)
     if entries is None:
         table = parse_table(path, text, decimal=decimal, options=options, max_rows=MAX_ROWS)
@@ -118,7 +123,7 @@ def parse_entries(
             columns = ends + [c for c in columns if c not in ends and not table.holds_text(c)]
         entries = Entries(path, table.numbers(columns), table.lines.__getitem__)
     found, width = entries.numbers.shape
-    if announced and found != announced[0]:
+    if announced and announced[0] not in (found, found * (1 + or_half)):
         raise FileError(path, f"{announced[0]:,} entries are announced, but {found:,} follow", announced[1])
     if found and width not in widths:
         raise entries.error(0, f"expected {widths[0]} numbers on each line, got {width}")

@@ -179,11 +179,16 @@ def _starts_with_counts(path: PathLike, text: str, edges: EdgeList) -> bool:
     return True
 
 
-def _gset(path: PathLike, text: str, decimal: str | None) -> EdgeList:
+def _gset(path: PathLike, text: str, decimal: str | None, *, or_half: bool = False) -> EdgeList:
     (nodes, count), line, body = _entries.parse_counts(path, text, "nodes edges")
-    entries = _entries.parse_entries(path, body, (3, 2), decimal, TABLE_OPTIONS, (count, line))
+    entries = _entries.parse_entries(
+        path, body, (3, 2), decimal, TABLE_OPTIONS, (count, line), or_half=or_half
+    )
     return EdgeList(
-        entries.pairs(1, nodes), entries.values, range(1, nodes + 1), Reading("a Gset file", count)
+        entries.pairs(1, nodes),
+        entries.values,
+        range(1, nodes + 1),
+        Reading("a Gset file", len(entries.numbers)),
     )
 
 
@@ -201,7 +206,7 @@ def _dimacs(path: PathLike, text: str) -> EdgeList:
         if not any(above):
             entries = _entries.parse_entries(path, body, (3, 2), ".")
             return _numbered(entries, Reading("a DIMACS file", len(entries.numbers)), weight_is_named=True)
-    edges = _gset(path, body, ".")
+    edges = _gset(path, body, ".", or_half=True)  # the challenge's own DSJC graphs count both directions
     edges.reading.format = "a DIMACS file"
     return edges
 

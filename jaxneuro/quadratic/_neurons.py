@@ -1,7 +1,7 @@
 """Tank and Hopfield's circuit for constraints: a neuron for each bit, and one for each constraint.
 
-The kernel descends an augmented Lagrangian in the bits, with momentum, while it ascends in the multipliers and
-adapts each row's exact penalty.
+The kernel descends an augmented Lagrangian in the bits, with momentum, while it ascends in the multipliers
+and adapts each row's exact penalty.
 """
 
 from typing import Any, NamedTuple
@@ -25,6 +25,7 @@ _FADED = 1e-3  # what is left of the objective and of the noise, once they have 
 _FADING = 0.75  # the share of the settling that this takes
 _MOST_LOG_WEIGHT = 6.0  # of the objective
 _MOST_ROW_WEIGHT = 1e4
+_MISSES_SHARE = 0.9  # of a broken row: the most that the size of all misses counts for
 
 
 class Incumbent(NamedTuple):
@@ -32,6 +33,7 @@ class Incumbent(NamedTuple):
 
     bits: Float[Array, "bits restarts"]
     broken: Float[Array, "1 restarts"]
+    """The hard rows that they break, and a fraction that grows with those rows' misses."""
     cost: Float[Array, "1 restarts"]
 
     @classmethod
@@ -46,11 +48,13 @@ class Incumbent(NamedTuple):
 
 def read_latch(state: Any, annealing: Annealing) -> Reading:
     constants, centre = state.drawn
-    return annealing.reading(state.best.bits.T > 0.5, constants=constants.T, centre=centre)
+    return annealing.reading(
+        state.best.bits.T > 0.5, constants=constants.T, centre=centre, violation=state.best.broken[0]
+    )
 
 
 def judged(rows: RowNeurons, bits: Incumbent) -> tuple[Array, Array, Incumbent]:
-    """Each row's sum and its miss; and the bits, with the hard rows that they break and the soft ones' cost."""
+    """Each row's sum and its miss; and the bits, with the hard rows they break and the soft ones' cost."""
     exact, soft, on = rows.meter, rows.softness, bits.bits
     sums = exact.matrix.times(on.astype(jnp.int32))
     strict = np.arange(on.shape[1])[None] % 2 == 1  # it matters only from seven digits on
@@ -61,6 +65,7 @@ def judged(rows: RowNeurons, bits: Incumbent) -> tuple[Array, Array, Incumbent]:
         broken &= soft.hard
         cost += total(soft.weights * jnp.where(soft.squared, misses**2, misses), 0)[None]
     count = bits.broken + total(broken.astype(on.dtype), 0)[None]
+    count += _MISSES_SHARE * (1 - 1 / (1 + total(broken * misses, 0)[None]))
     return sums.astype(on.dtype) * exact.unit, misses, Incumbent(on, count, cost)
 
 
@@ -83,9 +88,9 @@ class RowState(NamedTuple):
         return cls(rest + multipliers, rest, own.penalty * jnp.exp(-log_size), scale)
 
     def step(
-        self, rows: RowNeurons, now: Any, gain: Any, outputs: Array, sums: Array, misses: Array
-    ) -> tuple[Array, "RowState"]:
-        """The constraints' gradient by the bits, beside an objective of weight `gain`; and the next state."""
+        self, rows: RowNeurons, now: Any, gain: Any, sums: Array, misses: Array
+    ) -> tuple[Array, Array, "RowState"]:
+        """Each row's force p and the weight w on its miss, and the next state. `gain` is g."""
         shifted, soft = gain * self.multipliers + self.penalty * sums, rows.softness
         force = shifted - shifted.clip(self.penalty * rows.low, self.penalty * rows.high)
         change = jnp.where(misses > 0, now.weight_increment + now.weight_scaling * self.weights, 0)
@@ -98,8 +103,7 @@ class RowState(NamedTuple):
             force = force.clip(-most, most)
             weight = jnp.minimum(weight, most - jnp.abs(force))
         multipliers = self.multipliers + now.dual_step * (force * (1 / gain) - self.multipliers)
-        gradient = _constraint_gradient(rows, outputs, sums, force, weight)
-        return gradient, self._replace(multipliers=multipliers, weights=weights)
+        return force, weight, self._replace(multipliers=multipliers, weights=weights)
 
 
 def _constraint_gradient(rows: RowNeurons, outputs: Array, sums: Array, force: Array, weight: Array) -> Array:
@@ -159,10 +163,11 @@ def _step(keys: Array, state: _NeuronState, k: Array, span: Span, annealing: Ann
     cost = total(on * (objective.costs + objective.coupled(on) / 2), 0)[None]
     _, misses, bits = judged(wiring.rows, Incumbent(on, jnp.zeros_like(cost), cost))
     sums = wiring.rows.to_rows.times(outputs)
-    gradient, rows = state.rows.step(wiring.rows, now, gain, outputs, sums, misses)
+    force, weight, rows = state.rows.step(wiring.rows, now, gain, sums, misses)
 
     # The bits descend with momentum, and stop dead at the rails.
-    gradient += gain * (objective.costs + objective.coupled(outputs))
+    gradient = gain * (objective.costs + objective.coupled(outputs))
+    gradient += _constraint_gradient(wiring.rows, outputs, sums, force, weight)
     feedback = now.pump * (x - 0.5) + now.self_coupling * (on - 0.5)
     drive = (feedback - gradient).clip(-now.force_limit, now.force_limit)
     kick = fade * now.noise * jnp.sqrt(step_size) * noise(keys, k, len(x), x.dtype)

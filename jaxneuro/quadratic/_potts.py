@@ -15,11 +15,12 @@ import numpy as np
 import scipy.sparse
 from jaxtyping import Array, Float, Int
 
-from jaxneuro._xla import once, pick, take, total
+from jaxneuro._xla import apart, once, pick, take, total
 from jaxneuro.quadratic._annealing import Annealing, Workload, noise
 from jaxneuro.quadratic._matrices import (
     Ellpack,
     Matrix,
+    Pick,
     Signs,
     dense,
     each_entry,
@@ -37,6 +38,7 @@ from jaxneuro.restarts import Kernel, Span
 
 _DENSE_SHARE = 0.2  # of pairs in conflict, above which a CPU counts bits sooner than it reads a table
 _FAINTEST = 1e-3  # of the typical input
+_ROUNDED_OFF = 1e-4  # of a typical coefficient: the root of a smaller miss would magnify rounding
 _START = 0.01  # the spread of the first voltages
 
 
@@ -68,7 +70,7 @@ class Potts(NamedTuple):
 def _sizes_of_inputs(
     couplings: Matrix, costs: np.ndarray, member: Matrix, may_be_empty: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Each bit's load and spread, if every group chooses at random. What all of a group feels does not count."""
+    """Each bit's load and spread, under random choices. What all of a group feels does not count."""
     chance = member.T @ (1 / (member.sum(axis=1) + may_be_empty))
     averaging = scipy.sparse.csr_array(member * chance)
 
@@ -194,6 +196,27 @@ def _clashes(net: Potts, on: Array) -> Array:
     return Objective(net.conflicts, net.degrees).coupled(on)
 
 
+def _row_gradient(rows: RowNeurons, on: Array, sums: Array, force: Array, weight: Array) -> Array:
+    """What turning each bit on adds to Σ force · sum + weight · √miss, or for a soft row the miss itself.
+
+    The root makes a slight overflow worth mending. Without it, tight capacities are seldom all kept at once.
+    """
+
+    def gradient(on: Array, sums: Array, force: Array, weight: Array) -> Array:
+        def term(value: Array, of_row: Pick, of_bit: Pick) -> Array:
+            def paid(total: Array) -> Array:
+                miss = jnp.maximum(of_row(rows.low) - total, total - of_row(rows.high)).clip(min=0)
+                root = jnp.sqrt(miss + _ROUNDED_OFF)
+                return root if rows.softness is None else jnp.where(of_row(rows.softness.hard), root, miss)
+
+            without = of_row(sums) - value * of_bit(on)
+            return value * of_row(force) + of_row(weight) * (paid(without + value) - paid(without))
+
+        return rows.to_bits.sums(term)
+
+    return apart(rows.low[0, 0] <= rows.high[0, 0], gradient, on, sums, force, weight)
+
+
 def _step(keys: Array, state: _PottsState, k: Array, span: Span, annealing: Annealing) -> _PottsState:
     """An Euler step."""
     net, v = annealing.network, state.voltages
@@ -208,8 +231,8 @@ def _step(keys: Array, state: _PottsState, k: Array, span: Span, annealing: Anne
         bits = bits._replace(broken=total(on * clashes, 0)[None] / 2)
     if (rows := state.rows) is not None:
         sums, misses, bits = judged(net.rows, bits)
-        pushes, rows = rows.step(net.rows, now, 1.0, on, sums, misses)
-        gradient += pushes
+        force, weight, rows = rows.step(net.rows, now, 1.0, sums, misses)
+        gradient += _row_gradient(net.rows, on, sums, force, weight)
 
     settled = jnp.maximum(phase - 1, 0)
     fatigue = state.fatigue + now.fatigue_rate * (on - state.fatigue)

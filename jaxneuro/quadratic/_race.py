@@ -148,20 +148,21 @@ class _Line:
         self._learn(heat := Heat(entrant, found))
         self.generations += 1
         costs, notes, answers = found.records
-        notes = {name: own for name, own in notes.items() if name not in ("constants", "centre")}
+        notes = {name: own for name, own in notes.items() if name != "constants"}
         return heat._replace(
             found=found._replace(records=(costs, notes, answers if plan.keep_states else None))
         )
 
     def _learn(self, heat: Heat) -> None:
         _, notes, answers = heat.found.records
-        order = np.lexsort((heat.totals, heat.broken))
+        broken = np.where(heat.broken > 0, np.maximum(notes.get("violation", 0), heat.broken), 0)
+        order = np.lexsort((heat.totals, broken))
         if self.adapts and not self.is_warm and not self.ignores_objective:
             chosen = order[: math.ceil(_SELECTED * len(order))]
             chosen = chosen[heat.broken[chosen] == 0] if heat.broken.min() == 0 else chosen
             self._recombine(notes["constants"][chosen], notes["centre"][chosen])
         best = order[: 4 * _PARENTS]
-        ranks = np.vstack([np.column_stack([heat.broken, heat.costs])[best], self.ranks])
+        ranks = np.vstack([np.column_stack([broken, heat.costs])[best], self.ranks])
         order = np.lexsort(ranks.T[::-1])
         if self.breeds:
             states = np.vstack([answers[best], *([] if self.parents is None else [self.parents])])
@@ -214,7 +215,9 @@ class Race:
             self._count += heat.found.restarts
             reached = target is not None and not heat.rank[0] and heat.found.cost[-1] <= target
             last = not (line.adapts or on_trial) or self._count == limits.restarts
-            if reached or last or limits.budget.spent():
+            now, seconds = limits.budget.elapsed(), limits.seconds
+            late = seconds is not None and now + line.pace * 2 * SETTLING > seconds
+            if reached or last or limits.budget.spent() or late:
                 break
         return self._heats
 

@@ -16,7 +16,7 @@ from jaxtyping import Array, Bool, Float32, Int, Int32
 
 from jaxneuro._arrays import matmul
 from jaxneuro._xla import in_blocks, sums, take
-from jaxneuro.quadratic._matrices import Matrix, dense, each_entry, entries, is_better_dense
+from jaxneuro.quadratic._matrices import Ellpack, Matrix, dense, each_entry, entries, is_better_dense
 from jaxneuro.quadratic._problems import QAP, Ising
 from jaxneuro.quadratic._rows import Rows
 from jaxneuro.restarts import chunk_size
@@ -141,11 +141,23 @@ class Misses(NamedTuple):
     hard: Bool[Array, "rows 1"]
     squared: Bool[Array, "rows 1"]
     weights: Float32[Array, "2 rows 1"]
+    whole: tuple[Ellpack, Int32[Array, "whole 1"]] | None
+    """Many hard sides of small whole numbers are held apart, with their bounds, and summed as integers."""
 
     @classmethod
     def of(cls, rows: Rows, unit: float = 1.0) -> "Misses":
         sides = rows.one_sided()
         sides = sides.only(sides.worst_misses() > 0)
+        plain = (
+            sides.hard & (sides.rounding == 0) & (abs(sides.matrix).sum(axis=1) + np.abs(sides.high) < 2**30)
+        )
+        whole = None
+        if plain.sum() > _FEWEST_ENTRIES:
+            bounds = np.floor(sides.high + sides.tolerance)[plain, None].astype(np.int32)
+            whole, sides = (
+                (Ellpack.of(sides.matrix[plain], np.int32), jax.device_put(bounds)),
+                sides.only(~plain),
+            )
         sides = sides.divided(_above(abs(sides.matrix).sum(axis=1) + np.abs(sides.high)))
         sides = Rows(sides.matrix, *(_padded(own, _FEWEST_ROWS) for own in sides[1:]))
         sides.matrix.resize(len(sides.high), sides.matrix.shape[1])
@@ -157,6 +169,7 @@ class Misses(NamedTuple):
             hard=jax.device_put(sides.hard[:, None]),
             squared=jax.device_put(sides.squared[:, None]),
             weights=_double_float((sides.weights[:, None] / unit).clip(max=_HEAVIEST)),
+            whole=whole,
         )
 
     def __call__(self, bits: Bool[Array, "bits restarts"]) -> tuple[Array, Array]:
@@ -166,7 +179,12 @@ class Misses(NamedTuple):
         broken = miss.sum(axis=0) > self.excused(x)[0]
         paid = jnp.where(self.squared[None], jnp.stack(_added(_product(miss, miss))), miss)
         terms = jnp.where(broken[None], jnp.stack(_product(self.weights, paid)), 0)
-        return (broken & self.hard).sum(axis=0, dtype=jnp.int32), terms
+        count = (broken & self.hard).sum(axis=0, dtype=jnp.int32)
+        if self.whole is not None:
+            count += (self.whole[0].times(bits.astype(jnp.int32)) > self.whole[1]).sum(
+                axis=0, dtype=jnp.int32
+            )
+        return count, terms
 
 
 class Energy(NamedTuple):

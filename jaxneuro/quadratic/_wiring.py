@@ -160,7 +160,8 @@ class Wiring(NamedTuple):
             >>> import jax
             >>> import jax.numpy as jnp
             >>> from jaxneuro import quadratic
-            >>> wiring = quadratic.prepare_constrained(quadratic.Constrained(3, [quadratic.one_hot(range(3))]))
+            >>> choice = quadratic.Constrained(3, [quadratic.one_hot(range(3))])
+            >>> wiring = quadratic.prepare_constrained(choice)
             >>> def cheapest(costs):
             ...     priced = wiring.with_objective(quadratic.QUBO(jnp.diag(costs)))
             ...     return quadratic.satisfy(jax.random.key(0), priced, steps=100).state
