@@ -175,7 +175,19 @@ def test_potts_neurons_colour_a_graph_given_by_rows_or_by_penalties():
     found = solve(KEY, problem)
     assert found.feasible and found.method == "potts"
     found = solve(KEY, problem.to_qubo(), target=0)
-    assert found.method == "potts" and problem.violations(found.state) == 0
+    assert problem.violations(found.state) == 0
+
+
+def test_penalties_far_above_the_costs_run_as_the_groups_or_the_permutation_that_they_stand_for():
+    rng, has = np.random.default_rng(0), np.arange(49).reshape(7, 7)
+    qap = QAP(*rng.integers(9, size=(2, 7, 7)))
+    objective = QUBO(np.kron(qap.flows, qap.distances))
+    found = solve(KEY, Constrained(objective, map(one_hot, [*has, *has.T]), strength=1e7).to_qubo())
+    assert found.method == "rc" and found.value == qap.value(list(itertools.permutations(range(7)))).min()
+    objective, has = QUBO(rng.integers(99, size=(36, 36))), np.arange(36).reshape(6, 6)
+    states = np.eye(6, dtype=int)[list(itertools.product(range(6), repeat=6))].reshape(-1, 36)
+    found = solve(KEY, Constrained(objective, map(one_hot, has), strength=1e7).to_qubo())
+    assert found.method == "potts" and found.value == objective.value(states).min()
 
 
 def test_dense_conflicts_are_counted_as_bits():
@@ -196,9 +208,8 @@ def test_penalties_as_conflicts_keep_the_least_value(seed):
     )
     if (found := penalties_as_choices(problem)) is not None:
         cost, choices = found
-        allowed = ~((states @ choices.conflicts) * states).any(axis=1) & ~choices.groups.misses(states).any(
-            axis=1
-        )
+        allowed = ~((states @ choices.conflicts) * states).any(axis=1)
+        allowed &= ~choices.groups.stacked(choices.rest).misses(states).any(axis=1)
         assert (cost.value(states[allowed]) == problem.value(states[allowed])).all()
         assert cost.value(states[allowed]).min() == problem.value(states).min()
 
@@ -223,6 +234,7 @@ def test_a_race_reaches_what_highs_proves_and_more_restarts_only_add_to_it():
     assert many.restarts == 2000 and (many.states[:700] == few.states).all()
     assert many.value == pytest.approx(least) == reports[-1].best and reports[-1].done == 1
     assert (problem.value(many.states) == many.values).all()
+    assert many.warm.any() and not solve(KEY, problem, restarts=2000, steps=30, merge=False).warm.any()
     assert (problem.violations(many.states) == many.violations).all()
     assert solve(KEY, problem, seconds=1e6, target=least).value == pytest.approx(least)
     assert solve(KEY, problem, seconds=1e6, stop=lambda: True).stopped

@@ -203,14 +203,17 @@ def _print(
     problem: Any, reading: _files.Reading, solution: "quadratic.Solution", as_json: bool, interrupted: bool
 ) -> None:
     fields, listing, summary = _described(problem, solution)
-    hits = int(((solution.values == solution.value) & (solution.violations == len(solution.broken))).sum())
+    at_best = (solution.values == solution.value) & (solution.violations == len(solution.broken))
+    hits, warm = int((at_best & ~solution.warm).sum()), int(solution.warm.sum())
     if as_json:
         names = "method", "restarts", "steps", "device", "merged"
         effort = {name: getattr(solution, name) for name in names}
         outcome = {"read": _shell.as_json(reading), "restarts_at_best": hits, "interrupted": interrupted}
         _shell.print_json(fields | effort | outcome)
         return
-    origin = f"{hits:,} of {solution.restarts:,} restarts reached it"
+    origin = f"{hits:,} of {solution.restarts - warm:,} restarts reached it"
+    if warm:
+        origin += f" from cold, and {int((at_best & solution.warm).sum()):,} of {warm:,} from earlier answers"
     if solution.merged:
         nearest = _exact(float(min(solution.values, key=lambda value: abs(value - solution.value))))
         origin = f"Merged classically from {solution.restarts:,} restarts, whose best was {nearest}"

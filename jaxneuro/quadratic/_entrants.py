@@ -132,8 +132,24 @@ def _for_spins(
         suited.append(partial(annealing, share <= 0.5))
     may_be_penalised = method is None and share and ising.size > _FEW_BITS and ising.linear.any()
     if may_be_penalised and (found := penalties_as_choices(problem.to_qubo())):
-        suited.insert(0 if share > 0.5 else 1, partial(_choosing, *found, scored or ising, coding))
+        place = 0 if share > 0.5 else 1
+        suited[place:place] = _for_penalties(*found, scored or ising, coding)
     yield from suited
+
+
+def _for_penalties(
+    cost: QUBO, choices: Choices, scored: Ising | Presolved, coding: Coding
+) -> Iterator[Entry]:
+    """Groups that hold every bit were probably one-hot before they became penalties."""
+    if choices.groups.matrix.nnz == cost.size:
+        full = choices._replace(groups=choices.groups._replace(low=np.ones(len(choices.groups.low))))
+        if assignment := Assignment.of(cost, full):
+            yield partial(
+                _assigning, assignment.problem, assignment.constant, _by_places(assignment.grid, coding)
+            )
+        else:
+            yield partial(_choosing, cost, full, scored, coding)
+    yield partial(_choosing, cost, choices, scored, coding)
 
 
 def _for_rows(presolved: Presolved, coding: Coding, method: str | None) -> Iterator[Entry]:

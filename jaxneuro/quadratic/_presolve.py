@@ -158,7 +158,8 @@ def with_tight_penalties(problem: Binary) -> Binary:
 def penalties_as_choices(problem: QUBO) -> tuple[QUBO, Choices] | None:
     """The same best states with conflicts and groups, if penalties forbid pairs among most of the bits.
 
-    A pair is forbidden if it costs no less than either bit can gain. Cliques of the dearest become groups.
+    A pair is forbidden if it costs no less than either bit can gain. Cliques of the dearest become groups. If
+    the pairs that are left are all in other cliques, as a permutation's columns are, those become rows.
     """
     gains, listed = _gains(problem), scipy.sparse.coo_array(2 * pairs(problem.matrix))
     gain = np.maximum(gains[listed.row], gains[listed.col])
@@ -169,14 +170,19 @@ def penalties_as_choices(problem: QUBO) -> tuple[QUBO, Choices] | None:
         scipy.sparse.csr_array((listed.data[own], (listed.row[own], listed.col[own])), listed.shape)
         for own in (forbidden, ~forbidden)
     )
-    groups = Constrained(problem.size, map(at_most, _disjoint_cliques(penalties))).rows
-    groups = groups._replace(low=np.full(len(groups.low), -np.inf))
-    cost = QUBO(others / 2, problem.linear + problem.matrix.diagonal())
-    return cost, Choices.of(groups)._replace(conflicts=penalties.sign())
+    groups = _disjoint_cliques(penalties)
+    left = (penalties - penalties * (groups.matrix.T @ groups.matrix)).sign()
+    rows, cost = groups.only(np.arange(0)), QUBO(others / 2, problem.linear + problem.matrix.diagonal())
+    if groups.matrix.nnz == problem.size and (lines := _disjoint_cliques(left)).matrix.nnz == problem.size:
+        counts = np.diff(lines.matrix.indptr)
+        rows, left = (lines, 0 * left) if counts @ (counts - 1) == left.count_nonzero() else (rows, left)
+    left.eliminate_zeros()
+    groups, _, too_long = Choices.of(groups)
+    return cost, Choices(groups, left, too_long.stacked(rows))
 
 
-def _disjoint_cliques(penalties: Matrix) -> list[list[int]]:
-    """Each grows by the dearest of the pairs that its first bit is in."""
+def _disjoint_cliques(penalties: Matrix) -> Rows:
+    """At most one bit of each may be on. Each grows by the dearest of the pairs that its first bit is in."""
     free, cliques = np.ones(penalties.shape[0], bool), []
     spans = list(itertools.starmap(slice, itertools.pairwise(penalties.indptr.tolist())))
     for bit, own in enumerate(spans):
@@ -190,7 +196,7 @@ def _disjoint_cliques(penalties: Matrix) -> list[list[int]]:
         if len(clique) > 2:
             free[clique] = False
             cliques.append(clique)
-    return cliques
+    return Constrained(len(free), map(at_most, cliques)).rows
 
 
 def as_soft_equality(ising: Ising) -> Constrained | None:

@@ -56,6 +56,8 @@ class Heat(NamedTuple):
 
     entrant: Entrant
     found: Found
+    warm: bool
+    """Whether its restarts began at earlier ones' states."""
 
     @property
     def broken(self) -> np.ndarray:
@@ -145,7 +147,7 @@ class _Line:
         )
         self.seconds += (took := limits.budget.elapsed() - began - found.compile_seconds)
         self.pace = took / (found.steps + settling) / math.ceil(found.restarts / (self.chunk * lanes()))
-        self._learn(heat := Heat(entrant, found))
+        self._learn(heat := Heat(entrant, found, self.is_warm))
         self.generations += 1
         costs, notes, answers = found.records
         notes = {name: own for name, own in notes.items() if name != "constants"}

@@ -57,6 +57,8 @@ class Solution(NamedTuple):
     """Whether classical merging made `state` better than any restart. `values` are the network's own."""
     method: str = ""
     """The network that found `state`: "discrete", "ballistic", "rc", "constraints", "potts" or "orders"."""
+    warm: np.ndarray = np.zeros(0, bool)
+    """Whether each restart began at an earlier one's state. Only the others are independent evidence."""
 
     @property
     def restarts(self) -> int:
@@ -83,7 +85,7 @@ def solve(
     """Find a good state of an `Ising`, `QUBO`, `MaxCut`, `IQP`, `Constrained` or `QAP` by restarts.
 
     Without `seconds`, one key and one number of restarts give one result on one kind of device, and more
-    restarts never give a worse one, unless they are merged. Feasible states come before all others. No local
+    restarts never give a worse one, except on a lattice. Feasible states come before all others. No local
     search follows.
 
     Args:
@@ -96,11 +98,13 @@ def solve(
             hard constraints matter and `restarts` is not given, any feasible state is the target.
         initial: a starting state, or several that the restarts take in turn. The result is never worse.
         reheat: with `initial`, the share of the cooling that is run, from 0 (only settle) to 1.
-        method: the equation. The default, "bifurcation", is of the second order, and is "discrete" or
-            "ballistic" as the spectrum suggests. "rc" is Hopfield's own, and a QAP's only method.
-            "constraints" is the default for a `Constrained` problem, which the others treat by penalties.
-        merge: on a large lattice, run more and shorter restarts, and then combine their best regions on the
-            host. That is a classical stage; the result says whether it helped.
+        method: the network. By default the problem's structure chooses, and where several may suit, their
+            restarts do. "bifurcation" is of the second order, and is "discrete" or "ballistic". "rc" is
+            Hopfield's own, and a QAP's only method. Those treat constraints by penalties, where
+            "constraints" gives each a neuron, and "potts" gives one-hot groups an amplifier too.
+        merge: let restarts share their states. With constraints, some then start warm from the best so far.
+            On a large lattice, their best regions are combined on the host: that is a classical stage, and
+            the result says whether it helped.
         keep_states: return every restart's state.
         chunk: restarts that run together on a device. The default fills the device that is present.
         progress: called with a `restarts.Progress` several times a second.
@@ -231,7 +235,7 @@ def _restarts(
 
 def _solution(problem: AnyProblem, given: _Valued | None, heats: list[Heat]) -> Solution:
     winner = min(heats, key=lambda heat: heat.rank)
-    (entrant, found), notes = winner, winner.found.records[1]
+    (entrant, found, _), notes = winner, winner.found.records[1]
     state = entrant.coding.decode(found.answer)
     best, value = (
         _best_of(problem, np.stack([state] if given is None else [given.state, state])),
@@ -257,6 +261,7 @@ def _solution(problem: AnyProblem, given: _Valued | None, heats: list[Heat]) -> 
         stopped=heats[-1].found.stopped,
         broken=problem.broken(best.state) if isinstance(problem, Constrained) else (),
         method=method,
+        warm=np.concatenate([np.full(heat.found.restarts, heat.warm) for heat in heats]),
     )
 
 
