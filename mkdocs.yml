@@ -35,6 +35,7 @@ nav:
       - docs/tutorial-route.md
       - docs/tutorial-tours.md
       - docs/tutorial-portfolio.md
+      - docs/tutorial-decisions.md
   - Manual:
       - docs/dynamics.md
       - docs/dynamics-rest.md

@@ -150,7 +150,8 @@ def traced(args: argparse.Namespace) -> None:
         for keys in KEY, jax.random.split(KEY, 16):
             running = jax.jit(jax.vmap(lambda network, kernel=kernel, keys=keys: kernel(keys, network)))
             first, second = (
-                timed(partial(*own)).seconds for own in ((preparing, matrices), (running, preparing(matrices)))
+                timed(partial(*own)).seconds
+                for own in ((preparing, matrices), (running, preparing(matrices)))
             )
             print_row([prepare.__name__, keys.size, 1e3 * first, 1e3 * second, f"{first / second:.3f}"])
 

@@ -2,7 +2,8 @@
 
 By default each constant of the source is set beside its two neighbours: the table gives the share of trials
 in which a neighbour beats it, so 50% is a draw. With `--fit`, seeded CMA-ES starts from the round numbers in
-this file, and its result meets the source's constants on problems that it has not seen. The networks are
+this file, and its result meets the source's constants on problems that it has not seen. A recipe is
+written to the package; other constants are worth copying only if they win at both lengths. The networks are
 chaotic, so a fit repeats to the digit only with one version of JAX on one kind of processor.
 """
 
@@ -25,7 +26,7 @@ import scipy.stats
 from _common import print_header, print_row
 
 from jaxneuro import quadratic
-from jaxneuro.quadratic import _entrants, _presolve, _qap, _recipes, _spins
+from jaxneuro.quadratic import _entrants, _presolve, _qap, _race, _recipes, _spins
 from jaxneuro.quadratic._annealing import Annealing, whole_run
 from jaxneuro.restarts import Kernel, Span
 
@@ -289,7 +290,7 @@ GROUPS: dict[str, Callable[[], Group]] = {
     "discrete": partial(module_group, _spins, DISCRETE, CUTS, BY_COMPARATORS),
     "ballistic": partial(module_group, _spins, BALLISTIC, LOPSIDED, BY_LINEAR),
     "binarization": partial(module_group, _spins, BINARIZATION, FRUSTRATED + LOPSIDED, BY_LINEAR),
-    "rc": partial(module_group, _spins, RC, CUTS, spins_by(_spins.RC, True)),
+    "rc": partial(module_group, _spins, RC, CUTS[:3] + LOPSIDED + FRUSTRATED[1:], spins_by(_spins.RC, True)),
     "scaling": partial(module_group, _spins, SCALING, CUTS + LOPSIDED, BY_EITHER, [*SCALING]),
     "assignment": partial(module_group, _qap, ASSIGNMENT, PLACEMENTS, ASSIGNMENTS, ["_LOCALITY"]),
     **{f"{network}-{kind}": partial(recipe_group, network, kind) for network, kind in RECIPE_FAMILIES},
@@ -357,18 +358,21 @@ def record(network: str, kind: str, recipe: list[float]) -> None:
     path.write_text(re.sub(r"\s+(?=[-\d\]])", " ", json.dumps(table, indent=1)) + "\n", "utf-8")
 
 
-def grids(args: argparse.Namespace) -> None:
-    """The constants for wide variables act on the driver, so whole solves are compared."""
-    source = {name: getattr(_presolve, name) for name in ("_WIDE", "_REACH", "_FINER")}
-    changes = [{}, *({name: value * k // 2} for name, value in source.items() for k in (1, 4))]
-    problems = [own(np.random.default_rng(args.seed + k)) for own in WIDE for k in range(args.instances)]
+def drivers(
+    module: Any, names: Sequence[str], own: list[Family], options: dict[str, Any], args: argparse.Namespace
+) -> None:
+    """These constants act on the driver, so whole solves are compared, with each halved and doubled."""
+    source = {name: getattr(module, name) for name in names}
+    changes = [{}, *({name: type(value)(value * k)} for name, value in source.items() for k in (0.5, 2))]
+    problems = [family(np.random.default_rng(args.seed + k)) for family in own for k in range(args.instances)]
     costs, seconds = np.zeros((len(problems), len(changes))), np.zeros(len(changes))
     for row, problem in enumerate(problems):
         jax.clear_caches()
+        quadratic.solve(jax.random.key(args.seed), problem, steps=1)  # so that none pays for compiling
         for column, change in enumerate(changes):
-            with mock.patch.multiple(_presolve, **source | change):
+            with mock.patch.multiple(module, **source | change):
                 began = time.monotonic()
-                found = quadratic.solve(jax.random.key(args.seed), problem, restarts=128)
+                found = quadratic.solve(jax.random.key(args.seed), problem, **options)
             seconds[column] += time.monotonic() - began - found.compile_seconds
             costs[row, column] = (-1) ** problem.maximize * found.value if found.feasible else np.inf
     print_header(["change", "wins", f"best of all, of {len(problems)}", "seconds"])
@@ -376,20 +380,33 @@ def grids(args: argparse.Namespace) -> None:
         print_row([change or source, f"{wins(own, costs[:, 0]):.0%}", sum(own == costs.min(axis=1)), took])
 
 
+HARD = [
+    of(families.plants, 40, 20, 0.94),
+    of(families.labelling, 120, 8, 40, 1),
+    of(families.row_layout, 50),
+    of(families.set_cover, 500, 2000, 0.01, 3),
+]
+RACE = "_PARENTS", "_SELECTED", "_MEMORY", "_COLD_FIRST", "_MOST_REHEAT", "_GROWTH", "_TRIAL_SHARE"
+DRIVERS = {
+    "grids": partial(drivers, _presolve, ("_WIDE", "_REACH", "_FINER"), WIDE, {"restarts": 128}),
+    "race": partial(drivers, _race, RACE, HARD, {"seconds": 2}),
+}
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("groups", nargs="*", help=f"by default all: {', '.join(GROUPS)}, grids")
+    parser.add_argument("groups", nargs="*", help=f"by default all: {', '.join([*GROUPS, *DRIVERS])}")
     parser.add_argument("--fit", action="store_true")
     parser.add_argument("--steps", type=int, default=1000)
     parser.add_argument("--trials", type=int, default=40, help="in a comparison, shared among the families")
     parser.add_argument("--generations", type=int, default=120)
-    parser.add_argument("--instances", type=int, default=3, help="of each family, in a fit or for the grids")
+    parser.add_argument("--instances", type=int, default=3, help="of each family, in a fit or for a driver")
     parser.add_argument("--seed", type=int, default=100, help="the benchmarks use seeds from 1000")
     args = parser.parse_args()
-    for name in args.groups or [*GROUPS, "grids"]:
+    for name in args.groups or [*GROUPS, *DRIVERS]:
         print(f"\n{name}", flush=True)
-        if name == "grids":
-            grids(args)
+        if name in DRIVERS:
+            DRIVERS[name](args)
         elif not args.fit:
             neighbours(GROUPS[name](), args)
         elif (fitted := fit(GROUPS[name](), args)) and tuple(name.split("-")) in RECIPE_FAMILIES:

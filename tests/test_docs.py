@@ -49,6 +49,7 @@ LONG_RUNNING = (
     "tutorial-tours.md",
     "constraints.md",
     "tutorial-portfolio.md",
+    "tutorial-decisions.md",
 )
 PAGES = [
     pytest.param(page, id=page.name, marks=[pytest.mark.optimized] * (page.name in LONG_RUNNING))

@@ -374,7 +374,10 @@ def test_merging_finds_a_planted_ground_state_that_no_restart_does():
     couplings = scipy.sparse.coo_array((2 * hidden[:-1] * hidden[1:], (chain, chain + 1)), shape=(600, 600))
     problem = Ising(couplings, 0.01 * hidden)
     for posed in problem, problem.to_qubo():
-        alone, merged = (solve(KEY, posed, restarts=64, steps=10, merge=merge) for merge in (False, True))
+        alone, merged = (
+            solve(KEY, posed, restarts=64, steps=10, method="discrete", merge=merge)
+            for merge in (False, True)
+        )
         assert merged.merged and not alone.merged and merged.states is None
         assert merged.value == posed.value(merged.state) == pytest.approx(problem.value(hidden))
         assert merged.values.min() == pytest.approx(alone.value) and alone.value > merged.value

@@ -65,7 +65,7 @@ def off_diagonal(matrix: Matrix) -> Matrix:
     if scipy.sparse.issparse(matrix):
         return matrix - scipy.sparse.diags_array(matrix.diagonal(), format="csr")
     if is_traced(matrix):
-        return jnp.where(np.eye(len(matrix), dtype=bool), 0, matrix)
+        return once(jnp.where(np.eye(len(matrix), dtype=bool), 0, matrix))
     np.fill_diagonal(matrix, 0)
     return matrix
 

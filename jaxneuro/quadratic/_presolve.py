@@ -7,6 +7,7 @@ import numpy as np
 import scipy.sparse
 
 from jaxneuro._arrays import is_traced
+from jaxneuro._xla import once
 from jaxneuro.quadratic._constraints import Constrained, at_most, equality
 from jaxneuro.quadratic._matrices import Matrix, dense, each_entry, each_row, entries, largest, pairs, xp_of
 from jaxneuro.quadratic._problems import IQP, QUBO, Binary, Ising
@@ -147,7 +148,7 @@ def with_tight_penalties(problem: Binary) -> Binary:
         return xp.where((rows != columns) & (gain > 0) & (values > _BIG * gain), 2 * gain, values)
 
     if is_traced(matrix):
-        return QUBO(tightened(matrix, *np.indices(matrix.shape, sparse=True)), problem.linear)
+        return QUBO(once(tightened(matrix, *np.indices(matrix.shape, sparse=True))), problem.linear)
     if largest(matrix) <= _BIG * gains[gains > 0].min(initial=np.inf):
         return problem
     listed = scipy.sparse.coo_array(matrix, copy=True)
@@ -182,12 +183,19 @@ def penalties_as_choices(problem: QUBO) -> tuple[QUBO, Choices] | None:
 
 
 def _disjoint_cliques(penalties: Matrix) -> Rows:
-    """At most one bit of each may be on. Each grows by the dearest of the pairs that its first bit is in."""
+    """At most one bit of each may be on. Each grows by the dearest of the pairs that its first bit is in.
+
+    Pairs come first that no earlier clique's bit is joined to, so that rows are not mixed with columns.
+    """
     free, cliques = np.ones(penalties.shape[0], bool), []
     spans = list(itertools.starmap(slice, itertools.pairwise(penalties.indptr.tolist())))
     for bit, own in enumerate(spans):
-        candidates = penalties.indices[own][np.argsort(-penalties.data[own], kind="stable")]
-        clique, candidates = [bit], candidates[free[candidates] & free[bit]]
+        neighbours = penalties.indices[own]
+        if not free[bit] or free[neighbours].sum() < 2:
+            continue
+        crossing = np.isin(neighbours, penalties[neighbours[~free[neighbours]]].indices, kind="table")
+        candidates = neighbours[np.lexsort((-penalties.data[own], crossing))]
+        clique, candidates = [bit], candidates[free[candidates]]
         while len(candidates):
             clique.append(candidates[0])
             candidates = candidates[

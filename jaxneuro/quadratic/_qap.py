@@ -18,8 +18,8 @@ from jaxneuro.restarts import Kernel, Reading, Span
 
 Square = Float[Array, "facilities places"]
 
-# What `benchmarks/tune_quadratic.py --fit assignment` prints. No constant has a unit, and pairs are the
-# values at the start and at the end of cooling.
+# `benchmarks/tune_quadratic.py assignment` shows each beside its neighbours, and its `--fit` does not beat
+# them on unseen problems. None has a unit, and pairs are the values at the start and at the end of cooling.
 _TEMPERATURE = (0.088, 0.0423)  # one over the amplifier's gain
 _FEEDBACK = (0.0735, 0.0794)  # γ, from each output to its own neuron
 _NOISE = (1.14, 0.11)

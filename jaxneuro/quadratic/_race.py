@@ -26,7 +26,7 @@ _LEAST_SETTLING = 4  # steps
 _FIRST_STEPS = 100
 _FIRST_WORK = 0.25 * SECOND  # a longer trial run would take time that the long one needs
 
-# `benchmarks/tune_quadratic.py race` shows each of these beside its neighbours.
+# Chosen, not fitted: `benchmarks/tune_quadratic.py race` shows each beside its neighbours.
 _PARENTS = 8  # states that warm generations start from
 _SELECTED = 0.15  # the share of a generation whose constants the next is drawn round
 _MEMORY = 0.1  # the weight that the fitted recipe keeps in them
@@ -85,11 +85,17 @@ def chunk_for(load: Workload, limits: Limits) -> int:
     return min(limits.chunk, limits.restarts or limits.chunk)
 
 
-def _default_restarts(load: Workload, chunk: int, entrants: int) -> int:
-    """A few seconds of work, rounded up so that no core or device idles."""
+def _generation(load: Workload) -> int:
+    """The restarts of the first. They depend on neither the cores nor the restarts that are asked for."""
+    return 2 * chunk_size(load.numbers, least=load.narrowest)
+
+
+def _default_restarts(load: Workload, chunk: int, rivals: int) -> int:
+    """A few seconds of work and a turn for each network, rounded up so that no core or device idles."""
     affordable = load.narrowest * load.default_work / (load.work * load.steps)
-    width, least = chunk * lanes(), 2 * load.narrowest * entrants
-    return width * math.ceil(int(np.clip(affordable, least, max(load.most_restarts, 1))) / width)
+    restarts = int(np.clip(affordable, 2 * load.narrowest, load.most_restarts))
+    width = chunk * lanes()
+    return width * math.ceil(max(restarts, (rivals and rivals + 1) * _generation(load)) / width)
 
 
 class _Line:
@@ -117,8 +123,9 @@ class _Line:
 
     @property
     def ignores_objective(self) -> bool:
-        """Every other cold generation does, for as long as nothing is feasible."""
-        return self.adapts and self.generations % 4 == 2 and self.ranks[0, 0] > 0
+        """The second generation does, and then every fourth, for as long as nothing is feasible."""
+        its_turn = self.generations == 1 or (self.generations > 1 and self.generations % 4 == 0)
+        return self.adapts and its_turn and not self.is_warm and self.ranks[0, 0] > 0
 
     def run(self, key: PRNGKeyArray, limits: Limits, steps: int, trials: bool) -> Heat:
         entrant, network, starts, plan = self.entrant, self.network, self.starts, self.plan
@@ -127,7 +134,10 @@ class _Line:
             shape = _PARENTS, len(network.objective.costs)
             starts = np.zeros(shape, bool) if self.parents is None else np.resize(self.parents, shape)
         if self.is_warm:  # the golden ratio spreads the reheats evenly
-            begin, steps = 1 - _MOST_REHEAT * (self.generations * 0.309 % 1), plan.steps or -(-steps // 2)
+            begin, steps = (
+                1 - min(_MOST_REHEAT * (self.generations * 0.309 % 1), 1),
+                plan.steps or -(-steps // 2),
+            )
         if self.ignores_objective:
             network = network._replace(objective=network.objective.dropped())
         settling = int(np.clip(_SETTLING_WORK / entrant.load.work, _LEAST_SETTLING, SETTLING))
@@ -196,32 +206,41 @@ class Race:
         to_value: Callable[[float], float],
     ) -> None:
         self._lines, self._waiting = [_Line(first, limits, plan)], list(others)
-        default = _default_restarts(first.load, self._lines[0].chunk, 1 + len(others))
+        default = _default_restarts(first.load, self._lines[0].chunk, len(others))
         self._limits, self._plan, self._to_value = limits.by_default(restarts=default), plan, to_value
         self._given, self._heats, self._count = limits, list[Heat](), 0
 
     def run(self, key: PRNGKeyArray) -> list[Heat]:
-        limits = self._limits
         for generation in itertools.count():
             line, on_trial = self._next()
-            own, steps, trials = self._effort(line, on_trial)
+            limits, steps, trials = self._effort(line, on_trial)
             entrant, target = line.entrant, limits.target
             if target is not None:
                 rounding = 4 * np.finfo(float).eps * abs(entrant.constant)
                 target = (target - entrant.constant + rounding) / entrant.unit + 2 * RESOLUTION
-            own = own._replace(target=target, chunk=line.chunk, progress=self._reporter(entrant, own))
-            heat = line.run(
-                jax.random.fold_in(key, -generation % 2**32) if generation else key, own, steps, trials
+            limits = limits._replace(
+                target=target, chunk=line.chunk, progress=self._reporter(entrant, limits)
             )
-            self._heats.append(heat)
+            own = jax.random.fold_in(key, -generation % 2**32) if generation else key
+            self._heats.append(heat := line.run(own, limits, steps, trials))
             self._count += heat.found.restarts
             reached = target is not None and not heat.rank[0] and heat.found.cost[-1] <= target
-            last = not (line.adapts or on_trial) or self._count == limits.restarts
-            now, seconds = limits.budget.elapsed(), limits.seconds
-            late = seconds is not None and now + line.pace * 2 * SETTLING > seconds
-            if reached or last or limits.budget.spent() or late:
+            if reached or not (line.adapts or on_trial) or not self._goes_on(line):
                 break
         return self._heats
+
+    def _goes_on(self, line: _Line) -> bool:
+        limits = self._limits
+        if self._count == limits.restarts:
+            # By default, a search that began with nothing feasible lasts until its first warm generation.
+            rescues = self._given.restarts is None and self._heats[0].rank[0] and line.adapts
+            if not rescues or line.generations > _COLD_FIRST:
+                return False
+            self._limits = limits._replace(restarts=self._count + _generation(line.entrant.load))
+        in_time = (
+            limits.seconds is None or limits.budget.elapsed() + 2 * SETTLING * line.pace < limits.seconds
+        )
+        return not limits.budget.spent() and in_time
 
     def _next(self) -> tuple[_Line, bool]:
         """The line whose turn it is, and whether it is still on trial."""
@@ -246,9 +265,8 @@ class Race:
             cheap = limits.target is not None or _FIRST_STEPS * load.work < _FIRST_WORK
             usual = load.steps if seconds is None else load.most_steps
             return limits._replace(restarts=left), steps or usual, steps is None and cheap
-        if left is not None:  # the same on any number of cores, and for any number of restarts
-            size = 2 * chunk_size(load.numbers, least=load.narrowest) << line.generations // _GENERATIONS
-            size = min(size, left)
+        if left is not None:
+            size = min(_generation(load) << line.generations // _GENERATIONS, left)
             if seconds is None:
                 return limits._replace(restarts=size), steps or load.steps, False
             now = limits.budget.elapsed()

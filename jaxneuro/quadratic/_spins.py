@@ -58,9 +58,8 @@ class _Ramps(NamedTuple):
 
 
 # `benchmarks/tune_quadratic.py discrete ballistic binarization rc` shows each of these beside its
-# neighbours. They are not what its `--fit` prints: for "ballistic" and "rc", that gains on some problems and
-# loses on others that have penalties. No constant has a unit, and pairs are the values at the start and at
-# the end of cooling.
+# neighbours. What its `--fit` prints does not beat them clearly on unseen problems. No constant has a unit,
+# and pairs are the values at the start and at the end of cooling.
 _COMPARATORS = _Ramps((1.12, 0.36), (0.23, 0.16), (0.065, 0.055), 0.23)
 _COUPLING = 0.61  # c, at full strength
 _STEP = 1.04
