@@ -135,7 +135,7 @@ class _Line:
             starts = np.zeros(shape, bool) if self.parents is None else np.resize(self.parents, shape)
         if self.is_warm:  # the golden ratio spreads the reheats evenly
             begin, steps = (
-                1 - min(_MOST_REHEAT * (self.generations * 0.309 % 1), 1),
+                1 - min(_MOST_REHEAT * (self.generations * 0.309 % 1), 1.0),
                 plan.steps or -(-steps // 2),
             )
         if self.ignores_objective:
