@@ -95,6 +95,14 @@ def test_one_assignment_gets_one_network_as_a_qap_a_file_and_a_dimod_model(tmp_p
         assert solve(KEY, posed, initial=[found.state, 0 * found.state], reheat=0).value == least
 
 
+def test_a_row_that_nothing_keeps_is_not_lost_beside_a_permutation():
+    problem, _ = written_out(np.random.default_rng(0), QAP(np.eye(3), np.eye(3)))
+    found = solve(
+        KEY, Constrained(problem.objective, [*problem.constraints, at_least([0], 2, name="too much")])
+    )
+    assert found.broken == ("too much",) and found.violations.min() == 1
+
+
 def test_a_problem_without_rows_runs_as_its_qubo():
     objective = QUBO(np.random.default_rng(0).normal(size=(30, 30)))
     plain = solve(KEY, objective, restarts=64, steps=20, keep_states=True)
@@ -188,6 +196,12 @@ def test_penalties_far_above_the_costs_run_as_the_groups_or_the_permutation_that
     states = np.eye(6, dtype=int)[list(itertools.product(range(6), repeat=6))].reshape(-1, 36)
     found = solve(KEY, Constrained(objective, map(one_hot, has), strength=1e7).to_qubo())
     assert found.method == "potts" and found.value == objective.value(states).min()
+
+
+def test_the_networks_run_in_double_precision(x64):
+    size, rows, _, _ = ordering_rows(np.random.default_rng(0), [9])
+    for problem, method in (jobs(), "potts"), (Constrained(QUBO(np.eye(size)), rows), None):
+        assert solve(KEY, problem, method=method, restarts=2000, steps=200).feasible
 
 
 def test_dense_conflicts_are_counted_as_bits():

@@ -29,9 +29,11 @@ _NUDGE = 0.01  # of the difference that is allowed
 _ENDING = 0.1  # the last share of a run, which shows the state that it ends in
 
 
-def loaded(path: Path, options: dict[str, Any], inputs: str | None) -> tuple[hardware.Circuit, Any]:
+def built(
+    path: Path, saved: Any, options: dict[str, Any], inputs: str | None
+) -> tuple[hardware.Circuit, Any]:
     """The file's circuit, built with those `options` that are not None, and the row that `--input` gives."""
-    saved, given = io.load(path), {name: value for name, value in options.items() if value is not None}
+    given = {name: value for name, value in options.items() if value is not None}
     saved = saved.circuit if isinstance(saved, hardware.Converter) else saved
     row = None if inputs is None else _row(saved, inputs)
     with _files.blamed_on(path):

@@ -19,14 +19,13 @@ _POINTS, _LISTED = 1000, 20
 _AGREEMENT, _LEAST_VOLTS = 0.01, 1e-3  # of each node's peak, or of this
 
 
-def loaded(path: Path, encoding: str) -> hardware.Netlist | None:
-    """None for a saved file of another kind."""
+def loaded(path: Path, encoding: str) -> Any:
+    """A netlist, or whatever was saved."""
     with path.open("rb") as file:
         head = file.read(9)
     if path.suffix.lower() != ".safetensors" and head[6:] != b"\0\0{":
         return io.read_netlist(path, encoding=encoding)
-    saved = io.load(path)
-    return saved if isinstance(saved, hardware.Netlist) else None
+    return io.load(path)
 
 
 def command(netlist: hardware.Netlist, o: Any) -> None:

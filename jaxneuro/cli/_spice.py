@@ -147,7 +147,7 @@ def command(
             raise io.FileError(parts, "a parts list's name must end in .csv or .tsv")
         if check and not hardware.has_ngspice():
             raise ValueError("--check needs the ngspice program, which is not on the path")
-        if (given := _netlists.loaded(network, encoding)) is not None:
+        if isinstance(given := _netlists.loaded(network, encoding), hardware.Netlist):
             for option in context.command.params:
                 if (
                     option.name not in _netlists.OPTIONS.split()
@@ -164,7 +164,9 @@ def command(
         }
         ohms = resistance and _quantities("--resistance", resistance, "OHMS")
         building = {"supply": supply, "resistance": ohms, "time_constant": time_constant}
-        design, row = _circuits.loaded(network, building | {"prune": prune or None, "bits": bits}, inputs)
+        design, row = _circuits.built(
+            network, given, building | {"prune": prune or None, "bits": bits}, inputs
+        )
         if gain_bandwidth is not None:
             headroom = headroom or 0.0
             design = hardware.op_amp(design, gain_bandwidth, slew=slew, headroom=headroom, supply=rails)

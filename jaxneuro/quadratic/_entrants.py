@@ -21,6 +21,7 @@ from jaxneuro.quadratic._presolve import (
     with_tight_penalties,
 )
 from jaxneuro.quadratic._problems import QAP, QUBO, Binary, Ising
+from jaxneuro.quadratic._rows import Rows
 from jaxneuro.quadratic._scoring import AssignmentCost, Energy
 from jaxneuro.quadratic._structure import Assignment, Choices, Orders
 from jaxneuro.quadratic._wiring import wiring_of
@@ -144,9 +145,7 @@ def _for_penalties(
     if choices.groups.matrix.nnz == cost.size:
         full = choices._replace(groups=choices.groups._replace(low=np.ones(len(choices.groups.low))))
         if assignment := Assignment.of(cost, full):
-            yield partial(
-                _assigning, assignment.problem, assignment.constant, _by_places(assignment.grid, coding)
-            )
+            yield _permuting(assignment, coding)
         else:
             yield partial(_choosing, cost, full, scored, coding)
     yield partial(_choosing, cost, choices, scored, coding)
@@ -161,10 +160,8 @@ def _for_rows(presolved: Presolved, coding: Coding, method: str | None) -> Itera
         yield potts if method == "potts" else neurons
     elif not len(rows.low) and (presolved.encoding.matrix.data == 1).all():
         yield from _for_spins(cost, coding, None, presolved)
-    elif presolved.rows.hard.all() and (assignment := Assignment.of(cost, choices)):
-        yield partial(
-            _assigning, assignment.problem, assignment.constant, _by_places(assignment.grid, coding)
-        )
+    elif (assignment := Assignment.of(cost, choices)) and _only_permutes(presolved, assignment.grid):
+        yield _permuting(assignment, coding)
     elif cost.size > _FEW_BITS and (orders := Orders.of(rows)):
         yield partial(_ordering, orders, presolved, coding)
     elif not (choices.groups.matrix.nnz or choices.conflicts.nnz):
@@ -175,7 +172,7 @@ def _for_rows(presolved: Presolved, coding: Coding, method: str | None) -> Itera
         yield from [neurons] if cost.size <= _FEW_BITS else [potts, neurons]
 
 
-def _constraining(posed: Presolved, rows: Any, scored: Presolved, coding: Coding) -> Entrant:
+def _constraining(posed: Presolved, rows: Rows, scored: Presolved, coding: Coding) -> Entrant:
     wiring, _ = wiring_of(posed.cost, rows)
     load = _neurons.workload(wiring, posed.cost.size)
     return _on_bits("constraints", wiring, load, len(wiring.objective.costs), scored, coding)
@@ -196,8 +193,14 @@ def _assigning(problem: QAP, constant: float, coding: Coding) -> Entrant:
     return Entrant("rc", layout, _qap.workload(layout), *AssignmentCost.of(problem), constant, coding)
 
 
-def _by_places(grid: np.ndarray, bits: Coding) -> Coding:
-    """For answers that are permutations. A start that is none becomes the nearest."""
+def _only_permutes(presolved: Presolved, grid: np.ndarray) -> bool:
+    """Whether no row is broken whatever the bits are, which a QAP's score would not show."""
+    return not presolved.rows.misses(np.isin(np.arange(grid.size), grid.diagonal()) * 1).any()
+
+
+def _permuting(assignment: Assignment, bits: Coding) -> Entry:
+    """Its answers are permutations. A start that is none becomes the nearest."""
+    problem, constant, grid = assignment
 
     def encode(states: np.ndarray) -> np.ndarray:
         nearest = partial(scipy.optimize.linear_sum_assignment, maximize=True)
@@ -208,4 +211,4 @@ def _by_places(grid: np.ndarray, bits: Coding) -> Coding:
         np.put_along_axis(on, grid[np.arange(len(grid)), places], True, axis=-1)
         return bits.decode(on)
 
-    return Coding(encode, decode)
+    return partial(_assigning, problem, constant, Coding(encode, decode))

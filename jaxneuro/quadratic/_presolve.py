@@ -16,6 +16,8 @@ from jaxneuro.quadratic._structure import Choices, are_conflicts
 
 _BIG = 8  # a coefficient is a big M if it is so many times what it need be; smaller ones do no harm
 _HASHED = 2**30  # rows of larger coefficients could differ by less than their sums' rounding
+_EQUAL = 1e-12  # a share by which rounding may part a penalty from a gain
+_MOST_GROUPED = 30_000  # bits, among which cliques are sought one by one
 _MOST_COMPARED = 24  # candidates for a clique's next member; the rest wait for another clique
 _SMALLEST_SQUARE = 17  # spins; the restarts of a smaller problem see enough of its states
 
@@ -162,9 +164,11 @@ def penalties_as_choices(problem: QUBO) -> tuple[QUBO, Choices] | None:
     A pair is forbidden if it costs no less than either bit can gain. Cliques of the dearest become groups. If
     the pairs that are left are all in other cliques, as a permutation's columns are, those become rows.
     """
-    gains, listed = _gains(problem), scipy.sparse.coo_array(2 * pairs(problem.matrix))
+    if 2 * largest(problem.matrix) < np.median(gains := _gains(problem)) * (1 - _EQUAL):
+        return None
+    listed = scipy.sparse.coo_array(2 * pairs(problem.matrix))
     gain = np.maximum(gains[listed.row], gains[listed.col])
-    forbidden = (gain > 0) & (listed.data >= gain * (1 - 1e-12))
+    forbidden = (gain > 0) & (listed.data >= gain * (1 - _EQUAL))
     if 2 * len(np.unique(listed.row[forbidden])) < problem.size:
         return None
     penalties, others = (
@@ -188,7 +192,8 @@ def _disjoint_cliques(penalties: Matrix) -> Rows:
     Pairs come first that no earlier clique's bit is joined to, so that rows are not mixed with columns.
     """
     free, cliques = np.ones(penalties.shape[0], bool), []
-    spans = list(itertools.starmap(slice, itertools.pairwise(penalties.indptr.tolist())))
+    starts = penalties.indptr.tolist() if len(free) <= _MOST_GROUPED else []
+    spans = list(itertools.starmap(slice, itertools.pairwise(starts)))
     for bit, own in enumerate(spans):
         neighbours = penalties.indices[own]
         if not free[bit] or free[neighbours].sum() < 2:

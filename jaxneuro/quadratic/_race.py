@@ -37,7 +37,10 @@ _TRIAL_SHARE = 0.08  # of the time, for each of several networks
 
 _LONGEST_GENERATION = 0.025  # of the time, if its restarts have all the steps that they can use
 _SHORTEST_GENERATION = 0.03  # seconds
+_HEAD_START = 1.0  # seconds: the most that a network runs before the next is compiled
 _PILOT_SHARE = 0.02  # of the time, for a network that runs once
+_MOST_ROUNDS = 64  # of chunks on every core, in a generation
+_GOLDEN = 0.618  # its multiples spread the reheats evenly
 _GENERATIONS = 4  # of each size, without a clock
 
 
@@ -110,12 +113,9 @@ class _Line:
         self.ranks = np.zeros((0, 2))
         """The broken rows and the cost of its best restarts."""
         self.parents: np.ndarray | None = None
-        if self.adapts:
-            self.fitted = np.asarray(self.network.recipes)
-
-    @property
-    def standing(self) -> list[list[float]]:
-        return self.ranks.tolist()
+        self.fitted = np.asarray(getattr(self.network, "recipes", ()))
+        """The recipe that each of the network's descends from."""
+        self.has_objective = self.adapts and not self.network.objective.is_zero
 
     @property
     def is_warm(self) -> bool:
@@ -125,7 +125,7 @@ class _Line:
     def ignores_objective(self) -> bool:
         """The second generation does, and then every fourth, for as long as nothing is feasible."""
         its_turn = self.generations == 1 or (self.generations > 1 and self.generations % 4 == 0)
-        return self.adapts and its_turn and not self.is_warm and self.ranks[0, 0] > 0
+        return self.has_objective and its_turn and not self.is_warm and self.ranks[0, 0] > 0
 
     def run(self, key: PRNGKeyArray, limits: Limits, steps: int, trials: bool) -> Heat:
         entrant, network, starts, plan = self.entrant, self.network, self.starts, self.plan
@@ -133,11 +133,9 @@ class _Line:
         if self.breeds:
             shape = _PARENTS, len(network.objective.costs)
             starts = np.zeros(shape, bool) if self.parents is None else np.resize(self.parents, shape)
-        if self.is_warm:  # the golden ratio spreads the reheats evenly
-            begin, steps = (
-                1 - min(_MOST_REHEAT * (self.generations * 0.309 % 1), 1.0),
-                plan.steps or -(-steps // 2),
-            )
+        if self.is_warm:
+            begin = max(1 - _MOST_REHEAT * (self.generations * _GOLDEN / 2 % 1), 0.0)
+            steps = plan.steps or -(-steps // 2)
         if self.ignores_objective:
             network = network._replace(objective=network.objective.dropped())
         settling = int(np.clip(_SETTLING_WORK / entrant.load.work, _LEAST_SETTLING, SETTLING))
@@ -184,13 +182,11 @@ class _Line:
 
     def _recombine(self, constants: np.ndarray, centres: np.ndarray) -> None:
         """Each fitted recipe moves to the mean of its chosen offspring, and gets their share of the next."""
-        origins, weights = (
-            self.fitted[:, centres],
-            np.log(len(centres) + 0.5) - np.log1p(np.arange(len(centres))),
-        )
-        kin = (origins[:, :, None] == origins[:, None]).all(axis=0) * weights[:, None]
+        weights = np.log(len(centres) + 0.5) - np.log1p(np.arange(len(centres)))
         heirs = np.searchsorted(weights.cumsum() / weights.sum(), (np.arange(CENTRES) + 0.5) / CENTRES)
-        self.fitted, means = origins[:, heirs], constants.T @ kin[:, heirs] / kin[:, heirs].sum(axis=0)
+        origins, self.fitted = self.fitted[:, centres], self.fitted[:, centres[heirs]]
+        kin = (origins[:, :, None] == self.fitted[:, None]).all(axis=0) * weights[:, None]
+        means = constants.T @ kin / kin.sum(axis=0)
         self.network = self.network._replace(recipes=as_float(means + _MEMORY * (self.fitted - means)))
 
 
@@ -247,15 +243,18 @@ class Race:
         seconds, lines = self._limits.seconds, self._lines
         if len(lines) + len(self._waiting) == 1:
             return lines[0], False
-        for line in lines:
-            if not line.generations:
-                return line, True
-            if line.adapts and seconds is not None and line.seconds < _TRIAL_SHARE * seconds:
-                return line, True
-        if self._waiting and (seconds is None or self._limits.budget.elapsed() < seconds / 2):
+        if not lines[0].generations:
+            return lines[0], True
+        trial = 0.0 if seconds is None else _TRIAL_SHARE * seconds
+        untried = [line for line in lines if line.adapts and line.seconds < trial]
+        behind = min(untried, key=lambda line: line.seconds, default=None)
+        has_time = seconds is None or self._limits.budget.elapsed() < seconds / 2
+        if self._waiting and has_time and (behind is None or behind.seconds > _HEAD_START):
             lines.append(_Line(self._waiting.pop(0)(), self._given, self._plan))
             return lines[-1], True
-        return min(lines, key=lambda line: line.standing), False
+        if behind is not None:
+            return behind, True
+        return min(lines, key=lambda line: line.ranks.tolist()), False
 
     def _effort(self, line: _Line, on_trial: bool) -> tuple[Limits, int, bool]:
         """The next generation's restarts and deadline; its steps; and whether short runs come first."""
@@ -270,17 +269,14 @@ class Race:
             if seconds is None:
                 return limits._replace(restarts=size), steps or load.steps, False
             now = limits.budget.elapsed()
-            return (
-                limits._replace(restarts=size).until(now + (seconds - now) * size / left),
-                steps or load.most_steps,
-                False,
-            )
+            share = limits._replace(restarts=size).until(now + (seconds - now) * size / left)
+            return share, steps or load.most_steps, False
         assert seconds is not None
         time = max(_GROWTH * line.seconds, _SHORTEST_GENERATION) if line.adapts else _PILOT_SHARE * seconds
         least = min(load.steps, _FIRST_STEPS * (4 if line.adapts else 1))
         steps = steps or int(np.clip(time / line.pace, least, load.most_steps))
         rounds = min(time, _LONGEST_GENERATION * seconds) / (line.pace * (steps + SETTLING))
-        return limits._replace(restarts=width * max(1, min(int(rounds), 64))), steps, False
+        return limits._replace(restarts=width * int(np.clip(rounds, 1, _MOST_ROUNDS))), steps, False
 
     def _reporter(self, entrant: Entrant, own: Limits) -> Callable[[Progress], Any] | None:
         limits, progress = self._limits, self._limits.progress

@@ -155,6 +155,8 @@ def _split_by(labels: np.ndarray, count: int) -> list[np.ndarray]:
 
 def _order(triangles: np.ndarray, signs: np.ndarray, bits: int) -> np.ndarray | None:
     """The two items of each bit, if the rows are just those that forbid the cycles of three items."""
+    if bits == 1:
+        return np.array([[0], [1]])
     items = (1 + math.isqrt(1 + 8 * bits)) // 2
     if math.comb(items, 2) != bits or math.comb(items, 3) != len(triangles):
         return None
@@ -177,12 +179,7 @@ def _order(triangles: np.ndarray, signs: np.ndarray, bits: int) -> np.ndarray | 
 
     # In each row, as the signs turn its bits, every item must come first once and second once.
     first, second = np.sort(np.where(signs > 0, ends[:, triangles], ends[::-1, triangles]), axis=2)
-    cyclic = (first == second).all() and (np.diff(first, axis=1) > 0).all()
-    distinct = (
-        len(np.unique(first, axis=0)) == len(first) and np.unique(np.sort(ends, 0), axis=1).shape[1] == bits
-    )
-    return (
-        ends
-        if bits == 1 or (cyclic and distinct and (ends >= 0).all() and (ends[0] != ends[1]).all())
-        else None
-    )
+    if (first != second).any() or not np.diff(first, axis=1).all() or (ends < 0).any():
+        return None
+    each_once = len(np.unique(first, axis=0)), np.unique(np.sort(ends, axis=0), axis=1).shape[1]
+    return ends if each_once == (len(triangles), bits) else None

@@ -106,6 +106,10 @@ class Objective(NamedTuple):
             return jnp.zeros_like(x)
         return self.couplings.times(x) if isinstance(self.couplings, Ellpack) else matmul(self.couplings, x)
 
+    @property
+    def is_zero(self) -> bool:
+        return not any(np.any(np.asarray(x)) for x in jax.tree.leaves(self) if x.dtype.kind == "f")
+
     def dropped(self) -> "Objective":
         """Zeros in the same shapes, so that nothing is compiled again."""
 

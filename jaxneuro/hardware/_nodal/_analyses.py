@@ -12,7 +12,7 @@ import numpy as np
 from jaxtyping import Array
 
 from jaxneuro import dynamics
-from jaxneuro._arrays import as_float, jit, positive_or, require, saved_times, whole
+from jaxneuro._arrays import as_float, is_traced, jit, positive_or, require, saved_times, whole
 from jaxneuro._double import in_double
 from jaxneuro._masking import nan_unless
 from jaxneuro._xla import in_blocks
@@ -48,7 +48,7 @@ def given_volts(netlist: Netlist, v: Any) -> Volts:
             raise ValueError(
                 "a netlist's voltages are None, a dictionary by node, or one for each of n0, n1, ..."
             )
-        v = {f"n{k}": volts for k, volts in enumerate(v if isinstance(v, jax.core.Tracer) else np.asarray(v))}
+        v = {f"n{k}": volts for k, volts in enumerate(v if is_traced(v) else np.asarray(v))}
     volts = {unknown_named(name, unknowns): as_float(value) for name, value in v.items()}
     if any(value.ndim or not k or netlist.layout.is_current[k] for k, value in volts.items()):
         raise ValueError("give one voltage each, to nodes other than ground; use jax.vmap for a batch")

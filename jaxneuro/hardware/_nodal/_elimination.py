@@ -82,7 +82,6 @@ class Elimination:
             )
         core = np.full((len(ends[0]),) * 2, _ZERO)
         core[np.searchsorted(ends[0], left.rows), np.searchsorted(ends[1], left.columns)] = left.places
-        self.levels = len(levels)
         self.programs = (
             self._program(levels, core, *ends),
             self._program([level.transposed for level in levels], core.T, *ends[::-1]),
