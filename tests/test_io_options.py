@@ -30,7 +30,7 @@ READERS = {
     "_patterns": ["read_patterns"],
     "_square": ["read_tsp", "read_graph"],
     "_quadratic": ["read_qubo"],
-    **dict.fromkeys(["_export", "_amplifiers"], ("to_spice",)),
+    **dict.fromkeys(["_stages", "_amplifiers"], ("to_spice",)),
     "_cards": ["read_subcircuits"],
 }
 """The readers whose messages each module makes."""

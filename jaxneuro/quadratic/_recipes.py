@@ -52,7 +52,7 @@ class Recipes:
         counts = np.array([np.size(own.neutral) for own in constants.values()])
         self.neutral = np.hstack([own.neutral for own in constants.values()])
         self.notable = np.repeat([own.notable for own in constants.values()], counts)
-        self._ends = np.stack([counts.cumsum() - counts, counts.cumsum() - 1])
+        self._counts = counts
 
     def centres(self, has_objective: bool) -> Float[Array, "constants centres"]:
         """The recipe for puzzles, or all the others."""
@@ -71,7 +71,9 @@ class Recipes:
         They are computed as one array, since XLA compiles every small operation apart.
         """
         _, _, logs, *limits = zip(*self.constants.values(), strict=True)
-        (first, last), (low, high) = constants[self._ends], np.array(limits, constants.dtype)[..., None]
+        ends = self._counts.cumsum()
+        first, last = constants[np.stack([ends - self._counts, ends - 1])]
+        low, high = np.array(limits, constants.dtype)[..., None]
         values = first + (last - first) * cooled
         values = jnp.where(np.array(logs)[:, None], jnp.exp(values), values).clip(low, high)
         return SimpleNamespace(**dict(zip(self.constants, values[:, None], strict=True)))

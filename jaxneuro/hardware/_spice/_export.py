@@ -6,7 +6,7 @@ on the host.
 
 import math
 import operator
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import jax
@@ -246,7 +246,7 @@ def _seed(halves: np.ndarray) -> int:
 
 def _elements(stage: Behavioural, *, noise_step: float | None = None, kelvin: float = 300.0) -> Iterator[str]:
     """The models, the sources, the neurons and the synapses."""
-    c, (shared, instances) = stage.c, stage.cards(kelvin)
+    c, (shared, instances, buffer) = stage.c, stage.cards(kelvin)
     yield from shared
     signals = {}
     for stem, signal in ("sig", c.input), ("injected", c.noise_current), ("error", c.read_noise):
@@ -259,7 +259,7 @@ def _elements(stage: Behavioural, *, noise_step: float | None = None, kelvin: fl
     seen = devices.sum(axis=1) + np.abs(c.leak) + np.asarray(c.stage.feeds)
     for k, instance in enumerate(instances):
         yield from instance
-        yield from _node(stage, k, {stem: nodes[k] for stem, nodes in signals.items()})
+        yield from _node(stage, k, buffer, {stem: nodes[k] for stem, nodes in signals.items()})
         if noise_step is not None:  # resistors are silent in a transient analysis
             amperes = math.sqrt(2 * BOLTZMANN * float(c.temperature) * float(seen[k]) / noise_step)
             # Normal values, each held for a step. TRNOISE would ignore the seed.
@@ -273,12 +273,16 @@ def _junction(c: Any, k: int) -> str:
     return f"n{k}" if c.inductance is None else f"j{k}"
 
 
-def _node(stage: Behavioural, k: int, signals: dict[str, str]) -> Iterator[str]:
+def _node(
+    stage: Behavioural, k: int, buffer: Callable[[int], list[str]], signals: dict[str, str]
+) -> Iterator[str]:
     """Neuron k's capacitor, inductor, leak and sources."""
     c, node = stage.c, _junction(stage.c, k)
     yield f"C{k} n{k} 0 {number(c.capacitance[k])}"
     if c.inductance is not None:
         yield f"L{k} {node} n{k} {number(c.inductance[k])} ic=0"
+    if c.leak[k] < 0:
+        yield from buffer(k)
     if c.leak[k]:
         yield f"Rleak{k} {node} {f'b{k}' if c.leak[k] < 0 else 0} {number(1 / abs(c.leak[k]))}"
     if c.current[k]:

@@ -5,7 +5,7 @@ A circuit named `c` is on the host.
 
 import dataclasses
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import jax
@@ -39,6 +39,14 @@ class UserModels(NamedTuple):
     pins: str | Sequence[str] | None
 
 
+class Cards(NamedTuple):
+    shared: list[str]
+    """The models and the sources that serve all neurons."""
+    amplifiers: list[list[str]]
+    buffer: Callable[[int], list[str]]
+    """That of a neuron whose leak is negative."""
+
+
 @dataclasses.dataclass(frozen=True)
 class Behavioural:
     """A subcircuit for each amplifier, with ideal sources and buffers."""
@@ -67,17 +75,16 @@ class Behavioural:
     def transient_options(self) -> list[str]:
         return []
 
-    def cards(self, kelvin: float) -> tuple[list[str], list[list[str]]]:
-        """The models and sources that all neurons share, and each neuron's amplifier and buffer."""
+    def cards(self, kelvin: float) -> Cards:
         return self._subcircuits([])
 
-    def _subcircuits(self, power: list[str]) -> tuple[list[str], list[list[str]]]:
+    def _subcircuits(self, power: list[str]) -> Cards:
         c = self.c
         controls, sources = _controls(c)
         definition, instances = _instances(c, self.models.amplifier, controls)
-        for k in np.flatnonzero(c.leak < 0).tolist():
-            instances[k].append(f"Ebuffer{k} b{k} 0 n{k} 0 2")
-        return [*definition, "", *power, *sources], instances
+        return Cards(
+            [*definition, "", *power, *sources], instances, lambda k: [f"Ebuffer{k} b{k} 0 n{k} 0 2"]
+        )
 
     def bias(self, k: int, node: str) -> str:
         return f"Ibias{k} 0 {node} {number(self.c.current[k])}"
@@ -101,16 +108,15 @@ class Board(Behavioural):
     def transient_options(self) -> list[str]:
         return [] if self.models.op_amp is None else [f".options abstol={_VENDOR_AMPERES:g}"]
 
-    def cards(self, kelvin: float) -> tuple[list[str], list[list[str]]]:
+    def cards(self, kelvin: float) -> Cards:
         c, (power, rails) = self.c, _board_supplies(self.c)
         if self.models.amplifier is not None:
             return self._subcircuits(power)
         check_buildable(c)
         (controls, sources), (definition, model) = _controls(c), _op_amp_model(c, self.models, kelvin)
         instances = list(_op_amp_stages(c, model, controls, rails))
-        for k in np.flatnonzero(c.leak < 0).tolist():
-            instances[k] += _op_amp_buffer(k, model)
-        return [*definition, "", *power, *([] if c.gain_control is None else sources)], instances
+        shared = [*definition, "", *power, *([] if c.gain_control is None else sources)]
+        return Cards(shared, instances, lambda k: _op_amp_buffer(k, model))
 
     def bias(self, k: int, node: str) -> str:
         amperes = self.c.current[k]
