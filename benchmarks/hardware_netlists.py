@@ -1,9 +1,10 @@
 """Netlists beside ngspice, on one core.
 
-python benchmarks/hardware_netlists.py [board] [chips] [vendors] [cmos] [xor] [generated] [--seeds FIRST END]
+python benchmarks/hardware_netlists.py [board] [chips] [vendors] [cmos] [xor] [generated] [constants]
 
 ngspice's time is that of its analysis alone, at the fastest of its settings whose points are accurate enough.
-Errors are against ngspice at tight tolerances. "generated" compiles 500 circuits, and takes over an hour.
+Errors are against ngspice at tight tolerances. "generated" compiles 500 circuits, and takes over an hour;
+--seeds FIRST END runs some of them.
 """
 
 import argparse
@@ -18,6 +19,7 @@ from collections import Counter
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
+from unittest import mock
 
 if __name__ == "__main__":
     os.sched_setaffinity(0, [max(os.sched_getaffinity(0))])
@@ -28,6 +30,7 @@ from _common import DATA, describe_machine, print_header, print_row, timed
 from _netlists import BENCH_SECONDS, BENCHES, INVERTERS, RANDOM_SECONDS, bench, random_circuit
 
 from jaxneuro import dynamics, hardware, io, memory
+from jaxneuro.hardware._nodal import _gear
 
 sys.path += [str(Path(__file__).parents[1] / folder) for folder in ("circuits/letter_memory", "examples")]
 
@@ -280,9 +283,31 @@ def generated(seeds: range = range(500)) -> None:
         print_row(row)
 
 
+def constants(seeds: range = range(1000, 1004)) -> None:
+    """Gear's constants beside their neighbours, on generated circuits, against runs 100 times as tight."""
+    jax.config.update("jax_disable_most_optimizations", True)
+    netlists = [hardware.parse_netlist(random_circuit(seed)) for seed in seeds]
+    exact = [hardware.simulate(own, None, RANDOM_SECONDS, save=211, tolerance=1e-5) for own in netlists]
+    source = {name: getattr(_gear, name) for name in ("_AIM", "_ACCURACY", "_OF_LEVEL")}
+    print_header(["change", "failed", "steps", "median error, % of the largest voltage", "worst"])
+    for change in [{}, *({name: value * k} for name, value in source.items() for k in (0.5, 2))]:
+        jax.clear_caches()
+        with mock.patch.multiple(_gear, **source | change):
+            runs = [hardware.simulate(own, None, RANDOM_SECONDS, save=211) for own in netlists]
+        volts = [
+            [run.voltage(own.outer_nodes) for run in pair]
+            for own, *pair in zip(netlists, runs, exact, strict=True)
+        ]
+        errors = [100 * float(abs(ours - best).max() / abs(best).max()) for ours, best in volts]
+        failed, steps = sum(not run.ok for run in runs), sum(int(run.steps) for run in runs)
+        print_row(
+            [change or source, failed, steps, f"{np.nanmedian(errors):.3f}", f"{np.nanmax(errors):.3f}"]
+        )
+
+
 if __name__ == "__main__":
     parts: dict[str, Callable[..., None]] = {
-        f.__name__: f for f in (board, chips, vendors, cmos, xor, generated)
+        f.__name__: f for f in (board, chips, vendors, cmos, xor, generated, constants)
     }
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", help=", ".join(parts))

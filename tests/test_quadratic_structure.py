@@ -103,6 +103,19 @@ def test_a_row_that_nothing_keeps_is_not_lost_beside_a_permutation():
     assert found.broken == ("too much",) and found.violations.min() == 1
 
 
+@given(seeds)
+def test_combining_rows_keeps_each_states_feasibility_and_cost(seed):
+    rng, states = np.random.default_rng(seed), every_state(5)
+    sums = rng.integers(-2, 3, (3, 5)) * np.array([[1], [1], [0]])
+    rows = [at_most(range(5), 1, sums[0], weight=2.0)]
+    rows += reworded(rng, [Constraint(range(5), own, -2, rng.integers(3)) for own in sums[[0, 0, 1, 2]]])
+    problem = Constrained(5, rows)
+    combined = Presolved.on(problem, problem.encoding).open_rows()
+    misses = combined.misses(states)
+    assert ((misses * combined.hard).any(axis=1) == (problem.violations(states) > 0)).all()
+    assert (combined.penalties(misses).sum(axis=1) == problem.value(states)).all()
+
+
 def test_a_problem_without_rows_runs_as_its_qubo():
     objective = QUBO(np.random.default_rng(0).normal(size=(30, 30)))
     plain = solve(KEY, objective, restarts=64, steps=20, keep_states=True)
@@ -290,6 +303,8 @@ def test_a_traced_spectrum_is_near_the_hosts_and_solve_refuses_it():
         np.testing.assert_allclose(traced.fields[k], exact.fields, atol=1e-4)
         assert traced.stiffness[k] == pytest.approx(float(exact.stiffness), rel=0.15)
         assert traced.highest[k] == pytest.approx(float(exact.highest), rel=0.2)
+    linear = jax.jit(lambda m: quadratic.prepare(QUBO(m), graded=True))(matrix[1])
+    assert linear.graded and float(linear.highest) == pytest.approx(1.7, rel=1e-5)
     with pytest.raises(ValueError, match="use prepare"):
         jax.jit(lambda linear: solve(KEY, QUBO(np.eye(2), linear)))(np.ones(2))
 

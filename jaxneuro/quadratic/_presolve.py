@@ -70,7 +70,7 @@ def _combined(rows: Rows) -> Rows:
     # Equal rows have equal sums of random numbers, and no others do.
     sums = matrix @ np.random.default_rng(0).normal(size=(matrix.shape[1], 2))
     exact = rows.hard & (rows.rounding == 0) & (np.abs(matrix).sum(axis=1) < _HASHED)
-    keys = np.where(exact, sums[:, 0] + 1j * sums[:, 1], np.arange(len(low)))
+    keys = np.where(exact, sums[:, 0] + 1j * sums[:, 1], 1 + np.arange(len(low)))
     _, first, copies = np.unique(keys, return_index=True, return_inverse=True)
     np.maximum.at(low, first[copies], low.copy())
     np.minimum.at(high, first[copies], high.copy())
@@ -198,7 +198,8 @@ def _disjoint_cliques(penalties: Matrix) -> Rows:
         neighbours = penalties.indices[own]
         if not free[bit] or free[neighbours].sum() < 2:
             continue
-        crossing = np.isin(neighbours, penalties[neighbours[~free[neighbours]]].indices, kind="table")
+        taken = neighbours[~free[neighbours]][:_MOST_COMPARED]
+        crossing = np.isin(neighbours, penalties[taken].indices, kind="table")
         candidates = neighbours[np.lexsort((-penalties.data[own], crossing))]
         clique, candidates = [bit], candidates[free[candidates]]
         while len(candidates):

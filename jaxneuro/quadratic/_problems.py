@@ -149,9 +149,7 @@ class Binary(abc.ABC):
         if labels is not None and len(labels) != size:
             raise ValueError(f"expected {size} labels, got {len(labels)}")
         linear, constant = _vector(linear, size, "the linear terms"), _vector(constant, 1, "the constant")[0]
-        if is_traced(linear) or is_traced(
-            constant
-        ):  # then the matrix is too, which is all that need be asked
+        if is_traced(linear) or is_traced(constant):  # so that the matrix alone tells a traced problem
             matrix = as_float(dense(matrix)) + 0 * (linear[0] + constant)
         vars(self).update(
             matrix=matrix,

@@ -184,7 +184,7 @@ class ScaledIsing(NamedTuple):
         if graded is None and not self.is_small:
             graded = bool(self.linear_share > 0.5)
         gain, xp, size = self.boost if graded else 1.0, xp_of(self.matrix), len(self.fields)
-        matrix = self.matrix * self.matrix.dtype.type(gain) if graded else self.matrix
+        matrix = self.matrix * self.boost.astype(self.matrix.dtype) if graded else self.matrix
         spins = xp.stack([gain * self.fields, self.mobility])
         weights: Any
         if self.is_small:

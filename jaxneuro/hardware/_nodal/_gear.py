@@ -26,6 +26,7 @@ _GROWTH = np.array([6.0, 2.5, 2.0, 1.6, 1.3])
 """The most by which a step may grow at each order, which keeps the formula stable."""
 _ORDERS = np.arange(1, len(_GROWTH) + 1)
 _ERROR_CONSTANTS = np.array([math.factorial(k) for k in _ORDERS]) / np.cumsum(1 / _ORDERS)
+# `benchmarks/hardware_netlists.py constants` shows _AIM, _OF_LEVEL and _ACCURACY beside their neighbours.
 _AIM = 0.15  # of the tolerance
 _FIRST, _SHORTEST = 1e-6, 1e-13  # of the duration
 _SHARP = np.array([0, 1e-7, 1e-4])
