@@ -1,0 +1,1 @@
+"""Speed, memory and quality beside peers: `python -m benchmarks`. See docs/benchmarks.md."""

@@ -1,0 +1,1 @@
+"""Generated problems, which the benchmarks and the tuning scripts draw with different seeds."""

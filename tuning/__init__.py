@@ -1,0 +1,1 @@
+"""The scripts behind every fitted constant, such as `python -m tuning.tsp`."""
