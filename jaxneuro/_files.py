@@ -33,7 +33,6 @@ IMAGE_FORMATS = {
 }
 SEPARATORS = {".csv": ",", ".tsv": "\t"}
 BITMAP_SUFFIXES = (*IMAGE_FORMATS, *SEPARATORS, ".txt")
-CLAUSE_FORMATS = ("cnf", "wcnf")
 _CODECS = {".gz": gzip, ".bz2": bz2, ".xz": lzma}
 _NOT_TEXT = (".zip", ".zst", ".7z", ".xlsx", ".xls", ".ods", ".parquet")
 
@@ -151,6 +150,11 @@ def suffix_of(path: PathLike) -> str:
     return Path(Path(path).stem if _codec(path) else path).suffix.lower()
 
 
+def format_of(path: PathLike, format: str | None) -> str:
+    """The format that the user gave, or else the suffix without its dot."""
+    return format or suffix_of(path)[1:]
+
+
 def check_bitmap_name(path: PathLike) -> None:
     """Raise `FileError` unless `write_bitmap` knows the format that the name asks for."""
     if Path(path).suffix.lower() not in BITMAP_SUFFIXES:
@@ -164,11 +168,6 @@ def check_network_name(path: PathLike) -> None:
         raise FileError(path, cause)
 
 
-def is_programme(path: PathLike, format: str | None = None) -> bool:
-    """Whether the file is one for `read_programme`, by its `format` or else by its suffix."""
-    return (format or suffix_of(path)[1:]) in ("lp", "mps")
-
-
 def read_text(
     path: PathLike, encoding: str | None = None, skip: str | None = None, max_lines: int = 30_000_000
 ) -> str:
@@ -180,10 +179,9 @@ def read_text(
     """
     if suffix_of(path) in _NOT_TEXT:
         raise FileError(path, f"{suffix_of(path)} files are not read; save it as CSV, or unpack it")
+    opener = codec.open if (codec := _codec(path)) else open
     try:
-        with (codec.open if (codec := _codec(path)) else open)(
-            path, "rt", encoding=encoding or "utf-8"
-        ) as file:
+        with opener(path, "rt", encoding=encoding or "utf-8") as file:
             pieces = iter(lambda: file.read(_PIECE), "")  # one read would reserve room for the whole limit
             text = "".join(itertools.islice(pieces, MAX_CHARACTERS // _PIECE + 1)).removeprefix("\ufeff")
     except LookupError:

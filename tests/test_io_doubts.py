@@ -137,7 +137,7 @@ def test_cities_with_one_reading(read, text, expected):
 
 def test_the_reading_says_what_was_used_and_assumed(read):
     assert shortest(read(io.read_tsp, roads(-1), no_road=-1)) == 18
-    assert read.reading.notes == ["no road in 2 cells"]
+    assert read.reading.notes == ["no edge in 2 cells"]
     read(io.read_tsp, "Stops\n# mine\nname,x,y,z score\nA,1,2,100\nB,3,4,900")
     assert str(read.reading) == (
         "Read 2 rows as points; x: x; y: y; names: name; left out: z score; "
@@ -150,6 +150,9 @@ def test_the_reading_says_what_was_used_and_assumed(read):
 def test_tsplib_rounding_and_degrees(read):
     assert shortest(read(io.read_tsp, SQUARE.format("EUC_2D", 0.1))) == 0
     assert "rounding erases" in str(read.reading)
+    pairs = "".join(f"{k + 1} {k // 2 * 7.5} 0\n" for k in range(4))  # two places, with two cities at each
+    read(io.read_tsp, f"DIMENSION: 4\nEDGE_WEIGHT_TYPE: EUC_2D\nNODE_COORD_SECTION\n{pairs}")
+    assert not read.reading.notes
     assert shortest(read(io.read_tsp, SQUARE.format("EUC_2D", 0.1), kind="xy")) == pytest.approx(1.2)
     quarter = read(io.read_tsp, "DIMENSION: 2\nEDGE_WEIGHT_TYPE: GEOM\nNODE_COORD_SECTION\n1 0 7.5\n2 0 97.5")
     assert quarter.matrix()[0, 1] == pytest.approx(np.pi / 2 * 6371.0088)
@@ -160,7 +163,7 @@ def test_tsplib_rounding_and_degrees(read):
 @pytest.mark.parametrize(
     ("layout", "listed"), [("EDGE_LIST", "1 2\n3 2\n3 4\n4 1\n-1"), ("ADJ_LIST", "1 2 4 -1\n3 2 4 -1\n-1")]
 )
-def test_listed_roads_are_the_only_roads(read, layout, listed):
+def test_listed_edges_are_the_only_edges(read, layout, listed):
     section = f"EDGE_DATA_FORMAT : {layout}\nEDGE_DATA_SECTION\n{listed}\nEOF\n"
     ring = [[0, 1, INF, 1], [1, 0, 1, INF], [INF, 1, 0, 1], [1, INF, 1, 0]]
     assert cities(read(io.read_tsp, f"TYPE : HCP\nDIMENSION : 4\n{section}")) == ring
@@ -269,6 +272,12 @@ def test_what_scipy_writes_is_read_back(tmp_path, form):
     for full, symmetry in (matrix.astype(np.uint32), "general"), (matrix - matrix.T, "skew-symmetric"):
         scipy.io.mmwrite(tmp_path / "q.mtx", form(full), symmetry=symmetry)
         assert (io.read_qubo(tmp_path / "q.mtx").matrix.toarray() == full).all()
+
+
+def test_the_format_and_the_header_are_both_obeyed(read):
+    assert read(io.read_graph, "9 2\n1 2\n2 3\n", format="gset", header=True).size == 9
+    numbered = "0 1 2\n1 1 -1\n1 2 3\n"
+    assert read(io.read_qubo, numbered, format="triples", header=True).value([1, 1]) == 2
 
 
 def test_comments_may_come_anywhere_in_a_qubo(read):

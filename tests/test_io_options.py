@@ -9,7 +9,7 @@ import pytest
 import typer
 
 import jaxneuro
-from jaxneuro import _files, hardware, io
+from jaxneuro import _files, hardware, io, quadratic
 from jaxneuro.cli import _shell, app
 
 PACKAGE = Path(jaxneuro.__file__).parent
@@ -25,7 +25,7 @@ COMMANDS = {
 TABLES = ["read_tsp", "read_graph", "read_patterns", "read_patterns_for"]
 READERS = {
     **dict.fromkeys(["_files", "_table"], TABLES),
-    **dict.fromkeys(["_columns", "_roads", "_tsp", "_tsplib"], ("read_tsp",)),
+    **dict.fromkeys(["_columns", "_distances", "_tsp", "_tsplib"], ("read_tsp",)),
     "_graph": ["read_graph"],
     "_patterns": ["read_patterns"],
     "_square": ["read_tsp", "read_graph"],
@@ -108,8 +108,9 @@ def test_a_cell_that_looks_like_an_option_stays_as_it_is(cli, tmp_path, cell):
 
 
 def test_a_reader_advises_no_option_that_it_lacks(tmp_path):
-    (path := tmp_path / "a.sparse").write_text("2 2\n1 1 1\n1 2 3\nthe end\n")
-    with pytest.raises(io.FileError, match=r"'the' is not a number$"):
-        io.read_qubo(path)
+    (path := tmp_path / "a.csv").write_text("node,side\na,1\nb,0\nthe end,\n")
+    with pytest.raises(io.FileError, match=r"the cell is empty$"):
+        io.read_state(path, quadratic.MaxCut.from_edges([[0, 1]], labels="ab"))
+    path.write_text("2 2\n1 1 1\n1 2 3\nthe end\n")
     with pytest.raises(io.FileError, match="add skip='4'"):
-        io.read_graph(path)
+        io.read_qubo(path, format="triples")

@@ -198,6 +198,17 @@ def test_whole_numbers_are_classes_only_beyond_doubt(tmp_path, heading, values, 
     )
 
 
+@pytest.mark.parametrize(
+    ("price", "written"), [("1.270,5", "1270.5"), ("1'270.5", "1270.5"), ("1.50", "1.50")]
+)
+def test_only_the_numbers_that_need_it_are_respelled(tmp_path, price, written):
+    (path := tmp_path / "a.csv").write_text(f"code;price;n\n1,0;{price};07\n2,0;NA;8\n")
+    io.read_patterns(path, ignore=["code"], missing="drop", decimal="," if "," in price else ".").write(
+        path, ["n"], [[5]]
+    )
+    assert path.read_text() == f'code,price,n,new n\n"1,0",{written},07,5\n"2,0",NA,8,\n'
+
+
 def test_a_row_of_units_is_neither_the_header_nor_data(read):
     text = "length,mass\nm,kg\n1.5,2\n3,4"
     with pytest.raises(io.FileError, match="skip='2'"):

@@ -165,6 +165,14 @@ def test_names_cannot_become_formulas(tmp_path):
     assert sum(float(row["distance to next"]) for row in rows) == pytest.approx(problem.length([0, 1, 2]))
 
 
+def test_a_formula_is_escaped_in_any_row_and_a_number_in_none(tmp_path):
+    inert, formulas = ["-1.5", "-1e-3", "--", "+49 30 1", "a=1", " ", ""], ["=1", " @a", "-1+A1", "\t1", "+a"]
+    cells = [*inert * 300, *formulas]
+    io.write_table(tmp_path / "a.csv", ["a", "=b"], ([-2, cell] for cell in cells))
+    header, *rows = csv.reader((tmp_path / "a.csv").read_text().splitlines())
+    assert header == ["a", "'=b"] and rows == [["-2", "'" * (cell in formulas) + cell] for cell in cells]
+
+
 def test_a_failed_write_leaves_the_old_file(tmp_path):
     path = tmp_path / "r.csv"
     path.write_text("old")

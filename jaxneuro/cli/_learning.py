@@ -7,13 +7,14 @@ import math
 import re
 import sys
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any, NamedTuple
 
 import typer
 
 from jaxneuro import _files, io
 from jaxneuro._units import listed, printable
 from jaxneuro.cli import _shell
+from jaxneuro.cli._shell import UNSET, option
 
 if TYPE_CHECKING:
     from jaxneuro import feedforward
@@ -21,6 +22,9 @@ if TYPE_CHECKING:
 _HOLDOUT, _FEWEST_TO_HOLD_OUT = 0.2, 10
 _MOST_LABELS = 200  # that the text lists
 _MOST_NAMES = 8
+_NETWORKS = "A multilayer perceptron, a Hopfield network in layers, or one of resistors and diodes."
+_TITLES = {"feedforward": "Network", "layered": "Layered Hopfield network", "resistive": "Resistive network"}
+_GRADIENTS = {"propagation": " by equilibrium propagation", "implicit": " by implicit gradients"}
 
 Task = enum.StrEnum("Task", ["regression", "classification"])
 Architecture = enum.StrEnum("Architecture", ["feedforward", "layered", "resistive"])
@@ -28,105 +32,84 @@ Gradient = enum.StrEnum("Gradient", ["propagation", "implicit"])
 Gaps = enum.StrEnum("Gaps", ["drop", "fill"])
 
 TableFile = Annotated[Path, typer.Argument(metavar="TABLE", help="A CSV, TSV or whitespace-separated table.")]
-Inputs = Annotated[list[str] | None, typer.Option(metavar="COLUMN", help="Use only these columns as inputs.")]
-Ignore = Annotated[list[str] | None, typer.Option(metavar="COLUMN", help="Leave these columns out.")]
-Categories = Annotated[
-    list[str] | None,
-    typer.Option(metavar="COLUMN", help="Take these columns as categories, even if numbers."),
-]
-Missing = Annotated[Gaps | None, typer.Option(help="Drop incomplete rows, or fill their gaps with means.")]
+Missing = Annotated[Gaps | None, option("Drop incomplete rows, or fill their gaps with means.")]
 
 
+class Columns(NamedTuple):
+    """The options of `io.read_patterns`."""
+
+    inputs: Annotated[list[str], option("Use only these columns as inputs.", "COLUMN")] = UNSET
+    ignore: Annotated[list[str], option("Leave these columns out.", "COLUMN")] = UNSET
+    categories: Annotated[list[str], option("Take these as categories, even if numbers.", "COLUMN")] = UNSET
+    missing: Missing = None
+
+
+class Training(NamedTuple):
+    """The options that go straight to a network's `fit`, if they are given."""
+
+    gradient: Annotated[Gradient | None, option("How layered networks learn.  [default: propagation]")] = None
+    activation: Annotated[str | None, option("tanh, logistic, relu or linear.")] = None
+    optimizer: Annotated[str | None, option("lbfgs, adam or sgd.")] = None
+    rate: Annotated[float | None, option("The learning rate of adam or sgd.")] = None
+    momentum: Annotated[float | None, option("The momentum of sgd.  [default: 0.9]")] = None
+    weight_decay: Annotated[float | None, option("λ in loss + λ Σ w².", min=0)] = None
+    epochs: Annotated[int | None, option("Passes over the training rows.", min=1)] = None
+    batch_size: Annotated[int | None, option("Rows in each step.", min=1)] = None
+    validation: Annotated[
+        float | None, option("The share of training rows used to stop early.", min=0, max=0.9)
+    ] = None
+    restarts: Annotated[int | None, option("Networks to train; the best is kept.", min=1)] = None
+
+    def given(self, network: Architecture) -> dict[str, Any]:
+        """The keywords for this kind of network. Some options suit only some kinds."""
+        given = {name: value for name, value in self._asdict().items() if value is not None}
+        for name in filter(given.__contains__, ["activation", "momentum", "gradient"]):
+            owners = ["layered", "resistive"] if name == "gradient" else ["feedforward"]
+            if network not in owners:
+                raise ValueError(f"--{name} needs --network {' or '.join(owners)}")
+        return given | ({"network": "resistive"} if network == Architecture.resistive else {})
+
+
+@_shell.with_groups
 def fit(
     file: TableFile,
-    target: Annotated[
-        list[str], typer.Option(metavar="COLUMN", help="What to predict: a name, or a number counted from 1.")
-    ],
-    out: Annotated[Path | None, typer.Option(metavar="MODEL", help="Save the model for `predict`.")] = None,
-    inputs: Inputs = None,
-    ignore: Ignore = None,
-    categories: Categories = None,
-    missing: Missing = None,
-    header: _shell.Header = None,
-    decimal: _shell.Decimal = None,
-    skip: _shell.Skip = None,
-    encoding: _shell.Encoding = "utf-8",
-    task: Annotated[
-        Task | None, typer.Option(help="Whether the target holds quantities or classes, if in doubt.")
-    ] = None,
+    *,
+    target: Annotated[list[str], option("What to predict: a name, or a number counted from 1.", "COLUMN")],
+    out: Annotated[Path | None, option("Save the model for `predict`.", "MODEL")] = None,
+    columns: Columns,
+    table: _shell.Table,
+    task: Annotated[Task | None, option("Whether the target is a quantity or a class, if in doubt.")] = None,
     holdout: Annotated[
-        float | None, typer.Option(min=0, max=0.9, help="The share of rows kept for testing.  [default: 0.2]")
+        float | None, option("The share of rows kept for testing.  [default: 0.2]", min=0, max=0.9)
     ] = None,
-    network: Annotated[
-        Architecture,
-        typer.Option(
-            help="A multilayer perceptron, a Hopfield network in layers, or one of resistors and diodes."
-        ),
-    ] = Architecture.feedforward,
-    gradient: Annotated[
-        Gradient | None, typer.Option(help="How a layered network learns.  [default: propagation]")
-    ] = None,
-    hidden: Annotated[
-        str | None, typer.Option(metavar="SIZES", help="Hidden layers, such as 8 or 32,16; 0 for none.")
-    ] = None,
-    activation: Annotated[str | None, typer.Option(help="tanh, logistic, relu or linear.")] = None,
-    optimizer: Annotated[str | None, typer.Option(help="lbfgs, adam or sgd.")] = None,
-    rate: Annotated[float | None, typer.Option(help="The learning rate of adam or sgd.")] = None,
-    momentum: Annotated[float | None, typer.Option(help="The momentum of sgd.  [default: 0.9]")] = None,
-    weight_decay: Annotated[float | None, typer.Option(min=0, help="λ in loss + λ Σ w².")] = None,
-    epochs: Annotated[int | None, typer.Option(min=1, help="Passes over the training rows.")] = None,
-    batch_size: Annotated[int | None, typer.Option(min=1, help="Rows in each step.")] = None,
-    validation: Annotated[
-        float | None, typer.Option(min=0, max=0.9, help="The share of training rows used to stop early.")
-    ] = None,
-    restarts: Annotated[int | None, typer.Option(min=1, help="Networks to train; the best is kept.")] = None,
+    network: Annotated[Architecture, option(_NETWORKS)] = Architecture.feedforward,
+    hidden: Annotated[str | None, option("Hidden layers, such as 8 or 32,16; 0 for none.", "SIZES")] = None,
+    training: Training,
     seconds: _shell.Seconds = None,
-    plot: _shell.Plot = None,
-    seed: _shell.Seed = 0,
-    as_json: _shell.AsJson = False,
+    common: _shell.Common,
 ) -> None:
     """Train a network to predict a column of TABLE, and test it on held-out rows."""
-    with _shell.session([file], [out], plot) as session:
+    with _shell.session([file], [out], common.plot) as session:
         import jax
 
         from jaxneuro import feedforward
 
-        own = _own_options(network, activation=activation, momentum=momentum, gradient=gradient)
-        own |= {} if optimizer is None else {"optimizer": optimizer}
+        options = training.given(network)
         layers = None if hidden is None else _whole_numbers(hidden, "--hidden", "8 or 32,16")
         if out is not None:
             _files.check_network_name(out)
-        patterns = io.read_patterns(
-            file, target, inputs=inputs or (), ignore=ignore or (), categories=categories or (),
-            classify=None if task is None else task == Task.classification,
-            missing=missing, header=header, decimal=decimal, skip=skip, encoding=encoding,
-        )  # fmt: skip
+        classify = None if task is None else task == Task.classification
+        patterns = io.read_patterns(file, target, classify=classify, **columns._asdict(), **table._asdict())
         y, classify = patterns.y, patterns.classify
         if holdout is None:
             holdout = _HOLDOUT if len(y) >= _FEWEST_TO_HOLD_OUT else 0.0
-        splitting, training = jax.random.split(jax.random.key(seed))
+        splitting, key = jax.random.split(common.key)
         kept, held = feedforward.split(splitting, len(y), holdout, y if classify else None)
         package = "feedforward" if network == Architecture.feedforward else "layered"
         x, driver = patterns.filled(kept), importlib.import_module(f"jaxneuro.{package}").fit
-        seconds = session.seconds_left(seconds, plot)
-        with _files.blamed_on(file), session.working() as progress:
-            result = driver(
-                training,
-                x[kept],
-                y[kept],
-                hidden=() if layers == (0,) else layers,
-                classify=classify,
-                rate=rate,
-                epochs=epochs,
-                batch_size=batch_size,
-                weight_decay=weight_decay,
-                validation=validation,
-                restarts=restarts,
-                seconds=seconds,
-                progress=progress,
-                stop=session.interrupted,
-                **own,
-            )
+        with _files.blamed_on(file), session.working():
+            options |= session.limits(seconds) | {"hidden": () if layers == (0,) else layers}
+            result = driver(key, x[kept], y[kept], classify=classify, **options)
             predictions = result.model.predict(x)
         model = _with_names(result.model, patterns)
         training_errors, held_errors = (
@@ -138,42 +121,23 @@ def fit(
             "training": training_errors,
             "task": "classification" if model.labels else "regression",
             "rows": len(patterns.rows),
-            "inputs": model.inputs,
-            "targets": model.targets,
+            **{name: getattr(model, name) for name in ("inputs", "targets", "labels", "sizes")},
+            **{name: getattr(result, name) for name in ("optimizer", "weight_decay", "device")},
             "left_out": [patterns.names[column] for column in patterns.left_out],
-            "read": _shell.as_json(patterns.reading),
-            "labels": model.labels,
+            "read": patterns.reading,
             "network": network,
-            "gradient": (gradient or "propagation") if package == "layered" else "backpropagation",
-            "sizes": model.sizes,
-            "optimizer": result.optimizer,
-            "weight_decay": result.weight_decay,
+            "gradient": (training.gradient or "propagation") if package == "layered" else "backpropagation",
             "epochs": len(result.losses),
             "restarts": len(result.scores),
             "diverged": int((result.scores == math.inf).sum()),
-            "device": result.device,
-            "interrupted": session.interrupted(),
+            "interrupted": session.interrupted,
         }
-        try:
-            if out is not None:
-                io.save(out, model)
-        finally:
-            if as_json:
+        with _shell.after_writing(out, io.save, model):
+            if common.as_json:
                 _shell.print_json(report)
             else:
-                print(printable(patterns.reading))
                 _print_fit(model, report, held_errors)
-        _shell.save_picture(plot, lambda figures: _draw(figures, result, model, x, y))
-
-
-def _own_options(network: Architecture, **options: Any) -> dict[str, Any]:
-    """Those of the options that were given, each of which suits only some kinds of network."""
-    given = {name: value for name, value in options.items() if value is not None}
-    for name in given:
-        owners = ["layered", "resistive"] if name == "gradient" else ["feedforward"]
-        if network not in owners:
-            raise ValueError(f"--{name} needs --network {' or '.join(owners)}")
-    return given | ({"network": "resistive"} if network == Architecture.resistive else {})
+        _shell.save_picture(common.plot, lambda plot: _draw(plot, result, model, x, y))
 
 
 def _with_names(model: "feedforward.Model", patterns: Any) -> "feedforward.Model":
@@ -190,6 +154,7 @@ def _with_names(model: "feedforward.Model", patterns: Any) -> "feedforward.Model
 
 
 def _print_fit(model: "feedforward.Model", report: dict[str, Any], held_errors: dict[str, float]) -> None:
+    print(printable(report["read"]))
     target = ("" if model.headed else "column ") + _listed(report["targets"])
     if labels := report["labels"]:
         doubt = "" if isinstance(labels[0], str) else " (if these are quantities, add --task regression)"
@@ -198,15 +163,9 @@ def _print_fit(model: "feedforward.Model", report: dict[str, Any], held_errors: 
         print(f"Regression of {target}")
     among = f", best of {report['restarts']:,} restarts" * (report["restarts"] > 1)
     among += f" ({report['diverged']:,} diverged)" * bool(report["diverged"])
-    name = {"layered": "Layered Hopfield network", "resistive": "Resistive network"}.get(
-        report["network"], "Network"
-    )
-    by = {"propagation": " by equilibrium propagation", "implicit": " by implicit gradients"}
-    among = by.get(report["gradient"], "") + among
-    print(
-        f"{name} {':'.join(map(str, report['sizes']))}, {report['epochs']:,} epochs of {report['optimizer']}"
-        f"{among}, on {report['device']}{'; interrupted' * report['interrupted']}\n"
-    )
+    network = f"{_TITLES[report['network']]} {':'.join(map(str, model.sizes))}"
+    effort = f"{report['epochs']:,} epochs of {report['optimizer']}{_GRADIENTS.get(report['gradient'], '')}"
+    print(f"{network}, {effort}{among}, on {report['device']}{'; interrupted' * report['interrupted']}\n")
     print(f"Training, {report['training_rows']:,} rows: {_in_words(report['training'])}")
     if held_errors:
         print(f"Held out, {len(report['held_out_rows']):,} rows: {_in_words(held_errors)}")
@@ -214,12 +173,12 @@ def _print_fit(model: "feedforward.Model", report: dict[str, Any], held_errors: 
         print("No rows were held out, so the error on new data is unknown")
 
 
-def _draw(figures: Any, result: "feedforward.Fit", model: "feedforward.Model", x: Any, y: Any) -> Any:
+def _draw(plot: Any, result: "feedforward.Fit", model: "feedforward.Model", x: Any, y: Any) -> Any:
     import matplotlib.pyplot as plt
 
     left, right = plt.subplots(1, 2, figsize=(11, 4.4), layout="constrained")[1]
-    figures.learning_curve(result.losses, result.validation_losses, ax=left)
-    return figures.fit(model, x, y, ax=right)
+    plot.learning_curve(result.losses, result.validation_losses, ax=left)
+    return plot.fit(model, x, y, ax=right)
 
 
 def _errors(model: "feedforward.Model", predictions: Any, targets: Any) -> dict[str, float]:
@@ -239,51 +198,40 @@ def _listed(names: Any) -> str:
     return printable(listed(names, _MOST_NAMES))
 
 
-def _whole_numbers(text: str, option: str, example: str) -> tuple[int, ...]:
+def _whole_numbers(text: str, flag: str, example: str) -> tuple[int, ...]:
     parts = re.sub("[xX×,:]", " ", text).split()
     if not parts or not all(map(str.isdecimal, parts)):
-        raise ValueError(f"{option} takes whole numbers, such as {example}; got {text!r}")
+        raise ValueError(f"{flag} takes whole numbers, such as {example}; got {text!r}")
     return tuple(map(int, parts))
 
 
+@_shell.with_groups
 def predict(
     model_file: Annotated[Path, typer.Argument(metavar="MODEL", help="A model saved by `fit`.")],
     file: TableFile,
-    out: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="Write the table with the predictions (.csv, .tsv).")
-    ] = None,
+    *,
+    out: Annotated[Path | None, option("Write the table with the predictions (.csv, .tsv).", "FILE")] = None,
     missing: Missing = None,
-    header: _shell.Header = None,
-    decimal: _shell.Decimal = None,
-    skip: _shell.Skip = None,
-    encoding: _shell.Encoding = "utf-8",
-    plot: _shell.Plot = None,
-    seed: _shell.Seed = 0,
-    as_json: _shell.AsJson = False,
+    table: _shell.Table,
+    common: _shell.Common,
 ) -> None:
     """Apply MODEL to each row of TABLE. If the table has the target too, measure the errors."""
-    with _shell.session([model_file, file], [out], plot):
+    with _shell.session([model_file, file], [out], common.plot):
         from jaxneuro import feedforward
 
         model = io.load(model_file)
         if not isinstance(model, feedforward.Model):
             raise io.FileError(model_file, f"this holds a {type(model).__name__}, not a model saved by `fit`")
-        patterns = io.read_patterns_for(
-            model, file, missing=missing, header=header, decimal=decimal, skip=skip, encoding=encoding
-        )
+        patterns = io.read_patterns_for(model, file, missing=missing, **table._asdict())
         x, y = patterns.x, patterns.y
         with _files.blamed_on(file):
             predictions = model.predict(x)
         errors = {} if y is None else _errors(model, predictions, y)
         rows = predictions.reshape(len(x), -1).tolist()
-        try:
-            if out is not None:
-                names = model.targets or map(str, range(1, len(rows[0]) + 1))
-                patterns.write(out, [f"predicted {name}" for name in names], rows)
-        finally:
-            if as_json:
-                read = _shell.as_json(patterns.reading)
-                report = {"predictions": predictions, "lines": patterns.lines, "read": read}
+        headings = [f"predicted {name}" for name in model.targets or range(1, len(rows[0]) + 1)]
+        with _shell.after_writing(out, patterns.write, headings, rows):
+            if common.as_json:
+                report = {"predictions": predictions, "lines": patterns.lines, "read": patterns.reading}
                 if model.labels:
                     report |= {"labels": model.labels, "probabilities": model.probabilities(x)}
                 _shell.print_json(report | errors)
@@ -293,47 +241,31 @@ def predict(
                 print(printable(patterns.reading), file=sys.stderr)
                 if errors:
                     print(f"On these {len(x):,} rows: {_in_words(errors)}", file=sys.stderr)
-        _shell.save_picture(plot, lambda figures: figures.fit(model, x, y))
+        _shell.save_picture(common.plot, lambda plot: plot.fit(model, x, y))
 
 
 def _shown(value: Any) -> str:
     return repr(value) if isinstance(value, float) else printable(value)
 
 
+@_shell.with_groups
 def cluster(
     file: TableFile,
-    clusters: Annotated[
-        int | None, typer.Option(min=1, metavar="K", help="How many clusters to find.")
-    ] = None,
+    *,
+    clusters: Annotated[int | None, option("How many clusters to find.", "K", min=1)] = None,
     grid: Annotated[
         str | None, typer.Option("--map", metavar="ROWSxCOLUMNS", help="Train a feature map instead.")
     ] = None,
-    inputs: Inputs = None,
-    ignore: Ignore = None,
-    categories: Categories = None,
-    missing: Missing = None,
-    header: _shell.Header = None,
-    decimal: _shell.Decimal = None,
-    skip: _shell.Skip = None,
-    encoding: _shell.Encoding = "utf-8",
-    scale: Annotated[
-        bool, typer.Option(help="Divide each column by its range, so that units do not matter.")
-    ] = True,
-    out: Annotated[
-        Path | None,
-        typer.Option(metavar="FILE", help="Write the table with each row's cluster (.csv, .tsv)."),
-    ] = None,
-    restarts: Annotated[
-        int | None, typer.Option(min=1, help="Runs of the network.  [default: 8, or 1 of a map]")
-    ] = None,
+    columns: Columns,
+    table: _shell.Table,
+    scale: Annotated[bool, option("Divide each column by its range, so that units do not matter.")] = True,
+    out: Annotated[Path | None, option("Write the table with the clusters (.csv, .tsv).", "FILE")] = None,
+    restarts: Annotated[int | None, option("Independent runs.  [default: 8, or 1 of a map]", min=1)] = None,
     seconds: _shell.Seconds = None,
-    plot: _shell.Plot = None,
-    seed: _shell.Seed = 0,
-    as_json: _shell.AsJson = False,
+    common: _shell.Common,
 ) -> None:
     """Group the rows of TABLE by winner-take-all learning."""
-    with _shell.session([file], [out], plot) as session:
-        import jax
+    with _shell.session([file], [out], common.plot) as session:
         import numpy as np
 
         from jaxneuro import competitive
@@ -341,58 +273,47 @@ def cluster(
         if (clusters is None) == (grid is None):
             raise ValueError("give either --clusters K or --map ROWSxCOLUMNS")
         shape = () if grid is None else _whole_numbers(grid, "--map", "10x10")
-        patterns = io.read_patterns(
-            file, inputs=inputs or (), ignore=ignore or (), categories=categories or (),
-            missing=missing, header=header, decimal=decimal, skip=skip, encoding=encoding,
-        )  # fmt: skip
-        x, names = patterns.filled(), patterns.names
+        patterns = io.read_patterns(file, **columns._asdict(), **table._asdict())
+        x, inputs = patterns.filled(), patterns.inputs.names(patterns.names)
         ranges = np.ptp(x, axis=0)
-        units, key = np.where(scale & (ranges > 0), ranges, 1), jax.random.key(seed)
-        seconds = session.seconds_left(seconds, plot)
-        search: dict[str, Any] = {"restarts": restarts, "seconds": seconds, "stop": session.interrupted}
+        units = np.where(scale & (ranges > 0), ranges, 1)
         result: Any
-        with _files.blamed_on(file), session.working() as progress:
+        with _files.blamed_on(file), session.working():
+            options: Any = session.limits(seconds) | {"restarts": restarts}
             if clusters is not None:
-                result = competitive.fit(key, x / units, clusters, progress=progress, **search)
+                result = competitive.fit(common.key, x / units, clusters, **options)
                 result = result._replace(prototypes=result.prototypes * units, path=result.path * units)
                 report = {"prototypes": result.prototypes, "sizes": result.sizes, "sse": result.sse}
             else:
-                result = competitive.fit_map(key, x / units, shape, progress=progress, **search)
-                report = {
-                    "prototypes": (result.weights * units).reshape(-1, len(units)),
-                    "quantization_error": result.quantization_error,
-                    "topographic_error": result.topographic_error,
-                }
-        used, unused = patterns.inputs.names(names), [names[c] for c in patterns.left_out]
-        try:
-            if out is not None:
-                patterns.write(out, ["cluster"], result.labels[:, None].tolist())
-        finally:
-            if as_json:
-                facts = {
-                    "labels": result.labels,
-                    "lines": patterns.lines,
-                    "read": _shell.as_json(patterns.reading),
-                    "inputs": used,
-                    "left_out": unused,
-                    "scaled": scale,
-                    "device": result.device,
-                    "interrupted": session.interrupted(),
-                }
-                _shell.print_json(report | facts)
+                result = competitive.fit_map(common.key, x / units, shape, **options)
+                report = {name: getattr(result, name) for name in ("quantization_error", "topographic_error")}
+                report["prototypes"] = (result.weights * units).reshape(-1, len(units))
+        report |= {
+            "labels": result.labels,
+            "lines": patterns.lines,
+            "read": patterns.reading,
+            "inputs": inputs,
+            "left_out": [patterns.names[column] for column in patterns.left_out],
+            "scaled": scale,
+            "device": result.device,
+            "interrupted": session.interrupted,
+        }
+        with _shell.after_writing(out, patterns.write, ["cluster"], zip(result.labels.tolist())):
+            if common.as_json:
+                _shell.print_json(report)
             else:
-                print(printable(patterns.reading))
-                _print_clusters(report, used, result.labels if out is None else None, scale)
+                _print_clusters(report, with_labels=out is None)
         if grid:
-            _shell.save_picture(plot, lambda figures: figures.u_matrix(result))
+            _shell.save_picture(common.plot, lambda plot: plot.u_matrix(result))
         else:
-            _shell.save_picture(plot, lambda figures: figures.prototypes(result, x, names=used))
+            _shell.save_picture(common.plot, lambda plot: plot.prototypes(result, x, names=inputs))
 
 
-def _print_clusters(report: dict[str, Any], names: list[str], labels: Any, scaled: bool) -> None:
-    units = ", with each column divided by its range" * scaled
+def _print_clusters(report: dict[str, Any], *, with_labels: bool) -> None:
+    print(printable(report["read"]))
+    labels, units = report["labels"], ", with each column divided by its range" * report["scaled"]
     if "sizes" in report:
-        print(f"\ncluster     rows  prototype ({_listed(names)})")
+        print(f"\ncluster     rows  prototype ({_listed(report['inputs'])})")
         prototypes = zip(*map(_told_apart, report["prototypes"].T.tolist()), strict=True)
         for k, (size, prototype) in enumerate(zip(report["sizes"], prototypes, strict=True)):
             print(f"{k:>7} {size:>8,}  {_listed(prototype)}")
@@ -400,7 +321,7 @@ def _print_clusters(report: dict[str, Any], names: list[str], labels: Any, scale
     else:
         print(f"\nQuantisation error {report['quantization_error']:.5g}{units}")
         print(f"Topographic error {report['topographic_error']:.1%}")
-    if labels is not None:
+    if with_labels:
         more = " ... (--out or --json gives them all)" * (len(labels) > _MOST_LABELS)
         print(f"Each row's cluster: {' '.join(map(str, labels[:_MOST_LABELS]))}{more}")
 

@@ -8,31 +8,31 @@ from typing import Annotated, Any
 import typer
 
 from jaxneuro import _files, io
-from jaxneuro._units import counted, printable
+from jaxneuro._units import counted, listed, printable
 from jaxneuro.cli import _shell
+from jaxneuro.cli._shell import option
 
 _MOST_DRAWN = 60
 _LARGEST_PRINTED = 64
+_SAMPLING = "Sample at this temperature; 0 is a random order."
 _RULES = (
     "One of hebb, storkey, projection, perceptron, polynomial or exponential. "
-    "By default projection if it mends noisy copies, or else exponential."
+    "By default projection if it recalls noisy copies, or else exponential."
 )
 
 
+@_shell.with_groups
 def store(
     images: Annotated[list[Path], typer.Argument(help="Images or text grids, all of one size.")],
-    out: Annotated[Path, typer.Option(metavar="MEMORY", help="Where to save the memory.")],
-    rule: Annotated[str | None, typer.Option(help=_RULES)] = None,
-    size: Annotated[
-        str | None, typer.Option(metavar="WIDTHxHEIGHT", help="Scale every picture to this size.")
-    ] = None,
+    *,
+    out: Annotated[Path, option("Where to save the memory.", "MEMORY")],
+    rule: Annotated[str | None, option(_RULES)] = None,
+    size: Annotated[str | None, option("Scale every picture to this size.", "WIDTHxHEIGHT")] = None,
     encoding: _shell.Encoding = "utf-8",
-    plot: _shell.Plot = None,
-    seed: _shell.Seed = 0,
-    as_json: _shell.AsJson = False,
+    common: _shell.Common,
 ) -> None:
     """Store pictures, in black and white, in a Hopfield memory."""
-    with _shell.session(images, [out], plot):
+    with _shell.session(images, [out], common.plot):
         from jaxneuro import memory
         from jaxneuro.cli import _pictures
 
@@ -43,30 +43,29 @@ def store(
         names = [path.name for path in images]
         names = names if len(set(names)) == len(names) else list(map(str, images))
         if rule is None:
-            mem = _pictures.store_by_trial(patterns, names, seed)
+            mem = _pictures.store_by_trial(patterns, names, common.key)
         else:
             mem = memory.store(patterns, rule.lower(), names=names)
         lost = [name for name, kept in zip(names, memory.stable(mem).tolist(), strict=True) if not kept]
         io.save(out, mem)
         height, width = mem.shape
-        if as_json:
+        if common.as_json:
             report = {"names": names, "rule": mem.rule, "width": width, "height": height, "unstable": lost}
             _shell.print_json(report | {"read": pictures.as_json()})
         else:
             print(pictures, file=sys.stderr)
-            print(
-                f"Stored {counted(len(names), 'picture')} of {width}x{height} pixels by the {mem.rule} rule"
-            )
+            stored = counted(len(names), "picture")
+            print(f"Stored {stored} of {width}x{height} pixels by the {mem.rule} rule")
         first: dict[bytes, int] = {}
         for index, pattern in enumerate(patterns):
             if (seen := first.setdefault(pattern.tobytes(), index)) != index:
                 twins = f"{names[index]} is the same as {names[seen]} in black and white"
                 _shell.note(f"{twins}, and is recalled under that name")
         if lost:
-            listed = ", ".join(lost[:10]) + ", ..." * (len(lost) > 10)
-            _shell.note(f"this rule cannot recall {len(lost)} of the pictures ({listed}); try another --rule")
+            which = listed(lost, 10, None)
+            _shell.note(f"this rule cannot recall {len(lost)} of the pictures ({which}); try another --rule")
         drawn = slice(_MOST_DRAWN)
-        _shell.save_picture(plot, lambda figures: figures.filmstrip(patterns[drawn], labels=names[drawn]))
+        _shell.save_picture(common.plot, lambda plot: plot.filmstrip(patterns[drawn], labels=names[drawn]))
 
 
 def _shape(size: str | None) -> tuple[int, int] | None:
@@ -77,30 +76,23 @@ def _shape(size: str | None) -> tuple[int, int] | None:
     return int(found[2] or found[1]), int(found[1])
 
 
+@_shell.with_groups
 def recall(
     saved: Annotated[Path, typer.Argument(metavar="MEMORY", help="A memory saved by jaxneuro store.")],
     image: Annotated[Path, typer.Argument(help="A damaged picture: an image or a text grid.")],
-    out: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="Write the result as an image or a text grid.")
-    ] = None,
+    *,
+    out: Annotated[Path | None, option("Write the result as an image or a text grid.", "FILE")] = None,
     resize: Annotated[bool, typer.Option("--resize", help="Scale IMAGE to the memory's size.")] = False,
-    unknown: Annotated[
-        Path | None,
-        typer.Option(metavar="MASK", help="Fill in the pixels that are dark in MASK, and keep the rest."),
-    ] = None,
-    noise: Annotated[float, typer.Option(min=0, max=1, help="First flip pixels with this probability.")] = 0,
+    unknown: Annotated[Path | None, option("Fill in only the pixels that are dark in MASK.", "MASK")] = None,
+    noise: Annotated[float, option("First flip pixels with this probability.", min=0, max=1)] = 0,
     synchronous: Annotated[bool, typer.Option("--synchronous", help="Update all neurons at once.")] = False,
-    temperature: Annotated[
-        float | None, typer.Option(min=0, help="Sample at this temperature; 0 is a random order.")
-    ] = None,
-    steps: Annotated[int, typer.Option(min=1, help="The most passes over the neurons.")] = 100,
+    temperature: Annotated[float | None, option(_SAMPLING, min=0)] = None,
+    steps: Annotated[int, option("The most passes over the neurons.", min=1)] = 100,
     encoding: _shell.Encoding = "utf-8",
-    plot: _shell.Plot = None,
-    seed: _shell.Seed = 0,
-    as_json: _shell.AsJson = False,
+    common: _shell.Common,
 ) -> None:
     """Recall the stored picture that IMAGE resembles."""
-    with _shell.session([saved, image, unknown], [out], plot):
+    with _shell.session([saved, image, unknown], [out], common.plot):
         import jax
         import numpy as np
 
@@ -119,10 +111,10 @@ def recall(
             known = known & ~pictures.read_for(mem, unknown).ink
         if not known.any():
             raise io.FileError(unknown or image, "no pixel is known, so there is nothing to recall from")
-        flip, order = jax.random.split(jax.random.key(seed))
+        flip, order = jax.random.split(common.key)
         if noise:
             probe = memory.corrupt(flip, probe, probability=noise)
-        options: dict[str, Any] = {"synchronous": synchronous, "max_steps": steps, "trajectory": bool(plot)}
+        options: Any = {"synchronous": synchronous, "max_steps": steps, "trajectory": bool(common.plot)}
         if unknown is not None or not known.all():
             options["known"] = known
         if temperature is None:
@@ -130,18 +122,15 @@ def recall(
         else:
             result = memory.sample(order, mem, probe, temperature=temperature, **options)
         state, report = np.atleast_2d(result.state), _pictures.report(mem, result, np.asarray(probe), known)
-        try:
-            if out is not None:
-                io.write_bitmap(out, state)
-        finally:
-            if as_json:
+        with _shell.after_writing(out, io.write_bitmap, state):
+            if common.as_json:
                 _shell.print_json(report | {"read": pictures.as_json()})
             else:
                 print(pictures, file=sys.stderr)
                 if max(state.shape) <= _LARGEST_PRINTED:
                     print(io.format_grid(state), end="\n\n")
                 print(_verdict(report))
-        _shell.save_picture(plot, lambda figures: figures.filmstrip(result))
+        _shell.save_picture(common.plot, lambda plot: plot.filmstrip(result))
 
 
 def _verdict(report: dict[str, Any]) -> str:

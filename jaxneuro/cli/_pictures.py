@@ -4,7 +4,6 @@ from collections import Counter
 from pathlib import Path
 from typing import Any
 
-import jax
 import numpy as np
 
 from jaxneuro import io, memory
@@ -71,7 +70,7 @@ class Pictures:
         return printable(line)
 
 
-def store_by_trial(patterns: np.ndarray, names: list[str], seed: int) -> memory.Memory:
+def store_by_trial(patterns: np.ndarray, names: list[str], key: Any) -> memory.Memory:
     """Pairwise weights, which make a circuit and tell inverses, if they recall well; or a dense memory."""
     dense = memory.store(patterns, "exponential", sharp=True, names=names)
     if dense.count > _PROJECTION_LOAD * dense.size:
@@ -79,9 +78,9 @@ def store_by_trial(patterns: np.ndarray, names: list[str], seed: int) -> memory.
     pairwise = memory.store(patterns, "projection", names=names)
     count = min(_TRIAL_PROBES, max(_TRIAL_PIXELS // dense.size, 1))
     clean = patterns[np.arange(count) * len(patterns) // count]
-    result = memory.recall(pairwise, memory.corrupt(jax.random.key(seed), clean, probability=_TRIAL_NOISE))
-    mended = (np.asarray(result.state) == clean).all(axis=(1, 2)).mean()
-    return pairwise if mended >= _TRIAL_PASS else dense
+    result = memory.recall(pairwise, memory.corrupt(key, clean, probability=_TRIAL_NOISE))
+    recalled = (np.asarray(result.state) == clean).all(axis=(1, 2)).mean()
+    return pairwise if recalled >= _TRIAL_PASS else dense
 
 
 def report(mem: memory.Memory, result: memory.Recall, probe: np.ndarray, known: np.ndarray) -> dict[str, Any]:

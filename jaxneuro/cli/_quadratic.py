@@ -1,18 +1,16 @@
 """`jaxneuro maxcut`, `qubo` and `qap`. Each reads its own kind of file, and all solve and report alike."""
 
-import functools
-import inspect
 import textwrap
-import time
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Iterable
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any, NamedTuple
 
 import typer
 
 from jaxneuro import _files, io
 from jaxneuro._units import printable
 from jaxneuro.cli import _shell
+from jaxneuro.cli._shell import column, option
 
 if TYPE_CHECKING:
     from jaxneuro import quadratic
@@ -27,142 +25,111 @@ _EQUATIONS = {
 }
 _OVERRUN = 1.1  # times --seconds
 _MOST_LISTED = 1000
+_METHODS = "The equation: bifurcation, discrete, ballistic, rc, constraints, potts."
+_GRAPH_FORMATS = "gset, dimacs, mtx, edges or matrix, if the file leaves it in doubt."
 _QUBO_FILES = "A square table, or a .sparse (Biq Mac), .qubo (qbsolv), .mtx, .lp, .mps, .cnf or .wcnf file."
 _QUBO_FORMATS = (
     "matrix, biqmac (off-diagonal entries count twice), triples (once), qbsolv, mtx, lp, mps, cnf or wcnf."
 )
 
-
-def _solve(
-    file: Path,
-    read: Callable[..., Any],
-    encoding: _shell.Encoding = "utf-8",
-    out: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="Write the answer as a table (.csv, .tsv).")
-    ] = None,
-    plot: _shell.Plot = None,
-    initial: Annotated[Path | None, typer.Option(metavar="FILE", help="Start from an earlier --out.")] = None,
-    target: Annotated[
-        float | None, typer.Option(metavar="VALUE", help="Stop at this value or a better one.")
-    ] = None,
-    method: Annotated[
-        str | None,
-        typer.Option(help="The equation: bifurcation, discrete, ballistic, rc, constraints, potts."),
-    ] = None,
-    merge: Annotated[
-        bool, typer.Option(help="Let restarts share states: warm starts, and merging on a lattice.")
-    ] = True,
-    restarts: Annotated[int | None, typer.Option(min=1, help="Runs of the network.")] = None,
-    steps: Annotated[int | None, typer.Option(min=1, help="Steps in each run.")] = None,
-    seconds: _shell.Seconds = None,
-    seed: _shell.Seed = 0,
-    as_json: _shell.AsJson = False,
-) -> None:
-    began = time.monotonic()
-    with _shell.session([file], [out], plot) as session:
-        import jax
-
-        from jaxneuro import quadratic
-
-        readings: list[_files.Reading] = []
-        problem = read(encoding=encoding, report=readings.append)
-        given = None if initial is None else io.read_state(initial, problem)
-        reading = time.monotonic() - began
-        with session.working() as progress:
-            solution = quadratic.solve(
-                jax.random.key(seed),
-                problem,
-                restarts=restarts,
-                steps=steps,
-                seconds=session.seconds_left(seconds, plot),
-                target=target,
-                initial=given,
-                method=method,
-                merge=merge,
-                progress=progress,
-                stop=session.interrupted,
-            )
-        if seconds is not None and (took := time.monotonic() - began) > _OVERRUN * seconds:
-            _shell.note(
-                f"took {took:.1f} s, not {seconds:g}: starting and reading took {reading:.1f} s, "
-                f"compiling {solution.compile_seconds:.1f} s, and the first restarts always settle"
-            )
-        try:
-            if out is not None:
-                io.write_state(out, problem, solution.state)
-        finally:  # neither a full disk nor a closed pipe costs the other output
-            _print(problem, readings[0], solution, as_json, session.interrupted())
-        if isinstance(problem, quadratic.MaxCut):
-            _shell.save_picture(plot, lambda figures: figures.cut(problem, solution.state))
-        else:
-            _shell.save_picture(plot, lambda figures: figures.restart_values(solution))
-    if not solution.feasible:
-        _shell.fail("found no state that keeps every constraint", 1)
+Reader = Callable[[_files.Report], Any]
 
 
-def _solver(*, without: Collection[str] = ()) -> Callable[[Callable[..., Any]], Callable[..., None]]:
-    """Make a command of a function that reads a problem. Its own options come first, and then `_solve`'s."""
-    _, _, *options = inspect.signature(_solve).parameters.values()
-    shared = [option for option in options if option.name not in without]
-
-    def decorate(read: Callable[..., Any]) -> Callable[..., None]:
-        @functools.wraps(read, assigned=("__doc__",))
-        def command(**given: Any) -> None:
-            common = {option.name: given.pop(option.name) for option in shared}
-            _solve(given["file"], functools.partial(read, **given), **common)
-
-        *own, _ = inspect.signature(read).parameters.values()  # the last takes the encoding and the report
-        vars(command).update(__signature__=inspect.Signature([*own, *shared]))
-        return command
-
-    return decorate
+class Search(NamedTuple):
+    out: Annotated[Path | None, option("Write the answer as a table (.csv, .tsv).", "FILE")] = None
+    initial: Annotated[Path | None, option("Start from an earlier --out.", "FILE")] = None
+    target: Annotated[float | None, option("Stop at this value or a better one.", "VALUE")] = None
+    restarts: Annotated[int | None, option("Runs of the network.", min=1)] = None
+    steps: Annotated[int | None, option("Steps in each run.", min=1)] = None
+    seconds: _shell.Seconds = None
 
 
-@_solver()
+class Method(NamedTuple):
+    method: Annotated[str | None, option(_METHODS)] = None
+    merge: Annotated[bool, option("Let restarts share states: warm starts, and merging on a lattice.")] = True
+
+
+@_shell.with_groups
 def maxcut(
     file: Annotated[Path, typer.Argument(help="Edges, an adjacency matrix, or a Gset, DIMACS or .mtx file.")],
-    format: Annotated[
-        str | None, typer.Option(help="gset, dimacs, mtx, edges or matrix, if the file leaves it in doubt.")
-    ] = None,
-    source: Annotated[str | None, _shell.column("--from", "each edge's first node")] = None,
-    to: Annotated[str | None, _shell.column("--to", "each edge's second node")] = None,
-    weight: Annotated[str | None, _shell.column("--weight", "weights, or none")] = None,
-    repeats: Annotated[
-        str | None, typer.Option(help="add or once: how edges between the same two nodes count.")
-    ] = None,
-    header: _shell.Header = None,
-    decimal: _shell.Decimal = None,
-    skip: _shell.Skip = None,
-    **options: Any,
-) -> "quadratic.MaxCut":
+    *,
+    format: Annotated[str | None, option(_GRAPH_FORMATS)] = None,
+    source: Annotated[str | None, column("each edge's first node", "--from")] = None,
+    to: Annotated[str | None, column("each edge's second node")] = None,
+    weight: Annotated[str | None, column("weights, or none")] = None,
+    repeats: Annotated[str | None, option("add or once: how edges between the same two nodes count.")] = None,
+    table: _shell.Table,
+    search: Search,
+    method: Method,
+    common: _shell.Common,
+) -> None:
     """Split the graph in FILE into two sides, with the most weight between them."""
-    options |= {"source": source, "target": to, "weight": weight, "repeats": repeats}
-    return io.read_graph(file, format=format, header=header, decimal=decimal, skip=skip, **options)
+
+    def read(report: _files.Report) -> Any:
+        options: Any = {"source": source, "target": to, "weight": weight, "repeats": repeats}
+        return io.read_graph(file, format=format, **options, **table._asdict(), report=report)
+
+    _solve(file, read, search, method, common)
 
 
-@_solver()
+@_shell.with_groups
 def qubo(
     file: Annotated[Path, typer.Argument(help=_QUBO_FILES)],
-    format: Annotated[str | None, typer.Option(help=_QUBO_FORMATS)] = None,
-    header: _shell.Header = None,
-    decimal: _shell.Decimal = None,
-    skip: _shell.Skip = None,
-    **options: Any,
-) -> "quadratic.QUBO | quadratic.Constrained":
+    *,
+    format: Annotated[str | None, option(_QUBO_FORMATS)] = None,
+    table: _shell.Table,
+    search: Search,
+    method: Method,
+    common: _shell.Common,
+) -> None:
     """Find bits x that minimise x'Qx for the matrix in FILE, or solve its integer programme or clauses."""
-    if (format or _files.suffix_of(file)[1:]) in _files.CLAUSE_FORMATS:
-        return io.read_cnf(file, format=format, skip=skip, **options)
-    if _files.is_programme(file, format):
-        return io.read_programme(file, format=format, skip=skip, **options)
-    return io.read_qubo(file, format=format, header=header, decimal=decimal, skip=skip, **options)
+
+    def read(report: _files.Report) -> Any:
+        if (kind := _files.format_of(file, format)) not in ("cnf", "wcnf", "lp", "mps"):
+            return io.read_qubo(file, format=format, **table._asdict(), report=report)
+        reader = io.read_cnf if kind.endswith("cnf") else io.read_programme
+        return reader(file, format=format, skip=table.skip, encoding=table.encoding, report=report)
+
+    _solve(file, read, search, method, common)
 
 
-@_solver(without=("method", "merge"))
+@_shell.with_groups
 def qap(
-    file: Annotated[Path, typer.Argument(help="A QAPLIB file: the size, then two matrices.")], **options: Any
-) -> "quadratic.QAP":
+    file: Annotated[Path, typer.Argument(help="A QAPLIB file: the size, then two matrices.")],
+    *,
+    encoding: _shell.Encoding = "utf-8",
+    search: Search,
+    common: _shell.Common,
+) -> None:
     """Put each facility in FILE at its own place, so that flows times distances are least."""
-    return io.read_qap(file, **options)
+    _solve(file, lambda report: io.read_qap(file, encoding=encoding, report=report), search, Method(), common)
+
+
+def _solve(file: Path, read: Reader, search: Search, method: Method, common: _shell.Common) -> None:
+    out, initial, target, restarts, steps, seconds = search
+    with _shell.session([file], [out], common.plot) as session:
+        from jaxneuro import quadratic
+
+        readings: list[io.Reading] = []
+        problem = read(readings.append)
+        given = None if initial is None else io.read_state(initial, problem)
+        reading = session.elapsed
+        with session.working():
+            options: Any = method._asdict() | session.limits(seconds) | {"restarts": restarts, "steps": steps}
+            solution = quadratic.solve(common.key, problem, target=target, initial=given, **options)
+        if seconds is not None and session.elapsed > _OVERRUN * seconds:
+            _shell.note(
+                f"took {session.elapsed:.1f} s, not {seconds:g}: starting and reading took {reading:.1f} s, "
+                f"compiling {solution.compile_seconds:.1f} s, and the first restarts always settle"
+            )
+        with _shell.after_writing(out, io.write_state, problem, solution.state):
+            _print(problem, readings[0], solution, common.as_json, session.interrupted)
+        if isinstance(problem, quadratic.MaxCut):
+            _shell.save_picture(common.plot, lambda plot: plot.cut(problem, solution.state))
+        else:
+            _shell.save_picture(common.plot, lambda plot: plot.restart_values(solution))
+    if not solution.feasible:
+        _shell.fail("found no state that keeps every constraint", 1)
 
 
 def _described(problem: Any, solution: "quadratic.Solution") -> tuple[dict[str, Any], str, str]:
@@ -208,7 +175,7 @@ def _print(
     if as_json:
         names = "method", "restarts", "steps", "device", "merged"
         effort = {name: getattr(solution, name) for name in names}
-        outcome = {"read": _shell.as_json(reading), "restarts_at_best": hits, "interrupted": interrupted}
+        outcome = {"read": reading, "restarts_at_best": hits, "interrupted": interrupted}
         _shell.print_json(fields | effort | outcome)
         return
     origin = f"{hits:,} of {solution.restarts - warm:,} restarts reached it"

@@ -1,19 +1,20 @@
 """What every command shares: options, output paths, errors, progress, Ctrl-C and compiled kernels."""
 
 import contextlib
+import functools
 import glob
+import inspect
 import json
 import math
 import os
 import re
 import signal
 import sys
-import threading
 import time
 import warnings
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, NoReturn
+from typing import TYPE_CHECKING, Annotated, Any, NamedTuple, NoReturn
 
 import typer
 
@@ -23,17 +24,22 @@ from jaxneuro._units import printable
 if TYPE_CHECKING:
     from jaxneuro.restarts import Progress
 
-Seed = Annotated[int, typer.Option(min=0, max=2**32 - 1, help="The random seed.")]
+
+def option(help: str, metavar: str | None = None, **settings: Any) -> Any:
+    return typer.Option(help=help, metavar=metavar, **settings)
+
+
+def column(holds: str, *flags: str) -> Any:
+    return typer.Option(*flags, metavar="COLUMN", help=f"The column of {holds}: a name, or a number from 1.")
+
+
+Seed = Annotated[int, option("The random seed.", min=0, max=2**32 - 1)]
 AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON object.")]
-Plot = Annotated[Path | None, typer.Option(metavar="FILE", help="Draw the result (.png, .svg or .pdf).")]
-Seconds = Annotated[float | None, typer.Option(min=0, help="The time for the whole command.")]
-Encoding = Annotated[str, typer.Option(metavar="NAME", help="The file's encoding, such as cp1252 or utf-16.")]
-Header = Annotated[
-    bool | None,
-    typer.Option("--header/--no-header", help="Whether the first row names the columns, if in doubt."),
-]
-Decimal = Annotated[str | None, typer.Option(metavar="MARK", help="point or comma, if 1.270 is in doubt.")]
-Skip = Annotated[str | None, typer.Option(metavar="LINES", help="Leave out these lines, such as 2 or 1-3,7.")]
+Plot = Annotated[Path | None, option("Draw the result (.png, .svg or .pdf).", "FILE")]
+Seconds = Annotated[float | None, option("The time for the whole command.", min=0)]
+Encoding = Annotated[str, option("The file's encoding, such as cp1252 or utf-16.", "NAME")]
+UNSET: list[str] = []
+"""The default of an option that may be repeated."""
 
 _PICTURES = (".png", ".svg", ".pdf", ".jpg", ".jpeg", ".eps", ".webp")
 _WINDING_UP = 0.5  # seconds kept back for the last batches, the output and leaving
@@ -42,8 +48,48 @@ _RENAMED = {"source": "from", "target": "to", "classify": "task"}
 _CACHE_TROUBLE = r"Error (reading|writing) persistent compilation cache entry for '(.*?)'"
 
 
-def column(option: str, holds: str) -> Any:
-    return typer.Option(option, metavar="COLUMN", help=f"The column of {holds}: a name, or a number from 1.")
+class Table(NamedTuple):
+    """The options that every reader of tables takes."""
+
+    header: Annotated[
+        bool | None,
+        typer.Option("--header/--no-header", help="Whether the first row names the columns, if in doubt."),
+    ] = None
+    decimal: Annotated[str | None, option("point or comma, if 1.270 is in doubt.", "MARK")] = None
+    skip: Annotated[str | None, option("Leave out these lines, such as 2 or 1-3,7.", "LINES")] = None
+    encoding: Encoding = "utf-8"
+
+
+class Common(NamedTuple):
+    """The options that end every command."""
+
+    plot: Plot = None
+    seed: Seed = 0
+    as_json: AsJson = False
+
+    @property
+    def key(self) -> Any:
+        import jax
+
+        return jax.random.key(self.seed)
+
+
+def with_groups(command: Callable[..., None]) -> Callable[..., None]:
+    """Give Typer the fields of each named tuple that a command takes, as options of their own."""
+    groups, options = {}, list[inspect.Parameter]()
+    for name, parameter in inspect.signature(command).parameters.items():
+        if hasattr(parameter.annotation, "_fields"):
+            groups[name] = parameter.annotation
+        options += inspect.signature(groups[name]).parameters.values() if name in groups else [parameter]
+
+    @functools.wraps(command, assigned=("__doc__",))
+    def spread(**given: Any) -> None:
+        packed = {name: group(*map(given.pop, group._fields)) for name, group in groups.items()}
+        command(**packed, **given)
+
+    keywords = [each.replace(kind=each.KEYWORD_ONLY) for each in options]
+    vars(spread).update(__signature__=inspect.Signature(keywords))
+    return spread
 
 
 def as_flag(keyword: str, values: tuple[object, ...]) -> tuple[str, list[str]]:
@@ -59,56 +105,57 @@ def as_flag(keyword: str, values: tuple[object, ...]) -> tuple[str, list[str]]:
 class Session:
     """One run of a command."""
 
-    def __init__(self) -> None:
-        self._began = time.monotonic()
-        self._interrupted = threading.Event()
-
-    def seconds_left(self, seconds: float | None, plot: Path | None = None) -> float | None:
-        """What remains of `--seconds` for the solver."""
-        if seconds is None:
-            return None
-        if not math.isfinite(seconds):
-            raise ValueError(f"--seconds must be finite, got {seconds}")
-        kept_back = _WINDING_UP + _DRAWING * (plot is not None)
-        return max(0.0, seconds - (time.monotonic() - self._began) - kept_back)
-
-    def interrupted(self) -> bool:
+    def __init__(self, plot: Path | None) -> None:
+        self._began, self._kept_back = time.monotonic(), _WINDING_UP + _DRAWING * (plot is not None)
+        self._progress: Callable[[Progress], None] | None = None
+        self.interrupted = False
         """Whether Ctrl-C was pressed inside `working`."""
-        return self._interrupted.is_set()
+
+    @property
+    def elapsed(self) -> float:
+        return time.monotonic() - self._began
+
+    def limits(self, seconds: float | None) -> dict[str, Any]:
+        """A driver's `seconds`, `progress` and `stop`. It gets what remains of `--seconds`."""
+        if seconds is not None and not math.isfinite(seconds):
+            fail(f"--seconds must be finite, got {seconds}")
+        left = None if seconds is None else max(0.0, seconds - self.elapsed - self._kept_back)
+        return {"seconds": left, "progress": self._progress, "stop": lambda: self.interrupted}
 
     @contextlib.contextmanager
-    def working(self) -> Iterator[Callable[["Progress"], None]]:
-        """Yield a progress callback. Meanwhile one Ctrl-C or SIGTERM asks for the best so far; two abort."""
-        from rich import console, progress
+    def working(self) -> Iterator[None]:
+        """Show progress on a terminal. One Ctrl-C or SIGTERM asks for the best so far; two abort."""
 
         def restore() -> None:
             for number, handler in previous.items():
                 signal.signal(number, handler)
 
         def interrupt(*_: Any) -> None:
-            self._interrupted.set()
+            self.interrupted = True
             restore()
 
-        def show(state: "Progress") -> None:
-            best = f"best {state.best:.7g}" if math.isfinite(state.best) else ""
-            bar.update(task, description=state.stage, total=1, completed=min(state.done, 0.999), best=best)
-
-        bar = progress.Progress(
-            progress.TextColumn("{task.description}"),
-            progress.BarColumn(),
-            progress.TimeElapsedColumn(),
-            progress.TextColumn("{task.fields[best]}"),
-            console=console.Console(stderr=True),
-            transient=True,
-            refresh_per_second=4,
-        )
-        task = bar.add_task("compiling", total=None, best="")
         previous = {number: signal.signal(number, interrupt) for number in (signal.SIGINT, signal.SIGTERM)}
         try:
-            with bar if sys.stderr.isatty() else contextlib.nullcontext():
-                yield show
+            with _progress_bar() if sys.stderr.isatty() else contextlib.nullcontext() as self._progress:
+                yield
         finally:
             restore()
+
+
+@contextlib.contextmanager
+def _progress_bar() -> Iterator[Callable[["Progress"], None]]:
+    from rich import console, progress
+
+    def show(state: "Progress") -> None:
+        best = f"best {state.best:.7g}" if math.isfinite(state.best) else ""
+        bar.update(task, description=state.stage, total=1, completed=min(state.done, 0.999), best=best)
+
+    columns = "{task.description}", progress.BarColumn(), progress.TimeElapsedColumn(), "{task.fields[best]}"
+    terminal = console.Console(stderr=True)
+    bar = progress.Progress(*columns, console=terminal, transient=True, refresh_per_second=4)
+    task = bar.add_task("compiling", total=None, best="")
+    with bar:
+        yield show
 
 
 @contextlib.contextmanager
@@ -116,7 +163,7 @@ def session(
     inputs: Iterable[Path | None], outputs: Iterable[Path | None] = (), plot: Path | None = None
 ) -> Iterator[Session]:
     """Check the output paths before any work, and turn bad input into one message and exit status 2."""
-    run = Session()
+    run = Session(plot)
     try:
         _check_outputs([path for path in inputs if path], [path for path in (*outputs, plot) if path], plot)
         with _cached_compilations(), _files.spelling_options(as_flag):
@@ -185,13 +232,23 @@ def _same_file(path: Path, other: Path) -> bool:
     return os.path.realpath(path) == os.path.realpath(other)
 
 
-def as_json(reading: _files.Reading) -> dict[str, Any]:
-    return vars(reading) | {"summary": str(reading)}
+@contextlib.contextmanager
+def after_writing(out: Path | None, write: Callable[..., object], *args: Any) -> Iterator[None]:
+    """Call `write(out, *args)` if there is an `out`. If it fails, the block still prints the result."""
+    try:
+        if out is not None:
+            write(out, *args)
+    finally:
+        yield
 
 
 def print_json(result: dict[str, Any]) -> None:
-    """Print one object; NumPy values are converted, and infinities and NaN become null."""
-    text = json.dumps(result, default=lambda value: value.tolist())
+    """Print one object; NumPy values and readings are converted, and infinities and NaN become null."""
+
+    def plain(value: Any) -> Any:
+        return vars(value) | {"summary": str(value)} if isinstance(value, _files.Reading) else value.tolist()
+
+    text = json.dumps(result, default=plain)
     print(json.dumps(json.loads(text, parse_constant=lambda _: None)))
 
 

@@ -4,115 +4,85 @@ import contextlib
 import math
 import textwrap
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any, NamedTuple
 
 import typer
 
-from jaxneuro import _files
+from jaxneuro import _files, io
+from jaxneuro._units import printable
 from jaxneuro.cli import _shell
+from jaxneuro.cli._shell import UNSET, column, option
 
 if TYPE_CHECKING:
-    from jaxneuro import io, tsp
+    from jaxneuro import tsp
 
 _CITY = "a name, or a number counted from 1"
+_KINDS = "What a table holds, if its header does not say: xy, latlon, lonlat or matrix."
+_MARKS = "What marks a missing edge: such as -1, 0 or blank; or none."
+_BOUND = "Prove how near the shortest the route is; for up to 5,000 cities."
+_MEASURES = {"euclidean": "straight lines in the plane", "great_circle": "great circles"}
 
 
+class Cities(NamedTuple):
+    """The options of `io.read_tsp`."""
+
+    kind: Annotated[str | None, option(_KINDS)] = None
+    x: Annotated[str | None, column("x")] = None
+    y: Annotated[str | None, column("y")] = None
+    z: Annotated[str | None, column("z")] = None
+    lat: Annotated[str | None, column("latitudes")] = None
+    lon: Annotated[str | None, column("longitudes")] = None
+    name: Annotated[str | None, column("the cities' names")] = None
+    no_road: Annotated[list[str], option(_MARKS, "MARK")] = UNSET
+    forbidden: Annotated[float | None, option("Forbid the edges this long or longer.", "DISTANCE")] = None
+
+
+@_shell.with_groups
 def command(
-    file: Annotated[
-        Path, typer.Argument(help="A TSPLIB file, or a table of coordinates, distances or roads.")
-    ],
-    start: Annotated[str | None, typer.Option(metavar="CITY", help=f"The first city: {_CITY}.")] = None,
-    end: Annotated[
-        str | None, typer.Option(metavar="CITY", help=f"The last city of an open path: {_CITY}.")
-    ] = None,
+    file: Annotated[Path, typer.Argument(help="A TSPLIB file, or a table of coordinates or distances.")],
+    *,
+    start: Annotated[str | None, option(f"The first city: {_CITY}.", "CITY")] = None,
+    end: Annotated[str | None, option(f"The last city of an open path: {_CITY}.", "CITY")] = None,
     open_path: Annotated[bool, typer.Option("--open", help="Do not return to the start.")] = False,
-    kind: Annotated[
-        str | None,
-        typer.Option(help="What a table holds, if its header does not say: xy, latlon, lonlat or matrix."),
-    ] = None,
-    x: Annotated[str | None, _shell.column("--x", "x")] = None,
-    y: Annotated[str | None, _shell.column("--y", "y")] = None,
-    z: Annotated[str | None, _shell.column("--z", "z")] = None,
-    lat: Annotated[str | None, _shell.column("--lat", "latitudes")] = None,
-    lon: Annotated[str | None, _shell.column("--lon", "longitudes")] = None,
-    name: Annotated[str | None, _shell.column("--name", "the cities' names")] = None,
-    no_road: Annotated[
-        list[str] | None,
-        typer.Option(metavar="MARK", help="What marks a missing road: such as -1, 0 or blank; or none."),
-    ] = None,
-    forbidden: Annotated[
-        float | None, typer.Option(metavar="DISTANCE", help="Forbid exactly the roads this long or longer.")
-    ] = None,
-    header: _shell.Header = None,
-    decimal: _shell.Decimal = None,
-    skip: _shell.Skip = None,
-    encoding: _shell.Encoding = "utf-8",
-    tour: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="Start from this route, such as an earlier --out.")
-    ] = None,
-    out: Annotated[
-        Path | None,
-        typer.Option(metavar="FILE", help="Write the route: a table (.csv, .tsv) or a TSPLIB tour."),
-    ] = None,
-    plot: _shell.Plot = None,
-    restarts: Annotated[int | None, typer.Option(min=1, help="Tours to work on side by side.")] = None,
-    bound: Annotated[
-        bool,
-        typer.Option("--bound", help="Prove how near the shortest the route is; for up to 5,000 cities."),
-    ] = False,
+    cities: Cities,
+    table: _shell.Table,
+    tour: Annotated[Path | None, option("Start from this route, such as an earlier --out.", "FILE")] = None,
+    out: Annotated[Path | None, option("Write the route: .csv, .tsv or a TSPLIB tour.", "FILE")] = None,
+    restarts: Annotated[int | None, option("Tours to work on side by side.", min=1)] = None,
+    bound: Annotated[bool, typer.Option("--bound", help=_BOUND)] = False,
     seconds: _shell.Seconds = None,
-    seed: _shell.Seed = 0,
-    as_json: _shell.AsJson = False,
+    common: _shell.Common,
 ) -> None:
     """Find a short route through the cities in FILE."""
-    with _shell.session([file], [out], plot) as session:
-        import jax
-
-        from jaxneuro import io, tsp
+    with _shell.session([file], [out], common.plot) as session:
+        from jaxneuro import tsp
 
         readings: list[io.Reading] = []
-        problem = io.read_tsp(
-            file, kind=kind, x=x, y=y, z=z, lat=lat, lon=lon, name=name, no_road=no_road or (),
-            forbidden=forbidden, header=header, decimal=decimal, skip=skip, encoding=encoding,
-            report=readings.append,
-        )  # fmt: skip
+        problem = io.read_tsp(file, **cities._asdict(), **table._asdict(), report=readings.append)
         given = None if tour is None else io.read_tour(tour, problem)
+
+        def write(path: Path, route: Any, closed: bool) -> None:
+            io.write_tour(path, problem, route, closed=closed)
 
         def checkpoint(route: Any, closed: bool) -> None:
             if out is not None:
-                # The search goes on, and the last write will report the error.
-                with contextlib.suppress(io.FileError):
-                    io.write_tour(out, problem, route, closed=closed)
+                with contextlib.suppress(io.FileError):  # the search goes on, and the last write reports it
+                    write(out, route, closed)
 
-        with _files.blamed_on(file), session.working() as progress:
-            ends: dict[str, Any] = {
-                "start": _city(problem, start),
-                "end": _city(problem, end),
-                "open_path": open_path,
-            }
+        with _files.blamed_on(file), session.working():
+            ends: Any = {"start": _city(problem, start), "end": _city(problem, end), "open_path": open_path}
             least = tsp.lower_bound(problem, **ends) if bound else None
-            solution = tsp.solve(
-                jax.random.key(seed),
-                problem,
-                **ends,
-                restarts=restarts,
-                seconds=session.seconds_left(seconds, plot),
-                tour=given,
-                progress=progress,
-                stop=session.interrupted,
-                checkpoint=checkpoint,
-            )
-        try:
-            if out is not None:
-                io.write_tour(out, problem, solution.tour, closed=solution.closed)
-        finally:  # neither a full disk nor a closed pipe costs the other output
-            (_print_json if as_json else _print_text)(
-                problem, readings[0], solution, least, session.interrupted()
-            )
-        if plot is not None:
-            _shell.save_picture(
-                plot, lambda figures: figures.route(problem, solution.tour, closed=solution.closed)
-            )
+            options = ends | session.limits(seconds) | {"restarts": restarts, "tour": given}
+            solution = tsp.solve(common.key, problem, checkpoint=checkpoint, **options)
+        with _shell.after_writing(out, write, solution.tour, solution.closed):
+            if common.as_json:
+                outcome = {"lower_bound": least, "read": readings[0], "interrupted": session.interrupted}
+                _shell.print_json(_fields(problem, solution) | outcome)
+            else:
+                _print(problem, readings[0], solution, least, session.interrupted)
+        _shell.save_picture(
+            common.plot, lambda plot: plot.route(problem, solution.tour, closed=solution.closed)
+        )
 
 
 def _city(problem: "tsp.Problem", text: str | None) -> int | str | None:
@@ -123,48 +93,25 @@ def _city(problem: "tsp.Problem", text: str | None) -> int | str | None:
     return int(text) - 1
 
 
-def _print_json(
-    problem: "tsp.Problem",
-    reading: "io.Reading",
-    solution: "tsp.Solution",
-    least: float | None,
-    interrupted: bool,
-) -> None:
+def _fields(problem: "tsp.Problem", solution: "tsp.Solution") -> dict[str, Any]:
     fields = "tour", "length", "closed", "restarts", "valid_restarts", "windows", "device"
-    _shell.print_json(
-        {name: getattr(solution, name) for name in fields}
-        | {
-            "names": problem.names and [problem.names[city] for city in solution.tour],
-            "metric": problem.metric or "matrix",
-            "stages": [{"name": stage.name, "length": stage.length} for stage in solution.stages],
-            "lower_bound": least,
-            "read": _shell.as_json(reading),
-            "interrupted": interrupted,
-        }
-    )
+    return {name: getattr(solution, name) for name in fields} | {
+        "names": problem.names and [problem.names[city] for city in solution.tour],
+        "metric": problem.metric or "matrix",
+        "stages": [{"name": stage.name, "length": stage.length} for stage in solution.stages],
+    }
 
 
-def _print_text(
-    problem: "tsp.Problem",
-    reading: "io.Reading",
-    solution: "tsp.Solution",
-    least: float | None,
-    interrupted: bool,
+def _print(
+    problem: "tsp.Problem", reading: object, solution: "tsp.Solution", least: float | None, interrupted: bool
 ) -> None:
     cities = [*solution.tour, solution.tour[0]] if solution.closed else solution.tour
-    names = (
-        str(city + 1) if problem.names is None else _shell.printable(problem.names[city]) for city in cities
-    )
+    names = (str(city + 1) if problem.names is None else printable(problem.names[city]) for city in cities)
     print(textwrap.fill(" > ".join(names), 100, break_on_hyphens=False))
-    measure = {"euclidean": "straight lines in the plane", "great_circle": "great circles"}.get(
-        problem.metric or "",
-        problem.metric or ("directed distances" if problem.directed else "given distances"),
-    )
+    measure = problem.metric or ("directed distances" if problem.directed else "given distances")
     shape = "round trip" if solution.closed else "open path"
-    print(f"\n{_shell.printable(reading)}")
-    print(
-        f"Length {problem.format_length(solution.length)}: {shape} of {problem.size:,} cities, by {measure}"
-    )
+    length, measure = problem.format_length(solution.length), _MEASURES.get(measure, measure)
+    print(f"\n{printable(reading)}\nLength {length}: {shape} of {problem.size:,} cities, by {measure}")
     before = 0.0
     for stage in solution.stages:
         gain = f"  ({1 - stage.length / before:.1%} shorter)" if 0 < before < float("inf") else ""
@@ -179,9 +126,7 @@ def _print_text(
 def _proof(problem: "tsp.Problem", length: float, least: float) -> str:
     if length - least <= 1e-9 * abs(length):
         return "No route is shorter, by Held and Karp's bound"
-    within = (
-        f", so this is within {math.ceil(1e4 * (length / least - 1)) / 100:.2f}% of the shortest"
-        if least > 0
-        else ""
-    )
-    return f"No route is shorter than {problem.format_length(least)}, by Held and Karp's bound{within}"
+    proof = f"No route is shorter than {problem.format_length(least)}, by Held and Karp's bound"
+    if least <= 0:
+        return proof
+    return f"{proof}, so this is within {math.ceil(1e4 * (length / least - 1)) / 100:.2f}% of the shortest"

@@ -1,6 +1,5 @@
 """Black-and-white patterns: images, and grids that are typed as text or saved from a spreadsheet."""
 
-import functools
 import itertools
 import re
 import warnings
@@ -21,7 +20,7 @@ _MAX_SOURCE_PIXELS = 2**26
 _LEVELS = 256
 _WHITES: dict[Any, int] = {"L;2": 3, "L;4": 15}
 
-_ON, _OFF, _UNKNOWN, _EMPTY, _MINUS = range(5)
+_ON, _OFF, _UNKNOWN, _EMPTY, _MINUS, _WRONG = range(6)
 _SYMBOLS = (
     dict.fromkeys([*"#x*@+1█■●", "true"], _ON)
     | dict.fromkeys([*".0-–−_·□○░", "false"], _OFF)
@@ -142,14 +141,41 @@ def _darker(grey: np.ndarray) -> np.ndarray:
     return levels <= np.argmax((moment[-1] * share - moment[:-1]) ** 2 / (share * (1 - share)))
 
 
-class _GridStyle(NamedTuple):
-    """How a grid is written."""
+class _GridStyle(dict[str, int]):
+    """How a grid is written. It maps the text of each cell to its pixel, working each out once."""
 
-    separator: str | None
-    drawn: bool
-    """Whether a symbol stands for the background, so that spaces and empty cells are only layout."""
-    letter_o: str
-    """What o stands for: background beside other ink, or else ink."""
+    def __init__(self, lines: list[Line]) -> None:
+        body, trimmed = "\n".join(line for _, line in lines), [line.strip() for _, line in lines]
+        self.separator = next((mark for mark in "\t;|," if any(mark in line for line in trimmed)), None)
+        has_ink = re.search("[#xX*@+1█■●]", body)
+        self["o"] = self["O"] = _OFF if has_ink else _ON
+        drawn = bool(re.search(r"(?i)[-.0–−_·□○░]|false", body) or (has_ink and re.search("[oO]", body)))
+        if self.separator is None and not drawn and "\t" in body and max(map(len, trimmed)) <= 1:
+            self.separator = "\t"  # with one mark in a row, no tab lies between two
+        rows = {line.rstrip() for _, line in lines} - {""}
+        all_ink = len(rows) == 1 and bool(re.fullmatch(r" *1( 1)*", rows.pop()))  # the spaces part its cells
+        self.drawn = drawn or all_ink
+        """Whether a symbol stands for the background, so that spaces and empty cells are only layout."""
+
+    def __missing__(self, cell: str) -> int:
+        bare = cell.strip().strip('"').strip() if self.separator else cell
+        self[cell] = self.get(bare, _pixel(bare))
+        return self[cell]
+
+    def pixels(self, path: PathLike, number: int, text: str) -> bytes:
+        """A line's pixels, one in each byte."""
+        if self.separator is not None:
+            cells = text.split(self.separator)
+        elif self.drawn:
+            words = text.split()
+            cells = list(words[0]) if len(words) == 1 and _pixel(words[0]) != _MINUS else words
+        else:
+            cells = list(text.rstrip().ljust(len(text)))
+        row = bytes(map(self.__getitem__, cells))
+        if _WRONG in row:
+            cell = cells[row.index(_WRONG)]
+            raise FileError(path, f"{(cell.strip() or cell)[:20]!r} is no pixel: {_HELP}", number)
+        return row.rstrip(bytes([_EMPTY])) if self.drawn else row
 
 
 def _read_grid(path: PathLike, encoding: str | None) -> tuple[Bitmap, list[str]]:
@@ -161,16 +187,15 @@ def _read_grid(path: PathLike, encoding: str | None) -> tuple[Bitmap, list[str]]
     lines = [line for line in lines if line[0] > last_title]
     if len(lines) > MAX_PIXELS or sum(len(text) for _, text in lines) > 8 * MAX_PIXELS:
         raise FileError(path, f"the grid is past the limit of {MAX_PIXELS:,} cells")
-    style = _style_of(lines)
+    style = _GridStyle(lines)
     rows = (_drawn_rows if style.drawn else _blank_backed_rows)(path, lines, style)
     width = max(map(len, rows.values()), default=0)
     if not width:
         raise FileError(path, f"no grid was found: {_HELP}")
     if width * len(rows) > MAX_PIXELS:
         raise FileError(path, f"the grid is past the limit of {MAX_PIXELS:,} cells")
-    grid = np.full((len(rows), width), _EMPTY, np.int8)
-    for row, cells in zip(grid, rows.values(), strict=True):
-        row[: len(cells)] = cells
+    padded = b"".join(row.ljust(width, bytes([_EMPTY])) for row in rows.values())
+    grid = np.frombuffer(padded, np.uint8).reshape(-1, width)
 
     def refuse(cells: np.ndarray, cause: str) -> None:
         if cells.any():
@@ -178,7 +203,7 @@ def _read_grid(path: PathLike, encoding: str | None) -> tuple[Bitmap, list[str]]
             raise FileError(path, f"{cause}; write ? for an unknown pixel", line)
 
     if style.drawn:
-        grid = grid[:, (grid != _EMPTY).any(axis=0)]
+        grid = grid.compress((grid != _EMPTY).any(axis=0), axis=1)
         refuse(grid == _EMPTY, "a cell is empty")
     if (grid == _MINUS).any():
         refuse(grid == _OFF, "the grid mixes 0 and -1")
@@ -189,58 +214,26 @@ def _read_grid(path: PathLike, encoding: str | None) -> tuple[Bitmap, list[str]]
     return Bitmap(grid == _ON, grid != _UNKNOWN), left_out
 
 
-@functools.lru_cache(256)
-def _cell(text: str) -> int | None:
-    if text.lower() in _SYMBOLS:
-        return _SYMBOLS[text.lower()]
+def _pixel(cell: str) -> int:
     try:
-        return _NUMBERS.get(float(text.replace("−", "-").replace(",", ".")))
+        return _NUMBERS.get(float(cell.replace("−", "-").replace(",", ".")), _WRONG)
     except ValueError:
-        return None
+        return _SYMBOLS.get(cell.lower(), _WRONG)
 
 
 def _is_title(line: str) -> bool:
     """Whether a line is words, and no row with a slip in it."""
     cells = [cell for cell in re.split(r'[\t,;|"]', line) if cell.strip()]
-    if 2 * sum(_cell(cell.strip()) is not None for cell in cells) >= len(cells):
+    if 2 * sum(_pixel(cell.strip()) != _WRONG for cell in cells) >= len(cells):
         return False
     text = re.sub(r"(?i)true|false|\bnan\b|(?<=\d)e[+-]\d+|[\s,;|\"]", "", line)
     letters = len(re.findall(r"(?i)[^\W\d_xo]", text))
     return letters >= 2 and 4 * letters > len(text)
 
 
-def _style_of(lines: list[Line]) -> _GridStyle:
-    body, trimmed = "\n".join(line for _, line in lines), "\n".join(line.strip() for _, line in lines)
-    separator = next((mark for mark in "\t;|," if mark in trimmed), None)
-    letter_o = "0" if re.search("[#xX*@+1█■●]", body) else "1"
-    drawn = bool(re.search(r"(?i)[-.0–−_·□○░]|false", body) or (letter_o == "0" and re.search("[oO]", body)))
-    if separator is None and not drawn and "\t" in body and all(len(row) <= 1 for row in trimmed.split("\n")):
-        separator = "\t"  # with one mark in a row, no tab lies between two
-    rows = {line.rstrip() for _, line in lines} - {""}
-    all_ink = len(rows) == 1 and bool(re.fullmatch(r" *1( 1)*", rows.pop()))  # the spaces part its cells
-    return _GridStyle(separator, drawn or all_ink, letter_o)
-
-
-def _cells(path: PathLike, line: Line, style: _GridStyle) -> list[Any]:
-    number, text = line
-    if style.separator is not None:
-        cells = [cell.strip().strip('"').strip() for cell in text.split(style.separator)]
-    elif style.drawn:
-        words = text.split()
-        cells = list(words[0]) if len(words) == 1 and _cell(words[0]) != _MINUS else words
-    else:
-        cells = list(text.rstrip().ljust(len(text)))
-    while style.drawn and cells and not cells[-1]:
-        cells.pop()
-    values = [_cell(style.letter_o if cell in ("o", "O") else cell) for cell in cells]
-    if None in values:
-        raise FileError(path, f"{cells[values.index(None)][:20]!r} is no pixel: {_HELP}", number)
-    return values
-
-
-def _drawn_rows(path: PathLike, lines: list[Line], style: _GridStyle) -> dict[int, list[int]]:
+def _drawn_rows(path: PathLike, lines: list[Line], style: _GridStyle) -> dict[int, bytes]:
     """The rows by line number, where every pixel has a symbol."""
-    rows = {line[0]: cells for line in lines if (cells := _cells(path, line, style))}
+    rows = {number: row for number, text in lines if (row := style.pixels(path, number, text))}
     for (above, expected), (number, cells) in itertools.pairwise(rows.items()):
         if len(cells) != len(expected):
             cause = f"this row has {len(cells)} pixels, but line {above} has {len(expected)}"
@@ -248,7 +241,7 @@ def _drawn_rows(path: PathLike, lines: list[Line], style: _GridStyle) -> dict[in
     return rows
 
 
-def _blank_backed_rows(path: PathLike, lines: list[Line], style: _GridStyle) -> dict[int, list[int]]:
+def _blank_backed_rows(path: PathLike, lines: list[Line], style: _GridStyle) -> dict[int, bytes]:
     """The rows by line number, where the background is blank.
 
     Spaces after the last mark are pixels if they bring all rows to one width. A blank line above or below
@@ -256,7 +249,7 @@ def _blank_backed_rows(path: PathLike, lines: list[Line], style: _GridStyle) -> 
     """
     if style.separator is not None:  # a blank row has its separators
         lines = [(number, text) for number, text in lines if text.strip() or style.separator in text]
-    rows = {line[0]: _cells(path, line, style) for line in lines if line[1]}
+    rows = {number: style.pixels(path, number, text) for number, text in lines if text}
     marked = {number: text for number, text in lines if text.strip()}
     if style.separator is None and len({len(text) for text in marked.values()}) > 1:
         width = max(len(text.rstrip()) for text in marked.values())
@@ -265,7 +258,7 @@ def _blank_backed_rows(path: PathLike, lines: list[Line], style: _GridStyle) -> 
     spanning = [number for number, cells in rows.items() if number in marked or len(cells) >= width]
     if not spanning:
         return {}
-    return {k: rows.get(k, [])[:width] for k, _ in lines if spanning[0] <= k <= spanning[-1]}
+    return {k: rows.get(k, b"")[:width] for k, _ in lines if spanning[0] <= k <= spanning[-1]}
 
 
 def format_grid(ink: np.ndarray) -> str:

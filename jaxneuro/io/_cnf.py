@@ -46,7 +46,7 @@ def read_cnf(
     the header says, or else the suffix. `skip` and `encoding` are as for `read_table`. `report` is called
     with the `Reading`.
     """
-    if format not in (None, *_files.CLAUSE_FORMATS):
+    if format not in (None, "cnf", "wcnf"):
         raise FileError(path, f"the format must be cnf or wcnf, got {format!r}")
     text = _SATLIB_END.sub("", _COMMENT.sub("", _files.read_text(path, encoding, skip)))
     header, text = _header(path, text, format)
@@ -70,10 +70,8 @@ def read_cnf(
         problem = quadratic.Constrained(nothing, clauses)
     if report is not None:
         soft = weights[weights < math.inf]
-        notes = [
-            counted(size, "variable"),
-            f"{len(weights) - len(soft):,} hard and {len(soft):,} soft clauses",
-        ]
+        kinds = f"{len(weights) - len(soft):,} hard and {len(soft):,} soft clauses"
+        notes = [counted(size, "variable"), kinds]
         notes += ["the weights are so large that values keep only 15 digits"] if soft.sum() >= _EXACT else []
         report(Reading(header.format, len(clauses), notes=notes))
     return problem
@@ -82,11 +80,9 @@ def read_cnf(
 def _header(path: PathLike, text: str, format: str | None) -> tuple[_Header, str]:
     """What the line `p ...` says, and the text without it."""
     if (found := _HEADER.search(text)) is None:
-        if (format or _files.suffix_of(path)[1:]) != "wcnf" and (format or not _HARD.search(text)):
-            cause = (
-                "the line 'p cnf variables clauses' is missing; if clauses start with weights, name it .wcnf"
-            )
-            raise FileError(path, cause)
+        if _files.format_of(path, format) != "wcnf" and (format or not _HARD.search(text)):
+            advice = "if clauses start with weights, name it .wcnf"
+            raise FileError(path, f"the line 'p cnf variables clauses' is missing; {advice}")
         if not text.strip():
             raise FileError(path, "no clause was found")
         return _Header("wcnf"), text
@@ -101,9 +97,8 @@ def _header(path: PathLike, text: str, format: str | None) -> tuple[_Header, str
         raise FileError(path, cause, line_at(text, early.start()))
     with _files.blamed_on(path, line):
         check_variables(int(counts[2]))
-    header = _Header(
-        counts[1], int(counts[2]), int(counts[3]), Decimal(counts[4]) if counts[4] else None, line
-    )
+    top = Decimal(counts[4]) if counts[4] else None
+    header = _Header(counts[1], int(counts[2]), int(counts[3]), top, line)
     return header, text[: found.start()] + text[found.end() :]
 
 

@@ -1,17 +1,15 @@
 """What a column's heading says of its role, and when two names in a column may be one."""
 
-import functools
-import itertools
 import re
 import unicodedata
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 
 import numpy as np
 
 from jaxneuro._files import option
 from jaxneuro.io._layout import MOST_CELLS
-from jaxneuro.io._numbers import looks_numeric
-from jaxneuro.io._table import Table
+from jaxneuro.io._numbers import GLOBE, looks_numeric
+from jaxneuro.io._table import Table, composed, factorize
 
 _AXES = {
     "latitude": "lat latitude latitud latitudine breite breitengrad",
@@ -24,6 +22,7 @@ AXIS_OF = {word: axis for axis, words in _AXES.items() for word in words.split()
 _ROLES = {
     "name": "name city capital stop place location label address id",
     "side": f"ns ew n e hemisphere hem {' '.join(AXIS_OF)}",
+    "hemisphere": r"\w*hemisphere\w*",
     "distance": "distance",
     "weight": "^weight$ ^weights$ ^edge_?weight$ ^w$ ^value$ ^cost$",
     "edge label": "^(|id|edge_?id|index|key|label|type|time_?set|time_?stamp|date|year)$",
@@ -54,29 +53,38 @@ def headed(table: Table, role: str, among: Iterable[int] | None = None) -> list[
     return list(dict.fromkeys(c for pattern in patterns for c in headings if pattern.search(headings[c])))
 
 
-def _axis(heading: str) -> tuple[str | None, list[str]]:
-    """The axis that a heading names, if just one, and its other words but for a unit in brackets."""
-    words = words_of(re.sub(r"(?<=\S)\s*[(\[].*", "", heading))
-    words = words if AXIS_OF.keys() & words else words_of(heading)
-    axes = {AXIS_OF[word] for word in words if word in AXIS_OF}
-    return axes.pop() if len(axes) == 1 else None, _but_axis(" ".join(words))
+def _beside(heading: str, names: Collection[str]) -> list[str]:
+    """The words of a heading other than these."""
+    return [word for word in words_of(heading) if word not in names]
 
 
-def _but_axis(heading: str) -> list[str]:
-    return [word for word in words_of(heading) if word not in AXIS_OF]
+def _twins(first: Mapping[int, list[str]], second: Mapping[int, list[str]]) -> list[tuple[int, int]]:
+    """The pairs of columns whose other words agree, as those of stop_lat and stop_lon do."""
+    return [(a, b) for a in first for b in second if first[a] == second[b]]
+
+
+def _headed_by(headings: Sequence[str], axis: str) -> dict[int, list[str]]:
+    """The other words, but for a unit in brackets, of each heading that names this axis and no other."""
+    found = {}
+    for c, heading in enumerate(headings):
+        bare = re.sub(r"(?<=\S)\s*[(\[].*", "", heading)
+        heading = bare if AXIS_OF.keys() & words_of(bare) else heading
+        if {AXIS_OF[word] for word in words_of(heading) if word in AXIS_OF} == {axis}:
+            found[c] = _beside(heading, AXIS_OF)
+    return found
 
 
 def names_axes(cells: list[str]) -> bool:
     """Whether a row is a header that names coordinates."""
-    axes = {_axis(cell)[0] for cell in cells[:MOST_CELLS]}
-    return {"x", "y"} <= axes or {"latitude", "longitude"} <= axes
+    return any(all(_headed_by(cells[:MOST_CELLS], axis) for axis in pair) for pair in ("xy", GLOBE))
 
 
 def headed_axes(table: Table, wanted: Sequence[str]) -> dict[str, list[int]]:
-    """The columns headed by these axes with the same other words, as stop_lat and stop_lon are."""
-    found = [_headed_by(table, axis) for axis in wanted]
-    pairs = [(a, b) for a in found[0] for b in found[1] if found[0][a] == found[1][b]]
-    if not pairs and wanted[0] == "latitude":  # no other quantity is called so
+    """The column of each of these axes. Columns of text count only if all with that heading are."""
+    found = [_headed_by(table.header or (), axis) for axis in wanted]
+    found = [{c: own[c] for c in own if any(map(looks_numeric, table.top[c]))} or own for own in found]
+    pairs = _twins(*found[:2])
+    if not pairs and wanted == GLOBE:  # no other quantity is called so
         pairs = [(a, b) for a in found[0] for b in found[1]]
     if len(pairs) > 1:
         k = int(pairs[0][0] == pairs[1][0])
@@ -85,44 +93,36 @@ def headed_axes(table: Table, wanted: Sequence[str]) -> dict[str, list[int]]:
         raise ValueError(f"both {both} could be the {wanted[k]}; choose with {' and '.join(options)}")
     if not pairs:
         return {}
-    beside_x = _but_axis(table.names[pairs[0][0]])
-    heights = [c for third in found[2:] for c in third if _but_axis(table.names[c]) == beside_x]
+    beside_x = _beside(table.names[pairs[0][0]], AXIS_OF)
+    heights = [c for third in found[2:] for c in third if _beside(table.names[c], AXIS_OF) == beside_x]
     return {axis: [c] for axis, c in zip(wanted, [*pairs[0], *heights], strict=False)}
-
-
-def _headed_by(table: Table, axis: str) -> dict[int, list[str]]:
-    """The other words of each heading that names this axis. Columns of text count only if all are."""
-    axes = {c: _axis(heading) for c, heading in enumerate(table.header or ())}
-    found = {c: words for c, (named, words) in axes.items() if named == axis}
-    return {c: words for c, words in found.items() if any(map(looks_numeric, table.top[c]))} or found
 
 
 def headed_ends(cells: list[str] | None) -> list[int]:
     """The columns of an edge's ends, headed such as from and to, FromNodeId and ToNodeId, or id1 and id2."""
-    headings = [words_of(cell) for cell in (cells or [])[:MOST_CELLS]]
-    for first, second in _ENDS:
-        for words in sorted((words for words in headings if first in words), key=len):
-            twin, beside = [second if word == first else word for word in words], set(words) - {first}
+    headings = dict(enumerate(map(words_of, (cells or [])[:MOST_CELLS])))
+    for names in _ENDS:
+        first, second = (
+            {c: [word for word in words if word != name] for c, words in headings.items() if name in words}
+            for name in names
+        )
+        for a, b in sorted(_twins(first, second), key=lambda pair: len(first[pair[0]])):
             # A lone character means an end only beside a word such as node, though u and i also do so alone.
-            is_telling = len(first) > 1 or (beside <= _NODE_WORDS if beside else first in ("u", "i"))
-            if twin in headings and is_telling:
-                return [headings.index(words), headings.index(twin)]
+            if len(names[0]) > 1 or (set(first[a]) <= _NODE_WORDS if first[a] else names[0] in "ui"):
+                return [a, b]
     return []
 
 
 def named_nodes(table: Table, ends: list[int], *, loose: bool = False) -> tuple[np.ndarray, list[str]]:
-    """Each row's two nodes, as places among the names; and the names, in the order that they first come."""
-    columns = [table.column(c) for c in ends]
-    for c, cells in zip(ends, columns, strict=True):
-        if "" in cells:
-            table.check_no_summary()
-            raise table.error(cells.index(""), c, "the cell is empty", advise=True)
-    cells = list(itertools.chain.from_iterable(zip(*columns, strict=True)))
-    keys = list(map(functools.cache(_loosely), cells)) if loose else cells
-    firsts: dict[str, int] = {}  # the cell in which each node first comes
-    first_cells = np.fromiter(map(firsts.setdefault, keys, itertools.count()), int, len(keys))
-    places = np.cumsum(first_cells == np.arange(len(keys))) - 1
-    return places[first_cells].reshape(-1, 2), [cells[k] for k in firsts.values()]
+    """Each row's two nodes, as indices among the names; and the names, in the order that they first come."""
+    codes, cells = factorize(table.cells(ends))
+    if "" in cells:
+        table.check_no_summary()
+        row, end = divmod(int(np.argmax(codes == cells.index(""))), 2)
+        raise table.error(row, ends[end], "the cell is empty", advise=True)
+    nodes, _ = factorize(map(_loosely if loose else composed, cells))
+    firsts = np.unique(nodes, return_index=True)[1].tolist()
+    return nodes[codes].reshape(-1, 2), [composed(cells[k]) for k in firsts]
 
 
 def _loosely(name: str) -> str:
@@ -130,7 +130,7 @@ def _loosely(name: str) -> str:
     return unicodedata.normalize("NFKC", name).casefold().removesuffix(".")
 
 
-def first_twins(names: Iterable[str]) -> tuple[str, str, str] | None:
+def first_near_duplicates(names: Iterable[str]) -> tuple[str, str, str] | None:
     """Two names that may be meant as one, and what tells them apart."""
     spellings: dict[str, str] = {}
     for name in names:
@@ -139,6 +139,6 @@ def first_twins(names: Iterable[str]) -> tuple[str, str, str] | None:
     return None
 
 
-def note_of_twins(names: Iterable[str], things: str) -> list[str]:
-    twins = first_twins(names)
-    return [f"{twins[2]} tells {things} apart, as {twins[0][:30]} and {twins[1][:30]}"] if twins else []
+def note_of_near_duplicates(names: Iterable[str], things: str) -> list[str]:
+    found = first_near_duplicates(names)
+    return [f"{found[2]} tells {things} apart, as {found[0][:30]} and {found[1][:30]}"] if found else []

@@ -4,7 +4,7 @@ import contextlib
 import io
 import itertools
 import re
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -13,7 +13,7 @@ import scipy.sparse
 from jaxneuro._files import FileError, PathLike, Reading, blamed_on, line_at
 from jaxneuro._limits import check_variables
 from jaxneuro.io._columns import headed_ends
-from jaxneuro.io._table import parse_table
+from jaxneuro.io._table import Source, parse_table
 
 MAX_LINES = 15_000_000
 MAX_ROWS = 5_000_000  # the table reader holds every row as text
@@ -44,12 +44,13 @@ class Entries(NamedTuple):
 
     def pairs(self, first: int, size: int) -> np.ndarray:
         """The first two columns, which number `size` things from `first`, counted from 0."""
-        pairs = self.numbers[:, :2] - first
-        if (unfit := (pairs != np.rint(pairs)) | (pairs < 0) | (pairs >= size)).any():
-            entry, column = np.argwhere(unfit)[0]
+        ends = np.ascontiguousarray(self.numbers[:, :2].T)
+        pairs = ends.clip(first, first + size - 1).astype(np.int32)
+        if (unfit := pairs != ends).any():
+            entry, column = np.argwhere(unfit.T)[0]
             found = self.numbers[entry, column]
             raise self.error(entry, f"expected a number from {first} to {first + size - 1}, got {found:.15g}")
-        return pairs.astype(np.int32)
+        return pairs.T - first
 
     @property
     def values(self) -> np.ndarray:
@@ -70,9 +71,11 @@ class Entries(NamedTuple):
         return listed + mirror * (listed.T - scipy.sparse.diags_array(listed.diagonal()))
 
 
-def without(pattern: str, text: str) -> str:
-    """The text with the lines that start with `pattern` left blank."""
-    return re.sub(rf"(?i)\n[ \t]*(?:{pattern}).*", "\n", f"\n{text}")[1:]  # far quicker to find than ^
+def without_comments(text: str, start: str) -> str:
+    """The text with those lines left blank that match `start`: one character, and perhaps a lookahead."""
+    if start[0] not in text and start[0].upper() not in text:
+        return text
+    return re.sub(rf"(?i)\n[ \t]*{start}.*", "\n", f"\n{text}")[1:]  # far quicker to find than ^
 
 
 def from_position(text: str, position: int) -> str:
@@ -80,14 +83,14 @@ def from_position(text: str, position: int) -> str:
     return "\n" * (line_at(text, position) - 1) + text[position:]
 
 
-def parse_bare(path: PathLike, text: str, decimal: str | None) -> Entries | None:
+def parse_bare(source: Source) -> Entries | None:
     """Rows of up to three bare numbers, quickly and in little memory; None for anything else."""
-    text = without(r"#(?!\w)", text) if "#" in text else text
+    path, text, decimal = source.path, without_comments(source.text, r"#(?!\w)"), source.decimal
     if (first := re.search(r"[^\s,;|].{0,200}", text)) is None:
         return Entries(path, np.zeros((0, 3)), int)
     # The table reader decides a mark that may group thousands, and has limits for wide rows.
     doubtful = decimal not in (".", "point") and "." in text and _PLAINLY_DECIMAL.search(text) is None
-    if doubtful or decimal in (",", "comma") or len(CELL.findall(first[0])) > 3:
+    if source.header or doubtful or decimal in (",", "comma") or len(CELL.findall(first[0])) > 3:
         return None
 
     def line(entry: int) -> int:
@@ -102,36 +105,26 @@ def parse_bare(path: PathLike, text: str, decimal: str | None) -> Entries | None
 
 
 def parse_entries(
-    path: PathLike,
-    text: str,
-    widths: tuple[int, ...],
-    decimal: str | None,
-    options: Collection[str] = (),
-    announced: tuple[int, int] | None = None,
-    *,
-    or_half: bool = False,
+    source: Source, widths: tuple[int, ...], counts: Sequence[float] = (), line: int = 0
 ) -> Entries:
-    """Rows of numbers, of one of the `widths`. `announced` is their count, and the line that gives it.
-
-    With `or_half`, it may count each row twice.
-    """
-    entries = parse_bare(path, text, decimal)
-    if entries is None:
-        table = parse_table(path, text, decimal=decimal, options=options, max_rows=MAX_ROWS)
+    """Rows of numbers, of one of the `widths`. `counts` holds how many may follow, by what `line` says."""
+    if (entries := parse_bare(source)) is None:
+        table = parse_table(source, max_rows=MAX_ROWS)
         columns = list(range(table.width))
         if ends := headed_ends(table.header):
             columns = ends + [c for c in columns if c not in ends and not table.holds_text(c)]
-        entries = Entries(path, table.numbers(columns), table.lines.__getitem__)
+        entries = Entries(source.path, table.numbers(columns), table.lines.__getitem__)
     found, width = entries.numbers.shape
-    if announced and announced[0] not in (found, found * (1 + or_half)):
-        raise FileError(path, f"{announced[0]:,} entries are announced, but {found:,} follow", announced[1])
+    if counts and found not in counts:
+        raise FileError(source.path, f"{counts[0]:,} entries are announced, but {found:,} follow", line)
     if found and width not in widths:
         raise entries.error(0, f"expected {widths[0]} numbers on each line, got {width}")
     return entries
 
 
-def parse_counts(path: PathLike, text: str, meaning: str) -> tuple[list[int], int, str]:
+def parse_counts(source: Source, meaning: str) -> tuple[list[int], int, Source]:
     """A file's first numbers, of which the first is its problem's size; their line; and the rest of it."""
+    path, text, _, decimal, _ = source
     head = NUMERIC_LINE.search(text)
     cells = CELL.findall(head[0].partition("#")[0]) if head else []
     line = line_at(text, head.start()) if head else 1
@@ -141,7 +134,7 @@ def parse_counts(path: PathLike, text: str, meaning: str) -> tuple[list[int], in
     counts = [int(cell.partition(".")[0]) for cell in cells]
     with blamed_on(path, line):
         check_variables(counts[0])
-    return counts, line, from_position(text, head.end())
+    return counts, line, Source(path, from_position(text, head.end()), None, decimal, ("skip", "decimal"))
 
 
 def is_matrix_market(text: str) -> bool:
@@ -161,17 +154,17 @@ def parse_matrix_market(path: PathLike, text: str) -> tuple[scipy.sparse.csr_arr
             cause = f"expected {' or '.join(allowed)} in the banner, got {word[:40]}"
             raise FileError(path, cause, line_at(text, banner.start()))
     _, layout, field, symmetry = words[:4]
-    body = without("%", from_position(text, banner.end()))
+    body = without_comments(from_position(text, banner.end()), "%")
     meaning = "rows columns entries" if layout == "coordinate" else "rows columns"
-    (size, width, *count), line, body = parse_counts(path, body, meaning)
+    (size, width, *count), line, rest = parse_counts(Source(path, body, decimal="."), meaning)
     if size != width:
         raise FileError(path, f"the matrix must be square, got {size:,} by {width:,}", line)
     if layout == "coordinate":
-        entries = parse_entries(path, body, (2 if field == "pattern" else 3,), ".", (), (count[0], line))
+        entries = parse_entries(rest, (2 if field == "pattern" else 3,), count, line)
     else:  # the values of the whole matrix, or of its lower triangle, column by column
         whole, skew = symmetry == "general", symmetry == "skew-symmetric"  # which lists no diagonal
         expected = size * size if whole else size * (size + 1) // 2 - skew * size
-        entries = parse_entries(path, body, (1,), ".", (), (expected, line))
+        entries = parse_entries(rest, (1,), [expected], line)
         columns, rows = np.divmod(np.arange(expected), size) if whole else np.triu_indices(size, skew)
         entries = entries._replace(numbers=np.column_stack([rows + 1, columns + 1, entries.numbers]))
     pairs = entries.pairs(1, size)

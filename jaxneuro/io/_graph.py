@@ -3,7 +3,7 @@
 import itertools
 import re
 import string
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,10 +12,10 @@ from jaxneuro import _files, quadratic
 from jaxneuro._files import FileError, PathLike, Reading, Report, check_choice, option
 from jaxneuro._units import counted, listed
 from jaxneuro.io import _entries
-from jaxneuro.io._columns import headed, headed_ends, named_nodes, note_of_twins
+from jaxneuro.io._columns import headed, headed_ends, named_nodes, note_of_near_duplicates
 from jaxneuro.io._numbers import is_number
 from jaxneuro.io._square import Square, as_square
-from jaxneuro.io._table import TABLE_OPTIONS, Table, by_name, holding, parse_table
+from jaxneuro.io._table import Source, Table, by_name, holding, parse_table
 
 _FORMATS = ("gset", "dimacs", "mtx", "edges", "matrix")
 _NETWORKX_DATA = re.compile(r"\{(?:'weight': ([^,{}]*))?\}")
@@ -29,7 +29,7 @@ _TIMES = (6e8, 4e9)  # seconds since 1970, from 1989 to 2096
 
 class EdgeList(NamedTuple):
     pairs: np.ndarray
-    """Places in `labels`."""
+    """Indices into `labels`."""
     weights: np.ndarray
     labels: Sequence[Any]
     reading: Reading
@@ -77,14 +77,15 @@ def read_graph(
             raise ValueError(f"{_column_options()} are for a list of edges, and this is read as {format}")
         if format == "mtx":
             matrix, reading = _entries.parse_matrix_market(path, text)
-            pairs = np.column_stack(matrix.nonzero())
-            edges = EdgeList(
-                pairs, matrix.data[matrix.data != 0], range(1, matrix.shape[0] + 1), reading, True
-            )
+            pairs, labels = np.column_stack(matrix.nonzero()), range(1, matrix.shape[0] + 1)
+            edges = EdgeList(pairs, matrix.data[matrix.data != 0], labels, reading, is_matrix=True)
         elif format == "dimacs":
             edges = _dimacs(path, text)
         else:
-            edges = _rows_of_edges(path, text, format, chosen, header, decimal)
+            text = _entries.without_comments(text, r"%(?!\w)")
+            text = _NETWORKX_DATA.sub(lambda found: found[1] or "1", text) if "{" in text else text
+            file = Source(path, text, header, decimal)
+            edges = _gset(file) if format == "gset" else _unannounced(file, format, chosen)
         graph = _graph(edges, repeats)
     if report is not None:
         report(edges.reading)
@@ -104,47 +105,28 @@ def _has_tags(text: str) -> bool:
     return set(tagged) - {"c", "n"} == {first[0].split()[0].lower()}
 
 
-def _rows_of_edges(
-    path: PathLike,
-    text: str,
-    format: str | None,
-    chosen: dict[str, str],
-    header: bool | None,
-    decimal: str | None,
-) -> EdgeList:
+def _unannounced(source: Source, format: str | None, chosen: Mapping[str, str]) -> EdgeList:
     """The edges of a Gset file, a list or a matrix, none of which says what it is."""
-    text = _entries.without(r"%(?!\w)", text) if "%" in text else text
-    text = _NETWORKX_DATA.sub(lambda found: found[1] or "1", text) if "{" in text else text
-    holds_chosen = holding(column for column in by_name(chosen.values()) if column.casefold() != "none")
-
-    def known(cells: list[str]) -> bool:
-        return holds_chosen(cells) or ("from" not in chosen and bool(headed_ends(cells)))
-
-    def parse(header: bool | None) -> Table:
-        return parse_table(path, text, known, header=header, decimal=decimal, max_rows=_entries.MAX_ROWS)
-
-    edges = None if chosen or header or format == "matrix" else _plain(path, text, format, decimal)
-    edges = edges or _from_table(parse, header, format, chosen)
-    if format is None and not chosen and header is None and _starts_with_counts(path, text, edges):
-        return _gset(path, text, decimal)
+    edges = None if chosen or source.header or format == "matrix" else _plain(source, format)
+    edges = edges or _from_table(source, format, chosen)
+    if format is None and not chosen and source.header is None and _starts_with_counts(source, edges):
+        return _gset(source)
     return edges
 
 
-def _plain(path: PathLike, text: str, format: str | None, decimal: str | None) -> EdgeList | None:
+def _plain(source: Source, format: str | None) -> EdgeList | None:
     """The edges of a Gset file or of nothing but numbers; None for what needs the table reader."""
-    top = [_entries.CELL.findall(line.lstrip("# ")) for line in text[:_TOP].split("\n", 60)[:60]]
+    top = [_entries.CELL.findall(line.lstrip("# ")) for line in source.text[:_TOP].split("\n", 60)[:60]]
     headings = max((len(cells) for cells in top if headed_ends(cells)), default=0)
-    if format == "gset":
-        return _gset(path, text, decimal)
-    if format is None and (counts := _counts_line(text)):
+    if format is None and (counts := _counts_line(source.text)):
         advice = f"{counts.strip()[:40]!r} is read as Gset's counts: if it is an edge, it lacks its weight"
         try:
             with _files.advising(advice, "announced", "a number from 1"):
-                return _gset(path, text, decimal)
+                return _gset(source)
         except FileError:
             if not headings and not re.search(r"[,;|\t] *$", counts):  # or else an edge's cell is empty
                 raise
-    entries = _entries.parse_bare(path, text, decimal)
+    entries = _entries.parse_bare(source)
     if entries is None or headings > 2:
         return None
     rows, width = entries.numbers.shape
@@ -164,7 +146,7 @@ def _counts_line(text: str) -> str | None:
     return lines[0] if len(second) > 2 or announces_none else None
 
 
-def _starts_with_counts(path: PathLike, text: str, edges: EdgeList) -> bool:
+def _starts_with_counts(source: Source, edges: EdgeList) -> bool:
     """Whether the first of a list of numbered pairs is Gset's counts."""
     unheaded_pairs = list(edges.reading.columns.values()) == [["column 1"], ["column 2"]]
     if not unheaded_pairs or isinstance(edges.labels[0], str):
@@ -175,21 +157,16 @@ def _starts_with_counts(path: PathLike, text: str, edges: EdgeList) -> bool:
         return False
     if count <= nodes:
         cause = f"this could be an edge or the counts 'nodes edges'; add {option('format', 'gset', 'edges')}"
-        raise FileError(path, cause, _entries.parse_counts(path, text, "nodes edges")[1])
+        raise FileError(source.path, cause, _entries.parse_counts(source, "nodes edges")[1])
     return True
 
 
-def _gset(path: PathLike, text: str, decimal: str | None, *, or_half: bool = False) -> EdgeList:
-    (nodes, count), line, body = _entries.parse_counts(path, text, "nodes edges")
-    entries = _entries.parse_entries(
-        path, body, (3, 2), decimal, TABLE_OPTIONS, (count, line), or_half=or_half
-    )
-    return EdgeList(
-        entries.pairs(1, nodes),
-        entries.values,
-        range(1, nodes + 1),
-        Reading("a Gset file", len(entries.numbers)),
-    )
+def _gset(source: Source, *, dimacs: bool = False) -> EdgeList:
+    (nodes, count), line, body = _entries.parse_counts(source, "nodes edges")
+    counts = [count, count / 2] if dimacs else [count]  # DIMACS's own DSJC graphs count both directions
+    entries = _entries.parse_entries(body, (3, 2), counts, line)
+    reading = Reading("a DIMACS file" if dimacs else "a Gset file", len(entries.numbers))
+    return EdgeList(entries.pairs(1, nodes), entries.values, range(1, nodes + 1), reading)
 
 
 def _dimacs(path: PathLike, text: str) -> EdgeList:
@@ -204,16 +181,14 @@ def _dimacs(path: PathLike, text: str) -> EdgeList:
         above = [line if re.fullmatch(r"\s*\d+\s+\d+\s*", line) else "" for line in above]
         body = "\n".join([*above, rest])
         if not any(above):
-            entries = _entries.parse_entries(path, body, (3, 2), ".")
+            entries = _entries.parse_entries(Source(path, body, None, ".", ["skip"]), (3, 2))
             return _numbered(entries, Reading("a DIMACS file", len(entries.numbers)), weight_is_named=True)
-    edges = _gset(path, body, ".", or_half=True)  # the challenge's own DSJC graphs count both directions
-    edges.reading.format = "a DIMACS file"
-    return edges
+    return _gset(Source(path, body, decimal="."), dimacs=True)
 
 
 def _numbered(entries: _entries.Entries, reading: Reading, *, weight_is_named: bool = False) -> EdgeList:
     """Nodes in rising order, from 0 or 1 with any gaps filled, unless most numbers would be gaps."""
-    ends, weights = entries.numbers[:, :2], entries.values
+    ends, weights = np.ascontiguousarray(entries.numbers[:, :2]), entries.values
     if (unfit := (ends != np.rint(ends)) | (np.abs(ends) >= 2**53)).any():
         cause = f"a node's number must be whole and below 2^53, got {ends[unfit][0]:.15g}"
         raise entries.error(int(unfit.argmax()) // 2, cause)
@@ -229,11 +204,18 @@ def _numbered(entries: _entries.Entries, reading: Reading, *, weight_is_named: b
     return EdgeList(pairs.reshape(-1, 2), weights, labels.tolist(), reading)
 
 
-def _from_table(
-    parse: Callable[[bool | None], Table], header: bool | None, format: str | None, chosen: Mapping[str, str]
-) -> EdgeList:
-    """The edges in the table that `parse(header)` gives. `chosen` holds the columns that the user named."""
-    table = parse(header)
+def _table(source: Source, chosen: Mapping[str, str]) -> Table:
+    holds_chosen = holding(column for column in by_name(chosen.values()) if column.casefold() != "none")
+
+    def known(cells: list[str]) -> bool:
+        return holds_chosen(cells) or ("from" not in chosen and bool(headed_ends(cells)))
+
+    return parse_table(source, known, _entries.MAX_ROWS)
+
+
+def _from_table(source: Source, format: str | None, chosen: Mapping[str, str]) -> EdgeList:
+    """The edges of a list or a matrix. `chosen` holds the columns that the user named."""
+    table = _table(source, chosen)
     if format != "edges" and not chosen:
         square = as_square(table)
         if format == "matrix" or _is_matrix(square):
@@ -246,15 +228,15 @@ def _from_table(
     ends, weights = _columns(table, chosen)
     if not chosen and table.header is None and table.width == 3 and table.height > 1:
         _check_not_tagged(table)
-    if header is None and not weights and not _is_numbered(table, ends):
-        table = _check_first_row(table, ends, parse)
+    if source.header is None and not weights and not _is_numbered(table, ends):
+        table = _check_first_row(source, table, ends)
         ends, weights = _columns(table, chosen)
     reading = table.reading("edges", {"from": ends[:1], "to": ends[1:], "weight": weights})
     if _is_numbered(table, ends):
         entries = _entries.Entries(table.path, table.numbers(ends + weights), table.lines.__getitem__)
         return _numbered(entries, reading, weight_is_named=table.header is not None or "weight" in chosen)
     pairs, names = named_nodes(table, ends)
-    reading.notes += note_of_twins(names, "nodes")
+    reading.notes += note_of_near_duplicates(names, "nodes")
     return EdgeList(pairs, table.numbers(weights)[:, 0] if weights else np.ones(table.height), names, reading)
 
 
@@ -340,12 +322,12 @@ def _is_numbered(table: Table, ends: list[int]) -> bool:
     return 5 * sum(map(is_number, cells)) >= 4 * len(cells)
 
 
-def _check_first_row(table: Table, ends: list[int], parse: Callable[[bool | None], Table]) -> Table:
+def _check_first_row(source: Source, table: Table, ends: list[int]) -> Table:
     """In pairs of names, the first row is a header if its words are known, and an edge if they come again."""
     if table.header and table.width > 2:
         return table
     if table.header and not (headed_ends(table.header) or table.commented_header):
-        table = parse(False)
+        table = parse_table(source._replace(header=False), max_rows=_entries.MAX_ROWS)
         if table.width != 2:
             return table
     if table.header:
@@ -364,38 +346,40 @@ def _check_first_row(table: Table, ends: list[int], parse: Callable[[bool | None
 
 def _graph(edges: EdgeList, repeats: str | None) -> quadratic.MaxCut:
     """The graph, with a note in the reading of its size and of what became of loops and repeated edges."""
-    proper = edges.pairs[:, 0] != edges.pairs[:, 1]
-    edges = edges._replace(pairs=edges.pairs[proper].astype(np.int64), weights=edges.weights[proper])
-    keys = edges.pairs.min(axis=1) * len(edges.labels) + edges.pairs.max(axis=1)
+    proper, notes = np.not_equal(*edges.pairs.T), edges.reading.notes
+    ends, weights = edges.pairs.T.compress(proper, axis=1), edges.weights[proper]
+    keys = ends.min(axis=0).astype(np.int64) * len(edges.labels) + ends.max(axis=0)
     distinct = int(np.count_nonzero(np.diff(np.sort(keys), prepend=-1)))
-    edges.reading.notes.insert(0, f"{counted(len(edges.labels), 'node')} and {counted(distinct, 'edge')}")
-    if loops := int((~proper).sum()):
-        edges.reading.notes.append(f"left out {counted(loops, 'loop')}, which no cut crosses")
-    if distinct < len(keys):
-        edges = _with_repeats(edges, keys, repeats)
-    return quadratic.MaxCut.from_edges(edges.pairs, edges.weights, labels=edges.labels)
+    notes.insert(0, f"{counted(len(edges.labels), 'node')} and {counted(distinct, 'edge')}")
+    if loops := len(proper) - len(keys):
+        notes.append(f"left out {counted(loops, 'loop')}, which no cut crosses")
+    again, both_ways = len(keys) - distinct, False
+    if again and (again == distinct or edges.is_matrix or repeats == "once"):  # they may not add up
+        _, firsts, groups = np.unique(keys, return_index=True, return_inverse=True)
+        agree = np.allclose(weights, weights[firsts][groups], rtol=1e-6, atol=0)
+        rising = np.bincount(groups, ends[0] < ends[1])
+        both_ways = bool(agree and (np.bincount(groups) == 2).all() and (rising == 1).all())
+        repeats = _repeats(repeats, agree=agree, both_ways=both_ways, is_matrix=edges.is_matrix)
+        if repeats == "once":
+            ends, weights = ends[:, firsts], weights[firsts]
+    repeated = counted(again, "repeated edge")
+    if again and repeats != "once":
+        notes.append(f"summed {repeated} ({option('repeats', 'once')} counts each once)")
+    elif again and not (both_ways and edges.is_matrix):
+        cause = "every edge is listed both ways, and counts once" if both_ways else f"left out {repeated}"
+        notes.append(f"{cause} ({option('repeats', 'add')} sums them)")
+    return quadratic.MaxCut.from_edges(ends.T, weights, labels=edges.labels)
 
 
-def _with_repeats(edges: EdgeList, keys: np.ndarray, repeats: str | None) -> EdgeList:
-    """The edges to add up, of which those between the same two nodes share a key."""
-    order = np.argsort(keys, kind="stable")
-    pairs, weights, is_new = edges.pairs[order], edges.weights[order], np.diff(keys[order], prepend=-1) > 0
-    agree = np.allclose(weights, weights[is_new][np.cumsum(is_new) - 1], rtol=1e-6, atol=0)
-    both_ways = agree and 2 * is_new.sum() == len(pairs) and (pairs[::2] == pairs[1::2, ::-1]).all()
-    once = edges._replace(pairs=pairs[is_new], weights=weights[is_new])
-    if edges.is_matrix and both_ways:
-        return once
-    if edges.is_matrix and repeats is None:
+def _repeats(asked: str | None, *, agree: bool, both_ways: bool, is_matrix: bool) -> str:
+    """Whether repeated edges "add" up or count "once". They `agree` if each comes with one weight."""
+    if both_ways and (is_matrix or asked is None):
+        return "once"
+    if is_matrix and asked is None:
         advice = f"add {option('repeats', 'add')} to sum the two directions"
         advice += f", or {option('repeats', 'once')}" if agree else ""
         raise ValueError(f"the matrix is not symmetric; {advice}")
-    if repeats == "once" and not agree:
+    if asked == "once" and not agree:
         cause = "an edge comes again with another weight, so it cannot count once"
         raise ValueError(f"{cause}; use {option('repeats', 'add')}")
-    again = counted(int((~is_new).sum()), "repeated edge")
-    if repeats == "once" or (repeats is None and both_ways):
-        cause = "every edge is listed both ways, and counts once" if both_ways else f"left out {again}"
-        edges.reading.notes.append(f"{cause} ({option('repeats', 'add')} sums them)")
-        return once
-    edges.reading.notes.append(f"summed {again} ({option('repeats', 'once')} counts each once)")
-    return edges
+    return asked or "add"

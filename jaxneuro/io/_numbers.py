@@ -170,7 +170,7 @@ class Stream(NamedTuple):
         return value
 
     def error_at(self, position: int, cause: str) -> FileError:
-        """An error that names the line of a place in the text."""
+        """An error that names the line of a character."""
         return FileError(self.path, cause, self.line - 1 + line_at(self.text, position))
 
     def error(self, index: int, cause: str) -> FileError:

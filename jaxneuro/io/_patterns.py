@@ -2,8 +2,10 @@
 
 import contextlib
 import dataclasses
-import math
+import itertools
+import operator
 import re
+from collections import defaultdict
 from collections.abc import Collection, Iterable, Sequence
 from typing import Any, NamedTuple
 
@@ -13,9 +15,9 @@ from jaxneuro import feedforward
 from jaxneuro._files import FileError, PathLike, Reading, advising, check_choice, option
 from jaxneuro._fitting import indicators, looks_like_labels
 from jaxneuro._units import counted, listed
-from jaxneuro.io._columns import first_twins, headed, note_of_twins
+from jaxneuro.io._columns import first_near_duplicates, headed, note_of_near_duplicates
 from jaxneuro.io._numbers import GAPS, is_number, is_text
-from jaxneuro.io._table import MAX_CELLS, Table, by_name, read_table, write_table
+from jaxneuro.io._table import GAPS_AS_NAN, MAX_CELLS, Table, by_name, composed, read_table, write_table
 
 MAX_CATEGORIES = 1000
 _MOST_UNASKED = 100  # categories; a column with more holds names
@@ -23,6 +25,10 @@ _WHOLE = re.compile(r"[0-9]{1,30}([.,]0{1,2})?")
 _BOOLEANS = ({"false", "true"}, {"no", "yes"})
 _QUANTITY = re.compile(r"([-+]?[$€£¥]?) ?\d[\d.,]*(?: ?([%$€£¥]|°\w?)| ([^\W\d]{1,8}))?")  # $5, 12 kg
 _DECIMAL_COMMA = re.compile(r"-?\d+,\d*")
+
+
+Factors = dict[int, tuple[np.ndarray, list[str]]]
+"""For some columns: each row's index among the column's distinct cells, and those cells."""
 
 
 class InputColumns(NamedTuple):
@@ -41,9 +47,16 @@ class InputColumns(NamedTuple):
         return found
 
     @property
+    def numeric(self) -> list[int]:
+        return [c for c, known in zip(self.columns, self.categories, strict=True) if known is None]
+
+    @property
+    def categorical(self) -> list[int]:
+        return list(itertools.compress(self.columns, self.categories))
+
+    @property
     def parts(self) -> dict[str, list[int]]:
-        categorical = [c for c, known in zip(self.columns, self.categories, strict=True) if known]
-        return {"inputs": self.columns, "as categories": categorical}
+        return {"inputs": self.columns, "as categories": self.categorical}
 
 
 class PatternTable(NamedTuple):
@@ -84,32 +97,16 @@ class PatternTable(NamedTuple):
         Cells keep their text, except that inputs and targets with decimal commas or grouped thousands are
         written plainly, as the added numbers are.
         """
-        table, names = self.table, list(self.table.names)
+        names = list(self.table.names)
         for heading in headings:
             while heading in names:
                 heading = f"new {heading}"
             names.append(heading)
-        numeric = [c for c, known in zip(*self.inputs, strict=True) if known is None]
-        if self.y is not None and not self.classify:
-            numeric += self.targets
-        values = table.numbers(numeric, fill=dict.fromkeys(GAPS, np.nan))
-        beside, nothing = dict(zip(self.rows.tolist(), added, strict=True)), [""] * len(headings)
-
-        def row(k: int) -> list[Any]:
-            cells: list[Any] = table.row(k)
-            for c, value in zip(numeric, values[k].tolist(), strict=True):
-                if not (_spells(cells[c], value) or math.isnan(value)):
-                    cells[c] = value
-            return [*cells, *beside.get(k, nothing)]
-
-        write_table(path, names, map(row, range(table.height)))
-
-
-def _spells(cell: str, value: float) -> bool:
-    try:
-        return float(cell) == value
-    except ValueError:
-        return False
+        numeric = [*self.inputs.numeric, *(() if self.classify else self.targets)]
+        more: list[Sequence[Any]] = [[""] * len(headings)] * self.table.height
+        for row, cells in zip(self.rows.tolist(), added, strict=True):
+            more[row] = cells
+        write_table(path, names, map(operator.iadd, self.table.respelled(numeric), more))
 
 
 def read_patterns(
@@ -142,10 +139,15 @@ def read_patterns(
     table = _read_samples(path, header, names, decimal=decimal, skip=skip, encoding=encoding)
     table = dataclasses.replace(table, options=[*table.options, "ignore", "categories"])
     aims = table.find(targets)
-    chosen, left_out, notes = _choose_inputs(table, inputs, ignore, categories, aims, literal=not missing)
+    forced = table.find(categories)
+    kinds, left_out, notes = _choose_inputs(table, table.find(inputs), table.find(ignore), forced, aims)
+    factors = _factorize(table, [c for c in kinds if kinds[c] != "numbers"])
+    known = {c: _categories(table, c, factors[c][1], literal=c in forced and not missing) for c in factors}
+    notes += [note for own in known.values() for note in note_of_near_duplicates(own, "categories")]
+    chosen = InputColumns(list(kinds), list(map(known.get, kinds)))
     if aims:  # a saved model finds its columns by name
         table.named([table.names[c] for c in chosen.columns + aims])
-    x, gaps = _input_values(table, chosen)
+    x, gaps = _input_values(table, chosen, factors)
     unknown = _target_gaps(table, aims, literal=bool(classify) and not missing)
     rows, dropped = _usable_rows(table, gaps, unknown, missing)
     used, x = (table.take(rows), x[rows]) if len(rows) < table.height else (table, x)
@@ -169,7 +171,9 @@ def read_patterns_for(
     table = _read_samples(path, header, names, decimal=decimal, skip=skip, encoding=encoding)
     columns, targets = _model_columns(table, model)
     inputs = InputColumns(columns, list(model.categories or [None] * len(columns)))
-    x, gaps = _input_values(table, inputs, unknown_is_gap=bool(missing))
+    x, gaps = _input_values(
+        table, inputs, _factorize(table, inputs.categorical), unknown_is_gap=bool(missing)
+    )
     rows, notes = _usable_rows(table, gaps, {}, missing)
     used, x = (table.take(rows), x[rows]) if len(rows) < table.height else (table, x)
     y = _known_targets(used, targets, model)
@@ -225,23 +229,16 @@ def _could_be_headings(rows: list[list[str]]) -> bool:
 
 
 def _choose_inputs(
-    table: Table,
-    chosen: Sequence[str],
-    ignored: Sequence[str],
-    categorical: Sequence[str],
-    targets: Sequence[int],
-    *,
-    literal: bool,
-) -> tuple[InputColumns, list[int], list[str]]:
-    """The inputs, the columns that were left out unasked, and notes of why.
+    table: Table, named: list[int], ignored: list[int], forced: list[int], targets: list[int]
+) -> tuple[dict[int, str], list[int], list[str]]:
+    """What each input column holds, the columns that were left out unasked, and notes of why.
 
-    Without targets, a column of categories is likely to be the answer, so it is an input only if the user
-    names it or there is no other. With `literal`, the likes of NA are values in the `categorical` columns.
+    `forced` are those to take as categories. Without targets, any other column of categories is likely to be
+    the answer, so it is an input only if the user names it or there is no other.
     """
-    forced, named = table.find(categorical), table.find(chosen)
     if set(named + forced) & set(targets):
         raise FileError(table.path, "a column cannot be both an input and a target")
-    taken = {*targets, *table.find(ignored)}
+    taken = {*targets, *ignored}
     columns = [c for c in dict.fromkeys((named or list(range(table.width))) + forced) if c not in taken]
     kinds = {c: "categories" if c in forced else _kind(table, c, named=c in named) for c in columns}
     unasked = [c for c in columns if c not in named + forced]
@@ -251,20 +248,14 @@ def _choose_inputs(
     if not any(kinds[c] in wanted for c in columns) and table.width - len(targets) == 1:
         kinds = {c: "numbers" if kind == "row numbers" else kind for c, kind in kinds.items()}
     left_out = [c for c in unasked if kinds[c] not in wanted]
-    columns = [c for c in columns if c not in left_out]
     reasons = [
         f"{kind}: {listed([table.names[c] for c in left_out if kinds[c] == kind])}"
         for kind in dict.fromkeys(kinds[c] for c in left_out)
     ]
     notes = [f"as {', as '.join(reasons)} ({option('inputs')} takes them)"] if reasons else []
-    if not columns:
+    if len(left_out) == len(columns):
         raise FileError(table.path, "; ".join(["no column is left to serve as an input", *notes]))
-    categories = [
-        None if kinds[c] == "numbers" else _categories(table, c, literal=literal and c in forced)
-        for c in columns
-    ]
-    notes += [note for known in categories for note in note_of_twins(known or (), "categories")]
-    return InputColumns(columns, categories), left_out, notes
+    return {c: kinds[c] for c in columns if c not in left_out}, left_out, notes
 
 
 def _kind(table: Table, column: int, *, named: bool) -> str:
@@ -319,8 +310,14 @@ def _gaps_among(cells: Collection[str], *, literal: bool = False) -> frozenset[s
     return GAPS - {"-"} if "+" in cells else GAPS
 
 
-def _categories(table: Table, column: int, *, literal: bool) -> tuple[str, ...]:
-    cells = dict.fromkeys(table.column(column))
+def _factorize(table: Table, columns: list[int]) -> Factors:
+    """Read the columns in one pass over the table."""
+    indices = [defaultdict[str, int](itertools.count().__next__) for _ in columns]
+    codes = np.fromiter(map(operator.getitem, itertools.cycle(indices), table.cells(columns)), np.int32)
+    return {c: (codes[k :: len(columns)], list(map(composed, indices[k]))) for k, c in enumerate(columns)}
+
+
+def _categories(table: Table, column: int, cells: list[str], *, literal: bool) -> tuple[str, ...]:
     gaps = _gaps_among(cells, literal=literal)
     spellings = {cell.casefold(): cell for cell in reversed(cells) if cell not in gaps}
     if not 1 <= len(spellings) <= MAX_CATEGORIES:
@@ -332,29 +329,28 @@ def _categories(table: Table, column: int, *, literal: bool) -> tuple[str, ...]:
 
 
 def _input_values(
-    table: Table, inputs: InputColumns, *, unknown_is_gap: bool = False
+    table: Table, inputs: InputColumns, factors: Factors, *, unknown_is_gap: bool = False
 ) -> tuple[np.ndarray, dict[int, np.ndarray]]:
     """A row of numbers for each row, with NaN in its gaps; and which cells of each column are gaps."""
     width = len(inputs.names(table.names))
     if width * table.height > MAX_CELLS:
         cause = f"with a column for each category, there are more cells than the limit of {MAX_CELLS:,}"
         raise FileError(table.path, cause)
-    numeric = [c for c, known in zip(*inputs, strict=True) if known is None]
     advice = f"a column can be named in {option('categories')} or {option('ignore')}"
     with advising(advice, "is not a number") if "ignore" in table.options else contextlib.nullcontext():
-        numbers = table.numbers(numeric, fill=dict.fromkeys(GAPS, np.nan))
-    blocks = dict(zip(numeric, numbers.T[:, :, None], strict=True))
+        numbers = table.numbers(inputs.numeric, fill=GAPS_AS_NAN)
+    blocks = dict(zip(inputs.numeric, numbers.T[:, :, None], strict=True))
     for c, known in zip(*inputs, strict=True):
         if known is not None:
-            cells = table.column(c)
-            blocks[c] = indicators(cells, known)
-            unmatched = np.flatnonzero(np.isnan(blocks[c][:, 0])).tolist()
-            unknown = [row for row in unmatched if cells[row] not in GAPS]
+            codes, cells = factors[c]
+            coded = indicators(cells, known)
+            unknown = [k for k in np.flatnonzero(np.isnan(coded[:, 0])) if cells[k] not in GAPS]
             if unknown and not unknown_is_gap:
                 cause = f"{cells[unknown[0]][:40]!r} is none of the model's categories, {listed(known)}"
                 advice = f"{option('missing', 'drop', 'fill')} takes it for a gap"
-                raise table.error(unknown[0], c, f"{cause}; {advice}")
-    values = numbers if numeric == inputs.columns else np.hstack([blocks[c] for c in inputs.columns])
+                raise table.error(int(np.argmax(codes == unknown[0])), c, f"{cause}; {advice}")
+            blocks[c] = coded.take(codes, axis=0)
+    values = np.hstack([blocks[c] for c in inputs.columns]) if factors else numbers
     return values, {c: np.isnan(block[:, 0]) for c, block in blocks.items()}
 
 
@@ -446,8 +442,8 @@ def _check_labels(table: Table, column: int, cells: list[str], *, trusted: bool)
         raise table.error(cells.index(broken), column, cause)
     if trusted:
         return
-    if twins := first_twins(labels):
-        earlier, later, difference = twins
+    if found := first_near_duplicates(labels):
+        earlier, later, difference = found
         cause = f"{later[:40]!r} differs from {earlier[:40]!r} only in {difference}"
         advice = f"if it is a class of its own, add {option('classify', True)}"
         raise table.error(cells.index(later), column, f"{cause}; {advice}")

@@ -8,8 +8,10 @@ import math
 import re
 import tempfile
 from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import scipy.sparse
@@ -64,6 +66,21 @@ _QCMATRIX = re.compile(  # its lines are indented, or blank, or comments, or of 
 _PULP_SENSE = re.compile(r"^\*SENSE:[ \t]*(\w+)", re.MULTILINE)
 
 
+@dataclass
+class _Extras:
+    """What the file says that HiGHS does not report."""
+
+    binaries: set[str] = field(default_factory=set)
+    """The variables that are binary, whatever bounds they have."""
+    stand_ins: dict[Pair, str] = field(default_factory=dict)
+    """The variable that stands for each product in an LP file's constraints."""
+    matrices: list[tuple[str, int, list[tuple[Pair, float]]]] = field(default_factory=list)
+    """The row, the line and the entries of each QCMATRIX section."""
+    maximize: bool | None = None
+    sign: int = 1
+    """That with which the objective is written."""
+
+
 def read_programme(
     path: PathLike,
     *,
@@ -78,19 +95,15 @@ def read_programme(
     constraints keep their names. `format` is "lp" or "mps", and by default the suffix. `skip` and `encoding`
     are as for `read_table`. `report` is called with the `Reading`.
     """
-    if not _files.is_programme(path, format):
+    if (format := _files.format_of(path, format)) not in ("lp", "mps"):
         raise FileError(path, "expected a name that ends in .lp or .mps, or one of them as the format")
-    format = format or _files.suffix_of(path)[1:]
     text = _files.read_text(path, encoding, skip).replace("\u00a0", " ")  # as a web page spaces it
-    text, binaries, pairs = _plain_lp(path, text) if format == "lp" else (text, set(), {})
-    text, matrices = _without_matrices(path, text) if format == "mps" else (text, [])
-    text, maximize, sign = _plain_mps(path, text) if format == "mps" else (text, None, 1)
-    model = _parsed(path, text, format)
+    extras = _Extras()
+    model = _parsed(path, (_plain_lp if format == "lp" else _plain_mps)(path, text, extras), format)
     if not model.lp_.num_col_:
         raise FileError(path, f"no variable was found: is this {format.upper()} format?")
     with _files.blamed_on(path):
-        products = _row_products(path, model.lp_, pairs, matrices)
-        problem, slack = _problem(model, binaries, products, maximize, sign)
+        problem, slack = _problem(path, model, extras)
     if report is not None:
         goal = f"the objective is {'maximised' if problem.maximize else 'minimised'}"
         notes = [counted(problem.size, "variable"), goal]
@@ -104,11 +117,8 @@ def _shown(text: str) -> str:
     return text.translate(_SHOWN)
 
 
-def _plain_lp(path: PathLike, text: str) -> tuple[str, set[str], dict[Pair, str]]:
-    """The text without names such as x[0], lazy constraints' headings, or a row's constants and products.
-
-    Also the variables that are binary, whatever bounds they have; and what stands for each product.
-    """
+def _plain_lp(path: PathLike, text: str, extras: _Extras) -> str:
+    """The text without names such as x[0], lazy constraints' headings, or a row's constants and products."""
     text = re.sub(r"\\.*", "", text)
     if _LP_SOLVE.match(text):
         advice = "convert it with lp_solve FILE -wfmps NEW.mps"
@@ -116,16 +126,15 @@ def _plain_lp(path: PathLike, text: str) -> tuple[str, set[str], dict[Pair, str]
     text = _MORE_ROWS.sub("\n", _INDEX.sub(lambda index: index[0].translate(_HIDDEN), text))
     headings = list(_SECTION.finditer(text))
     starts = [*(heading.start() for heading in headings), len(text)]
-    sections, bits = [text[: starts[0]]], set[str]()
-    pairs: dict[Pair, str] = {}
+    sections = [text[: starts[0]]]
     for heading, end in zip(headings, starts[1:], strict=True):
         body = text[heading.end() : end]
         if heading["rows"]:
-            body = _linearized(path, body, line_at(text, heading.end()), pairs)
+            body = _linearized(path, body, line_at(text, heading.end()), extras.stand_ins)
             body = _CONSTANT.sub(lambda found: f"{found[0]} {_ONE} " if found["term"] else found[0], body)
-        bits.update(body.split() if heading["bits"] else ())
+        extras.binaries.update(body.split() if heading["bits"] else ())
         sections.append(heading[0] + body)
-    return "".join(sections), bits, pairs
+    return "".join(sections)
 
 
 def _linearized(path: PathLike, rows: str, line: int, pairs: dict[Pair, str]) -> str:
@@ -153,49 +162,23 @@ def _linearized(path: PathLike, rows: str, line: int, pairs: dict[Pair, str]) ->
     return _BRACKET.sub(plain, rows) if "[" in rows else rows
 
 
-class _Matrix(NamedTuple):
-    """A QCMATRIX section, whose every entry counts once."""
-
-    row: str
-    line: int
-    entries: list[tuple[Pair, float]]
-
-
-def _without_matrices(path: PathLike, text: str) -> tuple[str, list[_Matrix]]:
-    """An MPS file's text without its QCMATRIX sections; and those."""
-    matrices, line, position = [], 1, 0
+def _without_matrices(path: PathLike, text: str, extras: _Extras) -> str:
+    """An MPS file's text without its QCMATRIX sections, whose every entry counts once."""
+    line, position = 1, 0
     for section in _QCMATRIX.finditer(text):
-        line, position = line + text.count("\n", position, section.start()), section.start()
-        matrices.append(_Matrix(section[1], line, []))
+        line, position, entries = line + text.count("\n", position, section.start()), section.start(), []
         for below, words in enumerate(map(str.split, section[2].split("\n"))):
             if words and not words[0].startswith("*"):
                 if len(words) != 3 or not re.fullmatch(rf"[-+]?{_NUMBER}", words[2]):
                     raise FileError(path, "a line of QCMATRIX has two variables and a number", line + below)
-                matrices[-1].entries.append(((words[0], words[1]), float(words[2])))
-    return _QCMATRIX.sub(lambda section: "\n" * section[0].count("\n"), text), matrices
+                entries.append(((words[0], words[1]), float(words[2])))
+        extras.matrices.append((section[1], line, entries))
+    return _QCMATRIX.sub(lambda section: "\n" * section[0].count("\n"), text)
 
 
-def _row_products(
-    path: PathLike, lp: Any, pairs: dict[Pair, str], matrices: list[_Matrix]
-) -> list[tuple[int, Pair, float]]:
-    """The row, the factors and the coefficient of each product in a constraint."""
-    found, rows = [], {name: row for row, name in enumerate(lp.row_names_)}
-    for name, line, entries in matrices:
-        if name not in rows:
-            raise FileError(path, f"QCMATRIX names {name[:40]!r}, which is no constraint", line)
-        found += [(rows[name], *entry) for entry in entries]
-    factors = {variable: pair for pair, variable in pairs.items()}
-    held, names = _coefficients(lp).tocoo(), lp.col_names_
-    own = np.array([name in factors for name in names])[held.col]
-    stand_ins = zip(held.row[own].tolist(), held.col[own].tolist(), held.data[own].tolist(), strict=True)
-    return found + [(row, factors[names[column]], value) for row, column, value in stand_ins]
-
-
-def _plain_mps(path: PathLike, text: str) -> tuple[str, bool | None, int]:
-    """The text with the objective first and lazy constraints among the rest.
-
-    Also whether to maximise, and the sign with which the objective is written.
-    """
+def _plain_mps(path: PathLike, text: str, extras: _Extras) -> str:
+    """The text with the objective first, lazy constraints among the rest, and no sense or QCMATRIX."""
+    text = _without_matrices(path, text, extras)
     text = re.sub(r"(?i)\n(?:LAZYCONS|USERCUTS)(?:[ \t]+\d)?[ \t]*(?=\n)", "\n", text)
     text, sense = _without_section(text, "OBJSEN[SC]E?")
     text, objective = _without_section(text, "OBJNAME")
@@ -212,8 +195,9 @@ def _plain_mps(path: PathLike, text: str) -> tuple[str, bool | None, int]:
         if own is not (first := free[0]):
             between = text[first.end() : own.start()]
             text = text[: first.start()] + own[0] + between + first[0] + text[own.end() :]
-    maximize = sense[1].upper().startswith("MAX") if sense else None
-    return text, maximize, _pulp_sign(path, text) if comment and maximize else 1
+    extras.maximize = sense[1].upper().startswith("MAX") if sense else None
+    extras.sign = _pulp_sign(path, text) if comment and extras.maximize else 1
+    return text
 
 
 def _pulp_sign(path: PathLike, text: str) -> int:
@@ -263,30 +247,37 @@ def _parsed(path: PathLike, text: str, format: str) -> Any:
     return highs.getModel()
 
 
-def _coefficients(lp: Any) -> scipy.sparse.csc_array:
-    held = lp.a_matrix_
-    return scipy.sparse.csc_array((held.value_, held.index_, held.start_), (lp.num_row_, lp.num_col_))
+def _row_products(path: PathLike, lp: Any, matrix: Any, extras: _Extras) -> list[tuple[int, Pair, float]]:
+    """The row, the factors and the coefficient of each product in a constraint."""
+    found, rows = [], {name: row for row, name in enumerate(lp.row_names_)}
+    for name, line, entries in extras.matrices:
+        if name not in rows:
+            raise FileError(path, f"QCMATRIX names {name[:40]!r}, which is no constraint", line)
+        found += [(rows[name], *entry) for entry in entries]
+    factors = {variable: pair for pair, variable in extras.stand_ins.items()}
+    held, names = matrix.tocoo(), lp.col_names_
+    own = np.array([name in factors for name in names])[held.col]
+    terms = zip(held.row[own].tolist(), held.col[own].tolist(), held.data[own].tolist(), strict=True)
+    return found + [(row, factors[names[column]], value) for row, column, value in terms]
 
 
-def _problem(
-    model: Any, binaries: set[str], in_rows: list[tuple[int, Pair, float]], maximize: bool | None, sign: int
-) -> tuple[quadratic.Constrained, list[str]]:
+def _problem(path: PathLike, model: Any, extras: _Extras) -> tuple[quadratic.Constrained, list[str]]:
     """The problem, and the continuous variables that only gave a constraint its range."""
-    lp, matrix = model.lp_, _coefficients(model.lp_)
+    lp, held = model.lp_, model.lp_.a_matrix_
+    matrix = scipy.sparse.csc_array((held.value_, held.index_, held.start_), (lp.num_row_, lp.num_col_))
+    in_rows = _row_products(path, lp, matrix, extras)
     names, costs, products = np.array(lp.col_names_, object), np.array(lp.col_cost_), _products(model)
     kinds = np.array([kind.name for kind in lp.integrality_] or ["kContinuous"] * len(names))
     real, limits = kinds == "kContinuous", np.array([lp.row_lower_, lp.row_upper_])
     factors = dict.fromkeys(name for _, pair, _ in in_rows for name in pair)
     stand_in, multiplied = np.array([(name.startswith(_PRODUCT), name in factors) for name in names]).T
     linear = ~np.isin(np.arange(lp.num_row_), [row for row, *_ in in_rows])
-    bounds = _bounds(lp, binaries, real, matrix.tocsr()[linear], limits[:, linear])
+    bounds = _bounds(lp, extras.binaries, real, matrix.tocsr()[linear], limits[:, linear])
 
     whole = (kinds == "kInteger") | (real & (bounds[0] == bounds[1]) & (bounds[0] == np.rint(bounds[0])))
     in_one_equality = (np.diff(matrix.indptr) == 1) & ((limits[0] == limits[1]) @ abs(matrix) > 0)
     in_objective = (costs != 0) | (abs(products + products.T).sum(axis=0) > 0)
-    slack = (
-        real & ~whole & in_one_equality & ~(in_objective | multiplied | stand_in) & (bounds[0] <= bounds[1])
-    )
+    slack = real & in_one_equality & ~(whole | in_objective | multiplied | stand_in | (bounds[0] > bounds[1]))
     declared = set(names[multiplied])
     others = [*names[~(whole | slack | stand_in)], *(name for name in factors if name not in declared)]
     if others := list(map(_shown, others)):
@@ -299,19 +290,19 @@ def _problem(
     moved, ends = matrix[:, ~kept & ~stand_in], bounds[:, ~kept & ~stand_in].T
     limits -= (moved.maximum(0) @ ends[:, ::-1] + moved.minimum(0) @ ends).T
     objective = quadratic.IQP(
-        sign * products[kept][:, kept],
-        sign * costs[kept],
-        sign * lp.offset_,
+        extras.sign * products[kept][:, kept],
+        extras.sign * costs[kept],
+        extras.sign * lp.offset_,
         low=bounds[0, kept] - _TOLERANCE,
         high=bounds[1, kept] + _TOLERANCE,
-        maximize=lp.sense_.name == "kMaximize" if maximize is None else maximize,
+        maximize=lp.sense_.name == "kMaximize" if extras.maximize is None else extras.maximize,
         labels=list(map(_shown, names[kept])),
     )
     places, by_row = {name: k for k, name in enumerate(names[kept])}, defaultdict[int, Terms](dict)
     for row, pair, value in in_rows:
         own = tuple(sorted(places[name] for name in pair))
         by_row[row][own] = by_row[row].get(own, 0) + value
-    constraints = _constraints(matrix[:, kept].tocsr(), by_row, limits, lp.row_names_)
+    constraints = list(_constraints(matrix[:, kept].tocsr(), by_row, limits, lp.row_names_))
     return quadratic.Constrained(objective, constraints), list(map(_shown, names[slack]))
 
 
@@ -339,15 +330,10 @@ def _products(model: Any) -> scipy.sparse.csc_array:
 
 def _constraints(
     rows: Any, products: dict[int, Terms], limits: np.ndarray, names: list[str]
-) -> list[quadratic.Constraint]:
-    constraints = []
+) -> Iterator[quadratic.Constraint]:
     for row, (low, high) in enumerate(limits.T.tolist()):
-        own, name = slice(*rows.indptr[row : row + 2]), _shown(names[row]) if names else None
+        own, name = slice(*rows.indptr[row : row + 2]), (_shown(names[row]) or None) if names else None
         terms, more = (rows.indices[own], rows.data[own]), products.get(row)
         sizes = np.abs([*rows.data[own], *filter(None, more.values())] if more else rows.data[own])
-        options: dict[str, Any] = {
-            "tolerance": min(_TOLERANCE, _SHARE * sizes.min(initial=1)),
-            "products": more,
-        }
-        constraints.append(quadratic.Constraint(*terms, low, high, name=name or None, **options))
-    return constraints
+        tolerance = min(_TOLERANCE, _SHARE * sizes.min(initial=1))
+        yield quadratic.Constraint(*terms, low, high, name=name, tolerance=tolerance, products=more)

@@ -1,6 +1,7 @@
 """QUBOs and assignments in, and the state of any quadratic problem out and in again."""
 
 import re
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -13,7 +14,7 @@ from jaxneuro.io import _entries
 from jaxneuro.io._entries import CELL, from_position
 from jaxneuro.io._numbers import Stream, is_number, uncommented
 from jaxneuro.io._square import as_square, counts_up
-from jaxneuro.io._table import composed, holding, parse_table, write_table
+from jaxneuro.io._table import Source, composed, holding, parse_table, write_table
 
 _FORMATS = ("matrix", "biqmac", "triples", "qbsolv", "mtx")
 _MEANINGS = {
@@ -22,9 +23,10 @@ _MEANINGS = {
     "triples": "they are i j value and every entry counts once",
 }
 _SUFFIXES = {".sparse": "biqmac", ".qubo": "qbsolv", ".mtx": "mtx"}
-_PROGRAM = re.compile(r"^[ \t]*p[ \t]+qubo\b[ \t]*\S*", re.IGNORECASE | re.MULTILINE)  # and its topology
+_PROGRAM = re.compile(r"^[ \t]*p[ \t]+qubo\b[ \t]*\S*", re.IGNORECASE | re.MULTILINE)
 _SIZE = re.compile(r'^[ \t,;|"]*([0-9]{1,9})(?:[ \t,;|"]+\1)?[ \t,;|"]*$', re.MULTILINE)
 _FIRST_NUMBER = re.compile(r'^[ \t,;|"]*[-+−.]?[0-9]', re.MULTILINE)
+_TRIPLE = re.compile(r'^[ \t"]*\d+[ \t,;|"]+\d+[ \t,;|"]+[^\s,;|]+\s*$', re.MULTILINE)
 _SEPARATORS = str.maketrans(',;|"', "    ")
 _LINE = re.compile(r"(\S+).*")
 _HEADERS = {
@@ -65,14 +67,12 @@ def read_qubo(
     """
     _files.check_choice("format", format, _FORMATS)
     text = read_text(path, encoding, skip, _entries.MAX_LINES)
-    announced = "mtx" if _entries.is_matrix_market(text) else "qbsolv" if _PROGRAM.search(text) else None
+    announced = "mtx" if _entries.is_matrix_market(text) else "qbsolv" if _program(text) else None
     if announced and format not in (None, announced):
         raise FileError(path, f"the file says that its format is {announced}, not {format}")
     format = announced or format or _SUFFIXES.get(_files.suffix_of(path))
-    if format is None:
-        problem, reading = _unannounced(path, text, header, decimal)
-    else:
-        problem, reading = _read(path, text, format, header, decimal)
+    source = Source(path, text, header, decimal)
+    problem, reading = _read(source, format) if format else _unannounced(source)
     numbering = f", numbered from {problem.labels[0]}" if isinstance(problem.labels, range) else ""
     reading.notes.insert(0, counted(problem.size, "variable") + numbering)
     if report is not None:
@@ -80,45 +80,47 @@ def read_qubo(
     return problem
 
 
-def _unannounced(path: PathLike, text: str, header: bool | None, decimal: str | None) -> Found:
+def _program(text: str) -> re.Match[str] | None:
+    """qbsolv's line `p qubo topology`."""
+    return _PROGRAM.search(text) if "q" in text or "Q" in text else None
+
+
+def _unannounced(source: Source) -> Found:
     """A table that can only be a matrix. Of any other, the error offers the formats that can read it."""
     found, errors = {}, {}
     for format in _MEANINGS:
         try:
-            found[format] = _read(path, text, format, header, decimal)
+            found[format] = _read(source, format)
         except FileError as error:
             errors[format] = error
         if format == "matrix" and found and not _could_list_entries(found[format][0].matrix):
             return found[format]
     if not found:
-        lines_of_three = re.findall(r'(?m)^[ \t"]*\d+[ \t,;|"]+\d+[ \t,;|"]+[^\s,;|]+\s*$', text[:4000])
-        raise errors["triples" if len(lines_of_three) > 1 else "matrix"]
+        raise errors["triples" if len(_TRIPLE.findall(source.text[:4000])) > 1 else "matrix"]
     advice = "; or ".join(f"{option('format', format)} if {_MEANINGS[format]}" for format in found)
-    raise FileError(path, f"nothing says how these numbers count, twice or once: add {advice}")
+    raise FileError(source.path, f"nothing says how these numbers count, twice or once: add {advice}")
 
 
 def _could_list_entries(rows: np.ndarray) -> bool:
     return len(rows) == 3 and (rows[:, :2] == np.abs(np.rint(rows[:, :2]))).all()
 
 
-def _read(path: PathLike, text: str, format: str, header: bool | None, decimal: str | None) -> Found:
-    with blamed_on(path):
-        if format == "matrix":
-            return _square(path, text, header, decimal)
+def _read(source: Source, format: str) -> Found:
+    with blamed_on(source.path):
         if format == "mtx":
-            matrix, reading = _entries.parse_matrix_market(path, text)
+            matrix, reading = _entries.parse_matrix_market(source.path, source.text)
             return quadratic.QUBO(matrix, labels=range(1, matrix.shape[0] + 1)), reading
-        return _listed(path, text, format, decimal)
+        return _square(source) if format == "matrix" else _listed(source, format)
 
 
-def _square(path: PathLike, text: str, header: bool | None, decimal: str | None) -> Found:
+def _square(source: Source) -> Found:
     """A table of Q, perhaps with names round it, or below a line that gives its size."""
+    path, text, header, *_ = source
     start = _FIRST_NUMBER.search(text)
     size = start and _SIZE.match(text, start.start())
-    if size and len(CELL.findall(text[size.start() :][:1000])) == len(CELL.findall(size[0])) ** 2:
+    if size and len(CELL.findall(text, size.start(), size.start() + 1000)) == len(CELL.findall(size[0])) ** 2:
         size = None  # it is the first row of one or two
-    body = from_position(text, size.end()) if size else text
-    table = parse_table(path, body, header=header, decimal=decimal)
+    table = parse_table(source._replace(text=from_position(text, size.end())) if size else source)
     has_a_spare_row = header is None and table.header is None and table.height == table.width + 1
     if has_a_spare_row and counts_up(table.row(0)):
         table = table.with_first_row_as_header()  # as pandas writes
@@ -133,19 +135,19 @@ def _square(path: PathLike, text: str, header: bool | None, decimal: str | None)
     return problem, square.reading("a matrix", ["every entry counts once"])
 
 
-def _listed(path: PathLike, text: str, format: str, decimal: str | None) -> Found:
+def _listed(source: Source, format: str) -> Found:
     """Lines of `i j value`."""
-    head = _entries.NUMERIC_LINE.search(text)
+    head = _entries.NUMERIC_LINE.search(source.text)
     if format != "qbsolv" and head and len(CELL.findall(head[0].partition("#")[0])) > 2:  # it has no counts
-        entries = _entries.parse_entries(path, text, (3,), decimal, ["decimal"])
+        entries = _entries.parse_entries(source, (3,))
         first = int(entries.numbers[:, :2].min(initial=1) > 0)
         size = int(np.max(entries.numbers[:, :2], initial=first)) + 1 - first
         check_variables(size)
     else:
         meaning = "variables diagonals couplers" if format == "qbsolv" else "variables entries"
-        text = _bare_qbsolv(path, text) if format == "qbsolv" else text
-        (size, *counts), line, body = _entries.parse_counts(path, text, meaning)
-        entries = _entries.parse_entries(path, body, (3,), decimal, ["decimal"], (sum(counts), line))
+        source = _bare_qbsolv(source) if format == "qbsolv" else source
+        (size, *counts), line, body = _entries.parse_counts(source, meaning)
+        entries = _entries.parse_entries(body, (3,), [sum(counts)], line)
         first = int(format != "qbsolv")
     pairs, twice = entries.pairs(first, size), format == "biqmac"
     note = f"entries off the diagonal count {'twice' if twice else 'once'}"
@@ -153,13 +155,14 @@ def _listed(path: PathLike, text: str, format: str, decimal: str | None) -> Foun
     return problem, Reading(format, len(pairs), notes=[note])
 
 
-def _bare_qbsolv(path: PathLike, text: str) -> str:
+def _bare_qbsolv(source: Source) -> Source:
     """Only the counts and the entries."""
-    if (program := _PROGRAM.search(text)) is None:
+    path, text, *_ = source
+    if (program := _program(text)) is None:
         raise FileError(path, "the line 'p qubo 0 variables diagonals couplers' is missing")
     if early := re.search(r"(?m)^[ \t]*\d+[ \t]+\d+[ \t]+[-+.\d]", text[: program.start()]):
         raise FileError(path, "an entry comes before the line 'p qubo ...'", line_at(text, early.start()))
-    return _entries.without("c", from_position(text, program.end()))
+    return source._replace(text=_entries.without_comments(from_position(text, program.end()), "c"))
 
 
 def read_qap(path: PathLike, *, encoding: str = "utf-8", report: Report = None) -> quadratic.QAP:
@@ -201,10 +204,11 @@ def _header(problem: Problem) -> tuple[str, str]:
     return _HEADERS[type(problem.objective if isinstance(problem, quadratic.Constrained) else problem)]
 
 
-def _names(problem: Problem) -> list[Any]:
-    if isinstance(problem, quadratic.QAP) or problem.labels is None:
-        return list(range(1, problem.size + 1))
-    return [label if isinstance(label, int) else str(label) for label in problem.labels]
+def _names(problem: Problem) -> Sequence[Any]:
+    labels = None if isinstance(problem, quadratic.QAP) else problem.labels
+    if isinstance(labels, range | None):
+        return labels or range(1, problem.size + 1)
+    return [label if isinstance(label, int) else str(label) for label in labels]
 
 
 def write_state(path: PathLike, problem: Problem, state: Any) -> None:
@@ -216,7 +220,7 @@ def write_state(path: PathLike, problem: Problem, state: Any) -> None:
 def read_state(path: PathLike, problem: Problem) -> np.ndarray:
     """Read what `write_state` writes, with its rows and columns in any order."""
     header = _header(problem)
-    table = parse_table(path, read_text(path), holding(header), options=(), max_rows=problem.size + 1)
+    table = parse_table(Source(path, read_text(path), options=()), holding(header), problem.size + 1)
     headings = table.headings
     if all(headings.count(name) == 1 for name in header):
         keys, values = map(headings.index, header)
@@ -233,7 +237,7 @@ def read_state(path: PathLike, problem: Problem) -> np.ndarray:
         state[place] = value
     if places:
         raise FileError(path, f"{header[0]} {next(iter(places))[:40]} is missing")
-    if isinstance(problem, quadratic.QAP) and sorted(state) != _names(problem):
+    if isinstance(problem, quadratic.QAP) and sorted(state) != list(_names(problem)):
         raise FileError(path, f"each place from 1 to {problem.size} must be taken once")
     with blamed_on(path):
         return problem.check_states(state - isinstance(problem, quadratic.QAP))

@@ -1,19 +1,20 @@
 """The one table reader, and the writer.
 
 A row is kept as a record: one string, unquoted, with a NUL between its cells, which NumPy converts directly.
-With a list for each row, as `csv.reader` gives, a million rows take 2.8 times the memory and 3 times as long,
-and a matrix of 5,000 cities 5 and 4 times. No other module sees a record.
+A list for each row, as `csv.reader` gives, takes several times the memory. No other module sees a record.
 """
 
-import contextlib
 import csv
 import functools
 import itertools
+import math
+import operator
 import re
 import unicodedata
+from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -25,7 +26,7 @@ from jaxneuro.io._numbers import GAPS, is_number, is_text, looks_numeric, parse_
 MAX_ROWS = 1_000_000
 MAX_COLUMNS = 10_000
 MAX_CELLS = 60_000_000
-TABLE_OPTIONS = ("header", "skip", "decimal")
+GAPS_AS_NAN = dict.fromkeys(GAPS, math.nan)
 
 _LONGEST_LINE = 2**22
 _NUL = "\0"
@@ -35,14 +36,42 @@ _BAND = 16  # columns
 _MARKS = {None: None, ".": ".", "point": ".", ",": ",", "comma": ","}
 _EXCEL_SEPARATOR = re.compile(r'\s*"?sep=([^\n"])"?[,;\t]*$', re.IGNORECASE | re.MULTILINE)
 _SUMMARY = re.compile(r"((grand |sub)?total[es]?( [a-z]+)?|sum|summe|gesamt|average|mean):?", re.IGNORECASE)
-_FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
-_SUSPECT = {" ", *_FORMULA_STARTS}
-_INERT = re.compile(r"-[0-9]+\.?[0-9]*|-+|\+[\d ]+")  # a plain number, a dash, a telephone number
+_FORMULA = re.compile(r"\0 *+(?!(?:-[0-9]+\.?[0-9]*|-+|\+[\d ]+)\0)[-=+@\t\r]")
+"""The start of a cell between NULs, unless it is a plain number, a dash or a telephone number."""
+
+
+class Source(NamedTuple):
+    """A file's text, and what its user said of it."""
+
+    path: PathLike
+    text: str
+    header: bool | None = None
+    decimal: str | None = None
+    options: Collection[str] = ("header", "skip", "decimal")
+    """The keywords that its reader takes, so that an error advises no other."""
 
 
 def composed(text: str) -> str:
     """The text with each accent stored in one way, or one name could pass for two."""
     return text if text.isascii() else unicodedata.normalize("NFC", text)
+
+
+def factorize(cells: Iterable[str]) -> tuple[np.ndarray, list[str]]:
+    """Each cell's index among the distinct cells; and those, in the order that they first come."""
+    indices = defaultdict[str, int](itertools.count().__next__)
+    return np.fromiter(map(indices.__getitem__, cells), np.int32), list(indices)
+
+
+def _pick(records: list[str], width: int, columns: Sequence[int]) -> Iterator[str]:
+    """The trimmed cells of those columns, row after row. No more of a row is split than is needed."""
+    if not columns:
+        return iter(())
+    split, cuts = str.split, max(columns) + 1
+    if width - min(columns) < cuts:
+        split, cuts, columns = str.rsplit, width - min(columns), [c - width for c in columns]
+    rows = map(split, records, itertools.repeat(_NUL), itertools.repeat(cuts))
+    picked = map(operator.itemgetter(*columns), rows)
+    return map(str.strip, picked if len(columns) == 1 else itertools.chain.from_iterable(picked))
 
 
 def _cells_of(record: str, most: int = -1) -> list[str]:
@@ -72,7 +101,6 @@ class Table:
     decimal: str | None = None
     """The decimal mark, if the user gave it."""
     options: Collection[str] = field(default=(), repr=False)
-    """The keywords that its reader takes, so that an error advises no other."""
     titles: int = 0
     comments: int = 0
     commented_header: bool = False
@@ -116,14 +144,11 @@ class Table:
 
     def column(self, index: int) -> list[str]:
         """One column's cells, with each accent stored in one way."""
-        records, before = self.records, range(self.width)[index]
-        after = self.width - 1 - before
-        if after < min(before, _BAND):  # cut no more of a row than is needed
-            cells = [record.rsplit(_NUL, after + 1)[1].strip() for record in records]
+        index = range(self.width)[index]
+        if _BAND <= index < self.width - _BAND:
+            cells = list(_pick(self._bands[index // _BAND], _BAND + 1, [index % _BAND]))
         else:
-            if before >= _BAND:
-                records, before = self._bands[before // _BAND], before % _BAND
-            cells = [record.split(_NUL, before + 1)[before].strip() for record in records]
+            cells = list(self.cells([index]))
         return cells if all(map(str.isascii, cells)) else list(map(composed, cells))
 
     @functools.cached_property
@@ -137,11 +162,9 @@ class Table:
         step = max(1, _BLOCK // self.width)
         return (slice(first, first + step) for first in range(0, self.height, step))
 
-    def _cells(self, rows: slice, columns: Sequence[int]) -> list[str]:
-        """The cells of those rows and columns, row after row."""
-        most = max(columns) + 1
-        cut = (record.split(_NUL, most) for record in self.records[rows])
-        return [cells[c].strip() for cells in cut for c in columns]
+    def cells(self, columns: Sequence[int], rows: slice = slice(None)) -> Iterator[str]:
+        """The cells of those columns, row after row."""
+        return _pick(self.records[rows], self.width, columns)
 
     def take(self, rows: Iterable[int]) -> "Table":
         rows = rows.tolist() if isinstance(rows, np.ndarray) else list(rows)
@@ -158,7 +181,7 @@ class Table:
         for rows in self._blocks():
             if not empty:
                 break
-            cells = self._cells(rows, empty)
+            cells = list(self.cells(empty, rows))
             empty = [c for k, c in enumerate(empty) if not any(cells[k :: len(empty)])]
         if not empty:
             return self
@@ -180,7 +203,7 @@ class Table:
         """An error that names a cell. It may `advise` on a first or last row that could be no data at all."""
         if advise and "skip" in self.options:
             header, skip = option("header", True), option("skip", str(self.lines[row]))
-            if row == 0 and self.header is None:
+            if row == 0 and self.header is None and "header" in self.options:
                 cause += f"; if this line names the columns add {header}, and if it is a title {skip}"
             elif (row == 0 or row >= self.height - 3) and not any(map(is_number, self.row(row))):
                 cause += f"; if this line is no data, such as units or a note, add {skip}"
@@ -253,7 +276,7 @@ class Table:
             return values
         mark = self._decimal_mark(columns, alike)
         for rows in self._blocks():
-            block = values[rows] = self._parse(rows, columns, mark, fill or {}).reshape(-1, len(columns))
+            block = values[rows] = self._parse(rows, columns, mark, fill or {})
             if (unwanted := (np.isnan(block) & (not fill)) | (np.isinf(block) & (not infinite))).any():
                 row, k = np.argwhere(unwanted)[0].tolist()
                 cause = "NaN is not a number" if np.isnan(block[row, k]) else "the number is infinite"
@@ -263,21 +286,30 @@ class Table:
     def _parse(
         self, rows: slice, columns: list[int], mark: str | None, fill: Mapping[str, float]
     ) -> np.ndarray:
-        """The numbers in those rows and columns, row after row."""
-        if mark is not None:
-            with contextlib.suppress(ValueError):  # the careful way will make sense of it, or name the cell
-                return _load_numbers(self.records[rows], columns, mark, fill)
-        cells, values = self._cells(rows, columns), dict(fill)
-        for cell in dict.fromkeys(cell for cell in cells if cell not in fill):
+        if mark and (numbers := _load_numbers(self.records[rows], columns, mark, fill)) is not None:
+            return numbers
+        codes, cells = factorize(self.cells(columns, rows))
+        codes, values = codes.reshape(-1, len(columns)), np.empty(len(cells))
+        for code, cell in enumerate(cells):
             try:
-                values[cell] = parse_number(cell, mark)
+                values[code] = fill[cell] if cell in fill else parse_number(cell, mark)
             except ValueError as error:
-                row, k = divmod(cells.index(cell), len(columns))
-                cause = str(error)
+                (row, k), cause = np.argwhere(codes == code)[0].tolist(), str(error)
                 if is_number(cell) and "decimal" in self.options:  # then its mark is in doubt
                     cause += f"; add {option('decimal', 'point')} or {option('decimal', 'comma')}"
                 raise self.error(rows.start + row, columns[k], cause, advise=not is_number(cell)) from None
-        return np.fromiter(map(values.__getitem__, cells), float, len(cells))
+        return values[codes]
+
+    def respelled(self, columns: list[int]) -> Iterator[list[Any]]:
+        """The rows, with a float for each cell of those columns that has a decimal comma or grouping."""
+        mark = self._decimal_mark(columns, alike=False) if columns else "."
+        for rows in self._blocks():
+            block: list[list[Any]] = list(map(_cells_of, self.records[rows]))
+            if mark != "." or _load_numbers(self.records[rows], columns, mark, GAPS_AS_NAN) is None:
+                for c, values in zip(columns, self._parse(rows, columns, mark, GAPS_AS_NAN).T, strict=True):
+                    for cells, value in zip(block, values.tolist(), strict=True):
+                        cells[c] = cells[c] if _spells(cells[c], value) else value
+            yield from block
 
     @functools.cached_property
     def _told_marks(self) -> set[str]:
@@ -299,7 +331,7 @@ class Table:
         count = 1 if alike or self.separator == ";" else len(columns)
         quantities: list[set[str]] = [set() for _ in range(count)]
         for rows in self._blocks():
-            cells = self._cells(rows, columns)
+            cells = list(self.cells(columns, rows))
             if told := set(filter(None, map(told_mark, set(cells)))):
                 return told.pop() if len(told) == 1 else None
             for k, quantity in enumerate(quantities):
@@ -332,8 +364,8 @@ class Table:
 
 def _load_numbers(
     records: list[str], columns: Sequence[int], mark: str, fill: Mapping[str, float]
-) -> np.ndarray:
-    """Those columns, row after row, at NumPy's speed. `ValueError` unless each cell is plain or in `fill`."""
+) -> np.ndarray | None:
+    """Those columns at NumPy's speed; None unless each cell is a plain number or in `fill`."""
     # With a NUL on both sides of every cell, one can be replaced whole. No text holds a carriage return.
     text = _NUL + f"{_NUL}\r{_NUL}".join(records) + _NUL
     if fill and " " in text:
@@ -344,7 +376,19 @@ def _load_numbers(
             text = text.replace(old, new).replace(old, new)  # twice, since neighbours share a NUL
     if mark == ",":
         text = text.replace(".", "!").replace(",", ".")
-    return np.loadtxt(text.split("\r"), delimiter=_NUL, comments=None, usecols=[c + 1 for c in columns])
+    try:
+        wanted = [c + 1 for c in columns]
+        return np.loadtxt(text.split("\r"), delimiter=_NUL, comments=None, usecols=wanted, ndmin=2)
+    except ValueError:
+        return None
+
+
+def _spells(cell: str, value: float) -> bool:
+    """Whether the cell is a gap, or Python would read this value from it."""
+    try:
+        return math.isnan(value) or float(cell) == value
+    except ValueError:
+        return False
 
 
 def read_table(
@@ -366,7 +410,7 @@ def read_table(
         decimal: "point" or "comma", for a file whose cells leave the decimal mark in doubt.
         skip: lines to leave out, counted from 1, such as "1-3,7".
     """
-    return parse_table(path, read_text(path, encoding, skip), holding(names), header=header, decimal=decimal)
+    return parse_table(Source(path, read_text(path, encoding, skip), header, decimal), holding(names))
 
 
 def by_name(columns: Iterable[str]) -> list[str]:
@@ -389,17 +433,10 @@ def holding(names: Iterable[str]) -> Known:
 
 
 def parse_table(
-    path: PathLike,
-    text: str,
-    known: Known = lambda cells: False,
-    *,
-    header: bool | None = None,
-    decimal: str | None = None,
-    options: Collection[str] = TABLE_OPTIONS,
-    max_rows: int = MAX_ROWS,
-    max_columns: int = MAX_COLUMNS,
+    source: Source, known: Known = lambda _: False, max_rows: int = MAX_ROWS, max_columns: int = MAX_COLUMNS
 ) -> Table:
-    """`read_table` for a text, and for a reader that takes only these `options`."""
+    """`read_table` for a text. `known` tests for the headings that the reader is looking for."""
+    path, text, header, decimal, options = source
     if decimal not in _MARKS:
         raise ValueError(f"{option('decimal')} must be point or comma, got {decimal!r}")
     if declared := _EXCEL_SEPARATOR.match(text):
@@ -544,12 +581,14 @@ def write_table(path: PathLike, header: Sequence[str], rows: Iterable[Sequence[A
     """
     with replacing(path) as temporary, temporary.open("w", encoding="utf-8", newline="") as file:
         writer = csv.writer(file, delimiter=SEPARATORS.get(suffix_of(path), ","), lineterminator="\n")
-        writer.writerows(
-            [_disarmed(cell) if isinstance(cell, str) and cell[:1] in _SUSPECT else cell for cell in row]
-            for row in itertools.chain([header], rows)
-        )
+        remaining = map(tuple, itertools.chain([header], rows))
+        while block := list(itertools.islice(remaining, 1000)):
+            texts = filter(str.__instancecheck__, itertools.chain.from_iterable(block))
+            is_suspect = _FORMULA.search(f"{_NUL}{_NUL.join(texts)}{_NUL}")
+            writer.writerows((map(_escaped, row) for row in block) if is_suspect else block)
 
 
-def _disarmed(cell: str) -> str:
-    is_inert = not cell.lstrip(" ").startswith(_FORMULA_STARTS) or _INERT.fullmatch(cell) or is_number(cell)
-    return cell if is_inert else f"'{cell}"
+def _escaped(cell: Any) -> Any:
+    if not isinstance(cell, str) or cell[:1] not in " -=+@\t\r":
+        return cell
+    return f"'{cell}" if _FORMULA.match(f"{_NUL}{cell}{_NUL}") and not is_number(cell) else cell

@@ -10,11 +10,11 @@ import numpy as np
 from jaxneuro import _files, tsp
 from jaxneuro._files import FileError, PathLike, Reading, Report, blamed_on, option, read_text
 from jaxneuro._limits import MAX_CITIES, MAX_MATRIX_CITIES, check_cities
-from jaxneuro.io import _roads, _tsplib
+from jaxneuro.io import _distances, _tsplib
 from jaxneuro.io._columns import AXIS_OF, headed, headed_axes, headed_ends, names_axes, words_of
 from jaxneuro.io._numbers import GLOBE, HEMISPHERES, looks_numeric, parse_degrees
 from jaxneuro.io._square import Square, as_square, counts_up
-from jaxneuro.io._table import Table, by_name, holding, parse_table, write_table
+from jaxneuro.io._table import Source, Table, by_name, holding, parse_table, write_table
 
 Axes = dict[str, list[int]]
 """The columns of x, y and perhaps z, or of the latitude and the longitude."""
@@ -24,6 +24,7 @@ _PAIR = re.compile(
     r"(?:POINT ?)?[(\[]?\s*([^,;]+?)\s*[,;]\s*([^,;]+?)\s*[)\]]?|(?:POINT ?)?\(?(\S+) (\S+?)\)?"
 )
 _ROW = "row"
+_WIDEST = MAX_MATRIX_CITIES + 1
 
 
 def read_tsp(
@@ -44,7 +45,7 @@ def read_tsp(
     encoding: str = "utf-8",
     report: Report = None,
 ) -> tsp.Problem:
-    """Read a TSPLIB file, or a table of coordinates, distances or roads; either may be gzipped.
+    """Read a TSPLIB file, or a table of coordinates, a distance matrix or an edge list.
 
     `x`, `y`, `z`, `lat`, `lon` and `name` choose columns, by heading or by number from 1. `header`,
     `decimal`, `skip` and `encoding` are as for `read_table`.
@@ -52,12 +53,9 @@ def read_tsp(
     Args:
         kind: what a table holds, if its header does not say: "xy", "latlon", "lonlat" or "matrix". For
             TSPLIB coordinates, "xy" gives straight lines without rounding.
-        no_road: what marks a missing road, such as -1 or "blank"; or "none".
-        forbidden: the distance from which the roads of a matrix or a list are forbidden.
+        no_road: what marks a missing edge, such as -1 or "blank"; or "none".
+        forbidden: the distance from which the edges of a matrix or a list are forbidden.
         report: is called with the `Reading`.
-
-    Raises:
-        FileError: naming the file, the line and the cause.
     """
     _files.check_choice("kind", kind, ("xy", "latlon", "lonlat", "matrix"))
     parts = {"x": x, "y": y, "z": z, "latitude": lat, "longitude": lon, "name": name}
@@ -77,12 +75,11 @@ def read_tsp(
         else:
             known = holding(by_name(chosen.values())) if axes else _is_header
             with _files.advising(f"a route has at most {MAX_CITIES:,} cities", "more rows than"):
-                widest = MAX_MATRIX_CITIES + 1
-                table = parse_table(path, text, known, header=header, decimal=decimal, max_columns=widest)
+                table = parse_table(Source(path, text, header, decimal), known, max_columns=_WIDEST)
             del text
             problem, reading = _parse_cities(table, kind, chosen, marks, forbidden)
     if (forbidden is not None or marks) and problem.table is None:
-        raise FileError(path, "only a matrix of distances or a list of roads can have forbidden roads")
+        raise FileError(path, "only a matrix of distances or a list of edges can have forbidden edges")
     if report is not None:
         report(reading)
     return problem
@@ -93,16 +90,12 @@ def _pairs_of_axes(between: str) -> str:
 
 
 def _is_header(cells: list[str]) -> bool:
-    """Whether a row names coordinates, or the ends of roads."""
+    """Whether a row names coordinates, or the ends of edges."""
     return names_axes(cells) or (bool(headed_ends(cells)) and not any(map(looks_numeric, cells)))
 
 
 def _parse_cities(
-    table: Table,
-    kind: str | None,
-    chosen: Mapping[str, str],
-    no_road: Sequence[str],
-    forbidden: float | None,
+    table: Table, kind: str | None, chosen: Mapping[str, str], no_road: list[str], forbidden: float | None
 ) -> tuple[tsp.Problem, Reading]:
     """The problem that a table describes. `chosen` holds the columns that the user named, by their parts."""
     table.check_no_summary()
@@ -111,14 +104,18 @@ def _parse_cities(
     if not axes:
         square = as_square(table)
         if kind == "matrix" or (kind is None and _is_matrix(square)):
-            return _roads.parse_matrix(square, no_road, forbidden, title, by_order=kind == "matrix")
+            matrix, names, reading = _distances.parse_matrix(square, no_road, by_order=kind == "matrix")
+            problem = tsp.Problem.from_matrix(matrix, names=names, title=title, forbidden=forbidden)
+            reading.notes += _distances.note_of_missing(problem)
+            return problem, reading
         first, second = (_PLANE, GLOBE) if kind == "xy" else (GLOBE, _PLANE)
         axes = headed_axes(table, first) or headed_axes(table, second)
     if not axes:
         if len(joined := [c for c in range(table.width) if _holds_pairs(table, c)]) == 1:
             table, axes, notes = _split_pairs(table, joined[0], kind)
-        elif kind is None and _lists_roads(table):
-            return _roads.parse_road_list(table, no_road, forbidden, title)
+        elif kind is None and _lists_edges(table):
+            matrix, names, reading = _distances.parse_edge_list(table, no_road)
+            return tsp.Problem.from_matrix(matrix, names=names, title=title, forbidden=forbidden), reading
         else:
             axes = _unnamed_axes(table, kind, square)
 
@@ -142,7 +139,7 @@ def _parse_cities(
     return problem, table.reading(format, axes | {"names": label}, notes)
 
 
-def _lists_roads(table: Table) -> bool:
+def _lists_edges(table: Table) -> bool:
     return bool(headed_ends(table.header)) and (table.width > 2 or not table.commented_header)
 
 
@@ -153,7 +150,7 @@ def _is_matrix(square: Square) -> bool:
         return True
     if not (square.is_square and square.has_blank_diagonal) or (table.header and names_axes(table.header)):
         return False
-    if _lists_roads(table) and not square.has_zero_diagonal:
+    if _lists_edges(table) and not square.has_zero_diagonal:
         return False
     if table.height == 2 and (table.header is None or table.width == 2):
         if square.has_zero_diagonal:
@@ -206,11 +203,8 @@ def _order_in_pairs(table: Table, column: int) -> tuple[list[str], list[str]]:
 
 def _unnamed_axes(table: Table, kind: str | None, square: Square) -> Axes:
     """The only columns that can be coordinates."""
-    columns = [
-        c
-        for c, cells in enumerate(table.top)
-        if 2 * sum(map(looks_numeric, cells)) >= sum(map(bool, cells)) > 0
-    ]
+    filled = [list(filter(None, cells)) for cells in table.top]
+    columns = [c for c, cells in enumerate(filled) if 2 * sum(map(looks_numeric, cells)) >= len(cells) > 0]
     if len(columns) == 3 and counts_up(table.column(columns[0])):
         columns = columns[1:]
     unheaded = table.header is None or table.commented_header
@@ -230,7 +224,7 @@ def _unnamed_axes(table: Table, kind: str | None, square: Square) -> Axes:
     advice = f"head the columns x and y, or choose them with {_pairs_of_axes(' or')}"
     advice += f"; for distances, add {option('kind', 'matrix')}"
     if table.width == 3 and len(columns) != 2:
-        advice += "; for a list of roads, head the columns from, to and distance"
+        advice += "; for a list of edges, head the columns from, to and distance"
     raise ValueError(f"{cause}; {advice}")
 
 
@@ -255,7 +249,6 @@ def _with_hemispheres(table: Table, axes: Axes, *, ask: bool) -> Axes:
     """The axes with their columns of N or S and of E or W, if there are both or the heading is known."""
     sides, axes = _hemisphere_columns(table), dict(axes)
     letters = [[c for c in columns if max(map(len, table.top[c])) == 1] for columns in sides]
-    headed_hemisphere = [c for c, heading in enumerate(table.headings) if "hemisphere" in heading]
     suspects = []  # columns that could hold the signs which an axis lacks
     for axis, own, own_letters, other in zip(GLOBE, sides, letters, sides[::-1], strict=True):
         columns = sorted(headed(table, "side", own)) or (own_letters if all(letters) else [])
@@ -263,7 +256,7 @@ def _with_hemispheres(table: Table, axes: Axes, *, ask: bool) -> Axes:
             axes[axis] = axes[axis] + columns
         is_signed = any(cell.startswith(("-", "−")) for cell in table.top[axes[axis][0]])
         if not is_signed:
-            suspects += (columns or own_letters) + [c for c in headed_hemisphere if c not in other]
+            suspects += (columns or own_letters) + [c for c in headed(table, "hemisphere") if c not in other]
     used = [c for columns in axes.values() for c in columns]
     suspects = [c for c in suspects if c not in used and len(set(table.top[c])) > 1]
     if ask and suspects:
@@ -312,7 +305,7 @@ def read_tour(path: PathLike, problem: tsp.Problem) -> np.ndarray:
     if _tsplib.is_tsplib(text):
         listed, known = _tsplib.parse_tour(path, text), _numbers(problem)
     else:
-        table = parse_table(path, text, holding([_ROW]), options=(), max_rows=MAX_CITIES)
+        table = parse_table(Source(path, text, options=()), holding([_ROW]), MAX_CITIES)
         if _ROW not in table.headings:
             raise FileError(path, f"expected a TSPLIB tour, or a table with a column headed {_ROW!r}")
         listed, known = table.numbers([table.headings.index(_ROW)])[:, 0], list(range(1, problem.size + 1))

@@ -3,15 +3,15 @@
 import itertools
 import re
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from jaxneuro import tsp
 from jaxneuro._files import FileError, PathLike, Reading, blamed_on, option, replacing
 from jaxneuro._limits import MAX_MATRIX_CITIES, check_cities
+from jaxneuro.io._distances import mark_missing, note_of_missing
 from jaxneuro.io._numbers import GLOBE, MAX_DEGREES, Stream, uncommented
-from jaxneuro.io._roads import close_roads, missing_roads
 
 _KEYWORD = re.compile(
     r"[ \t]*(?:(?P<section>[A-Z_]+_SECTION|EOF)\b[ \t]*:?"
@@ -20,13 +20,13 @@ _KEYWORD = re.compile(
     re.IGNORECASE,
 )
 _BEFORE_A_WORD = re.compile(r"\n(?=[ \t]*[A-Za-z_])")  # far quicker to find than a keyword at ^
-_ROW = re.compile(r"\S.*")
 _SIGNATURE = re.compile(
     r"^[ \t]*(?:(?:DIMENSION|EDGE_WEIGHT_TYPE)[ \t]*:|(?:NODE_COORD|EDGE_WEIGHT|EDGE_DATA|TOUR)_SECTION\b)",
     re.IGNORECASE | re.MULTILINE,
 )
 _MOST_NUMBERS = MAX_MATRIX_CITIES * (MAX_MATRIX_CITIES + 1) + 1
-_SAMPLED_CITIES = 5000
+_SAMPLED_CITIES = 1000
+_NEIGHBOURS = 16  # among which one at another place is looked for
 _METRICS = {"GEOM": "great_circle"} | {name: name for name in tsp.METRICS if name.isupper()}
 _DISTANCE_TYPES = ["EXPLICIT", *_METRICS]
 # layout: (it lists the upper triangle row by row, it includes the diagonal). Reading one triangle by columns
@@ -39,43 +39,36 @@ _TRIANGLES = {
 }
 
 
-class _Entry(NamedTuple):
-    line: int
-    text: str
-
-
-class TsplibFile:
+class TsplibFile(dict[str, Stream]):
     """The header values and data sections of one file, by upper-case keyword."""
 
     def __init__(self, path: PathLike, text: str) -> None:
         self.path = path
-        self.entries: dict[str, _Entry] = {}
-        line, counted, section, pieces = 1, 0, None, []
+        line, position, pieces = 1, 0, list[str]()
+        sections: list[tuple[str, list[str], int]] = []
         starts = itertools.chain([0], (found.end() for found in _BEFORE_A_WORD.finditer(text)))
         for found in filter(None, (_KEYWORD.match(text, start) for start in starts)):
-            pieces.append(text[counted : found.start()])
-            line, counted = line + text.count("\n", counted, found.start()), found.end()
+            pieces.append(text[position : found.start()])
+            line, position = line + text.count("\n", position, found.start()), found.end()
             if found["key"]:  # which may stand inside a section, and does not end it
-                self._add(found["key"].upper(), _Entry(line, found["value"].strip()))
-                continue
-            self._close(section, pieces)
-            if found["section"].upper() == "EOF":
-                return
-            section, pieces = _Entry(line, found["section"].upper()), []
-        self._close(section, [*pieces, text[counted:]])
+                self._add(found["key"], found["value"].strip(), line)
+            elif found["section"].upper() == "EOF":
+                break
+            else:
+                pieces = []
+                sections.append((found["section"], pieces, line))
+        else:
+            pieces.append(text[position:])
+        for section, pieces, line in sections:
+            self._add(section, uncommented("".join(pieces)), line)
 
-    def _close(self, heading: _Entry | None, pieces: list[str]) -> None:
-        if heading is not None:
-            self._add(heading.text, _Entry(heading.line, "".join(pieces)))
+    def _add(self, keyword: str, text: str, line: int) -> None:
+        first = self.setdefault(keyword := keyword.upper(), Stream(self.path, text, line))
+        if first.text != text and keyword not in ("COMMENT", "NAME"):
+            raise FileError(self.path, f"{keyword} is given twice", line)
 
-    def _add(self, keyword: str, entry: _Entry) -> None:
-        if self.entries.setdefault(keyword, entry).text != entry.text and keyword not in ("COMMENT", "NAME"):
-            raise FileError(self.path, f"{keyword} is given twice", entry.line)
-
-    def __getitem__(self, keyword: str) -> _Entry:
-        if keyword not in self.entries:
-            raise FileError(self.path, f"{keyword} is missing")
-        return self.entries[keyword]
+    def __missing__(self, keyword: str) -> Stream:
+        raise FileError(self.path, f"{keyword} is missing")
 
     def choice(self, keyword: str, allowed: list[str]) -> str:
         """A header's first word, which must be one of `allowed`."""
@@ -85,20 +78,15 @@ class TsplibFile:
         return word
 
     def dimension(self, *, matrix: bool) -> int:
-        line, text = self["DIMENSION"]
-        if not re.fullmatch(r"[0-9]{1,30}", text):
-            raise FileError(self.path, f"DIMENSION must be a whole number, got {text[:40]!r}", line)
+        _, text, line = self["DIMENSION"]
         with blamed_on(self.path, line):
+            if not re.fullmatch(r"[0-9]{1,30}", text):
+                raise ValueError(f"DIMENSION must be a whole number, got {text[:40]!r}")
             check_cities(int(text), matrix=matrix)
         return int(text)
 
-    def stream(self, section: str) -> Stream:
-        line, text = self[section]
-        return Stream(self.path, uncommented(text), line)
-
     def numbers(self, section: str) -> np.ndarray:
-        stream = self.stream(section)
-        if len(values := stream.numbers(_MOST_NUMBERS)) > _MOST_NUMBERS:
+        if len(values := self[section].numbers(_MOST_NUMBERS)) > _MOST_NUMBERS:
             raise self.error(section, f"{section} is past the limit of {_MOST_NUMBERS:,} numbers")
         return values
 
@@ -114,19 +102,19 @@ def parse_problem(
     file: TsplibFile, no_road: Sequence[str], forbidden: float | None, *, exact: bool
 ) -> tuple[tsp.Problem, Reading]:
     """The problem in a file. `exact` gives straight lines between its coordinates, without rounding."""
-    problem_type = file.choice("TYPE", ["TSP", "ATSP", "HCP"]) if "TYPE" in file.entries else "TSP"
+    problem_type = file.choice("TYPE", ["TSP", "ATSP", "HCP"]) if "TYPE" in file else "TSP"
     for section in "FIXED_EDGES_SECTION", "FIXED_EDGES":
-        if section in file.entries:
+        if section in file:
             raise file.error(section, f"{section} is not supported")
     kind = "HCP" if problem_type == "HCP" else file.choice("EDGE_WEIGHT_TYPE", _DISTANCE_TYPES)
-    lists_roads = kind == "HCP" or "EDGE_DATA_SECTION" in file.entries
-    size = file.dimension(matrix=lists_roads or kind == "EXPLICIT")
-    title = file.entries.get("NAME", _Entry(0, "")).text
+    lists_edges = kind == "HCP" or "EDGE_DATA_SECTION" in file
+    size = file.dimension(matrix=lists_edges or kind == "EXPLICIT")
+    title = file["NAME"].text if "NAME" in file else ""
     reading = Reading(f"TSPLIB {kind}", size)
     if kind in _METRICS:
         problem = _from_coordinates(file, size, _METRICS[kind], title, exact)
         reading.notes += ["distances are not rounded"] if exact else _rounding_notes(problem)
-        if not lists_roads:
+        if not lists_edges:
             return problem, reading
         if problem.names is not None:
             raise ValueError(f"with an EDGE_DATA_SECTION, list the cities in order from 1 to {size}")
@@ -136,13 +124,13 @@ def parse_problem(
     else:
         points = _points_to_draw(file, size)
         matrix = np.ones((size, size)) if kind == "HCP" else _matrix(file, size)
-    if lists_roads:
-        matrix[~_listed_roads(file, size, both_ways=problem_type != "ATSP")] = np.inf
-        reading.notes.append(f"only the listed roads exist{', each of length 1' if kind == 'HCP' else ''}")
+    if lists_edges:
+        matrix[~_listed_edges(file, size, both_ways=problem_type != "ATSP")] = np.inf
+        reading.notes.append(f"only the listed edges exist{', each of length 1' if kind == 'HCP' else ''}")
     np.fill_diagonal(matrix, 0)
-    close_roads(matrix, no_road, lambda _, cause: file.error("EDGE_WEIGHT_SECTION", cause))
+    mark_missing(matrix, no_road, lambda _, cause: file.error("EDGE_WEIGHT_SECTION", cause))
     problem = tsp.Problem.from_matrix(matrix, title=title, points=points, forbidden=forbidden)
-    reading.notes += [] if lists_roads else missing_roads(problem)
+    reading.notes += [] if lists_edges else note_of_missing(problem)
     return problem, reading
 
 
@@ -153,7 +141,7 @@ def _from_coordinates(file: TsplibFile, size: int, kind: str, title: str, exact:
         city, axis = np.argwhere(outside)[0]
         cause = f"{points[city, axis]:g} is no {GLOBE[axis]} in degrees"
         advice = f"for points in a plane, add {option('kind', 'xy')}"
-        raise file.stream("NODE_COORD_SECTION").error(3 * city, f"{cause}; {advice}")
+        raise file["NODE_COORD_SECTION"].error(3 * city, f"{cause}; {advice}")
     in_order = (numbers == np.arange(1, size + 1)).all()
     names = None if in_order else [f"{number:.15g}" for number in numbers.tolist()]
     return tsp.Problem.from_points(points, "euclidean" if exact else kind, names=names, title=title)
@@ -161,7 +149,7 @@ def _from_coordinates(file: TsplibFile, size: int, kind: str, title: str, exact:
 
 def _points_to_draw(file: TsplibFile, size: int) -> np.ndarray | None:
     for section in "DISPLAY_DATA_SECTION", "NODE_COORD_SECTION":
-        if section in file.entries:
+        if section in file:
             numbers, points = _cities(file, section, size, (2, 3))
             return points[np.argsort(numbers)]
     return None
@@ -174,54 +162,51 @@ def _rounding_notes(problem: tsp.Problem) -> list[str]:
         return []
     from scipy.spatial import KDTree  # slow to import, and few files need it
 
-    points = np.unique(problem.points, axis=0)
-    to_nearest, _ = KDTree(points).query(points[:: 1 + len(points) // _SAMPLED_CITIES], [2])
-    if np.median(to_nearest) >= 1:
+    tree = KDTree(problem.points, balanced_tree=False, compact_nodes=False)  # which is the quickest to build
+    distances, _ = tree.query(problem.points[:: 1 + problem.size // _SAMPLED_CITIES], _NEIGHBOURS)
+    if np.median(distances.min(axis=1, where=distances > 0, initial=np.inf)) >= 1:
         return []
     advice = f"add {option('kind', 'xy')} to keep them"
     return [f"TSPLIB's rounding erases the distances between neighbours: {advice}"]
 
 
-def _listed_roads(file: TsplibFile, size: int, *, both_ways: bool) -> np.ndarray:
-    """Which roads an EDGE_DATA_SECTION lists: as pairs, or as each city followed by its neighbours and -1."""
+def _listed_edges(file: TsplibFile, size: int, *, both_ways: bool) -> np.ndarray:
+    """Which edges an EDGE_DATA_SECTION lists: as pairs, or as each city followed by its neighbours and -1."""
     section, layout = "EDGE_DATA_SECTION", file.choice("EDGE_DATA_FORMAT", ["EDGE_LIST", "ADJ_LIST"])
     values = file.numbers(section)
     if len(unknown := values[~np.isin(values, [-1, *range(1, size + 1)])]):
-        raise file.error(section, f"a road leads to {unknown[0]:.15g}, which is no city from 1 to {size}")
+        raise file.error(section, f"an edge leads to {unknown[0]:.15g}, which is no city from 1 to {size}")
     ends = np.flatnonzero(values == -1)
     is_ended = len(values) > 0 and values[-1] == -1
     if not is_ended or (layout == "EDGE_LIST" and (len(ends) > 1 or ends[0] % 2)):
         raise file.error(section, f"the {layout} is cut short, or does not end in -1")
-    cities, roads = values.astype(int) - 1, np.zeros((size, size), bool)
+    cities, edges = values.astype(int) - 1, np.zeros((size, size), bool)
     if layout == "EDGE_LIST":
-        roads[cities[:-1:2], cities[1::2]] = True
+        edges[cities[:-1:2], cities[1::2]] = True
     else:
         for first, end in zip([0, *ends[:-1] + 1], ends, strict=True):
             if first < end:
-                roads[cities[first], cities[first + 1 : end]] = True
-    return roads | roads.T if both_ways else roads
+                edges[cities[first], cities[first + 1 : end]] = True
+    return edges | edges.T if both_ways else edges
 
 
-def _cities(
-    file: TsplibFile, section: str, size: int, axes: tuple[int, ...]
-) -> tuple[np.ndarray, np.ndarray]:
+def _cities(file: TsplibFile, section: str, size: int, axes: Sequence[int]) -> tuple[np.ndarray, np.ndarray]:
     """Each city's number and its coordinates, in the order of the file."""
-    values, stream = file.numbers(section), file.stream(section)
-    count = 0
-    for count, row in enumerate(_ROW.finditer(stream.text), 1):
-        if (found := len(row[0].split())) - 1 not in axes:
-            cause = f"expected a city's number and {axes[0]} coordinates, found {found} numbers"
-            raise stream.error_at(row.start(), cause)
-        if count > size:
-            raise stream.error_at(row.start(), f"DIMENSION is {size}, but {section} lists more cities")
-        axes = (found - 1,)  # the other cities have as many as the first
+    values, stream = file.numbers(section), file[section]
+    widths = np.fromiter(filter(None, map(len, map(str.split, stream.text.split("\n")))), int)
+    count, width = len(widths), widths[0] if len(widths) and widths[0] - 1 in axes else axes[0] + 1
+    for city in np.flatnonzero(widths[: size + 1] != width)[:1]:
+        cause = f"expected a city's number and {width - 1} coordinates, found {widths[city]} numbers"
+        raise stream.error(city * width, cause)
+    if count > size:
+        raise stream.error(size * width, f"DIMENSION is {size}, but {section} lists more cities")
     if np.isinf(values).any():
         raise stream.error(int(np.isinf(values).argmax()), "a coordinate is infinite")
-    rows = values.reshape(count, 1 + axes[0])
+    rows = values.reshape(count, width)
     _, firsts = np.unique(rows[:, 0], return_index=True)
     if len(firsts) < count:
         again = np.setdiff1d(np.arange(count), firsts)[0]
-        raise stream.error(again * rows.shape[1], f"city {rows[again, 0]:.10g} is listed twice")
+        raise stream.error(again * width, f"city {rows[again, 0]:.10g} is listed twice")
     if count < size:
         raise file.error("DIMENSION", f"DIMENSION is {size}, but {section} lists {count} cities")
     return rows[:, 0], rows[:, 1:]

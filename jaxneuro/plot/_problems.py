@@ -101,7 +101,7 @@ def _scaled(distances: np.ndarray) -> np.ndarray:
 
 
 def condensation(problem: "tsp.Problem", frames: Any, *, seconds: float = 6.0) -> FuncAnimation:
-    """Animate the outputs from `tsp.anneal_frames` beside the map, where a road is as dark as it is likely.
+    """Animate the outputs from `tsp.anneal_frames` beside the map, where an edge is as dark as it is likely.
 
     Keep the result with `.save("tour.gif")`, or show it in a notebook with `.to_jshtml()`.
     """
@@ -114,8 +114,8 @@ def condensation(problem: "tsp.Problem", frames: Any, *, seconds: float = 6.0) -
     image = grid.imshow(frames[0].T[order], cmap="Blues", norm=PowerNorm(0.5, 0, 1))
     grid.set(xlabel="position", ylabel="city, in the order of the final tour", yticks=[])
     points = _layout(problem, chart)
-    roads = LineCollection([], colors=LINE, linewidths=1.6)
-    chart.add_collection(roads)
+    edges = LineCollection([], colors=LINE, linewidths=1.6)
+    chart.add_collection(edges)
     chart.plot(*points.T, "o", color=INK, markersize=3.5)
 
     def draw(frame: int) -> list[Any]:
@@ -124,10 +124,10 @@ def condensation(problem: "tsp.Problem", frames: Any, *, seconds: float = 6.0) -
         likely = np.triu(onward + onward.T, 1)
         pairs = np.argwhere(likely > _FAINTEST)
         image.set_data(output.T[order])
-        roads.set_segments(list(points[pairs]))
-        roads.set_alpha(np.minimum(likely[tuple(pairs.T)], 1) if len(pairs) else 1.0)
+        edges.set_segments(list(points[pairs]))
+        edges.set_alpha(np.minimum(likely[tuple(pairs.T)], 1) if len(pairs) else 1.0)
         grid.set_title(f"Outputs at {frame / max(len(frames) - 1, 1):.0%} of the run")
-        return [image, roads]
+        return [image, edges]
 
     draw(0)
     figure.draw_without_rendering()

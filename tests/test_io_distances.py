@@ -1,4 +1,4 @@
-"""Lists of roads, such as from,to,km."""
+"""Distances as edge lists, such as from,to,km."""
 
 import networkx as nx
 import numpy as np
@@ -71,7 +71,7 @@ def test_a_one_way_street_among_roads_that_are_listed_both_ways(read):
     ]
 
 
-def test_three_numbered_roads_are_no_matrix(read):
+def test_three_numbered_edges_are_no_matrix(read):
     assert read("from,to,km\n2,1,5\n3,2,4\n1,3,2").length([0, 1, 2]) == 11
 
 
@@ -84,7 +84,7 @@ def test_three_numbered_roads_are_no_matrix(read):
         ("from,to,km\n" + RING + "a,c,NA", "line 6: .* add no_road='NA'"),
         ("from,to,km\na,a,0\n" + RING + "a,c,-1", "line 7: .* add no_road=-1"),
         ("from,to,km\n" + RING + "a,,1", "line 6: column 'to': the cell is empty"),
-        ("from,to,km\n-,-,km\n" + RING, "line 2: .* no road joins '-' .* skip='2'"),
+        ("from,to,km\n-,-,km\n" + RING, "line 2: .* no edge joins '-' .* skip='2'"),
         ("from,to,km\n" + "a,b,1\nb,c,9\nc,a,0", "line 4: .* add no_road=0"),
         (RING, "head the columns from, to and distance"),
         ("from,to,km\n" + "".join(f"a{k},b{k},1\n" for k in range(2501)), "5,002 cities is past the limit"),

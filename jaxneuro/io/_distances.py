@@ -1,4 +1,4 @@
-"""Distances between cities, as a matrix or as a list such as from,to,km: which of them are roads."""
+"""Distances between cities, as a matrix or an edge list such as from,to,km; and which edges are missing."""
 
 import math
 from collections.abc import Callable, Mapping, Sequence
@@ -10,18 +10,18 @@ from jaxneuro._files import Cell, FileError, Reading, advising, option
 from jaxneuro._limits import check_cities
 from jaxneuro._units import counted, listed
 from jaxneuro.io._columns import headed, headed_ends, named_nodes
-from jaxneuro.io._numbers import GAPS, is_number, no_number
+from jaxneuro.io._numbers import is_number, no_number
 from jaxneuro.io._square import Square
-from jaxneuro.io._table import Table
+from jaxneuro.io._table import GAPS_AS_NAN, Table
 
 Blame = Callable[[np.ndarray, str], FileError]
 """Makes the error for the first of some entries."""
+Distances = tuple[np.ndarray, list[str] | None, Reading]
+"""A matrix with infinity for a missing edge, the cities' names, and how they were read."""
 
 
-def parse_matrix(
-    square: Square, no_road: Sequence[str], forbidden: float | None, title: str, *, by_order: bool
-) -> tuple[tsp.Problem, Reading]:
-    """The problem that a square table describes."""
+def parse_matrix(square: Square, no_road: Sequence[str], *, by_order: bool) -> Distances:
+    """The distances in a square table."""
 
     def blame(where: np.ndarray, cause: str) -> FileError:
         row, column, _ = square.first(where)
@@ -38,18 +38,16 @@ def parse_matrix(
         raise blame(gaps, _ask_about_gap(square.first(gaps)[2]))
     if not no_road:
         _check_zeros(matrix, blame)
-    close_roads(matrix, no_road, blame)
+    mark_missing(matrix, no_road, blame)
     names = square.names and [name or f"city {k}" for k, name in enumerate(square.names, 1)]
-    problem = tsp.Problem.from_matrix(matrix, names=names, title=title, forbidden=forbidden)
-    notes += missing_roads(problem)
-    return problem, square.reading("a matrix of distances, from row to column", notes)
+    return matrix, names, square.reading("a matrix of distances, from row to column", notes)
 
 
 def _mirror(matrix: np.ndarray, *, marked: bool) -> bool:
     """Fill a triangle that was left blank, or as zeros, from the other. Return whether there was one."""
     below = np.tri(len(matrix), k=-1, dtype=bool)
     ways_to_be_unset = [~np.isfinite(matrix) if marked else np.isnan(matrix)]
-    if len(matrix) > 2:  # two cities may have a free road one way
+    if len(matrix) > 2:  # two cities may have a distance of 0 one way
         ways_to_be_unset.append(matrix == 0)
     for unset in ways_to_be_unset:
         for side in below.T, below:
@@ -59,10 +57,8 @@ def _mirror(matrix: np.ndarray, *, marked: bool) -> bool:
     return False
 
 
-def parse_road_list(
-    table: Table, no_road: Sequence[str], forbidden: float | None, title: str
-) -> tuple[tsp.Problem, Reading]:
-    """The problem in a table whose header names the ends of its roads. Any other road is forbidden."""
+def parse_edge_list(table: Table, no_road: Sequence[str]) -> Distances:
+    """The distances in a table whose header names the ends of its edges. Any other edge is missing."""
 
     def blame(where: np.ndarray, cause: str) -> FileError:
         return table.error(int(where.argmax()), column, cause)
@@ -71,19 +67,19 @@ def parse_road_list(
     column = _length_column(table, ends)
     pairs, names = named_nodes(table, ends, loose=True)
     check_cities(len(names), matrix=True)
-    is_road = pairs[:, 0] != pairs[:, 1]
-    if (cut_off := ~np.isin(pairs[:, 0], pairs[is_road])).any():
+    proper = pairs[:, 0] != pairs[:, 1]
+    if (cut_off := ~np.isin(pairs[:, 0], pairs[proper])).any():
         row = int(cut_off.argmax())
-        cause = f"no road joins {names[pairs[row, 0]][:40]!r} to another city"
+        cause = f"no edge joins {names[pairs[row, 0]][:40]!r} to another city"
         raise table.error(row, ends[0], cause, advise=True)
-    table, (starts, stops) = table.take(np.flatnonzero(is_road)), pairs[is_road].T
+    table, (starts, stops) = table.take(np.flatnonzero(proper)), pairs[proper].T
     lengths = _distances(lambda fill: table.numbers([column], infinite=True, fill=fill)[:, 0], no_road)
     if (gaps := np.isnan(lengths)).any():
         raise blame(gaps, _ask_about_gap(table.row(int(gaps.argmax()))[column]))
-    close_roads(lengths, no_road, blame)
+    mark_missing(lengths, no_road, blame)
     matrix = np.full((len(names), len(names)), np.inf)
     np.minimum.at(matrix, (starts, stops), lengths)
-    notes = [f"only the listed roads exist between the {len(names):,} cities"]
+    notes = [f"only the listed edges exist between the {len(names):,} cities"]
     if _go_both_ways(table, ends, starts, stops, names):
         np.minimum.at(matrix, (stops, starts), lengths)
         notes.append("none is listed both ways, so each goes both ways")
@@ -93,9 +89,9 @@ def parse_road_list(
         np.fill_diagonal(matrix, 0)
         _check_zeros(matrix, lambda odd, cause: blame((odd | odd.T)[starts, stops], cause))
     if (matrix[starts, stops] < lengths).any():
-        notes.append("of roads between the same cities, the shortest counts")
-    problem = tsp.Problem.from_matrix(matrix, names=names, title=title, forbidden=forbidden)
-    return problem, table.reading("roads", {"from": ends[:1], "to": ends[1:], "distance": [column]}, notes)
+        notes.append("of parallel edges, the shortest counts")
+    columns = {"from": ends[:1], "to": ends[1:], "distance": [column]}
+    return matrix, names, table.reading("edges", columns, notes)
 
 
 def _length_column(table: Table, ends: list[int]) -> int:
@@ -105,9 +101,9 @@ def _length_column(table: Table, ends: list[int]) -> int:
     if len(found) == 1:
         return found[0]
     if not found:
-        cause = "this is a list of roads, but no column holds their lengths"
+        cause = "this is a list of edges, but no column holds their lengths"
         raise ValueError(f"{cause}; add one headed distance")
-    cause = f"each of {listed([repr(table.names[c]) for c in found])} could hold the roads' lengths"
+    cause = f"each of {listed([repr(table.names[c]) for c in found])} could hold the edges' lengths"
     axes = f"{option('x')} and {option('y')}"
     raise ValueError(f"{cause}; head just one of them distance, or if they are coordinates give {axes}")
 
@@ -115,15 +111,15 @@ def _length_column(table: Table, ends: list[int]) -> int:
 def _go_both_ways(
     table: Table, ends: list[int], starts: np.ndarray, stops: np.ndarray, names: list[str]
 ) -> bool:
-    """True if no road is listed both ways, False if most rows have their way back, and else in doubt."""
+    """True if no edge is listed both ways, False if most rows have their way back, and else in doubt."""
     is_listed = np.zeros((len(names), len(names)), bool)
     is_listed[starts, stops] = True
     has_way_back = is_listed[stops, starts]
     if has_way_back.any() and has_way_back.mean() <= 0.5:
         row = int(has_way_back.argmax())
         a, b = names[starts[row]][:40], names[stops[row]][:40]
-        cause = f"the road from {a!r} to {b!r} is listed both ways, so the others could be one-way or not"
-        advice = "list every road once, or every road both ways with inf for a way that is closed"
+        cause = f"the edge from {a!r} to {b!r} is listed both ways, so the others could be one-way or not"
+        advice = "list every edge once, or every edge both ways with inf for a missing direction"
         raise table.error(row, ends[0], f"{cause}; {advice}")
     return not has_way_back.any()
 
@@ -136,11 +132,11 @@ def _distances(numbers: Callable[[Mapping[str, float]], np.ndarray], no_road: Se
     """`numbers(fill)`, with infinity for the marks that are words, and NaN for any other gap."""
     words = ["" if mark.casefold() in ("blank", "empty") else mark for mark in no_road if _is_word(mark)]
     with advising(f"if that means no road, give it to {option('no_road')}", "is not a number"):
-        return numbers(dict.fromkeys(GAPS, np.nan) | dict.fromkeys(words, math.inf))
+        return numbers(GAPS_AS_NAN | dict.fromkeys(words, math.inf))
 
 
-def close_roads(lengths: np.ndarray, no_road: Sequence[str], blame: Blame) -> None:
-    """Make the lengths that are marked as no road infinite. One negative value looks like such a mark."""
+def mark_missing(lengths: np.ndarray, no_road: Sequence[str], blame: Blame) -> None:
+    """Make the lengths that `no_road` marks infinite. One negative value looks like such a mark."""
     for mark in filter(is_number, no_road):
         lengths[lengths == float(mark.replace("−", "-").replace(",", "."))] = np.inf
     least = float(lengths.min())
@@ -163,9 +159,9 @@ def _check_zeros(matrix: np.ndarray, blame: Blame) -> None:
         raise blame(odd, _ask_about(0.0))
 
 
-def missing_roads(problem: tsp.Problem) -> list[str]:
+def note_of_missing(problem: tsp.Problem) -> list[str]:
     count = 0 if problem.table is None else np.count_nonzero(np.isinf(problem.table))
-    return [f"no road in {counted(int(count), 'cell')}"] if count else []
+    return [f"no edge in {counted(int(count), 'cell')}"] if count else []
 
 
 def _ask_about_gap(cell: str) -> str:
