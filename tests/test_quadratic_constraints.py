@@ -24,7 +24,7 @@ from jaxneuro.quadratic import (
     solve,
 )
 from jaxneuro.quadratic._matrices import Ellpack
-from jaxneuro.quadratic._presolve import Presolved
+from jaxneuro.quadratic._presolve import Presolved, open_rows
 
 pytestmark = pytest.mark.optimized
 KEY = jax.random.key(0)
@@ -113,7 +113,7 @@ def test_presolve_keeps_exactly_the_feasible_states(seed):
     ]
     problem = Constrained(8, pairs + others)
     presolved = Presolved.of(problem)
-    rows = presolved.open_rows()
+    rows = open_rows(presolved.rows)
     bits = grid([0] * presolved.encoding.size, [1] * presolved.encoding.size)
     kept, feasible = (
         presolved.encoding.decode(bits[~rows.misses(bits).any(axis=1)]),

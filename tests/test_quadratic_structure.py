@@ -13,7 +13,8 @@ from hypothesis import strategies as st
 
 from jaxneuro import io, quadratic
 from jaxneuro.quadratic import IQP, QAP, QUBO, Constrained, Constraint, at_least, at_most, one_hot, solve
-from jaxneuro.quadratic._presolve import Presolved, penalties_as_choices
+from jaxneuro.quadratic._penalties import Squares, penalties_as_choices
+from jaxneuro.quadratic._presolve import Presolved, open_rows
 from jaxneuro.quadratic._structure import Assignment, Choices, Orders
 from jaxneuro.quadratic.ocean import HopfieldSampler
 
@@ -54,7 +55,7 @@ def written_out(rng, problem):
 
 def as_assignment(problem):
     presolved = Presolved.of(problem)
-    return Assignment.of(presolved.cost, Choices.of(presolved.open_rows()))
+    return Assignment.of(presolved.cost, Choices.of(open_rows(presolved.rows)))
 
 
 @given(seeds, st.integers(3, 5), st.booleans(), st.sampled_from([0.0, 0.4, 1.0]))
@@ -110,7 +111,7 @@ def test_combining_rows_keeps_each_states_feasibility_and_cost(seed):
     rows = [at_most(range(5), 1, sums[0], weight=2.0)]
     rows += reworded(rng, [Constraint(range(5), own, -2, rng.integers(3)) for own in sums[[0, 0, 1, 2]]])
     problem = Constrained(5, rows)
-    combined = Presolved.on(problem, problem.encoding).open_rows()
+    combined = open_rows(Presolved.on(problem, problem.encoding).rows)
     misses = combined.misses(states)
     assert ((misses * combined.hard).any(axis=1) == (problem.violations(states) > 0)).all()
     assert (combined.penalties(misses).sum(axis=1) == problem.value(states)).all()
@@ -138,7 +139,7 @@ def ordering_rows(rng, sizes, loose=0):
 
 
 def as_orders(size, rows):
-    return Orders.of(Presolved.of(Constrained(size, rows)).open_rows())
+    return Orders.of(open_rows(Presolved.of(Constrained(size, rows)).rows))
 
 
 @given(seeds, st.lists(st.integers(3, 7), min_size=1, max_size=2), st.integers(0, 2))
@@ -239,6 +240,64 @@ def test_penalties_as_conflicts_keep_the_least_value(seed):
         allowed &= ~choices.groups.stacked(choices.rest).misses(states).any(axis=1)
         assert (cost.value(states[allowed]) == problem.value(states[allowed])).all()
         assert cost.value(states[allowed]).min() == problem.value(states).min()
+
+
+def as_dimod_writes_it(problem, strength):
+    model, size = dimod.ConstrainedQuadraticModel(), problem.size
+    model.set_objective(dimod.BQM(problem.objective.matrix, "BINARY"))
+    for row in problem.constraints:
+        terms = list(zip(row.variables.tolist(), row.coefficients, strict=True))
+        model.add_constraint(terms, *(("<=", row.high) if row.low == -np.inf else (">=", row.low)))
+    bqm = dimod.cqm_to_bqm(model, strength)[0]
+    linear, pairs, offset = bqm.to_numpy_vectors([*range(size), *list(bqm.variables)[size:]])
+    matrix = np.zeros((len(linear),) * 2)
+    matrix[pairs[0], pairs[1]] = pairs[2]
+    return QUBO(matrix, linear, offset)
+
+
+@settings(max_examples=10)
+@given(seeds, st.booleans(), st.sampled_from([1, 1e-9, 3.7e5]))
+def test_slack_bits_give_away_their_inequalities(seed, by_dimod, unit):
+    rng, own = np.random.default_rng(seed), every_state(9)
+    weights = rng.permuted(np.tile([1, 2, 3, 5, 8, 9, 11, 12, 17], (2, 1)), axis=1) * [
+        [1] * 9,
+        [-1, *[1] * 8],
+    ]
+    rows = [at_most(range(9), rng.integers(15, 40), weights[0]), at_least(range(9), 20, weights[1])]
+    problem = Constrained(QUBO(np.triu(rng.normal(size=(9, 9)))), rows, strength=40)
+    written = as_dimod_writes_it(problem, 40) if by_dimod else problem.to_qubo()
+    squares = Squares.of(QUBO(unit * written.matrix, unit * written.linear))
+    assert squares.is_slack.tolist() == [k >= 9 for k in range(written.size)]
+
+    found, slack = squares.as_constraints()
+    states, feasible = np.pad(own, ((0, 0), (0, written.size - 9))), problem.violations(own) == 0
+    assert (~found.misses(states).any(axis=1) == feasible).all()
+    assert np.allclose(squares.cost.value(states) / unit, problem.value(own), atol=1e-6)
+    filled = np.asarray(slack.filled(jnp.array(states > 0)))[feasible]
+    assert np.allclose(written.value(filled), problem.value(own[feasible]), atol=1e-6)
+
+
+def test_a_knapsack_and_a_count_given_as_penalties_reach_their_optima():
+    rng = np.random.default_rng(0)
+    worth, weights = rng.integers(1, 100, (2, 60))
+    for rule in at_most(range(60), 1200, weights), Constraint(range(60), 1, 20, 20):
+        problem = Constrained(IQP(None, -worth), [rule])
+        limits = rule.coefficients[None], rule.low, rule.high
+        best = scipy.optimize.milp(-worth, integrality=1, bounds=(0, 1), constraints=limits).fun
+        found = solve(KEY, problem.to_qubo(), keep_states=True)
+        assert found.method == "constraints" and found.value == pytest.approx(best, abs=1e-4)
+        assert (
+            found.values == pytest.approx(problem.to_qubo().value(found.states))
+            and not found.violations.any()
+        )
+
+
+def test_a_weak_penalty_is_not_mistaken_for_a_rule():
+    """The least value breaks the row that its slack stands for."""
+    rule = at_most(range(40), 8)
+    weak = Constrained(IQP(None, -np.linspace(10, 11, 40)), [rule], strength=1).to_qubo()
+    states = np.pad(np.tri(40)[:, ::-1], ((0, 0), (0, weak.size - 40)))
+    assert solve(KEY, weak).value == pytest.approx(weak.value(states).min())
 
 
 def jobs():

@@ -14,6 +14,7 @@ from jaxtyping import Array, Float, PRNGKeyArray, PyTree
 from jaxneuro._arrays import as_float, jit, whole
 from jaxneuro._devices import is_key, on_cpu
 from jaxneuro._random import jitter
+from jaxneuro.quadratic._penalties import Slack
 from jaxneuro.quadratic._scoring import Costs
 from jaxneuro.restarts import Kernel, Reading, Span
 
@@ -37,6 +38,8 @@ class Annealing(NamedTuple):
     keep_answers: bool = False
     warm: Any = np.True_
     """Whether restarts take the starts that they are given. As data, it lets cold ones share the program."""
+    slack: Slack | None = None
+    """Bits of the answers that the network does not hold."""
 
     def start(self, cold: Array, given: Array | None) -> Array:
         return cold if given is None else jnp.where(self.warm, given.astype(cold.dtype), cold)
@@ -51,6 +54,7 @@ class Annealing(NamedTuple):
     def reading(self, answers: Array, **notes: Array) -> Reading:
         """Its record has the `Costs`, the `notes` and any kept answers. Feasible restarts rank first."""
         assert self.score is not None
+        answers = answers if self.slack is None else self.slack.filled(answers)
         costs = self.score(answers)
         ranking = costs.whole if costs.broken is None else jnp.stack([costs.broken, costs.whole], axis=1)
         record = costs, notes, answers if self.keep_answers else None
@@ -74,6 +78,8 @@ class Workload(NamedTuple):
     most_restarts: int = 256
     """By default."""
     default_work: float = 2 * SECOND
+    adapts: bool = False
+    """Whether the network has `recipes`, which generations of restarts can move."""
 
 
 def noise(keys: Array, step: Any, neurons: int, dtype: Any) -> Float[Array, "neurons restarts"]:

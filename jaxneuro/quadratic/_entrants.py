@@ -14,12 +14,14 @@ from jaxneuro._arrays import as_float
 from jaxneuro.quadratic import _neurons, _orders, _potts, _qap, _spins
 from jaxneuro.quadratic._annealing import Workload
 from jaxneuro.quadratic._constraints import Constrained
-from jaxneuro.quadratic._presolve import (
-    Presolved,
+from jaxneuro.quadratic._penalties import (
+    Slack,
+    Squares,
     as_soft_equality,
     penalties_as_choices,
     with_tight_penalties,
 )
+from jaxneuro.quadratic._presolve import Presolved, open_rows
 from jaxneuro.quadratic._problems import QAP, QUBO, Binary, Ising
 from jaxneuro.quadratic._rows import Rows
 from jaxneuro.quadratic._scoring import AssignmentCost, Energy
@@ -65,6 +67,7 @@ class Entrant(NamedTuple):
     coding: Coding
     ising: Ising | None = None
     """If the answers are its spins, and no constraint binds them."""
+    slack: Slack | None = None
 
 
 Entry = Callable[[], Entrant]
@@ -113,7 +116,7 @@ def _for_spins(
     ising = problem.to_ising()
     if method is None and (square := as_soft_equality(ising)):
         posed = Presolved.of(square)
-        yield partial(_constraining, posed, posed.open_rows(), scored or posed, coding)
+        yield partial(_constraining, posed.cost, open_rows(posed.rows), scored or posed, coding)
         return
     scaled = _spins.ScaledIsing.of(with_tight_penalties(problem) if isinstance(problem, QUBO) else ising)
 
@@ -131,31 +134,42 @@ def _for_spins(
     suited: list[Entry] = [partial(annealing, graded)]
     if graded is None and share and not scaled.is_small:
         suited.append(partial(annealing, share <= 0.5))
-    may_be_penalised = method is None and share and ising.size > _FEW_BITS and ising.linear.any()
-    if may_be_penalised and (found := penalties_as_choices(problem.to_qubo())):
+    if method is None and share and ising.size > _FEW_BITS:
         place = 0 if share > 0.5 else 1
-        suited[place:place] = _for_penalties(*found, scored or ising, coding)
+        suited[place:place] = _for_penalties(
+            problem.to_qubo(), bool(ising.linear.any()), scored or ising, coding
+        )
     yield from suited
 
 
 def _for_penalties(
-    cost: QUBO, choices: Choices, scored: Ising | Presolved, coding: Coding
+    problem: QUBO, has_fields: bool, scored: Ising | Presolved, coding: Coding
 ) -> Iterator[Entry]:
-    """Groups that hold every bit were probably one-hot before they became penalties."""
-    if choices.groups.matrix.nnz == cost.size:
+    """Conflicts give spins a field. Groups that hold every bit were probably one-hot."""
+    squares = Squares.of(problem)
+    rows, slack = squares.as_constraints()
+    rows = open_rows(rows)
+
+    def entry(prepare: Callable[..., Entrant], *posed: Any) -> Entry:
+        return lambda: prepare(*posed, scored, coding)._replace(slack=slack)
+
+    if not (found := has_fields and penalties_as_choices(squares.cost)):
+        yield from [entry(_constraining, squares.cost, rows)] if len(rows.low) else []
+        return
+    cost, choices = found
+    choices = choices._replace(rest=choices.rest.stacked(rows))
+    if choices.groups.matrix.nnz == np.sum(~squares.is_slack):
         full = choices._replace(groups=choices.groups._replace(low=np.ones(len(choices.groups.low))))
-        if assignment := Assignment.of(cost, full):
-            yield _permuting(assignment, coding)
-        else:
-            yield partial(_choosing, cost, full, scored, coding)
-    yield partial(_choosing, cost, choices, scored, coding)
+        assignment = Assignment.of(cost, full)
+        yield _permuting(assignment, coding) if assignment else entry(_choosing, cost, full)
+    yield entry(_choosing, cost, choices)
 
 
 def _for_rows(presolved: Presolved, coding: Coding, method: str | None) -> Iterator[Entry]:
-    cost, rows = presolved.cost, presolved.open_rows()
+    cost, rows = presolved.cost, open_rows(presolved.rows)
     choices = Choices.of(rows)
     potts = partial(_choosing, cost, choices, presolved, coding)
-    neurons = partial(_constraining, presolved, rows, presolved, coding)
+    neurons = partial(_constraining, cost, rows, presolved, coding)
     if method is not None:
         yield potts if method == "potts" else neurons
     elif not len(rows.low) and (presolved.encoding.matrix.data == 1).all():
@@ -172,9 +186,9 @@ def _for_rows(presolved: Presolved, coding: Coding, method: str | None) -> Itera
         yield from [neurons] if cost.size <= _FEW_BITS else [potts, neurons]
 
 
-def _constraining(posed: Presolved, rows: Rows, scored: Presolved, coding: Coding) -> Entrant:
-    wiring, _ = wiring_of(posed.cost, rows)
-    load = _neurons.workload(wiring, posed.cost.size)
+def _constraining(cost: QUBO, rows: Rows, scored: Ising | Presolved, coding: Coding) -> Entrant:
+    wiring, _ = wiring_of(cost, rows)
+    load = _neurons.workload(wiring, cost.size)
     return _on_bits("constraints", wiring, load, len(wiring.objective.costs), scored, coding)
 
 

@@ -40,6 +40,10 @@ class Incumbent(NamedTuple):
     def none_yet(cls, rest: Float[Array, "bits restarts"]) -> "Incumbent":
         return cls(rest, rest[:1] + jnp.inf, rest[:1])
 
+    @classmethod
+    def of(cls, bits: Float[Array, "bits restarts"], cost: Float[Array, "1 restarts"]) -> "Incumbent":
+        return cls(bits, jnp.zeros_like(cost), cost)
+
     def updated(self, new: "Incumbent") -> "Incumbent":
         """A tie goes to the new state, so that a warm start can drift along a plateau."""
         wins = (new.broken < self.broken) | ((new.broken == self.broken) & (new.cost <= self.cost))
@@ -160,8 +164,7 @@ def _step(keys: Array, state: _NeuronState, k: Array, span: Span, annealing: Ann
     # The amplifiers, and what the constraint neurons make of their outputs.
     on = (x > 0.5).astype(x.dtype)
     outputs = x + now.binarization * (on - x)
-    cost = total(on * (objective.costs + objective.coupled(on) / 2), 0)[None]
-    _, misses, bits = judged(wiring.rows, Incumbent(on, jnp.zeros_like(cost), cost))
+    _, misses, bits = judged(wiring.rows, Incumbent.of(on, objective.at(on)[0]))
     sums = wiring.rows.to_rows.times(outputs)
     force, weight, rows = state.rows.step(wiring.rows, now, gain, sums, misses)
 
@@ -191,7 +194,7 @@ def latched_workload(kernel: Kernel, numbers: int, work: int, size: int) -> Work
     work += 15_000
     steps = int(max(min(40 * size, 3000, 6 * SECOND / work), 400))
     longest, states = max(2 * steps, 4 * size), 2 ** min(size, 10)  # no more restarts than there are states
-    return Workload(kernel, numbers, _VECTOR, work, steps, longest, states, 6 * SECOND)
+    return Workload(kernel, numbers, _VECTOR, work, steps, longest, states, 6 * SECOND, adapts=True)
 
 
 def workload(wiring: Wiring, size: int) -> Workload:

@@ -15,7 +15,7 @@ import scipy.sparse
 from jaxtyping import Array, Float, Int
 
 from jaxneuro._arrays import as_float
-from jaxneuro._xla import once, take, total
+from jaxneuro._xla import once, take
 from jaxneuro.quadratic._annealing import Annealing, Workload, noise
 from jaxneuro.quadratic._matrices import Ellpack, rounded
 from jaxneuro.quadratic._neurons import Incumbent, latched_workload, read_latch
@@ -87,16 +87,13 @@ def _step(keys: Array, state: _RankingState, k: Array, span: Span, annealing: An
     first, second = net.ends
     gaps = take(v, second) - take(v, first)
     on = once(((gaps > 0) | ((gaps == 0) & (first < second)[:, None])).astype(v.dtype))
-    costs, coupled = net.objective.costs, net.objective.coupled(on)
-    cost = total(on * (costs + coupled / 2), 0)[None]
+    cost, by_bits = net.objective.at(on)
 
-    gradient = net.to_items.times(once((costs + coupled) / (1 + (gaps / now.width) ** 2)))
+    gradient = net.to_items.times(once(by_bits / (1 + (gaps / now.width) ** 2)))
     mobility = jnp.exp(-now.load_exponent * net.log_loads) * jax.lax.rsqrt(net.sizes * now.width + 1)
     momenta = now.momentum * state.momenta - now.step_size * mobility * gradient
     v += now.leak * (_ranks(net, on) - v) + momenta + now.noise * noise(keys, k, len(v), v.dtype)
-    return _RankingState(
-        v, momenta, state.best.updated(Incumbent(on, jnp.zeros_like(cost), cost)), state.drawn
-    )
+    return _RankingState(v, momenta, state.best.updated(Incumbent.of(on, cost)), state.drawn)
 
 
 KERNEL = Kernel(_init, _step, read_latch, batched=True)

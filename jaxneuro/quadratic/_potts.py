@@ -3,8 +3,8 @@
     dv/dt = −v − (∇f(y) + w C y + the rows' gradient + γ y) / load − κ ȳ + noise
 
 The amplifier is a softmax at infinite gain, so y is 1 for the group's highest v; with the noise, that samples
-the softmax. One product then serves both the equation and the latch, where a finite gain takes two and found
-no better states for them. A group that may be empty, such as a lone bit, has one more choice, held at 0 V.
+the softmax. One product then serves both the equation and the latch, where a finite gain takes two.
+A group that may be empty, such as a lone bit, has one more choice, held at 0 V.
 """
 
 from typing import NamedTuple
@@ -15,6 +15,7 @@ import numpy as np
 import scipy.sparse
 from jaxtyping import Array, Float, Int
 
+from jaxneuro._arrays import as_float, matmul
 from jaxneuro._xla import apart, once, pick, take, total
 from jaxneuro.quadratic._annealing import Annealing, Workload, noise
 from jaxneuro.quadratic._matrices import (
@@ -94,7 +95,7 @@ def _held(conflicts: Matrix, padded: Padding) -> Array | Ellpack | Signs | None:
     if padded.small:
         return padded.couplings(conflicts)
     if is_better_dense(conflicts, _DENSE_SHARE):
-        return Signs.of(dense(conflicts)) or jax.device_put(dense(conflicts).astype(jnp.result_type(float)))
+        return Signs.of(dense(conflicts)) or as_float(dense(conflicts))
     return Ellpack.of(conflicts, np.int16)._replace(unit=padded.each_bit(np.ones(padded.bits)))
 
 
@@ -151,7 +152,7 @@ class _PottsState(NamedTuple):
     """A batch of restarts, which come last."""
 
     voltages: Float[Array, "bits restarts"]
-    fatigue: Float[Array, "bits restarts"]
+    adaptation: Float[Array, "bits restarts"]
     conflict_weights: Float[Array, "bits restarts"] | None
     """What each bit's has gained."""
     rows: RowState | None
@@ -169,7 +170,7 @@ def _init(keys: Array, annealing: Annealing, bits: Array | None = None) -> _Pott
     v = _START * noise(keys, np.int32(-2), len(rest), rest.dtype)
     return _PottsState(
         annealing.start(v, None if bits is None else bits.T - 0.5),
-        fatigue=rest,
+        adaptation=rest,
         conflict_weights=None if net.conflicts is None else rest,
         rows=None if net.rows is None else RowState.of(net.rows, own, 0),
         best=Incumbent.none_yet(rest),
@@ -193,7 +194,7 @@ def _clashes(net: Potts, on: Array) -> Array:
     """How many of each bit's conflicts are with bits that are on."""
     if isinstance(net.conflicts, Ellpack | Signs):
         return (net.conflicts.times_signs(on - 0.5) + net.degrees) / 2
-    return Objective(net.conflicts, net.degrees).coupled(on)
+    return matmul(net.conflicts, on)
 
 
 def _row_gradient(rows: RowNeurons, on: Array, sums: Array, force: Array, weight: Array) -> Array:
@@ -221,9 +222,8 @@ def _step(keys: Array, state: _PottsState, k: Array, span: Span, annealing: Anne
     """An Euler step."""
     net, v = annealing.network, state.voltages
     phase, on = annealing.phase(k, span).astype(v.dtype), _outputs(net, v)
-    now, coupled = POTTS.at(state.drawn.constants, jnp.minimum(phase, 1)), net.objective.coupled(on)
-    cost = total(on * (net.objective.costs + coupled / 2), 0)[None]
-    gradient, bits = net.objective.costs + coupled, Incumbent(on, jnp.zeros_like(cost), cost)
+    now, (cost, gradient) = POTTS.at(state.drawn.constants, jnp.minimum(phase, 1)), net.objective.at(on)
+    bits = Incumbent.of(on, cost)
     if (weights := state.conflict_weights) is not None:
         clashes = _clashes(net, on)
         weights += jnp.where(on * clashes > 0, now.conflict_increment, 0) - now.conflict_decay * weights
@@ -235,12 +235,12 @@ def _step(keys: Array, state: _PottsState, k: Array, span: Span, annealing: Anne
         gradient += _row_gradient(net.rows, on, sums, force, weight)
 
     settled = jnp.maximum(phase - 1, 0)
-    fatigue = state.fatigue + now.fatigue_rate * (on - state.fatigue)
-    restless = state.mobility * state.inhibition_scale * now.inhibition * on + now.fatigue * fatigue
+    adaptation = state.adaptation + now.adaptation_rate * (on - state.adaptation)
+    inhibition = state.mobility * state.inhibition_scale * now.inhibition * on + now.adaptation * adaptation
     kick = (1 - settled) * now.noise * jnp.sqrt(now.leak) * noise(keys, k, len(v), v.dtype)
-    v += now.leak * (-state.mobility * gradient - (1 - settled) * restless - v) + kick
+    v += now.leak * (-state.mobility * gradient - (1 - settled) * inhibition - v) + kick
     return state._replace(
-        voltages=v, fatigue=fatigue, conflict_weights=weights, rows=rows, best=state.best.updated(bits)
+        voltages=v, adaptation=adaptation, conflict_weights=weights, rows=rows, best=state.best.updated(bits)
     )
 
 

@@ -1,27 +1,21 @@
-"""How the host poses a problem to a network: simplified, as a constraint if it is a square, or on grids."""
+"""How the host poses a problem to a network: presolved, and on grids if its integers are wide."""
 
-import itertools
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import scipy.sparse
 
-from jaxneuro._arrays import is_traced
-from jaxneuro._xla import once
-from jaxneuro.quadratic._constraints import Constrained, at_most, equality
-from jaxneuro.quadratic._matrices import Matrix, dense, each_entry, each_row, entries, largest, pairs, xp_of
-from jaxneuro.quadratic._problems import IQP, QUBO, Binary, Ising
+from jaxneuro.quadratic._constraints import Constrained
+from jaxneuro.quadratic._matrices import each_entry, each_row
+from jaxneuro.quadratic._problems import IQP, QUBO
 from jaxneuro.quadratic._rows import Encoding, Rows, narrowed
-from jaxneuro.quadratic._structure import Choices, are_conflicts
+from jaxneuro.quadratic._structure import are_conflicts
 
-_BIG = 8  # a coefficient is a big M if it is so many times what it need be; smaller ones do no harm
+BIG_M = 8  # a coefficient is a big M if it is so many times what it need be; smaller ones do no harm
 _HASHED = 2**30  # rows of larger coefficients could differ by less than their sums' rounding
-_EQUAL = 1e-12  # a share by which rounding may part a penalty from a gain
-_MOST_GROUPED = 30_000  # bits, among which cliques are sought one by one
-_MOST_COMPARED = 24  # candidates for a clique's next member; the rest wait for another clique
-_SMALLEST_SQUARE = 17  # spins; the restarts of a smaller problem see enough of its states
+MOST_COMPARED = 24  # candidates for a clique's next member; the rest wait for another clique
 
-# `benchmarks/tune_quadratic.py grids` shows the first three beside their neighbours.
+# `python -m tuning.quadratic grids` shows the first three beside their neighbours.
 _WIDE = 64  # over a wider range, the network cannot feel a variable's fine steps beside its coarse ones
 _REACH = 16  # values to either side of a grid's middle
 _FINER = 4  # the factor by which the spacing falls
@@ -48,17 +42,18 @@ class Presolved(NamedTuple):
     def on(cls, problem: Constrained, encoding: Encoding) -> "Presolved":
         return cls(encoding, encoding.substituted(problem.cost()), problem.rows.on_bits(encoding))
 
-    def open_rows(self) -> Rows:
-        """The rows that the bits decide, in one form however they were written."""
-        rows = _combined(self.rows)
-        least, most = rows.reach()
-        below, above = rows.tolerance - rows.rounding * least, rows.tolerance + rows.rounding * most
-        impossible = (rows.low > rows.high) | (rows.low - above > most) | (rows.high + below < least)
-        low = np.where(rows.low - below > least, rows.low, -np.inf)
-        high = np.where(rows.high + above < most, rows.high, np.inf)
-        undecided = ~(impossible & rows.hard) & (least < most) & (np.isfinite(low) | np.isfinite(high))
-        rows = rows._replace(low=low, high=high, tolerance=np.where(np.isfinite(high), above, below))
-        return _combined(_tightened(rows.only(undecided)))
+
+def open_rows(rows: Rows) -> Rows:
+    """The rows that the bits decide, in one form however they were written."""
+    rows = _combined(rows)
+    least, most = rows.reach()
+    below, above = rows.tolerance - rows.rounding * least, rows.tolerance + rows.rounding * most
+    impossible = (rows.low > rows.high) | (rows.low - above > most) | (rows.high + below < least)
+    low = np.where(rows.low - below > least, rows.low, -np.inf)
+    high = np.where(rows.high + above < most, rows.high, np.inf)
+    undecided = ~(impossible & rows.hard) & (least < most) & (np.isfinite(low) | np.isfinite(high))
+    rows = rows._replace(low=low, high=high, tolerance=np.where(np.isfinite(high), above, below))
+    return _combined(_tightened(rows.only(undecided)))
 
 
 def _combined(rows: Rows) -> Rows:
@@ -85,7 +80,7 @@ def _tightened(rows: Rows) -> Rows:
     (least, most), sizes = rows.reach(), each_row(np.maximum, np.abs(rows.matrix.data), rows.matrix, 0)
     upper, lower = np.isfinite(rows.high), np.isfinite(rows.low)
     needs = np.where(upper, most - rows.high, np.inf), np.where(lower, rows.low - least, np.inf)
-    big = rows.hard & (rows.low < rows.high) & (sizes > _BIG * np.minimum(*needs))
+    big = rows.hard & (rows.low < rows.high) & (sizes > BIG_M * np.minimum(*needs))
     if not big.any():
         return rows
     sides = rows.only(big).one_sided()
@@ -120,123 +115,13 @@ def _clique_cover(edges: list[list[int]]) -> list[list[int]]:
         while neighbours:
             clique, candidates = [node], set(neighbours)
             while candidates:
-                some = (other for other, _ in zip(candidates, range(_MOST_COMPARED), strict=False))
+                some = (other for other, _ in zip(candidates, range(MOST_COMPARED), strict=False))
                 clique.append(max((len(uncovered[other] & candidates), other) for other in some)[1])
                 candidates &= uncovered[clique[-1]]
             for member in clique:
                 uncovered[member].difference_update(clique)
             cliques.append(clique)
     return cliques
-
-
-def _gains(problem: QUBO) -> Any:
-    """The most that turning each bit on can gain."""
-    matrix = problem.matrix
-    rewards = matrix.minimum(0) if scipy.sparse.issparse(matrix) else matrix.clip(max=0)
-    return -(problem.linear + abs(matrix.diagonal()) + rewards.sum(axis=0) + rewards.sum(axis=1))
-
-
-def with_tight_penalties(problem: Binary) -> Binary:
-    """The problem with the same best states, where a QUBO's penalty on a pair is no greater than it need be.
-
-    Beside a big M, the network could not feel which of the two bits should be on.
-    """
-    if not isinstance(problem, QUBO):
-        return problem
-    matrix, gains, xp = problem.matrix, _gains(problem), xp_of(problem.matrix)
-
-    def tightened(values: Any, rows: np.ndarray, columns: np.ndarray) -> Any:
-        gain = xp.maximum(gains[rows], gains[columns])
-        return xp.where((rows != columns) & (gain > 0) & (values > _BIG * gain), 2 * gain, values)
-
-    if is_traced(matrix):
-        return QUBO(once(tightened(matrix, *np.indices(matrix.shape, sparse=True))), problem.linear)
-    if largest(matrix) <= _BIG * gains[gains > 0].min(initial=np.inf):
-        return problem
-    listed = scipy.sparse.coo_array(matrix, copy=True)
-    listed.data = tightened(listed.data, *listed.coords)
-    return QUBO(listed, problem.linear)
-
-
-def penalties_as_choices(problem: QUBO) -> tuple[QUBO, Choices] | None:
-    """The same best states with conflicts and groups, if penalties forbid pairs among most of the bits.
-
-    A pair is forbidden if it costs no less than either bit can gain. Cliques of the dearest become groups. If
-    the pairs that are left are all in other cliques, as a permutation's columns are, those become rows.
-    """
-    if 2 * largest(problem.matrix) < np.median(gains := _gains(problem)) * (1 - _EQUAL):
-        return None
-    listed = scipy.sparse.coo_array(2 * pairs(problem.matrix))
-    gain = np.maximum(gains[listed.row], gains[listed.col])
-    forbidden = (gain > 0) & (listed.data >= gain * (1 - _EQUAL))
-    if 2 * len(np.unique(listed.row[forbidden])) < problem.size:
-        return None
-    penalties, others = (
-        scipy.sparse.csr_array((listed.data[own], (listed.row[own], listed.col[own])), listed.shape)
-        for own in (forbidden, ~forbidden)
-    )
-    groups = _disjoint_cliques(penalties)
-    left = (penalties - penalties * (groups.matrix.T @ groups.matrix)).sign()
-    rows, cost = groups.only(np.arange(0)), QUBO(others / 2, problem.linear + problem.matrix.diagonal())
-    if groups.matrix.nnz == problem.size and (lines := _disjoint_cliques(left)).matrix.nnz == problem.size:
-        counts = np.diff(lines.matrix.indptr)
-        rows, left = (lines, 0 * left) if counts @ (counts - 1) == left.count_nonzero() else (rows, left)
-    left.eliminate_zeros()
-    groups, _, too_long = Choices.of(groups)
-    return cost, Choices(groups, left, too_long.stacked(rows))
-
-
-def _disjoint_cliques(penalties: Matrix) -> Rows:
-    """At most one bit of each may be on. Each grows by the dearest of the pairs that its first bit is in.
-
-    Pairs come first that no earlier clique's bit is joined to, so that rows are not mixed with columns.
-    """
-    free, cliques = np.ones(penalties.shape[0], bool), []
-    starts = penalties.indptr.tolist() if len(free) <= _MOST_GROUPED else []
-    spans = list(itertools.starmap(slice, itertools.pairwise(starts)))
-    for bit, own in enumerate(spans):
-        neighbours = penalties.indices[own]
-        if not free[bit] or free[neighbours].sum() < 2:
-            continue
-        taken = neighbours[~free[neighbours]][:_MOST_COMPARED]
-        crossing = np.isin(neighbours, penalties[taken].indices, kind="table")
-        candidates = neighbours[np.lexsort((-penalties.data[own], crossing))]
-        clique, candidates = [bit], candidates[free[candidates]]
-        while len(candidates):
-            clique.append(candidates[0])
-            candidates = candidates[
-                np.isin(candidates, penalties.indices[spans[candidates[0]]], kind="table")
-            ]
-        if len(clique) > 2:
-            free[clique] = False
-            cliques.append(clique)
-    return Constrained(len(free), map(at_most, cliques)).rows
-
-
-def as_soft_equality(ising: Ising) -> Constrained | None:
-    """The same energy on bits, if it is (aᵀs − t)² and a constant, with no zero in a.
-
-    Splitting numbers into two equal heaps is such a problem. Its good states lie scattered, so annealing
-    cannot home in on one. But a constraint neuron keeps the sum near zero while the bits wander, and the
-    latch judges every step.
-    """
-    size, matrix = ising.size, ising.matrix
-    if size < _SMALLEST_SQUARE or np.count_nonzero(entries(matrix)) < size * (size - 1):
-        return None
-    matrix = dense(matrix)
-    own = matrix[0, 1] / matrix[1, 2] * matrix[0, 2]  # what the first diagonal entry would be
-    sizes = np.concatenate([[1], matrix[0, 1:] / own])
-    fields = ising.linear[0] * sizes
-    noise = 1e-13 * np.abs(own * sizes) * np.abs(sizes).sum()
-    if own > 0 or (np.abs(ising.linear - fields) > noise).any():
-        return None
-    for row in range(1, size):
-        if not np.allclose(matrix[row, :row], own * sizes[row] * sizes[:row], rtol=1e-13, atol=0):
-            return None
-    weight, target = -own / 2, -ising.linear[0] / own
-    constant = ising.constant - weight * (sizes @ sizes + target**2)
-    heaps = equality(range(size), (target + sizes.sum()) / 2, sizes, weight=4 * weight, squared=True)
-    return Constrained(QUBO(scipy.sparse.csr_array((size, size)), constant=constant), [heaps])
 
 
 class IntegerGrid(NamedTuple):

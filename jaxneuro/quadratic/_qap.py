@@ -18,7 +18,7 @@ from jaxneuro.restarts import Kernel, Reading, Span
 
 Square = Float[Array, "facilities places"]
 
-# `benchmarks/tune_quadratic.py assignment` shows each beside its neighbours, and its `--fit` does not beat
+# `python -m tuning.quadratic assignment` shows each beside its neighbours, and its `--fit` does not beat
 # them on unseen problems. None has a unit, and pairs are the values at the start and at the end of cooling.
 _TEMPERATURE = (0.088, 0.0423)  # one over the amplifier's gain
 _FEEDBACK = (0.0735, 0.0794)  # γ, from each output to its own neuron

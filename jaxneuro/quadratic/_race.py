@@ -26,7 +26,7 @@ _LEAST_SETTLING = 4  # steps
 _FIRST_STEPS = 100
 _FIRST_WORK = 0.25 * SECOND  # a longer trial run would take time that the long one needs
 
-# Chosen, not fitted: `benchmarks/tune_quadratic.py race` shows each beside its neighbours.
+# Chosen, not fitted: `python -m tuning.quadratic race` shows each beside its neighbours.
 _PARENTS = 8  # states that warm generations start from
 _SELECTED = 0.15  # the share of a generation whose constants the next is drawn round
 _MEMORY = 0.1  # the weight that the fitted recipe keeps in them
@@ -106,7 +106,7 @@ class _Line:
 
     def __init__(self, entrant: Entrant, limits: Limits, plan: Plan) -> None:
         self.entrant, self.plan, self.chunk = entrant, plan, chunk_for(entrant.load, limits)
-        self.network, self.adapts = entrant.network, hasattr(entrant.network, "recipes")
+        self.network, self.adapts = entrant.network, entrant.load.adapts
         self.breeds = self.adapts and plan.shares_states and plan.starts is None
         self.starts = None if plan.starts is None else entrant.coding.encode(plan.starts)
         self.generations, self.seconds, self.pace = 0, 0.0, entrant.load.work / SECOND
@@ -145,7 +145,13 @@ class _Line:
             key,
             entrant.load.kernel,
             Annealing(
-                network, begin, np.int32(settling), entrant.score, plan.keep_states or self.breeds, warm
+                network,
+                begin,
+                np.int32(settling),
+                entrant.score,
+                plan.keep_states or self.breeds,
+                warm,
+                entrant.slack,
             ),
             steps=0 if begin == 1 else steps,
             initial=starts,
@@ -254,7 +260,13 @@ class Race:
             return lines[-1], True
         if behind is not None:
             return behind, True
-        return min(lines, key=lambda line: line.ranks.tolist()), False
+        leader = min(lines, key=lambda line: line.ranks.tolist())
+        if seconds is None and self._given.restarts is None and leader is not lines[0]:
+            # The default effort was that of the first network, whose restarts may be far cheaper.
+            load = leader.entrant.load
+            enough = max(_default_restarts(load, leader.chunk, 0), self._count + _generation(load))
+            self._limits = self._limits._replace(restarts=min(enough, self._limits.restarts or enough))
+        return leader, False
 
     def _effort(self, line: _Line, on_trial: bool) -> tuple[Limits, int, bool]:
         """The next generation's restarts and deadline; its steps; and whether short runs come first."""

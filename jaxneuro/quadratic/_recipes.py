@@ -23,7 +23,7 @@ _SCATTER = 1.0  # notable changes: the most by which a restart's constants diffe
 FITTED: dict[str, dict[str, list[float]]] = json.loads(
     resources.files(__package__).joinpath("recipes.json").read_text("utf-8")
 )
-"""What `benchmarks/tune_quadratic.py --fit` writes, by network and by the kind of problem."""
+"""What `python -m tuning.quadratic --fit` writes, by network and by the kind of problem."""
 
 
 class Constant(NamedTuple):
@@ -123,8 +123,8 @@ POTTS = Recipes(
     inhibition_exponent=Constant(1, 0.4, log=False),
     load_exponent=Constant(0.8, 0.3, log=False),  # the power of a group's typical input that divides them
     # A slower inhibition, by the share of the time that an output has lately been on.
-    fatigue=Constant(-1.5, 1.2),
-    fatigue_rate=Constant(-4, 0.8, high=1),
+    adaptation=Constant(-1.5, 1.2),
+    adaptation_rate=Constant(-4, 0.8, high=1),
     # The weight of a bit's conflicts, what it gains while the bit is in one, and the share that it loses.
     conflict_weight=Constant((0, 0), 0.3),
     conflict_increment=Constant(-5, 1.2),

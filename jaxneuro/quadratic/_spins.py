@@ -30,7 +30,7 @@ from jaxneuro.quadratic._matrices import (
     sgn,
     xp_of,
 )
-from jaxneuro.quadratic._presolve import with_tight_penalties
+from jaxneuro.quadratic._penalties import with_tight_penalties
 from jaxneuro.quadratic._problems import Binary
 from jaxneuro.restarts import Kernel, Reading, Span
 
@@ -38,7 +38,7 @@ _SMALL = 256  # spins; up to here the product is dense, and sizes are rounded up
 _SMALL_STEP = 32
 _DENSE_SHARE = 0.25  # of entries that are not zero, above which a CPU's dense product is the faster
 
-# `benchmarks/tune_quadratic.py scaling` shows each of these beside its neighbours; they are not its fit. Rows
+# `python -m tuning.quadratic scaling` shows each of these beside its neighbours; they are not its fit. Rows
 # of unit length and random signs have eigenvalues from −2 to 2, and penalties push the highest towards 0.
 _HIGHEST = 1.7  # linear amplifiers get couplings whose highest eigenvalue is at least this
 # Not fitted: whether the highest eigenvalue, and the lowest over it, are those of a problem with penalties.
@@ -57,7 +57,7 @@ class _Ramps(NamedTuple):
     damping: float
 
 
-# `benchmarks/tune_quadratic.py discrete ballistic binarization rc` shows each of these beside its
+# `python -m tuning.quadratic discrete ballistic binarization rc` shows each of these beside its
 # neighbours. What its `--fit` prints does not beat them clearly on unseen problems. No constant has a unit,
 # and pairs are the values at the start and at the end of cooling.
 _COMPARATORS = _Ramps((1.12, 0.36), (0.23, 0.16), (0.065, 0.055), 0.23)

@@ -1,6 +1,6 @@
 """What a problem's rows mean, however they were written: groups, conflicts, a permutation or orders.
 
-Everything here takes the rows that `Presolved.open_rows` leaves, whose first coefficients are positive.
+Everything here takes the rows that `open_rows` leaves, whose first coefficients are positive.
 """
 
 import itertools

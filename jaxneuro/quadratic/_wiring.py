@@ -9,6 +9,7 @@ import scipy  # its subpackages load on first use
 from jaxtyping import Array, Bool, Float, Int
 
 from jaxneuro._arrays import as_float, matmul
+from jaxneuro._xla import total
 from jaxneuro.quadratic._constraints import Constrained
 from jaxneuro.quadratic._matrices import (
     WIDEST,
@@ -24,7 +25,7 @@ from jaxneuro.quadratic._matrices import (
     rounded,
     xp_of,
 )
-from jaxneuro.quadratic._presolve import Presolved, with_cliques
+from jaxneuro.quadratic._presolve import Presolved, open_rows, with_cliques
 from jaxneuro.quadratic._problems import IQP, QUBO, Ising
 from jaxneuro.quadratic._recipes import BITS
 from jaxneuro.quadratic._rows import Rows
@@ -106,6 +107,11 @@ class Objective(NamedTuple):
             return jnp.zeros_like(x)
         return self.couplings.times(x) if isinstance(self.couplings, Ellpack) else matmul(self.couplings, x)
 
+    def at(self, on: Float[Array, "bits restarts"]) -> tuple[Array, Float[Array, "bits restarts"]]:
+        """Its value at each restart's bits, as a row, and its gradient."""
+        coupled = self.coupled(on)
+        return total(on * (self.costs + coupled / 2), 0)[None], self.costs + coupled
+
     @property
     def is_zero(self) -> bool:
         return not any(np.any(np.asarray(x)) for x in jax.tree.leaves(self) if x.dtype.kind == "f")
@@ -167,8 +173,8 @@ class Wiring(NamedTuple):
             >>> choice = quadratic.Constrained(3, [quadratic.one_hot(range(3))])
             >>> wiring = quadratic.prepare_constrained(choice)
             >>> def cheapest(costs):
-            ...     priced = wiring.with_objective(quadratic.QUBO(jnp.diag(costs)))
-            ...     return quadratic.satisfy(jax.random.key(0), priced, steps=100).state
+            ...     posed = wiring.with_objective(quadratic.QUBO(jnp.diag(costs)))
+            ...     return quadratic.satisfy(jax.random.key(0), posed, steps=100).state
             >>> jax.vmap(cheapest)(jnp.array([[3.0, 1, 2], [1, 5, 4]])).tolist()
             [[0, 1, 0], [1, 0, 0]]
         """
@@ -382,6 +388,6 @@ def prepare_constrained(problem: Constrained) -> Wiring:
     owners = each_entry(np.arange(problem.size), shown)
     numbers = off + (1 - off) * encoding.low[: problem.size], owners, (1 - off) * shown.data
     low, owners, weights = (jax.device_put(own.astype(np.int32)) for own in numbers)
-    wiring, unit = wiring_of(presolved.cost, presolved.open_rows())
+    wiring, unit = wiring_of(presolved.cost, open_rows(rows))
     misses = Misses.of(rows.only(rows.hard))
     return wiring._replace(readout=_Decoding(low, owners, weights, misses, as_float(np.log(unit))))
