@@ -1,9 +1,11 @@
 """Generated problems of the kinds that people bring to an annealer. Each takes a NumPy generator first."""
 
 import itertools
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+import networkx as nx
 import numpy as np
 import scipy.sparse
 import scipy.spatial
@@ -89,11 +91,11 @@ def read_cover(path: Path) -> Constrained:
     return _cover(costs, [np.fromiter(stream, int, count) - 1 for count in stream])
 
 
-def set_partition(rng: Random, elements: int, sets: int, priced: bool = True) -> Constrained:
+def set_partition(rng: Random, elements: int, sets: int, costed: bool = True) -> Constrained:
     """Four partitions are planted."""
     members = [part for _ in range(4) for part in np.array_split(rng.permutation(elements), elements // 4)]
     members += [rng.choice(elements, rng.integers(2, 7), replace=False) for _ in range(sets - len(members))]
-    costs = [priced * (20 * len(own) + rng.integers(60)) for own in members]
+    costs = [costed * (20 * len(own) + rng.integers(60)) for own in members]
     rows = [one_hot([k for k, own in enumerate(members) if element in own]) for element in range(elements)]
     return Constrained(IQP(None, costs), rows)
 
@@ -130,14 +132,14 @@ def depots(rng: Random, sites: int, customers: int) -> Constrained:
     return Constrained(IQP(None, costs), [*map(one_hot, serves.T), *limits])
 
 
-def programme(rng: Random, bits: int, rows: int, priced: bool = True) -> Constrained:
+def programme(rng: Random, bits: int, rows: int, costed: bool = True) -> Constrained:
     """Rows of both signs and of very different sizes, which a planted state only just keeps."""
     planted, limits = rng.random(bits) < 0.35, []
     for length in rng.integers(3, 16, rows):
         own = rng.choice(bits, length, replace=False)
         sizes = np.rint(10 ** rng.uniform(0.5, 2.7, length)) * np.where(rng.random(length) < 0.7, -1, 1)
         limits.append(at_most(own, sizes @ planted[own] + rng.integers(20), sizes))
-    return Constrained(IQP(None, priced * np.rint(10 ** rng.uniform(1, 2.7, bits))), limits)
+    return Constrained(IQP(None, costed * np.rint(10 ** rng.uniform(1, 2.7, bits))), limits)
 
 
 def portfolio(rng: Random, assets: int, held: int, sectors: int = 8) -> Constrained:
@@ -242,11 +244,11 @@ def plants(rng: Random, machines: int, sites: int, load: float) -> Constrained:
     """The generalised quadratic assignment problem. A planted answer fills the share `load` of each site."""
     at, sizes, places = _grid(machines, sites), rng.integers(10, 100, machines), rng.random((sites, 2))
     room = np.bincount(rng.permutation(machines) % sites, sizes, sites) / load
-    flows, roads = (
+    flows, distances = (
         np.triu(rng.integers(100, size=(machines,) * 2), 1),
         scipy.spatial.distance.cdist(places, places),
     )
-    costs = QUBO(np.kron(flows, np.rint(100 * roads)), rng.integers(10_000, size=at.size))
+    costs = QUBO(np.kron(flows, np.rint(100 * distances)), rng.integers(10_000, size=at.size))
     return Constrained(
         costs,
         [*map(one_hot, at), *(at_most(own, int(most), sizes) for own, most in zip(at.T, room, strict=True))],
@@ -310,9 +312,9 @@ def interactions(rng: Random, bits: int, limits: int) -> Constrained:
 
 
 def tour(rng: Random, cities: int) -> Constrained:
-    roads = scipy.spatial.distance.squareform(scipy.spatial.distance.pdist(rng.random((cities, 2))))
+    distances = scipy.spatial.distance.squareform(scipy.spatial.distance.pdist(rng.random((cities, 2))))
     visit, following = _grid(cities, cities), np.roll(np.eye(cities), 1, axis=0)
-    return Constrained(QUBO(np.kron(following, roads)), map(one_hot, [*visit, *visit.T]))
+    return Constrained(QUBO(np.kron(following, distances)), map(one_hot, [*visit, *visit.T]))
 
 
 def partition(rng: Random, count: int) -> Ising:
@@ -348,3 +350,27 @@ def hubs(rng: Random, nodes: int, links: int = 6, signed: bool = False) -> MaxCu
     late = np.repeat(np.arange(1, nodes), links)
     edges = np.unique(np.column_stack([late, (late * rng.random(len(late)) ** 1.5).astype(int)]), axis=0)
     return MaxCut.from_edges(edges, rng.choice([-1, 1], len(edges)) if signed else 1, nodes=nodes)
+
+
+def structured_graphs(most_nodes: int) -> Iterator[tuple[str, nx.Graph]]:
+    """Lattices and other symmetric graphs, with their families. Some have more nodes."""
+    for shape in itertools.product(range(2, 13), repeat=2):
+        square = nx.grid_2d_graph(*shape)
+        slanted = [((i, j), (i + 1, j + 1)) for i, j in square if (i + 1, j + 1) in square]
+        yield "triangular", nx.Graph([*square.edges, *slanted])
+        yield "triangular", nx.triangular_lattice_graph(*shape)
+        wrapped = [((i, j), ((i + 1) % shape[0], (j + 1) % shape[1])) for i, j in square]
+        yield "tori", nx.Graph([*(torus := nx.grid_2d_graph(*shape, periodic=True)).edges, *wrapped])
+        yield "tori", torus
+        yield "king's", nx.strong_product(*map(nx.path_graph, shape))
+        yield "rook's", nx.cartesian_product(*map(nx.complete_graph, shape))
+        yield "cliques", nx.ring_of_cliques(*shape)
+        yield "cliques", nx.barbell_graph(*shape)
+        yield "kagome and Petersen", nx.line_graph(nx.hexagonal_lattice_graph(shape[0] - 1, shape[1] - 1))
+        if 2 * shape[1] < shape[0]:
+            yield "kagome and Petersen", nx.generalized_petersen_graph(*shape)
+    for nodes in range(5, most_nodes + 1):
+        yield from (
+            ("circulant", nx.circulant_graph(nodes, own)) for own in ([1, 2], [1, 2, 3], [1, 4], [2, 3, 5])
+        )
+        yield from (("wheels and Turán", own) for own in (nx.wheel_graph(nodes), nx.turan_graph(nodes, 3)))

@@ -21,12 +21,12 @@ from unittest import mock
 
 import jax
 import numpy as np
-import quadratic_families as families
 import scipy.stats
-from _common import print_header, print_row
 
+from benchmarks.harness import show
+from benchmarks.problems import programmes as families
 from jaxneuro import quadratic
-from jaxneuro.quadratic import _entrants, _presolve, _qap, _race, _recipes, _spins
+from jaxneuro.quadratic import _entrants, _penalties, _presolve, _qap, _race, _recipes, _spins
 from jaxneuro.quadratic._annealing import Annealing, whole_run
 from jaxneuro.restarts import Kernel, Span
 
@@ -42,7 +42,7 @@ UNSEEN = 500  # added to the seed of the problems that judge a fit
 
 
 def square(rng: np.random.Generator, count: int) -> Any:
-    return _presolve.as_soft_equality(families.partition(rng, count))
+    return _penalties.as_soft_equality(families.partition(rng, count))
 
 
 def assignment(rng: np.random.Generator, size: int, sparse: bool) -> quadratic.QAP:
@@ -76,8 +76,8 @@ RECIPE_FAMILIES: dict[tuple[str, str], list[Family]] = {
     ("constraints", "puzzle"): [
         *COLOURINGS[:2],
         of(families.clauses, 200, 4.15),
-        of(families.set_partition, 40, 250, priced=False),
-        of(families.programme, 150, 200, priced=False),
+        of(families.set_partition, 40, 250, costed=False),
+        of(families.programme, 150, 200, costed=False),
     ],
     ("constraints", "soft"): [
         of(families.clauses, 120, 6, 20),
@@ -313,13 +313,17 @@ def neighbours(group: Group, args: argparse.Namespace) -> None:
     costs = np.array([trial(seed, args.steps, candidates) for trial in trials for seed in runs])
     shares = wins(costs[:, :-copies, None], costs[:, None, -copies:]).mean(axis=1).reshape(2, -1)
     print(f"{len(costs)} trials: chance alone moves a share by up to {100 / len(costs) ** 0.5:.0f} points")
-    print_header(["constant", "value", "lower", "wins", "higher", "wins"])
-    for k, (path, value) in enumerate(jax.tree.leaves_with_path(group.constants)):
-        below, above = (
-            [f"{lower[k, k]:.3g}", f"{shares[0, k]:.0%}"],
-            [f"{higher[k, k]:.3g}", f"{shares[1, k]:.0%}"],
-        )
-        print_row([jax.tree_util.keystr(path, simple=True, separator=" "), f"{value:g}", *below, *above])
+    show(
+        {
+            "constant": jax.tree_util.keystr(path, simple=True, separator=" "),
+            "value": f"{value:g}",
+            "lower": lower[k, k],
+            "it wins, %": 100 * shares[0, k],
+            "higher": higher[k, k],
+            "that wins, %": 100 * shares[1, k],
+        }
+        for k, (path, value) in enumerate(jax.tree.leaves_with_path(group.constants))
+    )
 
 
 def fit(group: Group, args: argparse.Namespace) -> list[float]:
@@ -336,8 +340,8 @@ def fit(group: Group, args: argparse.Namespace) -> list[float]:
         shifts = strategy.ask()
         costs = [trial(generation, args.steps, constants(shifts)) for trial in seen[generation % len(seen)]]
         beaten = scipy.stats.rankdata(np.negative(costs), axis=1)
-        merit = np.mean((beaten / len(shifts)) ** 2, axis=0)  # squared, as only the best restart counts
-        strategy.tell(shifts, list(PULL * np.square(shifts).sum(axis=1) - merit))
+        fitness = np.mean((beaten / len(shifts)) ** 2, axis=0)  # squared, as only the best restart counts
+        strategy.tell(shifts, list(PULL * np.square(shifts).sum(axis=1) - fitness))
     fitted = np.array([float(f"{value:.3g}") for value in constants(strategy.mean)])
     print(jax.tree.unflatten(jax.tree.structure(group.constants), fitted.tolist()))
 
@@ -375,9 +379,15 @@ def drivers(
                 found = quadratic.solve(jax.random.key(args.seed), problem, **options)
             seconds[column] += time.monotonic() - began - found.compile_seconds
             costs[row, column] = (-1) ** problem.maximize * found.value if found.feasible else np.inf
-    print_header(["change", "wins", f"best of all, of {len(problems)}", "seconds"])
-    for change, own, took in zip(changes, costs.T, seconds, strict=True):
-        print_row([change or source, f"{wins(own, costs[:, 0]):.0%}", sum(own == costs.min(axis=1)), took])
+    show(
+        {
+            "change": change or source,
+            "wins, %": 100 * wins(own, costs[:, 0]),
+            f"best of all, of {len(problems)}": sum(own == costs.min(axis=1)),
+            "seconds": took,
+        }
+        for change, own, took in zip(changes, costs.T, seconds, strict=True)
+    )
 
 
 HARD = [

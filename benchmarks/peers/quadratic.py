@@ -1,4 +1,4 @@
-"""Other solvers of constrained problems. Each gets seconds of CPU time, and gives None if it does not apply.
+"""Other solvers of quadratic problems. Each gets seconds of CPU time, and gives None if it does not apply.
 
 The samplers get a QUBO. Its penalty matters more than anything else, so short trials choose it, with the
 annealer's temperatures, and are not timed.
@@ -7,18 +7,20 @@ annealer's temperatures, and are not timed.
 import itertools
 import threading
 import time
-from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 import scipy.sparse
 
+from benchmarks.harness import CORES
 from jaxneuro import quadratic
 
 _STRENGTHS = 4.0 ** -np.arange(9)  # times the default, which is safe
 _TRIAL_SECONDS = 0.06
 _MOST_FOR_TABU = 5000  # bits; it holds a dense matrix
+_MOST_PAIRS = 1_000_000  # the exact solvers take a variable for each
 _DIGITS = 10**7  # CP-SAT takes whole costs
 
 
@@ -27,7 +29,12 @@ class Found(NamedTuple):
     remark: str = ""
 
 
-def _constrained(problem: Any) -> quadratic.Constrained:
+def constrained(problem: Any) -> quadratic.Constrained:
+    """The form that every peer takes. A permutation becomes its matrix of bits."""
+    if isinstance(problem, quadratic.QAP):
+        grid = np.arange(problem.size**2).reshape(problem.size, -1)
+        cost = quadratic.QUBO(np.kron(problem.flows, problem.distances), problem.costs.ravel())
+        return quadratic.Constrained(cost, map(quadratic.one_hot, [*grid, *grid.T]))
     return problem if isinstance(problem, quadratic.Constrained) else quadratic.Constrained(problem, [])
 
 
@@ -68,18 +75,17 @@ def _annealed(posed: _Penalised, betas: Any, reads: int, seconds: float) -> np.n
     return posed.states(sample(num_reads=reads, num_sweeps=max(1, round(sweeps * seconds / took / reads))))
 
 
-def _suits_samplers(problem: Any) -> bool:
+def _suits_samplers(problem: quadratic.Constrained) -> bool:
     """Soft clauses have smaller QUBOs than `to_qubo` writes, so it would be no fair test."""
-    return bool(_constrained(problem).rows.hard.all())
+    return bool(problem.rows.hard.all())
 
 
-def _candidates(problem: Any) -> list[_Penalised]:
-    problem = _constrained(problem)
+def _candidates(problem: quadratic.Constrained) -> list[_Penalised]:
     varied = problem.rows.hard.any() and not problem.is_puzzle
     return [_Penalised(problem, share) for share in (_STRENGTHS if varied else [1])]
 
 
-def annealer(problem: Any, seconds: float, reads: int) -> Found | None:
+def annealer(problem: quadratic.Constrained, seconds: float, reads: int) -> Found | None:
     """dwave-samplers' simulated annealing, from its own range of temperatures or from a narrower one."""
     from dwave.samplers.sa.sampler import default_beta_range
 
@@ -99,7 +105,7 @@ def annealer(problem: Any, seconds: float, reads: int) -> Found | None:
     return Found(_annealed(*best, reads, seconds))
 
 
-def tabu(problem: Any, seconds: float) -> Found | None:
+def tabu(problem: quadratic.Constrained, seconds: float) -> Found | None:
     """dwave-samplers' multistart tabu search."""
     from dwave.samplers import TabuSampler
 
@@ -126,12 +132,10 @@ def _proof(proved: bool, began: float) -> str:
     return f", proved in {time.process_time() - began:.1f} s" if proved else ""
 
 
-def highs(problem: Any, seconds: float) -> Found | None:
+def highs(problem: quadratic.Constrained, seconds: float) -> Found | None:
     """HiGHS, through SciPy, for linear objectives under hard constraints."""
     import scipy.optimize
 
-    if not isinstance(problem, quadratic.Constrained):
-        return None
     (pairs, costs), rows, began = _pairs_and_costs(problem), problem.rows, time.process_time()
     if pairs.nnz or not rows.hard.all():
         return None
@@ -146,13 +150,13 @@ def highs(problem: Any, seconds: float) -> Found | None:
     return Found(problem.states(numbers), _proof(result.status == 0, began))
 
 
-def cp_sat(problem: Any, seconds: float) -> Found | None:
+def cp_sat(problem: quadratic.Constrained, seconds: float) -> Found | None:
     """OR-Tools' CP-SAT, with its portfolio of eight workers, which share the CPU time."""
     from ortools.sat.python import cp_model
 
-    if not isinstance(problem, quadratic.Constrained):
-        return None
     model, rows, (pairs, costs) = cp_model.CpModel(), problem.rows, _pairs_and_costs(problem)
+    if pairs.nnz > _MOST_PAIRS:
+        return None
     bits, weighted_sum = [model.new_bool_var("") for _ in costs], cp_model.LinearExpr.weighted_sum
     terms, costs = list(bits), [*costs, *pairs.data]
     for first, second, cost in zip(*pairs.coords, pairs.data, strict=True):
@@ -184,13 +188,13 @@ def cp_sat(problem: Any, seconds: float) -> Found | None:
     return Found(problem.states(numbers), _proof(status == cp_model.OPTIMAL, began))
 
 
-def scip(problem: Any, seconds: float) -> Found | None:
+def scip(problem: quadratic.Constrained, seconds: float) -> Found | None:
     """SCIP, which linearises products in its own way, with its heuristics set to aggressive."""
     import pyscipopt
 
-    if not isinstance(problem, quadratic.Constrained) or not problem.rows.hard.all():
-        return None
     model, rows, (pairs, costs) = pyscipopt.Model(), problem.rows, _pairs_and_costs(problem)
+    if pairs.nnz > _MOST_PAIRS or not rows.hard.all():
+        return None
     bits, ceiling = [model.addVar(vtype="B", obj=cost) for cost in costs], model.addVar(lb=None, obj=1)
     products = zip(*pairs.coords, pairs.data, strict=True)
     model.addCons(pyscipopt.quicksum(cost * bits[a] * bits[b] for a, b, cost in products) <= ceiling)
@@ -217,11 +221,30 @@ def _stop_after(solver: Any, deadline: float) -> None:
     solver.stop_search()
 
 
-RIVALS: dict[str, Callable[[Any, float], Found | None]] = {
-    "long-anneal": partial(annealer, reads=1),
-    "short-anneals": partial(annealer, reads=50),
-    "tabu": tabu,
-    "HiGHS": highs,
-    "CP-SAT": cp_sat,
-    "SCIP": scip,
-}
+def faq(problem: quadratic.QAP, seconds: float) -> Found:
+    """SciPy's `quadratic_assignment`, restarted from random points."""
+    import scipy.optimize
+
+    options, end, runs = (
+        {"P0": "randomized", "rng": np.random.default_rng(0)},
+        time.process_time() + seconds,
+        [],
+    )
+    while time.process_time() < end:
+        runs.append(scipy.optimize.quadratic_assignment(problem.flows, problem.distances, options=options))
+    return Found(np.eye(problem.size, dtype=int)[min(runs, key=lambda run: run.fun).col_ind].reshape(1, -1))
+
+
+def anneal_on_each_core(ising: quadratic.Ising, sweeps: int) -> tuple[float, float]:
+    """The best energy of one read on each core, and the seconds spent sampling."""
+    from dwave.samplers import SimulatedAnnealingSampler
+
+    posed = _Penalised(constrained(ising), 1)
+    sample = partial(SimulatedAnnealingSampler().sample, posed.model)
+    betas = sample(num_sweeps=1).info["beta_range"]
+    with ThreadPoolExecutor(CORES) as pool:
+        runs = list(
+            pool.map(lambda core: sample(beta_range=betas, num_sweeps=sweeps, seed=core), range(CORES))
+        )
+    energy = min(ising.value(posed.states(run)).min() for run in runs)
+    return energy, max(run.info["timing"]["sampling_ns"] for run in runs) / 1e9
