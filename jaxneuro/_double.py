@@ -49,16 +49,12 @@ def _with_bits(bits: int) -> Callable[[Array], Array]:
 
 
 def _called(function: Callable[..., PyTree], *args: PyTree) -> PyTree:
-    leaves = [jnp.asarray(leaf) for leaf in jax.tree.leaves(args)]
-    shapes = jax.tree.unflatten(
-        jax.tree.structure(args), [jax.ShapeDtypeStruct(x.shape, x.dtype) for x in leaves]
-    )
+    leaves, tree = jax.tree.flatten(jax.tree.map(jnp.asarray, args))
+    shapes = jax.tree.unflatten(tree, [jax.ShapeDtypeStruct(x.shape, x.dtype) for x in leaves])
     with jax.enable_x64():
         traced, results = jax.make_jaxpr(function, return_shape=True)(*shapes)
-    return jax.tree.unflatten(
-        jax.tree.structure(results),
-        _call.bind(*leaves, program=_Program(core.jaxpr_as_fun(traced), traced.out_avals)),
-    )
+    program = _Program(core.jaxpr_as_fun(traced), traced.out_avals)
+    return jax.tree.unflatten(jax.tree.structure(results), _call.bind(*leaves, program=program))
 
 
 @_call.def_impl
@@ -86,9 +82,8 @@ def _batched(args: Sequence[Array], axes: Sequence[Any], *, program: _Program) -
         look(results := program.run(*args))
         return eqx.partition(results, varies)
 
-    return eqx.combine(*_called(jax.vmap(parted, tuple(axes), (0, None)), *args)), [
-        0 if x else None for x in varies
-    ]
+    results = eqx.combine(*_called(jax.vmap(parted, tuple(axes), (0, None)), *args))
+    return results, [0 if x else None for x in varies]
 
 
 def _of_some(program: _Program, fixed: list[Any], wanted: list[bool]) -> Callable[[list], list]:
@@ -113,25 +108,22 @@ def _differentiated(args: Sequence[Array], tangents: Sequence[Any], *, program: 
         return kept[0].unflatten(map(_from_words, words, kept[1]))(tangents)
 
     results, words = _called(forwards, *eqx.partition(list(args), moving))
-    changes = _called(
-        linear, words, [t if moves else None for t, moves in zip(tangents, moving, strict=True)]
-    )
+    changes = _called(linear, words, [None if isinstance(t, ad.Zero) else t for t in tangents])
     zeros = [ad.Zero(result.to_tangent_aval()) for result in program.results]
     return results, [zero if change is None else change for change, zero in zip(changes, zeros, strict=True)]
 
 
 def _transposed(cotangents: Sequence[Any], *args: Any, program: _Program) -> list:
     given = [None if isinstance(cotangent, ad.Zero) else cotangent for cotangent in cotangents]
-    shapes = [
-        jax.ShapeDtypeStruct(x.aval.shape, x.aval.dtype) if ad.is_undefined_primal(x) else None for x in args
-    ]
+    fixed = [None if ad.is_undefined_primal(x) else x for x in args]
+    linear = [x.aval if ad.is_undefined_primal(x) else None for x in args]
+    shapes = jax.tree.map(lambda aval: jax.ShapeDtypeStruct(aval.shape, aval.dtype), linear)
 
     def backwards(fixed: list, given: list) -> list:
-        return jax.linear_transpose(_of_some(program, fixed, [x is not None for x in given]), shapes)(given)[
-            0
-        ]
+        run = _of_some(program, fixed, [x is not None for x in given])
+        return jax.linear_transpose(run, shapes)(given)[0]
 
-    return _called(backwards, [None if ad.is_undefined_primal(x) else x for x in args], given)
+    return _called(backwards, fixed, given)
 
 
 @jax.custom_jvp

@@ -216,13 +216,17 @@ def test_a_missing_ngspice_is_named(monkeypatch):
         hardware.run_spice("")
 
 
-@given(st.text())
-@example("two\nlines\r.end\x85\u2028\0")
-@example("joins the next line \\\\")
-@example(".include other.cir")
-def test_users_words_add_no_line(words):
-    circuit = built()
-    plain = hardware.to_spice(circuit, V0, DURATION, names="abc").splitlines()
+@pytest.fixture(scope="module")
+def plain_netlist():
+    return (circuit := built()), hardware.to_spice(circuit, V0, DURATION, names="abc").splitlines()
+
+
+@given(words=st.text())
+@example(words="two\nlines\r.end\x85\u2028\0")
+@example(words="joins the next line \\\\")
+@example(words=".include other.cir")
+def test_users_words_add_no_line(plain_netlist, words):
+    circuit, plain = plain_netlist
     lines = hardware.to_spice(circuit, V0, DURATION, title=words, names=[words] * 3).splitlines()
     assert lines[5:] == plain[5:]
     assert lines[0].startswith("jaxneuro") and all(line.startswith("* ") for line in lines[1:5])

@@ -1,5 +1,6 @@
 """A netlist's analyses, gradients and tuning, against closed forms, finite differences and ngspice."""
 
+import functools
 import runpy
 from pathlib import Path
 
@@ -9,8 +10,6 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 import scipy.sparse
-from hypothesis import given, settings
-from hypothesis import strategies as st
 
 from jaxneuro import dynamics, hardware
 from jaxneuro._double import in_double
@@ -19,7 +18,7 @@ from jaxneuro.hardware._nodal._elimination import RIGHT, Elimination
 pytestmark = pytest.mark.skipif(not hardware.has_ngspice(), reason="ngspice is not installed")
 
 ROOT = Path(__file__).parent.parent
-FAMILIES = runpy.run_path(str(ROOT / "benchmarks" / "_netlists.py"))
+FAMILIES = runpy.run_path(str(ROOT / "benchmarks" / "problems" / "netlists.py"))
 KEY = jax.random.key(0)
 RC = "a lag\nV1 in 0 dc 2 ac 1 pulse(0 1 0 1n)\nR1 in out 1k\nC1 out 0 1u\n"
 AMPLIFIER = """one stage
@@ -46,23 +45,24 @@ def apart(netlist, duration, v0=None, tolerance=1e-5):
     )
 
 
-@settings(max_examples=5)
-@given(st.integers(2, 150), st.integers(0, 2**31))
+@pytest.mark.parametrize(("size", "seed"), [(2, 0), (40, 1), (125, 2)])
 def test_the_planned_elimination_solves_a_matrix_and_its_transpose(size, seed):
     rng = np.random.default_rng(seed)
     a = scipy.sparse.random_array((size, size), density=min(1, 2 / size), rng=rng).toarray()
     a = (a + np.diag(rng.uniform(2, 9, size)))[rng.permutation(size)]
-    (rows, columns), b = np.nonzero(a), np.append(0, rng.normal(size=size))
+    (rows, columns), b = np.nonzero(a), rng.normal(size=size)
     plan = Elimination(size + 1, rows + 1, columns + 1, a[rows, columns, None])
 
-    def solved():
-        m = plan.empty(1).at[plan.places, 0].add(a[rows, columns]).at[RIGHT : RIGHT + size + 1, 0].set(b)
-        return plan.solve(m)[1:, 0], plan.solve(m, transposed=True)[1:, 0]
+    @functools.partial(jax.jit, static_argnums=1)
+    def solved(b, transposed):
+        m = plan.empty().at[plan.places].add(a[rows, columns]).at[RIGHT + 1 : RIGHT + size + 1].set(b)
+        return plan.solve(m[:, None], transposed)[1:, 0]
 
     with jax.enable_x64():
-        np.testing.assert_allclose(
-            jax.jit(solved)(), [np.linalg.solve(x, b[1:]) for x in (a, a.T)], atol=1e-9
-        )
+        for transposed, matrix in (False, a), (True, a.T):
+            x, exact = solved(b, transposed), np.linalg.solve(matrix, b)
+            np.testing.assert_allclose(x, exact, atol=1e-5)  # a pivot may be a millionth of its row
+            np.testing.assert_allclose(x + solved(b - matrix @ x, transposed), exact, rtol=0, atol=1e-11)
 
 
 def test_double_precision_lasts_through_every_transformation():
@@ -84,14 +84,13 @@ def test_a_lag_its_gradients_and_a_batch_with_a_failure_have_their_closed_forms(
         run = hardware.simulate(netlist.with_values({"r1": ohms}), None, 3e-3, save=times, **options)
         return run.voltage("OUT")
 
-    ohms = np.array([500.0, 1e3, -1.0])
-    runs, share = jax.jit(jax.vmap(volts))(ohms), times / (ohms[:2, None] * 1e-6)
+    ohms, with_sum = np.array([500.0, 1e3, -1.0]), lambda run: (run.sum(), run)
+    gradients, runs = jax.jit(jax.vmap(jax.grad(lambda r: with_sum(volts(r)), has_aux=True)))(ohms)
+    share = times / (ohms[:2, None] * 1e-6)
     np.testing.assert_allclose(runs[:2], 1 - np.exp(-share), atol=1e-4)
     assert np.isnan(runs[2]).all()
     by_ohms = -share * np.exp(-share) / ohms[:2, None]
-    np.testing.assert_allclose(
-        jax.vmap(jax.grad(lambda r: volts(r).sum()))(ohms[:2]), by_ohms.sum(axis=1), rtol=2e-3
-    )
+    np.testing.assert_allclose(gradients[:2], by_ohms.sum(axis=1), rtol=2e-3)
     np.testing.assert_allclose(jax.jacfwd(volts)(1e3, adjoint=diffrax.ForwardMode()), by_ohms[1], atol=1e-6)
 
     point = hardware.operating_point(netlist)
@@ -99,22 +98,23 @@ def test_a_lag_its_gradients_and_a_batch_with_a_failure_have_their_closed_forms(
     hertz = np.array([0, 100, 1e6])
     response = hardware.frequency_response(netlist, None, hertz).voltage("out")
     np.testing.assert_allclose(response, 1 / (1 + 2j * np.pi * hertz * 1e-3), rtol=1e-5)
+    impedance = hardware.frequency_response(netlist, None, hertz, into="out").voltage("out")
+    np.testing.assert_allclose(impedance, 1e3 * response, rtol=1e-5)
 
 
-def test_a_time_at_which_a_sharp_edge_begins_is_not_rounded_onto_it():
-    netlist = hardware.parse_netlist("t\nV1 a 0 pulse(0 1 0.1 1n 1n 0.02 0.1)\nR1 a 0 1")
-    run = hardware.simulate(netlist, None, 0.3, save=[0.1, 0.11, 0.2, 0.3])
-    np.testing.assert_allclose(run.voltage("a"), [0, 1, 0, 0], atol=1e-4)
+def test_a_sharp_edge_and_a_brief_formula_are_not_missed():
+    cards = "V1 a 0 pulse(0 1 0.1 1n 1n 0.02 0.1)\nB1 b 0 v=abs(time-0.15)<0.6m\n.tran 1m 0.3 0 1m"
+    run = hardware.simulate(hardware.parse_netlist(f"t\n{cards}"), save=[0.1, 0.11, 0.15, 0.2, 0.3])
+    np.testing.assert_allclose(run.voltage(["a", "b"]).T, [[0, 1, 0, 0, 0], [0, 0, 1, 0, 0]], atol=1e-4)
 
 
-@pytest.mark.parametrize("scale", [1e-6, 1e3])
-def test_a_tank_rings_from_its_initial_conditions_at_any_scale(scale):
-    netlist = hardware.parse_netlist(
-        f"t\nC1 a 0 {scale}m ic=3\nL1 a 0 {scale}k ic=4m\n.tran {scale}m {20 * scale} uic"
-    )
-    run = hardware.simulate(netlist, save=50)
-    angles = np.asarray(run.times) / scale
-    np.testing.assert_allclose(run.voltage("a"), 3 * np.cos(angles) - 4 * np.sin(angles), atol=0.03)
+def test_a_tank_rings_from_its_initial_conditions_at_any_scale():
+    netlist = hardware.parse_netlist("t\nC1 a 0 1m ic=3\nL1 a 0 1k ic=4m\n.tran 1m 20 uic")
+    for scale in 1e-6, 1e3:
+        tank = netlist.with_values({"C1": 1e-3 * scale, "L1": 1e3 * scale})
+        run = hardware.simulate(tank, None, 20 * scale, save=50)
+        angles = np.asarray(run.times) / scale
+        np.testing.assert_allclose(run.voltage("a"), 3 * np.cos(angles) - 4 * np.sin(angles), atol=0.03)
 
 
 @pytest.mark.parametrize("seed", [3, 5, 20])
@@ -179,20 +179,22 @@ def test_the_operations_of_formulas_and_repeated_waveforms_are_ngspices():
 
 def test_a_transistors_gradients_pass_through_its_operating_point(x64):
     netlist, names = hardware.parse_netlist(AMPLIFIER), ["r2", "cl", "q.bf", "q.cjc", "vin.td"]
+    spice = hardware.run_spice(hardware.analysis_to_spice(netlist, None, "ac", hertz=(20, 2e8), per_decade=1))
 
     @jax.jit
+    @functools.partial(jax.value_and_grad, has_aux=True)
     def scores(logs):
         chip = netlist.with_values(
             {name: netlist.value(name) * jnp.exp(x) for name, x in zip(names, logs, strict=True)}
         )
-        gain = jnp.abs(hardware.frequency_response(chip, None, 2e5).voltage("out")[0])
-        return hardware.simulate(chip, None, 3e-6, tolerance=1e-6).voltage("out") + 0.01 * gain
+        gains = hardware.frequency_response(chip, None, spice.hertz).voltage("out")
+        volts = hardware.simulate(chip, None, 3e-6, tolerance=1e-6).voltage("out")
+        return volts + 0.01 * jnp.abs(gains[4]), gains
 
-    differences = [(scores(step) - scores(-step)) / 2e-2 for step in 1e-2 * np.eye(len(names))]
-    np.testing.assert_allclose(jax.grad(scores)(np.zeros(len(names))), differences, rtol=5e-3)
-    spice = hardware.run_spice(hardware.analysis_to_spice(netlist, None, "ac", hertz=(10, 1e8), per_decade=1))
-    ours = hardware.frequency_response(netlist, None, spice.hertz)
-    np.testing.assert_allclose(ours.voltage("out"), spice.voltage("out"), rtol=2e-3)
+    (_, gains), gradient = scores(np.zeros(len(names)))
+    differences = [(scores(step)[0][0] - scores(-step)[0][0]) / 2e-2 for step in 1e-2 * np.eye(len(names))]
+    np.testing.assert_allclose(gradient, differences, rtol=5e-3)
+    np.testing.assert_allclose(gains, spice.voltage("out"), rtol=2e-3)
 
 
 @pytest.mark.parametrize("cards", ["V1 a 0 1\nV2 a 0 2", "I1 0 a 1m\nC1 a 0 1n", "B1 a 0 v=v(a)^2+1"])
@@ -272,5 +274,6 @@ def test_resistors_and_diodes_learn_xor_by_equilibrium_propagation():
     trained = xor["train"](KEY, xor["network"](), "equilibrium propagation")
     assert xor["is_xor"](xor["in_ngspice"](trained))
     chip = xor["shown"](trained, [0, 1])
+    jax.config.update("jax_disable_most_optimizations", True)  # each of these runs once
     measured, exact = (jax.jit(xor[name])(chip, 1.0) for name in ("by_propagation", "by_gradient"))
     np.testing.assert_allclose(measured, exact, atol=0.02 * np.abs(exact).max())

@@ -64,6 +64,8 @@ def test_parts_of_subcircuits_and_models_go_by_name(tmp_path):
         (".step param r 1 2 1", "'.step'"),
         (".options scale=1e-6", "scale"),
         (".options rshunt=1e6", "rshunt"),
+        (".tran 1u 0", "line 5: .*TSTOP"),
+        ("L1 in a -1m\nL2 a 0 1m\nK1 L1 L2 0.5", "k1: a coupled inductance cannot be negative"),
         (".ic v(typo)=1", "'typo' is no node"),
         (".control\nalter r1=1\n.endc", "line 6: a script is never run"),
         (".subckt s a\nX1 a s\n.ends\nX1 in s", "contains itself"),

@@ -66,21 +66,17 @@ class Elimination:
         levels: list[_Level] = []
         free = np.tile(np.arange(size) > 0, (2, 1))
         while len(levels) < _MOST_LEVELS and len(chosen := _pivots(left, size)):
-            count = free[0].sum()
-            work = (
-                np.bincount(left.rows)[left.rows[chosen]] * np.bincount(left.columns)[left.columns[chosen]]
-            ).sum()
+            in_row, in_column = (np.bincount(line)[line[chosen]] for line in left[:2])
+            count, work = free[0].sum(), (in_row * in_column).sum()
             if 2 * _LEVEL + work > _dense_work(count) - _dense_work(count - len(chosen)):
                 break
             free[0, left.rows[chosen]] = free[1, left.columns[chosen]] = False
             level, left = self._eliminated(left, chosen)
             levels.append(level)
         ends = [np.flatnonzero(side) for side in free]
-        if len(ends[0]) > MAX_CORE:
-            raise ValueError(
-                f"{len(ends[0]):,} of its unknowns are densely coupled, and the limit is {MAX_CORE:,}"
-            )
-        core = np.full((len(ends[0]),) * 2, _ZERO)
+        if (count := len(ends[0])) > MAX_CORE:
+            raise ValueError(f"{count:,} of its unknowns are densely coupled, and the limit is {MAX_CORE:,}")
+        core = np.full((count, count), _ZERO)
         core[np.searchsorted(ends[0], left.rows), np.searchsorted(ends[1], left.columns)] = left.places
         self.programs = (
             self._program(levels, core, *ends),
@@ -95,9 +91,7 @@ class Elimination:
         places[where[: len(old.places)]] = old.places
         new = np.flatnonzero(places < 0)
         places[new], self.slots = self.slots + np.arange(len(new)), self.slots + len(new)
-        summing = scipy.sparse.csr_array(
-            (np.ones(len(where)), (where, np.arange(len(where)))), (len(keys), len(where))
-        )
+        summing = _ones(where, np.arange(len(where)), (len(keys), len(where)))
         entries = _Entries(*np.divmod(keys, self.size), places, summing @ np.vstack([old.samples, values]))
         return entries, places[where[len(old.places) :]]
 
@@ -105,17 +99,11 @@ class Elimination:
         by_row, by_column = np.full((2, self.size), -1)
         by_row[a.rows[chosen]] = by_column[a.columns[chosen]] = np.arange(len(chosen))
         by_row, by_column = by_row[a.rows], by_column[a.columns]
-        lower, upper = (
-            np.flatnonzero((by_column >= 0) & (by_row < 0)),
-            np.flatnonzero((by_row >= 0) & (by_column < 0)),
-        )
-
-        def of_pivots(entries: np.ndarray, pivots: np.ndarray) -> Any:
-            return scipy.sparse.csr_array(
-                (np.ones(len(entries)), (entries, pivots[entries])), (len(a.rows), len(chosen))
-            )
-
-        below, beside = (of_pivots(lower, by_column) @ of_pivots(upper, by_row).T).nonzero()
+        lower = np.flatnonzero((by_column >= 0) & (by_row < 0))
+        upper = np.flatnonzero((by_row >= 0) & (by_column < 0))
+        shape = len(a.rows), len(chosen)
+        pairs = _ones(lower, by_column[lower], shape) @ _ones(upper, by_row[upper], shape).T
+        below, beside = pairs.nonzero()
         pivot = chosen[by_row[beside]]
         changes = -a.samples[below] * a.samples[beside] / a.samples[pivot]
         others = _Entries(*(field[(by_row < 0) & (by_column < 0)] for field in a))
@@ -128,9 +116,7 @@ class Elimination:
         )
         return level, left
 
-    def _program(
-        self, levels: list[_Level], core: np.ndarray, rows: np.ndarray, columns: np.ndarray
-    ) -> _Program:
+    def _program(self, levels: list[_Level], core: np.ndarray, rows: Any, columns: Any) -> _Program:
         quotients = np.tile([[_ZERO], [_ONE]], self.size)
         quotients[0, columns] = RIGHT + rows
         forwards, backwards = [], []
@@ -144,12 +130,10 @@ class Elimination:
             backwards.append(np.stack([RIGHT + level.pivots[0, own], place, *quotients[:, column]]))
         return _Program(forwards, np.column_stack([core, RIGHT + rows]), backwards, quotients)
 
-    def empty(self, lanes: int, dtype: Any = float) -> Array:
-        return jnp.zeros((self.slots, lanes), dtype).at[_ONE].set(1)
+    def empty(self) -> Array:
+        return jnp.zeros(self.slots).at[_ONE].set(1)
 
-    def solve(
-        self, m: Inexact[Array, "slots lanes"], *, transposed: bool = False
-    ) -> Inexact[Array, "size lanes"]:
+    def solve(self, m: Inexact[Array, "slots lanes"], transposed: bool = False) -> Inexact[Array, "x lanes"]:
         program = self.programs[transposed]
         m = _updated(m, program.forwards)
         if len(program.core):
@@ -167,13 +151,17 @@ class _Entries(NamedTuple):
     samples: np.ndarray
 
 
+def _ones(rows: np.ndarray, columns: np.ndarray, shape: tuple[int, int]) -> scipy.sparse.csr_array:
+    return scipy.sparse.csr_array((np.ones(len(rows)), (rows, columns)), shape)
+
+
 def _dense_work(size: int) -> float:
     """In updates."""
     return size**3 / 40 + 2 * size**2 + 30 * size
 
 
 def _pivots(a: _Entries, size: int) -> np.ndarray:
-    """The cheapest safe entries, of which none lies in the row and the column of two others."""
+    """The cheapest safe entries that are independent: no entry joins one's row to another's column."""
     sizes, peaks = np.abs(a.samples), np.zeros((2, size, a.samples.shape[1]))
     for peak, line in zip(peaks, a[:2], strict=True):
         np.maximum.at(peak, line, sizes)
@@ -182,7 +170,7 @@ def _pivots(a: _Entries, size: int) -> np.ndarray:
         return safe
     costs = (np.bincount(a.rows)[a.rows[safe]] - 1) * (np.bincount(a.columns)[a.columns[safe]] - 1)
     offers = safe[np.lexsort((-shares[safe], costs))[: (costs <= max(_CHEAP, 3 * costs.min())).sum()]]
-    by_rows = scipy.sparse.csr_array((np.ones(len(a.rows)), a[:2]), (size, size))
+    by_rows = _ones(a.rows, a.columns, (size, size))
     by_columns, busy, chosen = by_rows.tocsc(), np.zeros((2, size), bool), []
     for entry, row, column in zip(offers, a.rows[offers], a.columns[offers], strict=True):
         if not busy[0, row] and not busy[1, column]:

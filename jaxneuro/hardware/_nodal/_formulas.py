@@ -1,7 +1,7 @@
 """The formulas of behavioural sources, as ngspice reads them.
 
-A formula is a tree of tuples: an operation and its operands, or a leaf. The leaves are ("u", k) for a
-control, ("p", name) for a parameter and ("n", number). So one formula in many cells is one law.
+A formula is a tree of tuples: an operation and its operands, or a leaf. The leaves are ("control", k),
+("parameter", name) and ("number", x). So one formula in many cells is one law.
 """
 
 import dataclasses
@@ -30,21 +30,21 @@ _PRECEDENCE = {sign: level for level, signs in enumerate(_LEVELS) for sign in si
 _CONSTANTS = {"pi": math.pi, "e": math.e}
 
 
-def _size(x: Array) -> Array:
+def _abs(x: Array) -> Array:
     return jnp.where(x < 0, -x, x)
 
 
 def _power(x: Array, y: Any) -> Array:
-    """Of the size of x."""
-    return _size(x) ** int(y) if isinstance(y, float) and y.is_integer() else (_size(x) + _TINY) ** y
+    """Of |x|, as in ngspice."""
+    return _abs(x) ** int(y) if isinstance(y, float) and y.is_integer() else (_abs(x) + _TINY) ** y
 
 
 def _signed_power(x: Array, y: Any) -> Array:
     return jnp.where(x < 0, -1, 1) * _power(x, y)
 
 
-def _polyline(x: Array, *points: Array) -> Array:
-    """It carries on its end slopes."""
+def _piecewise_linear(x: Array, *points: Array) -> Array:
+    """It extrapolates its end segments."""
     xs, ys = (jnp.stack(jnp.broadcast_arrays(x, *points[k::2])[1:]) for k in (0, 1))
     slopes = jnp.diff(ys, axis=0) / jnp.diff(xs, axis=0)
     past = x[None] - xs[1:-1]
@@ -69,7 +69,7 @@ _OPERATIONS: dict[tuple[str, int], Callable[..., Any]] = {
     ("log10", 1): lambda x: jnp.log10(jnp.maximum(x, _TINY)),
     ("sqrt", 1): lambda x: jnp.sqrt(jnp.maximum(x, _TINY)),
     ("exp", 1): lambda x: jnp.exp(jnp.minimum(x, 228)),
-    ("abs", 1): _size,
+    ("abs", 1): _abs,
     ("sgn", 1): jnp.sign,
     ("nint", 1): jnp.round,
     ("u", 1): lambda x: (jnp.sign(x) + 1) / 2,
@@ -97,13 +97,11 @@ class Formula(Law):
 
     def currents(self, u: Values, rates: Values, p: Parameters) -> Values:
         def value(kind: str, *parts: Any) -> Any:
-            if (kind, type(parts[0])) == ("u", int):
-                return u[parts[0]]
-            if kind in ("p", "n"):
-                return p[parts[0]] if kind == "p" else parts[0]
+            if kind in ("control", "parameter", "number"):
+                return parts[0] if kind == "number" else (u if kind == "control" else p)[parts[0]]
             operands = [value(*part) for part in parts]
             if kind == "pwl":
-                return _polyline(operands[0] + jnp.zeros_like(u[0]), *operands[1:])
+                return _piecewise_linear(operands[0] + jnp.zeros_like(u[0]), *operands[1:])
             return sum(operands) if kind == "sum" else _OPERATIONS[kind, len(parts)](*operands)
 
         return [value(*self.tree) + jnp.zeros_like(u[0])]
@@ -115,6 +113,7 @@ class Parser:
     def __init__(self, text: str, start: int, end: int, leaf: Callable[[re.Match[str], bool], Tree]) -> None:
         """`leaf` is also told whether the token is a whole exponent, which is no parameter."""
         self.tokens, self.leaf, self.depth = list(_TOKEN.finditer(text, start, end))[::-1], leaf, 0
+        self.uses_time = False
 
     def whole(self) -> Tree:
         tree = self._choice()
@@ -170,17 +169,19 @@ class Parser:
             return tree
         if token["word"] and self._skips("("):
             return self._call(token[0])
-        if token[0] not in (*_CONSTANTS, "time"):
+        if token[0] == "time":
+            self.uses_time = True
+            return "parameter", "time"
+        if token[0] not in _CONSTANTS:
             raise ValueError(f"{token[0]!r} in its formula is not modelled")
-        return ("p", "time") if token[0] == "time" else ("n", _CONSTANTS[token[0]])
+        return "number", _CONSTANTS[token[0]]
 
     def _call(self, name: str) -> Tree:
         operands = [self._choice()]
         while self._skips(","):
             operands.append(self._choice(name in ("pow", "pwr")))
         self._expect(")")
-        if (name, len(operands)) not in _OPERATIONS and not (
-            name == "pwl" and len(operands) in range(5, 2**20, 2)
-        ):
+        piecewise = name == "pwl" and len(operands) >= 5 and len(operands) % 2
+        if (name, len(operands)) not in _OPERATIONS and not piecewise:
             raise ValueError(f"the function {name!r} of {len(operands)} arguments is not modelled")
         return name, *operands

@@ -23,13 +23,13 @@ Values = Any
 _HIGHEST_EXPONENT = 200.0
 _LEAST_SATURATION = 0.025  # volts, which keep Meyer's capacitances smooth at the threshold
 _BREAKDOWN_ROUNDS = 4
-_VAST = 1e30
+_HUGE = 1e30
 
 
 @dataclasses.dataclass(frozen=True)
 class Law:
     neutral: ClassVar[dict[str, float]] = {}
-    """Values that are as good as absent, so that devices of several models can go side by side."""
+    """Values that are as good as absent, so that devices of several models can share an array."""
 
     def stores(self, names: Sequence[str]) -> bool:
         """Whether the rates count, given the names of the parameters."""
@@ -43,11 +43,11 @@ class Law:
         raise NotImplementedError
 
     def limited(self, u: Values, before: Values, p: Parameters) -> Values:
-        """Where Newton's method should take its next tangent, in place of `u`."""
+        """Where Newton's method should linearise next, in place of `u`."""
         return u
 
     def first(self, u: Values, p: Parameters) -> Values:
-        """Where it should take its first."""
+        """Where it should linearise first."""
         return u
 
 
@@ -62,14 +62,14 @@ def _critical(saturation: Array, volts: Array) -> Array:
     return volts * jnp.log(volts / (2**0.5 * saturation))
 
 
-def _held_back(v: Array, before: Array, volts: Array, critical: Array) -> Array:
-    """A junction rises only to where it carries the current that its tangent gave."""
+def _limited_junction(v: Array, before: Array, volts: Array, critical: Array) -> Array:
+    """SPICE's pnjlim: a junction rises only to where it carries the current of its linearisation."""
     low = jnp.maximum(before, 0)
     leaps = (v > critical) & (v > low + 2 * volts)
     return jnp.where(leaps, low + volts * jnp.log(1 + jnp.maximum(v - low, 0) / volts), v)
 
 
-def _root(x: Array) -> Array:
+def _sqrt(x: Array) -> Array:
     return jnp.sqrt(jnp.maximum(x, 1e-30))
 
 
@@ -80,9 +80,8 @@ def _power(x: Array, exponent: Any) -> Array:
 class Diode(Law):
     """From the voltage across it. `volts` is n kT/q, and `on` is 1 if it probably conducts."""
 
-    neutral = {"isr": 0, "tt": 0, "ikf": _VAST, "bv": _VAST} | dict.fromkeys(
-        ["nr", "vj", "m", "ibv", "nbv", "vt"], 1
-    )
+    neutral: ClassVar = {"isr": 0, "tt": 0, "ikf": _HUGE, "bv": _HUGE}
+    neutral |= dict.fromkeys(["nr", "vj", "m", "ibv", "nbv", "vt"], 1)
 
     def stores(self, names: Sequence[str]) -> bool:
         return "tt" in names
@@ -103,7 +102,7 @@ class Diode(Law):
             recombined = jnp.exp(jnp.minimum(v / p["nr"], _HIGHEST_EXPONENT)) - 1
             current += jnp.where(forward, p["isr"] * recombined * generated, 0)
         if "ikf" in p:
-            current /= 1 + _root(current / p["ikf"])
+            current /= 1 + _sqrt(current / p["ikf"])
         if "bv" in p:
             beyond = jnp.clip(-(v + p["bv"]) / p["nbv"], -1, _HIGHEST_EXPONENT)
             current = jnp.where((v < -p["bv"]) & ~forward, -p["is"] * jnp.exp(beyond), current)
@@ -116,11 +115,11 @@ class Diode(Law):
         return [current + p["tt"] * rising]
 
     def limited(self, u: Values, before: Values, p: Parameters) -> Values:
-        v = _held_back(u[0], before[0], p["volts"], p["critical"])
+        v = _limited_junction(u[0], before[0], p["volts"], p["critical"])
         if "bv" not in p:
             return [v]
         beyond = -v - p["bv"]
-        allowed = _held_back(beyond, -before[0] - p["bv"], p["nbv"], p["critical"])
+        allowed = _limited_junction(beyond, -before[0] - p["bv"], p["nbv"], p["critical"])
         return [jnp.where(allowed < beyond, -allowed - p["bv"], v)]
 
     def first(self, u: Values, p: Parameters) -> Values:
@@ -146,7 +145,7 @@ class Bipolar(Law):
     If the base resistance varies, the voltage across it is a third control, and its current a fourth.
     """
 
-    neutral = dict.fromkeys(["vaf", "var", "ikf", "ikr", "vtf"], _VAST) | {"nkf": 0.5, "itf": 1 / _VAST**2}
+    neutral = dict.fromkeys(["vaf", "var", "ikf", "ikr", "vtf"], _HUGE) | {"nkf": 0.5, "itf": 1 / _HUGE**2}
     neutral |= dict.fromkeys(["ise", "isc", "tf", "xtf", "tr"], 0)
 
     def stores(self, names: Sequence[str]) -> bool:
@@ -171,9 +170,8 @@ class Bipolar(Law):
             slower *= jnp.exp(jnp.minimum(bc / (1.44 * p["vtf"]), _HIGHEST_EXPONENT))
         if "itf" in p:
             slower *= (forward / (forward + p["itf"])) ** 2
-        return p.get("tf", 0) * forward * jnp.where(be > 0, (1 + slower) / charge, 1), p.get(
-            "tr", 0
-        ) * reverse
+        emitter = p.get("tf", 0) * forward * jnp.where(be > 0, (1 + slower) / charge, 1)
+        return emitter, p.get("tr", 0) * reverse
 
     def currents(self, u: Values, rates: Values, p: Parameters) -> Values:
         be, bc = u[:2]
@@ -197,7 +195,7 @@ class Bipolar(Law):
         return [(forward - reverse) / charge, emitter, collector, *base]
 
     def limited(self, u: Values, before: Values, p: Parameters) -> Values:
-        return [*(_held_back(u[k], before[k], p["vt"], p["critical"]) for k in (0, 1)), *u[2:]]
+        return [*(_limited_junction(u[k], before[k], p["vt"], p["critical"]) for k in (0, 1)), *u[2:]]
 
     def first(self, u: Values, p: Parameters) -> Values:
         return [p["on"] * p["critical"], 0 * u[1], *u[2:]]
@@ -206,10 +204,11 @@ class Bipolar(Law):
 class Channel(Law):
     """Shichman and Hodges's. From v_gs, v_ds and any v_bs, the current d → s.
 
-    With an `oxide`, the currents of Meyer's capacitances follow: g → s, g → d and g → b.
+    `dvto` is the threshold's shift with temperature. With an `oxide`, the currents of Meyer's capacitances
+    follow: g → s, g → d and g → b.
     """
 
-    neutral: ClassVar = {"gamma": 0, "ld": 0, "l": 1, "warming": 0}
+    neutral: ClassVar = {"gamma": 0, "ld": 0, "l": 1, "dvto": 0}
 
     def stores(self, names: Sequence[str]) -> bool:
         return "oxide" in names
@@ -222,10 +221,10 @@ class Channel(Law):
     def currents(self, u: Values, rates: Values, p: Parameters) -> Values:
         forward = u[1] >= 0
         source, across = jnp.where(forward, 0, u[1]), jnp.where(forward, u[1], -u[1])
-        drive = u[0] - source - p["vto"] - p.get("warming", 0)
+        drive = u[0] - source - p["vto"] - p.get("dvto", 0)
         if "gamma" in p:
             bulk, root = u[2] - source, jnp.sqrt(p["phi"])
-            depth = jnp.where(bulk <= 0, _root(p["phi"] - bulk), jnp.maximum(root - bulk / (2 * root), 0))
+            depth = jnp.where(bulk <= 0, _sqrt(p["phi"] - bulk), jnp.maximum(root - bulk / (2 * root), 0))
             drive -= p["gamma"] * (depth - root)
         pinched = jnp.where(drive > 0, jnp.where(across < drive, across, drive), 0)
         current = p["beta"] * (1 + p.get("lambda", 0) * across) * pinched * (drive - pinched / 2)
@@ -265,10 +264,8 @@ class Switch(Law):
         """The control crosses its range in several steps."""
         low, high = jnp.minimum(p["cntl_on"], p["cntl_off"]), jnp.maximum(p["cntl_on"], p["cntl_off"])
         old, room = jnp.clip(before[0], low, high), (high - low) / 8
-        lowest, highest = (
-            jnp.where(abs(end - old) > room, old + way * room, way * jnp.inf)
-            for way, end in ((-1, low), (1, high))
-        )
+        lowest = jnp.where(old - low > room, old - room, -jnp.inf)
+        highest = jnp.where(high - old > room, old + room, jnp.inf)
         return [jnp.clip(u[0], lowest, highest), u[1]]
 
 

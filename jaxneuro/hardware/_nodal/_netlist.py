@@ -41,11 +41,14 @@ class Netlist(eqx.Module):
     @classmethod
     def of(cls, cards: str) -> "Netlist":
         schematic = schematic_of(cards)
-        return cls(*with_rounding(schematic.nominals), cards, " ".join(schematic.values))
+        values, rounding = with_rounding(np.array([value.nominal for value in schematic.values.values()]))
+        return cls(as_float(values), as_float(rounding), cards, schematic.labels)
 
     @property
     def schematic(self) -> Schematic:
-        return _checked_schematic(self.cards, self.labels)
+        if (schematic := schematic_of(self.cards)).labels != self.labels:
+            raise ValueError("the netlist is damaged: its values' names are not those of its cards")
+        return schematic
 
     @property
     def layout(self) -> Layout:
@@ -70,8 +73,8 @@ class Netlist(eqx.Module):
     def places(self, pattern: str) -> np.ndarray:
         """The number of the value with this name, or a list of those that match a pattern."""
         name = plain_name(_lowered(pattern))
-        if name in self.schematic.places:
-            return np.array(self.schematic.places[name])
+        if value := self.schematic.values.get(name):
+            return np.array(value.place)
         matches = re.compile(re.escape(name).replace(r"\*", "[^.]*").replace(r"\?", "[^.]")).fullmatch
         if found := [k for k, own in enumerate(self.schematic.values) if matches(own)]:
             return np.array(found)
@@ -85,68 +88,52 @@ class Netlist(eqx.Module):
 
     def value(self, name: str) -> Array:
         """In SI units. A pattern gives a list."""
-        return self.values[..., self.places(name)]
+        return jnp.take(self.values, self.places(name), axis=-1)
 
     def with_values(self, values: Mapping[str, Any]) -> "Netlist":
         """A copy with new values, by name or by pattern. They may be traced."""
-        places = [np.zeros(0, int)]
-        parts: list[tuple] = [(self.values[:0], self.rounding[:0])]
+        pieces, count = [(self.checked().values, self.rounding)], len(self.values)
+        origins = np.arange(count)  # of each value among the pieces, so that the last name to match wins
         for name, value in values.items():
-            where, both = self.places(name), with_rounding(value)
-            if both[0].shape not in ((), where.shape, (where.size,)):
-                raise ValueError(
-                    f"{name} takes one number or {where.size}, got shape {both[0].shape}; use jax.vmap"
-                )
-            places.append(where.ravel())
-            parts.append(tuple(jnp.broadcast_to(x, where.size) for x in both))
-        every = np.concatenate(places)
-        last = (
-            len(every) - 1 - np.unique(every[::-1], return_index=True)[1]
-        )  # a later name goes before a pattern
-        new, rounding = (
-            jnp.concatenate(xs)[last].astype(self.values.dtype) for xs in zip(*parts, strict=True)
-        )
-        changed = self.values.at[every[last]].set(new), self.rounding.at[every[last]].set(rounding)
-        return dataclasses.replace(self, values=changed[0], rounding=changed[1]).checked()
+            where, (new, rounding) = self.places(name), with_rounding(value, self.values.dtype)
+            if new.shape not in ((), where.shape, (where.size,)):
+                raise ValueError(f"{name} takes one number or {where.size}, got shape {new.shape}; use vmap")
+            origins[where.ravel()], count = count + np.arange(new.size), count + new.size
+            pieces.append((new.ravel(), rounding.ravel()))
+        xp: Any = jnp if any(map(is_traced, jax.tree.leaves(pieces))) else np  # which compiles nothing
+        merged, rounding = (as_float(xp.concatenate(own)[origins]) for own in zip(*pieces, strict=True))
+        return Netlist(merged, rounding, self.cards, self.labels).checked()
 
     def checked(self) -> "Netlist":
         """Itself, unless its shape is wrong, or a value that is not being traced."""
-        count, positive = len(self.schematic.values), self.schematic.positive
-        if (shape := jnp.shape(self.values)) != (count,):
-            raise ValueError(f"the netlist has {count} values, got shape {shape}; use jax.vmap for a batch")
+        positive = self.schematic.positive
+        if (shape := jnp.shape(self.values)) != positive.shape:
+            raise ValueError(f"the netlist has {len(positive)} values, got shape {shape}; use jax.vmap")
         if not is_traced(self.values):
             values = np.asarray(self.values)
-            wrong = ~np.isfinite(values)
-            wrong[positive] |= values[positive] <= 0
-            for k in np.flatnonzero(wrong)[:1]:
-                raise ValueError(
-                    f"{self.names[k]} must be finite{' and positive' * (k in positive)}, got {values[k]}"
-                )
+            for k in np.flatnonzero(~np.isfinite(values) | (positive & (values <= 0))):
+                rule = "finite and positive" if positive[k] else "finite"
+                raise ValueError(f"{self.names[k]} must be {rule}, got {values[k]}")
         return self
 
     def exact(self) -> tuple[Array, Bool[Array, ""]]:
         """The values for an analysis in double precision, and whether they have the right signs."""
         values = self.values + jax.lax.stop_gradient(self.rounding)
-        return values, jnp.isfinite(values).all() & (values[np.array(self.schematic.positive, int)] > 0).all()
+        return values, (jnp.isfinite(values) & (~self.schematic.positive | (values > 0))).all()
 
     def __repr__(self) -> str:
         return f"Netlist({len(self.nodes):,} nodes, {len(self.names):,} values)"
 
 
-@functools.lru_cache(maxsize=32)
-def _checked_schematic(cards: str, labels: str) -> Schematic:
-    if " ".join((schematic := schematic_of(cards)).values) != labels:
-        raise ValueError("the netlist is damaged: its values' names are not those of its cards")
-    return schematic
-
-
-def with_rounding(value: Any) -> tuple[Array, Array]:
-    """In JAX's precision, and what that leaves out."""
-    rounded = as_float(value)
-    if any(isinstance(leaf, jax.Array) for leaf in jax.tree.leaves(value)):
-        return rounded, jnp.zeros_like(rounded)
+def with_rounding(value: Any, dtype: Any = float) -> tuple[Any, Any]:
+    """In JAX's precision, and what that leaves out. A number on the host stays there."""
+    dtype = jax.dtypes.canonicalize_dtype(dtype)
+    if any(isinstance(leaf, jax.Array) or np.iscomplexobj(leaf) for leaf in jax.tree.leaves(value)):
+        rounded = as_float(value).astype(dtype)
+        return rounded, np.zeros(rounded.shape, dtype)
     with np.errstate(all="ignore"):
-        return rounded, as_float(np.asarray(value, float) - np.asarray(value, rounded.dtype))
+        exact = np.asarray(value, float)
+        return exact.astype(dtype), np.asarray(exact - exact.astype(dtype), dtype)
 
 
 def _lowered(name: Any) -> str:
@@ -191,7 +178,7 @@ class Columns:
 
 
 class Signals(NamedTuple):
-    """A netlist's voltages and currents: at rest, at each of some times, or as phasors. NaN unless `ok`."""
+    """A netlist's voltages and currents: at DC, at each of some times, or as phasors. NaN unless `ok`."""
 
     unknowns: Inexact[Array, "... columns"]
     columns: Columns
@@ -205,7 +192,7 @@ class Signals(NamedTuple):
     def _named(self, names: Any) -> Array:
         many = isinstance(names, Sequence) and not isinstance(names, str)
         found = [unknown_named(name, self.columns.index) for name in (names if many else [names])]
-        return self.unknowns[..., np.array(found, int) if many else found[0]]
+        return jnp.take(self.unknowns, np.array(found if many else found[0], int), axis=-1)
 
     def voltage(self, node: str | Sequence[str], reference: str | Sequence[str] | None = None) -> Array:
         """Of a node, over ground or a `reference`. A list of nodes adds a last axis."""

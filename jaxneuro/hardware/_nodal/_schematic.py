@@ -6,13 +6,30 @@ term is a current from a to b that depends on differences x[c] − x[d].
 """
 
 import dataclasses
+import functools
 import math
 from collections import defaultdict
-from typing import NamedTuple
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
 
 from jaxneuro.hardware._nodal._laws import Law
 
 Pair = tuple[int, int]
+
+_POINTS = 1000  # SPICE's steps in a run, if no .tran card gives their length
+
+
+class Value(NamedTuple):
+    """A number of the netlist that can be changed: its place among them, and where its text stands."""
+
+    place: int
+    nominal: float
+    positive: bool
+    line: int
+    start: int
+    end: int
 
 
 @dataclasses.dataclass(frozen=True, slots=True)
@@ -20,7 +37,11 @@ class Product:
     """A number times some of the netlist's values, each to the power 1, −1 or ½."""
 
     scale: float
-    factors: tuple[tuple[int, float], ...] = ()
+    factors: tuple[tuple[Value, float], ...] = ()
+
+    @property
+    def nominal(self) -> float:
+        return self.scale * math.prod(value.nominal**power for value, power in self.factors)
 
     def __mul__(self, other: "Product | float") -> "Product":
         other = other if isinstance(other, Product) else Product(other)
@@ -30,7 +51,7 @@ class Product:
         return self * other**-1
 
     def __pow__(self, power: float) -> "Product":
-        return Product(self.scale**power, tuple((index, own * power) for index, own in self.factors))
+        return Product(self.scale**power, tuple((value, own * power) for value, own in self.factors))
 
 
 ZERO, ONE = Product(0.0), Product(1.0)
@@ -55,19 +76,23 @@ class Source(NamedTuple):
     multiplier: Product
     level: Product | None
     """Its DC value, unless that is its waveform's at time 0."""
-    magnitude: Product
-    degrees: Product
-    waveform: str | None
-    numbers: list[Product]
+    waveform: str | None = None
+    numbers: Sequence[Product] = ()
+    magnitude: Product = ZERO
+    degrees: Product = ZERO
 
 
-class Value(NamedTuple):
-    """A number of the netlist that can be changed, and where its text stands."""
+class Tran(NamedTuple):
+    """A `.tran` card. A time that it does not give is 0."""
 
-    nominal: float
-    line: int
-    start: int
-    end: int
+    step: float = 0.0
+    stop: float = 0.0
+    start: float = 0.0
+    longest: float = 0.0
+    uic: bool = False
+
+    def step_in(self, duration: Any) -> Any:
+        return self.step or duration / _POINTS
 
 
 class Schematic:
@@ -75,29 +100,28 @@ class Schematic:
         self.unknowns: dict[str, int] = {"0": 0}
         """A branch's current is named as in i(v1)."""
         self.values: dict[str, Value] = {}
-        self.places: dict[str, int] = {}
-        """The number of each value."""
-        self.nominals: list[float] = []
         self.resistive: list[Term] = []
         self.reactive: list[Term] = []
         self.devices: dict[tuple, list[Device]] = defaultdict(list)
-        """By their law, and by what else those side by side must share."""
+        """By their law, and by what else those in one array must share."""
         self.sources: list[Source] = []
         self.paths: list[Pair] = []
         """The pairs of nodes that conduct at DC."""
-        self.initial: dict[int, Product] = {}
-        """The `.ic` cards."""
-        self.guesses: dict[int, Product] = {}
-        """The `.nodeset` cards."""
+        self.ic: dict[int, Product] = {}
+        self.nodeset: dict[int, Product] = {}
         self.charged: dict[int, Product] = {}
         """The ic= of a capacitor or an inductor, by the number of its reactive term."""
-        self.positive: list[int] = []
-        """The values that must be above zero."""
-        self.transient: dict[str, float] = {}
-        """The `.tran` card's step, stop, start, longest step and uic."""
+        self.tran = Tran()
+        self.uses_time = False
+        """Whether any formula does."""
 
-    def nominal(self, product: Product) -> float:
-        return product.scale * math.prod(self.nominals[index] ** power for index, power in product.factors)
+    @functools.cached_property
+    def labels(self) -> str:
+        return " ".join(self.values)
+
+    @functools.cached_property
+    def positive(self) -> np.ndarray:
+        return np.array([value.positive for value in self.values.values()], bool)
 
     def node(self, name: str) -> int:
         return self.unknowns.setdefault(name, len(self.unknowns))
@@ -119,9 +143,6 @@ class Schematic:
     def capacitor(self, ends: Pair, farads: Product) -> None:
         self.reactive.append(Term(ends, ends, farads))
 
-    def device(
-        self, law: Law, outputs: list[Pair], controls: list[Pair], parameters: dict[str, Product]
-    ) -> None:
-        self.devices[law, len(controls), *sorted(parameters.keys() - law.neutral)].append(
-            Device(outputs, controls, parameters)
-        )
+    def device(self, law: Law, outputs: list[Pair], controls: list[Pair], p: dict[str, Product]) -> None:
+        kind = law, len(controls), *sorted(p.keys() - law.neutral)
+        self.devices[kind].append(Device(outputs, controls, p))

@@ -8,10 +8,9 @@ import functools
 import re
 import warnings
 from collections.abc import Sequence
-from typing import NamedTuple
 
 from jaxneuro._files import option
-from jaxneuro.hardware._spice._cards import cleaned, dialect_of, statements
+from jaxneuro.hardware._spice._cards import cleaned, dialect_of, pins_of, statements
 from jaxneuro.hardware._spice._ngspice import DIALECT, SpiceError, has_ngspice, run_spice
 
 _ROLES = ("in+", "in-", "v+", "v-", "out")
@@ -28,15 +27,9 @@ def _subcircuits(lines: list[str]) -> dict[str, tuple[list[str], list[str]]]:
     found, depth = {}, 0
     for card in statements(lines):
         if (heading := re.match(r"\.subckt ([^ (]+)(.*)", card)) and not depth:
-            pins = re.findall(r"[^ (),]+", re.split(r"params ?:|\b\w+ ?=", heading[2])[0])
-            found[heading[1]] = pins, re.findall(r"\b(\w+) ?=", heading[2])
+            found[heading[1]] = pins_of(heading[2]), re.findall(r"\b(\w+) ?=", heading[2])
         depth += card.startswith(".subckt") - card.startswith(".ends")
     return found
-
-
-def _instantiated(lines: list[str]) -> set[str]:
-    """Every word of the cards that use a subcircuit."""
-    return {word for card in statements(lines) if card.startswith("x") for word in card.split()}
 
 
 def _with_dialect(dialect: str, lines: list[str]) -> list[str]:
@@ -48,9 +41,7 @@ def amplifier_model(text: str) -> tuple[list[str], list[str]]:
     lines = cleaned(text)
     pins, declared = _subcircuits(lines).get("amplifier", ([], []))
     if len(pins) != 4:
-        raise ValueError(
-            "the amplifier's text must define `.subckt amplifier in out inv ctl`, with four pins"
-        )
+        raise ValueError("the amplifier's text must define `.subckt amplifier in out inv ctl`, of four pins")
     return _with_dialect(dialect_of(lines), lines), declared
 
 
@@ -64,10 +55,8 @@ def op_amp_model(
     if order != _ROLES:
         model, nodes = f"{name}_wired", " ".join(_NODES[role] for role in order)
         lines += [f".subckt {model} {' '.join(_NODES.values())}", f"X1 {nodes} {name}", f".ends {model}"]
-    advice = (
-        f"Say what its pins {' '.join(own_pins)} are, in that order, "
-        f"such as {option('pins', 'in-,in+,out,v+,v-')}"
-    )
+    example = option("pins", "in-,in+,out,v+,v-")
+    advice = f"Say what its pins {' '.join(own_pins)} are, in that order, such as {example}"
     if not has_ngspice():
         if pins is None:
             raise ValueError(f"without ngspice, the order of {name}'s pins cannot be tested. {advice}")
@@ -75,10 +64,8 @@ def op_amp_model(
     dialect, fault, differential = _tried("\n".join(lines), model, supply, dialect)
     complaint = f"{name} is no working follower on ±{supply:.3g} V"
     if not differential:
-        raise ValueError(
-            f"{complaint} with its pins taken as {','.join(order)}: {fault}. {advice}; "
-            "or give it the supply that it needs"
-        )
+        complaint += f" with its pins taken as {','.join(order)}"
+        raise ValueError(f"{complaint}: {fault}. {advice}; or give it the supply that it needs")
     if fault:
         warnings.warn(f"{complaint}, though its pins are right: {fault}", RuntimeWarning, stacklevel=2)
     return _with_dialect(dialect, lines), model
@@ -91,7 +78,8 @@ def _op_amp_among(lines: list[str], wanted: str | None) -> tuple[str, list[str]]
         if wanted.lower() not in fives:
             raise ValueError(f"the op-amp's text has no subcircuit {wanted!r} with five pins")
         return wanted, fives[wanted.lower()]
-    names = sorted(fives.keys() - _instantiated(lines))
+    used = {word for card in statements(lines) if card.startswith("x") for word in card.split()}
+    names = sorted(fives.keys() - used)
     if len(names) != 1:
         raise ValueError(
             "the op-amp's text must define one subcircuit with five pins, or else "
@@ -112,44 +100,38 @@ def _order(pins: str | Sequence[str] | None) -> tuple[str, ...]:
 
 @functools.lru_cache(maxsize=8)  # many chips are written round one model
 def _tried(text: str, model: str, supply: float, dialect: str) -> tuple[str, str | None, bool]:
-    """The dialect in which ngspice reads the model, and what `_FollowerBench.verdict` finds there."""
+    """The dialect in which ngspice reads the model, and what `_verdict` finds there."""
     complaints = []
     for tried in dict.fromkeys([dialect, "ps"]):
         try:
-            return tried, *_FollowerBench(text, model, supply, tried).verdict()
+            return tried, *_verdict(text, model, supply, tried)
         except SpiceError as error:
             complaints.append(str(error))
     return dialect, complaints[0][:300], False
 
 
-class _FollowerBench(NamedTuple):
-    text: str
-    model: str
-    supply: float
-    dialect: str
+def _verdict(text: str, model: str, supply: float, dialect: str) -> tuple[str | None, bool]:
+    """Why it is no working follower, if so, and whether it amplifies the difference of its inputs.
 
-    def output(self, plus: float, minus: float | None) -> float:
+    A follower alone proves too little: with its inputs exchanged, it has the same operating point.
+    """
+
+    def output(plus: float, minus: float | None) -> float:
         """The volts out for these volts in. With None, the output drives the inverting input."""
         lines = [
-            *("one op-amp", self.text, f"X1 plus minus vp vn out {self.model}", "Rload out 0 10k"),
-            *(f"Vp vp 0 {self.supply}", f"Vn vn 0 {-self.supply}", f"Va a 0 {plus}", f"Vb b 0 {minus or 0}"),
+            *("one op-amp", text, f"X1 plus minus vp vn out {model}", "Rload out 0 10k"),
+            *(f"Vp vp 0 {supply}", f"Vn vn 0 {-supply}", f"Va a 0 {plus}", f"Vb b 0 {minus or 0}"),
             *("Ra a plus 1k", f"Rb {'out' if minus is None else 'b'} minus 1k", ".op", ".end"),
         ]
-        point = run_spice("\n".join(lines), behavior=self.dialect, seconds=_SECONDS)
-        return float(point.signals["v(out)"][0])
+        return float(run_spice("\n".join(lines), behavior=dialect, seconds=_SECONDS).voltage("out"))
 
-    def verdict(self) -> tuple[str | None, bool]:
-        """Why it is no working follower, if so, and whether it amplifies the difference of its inputs.
-
-        A follower alone proves too little: with its inputs exchanged, it has the same operating point.
-        """
-        signal = _SIGNAL * self.supply
-        rise = self.output(signal, 0) - self.output(-signal, 0)
-        for volts in signal, -signal:
-            if not abs((got := self.output(volts, None)) - volts) < _FOLLOWS * signal:
-                fall = self.output(0, -signal) - self.output(0, signal)
-                differential = rise > _FAINT * signal and abs(rise - fall) < _BALANCED * rise
-                return f"for {volts:.3g} V it gives {got:.3g} V", differential
-        if rise > 3 * signal:
-            return None, True
-        return f"with no feedback, a rise of {2 * signal:.3g} V at in+ moves it by {rise:.3g} V", False
+    signal = _SIGNAL * supply
+    rise = output(signal, 0) - output(-signal, 0)
+    for volts in signal, -signal:
+        if not abs((got := output(volts, None)) - volts) < _FOLLOWS * signal:
+            fall = output(0, -signal) - output(0, signal)
+            differential = rise > _FAINT * signal and abs(rise - fall) < _BALANCED * rise
+            return f"for {volts:.3g} V it gives {got:.3g} V", differential
+    if rise > 3 * signal:
+        return None, True
+    return f"with no feedback, a rise of {2 * signal:.3g} V at in+ moves it by {rise:.3g} V", False

@@ -176,19 +176,15 @@ def vetted(cards: list[Card]) -> Iterator[str]:
             yield re.sub(r"^\*[ #]*#|^\*(?=\w)", "* ", card.text).replace("\\", "/").strip()
             continue
         outside = not depth and not card.text.startswith(".")
-        title = (
-            outside
-            and card.leading
-            and (not shared or (card.line == 1 and shared.isdisjoint(card.plain.split())))
-        )
+        stray = not shared or (card.line == 1 and shared.isdisjoint(card.plain.split()))
+        title = outside and card.leading and stray
         if title or card.keyword in _IGNORED.split():
             continue
         if cause := fault_of(card, functions):
             raise card.error(cause)
         if outside and not shared:
-            raise card.error(
-                f"{card.keyword[:20]!r} stands outside every .subckt, so it is no part of a model"
-            )
+            cause = f"{card.keyword[:20]!r} stands outside every .subckt, so it is no part of a model"
+            raise card.error(cause)
         depth += (card.keyword == ".subckt") - (card.keyword == ".ends")
         if depth < 0:
             raise card.error("this .ends closes no .subckt")
@@ -219,6 +215,11 @@ def fault_of(card: Card, functions: set[str], also: Sequence[str] = ()) -> str |
         unread = f"; give the file's {option('encoding')}" * (character[0] == "\ufffd")
         return f"the character {character[0]!r} is not allowed outside a comment{unread}"
     return None
+
+
+def pins_of(card: str) -> list[str]:
+    """The words of a `.subckt` or of an instance, up to its parameters."""
+    return re.findall(r"[^\s(),]+", re.split(r"params ?:|\b\w+ ?=", card)[0])
 
 
 def statements(lines: list[str]) -> list[str]:

@@ -5,11 +5,9 @@ on the host.
 """
 
 import math
-import operator
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
-import jax
 import numpy as np
 import scipy.sparse
 
@@ -20,15 +18,14 @@ from jaxneuro.hardware._analysis import checked_hertz, noise_temperature, source
 from jaxneuro.hardware._circuit import Circuit, check, held
 from jaxneuro.hardware._curves import Rails
 from jaxneuro.hardware._nodal._netlist import Netlist
-from jaxneuro.hardware._spice._flat_export import analysis_text, transient_text
-from jaxneuro.hardware._spice._flatten import parse_netlist
+from jaxneuro.hardware._spice._flatten import flat_text, parse_netlist, transient_text
 from jaxneuro.hardware._spice._ngspice import label, number, numbers, wrapped
 from jaxneuro.hardware._spice._resistive import resistive_netlist
-from jaxneuro.hardware._spice._signals import signal_sources, table
-from jaxneuro.hardware._spice._stages import TIGHT, Behavioural, UserModels, writer_for
+from jaxneuro.hardware._spice._stages import TIGHT, Behavioural, signal_sources, table, writer_for
 from jaxneuro.hardware._stage import BOLTZMANN
 
 _FREEZING = 273.15  # kelvin
+_VENDOR_ABSTOL = 1e-10  # vendors' models hold amperes, whose rounding exceeds SPICE's own
 
 
 def to_spice(
@@ -74,21 +71,17 @@ def to_spice(
             built-in amplifier.
         volts: for resistors and diodes, the voltage that stands for 1 in the network; 0.1 by default.
     """
+    models = amplifier, op_amp, subcircuit, pins
     if isinstance(circuit, Netlist):
-        if any(option is not None for option in (names, amplifier, op_amp, subcircuit, pins, volts)):
-            raise ValueError(
-                "a netlist has its own parts and names: it takes a title, points and a tolerance"
-            )
+        if _any_given(names, volts, *models):
+            raise ValueError("a netlist has its own parts and names: it takes a title, points and tolerance")
         return transient_text(circuit, v0, duration, title, points, tolerance)
     if v0 is None:
         raise ValueError("give the starting voltages of a circuit, or the pattern of a model")
     if isinstance(circuit, Model | layered.Hierarchy):
-        if any(
-            option is not None for option in (duration, names, amplifier, op_amp, subcircuit, pins, tolerance)
-        ):
-            raise ValueError(
-                "a model's netlist takes a pattern, a title and volts; hardware.build makes a circuit"
-            )
+        if _any_given(duration, names, tolerance, *models):
+            cause = "a model's netlist takes a pattern, a title and volts"
+            raise ValueError(f"{cause}; hardware.build makes a circuit")
         return resistive_netlist(circuit, v0, title, volts)
     if duration is None or volts is not None:
         raise ValueError("a circuit's netlist needs a duration, and takes no volts")
@@ -96,37 +89,33 @@ def to_spice(
     duration = as_duration(duration)
     if not duration > 0:
         raise ValueError(f"duration must be positive, got {duration}")
-    stage = writer_for(c := jax.device_get(circuit), UserModels(amplifier, op_amp, subcircuit, pins))
-    tolerance = stage.tolerance if tolerance is None else tolerance
-    if operator.index(points) < 1 or not 0 < tolerance < 1:
-        raise ValueError(
-            f"points must be at least 1 and tolerance between 0 and 1, got {points} and {tolerance}"
-        )
+    stage = writer_for(circuit, *models)
+    c, tolerance = stage.c, stage.tolerance if tolerance is None else tolerance
+    if not 0 < tolerance < 1:
+        raise ValueError(f"tolerance must lie between 0 and 1, got {tolerance}")
     limits = [float(schedule.longest_step(duration)) / 50 for schedule in circuit.schedules]
-    step, noise_step = min([float(duration) / points, *limits]), None
+    step, noise_step = min([float(duration) / whole(points, "points", 1), *limits]), None
     if circuit.temperature is not None:
         noise_step = min(float(circuit.time_constants.min()) / 50, step)
     starts = _settings("n", v0)
     if isinstance(circuit.curve, Rails):
         starts += _settings("rail", circuit.curve.resting(v0 + circuit.offset, circuit.stage.gain_at(0.0)))
     if c.inductance is not None and c.stage.lags:
-        raise ValueError(
-            "a transient with inductors needs ideal amplifiers, since SPICE cannot start others at rest"
-        )
+        cause = "SPICE cannot start others in a steady state"
+        raise ValueError(f"a transient with inductors needs ideal amplifiers, since {cause}")
     lines = [
         *_heading(c, title, names),
         *_elements(stage, noise_step=noise_step),
         "",
         *wrapped(".ic", starts),
         _options(stage, tolerance, smooth=noise_step is None),
-        *stage.transient_options,
+        *([] if op_amp is None else [f".options abstol={_VENDOR_ABSTOL:g}"]),
         f".width out={16 * c.size + 80}",
         # SPICE's first operating point would short the inductors, and start them with a current.
         f".tran {step:.6g} {number(duration)} 0 {step:.6g}{'' if c.inductance is None else ' uic'}",
         *wrapped(".print tran", [f"v(n{k})" for k in range(c.size)]),
-        ".end",
     ]
-    return "\n".join(lines) + "\n"
+    return "\n".join([*lines, ".end\n"])
 
 
 def to_netlist(
@@ -145,9 +134,8 @@ def to_netlist(
     check(circuit)
     if circuit.temperature is not None or circuit.inductance is not None or isinstance(circuit.curve, Rails):
         raise ValueError("thermal noise, inductors and rails need the circuit's own simulation")
-    c = jax.device_get(circuit)
-    cards = _elements(writer_for(c, UserModels(amplifier, op_amp, subcircuit, pins)))
-    return parse_netlist("\n".join([*_heading(c, "", None), *cards]))
+    stage = writer_for(circuit, amplifier, op_amp, subcircuit, pins)
+    return parse_netlist("\n".join([*_heading(stage.c, "", None), *_elements(stage)]))
 
 
 def analysis_to_spice(
@@ -165,9 +153,9 @@ def analysis_to_spice(
     subcircuit: str | None = None,
     pins: str | Sequence[str] | None = None,
 ) -> str:
-    """The twin of `operating_point` ("op"), `frequency_response` ("ac") or `noise_spectrum` ("noise").
+    """A netlist for `operating_point` ("op"), `frequency_response` ("ac") or `noise_spectrum` ("noise").
 
-    `v` is SPICE's first guess, and the other options are those of the twin and of `to_spice`.
+    `v` is SPICE's first guess, and the other options are those of that function and of `to_spice`.
 
     Args:
         hertz: the lowest and the highest frequency, between which there are `per_decade` to each decade.
@@ -176,14 +164,14 @@ def analysis_to_spice(
     if analysis not in ("op", "ac", "noise"):
         raise ValueError(f"analysis must be 'op', 'ac' or 'noise', got {analysis!r}")
     if isinstance(circuit, Netlist):
-        if analysis == "noise" or any(x is not None for x in (into, kelvin, time, op_amp, subcircuit, pins)):
+        if analysis == "noise" or _any_given(into, kelvin, time, op_amp, subcircuit, pins):
             raise ValueError("a netlist's analysis is 'op', or 'ac' with its hertz and per_decade")
-        return analysis_text(circuit, v, ".op" if analysis == "op" else f".ac {_sweep(hertz, per_decade)}")
+        return flat_text(circuit, v, ".op" if analysis == "op" else f".ac {_sweep(hertz, per_decade)}")
     if v is None:
         raise ValueError("a circuit needs the node voltages from which to seek its operating point")
     check(circuit, v := as_float(v))
-    kelvin, c = float(noise_temperature(circuit, kelvin)), jax.device_get(held(circuit, time))
-    stage, commands = writer_for(c, UserModels(None, op_amp, subcircuit, pins)), [".op"]
+    stage = writer_for(held(circuit, time), None, op_amp, subcircuit, pins)
+    c, kelvin, commands = stage.c, float(noise_temperature(circuit, kelvin)), [".op"]
     if analysis != "op":
         sweep = _sweep(hertz, per_decade)
         amperes = np.asarray(source_current(circuit, into if analysis == "ac" else 0))
@@ -193,9 +181,7 @@ def analysis_to_spice(
         elif node not in (f"{stem}{k}" for stem in "noi" for k in range(c.size)):
             raise ValueError(f"node must be n, o or i and a neuron's number, such as 'n0', got {node!r}")
         elif c.synapse_curve is not None:
-            raise ValueError(
-                "SPICE's behavioural sources are silent, so nonlinear synapses have no noise there"
-            )
+            raise ValueError("SPICE's behavioural sources are silent, so nonlinear synapses have no noise")
         else:
             commands += [f".noise v({node}) Itest0 {sweep}", ".print noise onoise_spectrum"]
     lines = [
@@ -205,10 +191,12 @@ def analysis_to_spice(
         *wrapped(".nodeset", _settings("n", v)),
         _options(stage, TIGHT, smooth=False),
         f".temp {kelvin - _FREEZING:.6g}",
-        *commands,
-        ".end",
     ]
-    return "\n".join(lines) + "\n"
+    return "\n".join([*lines, *commands, ".end\n"])
+
+
+def _any_given(*options: Any) -> bool:
+    return any(option is not None for option in options)
 
 
 def _sweep(hertz: Any, per_decade: int) -> str:
@@ -246,7 +234,7 @@ def _seed(halves: np.ndarray) -> int:
 
 def _elements(stage: Behavioural, *, noise_step: float | None = None, kelvin: float = 300.0) -> Iterator[str]:
     """The models, the sources, the neurons and the synapses."""
-    c, (shared, instances, buffer) = stage.c, stage.cards(kelvin)
+    c, (shared, instances) = stage.c, stage.cards(kelvin)
     yield from shared
     signals = {}
     for stem, signal in ("sig", c.input), ("injected", c.noise_current), ("error", c.read_noise):
@@ -259,7 +247,7 @@ def _elements(stage: Behavioural, *, noise_step: float | None = None, kelvin: fl
     seen = devices.sum(axis=1) + np.abs(c.leak) + np.asarray(c.stage.feeds)
     for k, instance in enumerate(instances):
         yield from instance
-        yield from _node(stage, k, buffer, {stem: nodes[k] for stem, nodes in signals.items()})
+        yield from _node(stage, k, {stem: nodes[k] for stem, nodes in signals.items()})
         if noise_step is not None:  # resistors are silent in a transient analysis
             amperes = math.sqrt(2 * BOLTZMANN * float(c.temperature) * float(seen[k]) / noise_step)
             # Normal values, each held for a step. TRNOISE would ignore the seed.
@@ -273,16 +261,14 @@ def _junction(c: Any, k: int) -> str:
     return f"n{k}" if c.inductance is None else f"j{k}"
 
 
-def _node(
-    stage: Behavioural, k: int, buffer: Callable[[int], list[str]], signals: dict[str, str]
-) -> Iterator[str]:
+def _node(stage: Behavioural, k: int, signals: dict[str, str]) -> Iterator[str]:
     """Neuron k's capacitor, inductor, leak and sources."""
     c, node = stage.c, _junction(stage.c, k)
     yield f"C{k} n{k} 0 {number(c.capacitance[k])}"
     if c.inductance is not None:
         yield f"L{k} {node} n{k} {number(c.inductance[k])} ic=0"
     if c.leak[k] < 0:
-        yield from buffer(k)
+        yield from stage.buffer(k)
     if c.leak[k]:
         yield f"Rleak{k} {node} {f'b{k}' if c.leak[k] < 0 else 0} {number(1 / abs(c.leak[k]))}"
     if c.current[k]:
@@ -323,9 +309,8 @@ def _synapses(c: Any, devices: scipy.sparse.csr_array, errors: list[str] | None)
         if law or errors:
             pairs = zip(ends, numbers(siemens), strict=True)
             currents = [f"{value}*{law}(v({column})-v({row}))" for (row, column), value in pairs]
-        for o, (row, column), value in zip(
-            outputs, ends, currents if law else numbers(1 / siemens), strict=True
-        ):
+        values = currents if law else numbers(1 / siemens)
+        for o, (row, column), value in zip(outputs, ends, values, strict=True):
             yield f"B{j}_{o} {column} {row} I={value}" if law else f"R{j}_{o} {row} {column} {value}"
         if errors and currents:
             unit = number(siemens.max())

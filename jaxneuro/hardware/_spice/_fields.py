@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterable
 from typing import Any, NamedTuple
 
-from jaxneuro.hardware._nodal._schematic import Product, Schematic, Value
+from jaxneuro.hardware._nodal._schematic import ZERO, Product, Schematic, Value
 
 _WORD = re.compile(r"[^\s()\[\],=]+|=")
 _NUMBER = re.compile(r"([-+]?(?:\d+\.?\d*|\.\d+))(?:e([-+]?\d+))?(meg|mil|[tgkmunpf]|)([a-z]*)(\d*)")
@@ -29,9 +29,8 @@ class Word(NamedTuple):
         if found[5]:
             meant = f"{found[1]}.{found[5]}{found[3]}"
             raise ValueError(f"ngspice would drop the last digits of {self.text!r}: write it as {meant}")
-        value = float(f"{found[1]}e{int(found[2] or 0) + _POWERS[found[3]]}") * (
-            25.4 if found[3] == "mil" else 1
-        )
+        value = float(f"{found[1]}e{int(found[2] or 0) + _POWERS[found[3]]}")
+        value *= 25.4 if found[3] == "mil" else 1
         if not math.isfinite(value):
             raise ValueError(f"{self.text[:40]!r} is too large")
         return value
@@ -47,23 +46,20 @@ def split_settings(words: list[Word]) -> tuple[list[Word], dict[str, Word]]:
     if signs and not 0 < signs[0] <= signs[-1] < len(words) - 1:
         raise ValueError("an = needs a name before it and a value after it")
     taken = {k + side for k in signs for side in (-1, 0, 1)}
-    return [w for k, w in enumerate(words) if k not in taken], {
-        words[k - 1].text: words[k + 1] for k in signs
-    }
+    alone = [word for k, word in enumerate(words) if k not in taken]
+    return alone, {words[k - 1].text: words[k + 1] for k in signs}
 
 
 def value_of(schematic: Schematic, name: str, word: Word, *, positive: bool = False) -> Product:
     """The netlist's value of this name, which is the number in `word`."""
-    if name not in schematic.values:
-        if positive and not word.number > 0:
-            raise ValueError(f"{name} must be positive, got {word.text}")
-        schematic.positive += [len(schematic.values)] * positive
-        schematic.places[name] = len(schematic.values)
-        schematic.nominals.append(word.number)
-        schematic.values[name] = Value(word.number, word.line, word.start, word.start + len(word.text))
-    elif schematic.values[name][1:3] != word[1:]:
+    if (value := schematic.values.get(name)) is None:
+        span = word.line, word.start, word.start + len(word.text)
+        value = schematic.values[name] = Value(len(schematic.values), word.number, positive, *span)
+    if (value.line, value.start) != (word.line, word.start):
         raise ValueError(f"two numbers would have the name {name!r}: rename one of their parts or models")
-    return Product(1.0, ((schematic.places[name], 1),))
+    if value.positive and not value.nominal > 0:
+        raise ValueError(f"{name} must be positive, got {word.text}")
+    return Product(1.0, ((value, 1),))
 
 
 class Settings:
@@ -97,9 +93,12 @@ class Settings:
     def needs(self, **values: float) -> None:
         for name, value in values.items():
             if self.fixed(name, value) != value:
-                raise ValueError(
-                    f"{name}={self.words[name].text} of {self.owner} is not modelled; only {value:g} is"
-                )
+                given = f"{name}={self.words[name].text}"
+                raise ValueError(f"{given} of {self.owner} is not modelled; only {value:g} is")
+
+    def optional(self, name: str) -> Product:
+        """A positive one, or zero if it is absent."""
+        return self(name, positive=True) if name in self else ZERO
 
     def given(self, names: str, factor: Any = 1.0) -> dict[str, Product]:
         """Those of the `names` that are present, each times the `factor`."""

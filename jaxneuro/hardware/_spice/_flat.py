@@ -8,8 +8,8 @@ from typing import NamedTuple
 
 from jaxneuro.hardware._nodal._formulas import Formula, Parser, Tree
 from jaxneuro.hardware._nodal._laws import Switch, Table
-from jaxneuro.hardware._nodal._schematic import ONE, ZERO, Pair, Product, Schematic, Source, Term
-from jaxneuro.hardware._nodal._waveforms import WAVEFORMS
+from jaxneuro.hardware._nodal._schematic import ONE, ZERO, Pair, Product, Schematic, Source, Term, Tran
+from jaxneuro.hardware._nodal._sources import WAVEFORMS
 from jaxneuro.hardware._spice._fields import Settings, Word, split_settings, value_of, words_of
 from jaxneuro.hardware._spice._semiconductors import Conditions, Semiconductor
 
@@ -18,6 +18,7 @@ _OTHERS = {"s": "a switch with hysteresis", "w": "a current-controlled switch", 
 _TYPES = {"d": ["d"], "q": ["npn", "pnp"], "j": ["njf", "pjf"], "m": ["nmos", "pmos"]}
 _TYPES |= {"r": ["r", "res"], "c": ["c", "cap"], "l": ["l", "ind"]}
 _TOLERANCES = re.compile(r"\w+tol|pivrel|\w+steps|itl\d|method|maxord")
+_TABLE = re.compile(r"x_array = ([^=]+) y_array = ([^=]+) input_domain = \S+ fraction = true limit = true")
 _AFTER_FORMULA = re.compile(r"( +(tc[12]|reciproctc|reciprocm|m) ?= *\S+)* *$")
 
 
@@ -62,15 +63,17 @@ class _Reader:
                 raise PartError(self.name, error) from None
             except IndexError:
                 raise PartError(self.name, "its card ends too soon") from None
-        joined = {end for ends in self.schematic.paths for end in ends}
-        joined |= {end for term in self.schematic.resistive + self.schematic.reactive for end in term.through}
-        joined |= {end for source in self.schematic.sources for end in source.through}
-        groups = self.schematic.devices.values()
-        joined |= {end for group in groups for device in group for ends in device.outputs for end in ends}
+        self._check_connected()
+
+    def _check_connected(self) -> None:
+        s = self.schematic
+        pairs = s.paths + [term.through for term in s.resistive + s.reactive] + [v.through for v in s.sources]
+        pairs += [ends for group in s.devices.values() for device in group for ends in device.outputs]
+        joined = {0, *itertools.chain(*pairs)}
         for part, unknown in self.probed:
-            if unknown != "0" and self.schematic.unknowns[unknown] not in joined:
+            if s.unknowns[unknown] not in joined:
                 raise PartError(part, f"it depends on {unknown}, which nothing in the netlist sets")
-        if len(self.schematic.unknowns) < 2:
+        if len(s.unknowns) < 2:
             raise ValueError("it has no parts outside its subcircuits, and so is no circuit")
 
     def _card(self, head: Word, words: list[Word]) -> None:
@@ -122,38 +125,35 @@ class _Reader:
             alone, settings = self._split(words)
             _no_more(alone)
             settings.only([*Conditions._fields, *filter(_TOLERANCES.fullmatch, settings.words)])
-            self.conditions = Conditions(
-                *itertools.starmap(settings.fixed, self.conditions._asdict().items())
-            )
+            given = {name: settings.fixed(name, old) for name, old in self.conditions._asdict().items()}
+            self.conditions = Conditions(**given)
         elif keyword in (".ic", ".nodeset"):
-            levels = self.schematic.initial if keyword == ".ic" else self.schematic.guesses
+            levels = self.schematic.ic if keyword == ".ic" else self.schematic.nodeset
             for node, word in self._split([word for word in words if word.text != "v"])[1].words.items():
                 if not self.schematic.unknowns.get(node):
                     raise ValueError(f"{node!r} is no node of the circuit")
                 levels[self.schematic.node(node)] = value_of(self.schematic, f"{keyword[1:]}.{node}", word)
         elif keyword == ".tran":
             times = [word.number for word in words if word.text != "uic"]
-            self.schematic.transient = dict(zip(("step", "stop", "start", "longest"), times, strict=False))
-            self.schematic.transient["uic"] = len(times) < len(words)
+            card = dict(zip(("step", "stop", "start", "longest"), times, strict=False))
+            self.schematic.tran = Tran(**card, uic=len(times) < len(words))
         else:
             raise ValueError("this card is not modelled")
 
     def _passive(self, letter: str, words: list[Word]) -> None:
         (_, _, *alone), own = self._split(words)
         own.only([letter, "m", "tc1", "tc2", "temp", "noisy" if letter == "r" else "ic"])
-        numbers = [word for word in alone if word.is_number] + [
-            w for k, w in own.words.items() if k == letter
-        ]
+        numbers = [word for word in alone if word.is_number]
+        numbers += [own.words[letter]] if letter in own.words else []
         models = [self._model(word, _TYPES[letter])[1] for word in alone if not word.is_number]
         for model in models:
             model.only(["tc1", "tc2", "temp", "tnom", "kf", "af"])
         _no_more(numbers[1:])
         # A part's own settings go before its model's.
-        every = Settings(
-            self.schematic, self.name, {k: w for s in (*models, own) for k, w in s.words.items()}
-        )
-        warmth = own.fixed("temp", self.conditions.temp) - every.fixed("tnom", self.conditions.tnom)
-        size = Product(1 + every.fixed("tc1", 0) * warmth + every.fixed("tc2", 0) * warmth**2)
+        merged = {name: word for settings in (*models, own) for name, word in settings.words.items()}
+        fixed = Settings(self.schematic, self.name, merged).fixed
+        rise = own.fixed("temp", self.conditions.temp) - fixed("tnom", self.conditions.tnom)
+        size = Product(1 + fixed("tc1", 0) * rise + fixed("tc2", 0) * rise**2)
         shorted = letter == "r" and not numbers[0].number
         size *= Product(_SHORT) if shorted else self._value(numbers[0], positive=numbers[0].number > 0)
         ends, count = self._ends(words), own("m", 1.0, positive=True)
@@ -173,6 +173,8 @@ class _Reader:
         _no_more(words[3:])
         if missing := [name for name in names if name not in self.inductances]:
             raise ValueError(f"{missing[0]} is no inductor")
+        if any(self.inductances[name].nominal < 0 for name in names):
+            raise ValueError("a coupled inductance cannot be negative")
         henries = self._value(words[2]) * (self.inductances[names[0]] * self.inductances[names[1]]) ** 0.5
         for own, other in itertools.permutations(map(self.schematic.current, names)):
             self.schematic.reactive.append(Term(own[::-1], other, henries))
@@ -197,16 +199,10 @@ class _Reader:
         own.only(["m"] * (letter == "i") + ["r", "td"] * (kind == "pwl"))
         _no_more(steady[1:] + (small or [])[2:])
         phasor = [*map(self._value, small or [], ("ac", "acphase"))] or [ZERO if small is None else ONE]
-        source = Source(
-            self._through(self._ends(words), volts=letter == "v"),
-            own("m", 1.0),
-            self._value(steady[0]) if steady else None if kind else ZERO,
-            phasor[0],
-            [*phasor, ZERO][1],
-            kind,
-            [] if kind is None else self._waveform(kind, sections[kind], own),
-        )
-        self.schematic.sources.append(source)
+        through, multiplier = self._through(self._ends(words), volts=letter == "v"), own("m", 1.0)
+        level = self._value(steady[0]) if steady else None if kind else ZERO
+        waveform = [] if kind is None else self._waveform(kind, sections[kind], own)
+        self.schematic.sources.append(Source(through, multiplier, level, kind, waveform, *phasor))
 
     def _waveform(self, kind: str, words: list[Word], own: Settings) -> list[Product]:
         names = WAVEFORMS[kind][1]
@@ -225,9 +221,8 @@ class _Reader:
             raise ValueError("this form of a controlled source is not modelled")
         across = self._control(*(word.text for word in controls), current=letter in "fh")
         size = self._value(gain) * own.only(["m"] * (letter in "fg"))("m", 1.0)
-        self.schematic.resistive.append(
-            Term(self._through(self._ends(words), volts=letter in "eh"), across, size)
-        )
+        through = self._through(self._ends(words), volts=letter in "eh")
+        self.schematic.resistive.append(Term(through, across, size))
 
     def _semiconductor(self, letter: str, words: list[Word]) -> None:
         alone, own = self._split(words)
@@ -259,32 +254,31 @@ class _Reader:
                     raise ValueError(f"{token[0]!r} in its formula is no voltage or current")
                 if (across := self._control(*names, current=token[0][0] == "i")) not in controls:
                     controls.append(across)
-                return "u", controls.index(across)
+                return "control", controls.index(across)
             word, name = Word(token[0], line, token.start()), f"k{len(parameters) + 1}"
             if exponent:
-                return "n", word.number
+                return "number", word.number
             parameters[name] = self._value(word, name)
-            return "p", name
+            return "parameter", name
 
-        law = Formula(Parser(self.lines[line], words[3].start + 1, after.start(), leaf).whole())
+        parser = Parser(self.lines[line], words[3].start + 1, after.start(), leaf)
+        law = Formula(parser.whole())
+        self.schematic.uses_time |= parser.uses_time
         through = self._through(self._ends(words), volts=words[2].text == "v")
         self.schematic.device(law, [through], controls or [(0, 0)], parameters)
 
     def _code_model(self, words: list[Word]) -> None:
         """ngspice makes these of a polynomial source, a TABLE and PSpice's switch."""
-        model, ports = (
-            self.models.get(words[-1].text),
-            [word.text for word in words[:-1] if word.text[0] == "%"],
-        )
+        model = self.models.get(words[-1].text)
+        ports = [word.text for word in words[:-1] if word.text[0] == "%"]
         pins = [word for word in words[:-1] if word.text[0] != "%"]
         form = None if model is None else (model.kind, *ports)
         if model and form in [*itertools.product(["spice2poly"], ["%vd", "%vnam"], ["%vd", "%id"])]:
             names = [word.text for word in pins[:-2]]
             groups = zip(names) if ports[0] == "%vnam" else zip(names[::2], names[1::2], strict=True)
             controls = [self._control(*group, current=ports[0] == "%vnam") for group in groups]
-            self._polynomial(
-                self._through(self._ends(pins[-2:]), volts=ports[1] == "%vd"), controls, model.words[2:]
-            )
+            through = self._through(self._ends(pins[-2:]), volts=ports[1] == "%vd")
+            self._polynomial(through, controls, model.words[2:])
         elif model and form == ("pwl", "%v", "%v"):
             self._table(model, self._control(pins[0].text), (self.schematic.node(pins[1].text), 0))
         elif form == ("pswitch", "%gd", "%gd"):
@@ -296,9 +290,7 @@ class _Reader:
             self.schematic.device(Switch(), [ends], controls, {name: settings(name) for name in names})
             self.schematic.paths.append(ends)
         else:
-            raise ValueError(
-                f"the code model {words[-1].text if model is None else model.kind!r} is not modelled"
-            )
+            raise ValueError(f"the code model {model.kind if model else words[-1].text!r} is not modelled")
 
     def _polynomial(self, through: Pair, controls: list[Pair], words: list[Word]) -> None:
         if not controls:
@@ -309,29 +301,24 @@ class _Reader:
                 continue
             size = self._value(word, f"p{k}")
             if not powers:
-                self.schematic.sources.append(Source(through, ONE, size, ZERO, ZERO, None, []))
+                self.schematic.sources.append(Source(through, ONE, size))
             elif len(powers) == 1:
                 self.schematic.resistive.append(Term(through, controls[powers[0]], size))
             else:
                 parameters[f"p{k}"] = size
-                first: Tree = "p", f"p{k}"
-                terms.append(functools.reduce(lambda tree, j: ("*", tree, ("u", j)), powers, first))
+                first: Tree = "parameter", f"p{k}"
+                terms.append(functools.reduce(lambda tree, j: ("*", tree, ("control", j)), powers, first))
         if terms:
             self.schematic.device(Formula(("sum", *terms)), [through], controls, parameters)
 
     def _table(self, model: _Model, control: Pair, ends: Pair) -> None:
-        text = " ".join(word.text for word in model.words)
-        found = re.fullmatch(
-            r"x_array = ([^=]+) y_array = ([^=]+) input_domain = \S+ fraction = true limit = true", text
-        )
+        found = _TABLE.fullmatch(" ".join(word.text for word in model.words))
         if not found or (count := len(found[1].split())) != len(found[2].split()) or count < 2:
             raise ValueError("of the code model 'pwl', only a source's TABLE is modelled")
         axes = {"x": model.words[2 : 2 + count], "y": model.words[4 + count : 4 + 2 * count]}
         if any(a.number >= b.number for a, b in itertools.pairwise(axes["x"])):
             raise ValueError("the inputs of its TABLE must rise")
-        p = {
-            f"{axis}{k}": self._value(w, f"{axis}{k + 1}") for axis in axes for k, w in enumerate(axes[axis])
-        }
+        p = {f"{a}{k}": self._value(word, f"{a}{k + 1}") for a in axes for k, word in enumerate(axes[a])}
         p["rounding"] = Product(model.words[6 + 2 * count].number)
         self.schematic.device(Table(), [self._through(ends, volts=True)], [control], p)
 

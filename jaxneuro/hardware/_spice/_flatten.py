@@ -1,30 +1,35 @@
-"""A user's netlist as flat cards. ngspice expands its subcircuits and parameters, and runs nothing.
+"""A user's netlist to flat cards, and back to text with its present values.
 
-Only cards that have been checked reach ngspice, in a file of our own.
+ngspice expands the subcircuits and parameters, and runs nothing. Only cards that have been checked reach it,
+in a file of our own.
 """
 
 import functools
-import os
 import re
 from collections import defaultdict
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
-from jaxneuro._files import FileError
+import numpy as np
+
+from jaxneuro._arrays import whole
+from jaxneuro._files import FileError, PathLike
+from jaxneuro.hardware._circuit import positive
+from jaxneuro.hardware._nodal._analyses import given_volts
 from jaxneuro.hardware._nodal._netlist import Netlist
-from jaxneuro.hardware._spice._cards import Card, CardReader, dialect_of, fault_of, functions_in
+from jaxneuro.hardware._spice._cards import Card, CardReader, dialect_of, fault_of, functions_in, pins_of
 from jaxneuro.hardware._spice._fields import Word
 from jaxneuro.hardware._spice._flat import PartError
-from jaxneuro.hardware._spice._ngspice import SpiceError, listing
+from jaxneuro.hardware._spice._ngspice import SpiceError, label, listing, number, wrapped
 
 MAX_PARTS = 200_000
 
 # What to work out or to show, which leaves the circuit as it is.
 _REQUESTS = "op ac dc noise tf sens pz disto four print plot probe save meas measure width title end backanno"
-_VIEWING = (
-    f"{_REQUESTS} tran run let set unset echo write wrdata hardcopy gnuplot asciiplot fft fourier linearize"
-)
-_VIEWING += " setplot display show showmod listing rusage destroy quit exit"
+_VIEWING = f"{_REQUESTS} tran run let set unset echo write wrdata hardcopy gnuplot asciiplot fft fourier"
+_VIEWING += " linearize setplot display show showmod listing rusage destroy quit exit"
+_CONDITION = re.compile(r"set \S*(temp|tnom|gmin|scale)\b")
 _QUIET_OPTIONS = re.compile(
     r"(?<!\S)(no(acct|init|page|mod|opiter)|acct|list|node|opts|klu|sparse|savecurrents|keepopinfo|interp"
     r"|post|probe|numdgt|plotwinsize|filetype|seed|limpts)( ?= ?[\w.]+)?(?!\S)"
@@ -35,23 +40,20 @@ _PLAIN_PART = re.compile(
 _LONG = 2000  # letters of a waveform's points; ngspice lists no more than 4,095 of a card
 _POINTS = re.compile(rf"(?<=pwl) ?\(([-+\w., ]{{{_LONG},}})\)")
 _STAND_IN = "(0 0 1 00000000{})"
+_PRINTED = 8  # nodes
 
 
-def parse_netlist(source: str | os.PathLike[str], *, encoding: str = "utf-8") -> Netlist:
+def parse_netlist(source: PathLike, *, encoding: str = "utf-8") -> Netlist:
     """The netlist in some SPICE text, or in the file at a `Path`. As in SPICE, the first line is a title.
 
     Included files are sought beside the file that names them, and in the working folder.
     """
     reader, file = CardReader(encoding, [Path()]), None if isinstance(source, str) else Path(source)
-    first, *others = re.split(
-        r"\r\n?|\n", (str(source) if file is None else reader.text(file)).lstrip("\ufeff")
-    )
-    untitled = first.lstrip().startswith(".")
-    cards = [
-        card for card in reader.cards("\n".join([first * untitled, *others]), file) if card.text[0] != "*"
-    ]
-    title = Card(first, file, 1, leading=True)
-    _check_title(title, cards)
+    text = (str(source) if file is None else reader.text(file)).lstrip("\ufeff")
+    first, *others = re.split(r"\r\n?|\n", text)
+    body = "\n".join([first if first.lstrip().startswith(".") else "", *others])
+    cards = [card for card in reader.cards(body, file) if card.text[0] != "*"]
+    _check_title(Card(first, file, 1, leading=True), cards)
     cards = list(_vetted(cards))
     try:
         _check_size(cards)
@@ -68,9 +70,8 @@ def _check_title(title: Card, cards: list[Card]) -> None:
     if found := _PLAIN_PART.match(title.plain):
         words = {word for card in cards for word in card.plain.split()[1:]} | {"0"}
         if words.issuperset(filter(None, found.group(1, 2, 4, 5))):
-            raise title.error(
-                "SPICE takes the first line for a title, but this one is a part: put a title above it"
-            )
+            cause = "SPICE takes the first line for a title, but this one is a part: put a title above it"
+            raise title.error(cause)
 
 
 def _vetted(cards: list[Card]) -> Iterator[Card]:
@@ -79,12 +80,9 @@ def _vetted(cards: list[Card]) -> Iterator[Card]:
         if card.keyword in (".control", ".endc"):
             script = card if card.keyword == ".control" else None
         elif script is not None:
-            if card.keyword not in _VIEWING.split() or re.match(
-                r"set \S*(temp|tnom|gmin|scale)\b", card.plain
-            ):
-                raise card.error(
-                    f"a script is never run, and its {card.keyword[:20]!r} may change the circuit: remove it"
-                )
+            if card.keyword not in _VIEWING.split() or _CONDITION.match(card.plain):
+                name = card.keyword[:20]
+                raise card.error(f"a script is never run, and its {name!r} may change the circuit: remove it")
         elif card.keyword.removeprefix(".") not in _REQUESTS.split() or card.keyword[0] != ".":
             if card.keyword in (".opt", ".option", ".options", ".temp"):  # ngspice would not list .temp
                 card = card._replace(text=_options(card))
@@ -106,7 +104,7 @@ def _check_size(cards: list[Card]) -> None:
     bodies: dict[str | None, list[str | None]] = defaultdict(list)
     inside = [""]
     for card in cards:
-        words = re.findall(r"[^\s(),]+", re.split(r"params ?:|\b\w+ ?=", card.plain)[0])
+        words = pins_of(card.plain)
         if card.keyword == ".subckt":
             inside.append([*words, ""][1] or "?")
         elif card.keyword == ".ends":
@@ -146,11 +144,8 @@ def _flattened(lines: list[str]) -> str:
     if "lt" in dialect and any(re.search(r"\^|\*\*|pow ?\(", line) for line in flat):
         raise ValueError("LTspice's powers, which keep a sign, are not modelled: write pwr() or a product")
     stand_in = re.escape(_STAND_IN).replace(r"\{\}", r"(\d+)")
-    return (
-        re.sub(stand_in, lambda found: waveforms[int(found[1])], "\n".join(flat))
-        if waveforms
-        else "\n".join(flat)
-    )
+    text = "\n".join(flat)
+    return re.sub(stand_in, lambda found: waveforms[int(found[1])], text) if waveforms else text
 
 
 def _blamed(error: ValueError, cards: list[Card]) -> Card | None:
@@ -162,3 +157,42 @@ def _blamed(error: ValueError, cards: list[Card]) -> Card | None:
     names = error.name.split(".")
     found = [card for card in cards if card.keyword in (error.name, names[-1])]
     return found[0] if len(found) == 1 else next((card for card in cards if card.keyword == names[0]), None)
+
+
+def transient_text(netlist: Netlist, v0: Any, duration: Any, title: str, points: int, tolerance: Any) -> str:
+    """With no duration and no `.tran` card, it is the operating point's."""
+    tran = netlist.schematic.tran
+    if duration is None and not tran.stop:
+        return flat_text(netlist, v0, ".op", title, tolerance)
+    stop = float(positive(tran.stop if duration is None else duration, "duration"))
+    times = tran.step_in(stop), stop, 0, stop / whole(points, "points", 1)
+    command = f".tran {' '.join(f'{t:.7g}' for t in times)}{' uic' * tran.uic}"
+    return flat_text(netlist, v0, command, title, tolerance)
+
+
+def flat_text(netlist: Netlist, v: Any, command: str, title: str = "", tolerance: Any = None) -> str:
+    """With one analysis. The voltages `v` are a transient's `.ic`, and otherwise a `.nodeset`."""
+    lines = [line for line in _present_cards(netlist) if not line.startswith(".tran")]
+    if tolerance is not None:
+        lines = [re.sub(r" reltol ?= ?\S+", "", line) if line.startswith(".opt") else line for line in lines]
+        lines.append(f".options reltol={float(positive(tolerance, 'tolerance')):g}")
+    analysis, names = command.split()[0][1:], list(netlist.schematic.unknowns)
+    keyword = ".ic" if analysis == "tran" else ".nodeset"
+    lines += [f"{keyword} v({names[k]})={number(volts)}" for k, volts in given_volts(netlist, v).items()]
+    for k, line in enumerate(lines):  # a saved netlist may have come from anyone
+        if cause := fault_of(card := Card(line, None, k + 1, leading=False), set()):
+            raise card.error(cause)
+    nodes = [f"v({node})" for node in netlist.nodes if re.fullmatch(r"\w+", node)]
+    printed = wrapped(f".print {analysis}", nodes[:_PRINTED]) if nodes and analysis != "op" else []
+    heading = f"jaxneuro netlist{': ' if title else ''}{label(title)}"
+    return "\n".join([heading, *lines, command, *printed, ".end\n"])
+
+
+def _present_cards(netlist: Netlist) -> list[str]:
+    lines, rounded = netlist.checked().cards.splitlines(), np.asarray(netlist.values)
+    exact = rounded.astype(float) + np.asarray(netlist.rounding)
+    for k, nominal, _, line, start, end in sorted(netlist.schematic.values.values(), key=lambda v: -v.start):
+        if abs(exact[k] - nominal) > 1e-13 * abs(exact[k]):
+            text = number(rounded[k] if rounded[k] == exact[k] else exact[k])
+            lines[line] = lines[line][:start] + text + lines[line][end:]
+    return lines

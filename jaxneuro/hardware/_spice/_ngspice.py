@@ -1,7 +1,6 @@
 """The ngspice program: numbers and words as it reads them, running it, and its results."""
 
 import math
-import os
 import re
 import shutil
 import subprocess
@@ -12,6 +11,8 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
+
+from jaxneuro._files import PathLike
 
 DIALECT = "* The model below needs: ngspice -D ngbehavior="
 """The start of the comment by which a netlist names its dialect."""
@@ -44,9 +45,8 @@ def numbers(values: Any) -> list[str]:
 
 
 def wrapped(head: str, words: list[str]) -> list[str]:
-    return textwrap.wrap(
-        " ".join([head, *words]), 100, subsequent_indent="+ ", break_long_words=False, break_on_hyphens=False
-    )
+    text = " ".join([head, *words])
+    return textwrap.wrap(text, 100, subsequent_indent="+ ", break_long_words=False, break_on_hyphens=False)
 
 
 class SpiceError(ValueError):
@@ -127,9 +127,7 @@ def _parsed(header: str, body: bytes) -> Waveforms | Analysis:
         return _gathered(signals)
     v, output = _numbered(signals, "n"), _numbered(signals, "o")
     if names[0] == "frequency":
-        return Analysis(
-            signals["frequency"].real, signals["onoise_spectrum"] if noise else v, output, signals
-        )
+        return Analysis(signals["frequency"].real, signals.get("onoise_spectrum", v), output, signals)
     if size != len(names):
         raise SpiceError("a sweep cannot be read: the netlist needs exactly one .tran, .op, .ac or .noise")
     return Analysis(None, v[0], output[0], signals)
@@ -141,11 +139,7 @@ def has_ngspice() -> bool:
 
 
 def run_spice(
-    netlist: str,
-    *,
-    behavior: str | None = None,
-    seconds: float | None = None,
-    folder: str | os.PathLike[str] | None = None,
+    netlist: str, *, behavior: str | None = None, seconds: float | None = None, folder: PathLike | None = None
 ) -> Any:
     """Run the text of a netlist with one analysis. One from elsewhere can run commands: read it first.
 
@@ -179,18 +173,13 @@ def listing(cards: list[str], behavior: str) -> list[str]:
     if "will be truncated" in notes:
         raise SpiceError("one of its cards is longer than the 4,095 letters that ngspice lists")
     found = re.search(rf"(?ms)^(?:\* )?{_TITLE}\n(.*)^\.end$", done.stdout)
-    if (
-        done.returncode
-        or not found
-        or re.search(r"(?im)^\s*(fatal )?error|is not a valid", notes + done.stdout)
-    ):
+    complains = re.search(r"(?im)^\s*(fatal )?error|is not a valid", notes + done.stdout)
+    if done.returncode or not found or complains:
         raise _failure(notes + done.stdout.partition(f"Circuit: {_TITLE}")[2].partition(f"\n{_TITLE}")[0])
     return [" ".join(line.split()) for line in found[1].splitlines() if line.strip() and line[0] != "*"]
 
 
-def _run(
-    arguments: list[Any], behavior: str | None, folder: Any, seconds: float | None, script: str = ""
-) -> Any:
+def _run(arguments: list, behavior: str | None, folder: Any, seconds: float | None, script: str = "") -> Any:
     if not has_ngspice():
         raise SpiceError("ngspice is not on the path; install it, for example with `apt-get install ngspice`")
     # Without the a, for all, ngspice translates only the files that are included.

@@ -73,9 +73,7 @@ def _nodes(net: layered.Hierarchy) -> list[list[str]]:
     return [[f"p{k}" for k in range(net.sizes[0])], *hidden, outputs]
 
 
-def _resistors(
-    index: int, synapse: Any, nodes: list[list[str]], siemens: float, volts: float
-) -> Iterator[str]:
+def _resistors(index: int, synapse: Any, nodes: list, siemens: float, volts: float) -> Iterator[str]:
     lower, upper = (nodes[k] for k in synapse.layers)
     conductances = synapse.weights.astype(float)
     if synapse.biases is not None:
@@ -85,9 +83,8 @@ def _resistors(
     conductances = conductances * synapse.strength * siemens
     rows, columns = np.nonzero(np.abs(conductances) > 1 / _WEAKEST)
     present = conductances[rows, columns]
-    for j, i, negative, ohms in zip(
-        rows, columns, present < 0, numbers(np.float32(1 / np.abs(present))), strict=True
-    ):
+    values = numbers(np.float32(1 / np.abs(present)))
+    for j, i, negative, ohms in zip(rows, columns, present < 0, values, strict=True):
         yield f"R{index}_{j}_{i} {upper[j]} {'m' + lower[i][1:] if negative else lower[i]} {ohms}"
 
 

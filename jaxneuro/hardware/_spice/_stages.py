@@ -1,12 +1,12 @@
 """A circuit's `Stage` in SPICE: behavioural sources, a user's subcircuit, or a board's op-amps.
 
-A circuit named `c` is on the host.
+Schedules and measured curves become sources and tables. A circuit named `c` is on the host.
 """
 
 import dataclasses
 import math
-from collections.abc import Callable, Iterator, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Iterator, Sequence
+from typing import Any
 
 import jax
 import numpy as np
@@ -15,44 +15,28 @@ from jaxneuro import dynamics
 from jaxneuro._files import option
 from jaxneuro.hardware._board import FEEDBACK, UNITY, OpAmps, check_buildable, supplies
 from jaxneuro.hardware._circuit import RESISTORS
-from jaxneuro.hardware._curves import HIGHEST_EXPONENT, Measured, Rails, Staged
+from jaxneuro.hardware._curves import HIGHEST_EXPONENT, Measured, Rails, Scaled, Staged
 from jaxneuro.hardware._spice._amplifiers import amplifier_model, op_amp_model
 from jaxneuro.hardware._spice._ngspice import number, wrapped
-from jaxneuro.hardware._spice._signals import refusal, signal_sources, table
 from jaxneuro.hardware._stage import BOLTZMANN
 
 TIGHT = 1e-6
 
 _BOARD, _VENDOR = 1e-4, 1e-3  # some vendors' models stall below SPICE's own tolerance
-_VENDOR_AMPERES = 1e-10  # their models hold amperes, whose rounding exceeds SPICE's abstol
 _TRTOL = 7.0
 _GENERIC_OP_AMP = "datasheet"
 _COMPENSATION = 1e-11  # farads in it
 
 
-class UserModels(NamedTuple):
-    """The user's own SPICE text, as `to_spice` takes it."""
+@dataclasses.dataclass
+class Behavioural:
+    """A subcircuit for each amplifier, with ideal sources and buffers. The options are `to_spice`'s."""
 
+    c: Any
     amplifier: str | None
     op_amp: str | None
     subcircuit: str | None
     pins: str | Sequence[str] | None
-
-
-class Cards(NamedTuple):
-    shared: list[str]
-    """The models and the sources that serve all neurons."""
-    amplifiers: list[list[str]]
-    buffer: Callable[[int], list[str]]
-    """That of a neuron whose leak is negative."""
-
-
-@dataclasses.dataclass(frozen=True)
-class Behavioural:
-    """A subcircuit for each amplifier, with ideal sources and buffers."""
-
-    c: Any
-    models: UserModels
 
     @property
     def tolerance(self) -> float:
@@ -61,30 +45,41 @@ class Behavioural:
 
     def options(self, tolerance: float, *, smooth: bool) -> str:
         # At SPICE's own trtol, errors of a step add up to millivolts where a run passes close to a saddle.
-        c, smooth = self.c, smooth and self.models.amplifier is None
-        trtol = min(_TRTOL, 1e4 * tolerance) if smooth else _TRTOL
-        gain = float(np.abs(c.gain).max())
-        volts = 1e-3 * tolerance * min(1.0, 1 / gain if gain else 1.0)
-        siemens = max(float(np.abs(getattr(c, name)).max(initial=0)) for name in RESISTORS) or 1e-3
+        trtol = min(_TRTOL, 1e4 * tolerance) if smooth and self.amplifier is None else _TRTOL
+        volts = 1e-3 * tolerance / max(1.0, float(np.abs(self.c.gain).max()))
+        siemens = max(float(np.abs(getattr(self.c, name)).max(initial=0)) for name in RESISTORS) or 1e-3
         return (
             f"reltol={tolerance:g} trtol={trtol:g} vntol={volts:.1e} abstol={volts * siemens:.1e} "
-            f"chgtol={1e3 * volts * float(c.capacitance.min()):.1e}"
+            f"chgtol={1e3 * volts * float(self.c.capacitance.min()):.1e}"
         )
 
-    @property
-    def transient_options(self) -> list[str]:
-        return []
+    def cards(self, kelvin: float, power: Sequence[str] = ()) -> tuple[list[str], list[list[str]]]:
+        """The models and the sources that serve all neurons, and each neuron's amplifier."""
+        c, parameters, (controls, sources) = self.c, _parameters_of(self.c), self._controls()
+        if self.amplifier is None:
+            definition = list(_built_in(c))
+        else:
+            definition, declared = amplifier_model(self.amplifier)
+            parameters = {name: values for name, values in parameters.items() if name in declared}
+        if isinstance(c.curve, Rails):
+            if self.amplifier is not None:
+                raise ValueError("an amplifier with four pins cannot stand for one that shares rails")
+            side, row = c.curve.size, c.curve.size * c.curve.sides
+            controls = [f"{pin} rail{k // row} rail{side + k % side}" for k, pin in enumerate(controls)]
+        instances = []
+        for k, pins in enumerate(controls):
+            settings = " ".join(f"{name}={number(values[k])}" for name, values in parameters.items())
+            instances.append([f"X{k} n{k} o{k} i{k} {pins} amplifier{settings and ' params: '}{settings}"])
+        pins = "* Pins: input, normal output, inverted output, and a voltage that multiplies the gain."
+        return [pins, *definition, "", *power, *sources], instances
 
-    def cards(self, kelvin: float) -> Cards:
-        return self._subcircuits([])
+    def _controls(self) -> tuple[list[str], list[str]]:
+        control = self.c.gain_control
+        return signal_sources("ctl", np.ones(()) if control is None else control, self.c.size)
 
-    def _subcircuits(self, power: list[str]) -> Cards:
-        c = self.c
-        controls, sources = _controls(c)
-        definition, instances = _instances(c, self.models.amplifier, controls)
-        return Cards(
-            [*definition, "", *power, *sources], instances, lambda k: [f"Ebuffer{k} b{k} 0 n{k} 0 2"]
-        )
+    def buffer(self, k: int) -> list[str]:
+        """A gain of 2 from the node of a neuron whose leak is negative."""
+        return [f"Ebuffer{k} b{k} 0 n{k} 0 2"]
 
     def bias(self, k: int, node: str) -> str:
         return f"Ibias{k} 0 {node} {number(self.c.current[k])}"
@@ -96,27 +91,37 @@ class Behavioural:
 class Board(Behavioural):
     """Op-amps and resistors, unless a user's amplifier stands for the op-amps."""
 
+    model = _GENERIC_OP_AMP
+    """The op-amp's subcircuit, until `cards` finds a vendor's."""
+
     @property
     def tolerance(self) -> float:
-        return _BOARD if self.models.op_amp is None else _VENDOR
+        return _BOARD if self.op_amp is None else _VENDOR
 
     def options(self, tolerance: float, *, smooth: bool) -> str:
         """A vendor's model has currents and charges of its own scale."""
         return f"reltol={tolerance:g} method=gear"
 
-    @property
-    def transient_options(self) -> list[str]:
-        return [] if self.models.op_amp is None else [f".options abstol={_VENDOR_AMPERES:g}"]
-
-    def cards(self, kelvin: float) -> Cards:
+    def cards(self, kelvin: float, power: Sequence[str] = ()) -> tuple[list[str], list[list[str]]]:
         c, (power, rails) = self.c, _board_supplies(self.c)
-        if self.models.amplifier is not None:
-            return self._subcircuits(power)
+        if self.amplifier is not None:
+            return super().cards(kelvin, power)
         check_buildable(c)
-        (controls, sources), (definition, model) = _controls(c), _op_amp_model(c, self.models, kelvin)
-        instances = list(_op_amp_stages(c, model, controls, rails))
+        controls, sources = self._controls()
+        pins = "* Pins: the inputs, + and -, the rails, + and -, and the output."
+        if self.op_amp is None:
+            definition = [pins, *_generic_op_amp(c, kelvin)]
+        else:
+            definition, self.model = op_amp_model(self.op_amp, self.subcircuit, self.pins, float(c.supply))
+            definition.append(pins)
         shared = [*definition, "", *power, *([] if c.gain_control is None else sources)]
-        return Cards(shared, instances, lambda k: _op_amp_buffer(k, model))
+        return shared, list(_op_amp_stages(c, self.model, controls, rails))
+
+    def buffer(self, k: int) -> list[str]:
+        if self.amplifier is not None:
+            return super().buffer(k)
+        divider = f"Rbuffer{k}a b{k} h{k} {UNITY:g}", f"Rbuffer{k}b h{k} 0 {UNITY:g}"
+        return [f"Xbuffer{k} n{k} h{k} vp vn b{k} {self.model}", *divider]
 
     def bias(self, k: int, node: str) -> str:
         amperes = self.c.current[k]
@@ -126,50 +131,13 @@ class Board(Behavioural):
         return f"Rinput{k} {node} {signal} {number(1 / self.c.input_gain[k])}"
 
 
-def writer_for(c: Any, models: UserModels) -> Behavioural:
-    board = isinstance(c.stage, OpAmps)
-    if models.op_amp is not None and (not board or models.amplifier is not None):
+def writer_for(circuit: Any, amplifier: Any, op_amp: Any, subcircuit: Any, pins: Any) -> Behavioural:
+    board = isinstance((c := jax.device_get(circuit)).stage, OpAmps)
+    if op_amp is not None and (not board or amplifier is not None):
         raise ValueError("an op-amp's model needs a board from hardware.op_amp, and no amplifier= beside it")
-    if models.op_amp is None and (models.subcircuit, models.pins) != (None, None):
+    if op_amp is None and (subcircuit, pins) != (None, None):
         raise ValueError(f"{option('subcircuit')} and {option('pins')} describe an {option('op_amp')}")
-    return (Board if board else Behavioural)(c, models)
-
-
-def _controls(c: Any) -> tuple[list[str], list[str]]:
-    return signal_sources("ctl", np.ones(()) if c.gain_control is None else c.gain_control, c.size)
-
-
-def _instances(c: Any, own: str | None, controls: list[str]) -> tuple[list[str], list[list[str]]]:
-    """The amplifier's subcircuit, and each neuron's instance of it."""
-    parameters = _parameters_of(c)
-    if own is None:
-        definition = list(_built_in(c))
-    else:
-        definition, declared = amplifier_model(own)
-        parameters = {name: values for name, values in parameters.items() if name in declared}
-    if isinstance(c.curve, Rails):
-        if own is not None:
-            raise ValueError("an amplifier with four pins cannot stand for one that shares rails")
-        side, row = c.curve.size, c.curve.size * c.curve.sides
-        controls = [f"{pin} rail{k // row} rail{side + k % side}" for k, pin in enumerate(controls)]
-    instances = []
-    for k, pins in enumerate(controls):
-        settings = " ".join(f"{name}={number(values[k])}" for name, values in parameters.items())
-        instances.append([f"X{k} n{k} o{k} i{k} {pins} amplifier{settings and ' params: '}{settings}"])
-    pins = "* Pins: input, normal output, inverted output, and a voltage that multiplies the gain."
-    return [pins, *definition], instances
-
-
-def _op_amp_model(c: Any, models: UserModels, kelvin: float) -> tuple[list[str], str]:
-    """The lines of a board's op-amp, and its name."""
-    pins = "* Pins: the inputs, + and -, the rails, + and -, and the output."
-    if models.op_amp is not None:
-        lines, name = op_amp_model(models.op_amp, models.subcircuit, models.pins, float(c.supply))
-        return [*lines, pins], name
-    ohms = np.unique(0.0 if c.output_resistance is None else c.output_resistance)
-    if len(ohms) > 1:
-        raise ValueError("a board's op-amps are all of one kind, so they need one output resistance")
-    return [pins, *_generic_op_amp(c.op_amp, ohms[0], kelvin)], _GENERIC_OP_AMP
+    return (Board if board else Behavioural)(c, amplifier, op_amp, subcircuit, pins)
 
 
 def _clips(c: Any) -> dict[str, np.ndarray]:
@@ -201,12 +169,12 @@ def _curve(c: Any, curve: Any, z: str) -> list[str]:
         for name in _clips(c):
             z = f"{'max' if name == 'low' else 'min'}({z},{{{name}}})"
         return [z]
-    if type(curve) is Measured:  # pwl would carry the end slopes on
+    if type(curve) is Measured:  # pwl would extrapolate
         held = f"min(max({z},{number(curve.inputs[0])}),{number(curve.inputs[-1])})"
         return table(held, curve)
     if type(curve) is Rails:
         return ["v(share)"]
-    raise refusal(curve)
+    raise _refusal(curve)
 
 
 def _built_in(c: Any) -> Iterator[str]:
@@ -236,8 +204,11 @@ def _built_in(c: Any) -> Iterator[str]:
     yield ".ends amplifier"
 
 
-def _generic_op_amp(part: Any, ohms: float, kelvin: float) -> Iterator[str]:
+def _generic_op_amp(c: Any, kelvin: float) -> Iterator[str]:
     """A five-pin model that obeys `OpAmp`'s equation. A resistor that carries no current makes its noise."""
+    part, (ohms, *others) = c.op_amp, np.unique(0.0 if c.output_resistance is None else c.output_resistance)
+    if others:
+        raise ValueError("a board's op-amps are all of one kind, so they need one output resistance")
     yield f".subckt {_GENERIC_OP_AMP} plus minus vp vn out"
     yield _resistor_or_wire("noise", "plus p", float(part.noise) ** 2 / (4 * BOLTZMANN * kelvin))
     drive = f"(v(p)-v(minus)+({number(part.offset)}))"
@@ -280,18 +251,65 @@ def _op_amp_stages(c: Any, model: str, controls: list[str], rails: list[str]) ->
         lines += [f"Xgain{k} {plus} f{k} {rails[k]} o{k} {model}", f"Rfeedback{k} o{k} f{k} {FEEDBACK:g}"]
         legs = ("gain", "0", siemens["gain"][k]), ("lift", "vn", siemens["centre"][k])
         lines += [f"R{name}{k} f{k} {end} {number(1 / leg)}" for name, end, leg in legs if leg]
-        yield [
-            *lines,
-            f"Xinvert{k} 0 m{k} vp vn i{k} {model}",
-            f"Rinvert{k}a o{k} m{k} {UNITY:g}",
-            f"Rinvert{k}b m{k} i{k} {UNITY:g}",
-        ]
+        lines += [f"Xinvert{k} 0 m{k} vp vn i{k} {model}"]
+        yield [*lines, f"Rinvert{k}a o{k} m{k} {UNITY:g}", f"Rinvert{k}b m{k} i{k} {UNITY:g}"]
 
 
-def _op_amp_buffer(k: int, model: str) -> list[str]:
-    """A gain of 2 from node k."""
-    return [
-        f"Xbuffer{k} n{k} h{k} vp vn b{k} {model}",
-        f"Rbuffer{k}a b{k} h{k} {UNITY:g}",
-        f"Rbuffer{k}b h{k} 0 {UNITY:g}",
-    ]
+def _refusal(part: Any) -> ValueError:
+    function = getattr(part, "function", part)
+    function = getattr(function, "func", function)
+    name = getattr(function, "__qualname__", type(function).__qualname__)
+    return ValueError(
+        f"cannot write {name!r} to a netlist: tabulate it, with hardware.transfer_curve for an amplifier "
+        "or dynamics.Piecewise for a schedule"
+    )
+
+
+def _source(node: str, signal: Any, k: int) -> list[str]:
+    """The voltage source that holds `node` at neuron k's share of a signal."""
+
+    def own(value: Any) -> Any:
+        values = np.ravel(value)
+        return values[k if len(values) > 1 else 0]
+
+    level, stretch = 1.0, 1.0
+    while type(signal) is Scaled:
+        signal, level, stretch = signal.schedule, level * own(signal.level), stretch * signal.stretch
+    if not isinstance(signal, dynamics.Schedule):
+        return [f"V{node} {node} 0 {number(own(signal))}"]
+    if type(signal) is dynamics.Sine:
+        offset, amplitude = (number(level * own(x)) for x in (signal.offset, signal.amplitude))
+        angle = f"{number(2 * math.pi * own(signal.frequency) / stretch)}*time+({number(own(signal.phase))})"
+        return [f"B{node} {node} 0 V={offset}+({amplitude})*sin({angle})"]
+    if type(signal) is dynamics.Geometric:
+        progress = f"min(max(time/{number(signal.duration * stretch)},1e-12),1)"
+        growth = np.log(own(signal.stop) / own(signal.start))
+        rise = f"{number(growth)}*pow({progress},{number(own(signal.curve))})"
+        return [f"B{node} {node} 0 V={number(level * own(signal.start))}*exp({rise})"]
+    times: Any
+    values: Any
+    if type(signal) is dynamics.Ramp:
+        times, values = np.append(np.float32(0), signal.duration), [signal.start, signal.stop]
+    elif type(signal) is dynamics.Piecewise:
+        times, values = signal.times, signal.values
+    else:
+        raise _refusal(signal)
+    levels = np.array([level * own(value) for value in values])
+    pairs = [(0.0, np.interp(0, times, levels).astype(levels.dtype))]
+    pairs += [(t * stretch, value) for t, value in zip(times, levels, strict=True) if t > 0]
+    return wrapped(f"V{node} {node} 0 PWL(", [*(f"{number(t)} {number(y)}" for t, y in pairs), ")"])
+
+
+def signal_sources(stem: str, signal: Any, size: int) -> tuple[list[str], list[str]]:
+    """The node that carries a signal to each neuron, and the lines that drive those nodes."""
+    shared = _source(stem, signal, 0)
+    nodes = [f"{stem}{k}" for k in range(size)]
+    if all(_source(stem, signal, k) == shared for k in range(1, size)):
+        return [stem] * size, shared
+    return nodes, [line for k, node in enumerate(nodes) for line in _source(node, signal, k)]
+
+
+def table(argument: str, curve: Any) -> list[str]:
+    """The words of a `pwl` function through a `Measured` curve, which extrapolates its end segments."""
+    pairs = (f",{number(x)},{number(y)}" for x, y in zip(curve.inputs, curve.outputs, strict=True))
+    return [f"pwl({argument}", *pairs, ")"]
