@@ -155,7 +155,7 @@ class Bipolar(Law):
         return p | {"critical": _critical(p["is"], p["vt"])}
 
     def _inner(self, be: Array, bc: Array, p: Parameters) -> tuple[Array, Array, Any]:
-        """The ideal junctions' currents, and the base's charge over that at rest."""
+        """The ideal junctions' currents, and the base's charge over that at zero bias."""
         forward, reverse = p["is"] * _junction(be / p["nf"]), p["is"] * _junction(bc / p["nr"])
         charge: Any = 1 / (1 - sum(v / p[name] for v, name in ((bc, "vaf"), (be, "var")) if name in p))
         if injected := [i / p[name] for i, name in ((forward, "ikf"), (reverse, "ikr")) if name in p]:
