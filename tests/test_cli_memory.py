@@ -1,4 +1,5 @@
 import json
+import math
 import runpy
 import sys
 from pathlib import Path
@@ -9,6 +10,7 @@ import pytest
 from PIL import Image, ImageDraw
 
 from jaxneuro import dynamics, io, memory, plot
+from jaxneuro.cli import _pictures
 
 EXAMPLES = Path(__file__).parent.parent / "examples"
 PAIRWISE = "--rule", "projection"
@@ -83,6 +85,18 @@ def test_a_blank_page_is_no_line_drawing_but_a_very_noisy_copy_is(cli):
     assert [match(name) for name in ("noisy", "blank", "specks")] == ["down.png", None, None]
     cli("store", "down.png", "blank.png", "--out", "m", "--rule", "exponential")
     assert [match(name) for name in ("noisy", "blank", "specks")] == ["down.png", "blank.png", "blank.png"]
+
+
+@pytest.mark.parametrize(
+    ("size", "ink", "strewn", "hits"), [(25, 12, 14, 9), (25, 20, 9, 4), (1024, 32, 230, 27)]
+)
+def test_a_match_is_judged_by_fishers_exact_test(size, ink, strewn, hits):
+    ways = sum(math.comb(ink, k) * math.comb(size - ink, strewn - k) for k in range(hits, strewn + 1))
+    assert _pictures._p_value(size, ink, strewn, hits) == pytest.approx(
+        ways / math.comb(size, strewn), rel=1e-9, abs=0
+    )
+    tosses = sum(math.comb(size, k) for k in range(strewn + 1)) / 2**size
+    assert _pictures._p_value(size, 0, strewn, 0) == pytest.approx(tosses, rel=1e-9, abs=0)
 
 
 def test_both_commands_say_how_they_read_their_files(cli):

@@ -38,8 +38,11 @@ READERS = {
 
 def nodes_outside_the_commands():
     for path in PACKAGE.rglob("*.py"):
-        if "cli" not in path.relative_to(PACKAGE).parts:
-            yield from ((path.stem, node) for node in ast.walk(ast.parse(path.read_text("utf-8"))))
+        source = path.read_text("utf-8")
+        if "cli" not in path.relative_to(PACKAGE).parts and re.search(
+            r"option\(|check_choice|--[a-z]", source
+        ):
+            yield from ((path.stem, node) for node in ast.walk(ast.parse(source)))
 
 
 @pytest.fixture(scope="module")

@@ -95,11 +95,14 @@ def test_doubt_names_the_place_and_the_cause(read, text, target, message):
         read(text, target)
 
 
+PARTS_OF_A_NUMBER = ["", "-"], ["0", "1", "01", "10"], ["", ".", ",", "e"], ["", "2", "01", "120", "002"]
+
+
 @settings(max_examples=80)
 @given(
     st.lists(
         st.sampled_from(["", " ", ".", "-", "NA", "nan", " 1"])
-        | st.from_regex(r"-?[01]{1,2}[.,e]?[012]{0,3}", fullmatch=True),
+        | st.tuples(*map(st.sampled_from, PARTS_OF_A_NUMBER)).map("".join),
         min_size=4,
         max_size=4,
     ),

@@ -113,10 +113,19 @@ def _resembles(probe: np.ndarray, picture: np.ndarray, stored: int) -> bool:
     size, ink, distance = picture.size, int(picture.sum()), int((probe != picture).sum())
     if 3 * distance <= min(ink, size - ink):
         return True
-    from scipy import stats  # slow to import
+    chance = _p_value(size, ink, int(probe.sum()), int((probe & picture).sum()))
+    return stored * chance <= min(_CHANCE, 1 / size)
+
+
+def _p_value(size: int, ink: int, strewn: int, hits: int) -> float:
+    """The chance that so much ink, strewn at random, has at least this many hits on a picture's."""
+    from scipy import special  # scipy.stats takes as long to import as the rest of the command
+
+    def log_choose(n: int, k: Any) -> Any:
+        return -np.log(n + 1) - special.betaln(n - k + 1, k + 1)
 
     if ink in (0, size):  # every arrangement covers a plain picture alike, so toss a coin for each pixel
-        chance = stats.binom.cdf(distance, size, 0.5)
-    else:
-        chance = stats.hypergeom.sf((probe & picture).sum() - 1, size, ink, probe.sum())
-    return bool(stored * chance <= min(_CHANCE, 1 / size))
+        return float(special.bdtr(abs(ink - strewn), size, 0.5))
+    more = np.arange(hits, min(ink, strewn) + 1)
+    ways = log_choose(ink, more) + log_choose(size - ink, strewn - more)
+    return float(np.exp(ways - log_choose(size, strewn)).sum())

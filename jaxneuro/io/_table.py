@@ -32,11 +32,12 @@ _LONGEST_LINE = 2**22
 _NUL = "\0"
 _BLANK = f"{_NUL} \t\u00a0"
 _BLOCK = 2**18  # cells that are held as text at one time
+_WRITTEN = 200  # rows that are searched for formulas at one time
 _BAND = 16  # columns
 _MARKS = {None: None, ".": ".", "point": ".", ",": ",", "comma": ","}
 _EXCEL_SEPARATOR = re.compile(r'\s*"?sep=([^\n"])"?[,;\t]*$', re.IGNORECASE | re.MULTILINE)
 _SUMMARY = re.compile(r"((grand |sub)?total[es]?( [a-z]+)?|sum|summe|gesamt|average|mean):?", re.IGNORECASE)
-_FORMULA = re.compile(r"\0 *+(?!(?:-[0-9]+\.?[0-9]*|-+|\+[\d ]+)\0)[-=+@\t\r]")
+_FORMULA = re.compile(r"\0 *+(?=[-=+@\t\r])(?!(?:-[0-9]+\.?[0-9]*|-+|\+[\d ]+)\0)")
 """The start of a cell between NULs, unless it is a plain number, a dash or a telephone number."""
 
 
@@ -304,12 +305,15 @@ class Table:
         """The rows, with a float for each cell of those columns that has a decimal comma or grouping."""
         mark = self._decimal_mark(columns, alike=False) if columns else "."
         for rows in self._blocks():
-            block: list[list[Any]] = list(map(_cells_of, self.records[rows]))
-            if mark != "." or _load_numbers(self.records[rows], columns, mark, GAPS_AS_NAN) is None:
-                for c, values in zip(columns, self._parse(rows, columns, mark, GAPS_AS_NAN).T, strict=True):
-                    for cells, value in zip(block, values.tolist(), strict=True):
-                        cells[c] = cells[c] if _spells(cells[c], value) else value
-            yield from block
+            records = self.records[rows]
+            if mark == "." and _load_numbers(records, columns, mark, GAPS_AS_NAN) is not None:
+                yield from map(_cells_of, records)
+                continue
+            for record, values in zip(records, self._parse(rows, columns, mark, GAPS_AS_NAN), strict=True):
+                cells: list[Any] = _cells_of(record)
+                for c, value in zip(columns, values.tolist(), strict=True):
+                    cells[c] = cells[c] if _spells(cells[c], value) else value
+                yield cells
 
     @functools.cached_property
     def _told_marks(self) -> set[str]:
@@ -582,7 +586,7 @@ def write_table(path: PathLike, header: Sequence[str], rows: Iterable[Sequence[A
     with replacing(path) as temporary, temporary.open("w", encoding="utf-8", newline="") as file:
         writer = csv.writer(file, delimiter=SEPARATORS.get(suffix_of(path), ","), lineterminator="\n")
         remaining = map(tuple, itertools.chain([header], rows))
-        while block := list(itertools.islice(remaining, 1000)):
+        while block := list(itertools.islice(remaining, _WRITTEN)):
             texts = filter(str.__instancecheck__, itertools.chain.from_iterable(block))
             is_suspect = _FORMULA.search(f"{_NUL}{_NUL.join(texts)}{_NUL}")
             writer.writerows((map(_escaped, row) for row in block) if is_suspect else block)
