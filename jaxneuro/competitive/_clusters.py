@@ -1,6 +1,6 @@
 """Winner-take-all clustering: units compete for each pattern, and only the winner moves towards it.
 
-benchmarks/tune_learning.py compares the defaults with their neighbours, on generated problems.
+tuning/learning.py compares the defaults with their neighbours, on generated problems.
 """
 
 import math

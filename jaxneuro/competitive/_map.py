@@ -1,6 +1,6 @@
 """Kohonen's feature map: the winner's neighbours on a grid learn with it.
 
-benchmarks/tune_learning.py compares the defaults with their neighbours, on generated problems.
+tuning/learning.py compares the defaults with their neighbours, on generated problems.
 """
 
 import functools

@@ -1,6 +1,6 @@
 """The driver: scale the data, train restarts and return the best model.
 
-benchmarks/tune_learning.py compares the defaults with their neighbours, on generated problems.
+tuning/learning.py compares the defaults with their neighbours, on generated problems.
 """
 
 import math

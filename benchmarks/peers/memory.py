@@ -1,4 +1,4 @@
-"""The quickest NumPy that we could write for each rule and way of updating, in float32 on BLAS.
+"""Batched NumPy for each rule and order of updates, in float32 on BLAS; and Gibbs samplers for two graphs.
 
 These peers use jaxneuro's own shortcuts where they help, and some that it lacks. They check no input, return
 only the states, and prepare whatever they like when they store. A probe is dropped once it has settled.
@@ -6,7 +6,11 @@ only the states, and prepare whatever they like when they store. A probe is drop
 
 from collections.abc import Callable
 from functools import cached_property, partial
+from types import ModuleType
+from typing import Any
 
+import jax
+import jax.numpy as jnp
 import numpy as np
 from scipy import linalg
 
@@ -202,16 +206,20 @@ def outer_products(a: np.ndarray, b: np.ndarray) -> np.ndarray:
 def storkey(x: np.ndarray, chunk: int = 32) -> np.ndarray:
     """The weights stay a sum of outer products until the end, and a chunk's fields are matrix products."""
     growth, size = 1 + 2 / x.shape[1], x.shape[1]
-    lacks, diagonal = np.zeros_like(x), np.zeros(size, np.float32)
+    corrections, diagonal = np.zeros_like(x), np.zeros(size, np.float32)
     for start in range(0, len(x), chunk):
         own = x[start : start + chunk]
-        fields = (own @ lacks[:start].T) @ x[:start] + (own @ x[:start].T) @ lacks[:start]
+        fields = (own @ corrections[:start].T) @ x[:start] + (own @ x[:start].T) @ corrections[:start]
         for k, pattern in enumerate(own, start):
             near = slice(start, k)
-            field = fields[k - start] + (lacks[near] @ pattern) @ x[near] + (x[near] @ pattern) @ lacks[near]
-            lacks[k] = (pattern * (0.5 / growth**k + diagonal) - field) / (growth * size)
-            diagonal += 2 * pattern * lacks[k]
-    return outer_products(x, lacks * growth ** len(x))
+            field = (
+                fields[k - start]
+                + (corrections[near] @ pattern) @ x[near]
+                + (x[near] @ pattern) @ corrections[near]
+            )
+            corrections[k] = (pattern * (0.5 / growth**k + diagonal) - field) / (growth * size)
+            diagonal += 2 * pattern * corrections[k]
+    return outer_products(x, corrections * growth ** len(x))
 
 
 def perceptron(x: np.ndarray) -> np.ndarray:
@@ -240,3 +248,38 @@ def store(patterns: np.ndarray, rule: str) -> Pairwise | Dense:
     if rule == "projection":
         return Pairwise(rows=x.T @ np.linalg.inv(np.linalg.cholesky(x @ x.T)).T)
     return Pairwise(weights=storkey(x) if rule == "storkey" else perceptron(x))
+
+
+def _sampled(xp: ModuleType, fields: Any, uniform: Any) -> Any:
+    """+1 with probability (1 + tanh(field)) / 2, at a temperature of 1."""
+    return xp.copysign(np.float32(1), xp.tanh(fields) + 1 - 2 * uniform)
+
+
+def block_gibbs(couplings: np.ndarray, xp: ModuleType, uniform: Callable, x: tuple) -> tuple:
+    """One pass over a restricted Boltzmann machine."""
+    visible = _sampled(xp, x[1] @ couplings.T, uniform(0, x[0].shape))
+    return visible, _sampled(xp, visible @ couplings, uniform(1, x[1].shape))
+
+
+def checkerboard(bond: np.float32, xp: ModuleType, uniform: Callable, x: tuple) -> tuple:
+    """One pass over a square lattice with periodic boundaries."""
+    grid, draws = x[0], uniform(0, x[0].shape)
+    black = np.indices(grid.shape[1:]).sum(axis=0) % 2 == 0
+    for colour in black, ~black:
+        fields = bond * sum(xp.roll(grid, shift, axis) for shift in (1, -1) for axis in (1, 2))
+        grid = xp.where(colour, _sampled(xp, fields, draws), grid)
+    return (grid,)
+
+
+def chains_in_numpy(one_pass: Callable, passes: int, x: tuple) -> tuple:
+    for _ in range(passes):
+        x = one_pass(np, lambda _, shape: RANDOM.random(shape, np.float32), x)
+    return x
+
+
+@partial(jax.jit, static_argnums=(0, 1))
+def chains_in_jax(one_pass: Callable, passes: int, x: tuple) -> tuple:
+    def step(x: tuple, keys: jax.Array) -> tuple[tuple, None]:
+        return one_pass(jnp, lambda part, shape: jax.random.uniform(keys[part], shape), x), None
+
+    return jax.lax.scan(step, x, jax.random.split(jax.random.key(0), (passes, 2)))[0]

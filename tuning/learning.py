@@ -1,6 +1,6 @@
 """The defaults of `feedforward.fit`, `competitive.fit` and `competitive.fit_map` against their neighbours.
 
-python benchmarks/tune_learning.py [classifier] [regression] [large-regression] [clusters] [maps]
+python -m tuning.learning [classifier] [regression] [large-regression] [clusters] [maps]
 
 Every problem is generated, and each seed draws new rows and a new key. The first row of a table holds the
 errors of the defaults. Each other row changes one constant, and holds the change in the error, with its
@@ -8,7 +8,7 @@ standard error over the seeds: a negative one is better than the default. The la
 fits took, compiling apart, as a multiple of the defaults'. It all takes about three minutes on one core.
 """
 
-import sys
+import argparse
 import time
 from collections.abc import Callable
 from types import ModuleType
@@ -18,8 +18,8 @@ from unittest import mock
 import jax
 import numpy as np
 import scipy.stats
-from _common import describe_machine, print_header, print_row
 
+from benchmarks.harness import Table, show
 from jaxneuro import _fit_driver, competitive, feedforward, metrics
 from jaxneuro.competitive import _clusters as clusters
 from jaxneuro.competitive import _map as maps
@@ -210,21 +210,23 @@ def summary(differences: np.ndarray) -> str:
     return "; ".join(f"{each.mean():+.2f} ± {scipy.stats.sem(each):.2f}" for each in differences.T)
 
 
-def report(name: str, study: Study) -> None:
-    print(f"\n{name}: {study.measure}")
-    print_header(["", *study.problems, "time"])
+def compared(study: Study) -> Table:
     usual, usual_seconds = errors(study)
-    print_row(["defaults", *("; ".join(f"{error:.2f}" for error in row) for row in usual.mean(axis=1)), 1.0])
+    means = ("; ".join(f"{error:.2f}" for error in row) for row in usual.mean(axis=1))
+    yield {"change": "none", **dict(zip(study.problems, means, strict=True)), "time": 1.0}
     for change in study.changes:
         found, seconds = changed_errors(study, change)
         value = change.value if isinstance(change.value, str) else np.round(change.value, 4).tolist()
-        print_row([f"{change.name} = {value}", *map(summary, found - usual), seconds / usual_seconds])
+        cells = dict(zip(study.problems, map(summary, found - usual), strict=True))
+        yield {"change": f"{change.name} = {value}", **cells, "time": seconds / usual_seconds}
 
 
 if __name__ == "__main__":
-    names = sys.argv[1:] or list(STUDIES)
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("studies", nargs="*", help=f"any of {', '.join(STUDIES)}; by default all")
+    names = parser.parse_args().studies or list(STUDIES)
     if unknown := [name for name in names if name not in STUDIES]:
-        sys.exit(f"unknown study {unknown[0]!r}; choose from {', '.join(STUDIES)}")
-    describe_machine()
+        parser.error(f"unknown study {unknown[0]!r}")
     for name in names:
-        report(name, STUDIES[name])
+        print(f"{name}: {STUDIES[name].measure}\n")
+        show(compared(STUDIES[name]))

@@ -1,15 +1,11 @@
-"""`memory.Pooling` on the bags Tiger, Elephant and Fox: the area under the ROC curve, in ten folds.
-
-python benchmarks/memory_bags.py [tiger] [elephant] [fox]
+"""The multiple-instance sets Tiger, Elephant and Fox, and the cross-validation of `memory.Pooling` on them.
 
 One design serves every set and fold: a layer of rectifiers embeds each instance, the pooling sums up the bag,
 and a linear output scores it. Nine such networks, three for each code of the features, average their logits.
-A test fold takes no part in the training or the codes. docs/benchmarks.md says how the design was chosen.
+A test fold takes no part in the training or the codes.
 """
 
 import itertools
-import sys
-import time
 from typing import Any, NamedTuple
 
 import equinox as eqx
@@ -19,12 +15,11 @@ import numpy as np
 import optax
 import scipy.io
 import scipy.stats
-from _common import DATA, describe_machine, print_header, print_row
 
+from benchmarks.harness import DATA
 from jaxneuro import dynamics, memory, training
 
-PUBLISHED = {"tiger": 91.3, "elephant": 94.9, "fox": 64.1}  # Ramsauer and others, 2020
-REPETITIONS, FOLDS, SEEDS = 5, 10, 3
+FOLDS, SEEDS = 10, 3
 WIDTH, HEADS, BETA, DROPOUT, STEPS = 32, 4, 5.0, 0.5, 100
 OPTIMIZER = optax.adamw(optax.linear_schedule(0.03, 0, STEPS), weight_decay=1.5)
 OCTILES = np.arange(1, 8) / 8
@@ -111,12 +106,8 @@ def trained_scores(key: jax.Array, bags: Bags, seen: jax.Array, control: bool) -
 
 
 def area(scores: np.ndarray, labels: np.ndarray) -> float:
-    return (
-        100
-        * scipy.stats.mannwhitneyu(scores[labels], scores[~labels]).statistic
-        / labels.sum()
-        / (~labels).sum()
-    )
+    pairs = labels.sum() * (~labels).sum()
+    return 100 * scipy.stats.mannwhitneyu(scores[labels], scores[~labels]).statistic / pairs
 
 
 def folds(rng: np.random.Generator, labels: np.ndarray, count: int) -> np.ndarray:
@@ -136,14 +127,3 @@ def cross_validated(bags: Bags, seed: int, control: bool) -> float:
     fold = folds(np.random.default_rng(seed), bags.labels, FOLDS)
     keys = jax.random.split(jax.random.key(seed), FOLDS)
     return np.mean([fold_area(keys[k], bags, fold == k, control) for k in range(FOLDS)])
-
-
-if __name__ == "__main__":
-    describe_machine()
-    print_header(["bags", "pooling", "area, %", "its deviation", "each split", "published", "CPU seconds"])
-    for control, name in itertools.product([False, True], sys.argv[1:] or PUBLISHED):
-        bags, began = read(name), time.process_time()
-        areas = [cross_validated(bags, seed, control) for seed in range(REPETITIONS)]
-        summary = np.mean(areas), np.std(areas, ddof=1), " ".join(f"{each:.1f}" for each in areas)
-        seconds = time.process_time() - began
-        print_row([name, "mean" if control else "Hopfield", *summary, PUBLISHED[name], seconds])
