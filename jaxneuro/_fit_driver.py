@@ -97,8 +97,8 @@ class Task(NamedTuple):
     y: np.ndarray
     """Values, or class numbers."""
     sizes: tuple[int, ...]
-    trained: int | None = None
-    """The number of weights, if the layers are not dense."""
+    trained: int
+    """The number of weights and biases."""
 
     @classmethod
     def new(
@@ -124,7 +124,8 @@ class Task(NamedTuple):
         inputs = _fitting.scaling_of(x.reshape(-1, channels or sizes[0]))
         pixels = sizes[0] // len(inputs.scale)
         inputs = _fitting.Scaling(inputs.offset * pixels, inputs.scale * pixels)
-        return cls(Model(None, inputs, outputs, labels), x, _fitting.paired(x, y), sizes)
+        trained = sum((m + 1) * n for m, n in itertools.pairwise(sizes))
+        return cls(Model(None, inputs, outputs, labels), x, _fitting.paired(x, y), sizes, trained)
 
     @classmethod
     def further(cls, x: Any, y: Any, model: Any, *kinds: type, **settled: Any) -> "Task":
@@ -136,16 +137,12 @@ class Task(NamedTuple):
             raise ValueError(f"initial must be the model of an earlier fit, got a {type(model).__name__}")
         if not isinstance(model.network, kinds):
             raise ValueError(f"the initial model's network is no {KINDS[kinds[0]]}: use the fit that made it")
-        x = model.rows(x)
-        return cls(model, x, _fitting.targets_for(model, model.sizes, x, y), model.sizes)
+        x, trained = model.rows(x), sum(map(np.size, jax.tree.leaves(model.network)))
+        return cls(model, x, _fitting.targets_for(model, model.sizes, x, y), model.sizes, trained)
 
     @property
     def classify(self) -> bool:
         return self.model.labels is not None
-
-    @property
-    def weights(self) -> int:
-        return self.trained or sum((m + 1) * n for m, n in itertools.pairwise(self.sizes))
 
     def patterns(self, key: PRNGKeyArray, validation: float | None) -> Patterns:
         """The scaled patterns to train on, and the share held for validation: by default, a regression's."""
@@ -309,14 +306,14 @@ def train_restarts(
 ) -> Fit:
     """Train restarts, by default so many, which take the `variants` in turn."""
     count, schedule, patterns = limits.restarts or restarts, plan.schedule, plan.patterns
-    if count * task.weights > most_weights:
+    if count * task.trained > most_weights:
         raise ValueError(
-            f"{count:,} restarts of {task.weights:,} weights is past the limit of {most_weights:,}"
+            f"{count:,} restarts of {task.trained:,} weights is past the limit of {most_weights:,}"
         )
     outputs = schedule.batch_size * sum(task.sizes[1:])
     together = count // 2 if on_cpu() else count  # two cores share them
-    chunk = limits.chunk or chunk_size(outputs + task.weights, together)
-    work = task.weights * (1 + schedule.batch_size / 8) + 16 * outputs  # matrix products count for less
+    chunk = limits.chunk or chunk_size(outputs + task.trained, together)
+    work = task.trained * (1 + schedule.batch_size / 8) + 16 * outputs  # matrix products count for less
     plan = plan._replace(block=block_length(schedule.batches, chunk * work, _LONGEST_BLOCK))
     found = limits.by_default(restarts=count, chunk=chunk).search(
         key,

@@ -51,7 +51,7 @@ def test_a_tiny_far_cluster_is_found_and_the_result_is_saved(tmp_path):
 
 
 @given(st.integers(0, 99), st.integers(1, 12), st.sampled_from([0, 1e9]))
-def test_settling_is_lloyds_sweeps_and_revives_dead_units(seed, k, gap):
+def test_settling_is_lloyds_algorithm_and_revives_dead_units(seed, k, gap):
     random = np.random.default_rng(seed)
     data = random.normal(size=(80, 3)) + gap * (np.arange(80)[:, None] % 2)
     expected = start = data[:k]

@@ -65,9 +65,9 @@ def test_the_3_3_2_graph_is_a_multilayer_perceptron(tmp_path):
         [[unit.threshold for unit in layer] for layer in layers],
     )
     x = np.float32(RANDOM.normal(size=(4, 3)))
-    slope = jax.jit(jax.grad(ff.squared_error))
+    derivative = jax.jit(jax.grad(ff.squared_error))
     np.testing.assert_allclose(
-        slope(graph, (x, Y)).units[1].weights, slope(network, (x, Y)).weights[0][1], 1e-4
+        derivative(graph, (x, Y)).units[1].weights, derivative(network, (x, Y)).weights[0][1], 1e-4
     )
 
 
@@ -102,13 +102,13 @@ def test_backpropagation_by_hand_equals_a_jax_grad_step(x64):
             np.testing.assert_allclose(np.c_[weights, thresholds], expected, rtol=1e-12)
 
 
-@pytest.mark.parametrize(("rule", "slope"), [(ff.supervised_hebb, False), (ff.delta_rule, True)])
-def test_one_layer_rules_follow_their_formulas(rule, slope):
+@pytest.mark.parametrize(("rule", "derivative"), [(ff.supervised_hebb, False), (ff.delta_rule, True)])
+def test_one_layer_rules_follow_their_formulas(rule, derivative):
     params = ff.Network([np.eye(2)], [np.zeros(2)], output="tanh", gain=2)
     w = np.eye(2, 3)
     for a, b in zip(np.c_[X, -np.ones(4)], Y, strict=True):
         out = np.tanh(2 * w @ a)
-        w += 0.1 * np.outer((b - out) * (2 * (1 - out**2) if slope else 1), a)
+        w += 0.1 * np.outer((b - out) * (2 * (1 - out**2) if derivative else 1), a)
     result = rule(params, X, Y, rate=0.1, epochs=1).params
     np.testing.assert_allclose(np.c_[result.weights[0], result.thresholds[0]], w, atol=1e-5)
 

@@ -151,6 +151,18 @@ def test_each_energy_has_its_formula_and_no_update_raises_it(kind):
     assert (np.diff(path, axis=0) < 1e-5).all() and (path[-1] < path[0] - 1e-3).mean() > 0.5
 
 
+def test_the_l1_update_is_the_weighted_median_whether_or_not_one_pattern_dominates():
+    rng = np.random.default_rng(3)
+    patterns = rng.normal(size=(40, 11)).astype("f4")
+    queries = np.r_[patterns, patterns, 0.3 * rng.normal(size=(70, 11)).astype("f4")]  # in three blocks
+    expected = queries
+    for _ in range(2):
+        shares = scipy.special.softmax(-abs(expected[:, None] - patterns).sum(2), axis=1)
+        expected = np.array([np.quantile(patterns, 0.5, 0, weights=w, method="inverted_cdf") for w in shares])
+    assert shares[:80].max(axis=1).min() > 0.5 > shares.max(axis=1).min()
+    np.testing.assert_array_equal(memory.Modern(patterns, 1.0, similarity="l1")(queries, 2), expected)
+
+
 def test_medians_ignore_an_outlier_and_a_query_out_of_reach_stays():
     layer = memory.Modern([[0, 5.0], [1, 0], [9, 1]], 0.05, similarity="l1", separation="epanechnikov")
     np.testing.assert_array_equal(layer([[2.0, 2.0], [50.0, 0.0]]), [[1, 1], [50, 0]])

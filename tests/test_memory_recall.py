@@ -9,7 +9,7 @@ import scipy.special
 from hypothesis import given
 from hypothesis import strategies as st
 
-from jaxneuro import memory, restarts
+from jaxneuro import _random, memory, restarts
 
 NEURONS = 71  # a block and a part of one; odd, so that Hebb's fields are often zero
 SEEDS = st.integers(0, 2**32)
@@ -84,6 +84,31 @@ def test_dense_memories_descend_their_energies(rule, options, energy):
             memory.recall(mem, [probe] * 20).state[0], plain_loop(field, probe, range(15))[-1]
         )
     np.testing.assert_allclose(result.energy, [energy(patterns @ x) for x in result.state], rtol=1e-5)
+
+
+@pytest.mark.parametrize(("degree", "shuffled"), [(3, False), (3, True), (12, False)])
+def test_a_polynomial_memory_of_few_patterns_leaps_as_the_plain_loop_steps(degree, shuffled):
+    """From near a pattern a window's flips are taken together, and from noise nearly one by one."""
+    patterns, key, rng = spins(9, 9, NEURONS), jax.random.key(0), np.random.default_rng(9)
+    probes = patterns[np.arange(24) % 9] * np.where(
+        rng.random((24, NEURONS)) < np.arange(24)[:, None] / 40, -1, 1
+    )
+    mem = memory.store(patterns, "polynomial", degree=degree)
+
+    def field(x, i):
+        others = (patterns @ x - patterns[:, i] * x[i]).tolist()
+        return sum(
+            bit * ((m + 1) ** degree - (m - 1) ** degree)
+            for m, bit in zip(others, patterns[:, i].tolist(), strict=True)
+        )
+
+    def order(k):
+        return _random.shuffled(jax.random.fold_in(key, k), 0, NEURONS, np.arange(NEURONS))
+
+    orders = np.asarray(jax.jit(jax.vmap(order))(np.arange(24))) if shuffled else [range(NEURONS)] * 24
+    result = (partial(memory.sample, key) if shuffled else memory.recall)(mem, probes, max_steps=1)
+    for found, probe, own in zip(np.asarray(result.state), probes, orders, strict=True):
+        assert np.array_equal(found, plain_loop(lambda x, i: float(field(x, i)), probe, own)[:2][-1])
 
 
 def test_projection_ties_are_ties_in_double_precision_too(x64):

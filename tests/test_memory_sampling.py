@@ -91,6 +91,16 @@ def test_clamped_neurons_give_the_conditional_distribution(whole_matrix):
     assert_drawn_from(chances / chances.sum(), result.trajectory[:, 8])
 
 
+def test_a_polynomial_memory_is_sampled_by_its_boltzmann_weights():
+    patterns = np.array([[1, 1, -1, 1], [1, -1, -1, 1]])
+    mem, energies = (
+        memory.store(patterns, "polynomial"),
+        -4 / 3 * np.sum((STATES @ patterns.T / 4) ** 3, axis=1),
+    )
+    result = memory.sample(KEY, mem, np.ones((3000, 4), int), temperature=0.8, max_steps=20)
+    assert_drawn_from(special.softmax(-energies / 0.8), np.asarray(result.state))
+
+
 @pytest.mark.parametrize("rule", ["hebb", "storkey", "exponential"])
 def test_each_probe_has_a_uniformly_random_order_of_its_own(rule):
     patterns = [[1, 1, 1, 1], [-1, -1, -1, -1], [1, 1, -1, 1]]

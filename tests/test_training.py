@@ -175,8 +175,8 @@ def test_divergence_in_batches_is_judged_from_the_first_parameters():
 
 
 def test_gradient_with_respect_to_the_learning_rate():
-    slope = jax.grad(lambda rate: training.minimize(bowl, 0.0, optax.sgd(rate), epochs=3).params)(0.1)
-    assert slope == pytest.approx(18 * 0.8**2, rel=1e-5)
+    derivative = jax.grad(lambda rate: training.minimize(bowl, 0.0, optax.sgd(rate), epochs=3).params)(0.1)
+    assert derivative == pytest.approx(18 * 0.8**2, rel=1e-5)
 
 
 @pytest.mark.parametrize(

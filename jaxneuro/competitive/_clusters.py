@@ -16,7 +16,7 @@ from jaxtyping import Array, Float, Int, PRNGKeyArray
 from jaxneuro._arrays import as_float, as_rows, jit, whole
 from jaxneuro._random import uniform
 from jaxneuro._saveable import saveable
-from jaxneuro._xla import block_length, fold
+from jaxneuro._xla import block_length, dot_rows, fold
 from jaxneuro.competitive import _winner
 from jaxneuro.competitive._winner import MAX_PRESENTED, MAX_UNITS, Epoch, Frame, matching, nearest, winning
 from jaxneuro.restarts import Budget, Kernel, Limits, Progress, Reading, Span
@@ -29,7 +29,7 @@ _SMALL_WEIGHTS = 0.01  # the lecture form's start, as a share of the data's reac
 _SEARCHING = 0.8  # of the time allowed; the rest is for settling
 _FEW_FEATURES = 12  # up to which a sum over them that is written out is 3 to 8 times as fast as XLA's
 _MOST_SEEDS = 256  # in a step of the kernel, which a stop must wait for
-_MOST_SWEEPS = 300
+_MOST_ITERATIONS = 300
 # Units have settled once their moves, each as a share of its own rows' spread, are this small.
 _TYPICAL_MOVE, _LARGEST_MOVE = 3e-3, 1e-2
 
@@ -61,14 +61,25 @@ class _Seeding(NamedTuple):
     def placed(self, key: PRNGKeyArray, data: Array, units: Array) -> "_Seeding":
         """With the seeds of these `units`, each the best of a few rows. Units past the last place none."""
 
+        lengths = jnp.sum(data**2, axis=1)
+
         def place(old: _Seeding, unit: Array) -> tuple[_Seeding, None]:
             totals = jnp.cumsum(jnp.where(unit == 0, 1, old.costs))
             draws = uniform(key, unit, (_trials(len(old.seeds)),), data.dtype) * totals[-1]
             rows = data[jnp.searchsorted(totals, draws, method="compare_all")]
-            costs = jnp.minimum(old.costs[None], _distances(rows, data))
-            best = jnp.where(unit == 0, 0, costs.sum(axis=1).argmin())
-            owners = jnp.where((costs[best] < old.costs) & (unit < len(old.seeds)), unit, old.owners)
-            return _Seeding(old.seeds.at[unit].set(rows[best], mode="drop"), costs[best], owners), None
+            if few := data.shape[1] <= _FEW_FEATURES:
+                squares = fold(jnp.add, (rows.T[:, :, None] - data.T[:, None]) ** 2)
+            else:  # a matrix product is good enough to choose by, but rounds away the costs in a remote group
+                squares = lengths[None] + jnp.sum(rows**2, axis=1)[:, None] - 2 * dot_rows(data, rows).T
+            tried = jnp.minimum(old.costs[None], squares)
+            best = jnp.where(unit == 0, 0, tried.sum(axis=1).argmin())
+            costs = (
+                tried[best]
+                if few
+                else jnp.minimum(old.costs, jnp.sum((data - rows[best][None]) ** 2, axis=1))
+            )
+            owners = jnp.where((costs < old.costs) & (unit < len(old.seeds)), unit, old.owners)
+            return _Seeding(old.seeds.at[unit].set(rows[best], mode="drop"), costs, owners), None
 
         return jax.lax.scan(place, self, units)[0]
 
@@ -81,15 +92,6 @@ class _Seeding(NamedTuple):
         k = len(self.seeds)
         sums = _winner.tally(_winner.even_sample(data, k), _winner.even_sample(self.owners, k), k)
         return jnp.where(sums[:, -1:] > 0, sums[:, :-1] / jnp.maximum(sums[:, -1:], 1), self.seeds)
-
-
-def _distances(trials: Array, data: Array) -> Float[Array, "trials patterns"]:
-    """Squared, from a few rows to all."""
-    if data.shape[1] <= _FEW_FEATURES:
-        return fold(jnp.add, (trials.T[:, :, None] - data.T[:, None]) ** 2)
-    return _winner.by_blocks(
-        lambda rows: ((trials[:, None] - rows[None]) ** 2).sum(-1).T, data, trials.size
-    ).T
 
 
 def _trials(k: int) -> int:
@@ -270,8 +272,8 @@ def fit(
     if form not in ("seeded", "lecture"):
         raise ValueError(f"the form must be 'seeded' or 'lecture', got {form!r}")
     lecture = form == "lecture"
-    frame = Frame.of(data, centred=not lecture)
-    inside, starts = frame.inside(data), frame.starts(initial, (k, data.shape[1]))
+    frame, inside = Frame.around(data, centred=not lecture)
+    starts = frame.starts(initial, (k, data.shape[1]))
     rows = len(data) if lecture else min(len(data), _SAMPLE)
     epoch, epochs = Epoch.online(as_float(inside), k, rows), whole(epochs, "epochs", 1, MAX_PRESENTED // rows)
     plan = _Plan(
@@ -300,7 +302,9 @@ def fit(
             labels = np.asarray(winning(as_float(path[-1]), epoch.data, by="output"), int)
         else:
             prototypes, labels = _settle(path[-1], inside, limits.budget)
-            order = np.unique(labels, return_index=True)[1].argsort()  # as the clusters first appear
+            first = np.full(k, len(labels))
+            np.minimum.at(first, labels, np.arange(len(labels)))
+            order = first.argsort()  # as the clusters first appear
             path, labels = np.concatenate([path, [prototypes]])[:, order], order.argsort()[labels]
     path = frame.outside(path)
     sse = float(_winner.squared_errors(path[-1], data, labels).sum())
@@ -310,20 +314,20 @@ def fit(
 def _settle(prototypes: np.ndarray, data: np.ndarray, budget: Budget) -> tuple[np.ndarray, np.ndarray]:
     """The rule's limit of small steps, with each unit at the mean of the rows it wins; and their labels.
 
-    These are Lloyd's sweeps. As in Hamerly's (2010), a row is looked at again only once the units have moved
-    far enough to use up its winner's lead.
+    This is Lloyd's algorithm. As in Hamerly's variant (2010), a row is looked at again only once the units
+    have moved far enough to use up its winner's lead.
     """
-    prototypes, units, sweeps, settled = prototypes.copy(), len(prototypes), 0, False
+    prototypes, units, iterations, settled = prototypes.copy(), len(prototypes), 0, False
     while True:
         labels, _, lead = _revived(prototypes, data)
-        sums, sizes = _sums(data, labels, units), np.bincount(labels)
+        sums, sizes = _winner.sums(data, labels, units), np.bincount(labels)
         spreads = np.full(units, np.finfo(float).max)
         while sizes.all():
-            if settled or sweeps == _MOST_SWEEPS or budget.spent():
+            if settled or iterations == _MOST_ITERATIONS or budget.spent():
                 return prototypes, labels
             means = sums / sizes[:, None]
             moves = np.linalg.norm(means - prototypes, axis=1)
-            prototypes, sweeps = means, sweeps + 1
+            prototypes, iterations = means, iterations + 1
 
             lead -= (moves + moves.max())[labels]
             doubtful = np.flatnonzero(lead <= 0)
@@ -331,7 +335,7 @@ def _settle(prototypes: np.ndarray, data: np.ndarray, budget: Budget) -> tuple[n
 
             changed = winners != labels[doubtful]
             rows, old, new = data[doubtful[changed]], labels[doubtful[changed]], winners[changed]
-            sums += _sums(rows, new, units) - _sums(rows, old, units)
+            sums += _winner.sums(rows, new, units) - _winner.sums(rows, old, units)
             sizes += np.bincount(new, minlength=units) - np.bincount(old, minlength=units)
             labels[doubtful] = winners
             settled = not changed.any()
@@ -348,13 +352,6 @@ def _are_small(moves: np.ndarray, spreads: np.ndarray) -> bool:
     if (moves > _LARGEST_MOVE * spreads).any():
         return False
     return bool(np.mean((moves / np.where(spreads > 0, spreads, 1)) ** 2) <= _TYPICAL_MOVE**2)
-
-
-def _sums(rows: np.ndarray, labels: np.ndarray, units: int) -> np.ndarray:
-    """For each unit, the sum of the rows that it wins."""
-    features = rows.shape[1]
-    cells = labels[:, None] * features + np.arange(features)
-    return np.bincount(cells.ravel(), rows.ravel(), units * features).reshape(units, features)
 
 
 def _revived(prototypes: np.ndarray, data: np.ndarray) -> _winner.Nearest:

@@ -341,8 +341,7 @@ def fit_map(
         radius = max(_FIRST_RADIUS * max(shape), 1.0), _LAST_RADIUS
     if epochs is None:
         epochs = math.ceil(_ONLINE_PATTERNS / len(data)) if method == "online" else _BATCH_EPOCHS
-    frame, features = _winner.Frame.of(data), data.shape[1]
-    inside = frame.inside(data)
+    (frame, inside), features = _winner.Frame.around(data), data.shape[1]
     epoch, centre = _epoch(method, as_float(inside), units), as_float(np.zeros(features))
     most_epochs = MAX_PRESENTED // (len(data) if method == "online" else epoch.steps)
     with limits.budget.catching_interrupt():

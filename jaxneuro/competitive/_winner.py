@@ -154,11 +154,25 @@ def nearest(prototypes: np.ndarray, data: np.ndarray) -> Nearest:
     return Nearest(winner, runner_up, lead)
 
 
+def _host_blocks(data: np.ndarray) -> list[slice]:
+    """A temporary for all the rows at once would take longer to allocate than to fill."""
+    size = max(_HOST_BLOCK // data.shape[1], _FEWEST_ROWS)
+    return [slice(start, start + size) for start in range(0, len(data), size)]
+
+
 def squared_errors(prototypes: np.ndarray, data: np.ndarray, labels: np.ndarray) -> np.ndarray:
     """Each row's squared distance from its prototype."""
-    errors = prototypes[labels]
-    errors -= data
-    return np.einsum("ij,ij->i", errors, errors)
+    errors = (prototypes.take(labels[block], axis=0) - data[block] for block in _host_blocks(data))
+    return np.concatenate([np.einsum("ij,ij->i", error, error) for error in errors])
+
+
+def sums(data: np.ndarray, labels: np.ndarray, units: int) -> np.ndarray:
+    """For each unit, the sum of the rows that it wins."""
+    features = data.shape[1]
+    totals = np.zeros(units * features)
+    for block in _host_blocks(data):
+        np.add.at(totals, (labels[block, None] * features + np.arange(features)).ravel(), data[block].ravel())
+    return totals.reshape(units, features)
 
 
 def with_ones(rows: Array) -> Array:
@@ -230,16 +244,14 @@ class Frame(NamedTuple):
     size: float
 
     @classmethod
-    def of(cls, data: np.ndarray, centred: bool = True) -> "Frame":
+    def around(cls, data: np.ndarray, centred: bool = True) -> tuple["Frame", np.ndarray]:
+        """The frame of the data, and the data within it."""
         sample = data[:: math.ceil(len(data) / _CENTRED)]
         centre = np.median(sample, axis=0) if centred else np.zeros(data.shape[1])
-        reach = np.maximum(data.max(axis=0) - centre, centre - data.min(axis=0))
-        return cls(centre, float(reach.max()) or 1.0)
-
-    def inside(self, points: np.ndarray) -> np.ndarray:
-        shifted = points - self.centre
-        shifted /= self.size
-        return shifted
+        inside = data - centre
+        size = float(max(inside.max(), -inside.min())) or 1.0
+        inside /= size
+        return cls(centre, size), inside
 
     def outside(self, points: np.ndarray) -> np.ndarray:
         return np.asarray(points, float) * self.size + self.centre
@@ -252,7 +264,7 @@ class Frame(NamedTuple):
             raise ValueError(
                 f"initial must have shape {shape}, or be a stack of such, got {np.shape(initial)}"
             )
-        return as_float(self.inside(as_rows(initial, "initial").reshape(-1, *shape)))
+        return as_float((as_rows(initial, "initial").reshape(-1, *shape) - self.centre) / self.size)
 
 
 def best_restart(

@@ -118,7 +118,7 @@ def fit(
 def _chosen_optimizer(optimizer: Any, task: Task, rate: float | None, batch_size: int | None) -> Any:
     """By default L-BFGS for a small regression, unless it has been given Adam's options."""
     if optimizer is None:
-        small = not task.classify and len(task.x) * task.weights <= _LBFGS_WORK
+        small = not task.classify and len(task.x) * task.trained <= _LBFGS_WORK
         return "lbfgs" if small and rate is None and batch_size is None else "adam"
     if isinstance(optimizer, str) and optimizer not in OPTIMIZERS:
         raise ValueError(f"unknown optimizer {optimizer!r}; choose from {', '.join(OPTIMIZERS)}")
@@ -151,7 +151,7 @@ def _schedule(
         return Schedule.of(rows, batch_size, epochs, patience, fewest_epochs=_LBFGS_EPOCHS)
     updates = _REGRESSION_UPDATES
     if task.classify:
-        updates = int(np.clip(_CLASSIFIER_WORK // task.weights, *_CLASSIFIER_UPDATES))
+        updates = int(np.clip(_CLASSIFIER_WORK // task.trained, *_CLASSIFIER_UPDATES))
     return Schedule.of(rows, batch_size, epochs, patience, _FEWEST_EPOCHS, updates, _LARGEST_BATCH)
 
 

@@ -37,6 +37,11 @@ def as_columns(spins: Array) -> Float[Array, "neurons patterns"]:
     return jax.lax.optimization_barrier(spins.T).astype(float)  # transposing bytes is quicker than floats
 
 
+def dot_spins(x: Array, rows: Array) -> Array:
+    """`x @ rows.T` for spins, in integers. Bytes multiply sooner than floats, and need no wider copy."""
+    return jnp.tensordot(x.astype(jnp.int8), rows, (-1, 1), preferred_element_type=jnp.int32)
+
+
 def over_neurons(x: Array, rows: Array) -> Array:
     """`x @ rows`, a block of neurons at a time. One long sum would round away the pixels that differ."""
     block = max(SHORT_SUM, math.isqrt(len(rows)))
@@ -63,8 +68,10 @@ class Memory(eqx.Module):
     stored: Patterns
     _lookahead: ClassVar[int] = 8
     """The neurons whose fields `flip_by_flip` takes at once."""
-    _drifts: ClassVar[bool] = False
-    """Whether a running summary would gather more rounding than the fields allow for."""
+    _low_rank: ClassVar[bool] = True
+    """Whether the summary is a short way to the fields, and not the fields themselves."""
+    _exact: ClassVar[bool] = True
+    """Whether the summary is in integers, so that it gathers no rounding as it is updated."""
     _has_winner: ClassVar[Any] = None
     """A method, in a memory where one pattern can decide every field."""
 
@@ -103,31 +110,32 @@ class Memory(eqx.Module):
         return 1.0
 
     def _wiring(self) -> Wiring:
-        return Wiring(as_columns(self.stored.spins))
+        return Wiring(self.stored.spins.T)
 
     @staticmethod
     def _summary(rows: Array, spins: Spins, pick: Pick = everyone) -> Array:
         """What the picked neurons add to the summary, with these spins."""
-        return matmul(spins, pick(rows))
+        return matmul(spins, pick(rows).astype(spins.dtype))
 
     def _outgoing(self, wiring: Wiring) -> Array:
         """A row for each neuron, with what its spin adds to the summary."""
         return wiring.rows
 
     def _state(self, wiring: Wiring, spins: Array) -> State:
-        spins = spins.astype(wiring.rows.dtype)
-        return State(spins, unless_spoilt(self.stored.spins, self._summary(wiring.rows, spins)))
+        spins = spins.astype(wiring.dtype)
+        summary = self._overlaps(spins) if self._exact else self._summary(wiring.rows, spins)
+        return State(spins, unless_spoilt(self.stored.spins, summary))
 
-    def _overlaps(self, state: State) -> Float[Array, " patterns"]:
+    def _overlaps(self, spins: Spins) -> Float[Array, " patterns"]:
         """ξ · x for each stored pattern."""
-        return state.summary
+        return dot_spins(spins, self.stored.spins).astype(spins.dtype)
 
     def _renumbered(self, order: Int[Array, " neurons"]) -> "Memory":
         """The same memory, whose neuron k is the old `order[k]`."""
         return eqx.tree_at(lambda memory: memory.stored.spins, self, self.stored.spins[:, order])
 
-    def _sweep(self) -> Sweep:
-        """The quickest pass in index order."""
+    def _sweep(self, shuffled: bool = False) -> Sweep:
+        """The quickest pass in index order, or in each probe's own."""
         return _sweeps.flip_by_flip
 
     def _plan(self) -> Colouring | None:
@@ -154,11 +162,8 @@ class Pairwise(Memory):
         @property
         def weights(self) -> Weights: ...
 
-    def _overlaps(self, state: State) -> Float[Array, " patterns"]:
-        return dot_rows(state.spins, self.stored.spins.astype(state.spins.dtype))
-
-    def _sweep(self) -> Sweep:
-        return _sweeps.in_blocks
+    def _sweep(self, shuffled: bool = False) -> Sweep:
+        return _sweeps.flip_by_flip if shuffled else _sweeps.in_blocks
 
     @abc.abstractmethod
     def _among(self, wiring: Wiring, pick: Pick) -> Array:
@@ -191,8 +196,8 @@ class Hebb(Factored):
     def _unit(self) -> float:
         return 1 / self.size
 
-    def _overlaps(self, state: State) -> Float[Array, " patterns"]:
-        return state.summary
+    def _wiring(self) -> Wiring:
+        return Wiring(as_columns(self.stored.spins))
 
     def _fields(self, wiring: Wiring, state: State, pick: Pick = everyone) -> tuple[Array, Any]:
         return dot_rows(state.summary, pick(wiring.rows)) - self.count * pick(state.spins), 0.0
@@ -207,7 +212,7 @@ class Projection(Factored):
 
     basis: Float[Array, "neurons rank"]
     rule: ClassVar[str] = "projection"
-    _drifts: ClassVar[bool] = True
+    _exact: ClassVar[bool] = False
 
     def _dense(self) -> Weights:
         """What is only rounding is zero in it, so that it needs no resistor."""
@@ -243,6 +248,8 @@ class Matrix(Pairwise):
     rule: str = eqx.field(static=True, default="given")
     options: tuple[tuple[str, Any], ...] = eqx.field(static=True, default=())
     _lookahead: ClassVar[int] = 32
+    _low_rank: ClassVar[bool] = False
+    _exact: ClassVar[bool] = False
 
     def _wiring(self) -> Wiring:
         rows = jnp.asarray(self.weights)
@@ -250,7 +257,7 @@ class Matrix(Pairwise):
 
     @staticmethod
     def _summary(rows: Array, spins: Spins, pick: Pick = everyone) -> Array:
-        return dot_rows(spins, pick(rows, axis=1))
+        return dot_rows(spins, rows)
 
     def _outgoing(self, wiring: Wiring) -> Array:
         return wiring.rows.T
@@ -262,13 +269,14 @@ class Matrix(Pairwise):
         return _sweeps.chromatic(wiring.rows, plan)
 
     def _among(self, wiring: Wiring, pick: Pick) -> Array:
-        return pick(pick(wiring.rows, axis=1))
+        return pick(pick(wiring.rows), axis=1)
 
     def _renumbered(self, order: Int[Array, " neurons"]) -> Memory:
         return Matrix(super()._renumbered(order).stored, self.weights[order][:, order])
 
     def _fields(self, wiring: Wiring, state: State, pick: Pick = everyone) -> tuple[Array, Any]:
-        return pick(state.summary), pick(wiring.tolerance)
+        fields = dot_rows(state.spins, pick(wiring.rows)) if state.summary is None else pick(state.summary)
+        return fields, pick(wiring.tolerance)
 
     def _energy(self, wiring: Wiring, state: State) -> Float[Array, ""]:
         return -jnp.sum(state.spins * state.summary) / 2
@@ -284,10 +292,24 @@ class Polynomial(Memory):
     degree: int = eqx.field(static=True)
     rule: ClassVar[str] = "polynomial"
 
-    def _fields(self, wiring: Wiring, state: State, pick: Pick = everyone) -> tuple[Array, Any]:
-        # Overlaps are taken as shares of `top`, which keeps their powers within range.
+    def _sweep(self, shuffled: bool = False) -> Sweep:
+        """With more patterns, the bound on a flip's effect is too loose to leap on."""
+        return _sweeps.in_leaps if 2 * self.count <= self.size else _sweeps.flip_by_flip
+
+    def _scales(self, summary: Array) -> tuple[Any, Array]:
+        """A divisor that keeps the overlaps' powers within range, and the factor that undoes it."""
         in_range = float(self.size) ** (1 - self.degree) > _LEAST_SCALE
-        top = self.size if in_range else jnp.abs(state.summary).max() + 2
+        top = self.size if in_range else jnp.abs(summary).max() + 2
+        return top, jnp.maximum((top / self.size) ** (self.degree - 1), _LEAST_SCALE)
+
+    def _lipschitz(self, summary: Array, flips: Array) -> Array:
+        """The most that one of the next `flips` can change a field. Each moves every overlap by 2."""
+        top, scale = self._scales(summary)
+        powers = ((jnp.abs(summary) + 2 * flips + 2) / top) ** (self.degree - 2)
+        return scale * 2 * (self.degree - 1) / top * total(powers, 0)
+
+    def _fields(self, wiring: Wiring, state: State, pick: Pick = everyone) -> tuple[Array, Any]:
+        (top, scale), rows = self._scales(state.summary), pick(wiring.rows).astype(float)
 
         def secant(a: Array, b: Array) -> Array:
             """(aⁿ − bⁿ) / n (a − b), with nothing subtracted."""
@@ -295,10 +317,7 @@ class Polynomial(Memory):
 
         # Turning a neuron over lowers its overlap with the patterns that agree with it, and raises the rest.
         agree, differ = (secant(state.summary / top, (state.summary + shift) / top) for shift in (-2, 2))
-        fields = (
-            dot_rows(agree + differ, pick(wiring.rows)) + pick(state.spins) * total(agree - differ, 0)
-        ) / 2
-        scale = jnp.maximum((top / self.size) ** (self.degree - 1), _LEAST_SCALE)
+        fields = (dot_rows(agree + differ, rows) + pick(state.spins) * total(agree - differ, 0)) / 2
         return scale * fields, scale * 4 * _epsilon(fields) * total(jnp.abs(agree) + jnp.abs(differ), 0)
 
     def _energy(self, wiring: Wiring, state: State) -> Float[Array, ""]:
@@ -319,7 +338,7 @@ class Exponential(Memory):
     _lookahead: ClassVar[int] = 4
 
     def _fields(self, wiring: Wiring, state: State, pick: Pick = everyone) -> tuple[Array, Any]:
-        rows, spins = pick(wiring.rows), pick(state.spins)
+        rows, spins = pick(wiring.rows).astype(float), pick(state.spins)
         if self.sharp:
             on, off = (self._gain(state.summary, rows, spins, spin) for spin in (1, -1))
             return (on - off) / 2, 0.0

@@ -1,6 +1,7 @@
 """Continuous memories: a query moves to the patterns that are most like it, and so lowers an energy.
 
-A *similarity* scores each pattern, and a *separation* turns β times those scores into shares. The shares are
+A *similarity* scores each pattern, and a *separation* turns β times those scores into weights, the *shares*.
+They are
 the gradient of the separation's *potential*, up to a factor, and the energy is −potential / β. An update
 minimises an upper bound that touches the energy at the query, so it never raises the energy.
 
@@ -11,6 +12,7 @@ associative memory with Epanechnikov energy", 2025.
 
 import math
 from collections.abc import Callable
+from functools import partial
 from typing import Any, NamedTuple
 
 import equinox as eqx
@@ -20,12 +22,14 @@ import numpy as np
 from jaxtyping import Array, Float
 
 from jaxneuro._arrays import as_float, matmul, require, whole
+from jaxneuro._devices import on_cpu
 from jaxneuro._saveable import saveable
-from jaxneuro._xla import dot_rows, in_blocks
+from jaxneuro._xla import argmax, dot_rows, in_any_run, in_blocks, take
 
 SIMILARITIES = ("dot", "l2", "l1")
 _SAMPLED = 256  # patterns, whose nearest neighbours set the default β
-_NUMBERS = 2**22  # of the differences that are held at once
+_CPU_QUERIES = 64  # whose l1 distances or medians are found together, within the cache
+_UNROLLED = 8  # terms of such a sum, which XLA then fuses
 _ROUNDING = 100.0  # errors in the last place of a pattern's score for itself: a lesser gap is none
 _FLOOR = 1e-9  # under the logarithm of Epanechnikov's kernels, which are 0 out of their reach
 
@@ -161,14 +165,17 @@ class Modern(eqx.Module):
     def _updated(self, flat: Array, steps: int) -> Array:
         rows = self._rows().astype(flat.dtype)
 
-        def update(flat: Array, _: None) -> tuple[Array, None]:
+        def update(carry: tuple[Array, _Ranks | None], _: None) -> tuple[tuple[Array, _Ranks | None], None]:
+            flat, ranks = carry
             shares = self._shares(flat)
-            new = _medians(shares, rows) if self.similarity == "l1" else matmul(shares, rows)
+            new, ranks = (matmul(shares, rows), None) if ranks is None else _medians(shares, rows, ranks)
             if self.separation == "epanechnikov":
                 new = jnp.where(shares.any(axis=-1, keepdims=True), new, flat)
-            return new, None
+            return (new, ranks), None
 
-        return jax.lax.scan(update, flat, length=steps)[0]
+        return jax.lax.scan(
+            update, (flat, _Ranks.of(rows) if self.similarity == "l1" else None), length=steps
+        )[0][0]
 
     def attention(self, queries: Any) -> Float[Array, "*batch patterns"]:
         """The share of each pattern in the next update; its `argmax` is the pattern being recalled."""
@@ -204,33 +211,73 @@ class Modern(eqx.Module):
         return queries.reshape(*queries.shape[: -len(shape)], math.prod(shape)).astype(dtype)
 
 
-def _a_few_at_a_time(function: Callable[[Array], Array], batch: Array, rows: Array) -> Array:
-    """A function of one vector that works on all of `rows`, for a batch with any leading axes."""
-    found = in_blocks(jax.vmap(function), batch.reshape(-1, batch.shape[-1]), max(_NUMBERS // rows.size, 1))
+def _by_blocks(function: Callable[[Array], Array], batch: Array) -> Array:
+    """A function of a matrix with a row for each query, for a batch with any leading axes."""
+    rows = batch.reshape(-1, batch.shape[-1])
+    found = in_blocks(function, rows, _CPU_QUERIES) if on_cpu() else function(rows)
     return found.reshape(*batch.shape[:-1], found.shape[-1])
+
+
+def _l1_distances(columns: Float[Array, "features patterns"], queries: Array) -> Array:
+    def add(total: Array, feature: tuple[Array, Array]) -> tuple[Array, None]:
+        return total + jnp.abs(feature[0][:, None] - feature[1][None]), None
+
+    zeros = jnp.zeros((len(queries), columns.shape[1]), jnp.result_type(queries, columns))
+    return jax.lax.scan(add, zeros, (queries.T, columns), unroll=_UNROLLED)[0]
 
 
 def _similarities(flat: Array, rows: Array, similarity: str) -> Float[Array, "*batch patterns"]:
     if similarity == "dot":
         return dot_rows(flat, rows)
     if similarity == "l1":
-        return -_a_few_at_a_time(lambda query: jnp.abs(query[None] - rows).sum(axis=1), flat, rows)
+        return -_by_blocks(partial(_l1_distances, rows.T), flat)
     centre = jax.lax.stop_gradient(rows.mean(axis=0))  # an offset would round the distances away
     with jax.numpy_rank_promotion("allow"):
         flat, rows = flat - centre, rows - centre
         return dot_rows(flat, rows) - ((rows**2).sum(axis=1) + (flat**2).sum(axis=-1, keepdims=True)) / 2
 
 
-def _medians(shares: Float[Array, "*batch patterns"], rows: Array) -> Array:
-    """The weighted median of each column."""
-    order = jnp.argsort(rows, axis=0)
-    rising = jnp.take_along_axis(rows, order, axis=0)
+class _Ranks(NamedTuple):
+    """The order of each column of the patterns. A CPU sorts them only once an update needs it."""
 
-    def median(shares: Array) -> Array:
-        below = (jnp.cumsum(shares[order], axis=0) < 0.5).sum(axis=0, keepdims=True)
-        return jnp.take_along_axis(rising, below, axis=0, mode="clip")[0] + 0 * shares.sum()  # keeps a NaN
+    order: Array
+    known: Array
 
-    return _a_few_at_a_time(median, shares, rows)
+    @classmethod
+    def of(cls, rows: Array, needed: bool = False) -> "_Ranks":
+        known = needed or not on_cpu()  # an accelerator's host would wait to hear whether it must
+        order = jnp.argsort(jax.lax.stop_gradient(rows), axis=0) if known else jnp.zeros(rows.shape)
+        return cls(order.astype(jnp.int32), jnp.bool_(known))
+
+
+def _medians(shares: Float[Array, "*batch patterns"], rows: Array, ranks: _Ranks) -> tuple[Array, _Ranks]:
+    """The weighted median of each column. A pattern with over half of the weight is every median."""
+
+    def contested(shares: Array) -> Array:
+        most = shares.max(axis=-1)  # with no weight at all, the query stays
+        return in_any_run(((most > 0) & (most <= 0.5)).any())
+
+    def of_block(shares: Array) -> Array:
+        columns = shares.T
+
+        def add(carry: tuple[Array, Array], patterns: Array) -> tuple[tuple[Array, Array], None]:
+            total = carry[0] + take(columns, patterns)
+            return (total, carry[1] + (total < 0.5).astype(jnp.int32)), None
+
+        def by_rank() -> Array:
+            zeros = jnp.zeros((rows.shape[1], len(shares)), shares.dtype)
+            below = jax.lax.scan(add, (zeros, zeros.astype(jnp.int32)), ranks.order)[0][1]
+            return jnp.take_along_axis(rows, jnp.take_along_axis(ranks.order, below.T, 0, mode="clip"), 0)
+
+        return (
+            jax.lax.cond(contested(shares), by_rank, lambda: rows[argmax(shares)]) if on_cpu() else by_rank()
+        )
+
+    if on_cpu():
+        ranks = jax.lax.cond(contested(shares) & ~ranks.known, lambda: _Ranks.of(rows, True), lambda: ranks)
+    return _by_blocks(of_block, jax.lax.stop_gradient(shares)) + 0 * shares.sum(
+        -1, keepdims=True
+    ), ranks  # keeps a NaN
 
 
 @eqx.filter_jit

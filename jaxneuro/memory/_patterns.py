@@ -181,7 +181,7 @@ class Patterns(eqx.Module):
         if math.prod(shape[1:]) > MAX_NEURONS:
             raise ValueError(f"patterns of shape {shape[1:]} are past the limit of {MAX_NEURONS:,} neurons")
         spins = binary.spins if binary.valid is None else binary.spins * binary.valid.all()
-        spins, off = jnp.asarray(spins.reshape(shape[0], -1)), jnp.asarray(binary.off)
+        spins, off = jax.device_put((spins.reshape(shape[0], -1), binary.off))
         return cls(spins, off, shape[1:], binary.dtype.name, _as_names(names, shape[0]))
 
     def extended(self, patterns: Any, names: Iterable[str] | None) -> "Patterns":

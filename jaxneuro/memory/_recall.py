@@ -194,14 +194,15 @@ class Chain(NamedTuple):
     """The state at the start and after each pass, up to `steps`."""
 
 
-def _start(memory: Memory, wiring: Wiring, recorded: int, probe: Probe) -> Chain:
+def _start(memory: Memory, wiring: Wiring, recorded: int, probe: Probe, summarised: bool = True) -> Chain:
     """The neurons that are not known start as the others alone would set them, or off if those are silent."""
     spins = probe.spins
     if probe.known is not None:
         fields, tolerance = memory._fields(wiring, memory._state(wiring, jnp.where(probe.known, spins, 0)))
         spins = Update(memory, wiring, probe.free).sign(fields, tolerance, jnp.where(probe.known, spins, -1))
     history, no = jnp.tile(spins, (recorded, 1)) if recorded else None, jnp.bool_(False)
-    return Chain(spins, memory._state(wiring, spins).summary, jnp.int32(0), no, no, history)
+    summary = memory._state(wiring, spins).summary
+    return Chain(spins, summary if summarised else jnp.zeros_like(summary), jnp.int32(0), no, no, history)
 
 
 def _record(history: Array | None, step: Array, state: State) -> Array | None:
@@ -229,13 +230,15 @@ def _descend(
         if key is None:
             return (_sweeps.synchronous if options.synchronous else memory._sweep())(update, state)
         own_key, places = jax.random.fold_in(key, probe.number), jnp.arange(memory.size)
-        return _sweeps.flip_by_flip(update, state, partial(shuffled, own_key, step, memory.size, places))
+        return memory._sweep(shuffled=True)(
+            update, state, partial(shuffled, own_key, step, memory.size, places)
+        )
 
     def step(carry: tuple[Chain, Array], probe: Probe) -> tuple[tuple[Chain, Array], Array]:
         run, previous = carry
         update = Update(memory, wiring, probe.free, options.keep)
         running = probe.valid & ~run.fixed & ~run.cycled & (run.steps < limit)
-        old = State(run.spins.astype(wiring.rows.dtype), run.summary)
+        old = State(run.spins.astype(wiring.dtype), run.summary)
         new = sweep(update.only(running), old, probe, run.steps)
         moved = differ(new.spins, old.spins)
         steps, fixed = run.steps + moved, run.fixed | (running & ~moved) | update.is_fixed(new)
@@ -246,7 +249,9 @@ def _descend(
         )
         return (after, run.spins), moved & ~fixed & ~cycled & (steps < limit)
 
-    runs = in_batches(partial(_start, memory, wiring, options.recorded), numbers, states.rows)
+    summarised = memory._low_rank or options.synchronous or key is not None  # or `in_blocks` ignores it
+    start = partial(_start, memory, wiring, options.recorded, summarised=summarised)
+    runs = in_batches(start, numbers, states.rows)
     runs, _ = _in_slots(step, (runs, runs.spins), states.rows, batch_size(numbers))
     return describe(memory, states, runs, order)
 
@@ -287,7 +292,7 @@ def _heat(
 ) -> Recall:
     """Make `limit` passes with logistic noise on the fields, which is Gibbs sampling."""
     wiring = jax.lax.stop_gradient(memory._wiring())
-    dtype = wiring.rows.dtype
+    dtype = wiring.dtype
     order, sweep = (None, _sweeps.synchronous) if options.synchronous else memory._gibbs(wiring, plan)
     spread = (temperature / (2 * memory._unit)).astype(dtype)
 
@@ -336,9 +341,9 @@ def describe(memory: Memory, states: States, runs: Chain, order: Array | None = 
         return memory._energy(wiring, memory._state(wiring, spins))
 
     def one(run: Chain, probe: Probe) -> Recall:
-        spins = run.spins.astype(wiring.rows.dtype)
+        spins = run.spins.astype(wiring.dtype)
         state = State(spins, _differentiable(type(memory), run.summary, wiring.rows, spins))
-        sums = memory._overlaps(state)
+        sums = state.summary if memory._exact else memory._overlaps(spins)
         nearest, stored = argmax(sums), sums.max() == size
         wrong = (probe.spins != memory.stored.spins[nearest]) & (True if probe.known is None else probe.known)
         result = Recall(

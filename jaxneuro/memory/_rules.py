@@ -21,6 +21,7 @@ from jaxneuro.memory._models import (
     Polynomial,
     Projection,
     as_columns,
+    dot_spins,
     over_neurons,
     require_memory,
 )
@@ -37,8 +38,9 @@ _FEW = 4  # patterns that keep their weights by default, however few the neurons
 _OPTIONS = {"degree": "polynomial", "sharp": "exponential", "symmetric": "perceptron", "epochs": "perceptron"}
 _ROUNDING = 128  # singular values below this many roundings of the largest count as zero
 _WELL_CONDITIONED = 8  # half the roundings that a projection's fields allow for
+_ALONE = 0.99  # the projector's diagonal entry, above which a neuron may be independent of the others
 _SHORTFALL = 0.1  # training stops once no margin can be this far below 1
-_CHUNK = 16  # patterns whose fields Storkey's rule takes in one matrix product
+_CHUNK = 32  # patterns whose fields Storkey's rule takes in one matrix product
 
 
 def store(
@@ -112,10 +114,10 @@ def _learn(stored: Patterns, rule: str, options: dict[str, Any]) -> Memory:
             return Exponential(stored, flag(options.get("sharp", False), "sharp"))
     check_matrix_size(size, f"the {rule} rule", "; the projection rule does not")
     if rule == "storkey":
-        return Matrix(stored, unless_spoilt(stored.spins, _storkey(stored.spins)), rule)
+        return Matrix(stored, _storkey(stored.spins), rule)
     epochs, symmetric = whole(options.get("epochs", 2000), "epochs", 1), options.get("symmetric")
     symmetric = None if symmetric is None else flag(symmetric, "symmetric")
-    weights = unless_spoilt(stored.spins, _perceptron(stored.spins, symmetric, epochs))
+    weights = _perceptron(stored.spins, symmetric, epochs)
     return Matrix(stored, weights, rule, (("symmetric", symmetric), ("epochs", epochs)))
 
 
@@ -129,8 +131,7 @@ def add(memory: Memory, patterns: Any, *, names: Iterable[str] | None = None) ->
     if isinstance(memory, Exponential):
         return Exponential(stored, memory.sharp)
     if isinstance(memory, Matrix) and memory.rule == "storkey":
-        weights = _storkey(stored.spins[memory.count :], memory.weights)
-        return Matrix(stored, unless_spoilt(stored.spins, weights), memory.rule)
+        return Matrix(stored, _storkey(stored.spins[memory.count :], memory.weights), memory.rule)
     return _learn(stored, memory.rule, dict(memory.options) if isinstance(memory, Matrix) else {})
 
 
@@ -150,7 +151,7 @@ def _outer_products(a: Array, b: Array) -> Weights:
     Half of it is formed with spare columns: in rows of 2ᵏ numbers, a column would fall in one set of a cache.
     """
     size = a.shape[1]
-    half = matmul(a.T, jnp.pad(b, ((0, 0), (0, (16 - size) % 32))))[:, :size]
+    half = matmul(jax.lax.optimization_barrier(a.T), jnp.pad(b, ((0, 0), (0, (16 - size) % 32))))[:, :size]
     return hollow(half + half.T)
 
 
@@ -164,12 +165,12 @@ def _storkey(spins: Rows, weights: Weights | None = None) -> Weights:
     count, size = spins.shape
     group = max(size // 2, 1)  # in a larger one, the terms would cancel and leave their rounding
     if count <= group:
-        return _add_group(spins, count, weights)
+        return unless_spoilt(spins, _add_group(spins, count, weights))
     groups = jnp.pad(spins, ((0, -count % group), (0, 0))).reshape(-1, group, size)
     counts = np.minimum(count - group * np.arange(len(groups)), group)
     weights = jnp.zeros((size, size)) if weights is None else weights
     weights, _ = jax.lax.scan(lambda old, each: (_add_group(*each, old), None), weights, (groups, counts))
-    return weights
+    return unless_spoilt(spins, weights)
 
 
 def _add_group(spins: Array, count: Any, weights: Weights | None) -> Weights:
@@ -186,7 +187,7 @@ def _add_group(spins: Array, count: Any, weights: Weights | None) -> Weights:
     shrunk = jnp.asarray(growth ** -np.arange(len(patterns) + 1), dtype)
 
     def fields(of: Array, patterns: Array, corrections: Array) -> Array:
-        return matmul(matmul(of, corrections.T), patterns) + matmul(matmul(of, patterns.T), corrections)
+        return matmul(dot_rows(of, corrections), patterns) + matmul(dot_rows(of, patterns), corrections)
 
     def add_chunk(start: Array, carry: tuple[Array, Array]) -> tuple[Array, Array]:
         corrections, diagonal = carry
@@ -227,16 +228,17 @@ def _shortened(tall: Array) -> Array:
     return tall
 
 
-def _span(patterns: Array) -> tuple[Array, Array]:
+def _span(spins: Rows) -> tuple[Array, Array]:
     """Orthonormal columns that span the patterns, then columns of zeros; and the pseudo-inverse, roughly.
 
     The decomposition is of the patterns themselves. Their Gram matrix would square the condition number,
     and single precision would then merge large pictures that differ by a pixel.
     """
+    patterns = spins.astype(float)
     _, values, mixtures = jnp.linalg.svd(_shortened(patterns.T), full_matrices=False)
     kept = values > _ROUNDING * jnp.finfo(values.dtype).eps * values[0]
     mixtures = jnp.where(kept, 1 / values, 0)[:, None] * mixtures
-    # Mixing the patterns keeps the columns in their span, and a Newton-Schulz step mends their angles.
+    # Mixing the patterns keeps the columns in their span, and a Newton-Schulz step corrects their angles.
     basis = matmul(patterns.T, mixtures.T)
     basis = _straightened(basis, over_neurons(basis.T, basis))
     return basis, matmul(basis, mixtures)
@@ -252,52 +254,53 @@ def _norm(matrix: Array) -> Array:
     return jax.lax.scan(step, jitter(jax.random.key(0), 0, (len(matrix),), matrix.dtype), length=8)[1][-1]
 
 
-def _orthonormal(spins: Rows) -> Array:
-    """The basis of `_span`, by Cholesky's quicker method if the patterns prove far enough from dependent.
+def _disconnected(basis: Array) -> Array:
+    """The basis, with no synapses for a neuron that the others say nothing about; rounding would leave noise.
 
-    Its columns miss being orthonormal by the Gram matrix's condition number in roundings. Where that is
-    small, as for random patterns, they need no mending, which would double the time.
+    The projector passes such a neuron unchanged in any vector, a far finer test than that its diagonal is 1.
     """
-    (count, size), patterns = spins.shape, spins.astype(float)
-    if count > size:
-        return _span(patterns)[0]
-    gram, identity = dot_rows(patterns, patterns), jnp.eye(count)
-    factor = jnp.linalg.cholesky(gram, symmetrize_input=False)
-    inverse = jax.scipy.linalg.solve_triangular(factor, identity, lower=True)
-    basis = dot_rows(as_columns(spins), inverse)
-
-    def mended() -> Array:
-        rows = jax.lax.optimization_barrier(basis.T)  # XLA sums along columns with four times the rounding
-        angles = over_neurons(rows, basis)
-        mendable = jnp.sum((angles - identity) ** 2) < jnp.finfo(basis.dtype).eps
-        return jax.lax.cond(mendable, lambda: _straightened(basis, angles), lambda: _span(patterns)[0])
-
-    condition = _norm(gram) * _norm(dot_rows(inverse, inverse))
-    return jax.lax.cond(condition < _WELL_CONDITIONED, lambda: basis, mended)
+    trials = jitter(jax.random.key(0), 0, (2, len(basis)), basis.dtype)
+    change = jnp.abs(trials - dot_rows(over_neurons(trials, basis), basis)).max(axis=0)
+    unchanged = change < 16 * jnp.finfo(basis.dtype).eps * len(basis) ** 0.5
+    return jnp.where((unchanged & (jnp.sum(basis**2, axis=1) > _ALONE))[:, None], 0, basis)
 
 
 @jax.jit
 def _projection_basis(spins: Rows) -> Float[Array, "neurons rank"]:
     """Columns B such that B Bᵀ is the projector onto the patterns, off the diagonal.
 
+    They are those of `_span`, by Cholesky's quicker method if the patterns prove far enough from dependent.
+    Its columns miss being orthonormal by the Gram matrix's condition number in roundings. Where that is
+    small, as for random patterns, they need no correction, which would double the time.
+
     Reference: Personnaz, Guyon and Dreyfus, "Information storage and retrieval in spin-glass like neural
     networks", 1985.
     """
-    basis = _orthonormal(spins)
-    # A neuron that the others say nothing about has no synapses, where rounding would leave it noise. The
-    # projector passes it unchanged in any vector, a far finer test than that its diagonal entry is 1.
-    trials = jitter(jax.random.key(0), 0, (2, len(basis)), basis.dtype)
-    change = jnp.abs(trials - dot_rows(over_neurons(trials, basis), basis)).max(axis=0)
-    unchanged = change < 16 * jnp.finfo(basis.dtype).eps * len(basis) ** 0.5
-    alone = unchanged & (jnp.sum(basis**2, axis=1) > 0.99)
-    return jnp.where(alone[:, None], 0, basis)
+    count, size = spins.shape
+    if count > size:
+        return _disconnected(_span(spins)[0])
+    gram, identity = dot_spins(spins, spins).astype(float), jnp.eye(count)
+    factor = jnp.linalg.cholesky(gram, symmetrize_input=False)
+    inverse = jax.scipy.linalg.solve_triangular(factor, identity, lower=True)
+    basis = dot_rows(as_columns(spins), inverse)
+
+    def corrected() -> Array:
+        rows = jax.lax.optimization_barrier(basis.T)  # XLA sums along columns with four times the rounding
+        angles = over_neurons(rows, basis)
+        close = jnp.sum((angles - identity) ** 2) < jnp.finfo(basis.dtype).eps
+        return _disconnected(
+            jax.lax.cond(close, lambda: _straightened(basis, angles), lambda: _span(spins)[0])
+        )
+
+    least = 1 / _norm(dot_rows(inverse, inverse))  # eigenvalue of the Gram matrix
+    sound = (_norm(gram) < _WELL_CONDITIONED * least) & (jnp.sum(basis**2, axis=1).max() <= _ALONE)
+    return jax.lax.cond(sound, lambda: basis, corrected)
 
 
 @jax.jit
 def pseudo_inverse(spins: Rows) -> Float[Array, "neurons patterns"]:
     """The Moore-Penrose inverse D of the patterns X, after one step D ← 2 D − D X D against rounding."""
-    patterns = spins.astype(float)
-    duals = _span(patterns)[1]
+    patterns, duals = spins.astype(float), _span(spins)[1]
     if len(patterns) > len(duals):
         return 2 * duals - matmul(matmul(duals, patterns), duals)
     return 2 * duals - matmul(duals, over_neurons(patterns, duals))
@@ -367,6 +370,6 @@ def _perceptron(spins: Rows, symmetric: bool | None, epochs: int) -> Weights:
         return jnp.where(2 * lost(second) < lost(first), second, first)
 
     if symmetric is not None:
-        return train(symmetric)
+        return unless_spoilt(spins, train(symmetric))
     first = train(True)
-    return jax.lax.cond(lost(first) > 0, the_better, lambda: first)
+    return unless_spoilt(spins, jax.lax.cond(lost(first) > 0, the_better, lambda: first))

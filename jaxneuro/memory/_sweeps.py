@@ -22,8 +22,9 @@ from jaxneuro._arrays import is_traced, matmul
 from jaxneuro._devices import on_cpu
 from jaxneuro._xla import argmax, dot_rows, in_any_run, take
 
-_BLOCK, _TILE = 64, 128  # neurons; on a CPU, XLA leaves a shorter inner axis scalar
-_ACCELERATOR_BLOCK = 1024  # for both
+_TILE = 128  # neurons
+_ACCELERATOR_BLOCK = 1024  # neurons in a block or a tile
+_OWN_WINDOW = 16  # neurons, of an order that no other probe shares
 _LEFT_OVER = 31  # the last colour, one for each bit of a word. Its neurons may share weights.
 _MOST_PLANNED = 12  # colours, each of which is compiled apart
 _GATHER_COST = 32  # weights of a matrix product that take as long as one that is looked up
@@ -41,8 +42,7 @@ def everyone(x: Array, axis: int = 0) -> Array:
 
 
 def differ(a: Spins, b: Spins) -> Bool[Array, ""]:
-    """XLA fuses this, where `(a != b).any()` takes two passes."""
-    return (a * b).min() < 0
+    return (a != b).astype(jnp.uint8).max() > 0  # twice as fast as `any`
 
 
 def only_if(needed: Array, step: Callable[[_Carry], _Carry], carry: _Carry) -> _Carry:
@@ -70,12 +70,17 @@ class Wiring(NamedTuple):
     tolerance: Any = None
     """The rounding within which its field counts as zero."""
 
+    @property
+    def dtype(self) -> Any:
+        """That of the fields."""
+        return float if self.rows.dtype == jnp.int8 else self.rows.dtype
+
 
 class State(NamedTuple):
     spins: Spins
-    summary: Float[Array, " width"]
+    summary: Any
     """Linear in the spins, so that a flip changes it cheaply: the overlaps with the patterns or with their
-    basis, or the fields of a whole matrix."""
+    basis, or the fields of a whole matrix. None in a sweep that does not keep it up to date."""
 
 
 class Update(NamedTuple):
@@ -105,7 +110,7 @@ class Update(NamedTuple):
         return self.sign(fields, tolerance, pick(state.spins), pick)
 
     def together(self, state: State) -> Spins:
-        return self.unless_won(self.each, state)
+        return self.unless_won(Update.each, state)
 
     def is_fixed(self, state: State) -> Bool[Array, ""]:
         return ~differ(self.together(state), state.spins)
@@ -119,14 +124,19 @@ class Update(NamedTuple):
         winner = take(self.memory.stored.spins, argmax(state.summary))
         return jnp.where(self.free, winner.astype(state.spins.dtype), state.spins)
 
-    def unless_won(self, spins_after: Callable[[State], Spins], state: State) -> Spins:
+    def unless_won(self, spins_after: Callable[["Update", State], Spins], state: State) -> Spins:
+        def contested() -> Spins:  # only this branch pays for transposing the patterns
+            return spins_after(self._replace(wiring=self.memory._wiring()), state)
+
         if not self.may_win:
-            return spins_after(state)
-        contested = in_any_run(~self.memory._has_winner(state.summary))
-        return lax.cond(contested, spins_after, self.to_winner, state)
+            return spins_after(self, state)
+        return lax.cond(
+            in_any_run(~self.memory._has_winner(state.summary)), contested, lambda: self.to_winner(state)
+        )
 
 
-Sweep = Callable[[Update, State], State]
+Sweep = Callable[..., State]
+"""`sweep(update, state)`. One that serves any order of the neurons also takes a function that gives it."""
 
 
 def synchronous(update: Update, state: State) -> State:
@@ -138,11 +148,12 @@ def flip_by_flip(update: Update, state: State, order: Callable[[], Array] | None
 
     That is 1.5 to 3 times as fast as a step for each neuron, if a tenth of them flip.
     """
-    memory, wiring, before = update.memory, update.wiring, state.spins
+    memory, before = update.memory, state.spins
     size, window = memory.size, min(memory._lookahead, memory.size)
-    outgoing = memory._outgoing(wiring)
 
-    def step(neurons: Array, carry: tuple[Array, State]) -> tuple[Array, State]:
+    def step(
+        update: Update, neurons: Array, outgoing: Array, carry: tuple[Array, State]
+    ) -> tuple[Array, State]:
         turn, (spins, summary) = carry
         start, places = jnp.minimum(turn, size - window), jnp.arange(window, dtype=jnp.int32)
         ahead = _block(start, window)(neurons)
@@ -150,24 +161,33 @@ def flip_by_flip(update: Update, state: State, order: Callable[[], Array] | None
         first = jnp.where((changes != 0) & (start + places >= turn), places, window).min()
         last = jnp.minimum(first, window - 1)
         neuron, change = ahead[last], jnp.where(first < window, changes[last], 0)
-        return start + last + 1, State(spins.at[neuron].add(change), summary + change * outgoing[neuron])
+        return start + last + 1, State(
+            spins.at[neuron].add(change), summary + change * outgoing[neuron].astype(change.dtype)
+        )
 
     def unfinished(carry: tuple[Array, State]) -> Array:
         turn, state = carry
         return (turn < size) & ~memory._has_winner(state.summary) if update.may_win else turn < size
 
-    def sweep(state: State) -> Spins:
+    def sweep(update: Update, state: State) -> Spins:
         neurons = jnp.arange(size) if order is None else order()
         first = jnp.where(differ(update.each(state), before), jnp.int32(0), size)
-        turn, state = repeat(functools.partial(step, neurons), unfinished, (first, state), span=64)
+        advance = functools.partial(step, update, neurons, memory._outgoing(update.wiring))
+        turn, state = repeat(advance, unfinished, (first, state), span=64)
         return update.only(inverse(neurons) >= turn).to_winner(state) if update.may_win else state.spins
 
-    return memory._state(wiring, update.unless_won(sweep, state))
+    return memory._state(update.wiring, update.unless_won(sweep, state))
 
 
 def inverse(order: Any) -> Any:
     """The place of each neuron in an `order`. None, for index order, is its own inverse."""
     return None if order is None else jnp.zeros_like(order, int).at[order].set(jnp.arange(len(order)))
+
+
+def _block_size(wiring: Wiring) -> int:
+    """On a CPU, XLA leaves an inner axis under 64 scalar. Long rows make a larger block worthwhile."""
+    size, width = wiring.rows.shape
+    return min((64 if width < 256 else 128) if on_cpu() else _ACCELERATOR_BLOCK, size)
 
 
 def _block(start: Array, size: int) -> Pick:
@@ -197,11 +217,11 @@ def _settle(sign: Callable[[Array], Array], fields: Array, weights: Array, old: 
 def in_blocks(update: Update, state: State) -> State:
     """For pairwise weights in index order: settle a block of neurons, and bring the summary up to date.
 
-    In batches it is 1.5 to 2.3 times as fast as `flip_by_flip`. Skipping the blocks in which nothing
-    flips gains a factor of up to 1.7, on 8,192 neurons.
+    A whole matrix has no use for one: the block's own rows give its fields. Skipping the blocks in which
+    nothing flips gains a factor of up to 1.7, on 8,192 neurons.
     """
     memory, wiring = update.memory, update.wiring
-    size, block = memory.size, min(_BLOCK if on_cpu() else _ACCELERATOR_BLOCK, memory.size)
+    size, block = memory.size, _block_size(wiring)
 
     def visit(k: Array, state: State) -> State:
         start = jnp.minimum(k * block, size - block)
@@ -212,14 +232,50 @@ def in_blocks(update: Update, state: State) -> State:
             return jnp.where(unvisited, update.sign(fields, tolerance, old, pick), old)
 
         def settle(state: State) -> State:
-            new = _settle(sign, fields, memory._among(wiring, pick), old)
-            spins = _with_block(state.spins, new, start)
-            return State(spins, state.summary + memory._summary(wiring.rows, new - old, pick))
+            new, summary = _settle(sign, fields, memory._among(wiring, pick), old), state.summary
+            if summary is not None:
+                summary += memory._summary(wiring.rows, new - old, pick)
+            return State(_with_block(state.spins, new, start), summary)
 
         return only_if(differ(sign(fields), old), settle, state)
 
-    state = lax.fori_loop(0, -(-size // block), visit, state)
-    return memory._state(wiring, state.spins) if memory._drifts else state
+    state = lax.fori_loop(
+        0, -(-size // block), visit, state if memory._low_rank else State(state.spins, None)
+    )
+    return state if memory._exact else memory._state(wiring, state.spins)
+
+
+def in_leaps(update: Update, state: State, order: Callable[[], Array] | None = None) -> State:
+    """Update a window of neurons at once, up to the first whose field the flips before it could overturn.
+
+    The memory bounds what a flip does to a field. In index order all probes share a window, so that its
+    fields are one matrix product.
+    """
+    memory, wiring, size = update.memory, update.wiring, update.memory.size
+    window = _block_size(wiring) if order is None else min(_OWN_WINDOW, size)
+    places, neurons = jnp.arange(window, dtype=jnp.int32), order and order()
+
+    def step(carry: tuple[Array, Array, State]) -> tuple[Array, Array, State]:
+        start, turn, state = carry
+        start = jnp.minimum(start, size - window)
+        ahead = None if neurons is None else _block(start, window)(neurons)
+        pick: Pick = _block(start, window) if ahead is None else lambda x: take(x, ahead)
+        old, (fields, tolerance) = pick(state.spins), memory._fields(wiring, state, pick)
+        changes = jnp.where(start + places >= turn, update.sign(fields, tolerance, old, pick) - old, 0)
+
+        earlier = matmul(jnp.abs(changes) / 2, jnp.tri(window, k=-1, dtype=old.dtype).T)  # flips
+        margins = jnp.abs(fields if update.noise is None else fields + pick(update.noise)) - 2 * tolerance
+        certain = margins > earlier * memory._lipschitz(state.summary, earlier[-1])
+        taken = jnp.where(certain | (earlier == 0) | ~pick(update.free), window, places).min()
+        changes, turn = jnp.where(places < taken, changes, 0), jnp.maximum(turn, start + taken)
+
+        summary = state.summary + memory._summary(wiring.rows, changes, pick)
+        if ahead is not None:
+            return turn, turn, State(state.spins.at[ahead].add(changes), summary)
+        following = jnp.where(in_any_run(taken < window), start, start + window)
+        return following, turn, State(_with_block(state.spins, old + changes, start), summary)
+
+    return repeat(step, lambda carry: carry[1] < size, (jnp.int32(0), jnp.int32(0), state), span=4)[2]
 
 
 @jax.jit
@@ -232,7 +288,8 @@ def _colouring(linked: Bool[Array, "neurons neurons"]) -> Int[Array, " neurons"]
         first_free = ~taken[neuron] & (taken[neuron] + 1)
         return taken | neighbours.astype(jnp.uint32) * first_free, first_free
 
-    size, linked = len(linked), linked.astype(jnp.uint8)
+    size = len(linked)  # spare columns speed up the transpose; see `_rules._outer_products`
+    linked = lax.optimization_barrier(jnp.pad(linked.astype(jnp.uint8), ((0, 0), (0, 64))))[:, :size]
     _, bits = lax.scan(colour, jnp.zeros(size, jnp.uint32), (jnp.arange(size), linked | linked.T))
     return jnp.minimum(lax.population_count(bits - 1), _LEFT_OVER).astype(int)
 
