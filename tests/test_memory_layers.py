@@ -175,16 +175,17 @@ def test_medians_ignore_an_outlier_and_a_query_out_of_reach_stays():
 def test_a_layers_update_is_a_unit_step_down_its_energy(sparse):
     layer = memory.Association(KEY, 4, heads=2, beta=[0.5, 2], sparse=sparse, project=False)
     stored = np.where(MASK[..., None], STORED, np.nan)
-    for patterns, mask in zip(stored, MASK, strict=True):
-        gradient = jax.jit(jax.grad(lambda q, k, mask: layer.energy(q, k, mask=mask).sum()))(
-            QUERIES, patterns, mask
-        )
-        np.testing.assert_allclose(QUERIES - gradient, call(layer, QUERIES, patterns, mask=mask), atol=1e-5)
+    descent = jax.jit(jax.grad(lambda q: layer.energy(q, stored, mask=MASK).sum()))
+    queries = np.stack([QUERIES, QUERIES])
+    np.testing.assert_allclose(queries - descent(queries), call(layer, queries, stored, mask=MASK), atol=1e-5)
     options = {"beta": 2.0, "sparse": sparse, "project": False}
     lookup, pooling = memory.Lookup(KEY, 4, 5, **options), memory.Pooling(KEY, 4, queries=2, **options)
     kind = {"similarity": "dot", "separation": "sparsemax" if sparse else "softmax"}
-    for found, patterns, queries in (
-        (lookup.energy(QUERIES), lookup.patterns, QUERIES),
-        (pooling.energy(STORED)[1], STORED[1], pooling.queries),
-    ):
-        np.testing.assert_allclose(found, memory.Modern(patterns, 2.0, **kind).energy(queries), atol=1e-5)
+
+    @jax.jit
+    def energies():
+        pairs = (lookup.patterns, QUERIES), (STORED[1], pooling.queries)
+        expected = [memory.Modern(patterns, 2.0, **kind).energy(queries) for patterns, queries in pairs]
+        return jnp.r_[lookup.energy(QUERIES), pooling.energy(STORED)[1]], jnp.concatenate(expected)
+
+    np.testing.assert_allclose(*energies(), atol=1e-5)

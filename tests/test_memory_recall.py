@@ -86,11 +86,11 @@ def test_dense_memories_descend_their_energies(rule, options, energy):
     np.testing.assert_allclose(result.energy, [energy(patterns @ x) for x in result.state], rtol=1e-5)
 
 
-@pytest.mark.parametrize(("degree", "shuffled"), [(3, False), (3, True), (12, False)])
+@pytest.mark.parametrize(("degree", "shuffled"), [(3, False), (12, False), (3, True)])
 def test_a_polynomial_memory_of_few_patterns_leaps_as_the_plain_loop_steps(degree, shuffled):
     """From near a pattern a window's flips are taken together, and from noise nearly one by one."""
-    patterns, key, rng = spins(9, 9, NEURONS), jax.random.key(0), np.random.default_rng(9)
-    probes = patterns[np.arange(24) % 9] * np.where(
+    patterns, key, rng = spins(9, 8, NEURONS), jax.random.key(0), np.random.default_rng(9)
+    probes = patterns[np.arange(24) % 8] * np.where(
         rng.random((24, NEURONS)) < np.arange(24)[:, None] / 40, -1, 1
     )
     mem = memory.store(patterns, "polynomial", degree=degree)

@@ -92,13 +92,12 @@ def test_clamped_neurons_give_the_conditional_distribution(whole_matrix):
 
 
 def test_a_polynomial_memory_is_sampled_by_its_boltzmann_weights():
-    patterns = np.array([[1, 1, -1, 1], [1, -1, -1, 1]])
-    mem, energies = (
-        memory.store(patterns, "polynomial"),
-        -4 / 3 * np.sum((STATES @ patterns.T / 4) ** 3, axis=1),
-    )
-    result = memory.sample(KEY, mem, np.ones((3000, 4), int), temperature=0.8, max_steps=20)
-    assert_drawn_from(special.softmax(-energies / 0.8), np.asarray(result.state))
+    """One pattern in eight neurons, of which half are clamped to it, is few enough for leaps."""
+    pattern = np.array([1, 1, -1, 1, 1, 1, 1, 1])
+    energies = -8 / 3 * ((STATES @ pattern[:4] + 4) / 8) ** 3
+    options = {"temperature": 1.5, "max_steps": 20, "known": np.arange(8) >= 4}
+    result = memory.sample(KEY, memory.store([pattern], "polynomial"), np.ones((3000, 8), int), **options)
+    assert_drawn_from(special.softmax(-energies / 1.5), np.asarray(result.state)[:, :4])
 
 
 @pytest.mark.parametrize("rule", ["hebb", "storkey", "exponential"])

@@ -117,7 +117,7 @@ class _Plan(NamedTuple):
     decay: bool
     by: str
     seeds: int = 0
-    """Those that a step places, if a run begins with them. If one step would place all, `init` does."""
+    """The seeds that a step places, if a run begins with them. If one step would place all, `init` does."""
     columns: Array | None = None
     """A transposed copy of the data, from which seeding reads few features 2.5 times as fast."""
 
@@ -136,7 +136,7 @@ class _Run(NamedTuple):
     path: Float[Array, "times units features"]
     """The prototypes at the start, and after each epoch so far."""
     epochs: Int[Array, ""]
-    """Those that have begun."""
+    """The epochs that have begun."""
     seeding: _Seeding | None
 
 
@@ -355,7 +355,7 @@ def _are_small(moves: np.ndarray, spreads: np.ndarray) -> bool:
 
 
 def _revived(prototypes: np.ndarray, data: np.ndarray) -> _winner.Nearest:
-    """The winners, once each unit that wins nothing has been moved onto the row that is served worst."""
+    """The winners, once each unit that wins nothing has been moved onto the row with the largest error."""
     while True:
         found = nearest(prototypes, data)
         sizes = np.bincount(found.winner, minlength=len(prototypes))

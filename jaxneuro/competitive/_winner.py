@@ -112,6 +112,12 @@ def winning(prototypes: Array, x: Array, by: str = "distance") -> Int[Array, "..
     return by_blocks(of_block, x.reshape(-1, x.shape[-1]), prototypes.size).reshape(x.shape[:-1])
 
 
+def _host_blocks(rows: int, columns: int) -> list[slice]:
+    """A temporary for all the rows at once would take longer to allocate than to fill."""
+    size = max(_HOST_BLOCK // columns, _FEWEST_ROWS)
+    return [slice(start, start + size) for start in range(0, rows, size)]
+
+
 class Nearest(NamedTuple):
     """Each row's two nearest prototypes."""
 
@@ -136,9 +142,7 @@ def nearest(prototypes: np.ndarray, data: np.ndarray) -> Nearest:
     winner, runner_up, lead = np.empty(len(data), int), np.empty(len(data), int), np.empty(len(data))
     lengths, pull = np.sum(prototypes**2, axis=1), -2 * prototypes.T
     rounding = 4 * (data.shape[1] + 2) * np.finfo(float).eps
-    size = max(_HOST_BLOCK // len(prototypes), _FEWEST_ROWS)
-    for start in range(0, len(data), size):
-        block = slice(start, start + size)
+    for block in _host_blocks(len(data), len(prototypes)):
         rows, squares = data[block], data[block] @ pull
         squares += lengths
         first, second, near, far = _two_lowest(squares)
@@ -154,15 +158,9 @@ def nearest(prototypes: np.ndarray, data: np.ndarray) -> Nearest:
     return Nearest(winner, runner_up, lead)
 
 
-def _host_blocks(data: np.ndarray) -> list[slice]:
-    """A temporary for all the rows at once would take longer to allocate than to fill."""
-    size = max(_HOST_BLOCK // data.shape[1], _FEWEST_ROWS)
-    return [slice(start, start + size) for start in range(0, len(data), size)]
-
-
 def squared_errors(prototypes: np.ndarray, data: np.ndarray, labels: np.ndarray) -> np.ndarray:
     """Each row's squared distance from its prototype."""
-    errors = (prototypes.take(labels[block], axis=0) - data[block] for block in _host_blocks(data))
+    errors = (prototypes.take(labels[block], axis=0) - data[block] for block in _host_blocks(*data.shape))
     return np.concatenate([np.einsum("ij,ij->i", error, error) for error in errors])
 
 
@@ -170,7 +168,7 @@ def sums(data: np.ndarray, labels: np.ndarray, units: int) -> np.ndarray:
     """For each unit, the sum of the rows that it wins."""
     features = data.shape[1]
     totals = np.zeros(units * features)
-    for block in _host_blocks(data):
+    for block in _host_blocks(*data.shape):
         np.add.at(totals, (labels[block, None] * features + np.arange(features)).ravel(), data[block].ravel())
     return totals.reshape(units, features)
 

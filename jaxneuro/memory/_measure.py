@@ -86,10 +86,8 @@ def corrupt(key: PRNGKeyArray, patterns: Any, *, probability: Any = None, flips:
     else:
         shape, flips = binary.spins.shape, _one(as_array(flips, "flips"), "flips")
         size = math.prod(shape[1:] if len(shape) > 1 else shape)
-        in_range, message = (
-            (flips >= 0) & (flips <= size) & (flips % 1 == 0),
-            f"flips must be whole, 0 to {size}",
-        )
+        in_range = (flips >= 0) & (flips <= size) & (flips % 1 == 0)
+        message = f"flips must be whole, 0 to {size}"
         require(flips, lambda _: in_range, message)
         spins = _flip_exactly(key, binary.spins, flips.astype(float))
     flipped = from_spins(spins, binary.off, binary.dtype)

@@ -15,8 +15,9 @@ from jaxneuro._arrays import matmul
 from jaxneuro._saveable import saveable
 from jaxneuro._xla import dot_rows, once, total
 from jaxneuro.memory import _sweeps
+from jaxneuro.memory._gibbs import Colouring, chromatic, plan_of
 from jaxneuro.memory._patterns import Patterns, States, in_batches, read_states, unless_spoilt
-from jaxneuro.memory._sweeps import Colouring, Pick, Spins, State, Sweep, Weights, Wiring, everyone, hollow
+from jaxneuro.memory._sweeps import Pick, Spins, State, Sweep, Weights, Wiring, everyone, hollow
 
 MAX_WEIGHTS = 2**15
 """The most neurons whose weight matrix is formed on request: 4 GB in float32."""
@@ -68,10 +69,10 @@ class Memory(eqx.Module):
     stored: Patterns
     _lookahead: ClassVar[int] = 8
     """The neurons whose fields `flip_by_flip` takes at once."""
-    _low_rank: ClassVar[bool] = True
-    """Whether the summary is a short way to the fields, and not the fields themselves."""
-    _exact: ClassVar[bool] = True
-    """Whether the summary is in integers, so that it gathers no rounding as it is updated."""
+    _drifts: ClassVar[bool] = False
+    """Whether a running summary would gather more rounding than the fields allow for."""
+    _counts_overlaps: ClassVar[bool] = True
+    """Whether the summary is the overlaps with the patterns."""
     _has_winner: ClassVar[Any] = None
     """A method, in a memory where one pattern can decide every field."""
 
@@ -110,21 +111,20 @@ class Memory(eqx.Module):
         return 1.0
 
     def _wiring(self) -> Wiring:
-        return Wiring(self.stored.spins.T)
+        return Wiring(as_columns(self.stored.spins))
 
     @staticmethod
     def _summary(rows: Array, spins: Spins, pick: Pick = everyone) -> Array:
         """What the picked neurons add to the summary, with these spins."""
-        return matmul(spins, pick(rows).astype(spins.dtype))
+        return matmul(spins, pick(rows))
 
     def _outgoing(self, wiring: Wiring) -> Array:
         """A row for each neuron, with what its spin adds to the summary."""
         return wiring.rows
 
     def _state(self, wiring: Wiring, spins: Array) -> State:
-        spins = spins.astype(wiring.dtype)
-        summary = self._overlaps(spins) if self._exact else self._summary(wiring.rows, spins)
-        return State(spins, unless_spoilt(self.stored.spins, summary))
+        spins = spins.astype(wiring.rows.dtype)
+        return State(spins, unless_spoilt(self.stored.spins, self._summary(wiring.rows, spins)))
 
     def _overlaps(self, spins: Spins) -> Float[Array, " patterns"]:
         """ξ · x for each stored pattern."""
@@ -134,8 +134,8 @@ class Memory(eqx.Module):
         """The same memory, whose neuron k is the old `order[k]`."""
         return eqx.tree_at(lambda memory: memory.stored.spins, self, self.stored.spins[:, order])
 
-    def _sweep(self, shuffled: bool = False) -> Sweep:
-        """The quickest pass in index order, or in each probe's own."""
+    def _sweep(self) -> Sweep:
+        """The quickest pass in index order."""
         return _sweeps.flip_by_flip
 
     def _plan(self) -> Colouring | None:
@@ -162,8 +162,8 @@ class Pairwise(Memory):
         @property
         def weights(self) -> Weights: ...
 
-    def _sweep(self, shuffled: bool = False) -> Sweep:
-        return _sweeps.flip_by_flip if shuffled else _sweeps.in_blocks
+    def _sweep(self) -> Sweep:
+        return _sweeps.in_blocks
 
     @abc.abstractmethod
     def _among(self, wiring: Wiring, pick: Pick) -> Array:
@@ -196,9 +196,6 @@ class Hebb(Factored):
     def _unit(self) -> float:
         return 1 / self.size
 
-    def _wiring(self) -> Wiring:
-        return Wiring(as_columns(self.stored.spins))
-
     def _fields(self, wiring: Wiring, state: State, pick: Pick = everyone) -> tuple[Array, Any]:
         return dot_rows(state.summary, pick(wiring.rows)) - self.count * pick(state.spins), 0.0
 
@@ -212,7 +209,8 @@ class Projection(Factored):
 
     basis: Float[Array, "neurons rank"]
     rule: ClassVar[str] = "projection"
-    _exact: ClassVar[bool] = False
+    _drifts: ClassVar[bool] = True
+    _counts_overlaps: ClassVar[bool] = False
 
     def _dense(self) -> Weights:
         """What is only rounding is zero in it, so that it needs no resistor."""
@@ -248,8 +246,7 @@ class Matrix(Pairwise):
     rule: str = eqx.field(static=True, default="given")
     options: tuple[tuple[str, Any], ...] = eqx.field(static=True, default=())
     _lookahead: ClassVar[int] = 32
-    _low_rank: ClassVar[bool] = False
-    _exact: ClassVar[bool] = False
+    _counts_overlaps: ClassVar[bool] = False
 
     def _wiring(self) -> Wiring:
         rows = jnp.asarray(self.weights)
@@ -257,26 +254,25 @@ class Matrix(Pairwise):
 
     @staticmethod
     def _summary(rows: Array, spins: Spins, pick: Pick = everyone) -> Array:
-        return dot_rows(spins, rows)
+        return dot_rows(spins, pick(rows, axis=1))
 
     def _outgoing(self, wiring: Wiring) -> Array:
         return wiring.rows.T
 
     def _plan(self) -> Colouring | None:
-        return _sweeps.plan(self.weights)
+        return plan_of(self.weights)
 
     def _gibbs(self, wiring: Wiring, plan: Colouring | None) -> tuple[Array | None, Sweep]:
-        return _sweeps.chromatic(wiring.rows, plan)
+        return chromatic(wiring.rows, plan)
 
     def _among(self, wiring: Wiring, pick: Pick) -> Array:
-        return pick(pick(wiring.rows), axis=1)
+        return pick(pick(wiring.rows, axis=1))
 
     def _renumbered(self, order: Int[Array, " neurons"]) -> Memory:
         return Matrix(super()._renumbered(order).stored, self.weights[order][:, order])
 
     def _fields(self, wiring: Wiring, state: State, pick: Pick = everyone) -> tuple[Array, Any]:
-        fields = dot_rows(state.spins, pick(wiring.rows)) if state.summary is None else pick(state.summary)
-        return fields, pick(wiring.tolerance)
+        return pick(state.summary), pick(wiring.tolerance)
 
     def _energy(self, wiring: Wiring, state: State) -> Float[Array, ""]:
         return -jnp.sum(state.spins * state.summary) / 2
@@ -292,9 +288,9 @@ class Polynomial(Memory):
     degree: int = eqx.field(static=True)
     rule: ClassVar[str] = "polynomial"
 
-    def _sweep(self, shuffled: bool = False) -> Sweep:
+    def _sweep(self) -> Sweep:
         """With more patterns, the bound on a flip's effect is too loose to leap on."""
-        return _sweeps.in_leaps if 2 * self.count <= self.size else _sweeps.flip_by_flip
+        return _sweeps.in_leaps if 8 * self.count <= self.size else _sweeps.flip_by_flip
 
     def _scales(self, summary: Array) -> tuple[Any, Array]:
         """A divisor that keeps the overlaps' powers within range, and the factor that undoes it."""
@@ -309,7 +305,7 @@ class Polynomial(Memory):
         return scale * 2 * (self.degree - 1) / top * total(powers, 0)
 
     def _fields(self, wiring: Wiring, state: State, pick: Pick = everyone) -> tuple[Array, Any]:
-        (top, scale), rows = self._scales(state.summary), pick(wiring.rows).astype(float)
+        (top, scale), rows = self._scales(state.summary), pick(wiring.rows)
 
         def secant(a: Array, b: Array) -> Array:
             """(aⁿ − bⁿ) / n (a − b), with nothing subtracted."""
@@ -337,8 +333,13 @@ class Exponential(Memory):
     rule: ClassVar[str] = "exponential"
     _lookahead: ClassVar[int] = 4
 
+    def _state(self, wiring: Wiring, spins: Array) -> State:
+        """It leaves the wiring unused, so that none is formed while one pattern decides every field."""
+        spins = spins.astype(wiring.rows.dtype)
+        return State(spins, unless_spoilt(self.stored.spins, self._overlaps(spins)))
+
     def _fields(self, wiring: Wiring, state: State, pick: Pick = everyone) -> tuple[Array, Any]:
-        rows, spins = pick(wiring.rows).astype(float), pick(state.spins)
+        rows, spins = pick(wiring.rows), pick(state.spins)
         if self.sharp:
             on, off = (self._gain(state.summary, rows, spins, spin) for spin in (1, -1))
             return (on - off) / 2, 0.0

@@ -1,9 +1,8 @@
 """Continuous memories: a query moves to the patterns that are most like it, and so lowers an energy.
 
 A *similarity* scores each pattern, and a *separation* turns β times those scores into weights, the *shares*.
-They are
-the gradient of the separation's *potential*, up to a factor, and the energy is −potential / β. An update
-minimises an upper bound that touches the energy at the query, so it never raises the energy.
+They are the gradient of the separation's *potential*, up to a factor, and the energy is −potential / β. An
+update minimises an upper bound that touches the energy at the query, so it never raises the energy.
 
 References: Ramsauer and others, "Hopfield networks is all you need", 2020; Millidge and others, "Universal
 Hopfield networks", 2022; Hu and others, "On sparse modern Hopfield model", 2023; Hoover and others, "Dense
@@ -173,9 +172,8 @@ class Modern(eqx.Module):
                 new = jnp.where(shares.any(axis=-1, keepdims=True), new, flat)
             return (new, ranks), None
 
-        return jax.lax.scan(
-            update, (flat, _Ranks.of(rows) if self.similarity == "l1" else None), length=steps
-        )[0][0]
+        ranks = _Ranks.of(rows) if self.similarity == "l1" else None
+        return jax.lax.scan(update, (flat, ranks), length=steps)[0][0]
 
     def attention(self, queries: Any) -> Float[Array, "*batch patterns"]:
         """The share of each pattern in the next update; its `argmax` is the pattern being recalled."""
@@ -269,15 +267,14 @@ def _medians(shares: Float[Array, "*batch patterns"], rows: Array, ranks: _Ranks
             below = jax.lax.scan(add, (zeros, zeros.astype(jnp.int32)), ranks.order)[0][1]
             return jnp.take_along_axis(rows, jnp.take_along_axis(ranks.order, below.T, 0, mode="clip"), 0)
 
-        return (
-            jax.lax.cond(contested(shares), by_rank, lambda: rows[argmax(shares)]) if on_cpu() else by_rank()
-        )
+        if not on_cpu():
+            return by_rank()
+        return jax.lax.cond(contested(shares), by_rank, lambda: rows[argmax(shares)])
 
     if on_cpu():
         ranks = jax.lax.cond(contested(shares) & ~ranks.known, lambda: _Ranks.of(rows, True), lambda: ranks)
-    return _by_blocks(of_block, jax.lax.stop_gradient(shares)) + 0 * shares.sum(
-        -1, keepdims=True
-    ), ranks  # keeps a NaN
+    medians = _by_blocks(of_block, jax.lax.stop_gradient(shares))
+    return medians + 0 * shares.sum(axis=-1, keepdims=True), ranks  # keeps a NaN
 
 
 @eqx.filter_jit

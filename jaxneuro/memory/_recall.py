@@ -14,9 +14,10 @@ from jaxneuro._arrays import as_float, flag, is_traced, require, whole
 from jaxneuro._random import logistic, shuffled
 from jaxneuro._xla import argmax
 from jaxneuro.memory import _sweeps
+from jaxneuro.memory._gibbs import Colouring
 from jaxneuro.memory._models import Memory, require_memory
 from jaxneuro.memory._patterns import Probe, States, as_array, batch_size, from_spins, in_batches, read_states
-from jaxneuro.memory._sweeps import Colouring, State, Update, Wiring, differ, inverse, repeat
+from jaxneuro.memory._sweeps import State, Update, Wiring, differ, inverse, repeat
 
 
 class Recall(NamedTuple):
@@ -125,8 +126,8 @@ def sample(
     which only adds a constant to E. The distribution does not depend on the order, so a quick one is kept:
     neurons that share no weight, such as a layer of a restricted Boltzmann machine, update together.
 
-    Such a run takes all `max_steps` passes, and `converged` says whether its last state would be a fixed
-    point when cold. Probe i draws from `fold_in(key, i)`. The other options are those of `recall`.
+    Such a run takes all `max_steps` passes, and `converged` says whether its last state is a fixed point
+    at T = 0. Probe i draws from `fold_in(key, i)`. The other options are those of `recall`.
 
     Reference: Geman and Geman, "Stochastic relaxation, Gibbs distributions, and the Bayesian restoration of
     images", 1984.
@@ -154,7 +155,7 @@ def sample(
 
 
 class _Options(NamedTuple):
-    """Those that decide what is compiled."""
+    """The options that decide what is compiled."""
 
     synchronous: bool
     keep: bool
@@ -194,15 +195,14 @@ class Chain(NamedTuple):
     """The state at the start and after each pass, up to `steps`."""
 
 
-def _start(memory: Memory, wiring: Wiring, recorded: int, probe: Probe, summarised: bool = True) -> Chain:
+def _start(memory: Memory, wiring: Wiring, recorded: int, probe: Probe) -> Chain:
     """The neurons that are not known start as the others alone would set them, or off if those are silent."""
     spins = probe.spins
     if probe.known is not None:
         fields, tolerance = memory._fields(wiring, memory._state(wiring, jnp.where(probe.known, spins, 0)))
         spins = Update(memory, wiring, probe.free).sign(fields, tolerance, jnp.where(probe.known, spins, -1))
     history, no = jnp.tile(spins, (recorded, 1)) if recorded else None, jnp.bool_(False)
-    summary = memory._state(wiring, spins).summary
-    return Chain(spins, summary if summarised else jnp.zeros_like(summary), jnp.int32(0), no, no, history)
+    return Chain(spins, memory._state(wiring, spins).summary, jnp.int32(0), no, no, history)
 
 
 def _record(history: Array | None, step: Array, state: State) -> Array | None:
@@ -230,15 +230,13 @@ def _descend(
         if key is None:
             return (_sweeps.synchronous if options.synchronous else memory._sweep())(update, state)
         own_key, places = jax.random.fold_in(key, probe.number), jnp.arange(memory.size)
-        return memory._sweep(shuffled=True)(
-            update, state, partial(shuffled, own_key, step, memory.size, places)
-        )
+        return _sweeps.flip_by_flip(update, state, partial(shuffled, own_key, step, memory.size, places))
 
     def step(carry: tuple[Chain, Array], probe: Probe) -> tuple[tuple[Chain, Array], Array]:
         run, previous = carry
-        update = Update(memory, wiring, probe.free, options.keep)
+        update = Update(memory, wiring, probe.free, options.keep, batch=len(states.spins))
         running = probe.valid & ~run.fixed & ~run.cycled & (run.steps < limit)
-        old = State(run.spins.astype(wiring.dtype), run.summary)
+        old = State(run.spins.astype(wiring.rows.dtype), run.summary)
         new = sweep(update.only(running), old, probe, run.steps)
         moved = differ(new.spins, old.spins)
         steps, fixed = run.steps + moved, run.fixed | (running & ~moved) | update.is_fixed(new)
@@ -249,9 +247,7 @@ def _descend(
         )
         return (after, run.spins), moved & ~fixed & ~cycled & (steps < limit)
 
-    summarised = memory._low_rank or options.synchronous or key is not None  # or `in_blocks` ignores it
-    start = partial(_start, memory, wiring, options.recorded, summarised=summarised)
-    runs = in_batches(start, numbers, states.rows)
+    runs = in_batches(partial(_start, memory, wiring, options.recorded), numbers, states.rows)
     runs, _ = _in_slots(step, (runs, runs.spins), states.rows, batch_size(numbers))
     return describe(memory, states, runs, order)
 
@@ -292,7 +288,7 @@ def _heat(
 ) -> Recall:
     """Make `limit` passes with logistic noise on the fields, which is Gibbs sampling."""
     wiring = jax.lax.stop_gradient(memory._wiring())
-    dtype = wiring.dtype
+    dtype = wiring.rows.dtype
     order, sweep = (None, _sweeps.synchronous) if options.synchronous else memory._gibbs(wiring, plan)
     spread = (temperature / (2 * memory._unit)).astype(dtype)
 
@@ -302,7 +298,7 @@ def _heat(
 
         def step(k: Array, carry: tuple[State, Any]) -> tuple[State, Any]:
             noise = spread * logistic(jax.random.fold_in(own_key, k), memory.size, dtype)
-            state = sweep(Update(memory, wiring, free, noise=noise), carry[0])
+            state = sweep(Update(memory, wiring, free, noise=noise, batch=len(states.spins)), carry[0])
             return state, _record(carry[1], k + 1, state)
 
         last, history = jax.lax.fori_loop(0, limit, step, (State(spins.astype(dtype), run.summary), history))
@@ -316,7 +312,7 @@ def _heat(
 
 @partial(jax.custom_jvp, nondiff_argnums=(0,))
 def _differentiable(kind: type[Memory], summary: Array, rows: Array, spins: Array) -> Array:
-    """The summary that a run has found, with the derivative by the rows that its loops cannot give."""
+    """A run's summary, with the derivative with respect to the rows that its loops lack."""
     return summary
 
 
@@ -341,9 +337,12 @@ def describe(memory: Memory, states: States, runs: Chain, order: Array | None = 
         return memory._energy(wiring, memory._state(wiring, spins))
 
     def one(run: Chain, probe: Probe) -> Recall:
-        spins = run.spins.astype(wiring.dtype)
-        state = State(spins, _differentiable(type(memory), run.summary, wiring.rows, spins))
-        sums = state.summary if memory._exact else memory._overlaps(spins)
+        spins = run.spins.astype(wiring.rows.dtype)
+        if memory._counts_overlaps:  # which have no derivative
+            state, sums = State(spins, run.summary), run.summary
+        else:
+            summary = _differentiable(type(memory), run.summary, wiring.rows, spins)
+            state, sums = State(spins, summary), memory._overlaps(spins)
         nearest, stored = argmax(sums), sums.max() == size
         wrong = (probe.spins != memory.stored.spins[nearest]) & (True if probe.known is None else probe.known)
         result = Recall(

@@ -39,7 +39,7 @@ _OPTIONS = {"degree": "polynomial", "sharp": "exponential", "symmetric": "percep
 _ROUNDING = 128  # singular values below this many roundings of the largest count as zero
 _WELL_CONDITIONED = 8  # half the roundings that a projection's fields allow for
 _ALONE = 0.99  # the projector's diagonal entry, above which a neuron may be independent of the others
-_SHORTFALL = 0.1  # training stops once no margin can be this far below 1
+_TOLERANCE = 0.1  # training stops once no margin can be this far below 1
 _CHUNK = 32  # patterns whose fields Storkey's rule takes in one matrix product
 
 
@@ -351,7 +351,7 @@ def _perceptron(spins: Rows, symmetric: bool | None, epochs: int) -> Weights:
     count, size = patterns.shape
     gram = matmul(patterns, patterns.T) if count < size else matmul(patterns.T, patterns)
     curvature = jnp.linalg.eigvalsh(gram)[-1]
-    target = _SHORTFALL**2 / (2 * curvature)
+    target = _TOLERANCE**2 / (2 * curvature)
     minimize = functools.partial(training.minimize, epochs=epochs, target=target)
 
     def train(symmetric: bool) -> Weights:
