@@ -91,7 +91,6 @@ def test_clusters(example):
     assert done.found["lecture"].sizes.min() == 0
 
 
-@pytest.mark.optimized
 def test_the_energy_transformer_follows_its_papers_update_and_learns(example):
     done = example("energy_transformer")
     assert done.accuracy > 0.9 and (np.diff(done.energies) < 0).all()
@@ -117,7 +116,6 @@ def test_the_ring_holds_a_bump_of_the_shape_that_theory_gives(example):
     np.testing.assert_allclose(done.held, done.cues, atol=0.01)
 
 
-@pytest.mark.optimized
 def test_sampling_gives_the_replica_phase_diagram(example):
     done = example("phase_diagram")
     edge = done.replica_overlap(np.array([0.13, 0.145, 0.05, 0.05]), np.array([0.05, 0.05, 0.5, 0.6]))
