@@ -30,15 +30,15 @@ block = layered.Hierarchy(
 symbols, places = (jnp.asarray(rng.normal(size=(count, WIDTH)), float) for count in (SYMBOLS + 1, LENGTH))
 
 
-def descend(model: tuple, sentence: jax.Array, masked: jax.Array, save: int | None = None) -> dynamics.Run:
-    block, symbols, places = model
-    tokens = symbols[jnp.where(masked, SYMBOLS, sentence)] + places
-    fixed = {"step": STEP, "solver": diffrax.Euler(), "probe": False, "watch": False}
-    return dynamics.simulate(block, tokens.ravel(), STEPS * STEP, save=save, max_steps=STEPS, **fixed)
+def embed(model: tuple, sentence: jax.Array, masked: jax.Array) -> jax.Array:
+    _, symbols, places = model
+    return (symbols[jnp.where(masked, SYMBOLS, sentence)] + places).ravel()
 
 
 def logits(model: tuple, sentence: jax.Array, masked: jax.Array) -> jax.Array:
-    return descend(model, sentence, masked).output.reshape(LENGTH, WIDTH) @ model[1][:SYMBOLS].T / WIDTH**0.5
+    block, symbols, _ = model
+    v = dynamics.euler(lambda _, v: block.velocity(v), embed(model, sentence, masked), STEPS, step=STEP)
+    return block.outputs(v)[0] @ symbols[:SYMBOLS].T / WIDTH**0.5
 
 
 def loss(key: jax.Array, model: tuple) -> jax.Array:
@@ -54,7 +54,9 @@ guesses = jax.vmap(jax.vmap(logits, (None, None, 0)), (None, 0, None))(model, se
 accuracy = np.mean(np.diagonal(guesses, axis1=1, axis2=2) == sentences)
 print(f"{accuracy:.0%} of masked tokens are filled in rightly")
 
-run = descend(model, sentences[0], masks[0], save=STEPS + 1)
+v0 = embed(model, sentences[0], masks[0])
+same_steps = {"step": STEP, "solver": diffrax.Euler(), "watch": False}
+run = dynamics.simulate(model[0], v0, STEPS * STEP, save=STEPS + 1, **same_steps)
 energies = model[0].energy(run.trajectory)
 figure, ax = plt.subplots(figsize=(5, 3.2), layout="constrained")
 ax.plot(run.times, energies, "o-")

@@ -33,7 +33,7 @@ overlaps = jax.vmap(overlap, (None, 0))(noisy, epsilons)
 print(f"recall is exact from ε = {epsilons[np.argmax(overlaps > 0.9999)]:.3f}; theory says {threshold:.3f}")
 
 figure, ax = plt.subplots(figsize=(5, 3.2), layout="constrained")
-ax.plot(epsilons, overlaps, "o-", label="at rest")
+ax.plot(epsilons, overlaps, "o-", label="at the minimum")
 ax.axvline(threshold, color="grey", label="linear stability")
 ax.set(xlabel="second harmonic ε", ylabel="overlap with the pattern")
 ax.legend()

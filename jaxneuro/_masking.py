@@ -35,8 +35,8 @@ def nan_unless(ok: Bool[Array, ""], values: PyTree) -> PyTree:
 def maskable(run: Callable[[], Outcome], *, reverse_only: bool = True) -> Outcome:
     """The outcome of `run()`, with NaN values if it failed.
 
-    With `reverse_only`, overflows inside a failed run stay out of the gradient too, at the price of
-    forward mode.
+    With `reverse_only`, overflows inside a failed run stay out of the gradient too, but there is then
+    no forward mode.
     """
     values, ok, diagnostics = _contained(eqx.filter_closure_convert(lambda: run())) if reverse_only else run()
     return nan_unless(ok, values), ok, diagnostics

@@ -14,7 +14,7 @@ import jax.numpy as jnp
 import jax.scipy.sparse.linalg
 from jaxtyping import Array, Bool, Float, Int, PyTree
 
-from jaxneuro._arrays import matmul, positive_or, without_gradient
+from jaxneuro._arrays import matmul, positive_or, whole, without_gradient
 from jaxneuro._devices import on_cpu
 
 Map = Callable[[Array], Array]
@@ -41,6 +41,20 @@ _UNTESTED, _TESTED = 9, 3  # the steps of a fixed-point iteration for which an a
 def default_tolerance(dtype: Any) -> float:
     """The tightest relative tolerance that the precision reliably meets."""
     return 1e-9 if dtype == jnp.float64 else 1e-6
+
+
+def phase_rounds(rounds: Any, settle: Any = None, fewest_free: int = 1) -> tuple[int, int] | None:
+    """The rounds of equilibrium propagation's free phase and of each nudged one, from a number or a pair."""
+    if rounds is None:
+        return None
+    if settle is not None:
+        raise ValueError("give rounds or settle, not both")
+    free, nudged = rounds if isinstance(rounds, tuple | list) else (rounds, rounds)
+    return whole(free, "rounds", fewest_free), whole(nudged, "rounds", 1)
+
+
+def max_norm(tree: PyTree) -> Array:
+    return functools.reduce(jnp.maximum, [jnp.abs(leaf).max(initial=0) for leaf in jax.tree.leaves(tree)])
 
 
 def relative_size(change: Array, y: Array) -> Array:
@@ -264,8 +278,5 @@ def fixed_point(
 
     start, tolerance = jax.lax.stop_gradient((start, tolerance))
     found, ok, count = iterate(frozen(step, start), start, tolerance, most)
-    return (
-        implicit_root(lambda state: jax.tree.map(jnp.subtract, step(state), state), found, solve),
-        ok,
-        count,
-    )
+    root = implicit_root(lambda state: jax.tree.map(jnp.subtract, step(state), state), found, solve)
+    return root, ok, count

@@ -59,6 +59,28 @@ def test_a_chain_of_springs_has_gradients_by_its_clamped_end_and_by_the_wall_tha
     np.testing.assert_allclose(jax.tree.leaves(both(1.0, 4.0, 2.0)), [2.5, 0.5, 0.5, 0], atol=1e-5)
 
 
+def test_a_large_energy_has_its_gradient_by_conjugate_gradients_beside_bounds_and_a_flat_direction():
+    rng, size = np.random.default_rng(0), 600
+    stiffness, pull = np.float32(10 ** rng.uniform(-1, 3, size)), np.float32(rng.normal(size=size))
+
+    def energy(state, pull):
+        x, phases = state
+        return (stiffness @ x**2 + jnp.sum(jnp.diff(x) ** 2)) / 2 - pull @ x - jnp.cos(phases[0] - phases[1])
+
+    def total(pull, wall):
+        start = np.zeros(size), [0.3, 0.0]
+        x = dynamics.relax_energy(energy, start, pull, bounds=(None, (wall, None))).state[0]
+        return x.sum(), x
+
+    (by_pull, by_wall), x = jax.device_get(jax.jit(jax.grad(total, (0, 1), has_aux=True))(pull, 0.125))
+    differences, free = np.diff(np.eye(size), axis=0), x < 0.125
+    hessian, exact = np.diag(stiffness) + differences.T @ differences, np.zeros(size)
+    exact[free] = np.linalg.solve(hessian[np.ix_(free, free)], np.ones(free.sum()))
+    assert 20 < (~free).sum() < 300
+    np.testing.assert_allclose(by_pull, exact, rtol=1e-3)
+    assert by_wall == pytest.approx((1 - hessian @ exact)[~free].sum(), rel=1e-3)
+
+
 def test_a_failure_can_keep_its_last_state_but_has_no_gradient():
     def last(tilt):
         rest = dynamics.relax_energy(lambda x, tilt: tilt * x, 0.0, tilt, keep_last=True, max_steps=30)

@@ -25,6 +25,17 @@ def test_a_field_with_a_custom_vjp_has_its_gradient_even_at_rest():
     assert slope(0.0) == pytest.approx(1, rel=1e-3)
 
 
+def test_a_traced_value_that_the_field_and_the_event_close_over_has_its_gradient_at_equilibrium():
+    @jax.jit
+    def final(current):
+        return dynamics.integrate(
+            lambda t, y, _: current - y, 0.0, 30.0, until=lambda t, y, _: y > 1 + current
+        )
+
+    assert jax.grad(lambda current: final(current).state)(0.0) == pytest.approx(1, rel=1e-3)
+    assert final(0.0).steps < 10  # with no gradient there is no probe, which would hold the steps short
+
+
 def test_a_field_with_no_derivative_runs():
     def field(t, y, _):
         return jax.pure_callback(np.negative, y, y)

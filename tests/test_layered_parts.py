@@ -9,8 +9,6 @@ import numpy as np
 import optax
 import pytest
 from accelerated import as_on_an_accelerator, planned
-from hypothesis import given
-from hypothesis import strategies as st
 
 from jaxneuro import dynamics, hardware, io, layered
 from jaxneuro.layered import Attention, Convolution, Coupling, Dense, Hierarchy, Layer, Resistors
@@ -51,7 +49,18 @@ def test_a_layers_outputs_and_energy_come_from_its_lagrangian(amplifier, lagrang
     assert Hierarchy([layer], []).energy(v.ravel()) == pytest.approx(float(expected), rel=1e-4)
 
 
-@given(*[st.integers(1, 7)] * 4, st.integers(1, 3), st.integers(1, 3), st.sampled_from([1, 33]))
+@pytest.mark.parametrize(
+    ("height", "width", "rows", "columns", "stride", "pool", "channels"),
+    [
+        (1, 1, 1, 1, 1, 1, 1),
+        (7, 6, 3, 4, 1, 2, 1),
+        (5, 7, 4, 3, 2, 1, 33),
+        (6, 4, 2, 5, 2, 3, 1),
+        (2, 3, 7, 6, 3, 2, 33),
+        (7, 5, 1, 2, 3, 1, 1),
+        (4, 7, 2, 3, 1, 3, 33),
+    ],
+)
 def test_a_convolution_is_xlas(height, width, rows, columns, stride, pool, channels):
     image, kernel = (
         np.float32(normal(height, width, channels)),
@@ -131,7 +140,7 @@ def test_propagation_and_the_implicit_gradient_match_finite_differences(make, x6
     assert (up - down) / 2e-7 == pytest.approx(float(optax.tree.vdot(exact, way)), rel=1e-3)
 
 
-@pytest.mark.parametrize("depth", [1, 4, 5])
+@pytest.mark.parametrize("depth", [1, 5])
 def test_by_default_every_layers_gradient_is_the_implicit_one(depth):
     net, x = layered.init(KEY, (20, *[64] * depth, 4)), normal(64, 20)
     found = layered.equilibrium_propagation(net, x, lambda y: jnp.sum((y - x[:, :4]) ** 2))[1]

@@ -15,11 +15,12 @@ from ._euler import euler, jitter
 from ._grossberg import CohenGrossberg
 from ._integrate import Noise, Solution, integrate
 from ._network import Network, Setup, energy, field, output, parametrize, velocity
-from ._rest import Rest, relax, relax_field, settle
+from ._rest import relax, relax_field, settle
 from ._rosenbrock import Rosenbrock
 from ._schedules import Geometric, Piecewise, Ramp, Schedule, Sine, value_at
 from ._simulate import Equation, Run, simulate, simulate_noisy
 from ._stability import Descent, Equilibrium, Kind, eigenvalues, energy_descent, equilibria, equilibrium
+from ._state import Rest
 from ._weights import LowRank, Operator, Sparse
 
 __all__ = [

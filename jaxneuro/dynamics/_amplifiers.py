@@ -34,7 +34,7 @@ class Amplifier(eqx.Module):
 
     @abc.abstractmethod
     def __call__(self, v: Vector, gain: Array) -> Vector:
-        """The outputs φ(v), once any state has come to rest."""
+        """The outputs φ(v), once any state has settled."""
 
     @abc.abstractmethod
     def integral(self, v: Vector, gain: Array) -> Vector:
@@ -80,8 +80,13 @@ class Unipolar(Amplifier):
         return _tanh_integral(gain * v) / (2 * gain)
 
 
+class _Clipped(Amplifier):
+    def integral(self, v: Array, gain: Array) -> Array:
+        return self(v, gain) ** 2 / (2 * gain)
+
+
 @saveable("dynamics.Linear")
-class Linear(Amplifier):
+class Linear(_Clipped):
     """φ(v) = gain · v, clipped to the rails `low` and `high`. `Linear(low=0)` is a rectifier."""
 
     low: Parameter = eqx.field(converter=as_float, default=-math.inf)
@@ -90,20 +95,17 @@ class Linear(Amplifier):
     def __call__(self, v: Vector, gain: Array) -> Vector:
         return jnp.clip(gain * v, self.low, self.high)
 
-    def integral(self, v: Vector, gain: Array) -> Vector:
-        return self(v, gain) ** 2 / (2 * gain)
-
 
 def _static(values: Any) -> tuple[float, ...]:
     return tuple(np.ravel(np.asarray(values, float)).tolist())
 
 
 @saveable("dynamics.Diode")
-class Diode(Amplifier):
+class Diode(_Clipped):
     """A node that ideal diodes hold between two rails: `Linear`, with rails that are never trained.
 
     By default it is a rectifier. Several rails are dealt to the neurons in turn, so
-    `Diode((0, -inf), (inf, 0))` turns every second diode round.
+    `Diode((0, -inf), (inf, 0))` reverses every second diode.
     """
 
     low: Parameter = eqx.field(static=True, converter=_static, default=(0.0,))
@@ -121,9 +123,6 @@ class Diode(Amplifier):
 
     def __call__(self, v: Array, gain: Array) -> Array:
         return jnp.clip(gain * v, *self.rails(v))
-
-    def integral(self, v: Array, gain: Array) -> Array:
-        return self(v, gain) ** 2 / (2 * gain)
 
 
 @saveable("dynamics.Softmax")
@@ -199,7 +198,7 @@ class Assignment(Amplifier):
     """exp(gain · (v + slot offset + item offset)), scaled so that each slot and each item sums to 1.
 
     The neurons form a grid of slots × sides × items, flattened in that order, with `size` slots and `size`
-    items. An item may have several `sides` (a stretch of road has two directions), which share its sum.
+    items. An item may have several `sides` (a path has two directions), which share its sum.
     At high gain the outputs are a permutation. The gain must be one number for all neurons.
 
     The offsets are the amplifier's state. Each response refines them by `sweeps` rounds of Sinkhorn

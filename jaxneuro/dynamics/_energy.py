@@ -1,4 +1,4 @@
-"""An energy of the user's own: the state at which it rests, and learning by equilibrium propagation.
+"""An energy of the user's own: its local minima, and learning by equilibrium propagation.
 
 References: Scellier and Bengio, "Equilibrium propagation", 2017; Laborieux and others, "Scaling equilibrium
 propagation to deep ConvNets by drastically reducing its gradient estimator bias", 2021; Stern, Hexner, Rocks
@@ -6,6 +6,7 @@ and Liu, "Supervised learning in physical networks", 2021.
 """
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any, NamedTuple
 
 import equinox as eqx
@@ -15,27 +16,16 @@ import numpy as np
 from jax.flatten_util import ravel_pytree
 from jaxtyping import Array, Float, PyTree
 
-from jaxneuro._arrays import (
-    as_float,
-    flag,
-    float_as_array,
-    is_traced,
-    jit,
-    matmul,
-    require,
-    whole,
-    without_gradient,
-)
-from jaxneuro._masking import nan_unless
-from jaxneuro._roots import frozen, implicit_root, relative_size, vector_solver
-from jaxneuro.dynamics._integrate import power_of_two
-from jaxneuro.dynamics._minimize import Box, minimize
-from jaxneuro.dynamics._rest import (
+from jaxneuro._arrays import as_float, flag, float_as_array, is_traced, jit, matmul, require, without_gradient
+from jaxneuro._roots import DENSE, frozen, phase_rounds, relative_size
+from jaxneuro.dynamics._minimize import Box, minimize, solve_at
+from jaxneuro.dynamics._state import (
     MAX_EVALUATIONS,
     Rest,
     Units,
     checked_limits,
     is_numbers,
+    power_of_two,
     state_and_unit,
     tolerance_for,
 )
@@ -60,12 +50,12 @@ def relax_energy(
     tolerance: Any = None,
     max_steps: int = MAX_EVALUATIONS,
 ) -> Rest:
-    """The bottom of the valley of `energy(state, args)` in which the pytree `state` lies.
+    """The local minimum of `energy(state, args)` in whose basin the pytree `state` lies.
 
-    No step raises the energy by more than its rounding. It leaves a saddle, and rests anywhere on a valley of
-    equal minima. The energy need not be smooth on the way, but must be at a minimum that is `ok`. The other
-    options and the derivatives are those of `relax_field`. There are derivatives by the bounds too, and by
-    the clamped entries of `state`.
+    No step raises the energy by more than its rounding. It leaves a saddle, and stops anywhere on a manifold
+    of equal minima. The energy need not be smooth on the way, but must be at a minimum that is `ok`. The
+    other options and the derivatives are those of `relax_field`. There are derivatives by the bounds too, and
+    by the clamped entries of `state`.
 
     Args:
         bounds: the lowest and the highest state, each a pytree prefix whose leaves broadcast; None or ±∞
@@ -120,11 +110,7 @@ class _Space(NamedTuple):
         sides = zip(bounds or (None, None), (-np.inf, np.inf), strict=True)
         low, high = (_for_each_leaf(side, state, "bounds", none) for side, none in sides)
         for a, b in zip(jax.tree.leaves(low), jax.tree.leaves(high), strict=True):
-            if (
-                not is_traced(a)
-                and not is_traced(b)
-                and not np.less_equal(np.asarray(a), np.asarray(b)).all()
-            ):
+            if not (is_traced(a) or is_traced(b) or np.less_equal(np.asarray(a), np.asarray(b)).all()):
                 raise ValueError("no lower bound may be above its upper bound, and neither may be NaN")
         return cls(state, unit, low, high, _for_each_leaf(clamped, state, "clamped", False))
 
@@ -138,10 +124,8 @@ class _Space(NamedTuple):
         units = Units.of(self.start, self.unit)
         units = units._replace(units=power_of_two(units.units, units.units.dtype))
         start, clamped = units.reduce(self.start), self.entries(self.clamped) > 0
-        sides = (
-            jnp.where(clamped, start, self.entries(side) / units.units) for side in (self.low, self.high)
-        )
-        return units, start, Box(*sides)
+        low, high = (self.entries(side) / units.units for side in (self.low, self.high))
+        return units, start, Box(jnp.where(clamped, start, low), jnp.where(clamped, start, high))
 
 
 def _of_vectors(function: Callable[[PyTree], Array], units: Units, start: Array, name: str) -> _Flat:
@@ -158,16 +142,17 @@ def _relax(energy: Energy, space: _Space, args: Any, keep_last: bool, tolerance:
     units, start, box = space.reduced()
     flat = _of_vectors(lambda state: energy(state, args), units, start, "energy")
     start, fixed = jax.lax.stop_gradient((start, box))
-    end = minimize(frozen(flat, start), start, fixed, tolerance_for(tolerance, start), max_steps)
-    ok, held = end.ok, fixed.holds(end.x, end.gradient)
-    bound = jnp.where(held, jnp.where(end.gradient < 0, box.high, box.low), 0)
+    tolerance = tolerance_for(tolerance, start)
+    end = minimize(frozen(flat, start), start, fixed, tolerance, max_steps)
+    active = fixed.active(end.y, end.gradient)
+    bound = jnp.where(active, jnp.where(end.gradient < 0, box.high, box.low), 0)
 
     def residual(y: Array) -> Array:
-        return jnp.where(held, y - bound, jax.grad(flat)(y))
+        """Its Jacobian is symmetric."""
+        return jnp.where(active, y - bound, jax.grad(flat)(jnp.where(active, bound, y)))
 
-    found = end.x if keep_last else jnp.where(ok, end.x, fixed.clip(jnp.nan_to_num(start)))
-    root = implicit_root(residual, found, vector_solver(ok))
-    return Rest(units.restore(root if keep_last else nan_unless(ok, root)), ok, end.steps)
+    solve = partial(solve_at, end, active, tolerance, max_steps) if len(start) > DENSE else None
+    return units.root(residual, end, fixed.clip(jnp.nan_to_num(start)), solve, keep_last)
 
 
 def equilibrium_propagation(
@@ -188,38 +173,34 @@ def equilibrium_propagation(
     tolerance: Any = None,
     max_steps: int = MAX_EVALUATIONS,
 ) -> tuple[Float[Array, ""], PyTree]:
-    """The `cost(state)` where `energy(state, params)` rests, and its gradient by `params`.
+    """The `cost(state)` at a minimum of `energy(state, params)`, and its gradient by `params`.
 
-    The state rests from `state`, and then again under E ± β · cost. The gradient is the contrast of
-    ∂E/∂params between those two states, over 2β. If a phase finds no rest, it is NaN. The options that are
-    not listed are those of `relax_energy`.
+    The free phase relaxes from `state`, and the nudged phases from there, under E ± β · cost. The gradient is
+    the difference of ∂E/∂params between those two, over 2β. If a phase does not converge, it is NaN. The
+    options that are not listed are those of `relax_energy`.
 
     Args:
-        nudge: β. By default the cost's gradient at rest is the force, and β is chosen so that the state
-            moves a little, whatever the units of the energy and the cost.
+        nudge: β. By default the cost is linearised at the free equilibrium, and β is chosen so that the
+            state moves a little, whatever the units of the energy and the cost.
         centred: if false, contrast the one nudged state with the free one. The error is then of order β,
             and not β².
         outputs: booleans, as for `clamped`. These entries are not pushed, but clamped at −β times the cost's
-            gradient from their rest, as in coupled learning. That rule gives no true gradient.
-        rounds: settle by so many projected gradient steps of length `step`, with no test for rest. A pair
-            gives those of the free phase, and of each nudged one.
-        settle: your own way to rest, `settle(energy, state, (low, high))`, which returns a state. That energy
+            gradient from their free values, as in coupled learning. That rule gives no true gradient.
+        rounds: settle by so many projected gradient steps of length `step`, with no convergence test. A
+            pair gives those of the free phase, and of each nudged one.
+        settle: your own minimiser, `settle(energy, state, (low, high))`, which returns a state. That energy
             takes a state alone, and a clamped entry has equal bounds. It need not be written in JAX.
 
     Examples:
         >>> from jaxneuro import dynamics
-        >>> spring, cost = lambda x, k: k * x**2 / 2 - x, lambda x: x**2  # it rests at 1 / k
+        >>> spring, cost = lambda x, k: k * x**2 / 2 - x, lambda x: x**2  # the minimum is at 1 / k
         >>> print(*(f"{x:.2f}" for x in dynamics.equilibrium_propagation(spring, cost, 0.0, 2.0)))
         0.25 -0.25
     """
     space = _Space.of(state, state_unit, bounds, clamped)
     require(nudge, lambda beta: (beta != 0) & np.isfinite(beta), "nudge must be finite and not 0")
     require(step, lambda step: (step > 0) & np.isfinite(step), "step must be positive and finite")
-    if rounds is not None:
-        if settle is not None:
-            raise ValueError("give rounds or settle, not both")
-        free, nudged = rounds if isinstance(rounds, tuple | list) else (rounds, rounds)
-        rounds = whole(free, "rounds", 0), whole(nudged, "rounds", 1)
+    rounds = phase_rounds(rounds, settle, fewest_free=0)
     rule = _Rule(
         None if nudge is None else as_float(nudge),
         flag(centred, "centred"),
@@ -243,7 +224,7 @@ class _Settling(NamedTuple):
     tolerance: Any
     max_steps: int
 
-    def rest(self, energy: _Flat, y: Array, box: Box, units: Units, phase: int) -> Array:
+    def minimum(self, energy: _Flat, y: Array, box: Box, units: Units, phase: int) -> Array:
         """NaN if there is none. The free phase is number 0."""
         if self.own is not None:
             bounds = units.restore(box.low), units.restore(box.high)
@@ -257,7 +238,7 @@ class _Settling(NamedTuple):
                 0, self.rounds[phase], lambda _, y: box.clip(y - rate * jax.grad(energy)(y)), box.clip(y)
             )
         end = minimize(energy, y, box, tolerance_for(self.tolerance, y), self.max_steps)
-        return jnp.where(end.ok, end.x, jnp.nan)
+        return jnp.where(end.ok, end.y, jnp.nan)
 
 
 def _propagate(
@@ -267,57 +248,55 @@ def _propagate(
     fixed = without_gradient(params)
     flat = _of_vectors(lambda state: energy(state, fixed), units, start, "energy")
     flat_cost = _of_vectors(cost, units, start, "cost")
-    free = settling.rest(flat, start, box, units, 0)
+    free = settling.minimum(flat, start, box, units, 0)
     value, force = jax.value_and_grad(flat_cost)(free)
-    way = jnp.where(box.holds(free, jax.grad(flat)(free)), 0, force)  # a bound takes up the rest
+    push = jnp.where(box.active(free, jax.grad(flat)(free)), 0, force)  # a bound takes up the remainder
     outputs = None if rule.outputs is None else space.entries(rule.outputs) > 0
+    shift = None if outputs is None else jnp.where(outputs, force / units.units**2, 0)
 
     def nudged(beta: Array) -> Array:
-        if outputs is not None:
-            goal = box.clip(free - beta * force / units.units**2)
-            return settling.rest(flat, free, Box(*(jnp.where(outputs, goal, x) for x in box)), units, 1)
-        push = flat_cost if rule.nudge is not None else lambda y: matmul(way, y - free)
-        return settling.rest(lambda y: flat(y) + beta * push(y), free, box, units, 1)
+        if outputs is not None and shift is not None:
+            goal = box.clip(free - beta * shift)
+            return settling.minimum(flat, free, Box(*(jnp.where(outputs, goal, x) for x in box)), units, 1)
+        term = flat_cost if rule.nudge is not None else lambda y: matmul(push, y - free)
+        return settling.minimum(lambda y: flat(y) + beta * term(y), free, box, units, 1)
 
     def phases(beta: Array) -> Array:
-        """The two states to contrast. One loop takes both, so that the settling is compiled once."""
+        """The two states to contrast. One loop takes both, so that the minimiser is compiled once."""
         if not rule.centred:
             return jnp.stack([nudged(beta), free])
         if settling.own is not None:
             return jnp.stack([nudged(beta), nudged(-beta)])
         return jax.lax.map(nudged, jnp.stack([beta, -beta]))
 
-    if rule.nudge is not None:
-        states = phases(beta := rule.nudge.astype(free.dtype))
+    # These displacements balance the error of the finite nudge against the state's rounding.
+    wanted = float(jnp.finfo(free.dtype).eps) ** (1 / 3 if rule.centred else 0.45)
+    beta = _first_nudge(wanted, flat, free, force, push, shift) if rule.nudge is None else rule.nudge
+    if rule.nudge is None and settling.own is None and settling.rounds is None and outputs is None:
+        beta, states = _moving_by(wanted, phases, free, beta, push.any())
     else:
-        # These moves balance the error of the finite nudge against the state's rounding.
-        wanted = float(jnp.finfo(free.dtype).eps) ** (1 / 3 if rule.centred else 0.45)
-        move = (
-            _response(flat, free, way) if outputs is None else jnp.where(outputs, force / units.units**2, 0)
-        )
-        beta = jnp.nan_to_num(wanted / relative_size(move, free), nan=0, posinf=0)
-        beta = jnp.where(beta > 0, beta, wanted / jnp.where(force.any(), relative_size(force, free), 1))
-        if settling.own is None and settling.rounds is None and outputs is None:
-            beta, states = _moving_by(wanted, phases, free, beta, way.any())
-        else:
-            states = phases(beta)
-
-    def contrast(params: PyTree) -> Array:
-        plus, minus = (energy(units.restore(y), params) for y in states)
-        return plus - minus
-
-    scale = jnp.where(jnp.isfinite(states).all(), 1 / (beta * (1 + rule.centred)), jnp.nan)
-    gradient = jax.tree.map(lambda leaf: (leaf * scale).astype(leaf.dtype), eqx.filter_grad(contrast)(params))
+        states = phases(beta := beta.astype(free.dtype))
+    gradient = _contrast(lambda y, p: energy(units.restore(y), p), params, states, beta * (1 + rule.centred))
     return jnp.where(jnp.isfinite(free).all(), value, jnp.nan), gradient
 
 
 _compiled = jit(_propagate)
 
 
-def _response(energy: _Flat, y: Array, force: Array) -> Array:
-    """About how far a force moves a resting state: to the lowest point along the force."""
-    way = force / jnp.abs(force).max()
-    return force * matmul(way, way) / matmul(way, jax.jvp(jax.grad(energy), (y,), (way,))[1])
+def _contrast(energy: Energy, params: PyTree, states: Array, span: Array) -> PyTree:
+    """The difference of ∂E/∂params between two states, over the `span` between their nudges."""
+    difference = eqx.filter_grad(lambda params: energy(states[0], params) - energy(states[1], params))(params)
+    scale = jnp.where(jnp.isfinite(states).all(), 1 / span, jnp.nan)
+    return jax.tree.map(lambda leaf: (leaf * scale).astype(leaf.dtype), difference)
+
+
+def _first_nudge(wanted: float, energy: _Flat, free: Array, force: Array, push: Array, shift: Any) -> Array:
+    """An estimate of the nudge that moves the state by so much. `shift` is its move for a nudge of 1."""
+    if shift is None:  # to the lowest point along the push
+        way = push / jnp.abs(push).max()
+        shift = push * matmul(way, way) / matmul(way, jax.jvp(jax.grad(energy), (free,), (way,))[1])
+    beta = jnp.nan_to_num(wanted / relative_size(shift, free), nan=0, posinf=0)
+    return jnp.where(beta > 0, beta, wanted / jnp.where(force.any(), relative_size(force, free), 1))
 
 
 def _moving_by(
@@ -325,7 +304,7 @@ def _moving_by(
 ) -> tuple[Array, Array]:
     """A nudge that moves the state by about so much, and its phases. `beta` may miss a soft mode.
 
-    They are NaN if there is none, as where the least push tips the state into another valley.
+    They are NaN if there is none, as where the least push tips the state into another basin.
     """
 
     def attempt(last: tuple[Array, Array, Array, Array]) -> tuple[Array, Array, Array, Array]:

@@ -14,7 +14,7 @@ from jaxneuro._masking import nan_unless
 from jaxneuro._saveable import saveable
 from jaxneuro.dynamics._amplifiers import Amplifier, Vector, integral_from_zero
 from jaxneuro.dynamics._network import Network, check_constant, knee, time_constants
-from jaxneuro.dynamics._weights import Operator
+from jaxneuro.dynamics._weights import as_matrix
 
 if TYPE_CHECKING:
     from jaxneuro.dynamics._simulate import Run
@@ -65,19 +65,17 @@ class CohenGrossberg(eqx.Module):
             raise ValueError("amplification, drive and activation must be functions of the state")
         self.amplification, self.drive, self.activation = map(as_pytree_callable, functions)
         self.time_unit, self.state_unit = as_float(time_unit), as_float(state_unit)
+        units = self.time_unit, self.state_unit
         require(
-            (self.time_unit, self.state_unit),
-            lambda unit: (unit > 0) & np.isfinite(unit),
-            "time_unit and state_unit must be positive and finite",
+            units, lambda x: (x > 0) & (x < np.inf), "time_unit and state_unit must be positive and finite"
         )
 
     @classmethod
     def from_network(cls, net: Network) -> "CohenGrossberg":
         """Hopfield's case: a = 1/C, b = I − v/R and c = −W."""
         check_constant(net)
-        weights = net.weights.dense() if isinstance(net.weights, Operator) else net.weights
         return cls(
-            -weights,
+            -as_matrix(net.weights),
             Elastance(net.capacitance),
             Inflow(as_float(net.current), net.resistance),
             Amplified(net.amplifier, as_float(net.gain)),

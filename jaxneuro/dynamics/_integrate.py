@@ -1,5 +1,6 @@
 """The one integrator: every differential equation in the library is solved here, by diffrax."""
 
+import dataclasses
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -17,7 +18,8 @@ from jaxneuro._masking import maskable
 from jaxneuro._roots import default_tolerance, frozen
 from jaxneuro.dynamics import _probe
 from jaxneuro.dynamics._rosenbrock import Rosenbrock
-from jaxneuro.dynamics._steps import AdaptiveSteps, FixedSteps, chatters, may_be_unstable, were_too_long
+from jaxneuro.dynamics._state import power_of_two
+from jaxneuro.dynamics._steps import AdaptiveSteps, FixedSteps, chatters, were_too_long
 
 Field = Callable[[Float[Array, ""], PyTree, Any], PyTree]
 Carried = tuple[PyTree, PyTree]
@@ -102,40 +104,37 @@ def integrate(
             of the moment if steps adapt. Gradients take the stopping time as fixed.
         probe: carry a small perturbation along with adaptive steps, under the same error control. Near an
             equilibrium the state has no error to control, so without it steps outgrow the time constants and
-            gradients go wrong. Turning it off halves the work of a run that needs no gradient.
+            gradients go wrong. An explicit solver carries it only when the run is differentiated.
         watch: fail a run whose fixed step is unstable. An annealer, whose long steps are a discrete algorithm
             and whose answer is checked, turns it off.
         throw: raise an error on failure, instead of returning `ok=False`.
     """
-    state, duration = (
-        jax.tree.map(lambda y: jnp.asarray(y) if jnp.iscomplexobj(y) else as_float(y), state),
-        as_float(duration),
-    )
+    state = jax.tree.map(lambda y: jnp.asarray(y) if jnp.iscomplexobj(y) else as_float(y), state)
     times, corners = (None if t is None else as_float(t) for t in (times, corners))
     if times is not None and not is_traced(times):
         gaps = np.diff(times, prepend=0)
         require(gaps, lambda gap: gap >= 0, "times must rise from 0, so no gap between them may be negative")
-    quantities = {
-        "step": step,
-        "tolerance": tolerance,
-        "time_unit": time_unit,
-        "state_unit": state_unit,
-        "longest_step": longest_step,
-    }
+    step, tolerance, time_unit, state_unit, longest_step = jax.tree.map(
+        as_float, (step, tolerance, time_unit, state_unit, longest_step)
+    )
     options = Options(
+        step=step,
         noise=noise,
         solver=solver,
         controller=controller,
         adjoint=adjoint,
+        tolerance=tolerance,
+        time_unit=time_unit,
+        state_unit=state_unit,
         times=times,
         corners=corners,
+        longest_step=longest_step,
         until=until,
         probe=probe,
         watch=watch,
         max_steps=whole(max_steps, "max_steps", 1),
-        **jax.tree.map(as_float, quantities),
     )
-    return _integrate(field, state, duration, args, options, throw)
+    return _integrate(field, state, as_float(duration), args, options, throw)
 
 
 @jit
@@ -191,12 +190,16 @@ class Options(NamedTuple):
         return isinstance(self.solver, Rosenbrock)
 
     @property
+    def implicit(self) -> bool:
+        return self.stiff or isinstance(self.solver, diffrax.AbstractImplicitSolver)
+
+    @property
     def adaptive(self) -> bool:
         return self.step is None or (self.stiff and self.noise is not None)
 
     @property
     def watched(self) -> bool:
-        return self.watch and not self.adaptive and may_be_unstable(self.solver)
+        return self.watch and not self.adaptive and not self.implicit
 
     @property
     def estimates_error(self) -> bool:
@@ -205,22 +208,39 @@ class Options(NamedTuple):
 
 def solve(field: Field, state: PyTree, duration: Array, args: Any, options: Options) -> Solution:
     """`integrate`, but a failed run keeps its last states."""
-    solver = chosen_solver(options.solver, options.step, options.noise)
-    options = options._replace(solver=solver)
+    options = options._replace(solver=chosen_solver(options.solver, options.step, options.noise))
     scaled = _Scaled.of(state, args, options.time_unit, options.state_unit)
-    terms, start = _terms(field, scaled.reduce(state), scaled, options)
+    # An implicit solver damps a growing mode that it steps over, so its values need the probe too.
+    if options.probe is not True or not options.adaptive or options.implicit:
+        return _solve(field, state, duration, scaled, options)
 
+    def closed(function: Field) -> Field:
+        """JAX traces a custom derivative later, when it may no longer close over traced values."""
+        example = scaled.time_unit, scaled.restore(scaled.reduce(state)), None
+        return eqx.filter_closure_convert(lambda t, y, _: function(t, y, args), *example)
+
+    options = options._replace(until=options.until and closed(options.until))
+    return _solve_lazily(closed(field), state, duration, dataclasses.replace(scaled, args=None), options)
+
+
+@eqx.filter_custom_jvp
+def _solve_lazily(field: Field, state: PyTree, duration: Array, scaled: Any, options: Options) -> Solution:
+    """`_solve`, with the probe only if it is differentiated. That halves the work of a plain run."""
+    return _solve(field, state, duration, scaled, options._replace(probe=False))
+
+
+_solve_lazily.def_jvp(lambda run, tangents: eqx.filter_jvp(_solve, run, tangents))
+
+
+def _solve(field: Field, state: PyTree, duration: Array, scaled: "_Scaled", options: Options) -> Solution:
+    terms, start = _terms(field, scaled.reduce(state), scaled, options)
     forwards = duration >= 0 if options.step is None else (duration >= 0) & (options.step > 0)
     end = scaled.time(jnp.where(forwards, duration, 0))
-    saves, adjoint, rows = (
-        [diffrax.SubSaveAt(t1=True, fn=_without_probe)],
-        _adjoint(options),
-        options.max_steps,
-    )
+    saves, adjoint, rows = [diffrax.SubSaveAt(t1=True, fn=_state)], _adjoint(options), options.max_steps
     if options.times is not None:
         rounding = 2 * jnp.finfo(options.times.dtype).eps * jnp.abs(options.times)  # XLA may part equal times
         forwards &= (jnp.diff(options.times, prepend=0) >= -rounding).all()
-        saves.append(diffrax.SubSaveAt(steps=True, fn=_without_probe))
+        saves.append(diffrax.SubSaveAt(steps=True, fn=_state))
         adjoint = _SavingAt(jnp.minimum(scaled.time(options.times), end), adjoint, rows)
         rows = len(options.times)
     until = None if options.until is None else _Test(options.until, probed=False)
@@ -228,7 +248,7 @@ def solve(field: Field, state: PyTree, duration: Array, args: Any, options: Opti
 
     solution = diffrax.diffeqsolve(  # noqa: TID251
         terms,
-        solver,
+        options.solver,
         jnp.zeros_like(end),
         end + jnp.where(end > 0, 0, _instant(end)),  # a gradient by the duration needs a step
         None,
@@ -246,9 +266,8 @@ def solve(field: Field, state: PyTree, duration: Array, args: Any, options: Opti
     final = jax.tree.map(lambda rows: rows[0], solution.ys[0])
     if options.watched:
         if options.estimates_error:
-            too_long = were_too_long(
-                solution.controller_state, solver.order(terms) or 1, options.noise is not None
-            )
+            order = options.solver.order(terms) or 1
+            too_long = were_too_long(solution.controller_state, order, options.noise is not None)
         else:
             at, y, step = jax.lax.stop_gradient((time, final, jnp.minimum(scaled.time(options.step), end)))
             too_long = chatters(frozen(lambda y: scaled.rate(field, at, y), y), y, step)
@@ -312,18 +331,6 @@ class _Scaled(eqx.Module):
         return jax.tree.map(lambda r, y: jnp.broadcast_to(r, y.shape).astype(y.dtype), rates, state)
 
 
-def power_of_two(unit: Any, dtype: np.dtype) -> Array:
-    """The power of two at or below `unit`, by which scaling is exact; 1 if it is zero or not finite.
-
-    A step that ends just before a corner then stays before it. And a state is the same whether or not XLA
-    fuses its scaling into a sum, without which the gradient of a maximum can be 0 / 0.
-    """
-    unit, integer = jax.lax.stop_gradient(as_float(unit)).astype(dtype), np.dtype(f"i{dtype.itemsize}")
-    exponent_bits = np.array(np.inf, dtype).view(integer)
-    power = jax.lax.bitcast_convert_type(jax.lax.bitcast_convert_type(unit, integer) & exponent_bits, dtype)
-    return jnp.where((power > 0) & (power < jnp.inf), power, 1)
-
-
 class _Rates(eqx.Module):
     """The field in the solver's units, and its linearisation acting on the probe."""
 
@@ -385,17 +392,12 @@ def _terms(field: Field, start: PyTree, scaled: _Scaled, options: Options) -> tu
     way = probe = None
     if options.adaptive and options.probe is not False:
         way = _probe.linearisation(lambda y: scaled.rate(field, jnp.zeros_like(scaled.time_unit), y), start)
-    if way is not None:
         probe = _probe.direction(start) if options.probe is True else options.probe
-    drift: Any = diffrax.ODETerm(
-        _Rates(field, None if options.stiff else way, not may_be_unstable(options.solver))
-    )
+    drift: Any = diffrax.ODETerm(_Rates(field, None if options.stiff else way, options.implicit))
     if options.noise is None:
         return drift, (start, probe)
     amplitude, still = _amplitude(options.noise, start, scaled), jax.tree.map(jnp.zeros_like, probe)
-    kicks = _NoiseTerm(
-        options.noise.key, (amplitude, still), scaled.time(options.step), held=options.adaptive
-    )
+    kicks = _NoiseTerm(options.noise.key, (amplitude, still), scaled.time(options.step), options.adaptive)
     return diffrax.MultiTerm(drift, kicks), (start, probe)
 
 
@@ -403,14 +405,12 @@ def _amplitude(noise: Noise, start: PyTree, scaled: _Scaled) -> PyTree:
     """In the solver's units, for each entry of the state. A complex one's two parts share its variance."""
 
     def spread(amplitude: Array, y: Array) -> Array:
-        return (amplitude * ((1 + 1j) / 2**0.5 if jnp.iscomplexobj(y) else 1) * jnp.ones_like(y)).astype(
-            y.dtype
-        )
+        parts = (1 + 1j) / 2**0.5 if jnp.iscomplexobj(y) else 1
+        return jnp.broadcast_to(amplitude * parts, y.shape).astype(y.dtype)
 
     amplitudes = jax.tree.map(spread, jax.tree.broadcast(noise.amplitude, start), scaled.restore(start))
-    return jax.tree.map(
-        lambda a, y: a.astype(y.dtype), scaled.reduce(amplitudes, jnp.sqrt(scaled.time_unit)), start
-    )
+    amplitudes = scaled.reduce(amplitudes, jnp.sqrt(scaled.time_unit))
+    return jax.tree.map(lambda a, y: a.astype(y.dtype), amplitudes, start)
 
 
 def _controller(start: PyTree, until: _Test | None, scaled: _Scaled, options: Options) -> Any:
@@ -460,12 +460,12 @@ def _adjoint(options: Options) -> diffrax.AbstractAdjoint:
     if adjoint is not None:
         return adjoint
     # diffrax sets aside √(2 max_steps) states, and clearing so many would outlast a usual run.
-    return diffrax.RecursiveCheckpointAdjoint(
-        _CHECKPOINTS if 2 * options.max_steps > _CHECKPOINTS**2 else None
-    )
+    long = 2 * options.max_steps > _CHECKPOINTS**2
+    return diffrax.RecursiveCheckpointAdjoint(_CHECKPOINTS if long else None)
 
 
-def _without_probe(t: Any, y: Carried, args: Any) -> PyTree:
+def _state(t: Any, y: Carried, args: Any) -> PyTree:
+    """What is saved: not the probe."""
     return y[0]
 
 
@@ -481,6 +481,6 @@ class _SavingAt(diffrax.AbstractAdjoint):
     max_steps: int = eqx.field(static=True)
 
     def loop(self, *, saveat: diffrax.SaveAt, max_steps: Any, **rest: Any) -> Any:  # type: ignore[override]
-        at_times = diffrax.SubSaveAt(ts=self.times, fn=_without_probe)
+        at_times = diffrax.SubSaveAt(ts=self.times, fn=_state)
         saveat = eqx.tree_at(lambda saveat: saveat.subs[1], saveat, at_times)
         return self.adjoint.loop(saveat=saveat, max_steps=self.max_steps, **rest)

@@ -1,8 +1,8 @@
-"""A local minimum of an energy, by Newton's method in a trust region, with products of the Hessian alone.
+"""A local minimum of an energy, by a trust-region Newton method that needs only Hessian-vector products.
 
-The line searches of optimistix and optax leap into other valleys, and their stopping rules take a saddle or a
-slow variable for the minimum. Here the region starts small and grows only while the quadratic model foretells
-the gradient, so no step clears a barrier. Each variable is judged against its own curvature.
+The line searches of optimistix and optax jump into other basins, and their stopping rules take a saddle or a
+slow variable for the minimum. Here the region starts small and grows only while the quadratic model predicts
+the gradient, so that steps do not clear barriers. Each variable is judged against its own curvature.
 
 A variable that its gradient presses on a bound, or would carry there, is left out of Newton's step, and every
 step is projected into the bounds.
@@ -20,11 +20,12 @@ import jax.numpy as jnp
 from jaxtyping import Array
 
 from jaxneuro._arrays import matmul, positive_or
-from jaxneuro._roots import Map, relative_size
+from jaxneuro._roots import Map, max_norm, relative_size
+from jaxneuro._xla import in_any_run
 from jaxneuro.dynamics._probe import direction
 
 _FIRST_RADIUS = 2.0**-7
-_STRIDE = 2.0**-3  # the longest step in a variable whose gradient the model does not foretell
+_STRIDE = 2.0**-3  # the longest step in a variable whose gradient the model does not predict
 _ALIKE = 30.0  # variables whose curvatures are within this factor of the greatest are not preconditioned
 _FORCING = 0.1  # the share of the gradient that conjugate gradients leave, far from the minimum
 _FAINT = 1e-3  # of a rounding error: the perturbation that finds a way down from a saddle
@@ -36,20 +37,19 @@ class Box(NamedTuple):
     low: Array
     high: Array
 
-    def clip(self, x: Array) -> Array:
-        return jnp.clip(x, self.low, self.high)
+    def clip(self, y: Array) -> Array:
+        return jnp.clip(y, self.low, self.high)
 
-    def holds(self, x: Array, gradient: Array) -> Array:
-        """Which variables are active: on a bound that keeps them from going downhill."""
-        pressed = ((x <= self.low) & (gradient > 0)) | ((x >= self.high) & (gradient < 0))
+    def active(self, y: Array, gradient: Array) -> Array:
+        """Which variables are on a bound that keeps them from going downhill."""
+        pressed = ((y <= self.low) & (gradient > 0)) | ((y >= self.high) & (gradient < 0))
         return pressed | (self.low == self.high)
 
 
 class Descent(NamedTuple):
-    """Where the descent stands. The unit of `x` is 1."""
+    """Where the descent stands. The unit of `y` is 1."""
 
-    x: Array
-    energy: Array
+    y: Array
     gradient: Array
     curvature: Array
     """Scaled by its inverse root on both sides, each row of the Hessian has a length of about 1."""
@@ -58,76 +58,93 @@ class Descent(NamedTuple):
     imbalance: Array
     """The gradient before the last step, over the curvature."""
     correction: Array
-    """The size of the last step, if it was Newton's whole."""
+    """The size of the last step, if it was a full Newton step."""
     steps: Array
     ok: Array
     over: Array
 
 
-def minimize(energy: Callable[[Array], Array], x: Array, box: Box, tolerance: Any, most: int) -> Descent:
-    """Descend from `x`, with at most about so many evaluations of the gradient or its derivative."""
-    x = box.clip(x)
-    value, gradient = jax.value_and_grad(energy)(x)
-    far, radius, no = jnp.full((), jnp.inf, x.dtype), jnp.full_like(x, _FIRST_RADIUS), jnp.array(False)
-    start = Descent(x, value, gradient, jnp.zeros_like(x), radius, far, far, jnp.int32(1), no, no)
-    end = jax.lax.while_loop(
-        lambda d: ~d.over & (d.steps < most), lambda d: _step(energy, box, d, tolerance, most), start
-    )
+def minimize(energy: Callable[[Array], Array], y: Array, box: Box, tolerance: Any, most: int) -> Descent:
+    """Descend from `y`, with at most about so many evaluations of the gradient or its derivative."""
+    far, radius, no = jnp.full((), jnp.inf, y.dtype), jnp.full_like(y, _FIRST_RADIUS), jnp.array(False)
+    start = Descent(box.clip(y), jnp.zeros_like(y), jnp.zeros_like(y), radius, far, far, jnp.int32(1), no, no)
+    end = jax.lax.while_loop(lambda d: ~d.over, lambda d: _step(energy, box, d, tolerance, most), start)
     return end._replace(ok=end.ok & (box.low <= box.high).all())
-
-
-def _size(x: Array) -> Array:
-    return jnp.abs(x).max()
 
 
 def _equilibrated(hessian: Map, curvature: Array, turn: Array) -> Array:
     """A better estimate of `Descent.curvature`, from two random products."""
     root = jnp.sqrt(positive_or(curvature, positive_or(curvature.max(), 1)))
-    rows = (hessian(direction(root, 2 * turn + k) / root) * root for k in range(2))
+    rows = jax.vmap(lambda k: hessian(direction(root, 2 * turn + k) / root) * root)(jnp.arange(2))
     return jnp.maximum(jnp.hypot(*rows), curvature / 16)  # both products may miss a row by chance
 
 
-def _conjugate_gradients(
-    hessian: Map, gradient: Array, weights: Array, radius: Array, allowed: Array, most: Array
-) -> tuple[Array, Array, Array]:
-    """A step down the quadratic model, whether it is the model's minimum, and the products that it took.
+class _Krylov(NamedTuple):
+    step: Array
+    residual: Array
+    search: Array
+    """The next direction."""
+    product: Array
+    """Of the residual with its preconditioned self."""
+    bend: Array
+    """step · H step."""
+    inside: Array
+    steps: Array
 
-    It ends at the region's edge if it gets there, or finds a direction in which the model curves down. Every
-    concave mode then has moved downhill, so it has not crossed a ridge.
+
+def _conjugate_gradients(
+    hessian: Map, gradient: Array, diagonal: Array, radius: Any, allowed: Array, most: Any
+) -> tuple[Array, Array, Array, Array]:
+    """A step down the quadratic model, whether it is the minimum, step · H step, and the products taken.
+
+    It ends at the region's edge if it gets there, or finds a direction of negative curvature. Every concave
+    mode then has moved downhill, so it has not crossed a ridge.
     """
-    unit = positive_or(_size(gradient / weights), 1)  # so that no square underflows
+    unit = positive_or(max_norm(gradient / diagonal), 1)  # so that no square underflows
     start, allowed, radius = gradient / unit, allowed / unit, radius / unit
 
-    def advance(carry: tuple) -> tuple:
-        step, residual, way, product, _, count = carry
-        response = hessian(way)
-        bend = matmul(way, response)
-        to_edge = jnp.where(way == 0, jnp.inf, (radius - jnp.sign(way) * step) / jnp.abs(way)).min()
+    def advance(last: _Krylov) -> _Krylov:
+        step, residual, search, product = last[:4]
+        response = hessian(search)
+        bend = matmul(search, response)
+        to_edge = jnp.where(search == 0, jnp.inf, (radius - jnp.sign(search) * step) / jnp.abs(search)).min()
         inside = product < bend * to_edge
         length = jnp.where(inside, product / bend, to_edge)
-        residual += length * response
-        after = matmul(residual, residual / weights)
-        return (
-            step + length * way,
-            residual,
-            after / product * way - residual / weights,
-            after,
-            inside,
-            count + 1,
-        )
+        step, residual = step + length * search, residual + length * response
+        after = matmul(residual, residual / diagonal)
+        search = after / product * search - residual / diagonal
+        return _Krylov(step, residual, search, after, last.bend + length**2 * bend, inside, last.steps + 1)
 
-    def unfinished(carry: tuple) -> Array:
-        return (jnp.abs(carry[1]) > allowed).any() & carry[4] & (carry[5] < most)
+    def unfinished(last: _Krylov) -> Array:
+        return (jnp.abs(last.residual) > allowed).any() & last.inside & (last.steps < most)
 
-    first = jnp.zeros_like(start), start, -start / weights, matmul(start, start / weights), True, jnp.int32(0)
-    step, residual, _, _, inside, count = jax.lax.while_loop(unfinished, advance, first)
-    return step * unit, inside & (jnp.abs(residual) <= allowed).all(), count
+    product = matmul(start, start / diagonal)
+    first = _Krylov(0 * start, start, -start / diagonal, product, 0 * unit, jnp.array(True), jnp.int32(0))
+    end = jax.lax.while_loop(unfinished, advance, first)
+    solved = end.inside & (jnp.abs(end.residual) <= allowed).all()
+    return end.step * unit, solved, end.bend * unit * unit, end.steps
+
+
+def _preconditioner(diagonal: Array) -> Array:
+    return jnp.where(_ALIKE * diagonal < diagonal.max(), diagonal, diagonal.max())
+
+
+def solve_at(end: Descent, active: Array, tolerance: Array, most: int, hessian: Map, right: Array) -> Array:
+    """Solve with the Hessian at a minimum, whose `active` rows and columns are the identity's; or NaN.
+
+    It is positive semidefinite, so conjugate gradients do, and compile in a fraction of the time of GMRES.
+    """
+    diagonal = _preconditioner(positive_or(end.curvature, positive_or(end.curvature.max(), 1)))
+    inner, root = jnp.where(active, 0, right), jnp.sqrt(diagonal)
+    allowed = jnp.maximum(10 * tolerance, 30 * jnp.finfo(right.dtype).eps) * max_norm(inner / root) * root
+    answer, solved, *_ = _conjugate_gradients(hessian, -inner, diagonal, jnp.inf, allowed, most)
+    return jnp.where(solved, jnp.where(active, right, answer), jnp.nan)
 
 
 class _Trial(NamedTuple):
     share: Array
-    x: Array
-    energy: Array
+    """Of the step."""
+    y: Array
     gradient: Array
     missed: Array
     """By how much the model missed each entry of the new gradient, over the curvature."""
@@ -136,93 +153,96 @@ class _Trial(NamedTuple):
 
 
 def _step(energy: Callable[[Array], Array], box: Box, here: Descent, tolerance: Any, most: int) -> Descent:
-    x, eps, scale = here.x, jnp.finfo(here.x.dtype).eps, 1 + jnp.abs(here.x)
-    linear = jax.linearize(jax.grad(energy), x)[1]
+    y, eps, scale = here.y, jnp.finfo(here.y.dtype).eps, 1 + jnp.abs(here.y)
+    whole, linear, value = jax.linearize(lambda y: jax.value_and_grad(energy)(y)[::-1], y, has_aux=True)
+    active = box.active(y, whole)
+    gradient = jnp.where(active, 0, whole)
 
-    held = box.holds(x, here.gradient)
-    whole_gradient, here = here.gradient, here._replace(gradient=jnp.where(held, 0, here.gradient))
-
-    def hessian(v: Array, without: Array = held) -> Array:
-        # An energy may lack a curvature at a point.
+    def hessian(v: Array, without: Array = active) -> Array:
+        # An energy may lack a second derivative at a point.
         return jnp.where(without, 0, jnp.nan_to_num(linear(jnp.where(without, 0, v)), posinf=0, neginf=0))
 
-    curvature = jnp.where(held, here.curvature, _equilibrated(hessian, here.curvature, here.steps))
-    weights = jnp.where(held, 0, jnp.maximum(curvature, jnp.abs(here.gradient) / here.radius))
-    weights = positive_or(weights, positive_or(weights.max(), 1))
-    downhill = x - here.gradient / weights
-    landing = held | (downhill < box.low) | (downhill > box.high)
+    curvature = jnp.where(active, here.curvature, _equilibrated(hessian, here.curvature, here.steps))
+    diagonal = jnp.where(active, 0, jnp.maximum(curvature, jnp.abs(gradient) / here.radius))
+    diagonal = positive_or(diagonal, positive_or(diagonal.max(), 1))
+    downhill = y - gradient / diagonal
+    landing = active | (downhill < box.low) | (downhill > box.high)
 
-    # Near rest the gradient may be rounding, or hide a slow variable or a saddle. So the model is solved to
-    # the end, with a faint perturbation, and the descent is over when no step from it does any good.
-    rounding, blurred = eps * weights * scale, 3 * eps**0.5
-    imbalance = relative_size(jnp.where(here.gradient == 0, 0, here.gradient / curvature), x)
+    # Near the minimum the gradient may be rounding, or hide a slow variable or a saddle. So the model is
+    # solved exactly, with a faint perturbation, and the descent is over when no step from it does any good.
+    rounding, blurred = eps * diagonal * scale, 3 * eps**0.5
+    imbalance = relative_size(jnp.where(gradient == 0, 0, gradient / curvature), y)
     stalled = (imbalance <= blurred) & (imbalance > here.imbalance / 2)
     near = stalled | (imbalance <= jnp.maximum(tolerance, 8 * eps))
+    # That solve is long, and a batch goes at its slowest member's speed, so members wait to do it together.
+    idle = here.over | (near & in_any_run(~near & ~here.over))
     radius = jnp.where(near, jnp.maximum(here.radius, _FIRST_RADIUS), here.radius)
-    rough = jnp.maximum(rounding, _FORCING * _size(here.gradient / weights) * weights)
-    inwards = jnp.where(x <= box.low, -1, jnp.where(x >= box.high, 1, direction(x)))
-    step, whole, products = _conjugate_gradients(
+    rough = jnp.maximum(rounding, _FORCING * max_norm(gradient / diagonal) * diagonal)
+    inwards = jnp.where(y <= box.low, -1, jnp.where(y >= box.high, 1, direction(y)))
+    step, solved, bend, products = _conjugate_gradients(
         lambda v: hessian(v, landing),
-        jnp.where(landing, 0, here.gradient + jnp.where(near, _FAINT * rounding * inwards, 0)),
-        jnp.where(_ALIKE * weights < weights.max(), weights, weights.max()),
+        jnp.where(landing | idle, 0, gradient + jnp.where(near, _FAINT * rounding * inwards, 0)),
+        _preconditioner(diagonal),
         radius,
         jnp.where(near, _FAINT / 100 * rounding, rough),
         most - here.steps,
     )
-    step = jnp.where(landing, downhill - x, step)
-    size = relative_size(step, x)
-    polishing = whole & (size <= blurred)
-    jitter = near & polishing & (size >= here.correction)
-    curved = jnp.abs(matmul(step, hessian(step))) > 30 * eps * matmul(step, weights * step)
+    step = jnp.where(landing, downhill - y, step)
+    size = relative_size(step, y)
+    polishing = near & solved & (size <= blurred)
+    jitter = polishing & (size >= here.correction)
+    curved = jnp.abs(bend) > 30 * eps * matmul(step, diagonal * step)
 
     def attempt(last: _Trial) -> _Trial:
         share = last.share / 4
-        new = box.clip(x + share * step)
-        value, everywhere = jax.value_and_grad(energy)(new)
-        moved, gradient = new - x, jnp.where(held, 0, everywhere)
+        new = box.clip(y + share * step)
+        new_value, everywhere = jax.value_and_grad(energy)(new)
+        moved, new_gradient = new - y, jnp.where(active, 0, everywhere)
         response = hessian(moved)
-        fall, foretold = here.energy - value, -matmul(moved, here.gradient + response / 2)
-        error = gradient - here.gradient - response
-        missed = jnp.maximum(jnp.abs(error) - 4 * rounding, 0) / weights
-        noise = eps * jnp.maximum(jnp.abs(here.energy), jnp.abs(value))
-        fell = (fall > 4 * noise) & (fall > jnp.where(near, 0.5, 0.25) * foretold)
-        fell &= fall < 2 * jnp.maximum(foretold, -matmul(moved, gradient))  # more would be another valley
+        fall, predicted = value - new_value, -matmul(moved, gradient + response / 2)
+        error = new_gradient - gradient - response
+        missed = jnp.maximum(jnp.abs(error) - 4 * rounding, 0) / diagonal
+        noise = eps * jnp.maximum(jnp.abs(value), jnp.abs(new_value))
+        fell = (fall > 4 * noise) & (fall > jnp.where(near, 0.5, 0.25) * predicted)
+        fell &= fall < 2 * jnp.maximum(predicted, -matmul(moved, new_gradient))  # more would be another basin
         # Where rounding hides the fall in the energy, the gradient can still confirm the model.
-        confirmed = (_size(missed) < _size(moved) / 4) & (fall >= -4 * (noise + (rounding * scale).max()))
-        sloped = (share == 1) & (jnp.abs(matmul(moved, error)) < foretold / 8)
+        confirmed = (max_norm(missed) < max_norm(moved) / 4) & (
+            fall >= -4 * (noise + (rounding * scale).max())
+        )
+        sloped = (share == 1) & (jnp.abs(matmul(moved, error)) < predicted / 8)
         taken = fell | (confirmed & (~near | curved | sloped) & ~jitter)
         # One variable may clear a barrier that the others' fall hides.
         taken &= ~((missed > jnp.abs(moved) / 2) & (jnp.abs(moved) > _STRIDE * jnp.sqrt(scale))).any()
-        taken &= jnp.isfinite(value) & jnp.isfinite(gradient).all()
-        return _Trial(share, new, value, everywhere, missed, taken, last.steps + 2)
+        taken &= jnp.isfinite(new_value) & jnp.isfinite(new_gradient).all()
+        return _Trial(share, new, everywhere, missed, taken, last.steps + 2)
 
     def untaken(last: _Trial) -> Array:
         shorter = (last.share * size > tolerance) & (size < jnp.inf) & ~jitter
-        return ~last.taken & ((last.share > 1) | shorter)
+        return ~last.taken & ((last.share > 1) | shorter) & ~idle
 
     steps = here.steps + 4 + products
-    trial = jax.lax.while_loop(
-        untaken, attempt, _Trial(jnp.full_like(size, 4), *here[:3], x, jnp.array(False), steps)
+    trial = _Trial(jnp.full_like(size, 4), y, gradient, y, jnp.array(False), steps)
+    trial = jax.lax.while_loop(untaken, attempt, trial)
+    finite = jnp.isfinite(value) & jnp.isfinite(gradient).all() & jnp.isfinite(size)
+    ok = near & finite & (~trial.taken | (solved & (size <= tolerance))) & (steps < most)
+    stuck = ~trial.taken & ((imbalance > blurred) | near)
+    after = Descent(
+        y=jnp.where(trial.taken, trial.y, y),
+        gradient=jnp.where(trial.taken, trial.gradient, whole),
+        curvature=curvature,
+        radius=_next_radius(radius, trial, trial.share * jnp.abs(step)),
+        imbalance=imbalance,
+        correction=jnp.where(polishing, size, jnp.inf),
+        steps=trial.steps,
+        ok=ok,
+        over=ok | ~finite | stuck | (trial.steps >= most),
     )
-    finite = jnp.isfinite(here.energy) & jnp.isfinite(here.gradient).all() & jnp.isfinite(size)
-    ok = near & finite & (~trial.taken | (whole & (size <= tolerance))) & (steps < most)
-    lengths = trial.share * jnp.abs(step)
+    return jax.tree.map(lambda old, new: jnp.where(idle, old, new), here, after)
+
+
+def _next_radius(radius: Array, trial: _Trial, lengths: Array) -> Array:
+    """Each variable's grows where the model predicted its gradient, and shrinks where it was far off."""
     growth = jnp.where(trial.missed <= lengths / 200, 4, jnp.where(trial.missed <= lengths / 12, 2, 1))
     strayed = (trial.missed > lengths / 2) & (lengths > jnp.maximum(radius / 2, _FIRST_RADIUS))
     radius = jnp.where(trial.share < 1, jnp.minimum(radius, 2 * lengths.max()), radius)
-    x, value, gradient = (
-        jnp.where(trial.taken, new, old)
-        for new, old in zip(trial[1:4], (x, here.energy, whole_gradient), strict=True)
-    )
-    return Descent(
-        x,
-        value,
-        gradient,
-        curvature,
-        radius=jnp.where(strayed, lengths / 2, jnp.maximum(growth * lengths, radius)),
-        imbalance=imbalance,
-        correction=jnp.where(near & polishing, size, jnp.inf),
-        steps=trial.steps,
-        ok=ok,
-        over=ok | ~finite | (~trial.taken & ((imbalance > blurred) | near)),
-    )
+    return jnp.where(strayed, lengths / 2, jnp.maximum(growth * lengths, radius))

@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, PyTree
 
-from jaxneuro._arrays import as_float, require
+from jaxneuro._arrays import as_float, jit, positive_or, require
 from jaxneuro._saveable import saveable
 from jaxneuro.dynamics._amplifiers import Amplifier, Tanh, Vector, as_amplifier
 from jaxneuro.dynamics._schedules import Schedule, Signal, as_signal, value_at
@@ -73,7 +73,24 @@ class Network(eqx.Module):
 
     def check(self, v: Array | None = None) -> None:
         """Raise `ValueError` for a wrong shape, or for a wrong value that is not being traced."""
-        check(self, v)
+        if not isinstance(self.weights, Operator):
+            shape = self.weights.shape
+            if len(shape) != 2 or shape[0] != shape[1] or not shape[0]:
+                raise ValueError(
+                    f"weights must be a square matrix, got shape {shape}; use jax.vmap for a batch"
+                )
+        if v is not None and v.shape != (self.size,):
+            raise ValueError(f"expected {self.size} voltages, got shape {v.shape}; use jax.vmap for a batch")
+        values = {name: value_at(getattr(self, name), 0.0) for name in ("current", *_POSITIVE)}
+        for name, value in values.items():
+            if value.shape not in ((), (1,), (self.size,)):
+                raise ValueError(f"{name} must be one number or {self.size}, got shape {value.shape}")
+        require(self.weights, np.isfinite, "weights must be finite")
+        require(values["current"], np.isfinite, "current must be finite")
+        require(values["gain"], np.isfinite, "gain must be finite")
+        require(self.resistance, lambda r: r > 0, "resistance must be positive")
+        require(self.capacitance, lambda c: (c > 0) & (c < np.inf), "capacitance must be positive and finite")
+        require(v, np.isfinite, "voltages must be finite")
 
 
 class Setup(NamedTuple):
@@ -83,30 +100,8 @@ class Setup(NamedTuple):
     v0: Vector
 
 
-def check(net: Network, v: Array | None = None) -> None:
-    """Raise `ValueError` for a wrong shape, or for a wrong value that is not being traced."""
-    if not isinstance(net.weights, Operator):
-        shape = net.weights.shape
-        if len(shape) != 2 or shape[0] != shape[1] or not shape[0]:
-            raise ValueError(f"weights must be a square matrix, got shape {shape}; use jax.vmap for a batch")
-    if v is not None and v.shape != (net.size,):
-        raise ValueError(f"expected {net.size} voltages, got shape {v.shape}; use jax.vmap for a batch")
-    values = {
-        name: value_at(getattr(net, name), 0.0) for name in ("current", "resistance", "capacitance", "gain")
-    }
-    for name, value in values.items():
-        if value.shape not in ((), (1,), (net.size,)):
-            raise ValueError(f"{name} must be one number or {net.size}, got shape {value.shape}")
-    require(net.weights, np.isfinite, "weights must be finite")
-    require(values["current"], np.isfinite, "current must be finite")
-    require(values["gain"], np.isfinite, "gain must be finite")
-    require(net.resistance, lambda r: r > 0, "resistance must be positive")
-    require(net.capacitance, lambda c: (c > 0) & np.isfinite(c), "capacitance must be positive and finite")
-    require(v, np.isfinite, "voltages must be finite")
-
-
 def check_constant(net: Network) -> None:
-    check(net)
+    net.check()
     if net.schedules:
         name = type(net.schedules[0]).__name__
         raise ValueError(f"this needs a constant gain and current, but the network has a {name}")
@@ -114,16 +109,14 @@ def check_constant(net: Network) -> None:
 
 def knee(net: Network) -> Vector:
     """The voltage over which each amplifier bends."""
-    gain = jnp.abs(as_float(net.gain))
-    return jnp.broadcast_to(1 / jnp.where(gain > 0, gain, 1), (net.size,))
+    return jnp.broadcast_to(1 / positive_or(jnp.abs(as_float(net.gain)), 1), (net.size,))
 
 
 def harmless(model: Any) -> Any:
     """The model with finite numbers in place of those that fail a run, so that a zero cotangent stays 0."""
     if isinstance(model, Network):
-        model = eqx.tree_at(
-            lambda net: (net.resistance, net.capacitance), model, replace_fn=lambda x: jnp.where(x > 0, x, 1)
-        )
+        parts = positive_or(model.resistance, 1), positive_or(model.capacitance, 1)
+        model = eqx.tree_at(lambda net: (net.resistance, net.capacitance), model, parts)
     return jax.tree.map(lambda x: jnp.where(jnp.isnan(x), 1, x) if eqx.is_inexact_array(x) else x, model)
 
 
@@ -141,24 +134,20 @@ def _charging(net: Network, t: Any, v: Vector, x: Vector) -> Vector:
 
 def time_constants(net: Network, t: Any) -> Vector:
     """Each neuron's R C; for one with no leak, the time in which its synapses move it across the knee."""
-    wobble = jnp.cos(jnp.arange(net.size) ** 1.5) * value_at(net.gain, t)
-    synaptic = jnp.abs(synaptic_current(net.weights, wobble)).max()
-    conductance = jnp.where(
-        jnp.isinf(net.resistance), jnp.where(synaptic > 0, synaptic, 1), 1 / net.resistance
-    )
+    outputs = jnp.cos(jnp.arange(net.size) ** 1.5) * value_at(net.gain, t)
+    synaptic = positive_or(jnp.abs(synaptic_current(net.weights, outputs)).max(), 1)
+    conductance = jnp.where(jnp.isinf(net.resistance), synaptic, 1 / net.resistance)
     return jnp.broadcast_to(net.capacitance / conductance, (net.size,))
 
 
 def output(net: Network, v: Any, t: Any = 0.0) -> Float[Array, "*batch neurons"]:
     """The amplifiers' outputs φ(v) at time `t`. Leading axes of `v` and `t` broadcast."""
-    return _over_states(net, v, t, "(n)", lambda v, t: net.amplifier(v, value_at(net.gain, t)))
+    return _over_states(_output, "(n)", net, *_checked(net, v, t))
 
 
 def velocity(net: Network, v: Any, t: Any = 0.0) -> Float[Array, "*batch neurons"]:
     """dv/dt at time `t`. Leading axes of `v` and `t` broadcast."""
-    return _over_states(
-        net, v, t, "(n)", lambda v, t: _charging(net, t, v, net.amplifier(v, value_at(net.gain, t)))
-    )
+    return _over_states(_velocity, "(n)", net, *_checked(net, v, t))
 
 
 def energy(net: Network, v: Any, t: Any = 0.0) -> Float[Array, "*batch"]:
@@ -167,23 +156,34 @@ def energy(net: Network, v: Any, t: Any = 0.0) -> Float[Array, "*batch"]:
     It never rises along a trajectory if W is symmetric, φ increases, and gain and current are constant.
     Leading axes of `v` and `t` broadcast, so `energy(net, run.trajectory, run.times)` is a whole curve.
     """
-
-    def one(v: Vector, t: Array) -> Array:
-        gain = value_at(net.gain, t)
-        x = net.amplifier(v, gain)
-        drive = synaptic_current(net.weights, x) / 2 + value_at(net.current, t)
-        return jnp.sum(net.amplifier.integral(v, gain) / net.resistance - x * drive)
-
-    return _over_states(net, v, t, "()", one)
+    return _over_states(_energy, "()", net, *_checked(net, v, t))
 
 
-def _over_states(net: Network, v: Any, t: Any, result: str, function: Any) -> Array:
-    v = as_float(v)
-    check(net)
-    if v.shape[-1:] != (net.size,):
+def _output(net: Network, v: Vector, t: Array) -> Vector:
+    return net.amplifier(v, value_at(net.gain, t))
+
+
+def _velocity(net: Network, v: Vector, t: Array) -> Vector:
+    return _charging(net, t, v, _output(net, v, t))
+
+
+def _energy(net: Network, v: Vector, t: Array) -> Array:
+    x = _output(net, v, t)
+    drive = synaptic_current(net.weights, x) / 2 + value_at(net.current, t)
+    return jnp.sum(net.amplifier.integral(v, value_at(net.gain, t)) / net.resistance - x * drive)
+
+
+def _checked(net: Network, v: Any, t: Any) -> tuple[Array, Array]:
+    net.check()
+    if (v := as_float(v)).shape[-1:] != (net.size,):
         raise ValueError(f"expected {net.size} voltages along the last axis, got shape {v.shape}")
+    return v, as_float(t)
+
+
+@jit
+def _over_states(function: Callable[..., Array], result: str, net: Network, v: Array, t: Array) -> Array:
     with jax.numpy_rank_promotion("allow"):
-        return jnp.vectorize(function, signature=f"(n),()->{result}")(v, as_float(t))
+        return jnp.vectorize(partial(function, net), signature=f"(n),()->{result}")(v, t)
 
 
 def parametrize(
@@ -206,7 +206,7 @@ def parametrize(
         >>> build(params).weights.tolist()
         [[0.0, 1.0], [1.0, 0.0]]
     """
-    check(net)
+    net.check()
     if unknown := [name for name in train if name not in _TRAINABLE]:
         raise ValueError(f"cannot train {unknown}; choose from {list(_TRAINABLE)}")
     # A field that is all zeros takes its scale from the leak current at the amplifiers' knee.
@@ -228,14 +228,11 @@ def parametrize(
     def build(params: dict[str, PyTree]) -> Network:
         fields = {name: getattr(net, name) for name in _TRAINABLE}
         for name, deltas in params.items():
-            fields[name] = jax.tree.map(
-                partial(change, name), deltas, fields[name], is_leaf=lambda x: x is None
-            )
+            changed = partial(change, name)
+            fields[name] = jax.tree.map(changed, deltas, fields[name], is_leaf=lambda x: x is None)
         if symmetric:
-            weights = fields["weights"]
-            fields["weights"] = (
-                weights.symmetrized() if isinstance(weights, Operator) else (weights + weights.T) / 2
-            )
+            w = fields["weights"]
+            fields["weights"] = w.symmetrized() if isinstance(w, Operator) else (w + w.T) / 2
         return Network(**fields, amplifier=net.amplifier)
 
     return jax.tree.map_with_path(zeros, {name: getattr(net, name) for name in train}), build

@@ -9,12 +9,11 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
-import optimistix
 from jax.flatten_util import ravel_pytree
 from jaxtyping import Array, PyTree
 
 from jaxneuro._random import jitter
-from jaxneuro._roots import frozen
+from jaxneuro._roots import frozen, max_norm
 
 Rate = Callable[[PyTree], PyTree]
 Linearisation = Callable[[Rate, PyTree, PyTree], tuple[PyTree, PyTree]]
@@ -36,7 +35,7 @@ def direction(state: PyTree, turn: Any = 0) -> PyTree:
 def error_norm(errors: tuple[PyTree, PyTree]) -> Array:
     """Of the state and of the probe, each as much as it counts."""
     state, probe = errors
-    return optimistix.max_norm((state, jax.tree.map(lambda e: e / _SLACK, probe)))
+    return max_norm((state, jax.tree.map(lambda e: e / _SLACK, probe)))
 
 
 def capped(probe: Array) -> Array:
@@ -54,16 +53,14 @@ def _by_transpose(rate: Rate, state: PyTree, probe: PyTree) -> tuple[PyTree, PyT
     return state_rate, pull_back(probe)[0]
 
 
-def linearisation(rate: Rate, state: PyTree) -> Linearisation | None:
-    """A way to differentiate `rate`, or None if JAX has none, and so there is no gradient to protect."""
+def linearisation(rate: Rate, state: PyTree) -> Linearisation:
+    """Forward mode, if `rate` has it."""
     batch = jax.tree.map(lambda y: jax.ShapeDtypeStruct((1, *y.shape), y.dtype), state)
-    for way in _by_jacobian, _by_transpose:
-        try:  # Without the vmap, forward mode through a custom_vjp would be refused only when it compiles.
-            jax.eval_shape(jax.vmap(lambda probe, way=way: way(rate, state, probe)), batch)
-        except (TypeError, ValueError, NotImplementedError):
-            continue
-        return way
-    return None
+    try:  # Without the vmap, forward mode through a custom_vjp would be refused only when it compiles.
+        jax.eval_shape(jax.vmap(lambda probe: _by_jacobian(rate, state, probe)), batch)
+    except (TypeError, NotImplementedError):
+        return _by_transpose
+    return _by_jacobian
 
 
 def rates(

@@ -1,4 +1,4 @@
-"""Stable resting states: of a network as it runs, and by quicker ways of a network or a field."""
+"""Stable equilibria of a network or a field: at the end of a trajectory, or by fixed-point iteration."""
 
 from collections.abc import Callable
 from functools import partial
@@ -9,47 +9,35 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 import lineax
-import optimistix
 from jax.flatten_util import ravel_pytree
-from jaxtyping import Array, Bool, Int, PyTree
+from jaxtyping import Array, Bool, PyTree
 
-from jaxneuro._arrays import as_duration, as_float, jit, require, whole, without_gradient
+from jaxneuro._arrays import as_duration, as_float, jit, without_gradient
 from jaxneuro._masking import nan_unless
-from jaxneuro._roots import (
-    LinearSolver,
-    Map,
-    default_tolerance,
-    frozen,
-    implicit_root,
-    solve_linear,
-    vector_solver,
-)
+from jaxneuro._roots import LinearSolver, Map, frozen, implicit_root, max_norm, solve_linear, vector_solver
 from jaxneuro.dynamics._amplifiers import Linear, Tanh, Unipolar, Vector
 from jaxneuro.dynamics._integrate import MAX_STEPS, Options, solve
-from jaxneuro.dynamics._network import Network, check, harmless, knee, time_constants, velocity
+from jaxneuro.dynamics._network import Network, harmless, knee, time_constants, velocity
 from jaxneuro.dynamics._probe import direction
+from jaxneuro.dynamics._schedules import value_at
 from jaxneuro.dynamics._simulate import Equation, NetworkEquation, Run, State
 from jaxneuro.dynamics._stable_root import Problem, stable_root
+from jaxneuro.dynamics._state import (
+    MAX_EVALUATIONS,
+    Rest,
+    Units,
+    checked_limits,
+    state_and_unit,
+    tolerance_for,
+)
 from jaxneuro.dynamics._weights import synaptic_current
 
-MAX_EVALUATIONS = 10_000
 _PATIENCE = 1000.0  # time constants that `settle` waits by default
 _REST_SLACK = 100.0  # the solver's own jitter about an equilibrium stays below this many tolerances
 _DECAYED = 1e-2  # the share of a perturbation that may remain when a run stops
 _NEAR = 0.05  # of each entry's scale: how far the root may lie from where a run stopped
 _REFINING = 4  # evaluations for each step of the run, which takes a dozen
 _RELAXATIONS = 5
-
-
-class Rest(NamedTuple):
-    """What `relax`, `relax_field` and `relax_energy` return."""
-
-    state: PyTree
-    """At rest; a network's voltages. NaN unless `ok`, or `keep_last`."""
-    ok: Bool[Array, ""]
-    """Whether every entry is at rest within the tolerance, and no perturbation of the state grows."""
-    steps: Int[Array, ""]
-    """Evaluations of the field or of its derivative."""
 
 
 def settle(
@@ -62,7 +50,7 @@ def settle(
     tolerance: Any = None,
     max_steps: int = MAX_STEPS,
 ) -> Run:
-    """Run from `v0` until every schedule has ended and the network rests at a stable equilibrium.
+    """Run from `v0` until every schedule has ended and the network reaches a stable equilibrium.
 
     `ok` is false, and the voltages NaN, if that has not happened by `max_duration` (by default 1,000 of the
     longest R C after the schedules end). A network balanced on an unstable equilibrium has not settled.
@@ -72,10 +60,10 @@ def settle(
     Their linear solve is dense up to 512 neurons, and matrix-free above; if it fails, they are NaN.
     `adjoint=diffrax.ImplicitAdjoint(linear_solver=...)` replaces it.
 
-    `relax` is quicker, where any stable resting state will do and its time does not matter.
+    `relax` is faster, where any stable equilibrium will do and the settling time does not matter.
     """
     v0 = as_float(v0)
-    check(net, v0)
+    net.check(v0)
     if max_duration is not None:
         max_duration = as_duration(max_duration)
     if not isinstance(adjoint, diffrax.ImplicitAdjoint | None):
@@ -92,7 +80,7 @@ def settle(
 
 
 def relax(net: Network, v0: Any, *, tolerance: Any = None, max_steps: int = MAX_EVALUATIONS) -> Rest:
-    """A stable resting state of a network, mostly far sooner than by `settle`, with the same gradient.
+    """A stable equilibrium of a network, usually far sooner than by `settle`, with the same gradient.
 
     Of several, it may reach another than the circuit would from `v0`.
 
@@ -106,7 +94,7 @@ def relax(net: Network, v0: Any, *, tolerance: Any = None, max_steps: int = MAX_
         2.000
     """
     v0 = as_float(v0)
-    check(net, v0)
+    net.check(v0)
     if net.schedules:
         raise ValueError("relax needs a constant gain and current: use dynamics.settle to follow a schedule")
     return _relax_network(net, v0, *checked_limits(tolerance, max_steps))
@@ -121,62 +109,17 @@ def relax_field(
     tolerance: Any = None,
     max_steps: int = MAX_EVALUATIONS,
 ) -> Rest:
-    """A stable resting state of d(state)/dt = field(state, args), from any pytree `state`.
+    """A stable equilibrium of d(state)/dt = field(state, args), from any pytree `state`.
 
-    Derivatives by `args`, and by whatever `field` closes over, are those of the resting state, by the
+    Derivatives by `args`, and by whatever `field` closes over, are those of the equilibrium, by the
     implicit function theorem, in either mode. They are zero by `state`.
 
     Args:
         state_unit: the typical size of the state, as one number or a pytree prefix.
         tolerance: the error allowed in each entry, relative to its size plus its `state_unit`.
     """
-    return _relax_field(
-        field, *state_and_unit(state, state_unit), args, *checked_limits(tolerance, max_steps)
-    )
-
-
-def checked_limits(tolerance: Any, max_steps: int) -> tuple[Array | None, int]:
-    require(tolerance, lambda tolerance: tolerance > 0, "tolerance must be positive")
-    return jax.tree.map(as_float, tolerance), whole(max_steps, "max_steps", 1)
-
-
-def is_numbers(node: Any) -> bool:
-    """Whether a part of a pytree is an array that was written as a list."""
-    return isinstance(node, list) and all(isinstance(x, int | float) or is_numbers(x) for x in node)
-
-
-def state_and_unit(state: PyTree, unit: PyTree) -> tuple[PyTree, PyTree]:
-    require(unit, lambda unit: unit > 0, "state_unit must be positive")
-    state, unit = jax.tree.map(as_float, (state, unit), is_leaf=is_numbers)
-    return state, unit
-
-
-class Units(NamedTuple):
-    """Turns a pytree state into one vector of entries in their own units, and back."""
-
-    units: Array
-    unravel: Callable[[Array], PyTree]
-
-    @classmethod
-    def of(cls, state: PyTree, unit: PyTree) -> "Units":
-        spread = jax.tree.map(jnp.full_like, state, jax.tree.broadcast(unit, state))
-        return cls(*ravel_pytree(jax.lax.stop_gradient(spread)))
-
-    def reduce(self, state: PyTree) -> Array:
-        return (ravel_pytree(state)[0] / self.units).astype(self.units.dtype)
-
-    def restore(self, y: Array) -> PyTree:
-        return self.unravel(y * self.units)
-
-    def rest(self, field: Map, found: Array, ok: Array, safe: Array) -> PyTree:
-        """The state `found`, with the derivatives of a root of `field`; NaN unless `ok`."""
-        found = jax.lax.stop_gradient(jnp.where(ok, found, jnp.nan_to_num(safe)))
-        return self.restore(nan_unless(ok, implicit_root(field, found, vector_solver(ok))))
-
-
-def tolerance_for(tolerance: Array | None, like: Array) -> Array:
-    chosen = default_tolerance(like.dtype) if tolerance is None else tolerance
-    return jax.lax.stop_gradient(jnp.asarray(chosen, like.dtype))
+    state, unit = state_and_unit(state, state_unit)
+    return _relax_field(field, state, unit, args, *checked_limits(tolerance, max_steps))
 
 
 @jit
@@ -191,20 +134,18 @@ def _relax_field(field: Any, state: PyTree, unit: PyTree, args: Any, tolerance: 
         return units.reduce(field(units.restore(y), args))
 
     end = stable_root(Problem(frozen(scaled, start), 1, 1, tolerance_for(tolerance, start)), start, max_steps)
-    return Rest(units.rest(scaled, end.y, end.ok, start), end.ok, end.steps)
+    return units.root(scaled, end, start)
 
 
-def _pace(net: Network, t: Any, seconds: Array) -> Array:
-    """Each entry's speed beside the quickest; or 1, where an energy makes stability independent of it."""
+def _relative_rates(net: Network, t: Any, seconds: Array) -> Array:
+    """Each entry's rate relative to the fastest; or 1, where an energy makes stability independent of it."""
     if type(net.amplifier) not in (Tanh, Unipolar, Linear):
         return seconds.min() / seconds
     probes = jnp.stack([direction(seconds, turn) for turn in range(2)])
     forwards, transposed = jax.vjp(jax.vmap(lambda x: synaptic_current(net.weights, x)), probes)
     gap = jnp.abs(forwards - transposed(probes.astype(forwards.dtype))[0]).sum(axis=0)
-    has_energy = (gap <= 1e-3 * jnp.abs(forwards).sum(axis=0)).all() & (
-        NetworkEquation(net).gain(t) >= 0
-    ).all()
-    return jnp.where(has_energy, 1, seconds.min() / seconds)
+    symmetric = (gap <= 1e-3 * jnp.abs(forwards).sum(axis=0)).all()
+    return jnp.where(symmetric & (value_at(net.gain, t) >= 0).all(), 1, seconds.min() / seconds)
 
 
 @jit
@@ -222,14 +163,14 @@ def _relax_network(net: Network, v0: Array, tolerance: Array | None, max_steps: 
         return units.reduce(velocity(net, units.restore(y)) * seconds)
 
     start, fixed_drift = units.reduce(v0), frozen(drift, v0)
-    signal = optimistix.max_norm((start, fixed_drift(start)))
-    pace = _pace(fixed.net, 0.0, seconds).astype(start.dtype)
-    problem = Problem(fixed_drift, pace, jnp.clip(signal, 1e-12, 1), tolerance_for(tolerance, start))
+    signal = max_norm((start, fixed_drift(start)))
+    rates = _relative_rates(fixed.net, 0.0, seconds).astype(start.dtype)
+    problem = Problem(fixed_drift, rates, jnp.clip(signal, 1e-12, 1), tolerance_for(tolerance, start))
     end = stable_root(problem, start, max_steps)
-    return Rest(units.rest(drift, end.y, end.ok & sound, start), end.ok & sound, end.steps)
+    return units.root(drift, end._replace(ok=end.ok & sound), start)
 
 
-class _Leg(NamedTuple):
+class _Segment(NamedTuple):
     state: State
     time: Array
     ok: Array
@@ -275,12 +216,12 @@ def _settle(
         seconds = jnp.where(seconds > 0, seconds, 1).astype(units.units.dtype)
         return lambda y: units.reduce(equation.field(2 * time, units.restore(y))) * seconds, seconds
 
-    def run_on(last: _Leg) -> _Leg:
+    def run_on(last: _Segment) -> _Segment:
         """Run until all seems still, and refine that to the root. A slow mode may yet have far to go."""
         end = solve(_resumed_field, last.state, duration - last.time, (fixed, last.time), options)
         time, y = last.time + end.time, units.reduce(end.state)
         field, seconds = drift(fixed, time, end.state)
-        problem = Problem(field, _pace(fixed.net, time, seconds), 1, tolerance)
+        problem = Problem(field, _relative_rates(fixed.net, time, seconds), 1, tolerance)
         stopped = end.ok & (end.result == diffrax.RESULTS.event_occurred)
         budget = jnp.where(stopped, _REFINING * end.steps + (0 if solver is None else MAX_EVALUATIONS), 0)
         root = stable_root(problem, y, budget, implicit=solver is not None)
@@ -288,13 +229,13 @@ def _settle(
         still = (jnp.abs(field(y)) <= 10 * at_rest.precision * problem.scale(y)).all()
         ok = stopped & (jnp.abs(root.y - y) <= _NEAR * problem.scale(y)).all() & (root.ok | still)
         state = units.restore(jnp.where(ok & root.ok, root.y, y))
-        return _Leg(state, time, ok, last.steps + jnp.int32(end.steps), end.result, stopped)
+        return _Segment(state, time, ok, last.steps + jnp.int32(end.steps), end.result, stopped)
 
     no_time, result = jnp.zeros((), units.units.dtype), diffrax.RESULTS.successful
     end = jax.lax.while_loop(
         lambda last: last.stopped & ~last.ok & (last.steps < max_steps),
         run_on,
-        _Leg(start, no_time, jnp.array(False), jnp.int32(0), result, jnp.array(True)),
+        _Segment(start, no_time, jnp.array(False), jnp.int32(0), result, jnp.array(True)),
     )
 
     ok, equation = end.ok & fixed.is_physical(), NetworkEquation(harmless(net))
@@ -324,14 +265,11 @@ def _solve_conserving(solve: LinearSolver, inertia: Array, matrix: Map, right: A
 
 def _solve_by_lineax(adjoint: diffrax.ImplicitAdjoint, matrix: Map, right: Array) -> Array:
     """NaN in place of a wrong answer. A solver that reports success is allowed a larger residual."""
-    operator = lineax.FunctionLinearOperator(
-        matrix, jax.ShapeDtypeStruct(right.shape, right.dtype), adjoint.tags
-    )
+    like = jax.ShapeDtypeStruct(right.shape, right.dtype)
+    operator = lineax.FunctionLinearOperator(matrix, like, adjoint.tags)
     answer = lineax.linear_solve(operator, right, adjoint.linear_solver, throw=False)
-    allowed = jnp.where(answer.result == lineax.RESULTS.successful, 1e-2, 1e-4)
-    return jnp.where(
-        jnp.abs(matrix(answer.value) - right).max() <= allowed * jnp.abs(right).max(), answer.value, jnp.nan
-    )
+    allowed = jnp.where(answer.result == lineax.RESULTS.successful, 1e-2, 1e-4) * jnp.abs(right).max()
+    return jnp.where(jnp.abs(matrix(answer.value) - right).max() <= allowed, answer.value, jnp.nan)
 
 
 def _response(equation: NetworkEquation, t: Array, state: State, shift: PyTree) -> tuple[Vector, PyTree]:
@@ -342,7 +280,7 @@ def _response(equation: NetworkEquation, t: Array, state: State, shift: PyTree) 
 
 def _lags(equation: NetworkEquation, t: Array, state: State) -> tuple[Vector, PyTree]:
     """How far the amplifiers' state can move the outputs, and its time constants, which are at most `t`."""
-    shift = jax.tree.map(lambda wobble: 1 + wobble / 2, direction(state[1]))
+    shift = jax.tree.map(lambda noise: 1 + noise / 2, direction(state[1]))
     reach, rates = _response(equation, t, state, shift)
     return reach, jax.tree.map(lambda size, rate: jnp.minimum(size / jnp.abs(rate), t), shift, rates)
 
@@ -357,13 +295,13 @@ class _AtRest(eqx.Module):
 
     def __call__(self, t: Array, state: State, probe: State, args: tuple) -> Bool[Array, ""]:
         equation, t = args[0], args[1] + t
-        decayed, lags = optimistix.max_norm(probe[0]) < _DECAYED, state[1]
+        decayed, lags = max_norm(probe[0]) < _DECAYED, state[1]
         if jax.tree.leaves(state[1]):
             # Some shifts of a state last for ever and change nothing, so the outputs are the judge.
             reach, lags = _lags(equation, t, state)
-            remaining = optimistix.max_norm(_response(equation, t, state, probe[1])[0])
-            rounding = self.precision * optimistix.max_norm(equation.gain(t) * equation.output(t, state))
-            decayed &= remaining <= _DECAYED * optimistix.max_norm(reach) + rounding
+            remaining = max_norm(_response(equation, t, state, probe[1])[0])
+            rounding = self.precision * max_norm(equation.gain(t) * equation.output(t, state))
+            decayed &= remaining <= _DECAYED * max_norm(reach) + rounding
         still = jax.tree.map(self._is_still, state, equation.field(t, state), (self.constants, lags))
         return (t >= self.quiet_from) & decayed & jnp.stack(jax.tree.leaves(still)).all()
 

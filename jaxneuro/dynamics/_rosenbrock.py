@@ -118,13 +118,16 @@ class Rosenbrock(diffrax.AbstractAdaptiveSolver):
         if probe is None:
             results = advance(flat)
         else:
-            nudge, unravel_probe = ravel_pytree(probe)
-            results, slopes = jax.jvp(advance, (flat,), (nudge,))
-            slopes = jax.lax.stop_gradient(jnp.where(jnp.isfinite(slopes), slopes, 0))
-            # Where a fast part clips, its slope jumps, and no step would be short enough. It counts through
-            # what it does to the first leaf.
-            counted = jnp.where(jnp.arange(len(flat)) < sizes[0], slopes[1], 0)
-            probe, probe_error = unravel_probe(_probe.capped(nudge + slopes[0])), unravel_probe(counted)
+            perturbation, unravel_probe = ravel_pytree(probe)
+            results, tangents = jax.jvp(advance, (flat,), (perturbation,))
+            tangents = jax.lax.stop_gradient(jnp.where(jnp.isfinite(tangents), tangents, 0))
+            # Where a fast part clips, its derivative jumps, and no step would be short enough. It counts
+            # through what it does to the first leaf.
+            counted = jnp.where(jnp.arange(len(flat)) < sizes[0], tangents[1], 0)
+            probe, probe_error = (
+                unravel_probe(_probe.capped(perturbation + tangents[0])),
+                unravel_probe(counted),
+            )
         error = unravel(jnp.where(jnp.isnan(results[1]), jnp.inf, results[1])), probe_error
         dense = {"y0": y0, "powers": results[2:]}
         return (unravel(flat + results[0]), probe), error, dense, None, diffrax.RESULTS.successful

@@ -22,7 +22,7 @@ class Schedule(eqx.Module):
         """The value at time `t`."""
 
     def corners(self) -> Float[Array, " corners"]:
-        """Times at which the slope jumps, and which the solver must not step over."""
+        """Times at which the derivative jumps, and which the solver must not step over."""
         return jnp.zeros(0)
 
     def end(self) -> Float[Array, ""] | None:
@@ -35,21 +35,15 @@ class Schedule(eqx.Module):
 
 
 def _progress(t: Array, start: Any, stop: Any) -> Array:
-    """The share of an interval that has passed. `jnp.clip` would halve the slope where it rounds to 1."""
+    """The share of an interval that has passed. `jnp.clip` would halve the derivative at 1."""
     length = jnp.where(stop > start, stop - start, 1)  # a short edge may round to none
     return jnp.where(t >= stop, 1, jnp.where(t < start, 0, (t - start) / length))
 
 
-@saveable("dynamics.Ramp")
-class Ramp(Schedule):
-    """A straight line from `start` to `stop` over `duration`, constant afterwards."""
-
+class _Transition(Schedule):
     start: Parameter = eqx.field(converter=as_float)
     stop: Parameter = eqx.field(converter=as_float)
     duration: Parameter = eqx.field(converter=as_float)
-
-    def __call__(self, t: Float[Array, ""]) -> Array:
-        return self.start + (self.stop - self.start) * _progress(t, 0, self.duration)
 
     def corners(self) -> Float[Array, " corners"]:
         return self.duration[None]
@@ -58,27 +52,26 @@ class Ramp(Schedule):
         return self.duration
 
 
+@saveable("dynamics.Ramp")
+class Ramp(_Transition):
+    """A straight line from `start` to `stop` over `duration`, constant afterwards."""
+
+    def __call__(self, t: Float[Array, ""]) -> Array:
+        return self.start + (self.stop - self.start) * _progress(t, 0, self.duration)
+
+
 @saveable("dynamics.Geometric")
-class Geometric(Schedule):
+class Geometric(_Transition):
     """start · (stop / start)^(s^curve) with s = t / duration, constant afterwards.
 
     A `curve` above 1 lingers near `start`.
     """
 
-    start: Parameter = eqx.field(converter=as_float)
-    stop: Parameter = eqx.field(converter=as_float)
-    duration: Parameter = eqx.field(converter=as_float)
     curve: Parameter = eqx.field(converter=as_float, default=1.0)
 
     def __call__(self, t: Float[Array, ""]) -> Array:
-        progress = jnp.maximum(_progress(t, 0, self.duration), 1e-12) ** self.curve  # 0 ** c has no slope
+        progress = jnp.maximum(_progress(t, 0, self.duration), 1e-12) ** self.curve  # keeps a derivative
         return self.start * jnp.exp(jnp.log(self.stop / self.start) * progress)
-
-    def corners(self) -> Float[Array, " corners"]:
-        return self.duration[None]
-
-    def end(self) -> Float[Array, ""]:
-        return self.duration
 
 
 @saveable("dynamics.Piecewise")
@@ -100,11 +93,8 @@ class Piecewise(Schedule):
             )
         if not is_traced(self.times):  # an edge may be too short for the precision, or have been rounded away
             gaps, rounded = np.diff(np.asarray(times, float)), getattr(times, "dtype", None) == np.float32
-            require(
-                gaps,
-                lambda gap: (gap > 0) | (rounded & (gap == 0)),
-                "each gap between times must be positive",
-            )
+            message = "each gap between times must be positive"
+            require(gaps, lambda gap: (gap > 0) | (rounded & (gap == 0)), message)
 
     def __call__(self, t: Float[Array, ""]) -> Array:
         k = jnp.clip(jnp.searchsorted(self.times, t, side="right") - 1, 0, len(self.times) - 2)

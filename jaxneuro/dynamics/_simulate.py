@@ -8,7 +8,6 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
-import optimistix
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray, PyTree
 
 from jaxneuro._arrays import (
@@ -21,9 +20,10 @@ from jaxneuro._arrays import (
     whole,
     without_gradient,
 )
+from jaxneuro._roots import max_norm
 from jaxneuro.dynamics._amplifiers import Vector
 from jaxneuro.dynamics._integrate import MAX_STEPS, Noise, Options, Solution, chosen_solver, concluded, solve
-from jaxneuro.dynamics._network import Network, check, field, time_constants
+from jaxneuro.dynamics._network import Network, field, time_constants
 from jaxneuro.dynamics._probe import direction
 from jaxneuro.dynamics._schedules import Schedule, value_at
 from jaxneuro.dynamics._steps import amplifies
@@ -43,10 +43,6 @@ class Equation(eqx.Module):
         """Raise `ValueError` for a wrong shape, or for a wrong value that is not being traced."""
 
     @abc.abstractmethod
-    def is_physical(self) -> Bool[Array, ""]:
-        """Whether the values that `check` could not see have the right signs."""
-
-    @abc.abstractmethod
     def start(self, v0: Vector) -> State:
         """The state at time 0."""
 
@@ -63,16 +59,20 @@ class Equation(eqx.Module):
         """The amplifiers' gain, per volt."""
 
     @abc.abstractmethod
-    def schedules(self) -> list[Schedule]:
-        """Whatever varies in time."""
-
-    @abc.abstractmethod
     def time_constants(self) -> Vector:
         """Each node's R C."""
 
     @abc.abstractmethod
     def fastest_leak(self) -> Float[Array, ""]:
         """The highest rate, per second, at which any part of the state decays when left to itself."""
+
+    def is_physical(self) -> Bool[Array, ""]:
+        """Whether the values that `check` could not see have the right signs."""
+        return jnp.array(True)
+
+    def schedules(self) -> list[Schedule]:
+        """Whatever varies in time."""
+        return []
 
     def shortest_time_constant(self) -> Float[Array, ""]:
         """Of the nodes, and of the amplifiers if theirs are known."""
@@ -83,14 +83,14 @@ class Equation(eqx.Module):
         return volts
 
     def corners(self) -> Float[Array, " corners"]:
-        """The times at which a schedule's slope jumps."""
+        """The times at which a schedule's derivative jumps."""
         return jnp.concatenate([jnp.zeros(0), *(schedule.corners() for schedule in self.schedules())])
 
     def peak_gain(self, duration: Array) -> Array:
         """The greatest size of each amplifier's gain during the run."""
-        return jnp.abs(jax.vmap(self.gain)(self._looks(duration))).max(axis=0)
+        return jnp.abs(jax.vmap(self.gain)(self._sample_times(duration))).max(axis=0)
 
-    def _looks(self, duration: Array) -> Array:
+    def _sample_times(self, duration: Array) -> Array:
         if not self.schedules():
             return jnp.zeros(1)
         return jnp.append(duration * jnp.linspace(0, 1, 33) ** 1.5, jnp.minimum(self.corners(), duration))
@@ -101,8 +101,8 @@ class Equation(eqx.Module):
         span = jnp.where(duration > 0, duration, 1)
         constants = jnp.minimum(fixed.time_constants(), span)
         # Errors count against the amplifiers' knee, 1 / gain, unless the signals are smaller still.
-        drift = jax.vmap(lambda t: fixed.field(t, start)[0] * constants)(fixed._looks(span))
-        signal, knee = optimistix.max_norm((start[0], drift)), 1 / fixed.peak_gain(span).max()
+        drift = jax.vmap(lambda t: fixed.field(t, start)[0] * constants)(fixed._sample_times(span))
+        signal, knee = max_norm((start[0], drift)), 1 / fixed.peak_gain(span).max()
         volts = jnp.where(signal > 0, jnp.clip(signal, 1e-12 * jnp.minimum(knee, 1), knee), knee)
         limits = [schedule.longest_step(span) for schedule in fixed.schedules()]
         return {
@@ -119,7 +119,7 @@ class Equation(eqx.Module):
         def run() -> Solution:
             start = self.start(v0)
             scales = self.scales(start, duration)
-            end = solve(equation_field, start, duration, self, Options(**scales, **options))
+            end = solve(_field_of, start, duration, self, Options(**scales, **options))
             ok, result = end.ok & self.is_physical(), end.result
             if step is not None and options.get("watch", True):
                 # Saturation can hide this instability from the solver's own steps.
@@ -134,7 +134,7 @@ class Equation(eqx.Module):
         return concluded(run, options.get("adjoint"), throw)
 
 
-def equation_field(t: Any, state: State, equation: Equation) -> State:
+def _field_of(t: Any, state: State, equation: Equation) -> State:
     return equation.field(t, state)
 
 
@@ -144,7 +144,7 @@ class NetworkEquation(Equation):
     net: Network
 
     def check(self, v0: Vector) -> None:
-        check(self.net, v0)
+        self.net.check(v0)
 
     def is_physical(self) -> Bool[Array, ""]:
         return (self.net.resistance > 0).all() & (self.net.capacitance > 0).all()
@@ -180,8 +180,8 @@ class NetworkEquation(Equation):
 
         def spread(sizes: Array, turn: Array) -> tuple[Array, None]:
             """What the sources give each neuron, and what its neighbours do at their sizes so far."""
-            state, looks = (sizes * direction(sizes, turn), inner), fixed._looks(span)
-            drift = jax.vmap(lambda t: fixed.field(t, state)[0] * constants + state[0])(looks)
+            state, times = (sizes * direction(sizes, turn), inner), fixed._sample_times(span)
+            drift = jax.vmap(lambda t: fixed.field(t, state)[0] * constants + state[0])(times)
             return jnp.maximum(sizes, jnp.abs(drift).max(axis=0).astype(sizes.dtype)), None
 
         sizes = jax.lax.scan(spread, jnp.abs(v0), jnp.arange(3))[0]
@@ -244,14 +244,9 @@ def simulate(
         >>> print(f"{dynamics.simulate(net, [0.0], 1e-3).v[0]:.4f}")  # R I (1 − 1/e)
         1.2642
     """
-    options = {"solver": solver, "adjoint": adjoint, "max_steps": max_steps, "throw": throw, "probe": probe}
+    options = {"solver": solver, "adjoint": adjoint, "probe": probe, "watch": watch, "throw": throw}
     return _run(
-        net,
-        v0,
-        duration,
-        save,
-        step,
-        options | {"tolerance": jax.tree.map(as_float, tolerance), "watch": watch},
+        net, v0, duration, save, step, max_steps, tolerance=jax.tree.map(as_float, tolerance), **options
     )
 
 
@@ -271,31 +266,28 @@ def simulate_noisy(
 ) -> Run:
     """Statistical dynamics: C dv = (W φ(v) − v/R + I) dt + noise · dB, with B a Wiener process a neuron.
 
-    `noise` is a white current, in amperes · √seconds: one number, or one per neuron. A lone neuron's
-    voltage then has the stationary variance noise² R / 2C; a resistor's thermal noise is √(2 kT / R), for
-    a variance of kT/C. `step` is fixed: a tenth of the shortest time constant leaves Heun's method within
-    0.3% of that variance. Strong feedback shortens the time constants, and a step that it makes unstable
-    fails. Times saved between steps are interpolated, and so a little too smooth. The other options are those
-    of `simulate`. Gradients follow the path that `key` draws.
+    `noise` is a white current, in amperes · √seconds: one number, or one per neuron. A resistor's thermal
+    noise is √(2 kT / R). `step` is fixed: take a tenth of the shortest time constant or less. The other
+    options are those of `simulate`. Gradients follow the path that `key` draws.
     """
     noise = as_float(noise)
-    check(net)
+    net.check()
     if noise.shape not in ((), (1,), (net.size,)):
         raise ValueError(f"noise must be one number or {net.size}, got shape {noise.shape}")
     require(noise, lambda size: (size >= 0) & np.isfinite(size), "noise must be finite and not negative")
-    options = {"solver": solver, "adjoint": adjoint, "max_steps": max_steps, "throw": throw}
+    options = {"solver": solver, "adjoint": adjoint, "throw": throw}
     kicks = Noise(key, (noise / net.capacitance, 0.0))
-    return _run(net, v0, duration, save, step, options | {"noise": kicks})
+    return _run(net, v0, duration, save, step, max_steps, noise=kicks, **options)
 
 
-def _run(net: Network | Equation, v0: Any, duration: Any, save: Any, step: Any, options: Any) -> Run:
+def _run(net: Any, v0: Any, duration: Any, save: Any, step: Any, max_steps: int, **options: Any) -> Run:
     equation = net if isinstance(net, Equation) else NetworkEquation(net)
     v0 = as_float(v0)
     equation.check(v0)
     duration = as_duration(duration)
     require(step, lambda h: h > 0, "step must be positive")
     times, step = saved_times(save, duration), jax.tree.map(as_float, step)
-    options |= {"step": step, "max_steps": whole(options["max_steps"], "max_steps", 1)}
+    options |= {"step": step, "max_steps": whole(max_steps, "max_steps", 1)}
     return _simulate(equation, v0, duration, times, options)._replace(times=times)
 
 

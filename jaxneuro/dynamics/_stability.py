@@ -26,7 +26,7 @@ from jaxneuro.dynamics._network import (
     velocity,
 )
 from jaxneuro.dynamics._simulate import Run
-from jaxneuro.dynamics._weights import Operator
+from jaxneuro.dynamics._weights import as_matrix
 
 Model = Network | CohenGrossberg
 
@@ -171,8 +171,8 @@ def _guesses(model: Model) -> Array:
     """Points that crowd round the amplifiers' knees, where Newton's method has the smallest basins."""
     volts, reach = _units(model)[0], 10.0
     if isinstance(model, Network):
-        weights = model.weights.dense() if isinstance(model.weights, Operator) else model.weights
-        swing = model.resistance * (jnp.abs(weights).sum(axis=1) + jnp.abs(as_float(model.current))) / volts
+        inflow = jnp.abs(as_matrix(model.weights)).sum(axis=1) + jnp.abs(as_float(model.current))
+        swing = model.resistance * inflow / volts
         reach = jnp.where(jnp.isfinite(swing), swing + 1, reach)  # type: ignore[assignment]
     count = min(max(2**24 // model.size**2, 2), _GUESSES)
     spread = np.random.default_rng(0).uniform(-1, 1, (count, model.size))

@@ -1,10 +1,10 @@
-"""A stable root of a field, without following the course that leads to it.
+"""A stable root of a field, without following the trajectory that leads to it.
 
 Explicit steps y ← y + α f(y) come first. They have exactly the fixed points of dy/dt = f(y), and a mode that
 grows under the flow grows under them too, so unlike Newton's method they are not drawn to saddles. Where
 stiffness or light damping defeats them, exponential Euler steps take over, which form the Jacobian.
 
-Either way a small rate proves nothing, since a slow mode has one far from its rest. A state counts as the
+Either way a small rate proves nothing, since a slow mode has one far from its root. A state counts as the
 root only if a perturbation of it dies out, and Newton's correction to every entry is small.
 
 References: Barzilai and Borwein, "Two-point step size gradient methods", 1988; Hochbruck and Ostermann,
@@ -19,7 +19,7 @@ import jax.numpy as jnp
 from jaxtyping import Array
 
 from jaxneuro._arrays import matmul, positive_or
-from jaxneuro._roots import DENSE, LinearFlow, Map, jacobian_of
+from jaxneuro._roots import DENSE, LinearFlow, Map, jacobian_of, max_norm
 from jaxneuro.dynamics._probe import direction
 
 _FIRST = 0.5  # the first α, in units of the shortest time constant
@@ -44,24 +44,24 @@ class Search(NamedTuple):
 
 
 class Problem(NamedTuple):
-    """The flow dy/dt = pace · field(y), in units in which an entry of 1 is not small."""
+    """The flow dy/dt = rates · field(y), in units in which an entry of 1 is not small."""
 
     field: Map
-    pace: Any
+    rates: Any
     """From 0 to 1, for each entry. It changes no root, but may change which are stable."""
     least: Any
     """A state whose entries are all smaller than 1, down to this, is as accurate as a larger one."""
     tolerance: Any
 
     def scale(self, y: Array) -> Array:
-        return jnp.abs(y) + jnp.clip(_size(y), self.least, 1)
+        return jnp.abs(y) + jnp.clip(max_norm(y), self.least, 1)
 
     def corrected(self, search: Search, move: Array, stable: Array, steps: Array) -> Search:
         """After a `move`, which is Newton's correction if `stable`.
 
         That leaves an error of its square, or a thousandth of it. One that has stopped shrinking is rounding.
         """
-        size = jnp.where(stable, _size(move / self.scale(search.y)), jnp.inf)
+        size = jnp.where(stable, max_norm(move / self.scale(search.y)), jnp.inf)
         stalled = (size > search.correction / 2) & (size <= 3 * jnp.finfo(size.dtype).eps ** 0.5)
         ok = (size <= jnp.minimum(100 * self.tolerance, jnp.sqrt(self.tolerance))) | stalled
         return Search(search.y + move, size, steps, ok)
@@ -80,15 +80,10 @@ def stable_root(problem: Problem, y: Array, most: Any, *, implicit: bool = True)
     start = Search(y, jnp.full((), jnp.inf, y.dtype), jnp.int32(0), jnp.array(False))
     if not implicit or len(y) > DENSE:
         return repeat(_explicit_round, start, most)
-    search = repeat(
-        _explicit_round, start, jnp.minimum(most // 2, _EXPLICIT_STEPS[0] + _EXPLICIT_STEPS[1] * len(y))
-    )
+    explicit = jnp.minimum(most // 2, _EXPLICIT_STEPS[0] + _EXPLICIT_STEPS[1] * len(y))
+    search = repeat(_explicit_round, start, explicit)
     resumed = jnp.where(jnp.isfinite(search.y).all(), search.y, y)
     return repeat(_exponential_step, search._replace(y=resumed), most)
-
-
-def _size(x: Array) -> Array:
-    return jnp.abs(x).max()
 
 
 class _Point(NamedTuple):
@@ -107,13 +102,13 @@ def _iterate(field: Map, y: Array, alpha: Array, steps: Array, more: Callable[[_
 
     def step(point: _Point) -> _Point:
         y = point.y + point.alpha * point.rate
-        rate, scale = field(y), _size(point.rate)
+        rate, scale = field(y), max_norm(point.rate)
         before, change = point.rate / scale, (point.rate - rate) / scale  # their squares cannot overflow
         lengths = jnp.linalg.norm(before), jnp.linalg.norm(change)
         cosine = matmul(before, change) / (lengths[0] * lengths[1])
-        # Where the field grows along the way, as it does off a saddle, half the ratio leaves at a safe pace.
+        # Where the field grows along the way, as it does off a saddle, half the ratio leaves at a safe speed.
         secant = lengths[0] / lengths[1] * jnp.where(cosine > 0, jnp.maximum(cosine, _LEAST_COSINE), 0.5)
-        taken = _size(rate) <= _OVERSHOOT * scale
+        taken = max_norm(rate) <= _OVERSHOOT * scale
         alpha = point.alpha * jnp.where(taken, jnp.fmin(secant, _GROWTH), 1 / _GROWTH**2)
         y, rate = jnp.where(taken, y, point.y), jnp.where(taken, rate, point.rate)
         time = point.time + jnp.where(taken, point.alpha, 0)
@@ -127,10 +122,10 @@ def _explicit_round(problem: Problem, search: Search, most: Any) -> Search:
     field, probe = problem.field, direction(search.y)
 
     def first_alpha(response: Array) -> Array:
-        return _FIRST / positive_or(jnp.nan_to_num(_size(response), posinf=0), 1)
+        return _FIRST / positive_or(jnp.nan_to_num(max_norm(response), posinf=0), 1)
 
     def moving(point: _Point) -> Array:
-        far = point.reach * _size(point.rate / problem.scale(point.y)) > 10 * problem.tolerance
+        far = point.reach * max_norm(point.rate / problem.scale(point.y)) > 10 * problem.tolerance
         return far & (point.steps < most)
 
     alpha = first_alpha(jax.jvp(field, (search.y,), (probe,))[1])
@@ -138,26 +133,22 @@ def _explicit_round(problem: Problem, search: Search, most: Any) -> Search:
     linear, scale = jax.linearize(field, near.y)[1], problem.scale(near.y)
 
     def undecided(point: _Point) -> Array:
-        return (jnp.linalg.norm(point.y) > _DECAYED) & (_size(point.y) < _EXPLODED) & (point.steps < most)
+        return (jnp.linalg.norm(point.y) > _DECAYED) & (max_norm(point.y) < _EXPLODED) & (point.steps < most)
 
     alpha = jnp.minimum(near.alpha, first_alpha(linear(probe)))
-    left = _iterate(lambda x: problem.pace * linear(x), probe, alpha, near.steps, undecided)
-    decayed, saddle = jnp.linalg.norm(left.y) <= _DECAYED, _size(left.y) >= _EXPLODED
+    left = _iterate(lambda x: problem.rates * linear(x), probe, alpha, near.steps, undecided)
+    decayed, saddle = jnp.linalg.norm(left.y) <= _DECAYED, max_norm(left.y) >= _EXPLODED
 
     def inexact(point: _Point) -> Array:  # no time constant is longer than a seventh of the probe's life
-        return left.time / 7 * _size(point.rate / scale) > problem.tolerance + _DECAYED * _size(
-            point.y / scale
-        )
+        allowed = problem.tolerance + _DECAYED * max_norm(point.y / scale)
+        return left.time / 7 * max_norm(point.rate / scale) > allowed
 
-    newton = _iterate(
-        lambda x: near.rate + linear(x),
-        jnp.zeros_like(probe),
-        alpha,
-        left.steps,
-        lambda point: decayed & inexact(point) & (point.steps < most),
-    )
+    def unsolved(point: _Point) -> Array:
+        return decayed & inexact(point) & (point.steps < most)
+
+    newton = _iterate(lambda x: near.rate + linear(x), jnp.zeros_like(probe), alpha, left.steps, unsolved)
     stable = decayed & ~inexact(newton) & jnp.isfinite(newton.rate).all()
-    kick = jnp.where(saddle, _KICK * scale * left.y / _size(left.y), 0)  # the probe points the way down
+    kick = jnp.where(saddle, _KICK * scale * left.y / max_norm(left.y), 0)  # the probe points the way down
     move = jnp.where(stable, newton.y, kick) + jnp.where(jnp.isfinite(near.rate), 0, jnp.nan)
     return problem.corrected(search._replace(y=near.y), move, stable, newton.steps)
 
@@ -167,7 +158,7 @@ def _exponential_step(problem: Problem, search: Search, most: Any) -> Search:
     scale, one = problem.scale(search.y), jnp.eye(len(search.y), dtype=search.y.dtype)
 
     def field(x: Array) -> Array:
-        return problem.pace * problem.field(search.y + scale * x) / scale
+        return problem.rates * problem.field(search.y + scale * x) / scale
 
     rate, linear = jax.linearize(field, jnp.zeros_like(scale))
     jacobian = jacobian_of(linear, scale)
@@ -181,12 +172,12 @@ def _exponential_step(problem: Problem, search: Search, most: Any) -> Search:
         longer = flow.doubled()
         x = move(longer)
         error = matmul(longer.response, field(x) - rate - matmul(jacobian, x))
-        holds = (jnp.abs(error) <= _LOCAL_ERROR).all() & (_size(x) < _EXPLODED)
+        holds = (jnp.abs(error) <= _LOCAL_ERROR).all() & (max_norm(x) < _EXPLODED)
         return jax.tree.map(lambda new, old: jnp.where(holds, new, old), longer, flow), holds, count + 1
 
     flow, _, count = jax.lax.while_loop(
         lambda carry: carry[1] & ~carry[0].forgotten & (carry[2] < _DOUBLINGS),
         double,
-        (LinearFlow.start(jacobian, one, _LOCAL_ERROR / positive_or(_size(rate), 1)), True, jnp.int32(0)),
+        (LinearFlow.start(jacobian, one, _LOCAL_ERROR / positive_or(max_norm(rate), 1)), True, jnp.int32(0)),
     )
     return problem.corrected(search, scale * move(flow), flow.forgotten, search.steps + len(scale) + count)

@@ -10,8 +10,6 @@ import jax.numpy as jnp
 from diffrax import RESULTS
 from jaxtyping import Array, Bool, PyTree
 
-from jaxneuro.dynamics._rosenbrock import Rosenbrock
-
 _FIRST_STEP = 1e-2
 _FINEST = 2.0  # rounding errors of the time
 _ON_GRID = 0.02  # of its spacing
@@ -81,10 +79,6 @@ class AdaptiveSteps(diffrax.PIDController):
             return end
         line = (jnp.floor(start / self.grid + _ON_GRID) + 1) * self.grid
         return jnp.minimum(end, line)
-
-
-def may_be_unstable(solver: Any) -> bool:
-    return not isinstance(solver, diffrax.AbstractImplicitSolver | Rosenbrock)
 
 
 def _largest(tree: PyTree) -> Array:
@@ -168,7 +162,7 @@ def amplifies(solver: Any, decay: Array) -> Bool[Array, ""]:
 
 
 def chatters(rate: Callable[[PyTree], PyTree], y: PyTree, step: Array) -> Bool[Array, ""]:
-    """Whether further Euler steps from `y` leap to and fro: the test for a solver with no error estimate."""
+    """Whether further Euler steps from `y` oscillate: the test for a solver with no error estimate."""
 
     def advance(carry: tuple[PyTree, PyTree], _: None) -> tuple[tuple[PyTree, PyTree], Array]:
         y, last = carry

@@ -104,6 +104,10 @@ def as_weights(weights: Any) -> Weights:
     return Sparse.from_matrix(weights) if hasattr(weights, "tocoo") else as_float(weights)
 
 
+def as_matrix(weights: Weights) -> Float[Array, "neurons neurons"]:
+    return weights.dense() if isinstance(weights, Operator) else weights
+
+
 def synaptic_current(weights: Weights, x: Float[Array, " neurons"]) -> Float[Array, " neurons"]:
     """W x, for a matrix or an operator."""
     return weights @ x if isinstance(weights, Operator) else matmul(weights, x)

@@ -1,6 +1,6 @@
 """The driver: scale the data, train restarts and return the best model.
 
-benchmarks/tune_layered.py compares the defaults with their neighbours, on validation rows.
+`python -m tuning.layered` compares the defaults with their neighbours, on validation rows.
 """
 
 import dataclasses
@@ -19,6 +19,7 @@ from jaxneuro._devices import on_cpu
 from jaxneuro._fit_driver import Fit, Schedule, Task, Training, Variant, train_restarts
 from jaxneuro._fitting import BLOCK, Batch, Model, with_width
 from jaxneuro._random import uniform
+from jaxneuro._roots import phase_rounds
 from jaxneuro._xla import in_blocks
 from jaxneuro.layered._hierarchy import Hierarchy
 from jaxneuro.layered._network import (
@@ -31,7 +32,7 @@ from jaxneuro.layered._network import (
     stabilize,
 )
 from jaxneuro.layered._parts import Convolution, Dense, Projection, Resistors, Synapse
-from jaxneuro.layered._propagation import NUDGE, as_nudge, as_rounds, nudged_outputs
+from jaxneuro.layered._propagation import NUDGE, as_nudge, nudged_outputs
 from jaxneuro.layered._settle import leaky
 from jaxneuro.restarts import Limits, Progress
 
@@ -40,19 +41,19 @@ Error = Callable[[Array, Array], Array]
 
 NETWORKS = ("dense", "convolutional", "resistive")
 GRADIENTS = ("propagation", "implicit")
-_REGRESSION_PACE = 0.3  # the factor on Adam's rate
+_REGRESSION_FACTOR = 0.3  # the factor on Adam's rate
 _FAN_IN = 0.75  # the power of its number of inputs by which a layer divides that rate
-_OUTPUT_PACE = 3.0  # how much faster the output layer learns
+_OUTPUT_FACTOR = 3.0  # how much faster the output layer learns
 _MUON_RATE, _BESIDE_MUON = 0.02, 0.1  # for the kernels, and the share of it at which Adam moves the rest
 _WARM_UP = 0.05  # the share of the run in which the rate rises
-_WIDE = 50  # inputs from which a classifier gets shrinking, dropout and smoothing by default
+_WIDE = 50  # inputs from which a classifier gets weight decay, dropout and smoothing by default
 _SMOOTHING = 0.1
-_MOST_SHRINK = 0.01  # in one step
+_MOST_DECAY = 0.01  # in one step
 _SQUARES_DECAY = 0.99  # Adam's β₂
 _HIDDEN, _LARGE_HIDDEN, _MANY_ROWS = 128, 512, 5000  # the hidden layer is large from so many rows on
 _CLASSIFIER_UPDATES, _REGRESSION_UPDATES = 3000, 6000  # the fewest
-_TOLERANCE = 1e-3  # of a step's resting states
-_STABLE_ROUNDS = 16  # after `stabilize`, each round at least halves the error of a resting state
+_TOLERANCE = 1e-3  # of a step's equilibria
+_STABLE_ROUNDS = 16  # after `stabilize`, each round at least halves the error of an equilibrium
 
 
 class _Recipe(NamedTuple):
@@ -61,7 +62,7 @@ class _Recipe(NamedTuple):
     optimizer: str = "adam"
     rate: float = 0.1
     """Adam's, for a hidden layer of one input."""
-    shrink: float = 2.5
+    decay: float = 2.5
     """Decoupled weight decay, summed over the run at the full rate."""
     dropout: float = 0.1
     epochs: int = 40
@@ -118,24 +119,28 @@ def fit(
         hidden: the sizes of the hidden layers, or the convolutions' channels.
         rounds: as in `equilibrium_propagation`.
         gradient: "propagation", for equilibrium propagation with this `nudge`, or "implicit".
-        feedback: as in `init`. The weights are held small enough for the resting state to be unique, so
+        feedback: as in `init`. The weights are held small enough for the equilibrium to be unique, so
             strong feedback leaves less room to learn.
         optimizer: "adam", one from optax, or for convolutions "muon", their default.
         rate: at its peak. With Adam, a layer of n inputs divides it by n^0.75, and the last triples it.
         dropout: the share of a pattern's inputs that each step sets to their mean.
         smoothing: the share of a label that is spread over all classes. It makes probabilities cautious.
-        weight_decay: λ in loss + λ Σ w². By default, Adam shrinks a wide classifier's weights directly.
+        weight_decay: λ in loss + λ Σ w². By default, a wide classifier gets decoupled weight decay.
 
     Raises:
         DivergenceError: if every restart diverged.
     """
     limits = Limits.of(restarts, seconds, target, chunk, progress, stop)
-    if initial is None:
-        task, new = _new_task(x, y, "dense" if network is None else network, hidden, classify, feedback)
-    else:
+    new: Any = None  # makes a random network, unless one is given
+    if initial is not None:
         settled = {"network": network, "hidden": hidden, "feedback": feedback, "classify": classify}
         task = Task.further(x, y, initial, Network, Hierarchy, **settled)
-        new = _New("dense", task.sizes, None)
+    elif isinstance(network, Hierarchy):
+        if hidden is not None or feedback is not None:
+            raise ValueError("a Hierarchy settles hidden and feedback")
+        task = _own_task(x, y, network, classify)
+    else:
+        task, new = _new_task(x, y, "dense" if network is None else network, hidden, classify, feedback)
     like = jax.eval_shape(lambda: leaky(task.model.network or new(key)))
     task = task._replace(sizes=like.sizes, trained=sum(leaf.size for leaf in jax.tree.leaves(like)))
     recipe = _RECIPES[next((kind for kind in map(type, like.synapses) if kind in _RECIPES), Synapse)]
@@ -146,9 +151,11 @@ def fit(
     fewest = _CLASSIFIER_UPDATES if task.classify else _REGRESSION_UPDATES
     schedule = Schedule.of(patterns.rows, batch_size, epochs, patience, recipe.epochs, fewest, recipe.batch)
     if rate is None:
-        rate = _MUON_RATE if optimizer == "muon" else recipe.rate * (1 if task.classify else _REGRESSION_PACE)
+        rate = (
+            _MUON_RATE if optimizer == "muon" else recipe.rate * (1 if task.classify else _REGRESSION_FACTOR)
+        )
     wide, updates = task.classify and task.sizes[0] >= _WIDE, schedule.epochs * schedule.batches
-    shrink = min(recipe.shrink / updates, _MOST_SHRINK) if wide and weight_decay is None else 0.0
+    decay = min(recipe.decay / updates, _MOST_DECAY) if wide and weight_decay is None else 0.0
     dropout = _share(dropout, recipe.dropout if wide else 0, "dropout")
     smoothing = _share(smoothing, _SMOOTHING if wide else 0, "smoothing")
     if smoothing and not task.classify:
@@ -161,13 +168,13 @@ def fit(
         start=task.model.network,
         new=new,
         loss=eqx.Partial(_loss, _cross_entropy if task.classify else _squared_error),
-        optimizer=eqx.Partial(_optimizer, optimizer, as_float(rate), as_float(shrink)),
+        optimizer=eqx.Partial(_optimizer, optimizer, as_float(rate), as_float(decay)),
         project=stabilize,
         step_loss=_StepLoss(
             error=error,
             nudge=as_nudge(nudge) if gradient == "propagation" else None,
             dropout=as_float(dropout) if dropout else None,
-            limits=_phases(like, recipe) if rounds is None else as_rounds(rounds),
+            limits=phase_rounds(rounds) or _phases(like, recipe),
         ),
     )
     return train_restarts(key, limits, task, plan, Variant.only(weight_decay), optimizer)
@@ -179,25 +186,19 @@ class _New(eqx.Module):
     network: str = eqx.field(static=True)
     sizes: tuple[int, ...] = eqx.field(static=True)
     feedback: float | None = eqx.field(static=True)
-    image: tuple[int, ...] = eqx.field(static=True, default=())
+    image: tuple[int, ...] = eqx.field(static=True)
 
     def __call__(self, key: PRNGKeyArray) -> Network | Hierarchy:
         if self.network == "convolutional":
             _, *channels, outputs = self.sizes
             return init_convolutional(key, self.image, outputs, channels=channels, feedback=self.feedback)
-        return (init_resistive if self.network == "resistive" else init)(
-            key, self.sizes, feedback=self.feedback
-        )
+        make = init_resistive if self.network == "resistive" else init
+        return make(key, self.sizes, feedback=self.feedback)
 
 
 def _new_task(
     x: Any, y: Any, network: Any, hidden: Sequence[int] | None, classify: bool | None, feedback: float | None
 ) -> tuple[Task, _New]:
-    if isinstance(network, Hierarchy):
-        if hidden is not None or feedback is not None:
-            raise ValueError("a Hierarchy settles hidden and feedback")
-        task = _own_task(x, y, network, classify)
-        return task, _New("dense", task.sizes, None)
     if not isinstance(network, str) or network not in NETWORKS:
         raise ValueError(f"network must be a Hierarchy or one of {', '.join(NETWORKS)}; got {network!r}")
     shape, channels = np.shape(x := np.asarray(x)), None
@@ -276,17 +277,19 @@ class _StepLoss(eqx.Module):
         return self.error(parts.read(nudged_outputs(self.limits, parts, x, self.nudge / net.feedback)), y)
 
 
-def _paces(net: Network | Hierarchy, muon: bool) -> PyTree:
+def _rate_factors(net: Network | Hierarchy, muon: bool) -> PyTree:
     """The factor on the rate for each of the network's arrays."""
 
-    def pace(synapse: Synapse, leaf: Array) -> float:
+    def factor(synapse: Synapse, leaf: Array) -> float:
         if muon:
             return 1.0 if _is_kernel(leaf) else _BESIDE_MUON
         inputs = synapse.matrix.shape[1] if isinstance(synapse, Projection) else (1, *leaf.shape)[-1]
-        return inputs**-_FAN_IN * (_OUTPUT_PACE if len(net.sizes) - 1 in synapse.layers else 1)
+        return inputs**-_FAN_IN * (_OUTPUT_FACTOR if len(net.sizes) - 1 in synapse.layers else 1)
 
-    paces = [[pace(s, leaf) for leaf in jax.tree.leaves(s)] for s in net.hierarchy().synapses]
-    order = zip(*paces, strict=True) if isinstance(net, Network) else paces  # it has all the weights first
+    factors = [[factor(s, leaf) for leaf in jax.tree.leaves(s)] for s in net.hierarchy().synapses]
+    order = (
+        zip(*factors, strict=True) if isinstance(net, Network) else factors
+    )  # it has all the weights first
     return jax.tree.unflatten(jax.tree.structure(net), jax.tree.leaves(list(order)))
 
 
@@ -301,11 +304,13 @@ def _kernel_axes(net: PyTree) -> PyTree:
 
 
 def _optimizer(
-    choice: Any, rate: Array, shrink: Array, falling: Callable[[Array], Any]
+    choice: Any, rate: Array, decay: Array, falling: Callable[[Array], Any]
 ) -> optax.GradientTransformation:
     def by_layer(updates: PyTree, net: Network | Hierarchy) -> PyTree:
-        paces = _paces(net, choice == "muon")
-        return jax.tree.map(lambda update, pace, w: pace * rate * update + shrink * w, updates, paces, net)
+        factors = _rate_factors(net, choice == "muon")
+        return jax.tree.map(
+            lambda update, factor, w: factor * rate * update + decay * w, updates, factors, net
+        )
 
     def schedule(step: Array) -> Array:
         left = falling(step)
@@ -315,7 +320,6 @@ def _optimizer(
         return choice
     direction = optax.scale_by_adam(b2=_SQUARES_DECAY)
     if choice == "muon":
-        direction = optax.contrib.muon(
-            -1.0, adam_b2=_SQUARES_DECAY, muon_weight_dimension_numbers=_kernel_axes
-        )
+        muon = {"adam_b2": _SQUARES_DECAY, "muon_weight_dimension_numbers": _kernel_axes}
+        direction = optax.contrib.muon(-1.0, **muon)
     return optax.chain(direction, optax.stateless(by_layer), optax.scale_by_learning_rate(schedule))

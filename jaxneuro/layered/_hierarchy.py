@@ -19,7 +19,7 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Bool, Float
+from jaxtyping import Array, Float
 
 from jaxneuro import dynamics
 from jaxneuro._arrays import as_float, positive_or, require
@@ -35,7 +35,7 @@ _LOOP_GAIN = 0.5  # what `stabilize` allows; the energy is convex below 1
 
 @saveable("layered.Hierarchy")
 class Hierarchy(dynamics.Equation):
-    """Any layers, joined by any synapses. Calling it gives the last layer's outputs at rest, or NaN.
+    """Any layers, joined by any synapses. Calling it gives the last layer's outputs at equilibrium, or NaN.
 
     A pattern enters at layer 0. It is held there if that layer is clamped, and is otherwise where that
     layer's voltages start. `dynamics.simulate` runs it on one vector of all the `voltages`.
@@ -113,7 +113,7 @@ class Hierarchy(dynamics.Equation):
         return self.read(settle(self, x).layers[-1])
 
     def layers(self, x: Any) -> Layers:
-        """The outputs at rest of each free layer but the last, and then its own; each as vectors."""
+        """The outputs at equilibrium of each free layer but the last, and then its own; each as vectors."""
         *hidden, last = settle(self, x).layers
         batch = last.shape[: last.ndim - len(self.neurons[-1].shape)]
         parts = zip((*hidden, self.read(last)), self.sizes[self.free[0] :], strict=True)
@@ -134,7 +134,8 @@ class Hierarchy(dynamics.Equation):
         parts = zip(jnp.split(v, ends[:-1], axis=-1), self.neurons, strict=True)
         return tuple(part.reshape(*v.shape[:-1], *layer.shape) for part, layer in parts)
 
-    def _outputs(self, v: Array) -> Layers:
+    def outputs(self, v: Any) -> Layers:
+        """Each layer's outputs, in its shape, for one vector of all the voltages."""
         return tuple(layer(own) for layer, own in zip(self.neurons, self.split(v), strict=True))
 
     def interaction(self, outputs: Sequence[Array]) -> Any:
@@ -145,7 +146,7 @@ class Hierarchy(dynamics.Equation):
         """E for all the voltages. Leading axes are kept, so `energy(run.trajectory)` is a whole curve."""
 
         def one(v: Array) -> Array:
-            total = self.interaction(self._outputs(v))
+            total = self.interaction(self.outputs(v))
             for k, (layer, own) in enumerate(zip(self.neurons, self.split(v), strict=True)):
                 if isinstance(layer.lagrangian, dynamics.Amplifier):
                     total += (self.leak(k) * layer.lagrangian.integral(own, jnp.asarray(layer.gain))).sum()
@@ -154,6 +155,12 @@ class Hierarchy(dynamics.Equation):
             return total
 
         return jnp.vectorize(one, signature="(n)->()")(as_float(v))
+
+    def velocity(self, v: Any) -> Float[Array, " neurons"]:
+        """dv/dt, for one vector of all the voltages."""
+        gradients, voltages = jax.grad(self.interaction)(self.outputs(v)), self.split(v)
+        rates = {k: -(gradients[k] + self.leak(k) * voltages[k]) / self._capacitance(k) for k in self.free}
+        return self._joined([rates.get(k, 0) for k in range(len(voltages))]).astype(voltages[0].dtype)
 
     def stabilized(self) -> "Hierarchy":
         """See `stabilize`."""
@@ -166,7 +173,7 @@ class Hierarchy(dynamics.Equation):
             stiffness = math.prod(self.neurons[k].leak / self.neurons[k].gain for k in synapse.layers)
             if not stiffness and not isinstance(synapse, Resistors):
                 raise ValueError(
-                    f"no {type(synapse).__name__} between layers {synapse.layers} leaves one resting state "
+                    f"no {type(synapse).__name__} between layers {synapse.layers} leaves one equilibrium "
                     "unless both have a leak"
                 )
             return synapse.limited(math.sqrt(_LOOP_GAIN * stiffness) / np.linalg.norm(links + links.T, 2))
@@ -188,30 +195,21 @@ class Hierarchy(dynamics.Equation):
             raise ValueError(f"expected {size} voltages, as net.voltages(x) gives; got shape {v0.shape}")
         require(v0, np.isfinite, "voltages must be finite")
 
-    def is_physical(self) -> Bool[Array, ""]:
-        return jnp.array(True)
-
     def start(self, v0: Array) -> State:
         return v0.astype(jnp.result_type(v0, *jax.tree.leaves(self))), None
 
     def field(self, t: Any, state: State) -> State:
-        gradients, voltages = jax.grad(self.interaction)(self._outputs(state[0])), self.split(state[0])
-        rates = {k: -(gradients[k] + self.leak(k) * voltages[k]) / self._capacitance(k) for k in self.free}
-        return self._joined([rates.get(k, 0) for k in range(len(voltages))]).astype(state[0].dtype), None
+        return self.velocity(state[0]), None
 
     def output(self, t: Any, state: State) -> Array:
-        return self._joined(self._outputs(state[0]))
+        return self._joined(self.outputs(state[0]))
 
     def gain(self, t: Any) -> Array:
         return jnp.array([self.neurons[k].gain for k in self.free])
 
-    def schedules(self) -> list[dynamics.Schedule]:
-        return []
-
     def time_constants(self) -> Array:
-        return self._joined(
-            [self._capacitance(k) / positive_or(self.leak(k), 1) for k in range(len(self.sizes))]
-        )
+        layers = range(len(self.neurons))
+        return self._joined([self._capacitance(k) / positive_or(self.leak(k), 1) for k in layers])
 
     def fastest_leak(self) -> Float[Array, ""]:
         return jnp.stack([jnp.max(self.leak(k) / self._capacitance(k)) for k in self.free]).max()

@@ -1,6 +1,6 @@
 """Ready-made hierarchies in a chain of layers: dense, convolutional, and of resistors and diodes.
 
-In the first two, layer l of the neurons, counted from 0 above the clamped inputs, rests at
+In the first two, layer l of the neurons, counted from 0 above the clamped inputs, has the fixed point
 
     x_l = φ(W_l x_{l−1} + γ W_{l+1}ᵀ x_{l+1} + b_l)
 
@@ -45,7 +45,7 @@ _BLEED = 1e-4  # to ground, so that no node floats when training has taken all i
 
 @saveable("layered.Network")
 class Network(eqx.Module):
-    """A continuous Hopfield network in layers. Calling it gives the output layer at rest, or NaN.
+    """A continuous Hopfield network in layers. Calling it gives the output layer at equilibrium, or NaN.
 
     The weights and biases are the only leaves, so plain `jax.grad` and optax train it, by implicit gradients.
 
@@ -70,9 +70,8 @@ class Network(eqx.Module):
         """The same network as layers and `Dense` synapses."""
         if self.weights[0].ndim != 2:
             raise ValueError("this is a batch of networks: use jax.vmap")
-        synapses = [
-            Dense((k, k + 1), *own) for k, own in enumerate(zip(self.weights, self.biases, strict=True))
-        ]
+        layers = enumerate(zip(self.weights, self.biases, strict=True))
+        synapses = [Dense((k, k + 1), weights, biases) for k, (weights, biases) in layers]
         return _chain([(size,) for size in self.sizes], synapses, self.feedback)
 
     def stabilized(self) -> "Network":
@@ -86,7 +85,7 @@ class Network(eqx.Module):
         return sizes_of(self.weights)
 
     def layers(self, x: Any) -> Layers:
-        """The outputs at rest of each layer above the inputs."""
+        """The outputs at equilibrium of each layer above the inputs."""
         return settle(self, x).layers
 
     def __call__(self, x: Any) -> Float[Array, "... outputs"]:
@@ -120,9 +119,8 @@ def init(key: PRNGKeyArray, sizes: Sequence[int], *, feedback: float | None = No
     """
     sizes = check_sizes(sizes)
     if feedback is None:
-        feedback = max(
-            FEEDBACK * min(sizes[-2] / _BROAD, 1), WEAKEST, _FAINTEST ** (1 / max(len(sizes) - 3, 1))
-        )
+        reaching = _FAINTEST ** (1 / max(len(sizes) - 3, 1))
+        feedback = max(FEEDBACK * min(sizes[-2] / _BROAD, 1), WEAKEST, reaching)
     weights, biases = random_layers(key, sizes, 0.5)
     return stabilize(Network(weights, biases, feedback))
 
@@ -147,24 +145,20 @@ def init_convolutional(
     for k, (own, count) in enumerate(zip(jax.random.split(key, depth), channels, strict=True)):
         (*sides, below), side = shapes[-1], _SIDE if k else _FIRST_SIDE
         shapes.append((*(-(-length // 2) for length in sides), whole(count, "channels", 1)))
-        kernel = (
-            jax.random.normal(own, (side, side, below, count)) * (1.2 if k else 0.6) / (side * below**0.5)
-        )
-        synapses.append(
-            Convolution((k, k + 1), kernel, jnp.zeros(count), stride=2 if k else 1, pool=1 if k else 2)
-        )
+        scale, halving = (1.2, {"stride": 2}) if k else (0.6, {"pool": 2})
+        kernel = jax.random.normal(own, (side, side, below, count)) * scale / (side * below**0.5)
+        synapses.append(Convolution((k, k + 1), kernel, jnp.zeros(count), **halving))
     (weights,), (biases,) = random_layers(key, check_sizes((math.prod(shapes[-1]), outputs)), 0.5)
     synapses.append(Dense((depth, depth + 1), weights, biases))
-    return stabilize(
-        _chain([*shapes, (outputs,)], synapses, _checked(WEAKEST if feedback is None else feedback))
-    )
+    feedback = _checked(WEAKEST if feedback is None else feedback)
+    return stabilize(_chain([*shapes, (outputs,)], synapses, feedback))
 
 
 def init_resistive(key: PRNGKeyArray, sizes: Sequence[int], *, feedback: float | None = None) -> Hierarchy:
     """A random network of resistors and diodes, with `sizes` as in `init`.
 
     A node takes a weighted mean of its neighbours, which shrinks the signal, so the inputs' sources make up
-    for that. They come in both signs. Every second diode is turned round, and an output is the difference of
+    for that. They come in both signs. Every second diode is reversed, and an output is the difference of
     two nodes. Each layer's conductances are `feedback` times those before, which is 1 by default.
     """
     sizes, feedback = check_sizes(sizes), _checked(1.0 if feedback is None else feedback)
@@ -174,9 +168,8 @@ def init_resistive(key: PRNGKeyArray, sizes: Sequence[int], *, feedback: float |
     for k, own in enumerate(jax.random.split(key, len(sizes) - 1)):
         draws = jax.random.uniform(own, (math.prod(shapes[k + 1]), sizes[k] + 1), minval=-1) / sizes[k] ** 0.5
         synapses.append(Resistors((k, k + 1), draws[:, 1:], None if k else draws[:, 0], feedback**k, gain))
-        layers.append(
-            Layer(shapes[k + 1], _DIODES if k < len(sizes) - 2 else _LINEAR, leak=_BLEED * feedback**k)
-        )
+        curve = _DIODES if k < len(sizes) - 2 else _LINEAR
+        layers.append(Layer(shapes[k + 1], curve, leak=_BLEED * feedback**k))
     return stabilize(Hierarchy(layers, synapses, differential=True))
 
 
@@ -185,7 +178,7 @@ _Net = TypeVar("_Net", Network, Hierarchy)
 
 @jax.jit
 def stabilize(net: _Net) -> _Net:
-    """Scale down any weights that could give the network a second resting state. Apply it after each step.
+    """Scale down any weights that could give the network a second equilibrium. Apply it after each step.
 
     The energy is convex while the matrix of all couplings √γ W between neurons has a norm below 1. This
     holds its square to ½, with each layer's norm estimated by power iteration. The inputs' weights are free.
@@ -217,7 +210,7 @@ class Synapses(dynamics.Operator):
 
 
 def to_network(net: Network, x: Any) -> dynamics.Network:
-    """The RC network whose resting outputs are those of `net` for one pattern `x`, hidden layers first.
+    """The RC network whose equilibrium outputs are those of `net` for one pattern `x`, hidden layers first.
 
     The pattern enters as current. Layer l has a leak and a capacitance of γ^l, so every time constant is 1,
     and the weights γ^l W_l are symmetric. Gradients pass through to `net` and `x`.

@@ -182,9 +182,14 @@ class Projection(Synapse):
     biases: Array | None = eqx.field(converter=_or_none, default=None)
     strength: float = eqx.field(static=True, converter=float, default=1.0)
 
-    @abc.abstractmethod
+    @property
+    def offsets(self) -> Any:
+        """b."""
+        return 0.0 if self.biases is None else self.biases
+
     def forward(self, lower: Array) -> Array:
         """W lower + b."""
+        return dot_rows(lower.ravel(), self.weights) + self.offsets
 
     def is_linear(self, layer: int) -> bool:
         return True
@@ -233,10 +238,6 @@ class Dense(Projection):
         strength: a factor on the whole energy.
     """
 
-    def forward(self, lower: Array) -> Array:
-        sums = dot_rows(lower.ravel(), self.weights)
-        return sums if self.biases is None else sums + self.biases
-
 
 @saveable("layered.Convolution")
 class Convolution(Projection):
@@ -248,7 +249,7 @@ class Convolution(Projection):
         strength: a factor on the whole energy.
         stride: the upper layer's sides are the lower's over this, rounded up.
         pool: each square of this side then gives only its greatest sum, and the sides are rounded up again.
-            Above a free layer the energy is then not convex: there may be several resting states, or none.
+            Above a free layer the energy is then not convex: there may be several equilibria, or none.
     """
 
     stride: int = eqx.field(static=True, converter=lambda n: whole(n, "stride", 1), default=1)
@@ -259,7 +260,7 @@ class Convolution(Projection):
             raise ValueError(f"its weights need four axes and a layer three, got {self.weights.shape}")
         sums = correlate(lower, self.weights, self.stride)
         sums = max_pool(sums, self.pool) if self.pool > 1 else sums
-        return sums if self.biases is None else sums + self.biases[None, None]
+        return sums + jnp.broadcast_to(self.offsets, sums.shape)
 
     def is_linear(self, layer: int) -> bool:
         return self.pool == 1 or layer == self.layers[1]
@@ -292,9 +293,9 @@ class Resistors(Projection):
 
     supply: float = eqx.field(static=True, converter=float, default=1.0)
 
-    def forward(self, lower: Array) -> Array:
-        sums = dot_rows(lower.ravel(), self.weights)
-        return sums if self.biases is None else sums + self.supply * self.biases
+    @property
+    def offsets(self) -> Any:
+        return self.supply * super().offsets
 
     def load(self, place: int) -> Array:
         """The conductance that each node sees, in the lower layer (0) or the upper (1)."""

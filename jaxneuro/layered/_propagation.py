@@ -1,12 +1,8 @@
-"""Equilibrium propagation: a gradient from two resting states.
+"""Equilibrium propagation in a hierarchy.
 
-A current pushes the outputs along the
-loss's gradient, and then against it. The gradient is the change in ∂E/∂weights between the two, up to the
-square of the push: for a plain weight, the change in the product of its two neurons.
-
-References: Scellier and Bengio, "Equilibrium propagation", 2017; for the two opposite nudges, Laborieux and
-others, "Scaling equilibrium propagation to deep ConvNets by drastically reducing its gradient estimator
-bias", 2021.
+A current nudges the outputs along the loss's gradient, and then against it. The gradient is the change in
+∂E/∂weights between the two equilibria, up to the square of the nudge. `dynamics` knows only a total energy,
+and must subtract two states. This iterates on the displacements, so that a small nudge loses no digits.
 """
 
 import functools
@@ -18,8 +14,8 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from jaxneuro._arrays import as_float, positive_or, require, whole
-from jaxneuro._roots import default_tolerance
+from jaxneuro._arrays import as_float, positive_or, require
+from jaxneuro._roots import default_tolerance, phase_rounds
 from jaxneuro._xla import once
 from jaxneuro.layered._settle import ByLayer, Descent, Layers, Net, as_patterns, leaky, over_leak
 
@@ -33,12 +29,6 @@ _SLIGHT = 1e-6  # a nudge that takes next to no neuron past a rail
 def as_nudge(nudge: Any) -> Array:
     require(nudge, lambda size: (size > 0) & np.isfinite(size), "nudge must be positive and finite")
     return as_float(nudge)
-
-
-def as_rounds(rounds: Any) -> tuple[int, int]:
-    """Those of the free phase and of each nudged one, from a pair or from one number."""
-    free, nudged = rounds if isinstance(rounds, tuple | list) else (rounds, rounds)
-    return whole(free, "rounds", 1), whole(nudged, "rounds", 1)
 
 
 def equilibrium_propagation(
@@ -55,11 +45,11 @@ def equilibrium_propagation(
     Args:
         nudge: each pattern's largest output is pushed by a current of ± `nudge` / `net.feedback`. By default
             it is 10⁻⁶, or with `settle`, 0.05.
-        rounds: update every layer so many times, with no test for rest. A pair gives the rounds of the free
+        rounds: update every layer so many times, with no convergence test. A pair gives those of the free
             phase, and of each nudged one.
         settle: something to train in place of the network's own equation, such as a chip.
             `settle(x, current, start)` gets rows of inputs, rows of currents for the output neurons, and the
-            layers of the free phase to start from, or None. It returns every free layer's outputs at rest. It
+            layers of the free phase to start from, or None. It returns every free layer's outputs. It
             need not be differentiable, or written in JAX.
 
     Examples:
@@ -69,8 +59,7 @@ def equilibrium_propagation(
         >>> gradient.weights[0].shape
         (5, 2)
     """
-    if rounds is not None and settle is not None:
-        raise ValueError("give rounds or settle, not both")
+    rounds = phase_rounds(rounds, settle)
     parts, as_gradient = jax.vjp(leaky, net)
     x, batch = as_patterns(parts, x)
     push = as_nudge((NUDGE if settle else _SLIGHT) if nudge is None else nudge) / net.feedback
@@ -79,7 +68,7 @@ def equilibrium_propagation(
         return loss(parts.read(last).reshape(*batch, *parts.output_shape))
 
     if settle is None:
-        limits = 2 * (10 * default_tolerance(x.dtype),) if rounds is None else as_rounds(rounds)
+        limits = rounds or 2 * (10 * default_tolerance(x.dtype),)
         value, gradient = jax.value_and_grad(lambda net: loss_of(nudged_outputs(limits, net, x, push)))(parts)
     else:
         value, gradient = _measured(settle, loss_of, parts, x, push)

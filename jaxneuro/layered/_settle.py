@@ -33,7 +33,7 @@ class Rest(NamedTuple):
     layers: Layers
     """The outputs of each layer that is not clamped, in order; NaN for a pattern that is not `ok`."""
     ok: Bool[Array, "..."]
-    """Whether each pattern came to rest."""
+    """Whether each pattern converged."""
     rounds: Int[Array, ""]
     """Updates of every layer, for the slowest pattern."""
 
@@ -52,7 +52,7 @@ class Descent(NamedTuple):
     """The outputs of layer 0: clamped, or at the start."""
     drives: ByLayer
     """The voltages that are the same in every round: from the clamped layer, and from outside."""
-    rest: _State | None = None
+    origin: _State | None = None
     """If the state is a displacement, the state from which."""
 
     @classmethod
@@ -66,12 +66,12 @@ class Descent(NamedTuple):
                 drives[k] = drives.get(k, 0) + over_leak(net, k, synapse.strength * sums)
         return cls(net, {0: given}, drives)
 
-    def around(self, rest: _State, current: Array) -> "Descent":
-        """The descent of the displacements from `rest` that ± `current` makes: the rows of +, then of −.
+    def around(self, free: _State, current: Array) -> "Descent":
+        """The descent of the displacements from `free` that ± `current` makes: the rows of +, then of −.
 
-        Carried apart from the resting state, they keep all their digits however small they are.
+        Carried apart from the equilibrium, they keep all their digits however small they are.
         """
-        twice = jax.tree.map(lambda x: jnp.concatenate([x, x]), rest._replace(x=self.given | rest.x))
+        twice = jax.tree.map(lambda x: jnp.concatenate([x, x]), free._replace(x=self.given | free.x))
         return Descent(self.net, {}, {len(self.net.neurons) - 1: jnp.concatenate([current, -current])}, twice)
 
     def _inflow(self, synapse: Synapse, k: int, x: ByLayer, zero: Array) -> Array | None:
@@ -81,22 +81,20 @@ class Descent(NamedTuple):
             return synapse.current(synapse.layers.index(k), [x[j] for j in synapse.layers])
 
         known = {j: x[j] for j in synapse.layers if j in x and not (j == k and synapse.is_linear(k))}
-        if self.rest is None:
+        if self.origin is None:
             return jax.vmap(current)({k: zero} | known) if {*known, k} == {*synapse.layers} else None
         if not known:
             return None
         # The midpoint rule is exact for weights and resistors, and of third order otherwise.
-        resting = {j: self.rest.x[j] for j in synapse.layers}
-        middle = {j: resting[j] + change / 2 for j, change in known.items()}
-        return jax.jvp(lambda moved: jax.vmap(current)(resting | moved), (middle,), (known,))[1]
+        fixed = {j: self.origin.x[j] for j in synapse.layers}
+        middle = {j: fixed[j] + change / 2 for j, change in known.items()}
+        return jax.jvp(lambda moved: jax.vmap(current)(fixed | moved), (middle,), (known,))[1]
 
     def sweep(self, x: ByLayer, order: Sequence[int] | None = None) -> _State:
         """Update each free layer in turn; by default upwards, from the one after the pattern's."""
         net, v, x = self.net, {}, self.given | x
-        rows, dtype = (
-            len(jax.tree.leaves(self.drives or self.given)[0]),
-            jnp.result_type(*jax.tree.leaves(self)),
-        )
+        rows = len(jax.tree.leaves(self.drives or self.given)[0])
+        dtype = jnp.result_type(*jax.tree.leaves(self))
         synapses = [synapse for synapse in net.synapses if not _is_source(net, synapse)]
         for k in order or _upwards(net):
             layer = net.neurons[k]
@@ -104,16 +102,15 @@ class Descent(NamedTuple):
             inflows = [self._inflow(synapse, k, x, zero) for synapse in synapses if k in synapse.layers]
             inflow = sum((current for current in inflows if current is not None), zero)
             v[k] = self.drives.get(k, 0) + over_leak(net, k, inflow)
-            x[k] = (
-                jax.vmap(layer)(v[k])
-                if self.rest is None
-                else jax.vmap(layer.displacement)(self.rest.v[k], v[k])
-            )
+            if self.origin is None:
+                x[k] = jax.vmap(layer)(v[k])
+            else:
+                x[k] = jax.vmap(layer.displacement)(self.origin.v[k], v[k])
         return _State(v, {k: x[k] for k in net.free})
 
     def first(self) -> _State:
         """The first round. A nudge spreads downwards."""
-        return self.sweep({}, None if self.rest is None else self.net.free[::-1])
+        return self.sweep({}, None if self.origin is None else self.net.free[::-1])
 
     def carried(self, state: _State) -> ByLayer:
         """What the next round needs, as matrices. The first layer to move may follow from the others."""
@@ -170,18 +167,17 @@ def leaky(net: Net) -> Net:
 def settle(
     net: Net, x: Any, current: Any = 0.0, *, tolerance: Any = 1e-5, max_rounds: int = MAX_ROUNDS
 ) -> Rest:
-    """The layers of a `Network` or a `Hierarchy` at rest, for `x`: one pattern, or any stack of them.
+    """The layers of a `Network` or a `Hierarchy` at equilibrium, for `x`: one pattern, or any stack of them.
 
-    Derivatives are those of the resting state, by the implicit function theorem, in either mode.
+    Derivatives are those of the equilibrium, by the implicit function theorem, in either mode.
 
     Args:
         current: added to the net input of the last layer's neurons, in units of their leak.
         tolerance: the error allowed in each output, relative to its size plus 1.
     """
     require(tolerance, lambda tolerance: tolerance > 0, "tolerance must be positive")
-    return _settle(
-        net, as_float(x), as_float(current), as_float(tolerance), whole(max_rounds, "max_rounds", 1)
-    )
+    max_rounds = whole(max_rounds, "max_rounds", 1)
+    return _settle(net, as_float(x), as_float(current), as_float(tolerance), max_rounds)
 
 
 @functools.partial(jax.jit, static_argnames="max_rounds", inline=True)

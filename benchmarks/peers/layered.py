@@ -1,6 +1,6 @@
 """What a user would write in plain JAX: the same methods in a fixed few rounds, with no checks or limits.
 
-Each trains on scaled images of Fashion-MNIST, and returns a function that gives the logits.
+`dense`, `resistive` and `convolutional` train on scaled Fashion-MNIST, and return a function for the logits.
 """
 
 from collections.abc import Callable
@@ -183,10 +183,10 @@ def transformer(weights: tuple, tokens: Array, steps: int, step: float) -> Array
     return normalised(jax.lax.scan(descend, tokens, length=steps)[0])
 
 
-SHARED = dropped, error, epoch, trained
-PARTS = {
-    "dense": (dense, dense_gradient, dense_rest, *SHARED),
-    "resistive": (resistive, resistive_gradient, resistive_rest, resistive_parts, *SHARED),
-    "convolutional": (convolutional, convolutional_step, convolutional_free, down, pooled, convolve, error),
-}
-"""Each loop, and all that it calls."""
+def unrolled(energy: Callable, state: tuple, args: tuple, steps: int, rate: float) -> tuple:
+    """Gradient descent that `jax.grad` goes back through."""
+
+    def descend(state: tuple, _: None) -> tuple[tuple, None]:
+        return optax.tree.add_scale(state, -rate, jax.grad(energy)(state, args)), None
+
+    return jax.lax.scan(descend, state, length=steps)[0]

@@ -1,6 +1,6 @@
 """The defaults of `layered.fit` against their neighbours, on validation rows. No test set is read.
 
-python benchmarks/tune_layered.py [spirals] [checks] [teacher] [curve] [deep] [digits] [fashion] [all-fashion]
+python -m tuning.layered [spirals] [checks] [teacher] [curve] [deep] [digits] [fashion] [all-fashion]
     [--network resistive|convolutional]
 
 A classifier's error is its share of mistakes, and a regression's is its RMSE over the targets' deviation,
@@ -20,9 +20,9 @@ from unittest import mock
 import jax
 import numpy as np
 import scipy.stats
-from _common import describe_machine, print_header, print_row
-from layered_fashion import fashion
 
+from benchmarks.harness import Row, show
+from benchmarks.problems.images import fashion_mnist
 from jaxneuro import feedforward, layered, metrics
 from jaxneuro.layered import _fit, _network
 
@@ -30,14 +30,14 @@ USUAL = ["spirals", "checks", "teacher", "curve", "deep", "digits", "fashion"]
 TRAINING_ROWS = dict.fromkeys(USUAL, 1000) | {"fashion": 5000, "all-fashion": 50_000}
 VALIDATION_ROWS = 10_000  # at most
 KINDS = {"dense": layered.Synapse, "resistive": layered.Resistors, "convolutional": layered.Convolution}
-FOR_WIDE = ["shrink", "dropout", "_SMOOTHING"]
+FOR_WIDE = ["decay", "dropout", "_SMOOTHING"]
 CONSTANTS = {
-    "dense": ["rate", "_REGRESSION_PACE", *FOR_WIDE, "_OUTPUT_PACE"],
-    "resistive": ["rate", "shrink", "dropout", "epochs", "_SWING", "_LEAST_GAIN"],
-    "convolutional": ["_MUON_RATE", "_BESIDE_MUON", "shrink", "epochs"],
+    "dense": ["rate", "_REGRESSION_FACTOR", *FOR_WIDE, "_OUTPUT_FACTOR"],
+    "resistive": ["rate", "decay", "dropout", "epochs", "_SWING", "_LEAST_GAIN"],
+    "convolutional": ["_MUON_RATE", "_BESIDE_MUON", "decay", "epochs"],
 }
 """The fields of the network's recipe, and the constants of its modules."""
-COMPILED_IN = "_OUTPUT_PACE", "_SWING", "_LEAST_GAIN", "_BESIDE_MUON"
+COMPILED_IN = "_OUTPUT_FACTOR", "_SWING", "_LEAST_GAIN", "_BESIDE_MUON"
 FACTORS = 1 / 3, 3
 SEEDS = 3
 
@@ -46,7 +46,7 @@ Rows = tuple[np.ndarray, np.ndarray]
 
 def problem(name: str, rng: np.random.Generator, rows: int) -> Rows:
     if name in ("fashion", "all-fashion"):
-        return fashion("train")
+        return fashion_mnist()
     if name == "digits":
         from sklearn.datasets import load_digits
 
@@ -87,7 +87,7 @@ def changed(network: str, constant: str, factor: float) -> AbstractContextManage
     return mock.patch.object(module, constant, factor * getattr(module, constant))
 
 
-def compare(name: str, network: str) -> list[object]:
+def compare(name: str, network: str) -> Row:
     """The errors of both networks, and what each change does to the layered one's."""
     splits = [split(name, seed) for seed in range(SEEDS)]
     options, inputs = {"hidden": (32,) * 4} if name == "deep" else {}, splits[0][0][0].shape[1]
@@ -107,11 +107,13 @@ def compare(name: str, network: str) -> list[object]:
         return f"{change.mean():+.2f} ± {scipy.stats.sem(change):.2f}"
 
     plain, usual = errors(feedforward.fit), errors(layered.fit, network=network)
-    unused = ["_REGRESSION_PACE"] * (name != "curve") + FOR_WIDE * (inputs < _fit._WIDE)
-    effects = [
-        "" if own in unused else effect(own, factor) for own in CONSTANTS[network] for factor in FACTORS
-    ]
-    return [plain.mean(), usual.mean(), *effects]
+    unused = ["_REGRESSION_FACTOR"] * (name != "curve") + FOR_WIDE * (inputs < _fit._WIDE)
+    effects = {
+        f"{constant} × {factor:.2g}": None if constant in unused else effect(constant, factor)
+        for constant in CONSTANTS[network]
+        for factor in FACTORS
+    }
+    return {"problem": name, "feedforward": plain.mean(), network: usual.mean(), **effects}
 
 
 if __name__ == "__main__":
@@ -122,8 +124,4 @@ if __name__ == "__main__":
     names = args.names or (["digits", "fashion"] if args.network == "convolutional" else USUAL)
     if unknown := [name for name in names if name not in TRAINING_ROWS]:
         parser.error(f"unknown problem {unknown[0]!r}")
-    describe_machine()
-    changes = (f"{name} × {factor:.2g}" for name in CONSTANTS[args.network] for factor in FACTORS)
-    print_header(["", "feedforward", args.network, *changes])
-    for name in names:
-        print_row([name, *compare(name, args.network)])
+    show(compare(name, args.network) for name in names)
