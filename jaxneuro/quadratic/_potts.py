@@ -192,6 +192,7 @@ def _outputs(net: Potts, v: Float[Array, "bits restarts"]) -> Float[Array, "bits
 
 def _clashes(net: Potts, on: Array) -> Array:
     """How many of each bit's conflicts are with bits that are on."""
+    assert net.conflicts is not None
     if isinstance(net.conflicts, Ellpack | Signs):
         return (net.conflicts.times_signs(on - 0.5) + net.degrees) / 2
     return matmul(net.conflicts, on)
