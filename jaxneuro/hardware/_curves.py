@@ -13,7 +13,7 @@ from jaxneuro import dynamics
 from jaxneuro._arrays import Parameter, as_float, is_traced, positive_or, require
 from jaxneuro._saveable import saveable
 
-RAIL_LAG = 0.003  # of the shortest R C; slow rails let a row hold two winners (benchmarks/tune_rails.py)
+RAIL_LAG = 0.003  # of the shortest R C; slow rails let a row hold two winners (tuning/hardware.py)
 HIGHEST_EXPONENT = math.log(4.0)  # the element saturates well above a winner's output of 1
 
 _RESTING_SWEEPS = 50

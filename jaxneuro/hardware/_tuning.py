@@ -45,7 +45,7 @@ TRIMMED = (*RESISTORS, "current", "input_gain")
 _LEARNING_RATE, _MOMENTUM, _MEMORY = 0.03, 0.8, 0.95
 _AT_LIMIT = 1e-5
 
-RATE = 0.02  # of the two trainers; benchmarks/tune_crossbars.py compares it with its neighbours
+RATE = 0.02  # of the two trainers; tuning/hardware.py compares it with its neighbours
 _NUDGE = 0.2  # of the outputs' rail
 _BATCH, _UPDATES = 64, 3000
 
