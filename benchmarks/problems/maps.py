@@ -1,4 +1,4 @@
-"""Generated route problems: whole-number matrices, with infinity for a road that is not there."""
+"""Generated route problems: whole-number matrices, with infinity for an edge that is not there."""
 
 import numpy as np
 import scipy.sparse.csgraph
@@ -54,29 +54,29 @@ def depot(rng: np.random.Generator, cities: int) -> np.ndarray:
 
 
 def sparse(rng: np.random.Generator, cities: int) -> np.ndarray:
-    """Only the sides of a Delaunay triangulation are roads."""
+    """Only the sides of a Delaunay triangulation are edges."""
     points = rng.uniform(0, SIDE, (cities, 2))
     corners = scipy.spatial.Delaunay(points).simplices
-    roads = np.full((cities, cities), np.inf)
-    roads[corners[:, :, None], corners[:, None]] = 0
-    return roads + between(points)
+    edges = np.full((cities, cities), np.inf)
+    edges[corners[:, :, None], corners[:, None]] = 0
+    return edges + between(points)
 
 
-def two_prices(rng: np.random.Generator, cities: int) -> np.ndarray:
-    """About four roads from each city cost 1, and the others 10,000."""
+def two_costs(rng: np.random.Generator, cities: int) -> np.ndarray:
+    """About four edges from each city cost 1, and the others 10,000."""
     cheap = np.triu(rng.random((cities, cities)) < 4 / cities, 1)
     return np.where(cheap | cheap.T, 1.0, 10_000.0)
 
 
 def hidden_cycle(rng: np.random.Generator, cities: int) -> np.ndarray:
-    """A cycle through all cities, hidden among as many random roads. All roads cost 1."""
-    ring, roads = rng.permutation(cities), np.full((cities, cities), np.inf)
-    roads[ring, np.roll(ring, 1)] = roads[tuple(rng.integers(cities, size=(2, cities)))] = 1
-    return np.minimum(roads, roads.T)
+    """A cycle through all cities, hidden among as many random edges. All edges cost 1."""
+    ring, edges = rng.permutation(cities), np.full((cities, cities), np.inf)
+    edges[ring, np.roll(ring, 1)] = edges[tuple(rng.integers(cities, size=(2, cities)))] = 1
+    return np.minimum(edges, edges.T)
 
 
 def streets(rng: np.random.Generator, cities: int) -> np.ndarray:
-    """Driving times between corners of a grid of one-way streets, with a two-way road round it."""
+    """Driving times between corners of a grid of one-way streets, with a two-way street round it."""
     side = 2 * round(1.4 * cities**0.5)
     corner = np.arange(side * side).reshape(side, side)
     lines = [line for grid in (corner, corner.T) for line in (*grid[::2], *grid[1::2, ::-1])]
@@ -98,4 +98,4 @@ def random_directed(rng: np.random.Generator, cities: int) -> np.ndarray:
 
 
 PLAIN = (uniform, clustered, drilled)
-AWKWARD = (towns, outliers, depot, sparse, two_prices, hidden_cycle, streets, crane, random_directed)
+AWKWARD = (towns, outliers, depot, sparse, two_costs, hidden_cycle, streets, crane, random_directed)

@@ -1,4 +1,4 @@
-"""Classical kernels to stand in for the road network, as `reconnect=` in the same search."""
+"""Classical kernels to stand in for the edge network, as `reconnect=` in the same search."""
 
 import functools
 from collections.abc import Callable
@@ -116,4 +116,9 @@ def kicked_two_opt(key: jax.Array, window: jax.Array, costs: jax.Array) -> jax.A
     return _two_opt(costs, jnp.where((a <= NODE) & (c > NODE), swapped, NODE), 6)
 
 
-CONTROLS = {f.__name__: f for f in (nearest_neighbour, greedy_matching, two_opt, kicked_two_opt)}
+CONTROLS = {
+    "a swap of two segments, repaired by 2-opt": kicked_two_opt,
+    "nearest neighbour": nearest_neighbour,
+    "greedy matching": greedy_matching,
+    "2-opt": two_opt,
+}

@@ -3,18 +3,14 @@
 They are counts, not speeds: nothing runs. A launch takes some 5 µs whatever its size, and a wait some 10 µs.
 The host waits on each trip of a loop whose count is data, and on each conditional.
 
-Needs `pip install "jax-cuda13-plugin==<JAX's version>" nvidia-cuda-nvcc`, and must be imported before JAX.
+Needs `pip install "jax-cuda13-plugin==<JAX's version>" nvidia-cuda-nvcc`.
 """
 
 import math
-import os
 import re
 from collections.abc import Callable
 from typing import Any, NamedTuple
 from unittest import mock
-
-os.environ["JAX_PLATFORMS"] = "cpu"
-os.environ["XLA_FLAGS"] = "--xla_gpu_autotune_level=0 --xla_gpu_enable_cub_radix_sort=false"
 
 import jax
 import numpy as np
