@@ -91,7 +91,7 @@ def test_forbidden_roads_are_avoided_or_reported(huge):
     distances[:, 4] = huge
     if huge < np.inf:
         assert_optimal(distances)
-    with pytest.raises(tsp.NoTourError, match=r"1 forbidden road, city . to city 5"):
+    with pytest.raises(tsp.NoTourError, match=r"1 forbidden edge, city . to city 5"):
         tsp.solve(KEY, tsp.Problem.from_matrix(distances, forbidden=999_999))
 
 

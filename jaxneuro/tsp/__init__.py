@@ -1,4 +1,4 @@
-"""The travelling salesman on the RC circuit: a neuron for each road or each position, and a search."""
+"""The travelling salesman on the RC circuit: a neuron for each edge or each position, and a search."""
 
 import lazy_loader
 

@@ -1,5 +1,6 @@
 from ._anneal import Recipe, anneal, anneal_frames, annealed_network
 from ._bound import lower_bound
+from ._edge_network import RoadRecipe, settle_roads
 from ._grid import Restart, read_tour
 from ._hopfield_tank import (
     Constants,
@@ -10,7 +11,6 @@ from ._hopfield_tank import (
 )
 from ._learn import Learnt, learn, soft_loss
 from ._problem import METRICS, Problem, ten_cities
-from ._road_network import RoadRecipe, settle_roads
 from ._search import Tour, search
 from ._soft import road_network, soft_tour
 from ._solve import NoTourError, Solution, Stage, solve

@@ -24,7 +24,7 @@ from jaxneuro.tsp._grid import (
 class Recipe(NamedTuple):
     """The constants of the annealed network. None has a unit: costs are scaled by the neighbour gap.
 
-    `benchmarks/tune_tsp_networks.py` compares each with its neighbours, on generated maps.
+    `tuning/tsp.py` compares each with its neighbours, on generated maps.
     """
 
     step: float = 0.69
@@ -67,9 +67,8 @@ def _reduced(costs: Array, same: Array) -> Array:
     largest = jnp.where(allowed, jnp.abs(costs), 0).max()
     costs = jnp.where(allowed, costs, 0) / jnp.where(largest > 0, largest, 1)
     costs = jnp.where(same, jnp.inf, jnp.where(allowed, costs, FORBIDDEN_COST))
-    costs = jnp.where(
-        same, 0, reduce_costs(costs, HALVES, jnp)[0]
-    )  # dividing an infinity would spoil the gradient
+    # Dividing an infinity would spoil the gradient.
+    costs = jnp.where(same, 0, reduce_costs(costs, HALVES, jnp)[0])
     return jnp.where(same, jnp.inf, costs / (costs.mean() + 1e-9))
 
 
@@ -102,7 +101,7 @@ def _network(key: PRNGKeyArray, costs: Array, steps: int, recipe: Recipe) -> dyn
     feedback = recipe.feedback * (1 + recipe.feedback_locality * (gaps / gaps.mean() - 1))
     v0, bias = dynamics.jitter(key, 0, (2, size * size), costs.dtype)
     net = dynamics.Network(
-        TourWeights.from_costs(costs, same * feedback[None], size),
+        TourWeights.from_costs(costs, feedback, size),
         recipe.bias * bias,
         gain=dynamics.Geometric(1 / hot, 1 / recipe.cold, steps * recipe.step, recipe.curve),
         amplifier=dynamics.Assignment(size, recipe.step),

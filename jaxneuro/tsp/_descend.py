@@ -1,4 +1,4 @@
-"""The descent: the road network reconnects many windows of each tour at once.
+"""The descent: the edge network reconnects many windows of each tour at once.
 
 A *window* lists some nodes of a tour in its order. Two that follow one another in the list are joined by a
 fixed edge if the tour has other nodes between them; otherwise their edge is cut, and the network may replace
@@ -224,9 +224,8 @@ def _goals(taken: Bool[Array, "edges windows"], at: np.ndarray) -> Int[Array, "e
     size = len(at) // 2
     node, others = np.arange(size, dtype=np.int32)[:, None], _edges.others(size).astype(np.int32)[..., None]
     joined = _edges.at_nodes(taken) | (abs(others - node[None]) == size - 1)
-    both = jnp.where(joined, 1 << 16 | others << 8, 0).sum(
-        axis=0, dtype=jnp.int32
-    )  # their count and their sum
+    # One sum gives the count of a node's neighbours, and the sum of their numbers.
+    both = jnp.where(joined, 1 << 16 | others << 8, 0).sum(axis=0, dtype=jnp.int32)
     high = jnp.where(joined, others, 0).max(axis=0)
     low = (both >> 8 & 255) - high
     swapped = (low == (node + 1) % size) | (high == (node - 1) % size)

@@ -14,8 +14,6 @@ from jaxneuro._arrays import as_float, matmul
 from jaxneuro._saveable import saveable
 from jaxneuro.tsp._problem import check_matrix
 
-State = tuple[Float[Array, " neurons"], Any]
-
 _TOLERANCE = 1e-4  # of adaptive steps: only the side of ½ on which each output ends counts
 
 FORBIDDEN_COST = 3.0
@@ -75,11 +73,18 @@ class TourWeights(dynamics.Operator):
 
     blocks: Float[Array, "thrice_cities cities"]
     positions: int = eqx.field(static=True)
+    diagonal: bool = eqx.field(static=True, default=False)
+    """Whether only the diagonal of the last matrix counts, which saves a third of the product."""
 
     @classmethod
     def from_costs(cls, costs: Array, within: Array, positions: int) -> "TourWeights":
-        """The weights whose energy is the tour's cost, less ½ xᵀ `within` x at each position."""
-        return cls(jnp.concatenate([-costs.T, -costs, within]), positions)
+        """The weights whose energy is the tour's cost, less ½ xᵀ `within` x at each position.
+
+        A vector `within` stands for a diagonal matrix.
+        """
+        diagonal = within.ndim == 1
+        blocks = -costs.T, -costs, jnp.diag(within) if diagonal else within
+        return cls(jnp.concatenate(blocks), positions, diagonal)
 
     @property
     def size(self) -> int:
@@ -88,12 +93,16 @@ class TourWeights(dynamics.Operator):
     def __matmul__(self, x: Float[Array, " neurons"]) -> Float[Array, " neurons"]:
         grid = x.reshape(self.positions, -1)
         # Shifting before one product is faster on a CPU than shifting the results of three.
-        sources = jnp.concatenate([jnp.roll(grid, -1, axis=0), jnp.roll(grid, 1, axis=0), grid], axis=1)
-        return matmul(sources, self.blocks).ravel()
+        sources = [jnp.roll(grid, -1, axis=0), jnp.roll(grid, 1, axis=0)]
+        if not self.diagonal:
+            return matmul(jnp.hstack([*sources, grid]), self.blocks).ravel()
+        across, within = jnp.split(self.blocks, [2 * grid.shape[1]])
+        return (matmul(jnp.hstack(sources), across) + jnp.diag(within)[None] * grid).ravel()
 
     def symmetrized(self) -> "TourWeights":
         onward, backward, within = jnp.split(self.blocks, 3)
-        return self.from_costs(-(onward.T + backward) / 2, (within + within.T) / 2, self.positions)
+        within = jnp.diag(within) if self.diagonal else (within + within.T) / 2
+        return self.from_costs(-(onward.T + backward) / 2, within, self.positions)
 
 
 def outputs(
@@ -116,17 +125,11 @@ def outputs(
     start = v0, net.amplifier.init(v0)
     end = dynamics.integrate(dynamics.field, start, steps * step, net, solver=solver, times=times, **options)
 
-    def grid(t: Any, state: State) -> Array:
+    def grid(t: Any, state: tuple) -> Array:
         output = net.amplifier.respond(state[0], dynamics.value_at(net.gain, t), state[1])[0]
         return output.reshape(math.isqrt(net.size), -1)
 
     return grid(steps * step, end.state) if times is None else jax.vmap(grid)(times, end.saved)
-
-
-def is_tour(output: Any) -> Any:
-    """Whether each position and each city has exactly one output above ½."""
-    on = output > 0.5
-    return (on.sum(-1) == 1).all(-1) & (on.sum(-2) == 1).all(-1)
 
 
 def read_tour(output: Float[Array, "positions cities"], distances: Float[Array, "cities cities"]) -> Restart:
@@ -143,7 +146,7 @@ def read_tour(output: Float[Array, "positions cities"], distances: Float[Array, 
 
 @jax.jit
 def _read_tour(output: Array, distances: Array) -> Restart:
-    tour = output.argmax(axis=1)
+    tour, on = output.argmax(axis=1), output > 0.5
     length = without_diagonal(distances)[tour, jnp.roll(tour, -1)].sum()
-    valid = is_tour(output) & jnp.isfinite(length)
+    valid = (on.sum(axis=0) == 1).all() & (on.sum(axis=1) == 1).all() & jnp.isfinite(length)
     return Restart(tour, jnp.where(valid, length, jnp.inf), valid, output)

@@ -63,7 +63,7 @@ class Constants(NamedTuple):
 
     @classmethod
     def learnt(cls) -> "Constants":
-        """What `learn` makes of `graded()` on random maps of ten cities; see benchmarks/tsp_learn.py."""
+        """What `learn` makes of `graded()` on random maps of ten cities; see tuning/tsp.py."""
         return cls(507.0, 517.0, 147.0, 353.0, 1.39, 74.5, 25.3, 5.25)
 
 

@@ -47,7 +47,7 @@ def _relative(distances: Array) -> Array:
 def soft_loss(frames: Float[Array, "frames positions cities"], distances: Any) -> Float[Array, ""]:
     """A smooth score of one run: its expected length while it condenses, plus how far it ends from a tour.
 
-    The final length alone has no slope, because a small change of the constants leaves the tour as it was.
+    The final length has no gradient, because a small change of the constants leaves the tour as it was.
     So each frame's expected length counts by how much more decided its outputs are than the last frame's.
     That favours runs in which short edges, and not noise, make the decisions, whatever their speed.
     Lengths are shares of a random tour's.
@@ -58,7 +58,7 @@ def soft_loss(frames: Float[Array, "frames positions cities"], distances: Any) -
     lengths = jnp.sum(matmul(shares, costs) * jnp.roll(shares, -1, axis=1), axis=(1, 2))
     decided = jnp.sum(shares**2, axis=2).mean(axis=1)
     length = jnp.trapezoid(lengths, decided) + decided[0] * lengths[0] + (1 - decided[-1]) * lengths[-1]
-    # Each position and each city needs one output on and the rest off. Logarithms keep a slope at the rails.
+    # Each position and each city needs one output on and the rest off. Logs keep a gradient at the rails.
     first, second = jax.lax.top_k(jnp.vstack([frames[-1], frames[-1].T]), 2)[0].T
     return length - 2 * jnp.mean(jnp.log(first + 1e-20) + jnp.log(jnp.maximum(1 - second, 1e-7)))
 
@@ -121,7 +121,7 @@ def learn(
     Args:
         family: four or more matrices of distances, all of one size. A few hundred serve well.
         constants: where to start. `Constants` train Hopfield and Tank's network, and a `Recipe` the annealed
-            one. The default is `Constants.graded()`: saturated outputs have no slope, so start from an
+            one. The default is `Constants.graded()`: saturated outputs have no gradient, so start from an
             amplifier that is wide enough to leave them graded.
         epochs: passes over the problems, 16 at a time.
         steps: Euler steps of each run; by default 60 a city for `Constants`, and `anneal`'s for a `Recipe`.

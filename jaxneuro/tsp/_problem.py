@@ -42,9 +42,8 @@ def _squared(a: np.ndarray, b: np.ndarray) -> np.ndarray:
 
 
 def _euclidean(a: np.ndarray, b: np.ndarray) -> np.ndarray:
-    unit = np.ldexp(
-        1.0, np.frexp(max(np.abs(a).max(), np.abs(b).max()))[1] - 1
-    )  # exact, and keeps squares in range
+    # A power of two is exact, and keeps the squares in range.
+    unit = np.ldexp(1.0, np.frexp(max(np.abs(a).max(), np.abs(b).max()))[1] - 1)
     return np.sqrt(_squared(a / unit, b / unit)) * unit
 
 
@@ -116,7 +115,7 @@ def check_matrix(distances: Any) -> None:
         np.fill_diagonal(bad, False)
         if bad.any():
             a, b = np.argwhere(bad)[0]
-            raise ValueError(f"distances[{a}, {b}] is {values[a, b]}; use inf for a forbidden road")
+            raise ValueError(f"distances[{a}, {b}] is {values[a, b]}; use inf for a forbidden edge")
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -172,10 +171,10 @@ class Problem:
         points: Any = None,
         forbidden: float | None = None,
     ) -> "Problem":
-        """Cities with the road from a to b in `distances[a, b]`; the diagonal is ignored.
+        """Cities with the edge from a to b in `distances[a, b]`; the diagonal is ignored.
 
-        Infinite entries are forbidden roads, and so are those from `forbidden` up, if it is given. Any other
-        road may be taken, however long.
+        Infinite entries are forbidden edges, and so are those from `forbidden` up, if it is given. Any other
+        edge may be taken, however long.
         """
         distances = np.asarray(distances)
         if distances.ndim:
@@ -187,7 +186,7 @@ class Problem:
         np.fill_diagonal(table, 0)
         if max(table.max(where=table < np.inf, initial=0), -table.min()) > _MAX_MAGNITUDE:
             raise ValueError(
-                f"distances past {_MAX_MAGNITUDE:g} cannot be added up; use inf for a forbidden road"
+                f"distances past {_MAX_MAGNITUDE:g} cannot be added up; use inf for a forbidden edge"
             )
         return cls(
             None if points is None else np.array(points, dtype=float), None, table, _as_names(names), title
@@ -200,11 +199,11 @@ class Problem:
 
     @functools.cached_property
     def directed(self) -> bool:
-        """Whether any road differs from the way back."""
+        """Whether any edge differs from the way back."""
         return self.table is not None and not np.array_equal(self.table, self.table.T)
 
     def distance(self, a: Any, b: Any) -> np.ndarray:
-        """The roads from cities `a` to cities `b`, which broadcast against each other."""
+        """The edges from cities `a` to cities `b`, which broadcast against each other."""
         a, b = np.asarray(a), np.asarray(b)
         if self.table is not None:
             return self.table[a, b]

@@ -1,4 +1,4 @@
-"""The salesman's search: start many tours, let each descend by the road network, and recombine them.
+"""The salesman's search: start many tours, let each descend by the edge network, and recombine them.
 
 Every tour takes the same steps. In each, a stage proposes a few moves for it, which are spliced in at once.
 """
@@ -19,10 +19,10 @@ from jaxneuro._random import fork
 from jaxneuro._xla import in_any_run
 from jaxneuro.restarts import Kernel, Reading, Span
 from jaxneuro.tsp._descend import BLOCK, NODES, Reconnect, Walk, descend
+from jaxneuro.tsp._edge_network import settle_roads
 from jaxneuro.tsp._graph import Graph, Neighbours, Table, as_costs, neighbours
 from jaxneuro.tsp._problem import check_matrix
 from jaxneuro.tsp._recombine import CHILDREN, Cooling, Shape, recombine
-from jaxneuro.tsp._road_network import settle_roads
 from jaxneuro.tsp._start import greedy
 from jaxneuro.tsp._tours import Moves, Tours, city_order, node_order, splice, split_cost
 
@@ -34,7 +34,7 @@ _LATEST_DESCENT = 0.6  # the share of a run after which a deadline leaves the re
 
 
 class Settings(NamedTuple):
-    """The search's constants, which `benchmarks/tune_tsp_search.py` fits on generated maps."""
+    """The search's constants, which `tuning/tsp.py` fits on generated maps."""
 
     noise: tuple[float, float] = (0.4, 0.6)
     """The most by which the first tours' costs are disturbed: in gaps, and as a share of themselves."""
@@ -214,7 +214,7 @@ def search(
     windows: Any = None,
     reconnect: Reconnect = settle_roads,
 ) -> Tour:
-    """Find a short round trip: restarts that descend by the road network, and are then recombined.
+    """Find a short round trip: restarts that descend by the edge network, and are then recombined.
 
     A pure function for `jax.jit` and `jax.vmap`, over keys or problems. The gradient of `length` by the
     distances marks the edges of the tour; for a smooth one, see `soft_tour`.

@@ -1,4 +1,4 @@
-"""The road network for a whole problem, and its resting state as a differentiable layer."""
+"""The edge network for a whole problem, and its equilibrium as a differentiable layer."""
 
 from typing import Any
 
@@ -12,9 +12,9 @@ from jaxneuro import dynamics
 from jaxneuro._arrays import as_float, flag, is_traced, jit, positive_or, require, whole, without_gradient
 from jaxneuro._masking import nan_unless
 from jaxneuro.tsp import _edges
+from jaxneuro.tsp._edge_network import NEAR_EDGES, ROAD_RECIPE, Knots, RoadRecipe, window_network
 from jaxneuro.tsp._graph import HALVES, as_costs, reduce_costs
 from jaxneuro.tsp._grid import as_distances
-from jaxneuro.tsp._road_network import NEAR_EDGES, ROAD_RECIPE, Knots, RoadRecipe, window_network
 from jaxneuro.tsp._tree import BARRED, TIED, LogTree, wanted_degrees
 
 MOST_NODES = 500
@@ -24,7 +24,7 @@ _LEAF = -12.0  # added to the logits of edges at the path's two ends, so that ea
 _BEND = 30.0  # edges further than this below the best, and than three gaps, fall off as a power
 _COLDEST = 0.02
 _FIRST_TEMPERATURE = 2.0  # above the last, which is reached half way
-_RATE, _MOMENTUM = 1.5, 0.7  # of the multipliers; benchmarks/tune_tsp_networks.py tries their neighbours
+_RATE, _MOMENTUM = 1.5, 0.7  # of the multipliers; tuning/tsp.py tries their neighbours
 _REDUCTIONS = 8  # of three halvings each, which is all of single precision's digits
 
 _ROUNDING = 16  # errors in the last place, within which two edges tie
@@ -86,7 +86,7 @@ def _checked(distances: Array, directed: bool, remedy: str) -> Bool[Array, ""]:
     """`_is_sound`, which raises `ValueError` instead where the distances are known."""
     most = MOST_NODES >> directed
     if not 3 <= len(distances) <= most:
-        raise ValueError(f"the road network takes from 3 to {most} cities, got {len(distances)}")
+        raise ValueError(f"the edge network takes from 3 to {most} cities, got {len(distances)}")
     sound = _is_sound(without_gradient(distances), directed)
     if not is_traced(sound) and not sound:
         raise ValueError(f"the distances differ from the way back; {remedy}")
@@ -130,9 +130,9 @@ def _road_network(
 def soft_tour(
     distances: Any, *, temperature: Any = 0.3, directed: bool = False, steps: int = 100
 ) -> Float[Array, "cities cities"]:
-    """Each edge's share of the tour, as a smooth function of the distances.
+    """Each edge's marginal in the tour, as a smooth function of the distances.
 
-    It is the resting state of the road network with no feedback: the shares x that minimise
+    It is the equilibrium of the edge network with no feedback: the marginals x that minimise
     Σ d x − temperature · entropy, among mixtures of trees in which every city has two edges on average.
     As the temperature falls, that becomes Held and Karp's relaxation, which is often the best tour itself.
     The matrix is symmetric, and each row sums to 2.
@@ -191,7 +191,7 @@ def _logits(costs: Array, temperature: Array) -> Array:
 
 
 def _settled(costs: Array, temperature: Array, directed: bool, steps: int) -> tuple[Array, Array]:
-    """The edges' shares after so many steps, and the nodes' multipliers and speeds."""
+    """The edges' marginals after so many steps, and the nodes' multipliers and speeds."""
     origin, goal, tied = _path(len(costs), directed)
     nodes = _edges.count_nodes(len(tied))
     later, earlier = _edges.ends(nodes)

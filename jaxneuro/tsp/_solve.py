@@ -12,9 +12,9 @@ from jaxneuro._devices import Device, lanes, on_cpu
 from jaxneuro.restarts import Found, Limits, Progress
 from jaxneuro.tsp import _search
 from jaxneuro.tsp._descend import Reconnect
+from jaxneuro.tsp._edge_network import settle_roads
 from jaxneuro.tsp._graph import Graph
 from jaxneuro.tsp._problem import Problem
-from jaxneuro.tsp._road_network import settle_roads
 from jaxneuro.tsp._route import Route, prepare
 from jaxneuro.tsp._search import ENDLESS, MOST_RESTARTS, SEARCH, Plan
 from jaxneuro.tsp._tours import Tours, city_order
@@ -39,7 +39,7 @@ class Stage(NamedTuple):
     name: str
     """"greedy matching" or "given" for the first tours; "rewiring", by the network; or "crossover"."""
     length: float
-    """The best length so far; infinite while every tour takes a forbidden road."""
+    """The best length so far; infinite while every tour takes a forbidden edge."""
     seconds: float
     """The time since the call began, compilation included."""
     mean: float
@@ -57,7 +57,7 @@ class Solution(NamedTuple):
     """Whether the length includes the way back to the start."""
     stages: tuple[Stage, ...]
     restart_lengths: np.ndarray
-    """The length of each restart's best tour; infinite if it takes a forbidden road."""
+    """The length of each restart's best tour; infinite if it takes a forbidden edge."""
     windows: int
     """How many windows the network settled."""
     stopped: bool
@@ -76,7 +76,7 @@ class Solution(NamedTuple):
 
 
 class NoTourError(ValueError):
-    """Every tour that was found takes a forbidden road. `tour` is the one that takes the fewest."""
+    """Every tour that was found takes a forbidden edge. `tour` is the one that takes the fewest."""
 
     def __init__(self, message: str, tour: np.ndarray | None = None) -> None:
         super().__init__(message)
@@ -105,7 +105,7 @@ def solve(
     """Find a short route: the steps of `search`, with a share of the restarts on each core or device.
 
     Args:
-        distances: a `Problem`, or a square matrix with the road from a to b in `distances[a, b]`.
+        distances: a `Problem`, or a square matrix with the edge from a to b in `distances[a, b]`.
         start: the first city, by position or name.
         end: the last city. Unless it is `start`, it makes the route an open path.
         open_path: do not return to the start. Ends that are not chosen are free.
@@ -124,7 +124,7 @@ def solve(
         reconnect: the kernel that solves a batch of windows, for experiments and controls.
 
     Raises:
-        NoTourError: if every tour found takes a forbidden road.
+        NoTourError: if every tour found takes a forbidden edge.
 
     Examples:
         >>> import jax
@@ -252,5 +252,5 @@ def _no_tour(route: Route, path: np.ndarray) -> NoTourError:
     problem = route.problem
     taken = np.flatnonzero(np.isinf(problem.legs(path, closed=route.closed)))
     a, b = (problem.name(city) for city in np.roll(path, -taken[0])[:2])
-    roads = "1 forbidden road," if len(taken) == 1 else f"{len(taken)} forbidden roads, such as"
-    return NoTourError(f"no allowed tour was found: the best takes {roads} {a} to {b}", path)
+    edges = "1 forbidden edge," if len(taken) == 1 else f"{len(taken)} forbidden edges, such as"
+    return NoTourError(f"no allowed tour was found: the best takes {edges} {a} to {b}", path)

@@ -87,7 +87,7 @@ def _in_range(logits: Array) -> Array:
 
 
 def tree_shares(logits: Float[Array, "edges batch"]) -> Float[Array, "edges batch"]:
-    """Each edge's share among all spanning trees, if a tree weighs the exponential of its edges' `logits`.
+    """Each edge's marginal among spanning trees, if a tree weighs the exponential of its edges' `logits`.
 
     By Kirchhoff's theorem, that is its conductance times the effective resistance between its nodes.
     """
@@ -101,7 +101,7 @@ def wanted_degrees(nodes: int) -> np.ndarray:
 
 
 class SpanningTree(dynamics.Amplifier):
-    """Each edge's share among spanning trees, at a conductance of exp(gain · (v − its nodes' multipliers)).
+    """Each edge's marginal among spanning trees, at a conductance of exp(gain · (v − multipliers)).
 
     The neurons are the edges of `batch` separate problems, laid out as in `_edges`. A tree has no subtour,
     and one in which the first and last nodes have one edge, and all others two, is a path through them all.
@@ -188,8 +188,8 @@ def _plain_shares(logits: Float[Array, " edges"]) -> Float[Array, " edges"]:
     return jnp.exp(logits + _log_resistances(*_log_eliminate(square))[_edges.ends(nodes)])
 
 
-# The shares are a gradient, so their Jacobian is symmetric, and a forward pass gives the backward one. That
-# keeps no turn of the elimination, and is several times quicker.
+# The marginals are a gradient, so their Jacobian is symmetric, and a forward pass gives the backward one.
+# That keeps no turn of the elimination, and is several times quicker.
 _shares = jax.custom_vjp(_plain_shares)
 _shares.defvjp(
     lambda logits: (_plain_shares(logits), logits),

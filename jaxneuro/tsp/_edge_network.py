@@ -1,4 +1,4 @@
-"""The road network: a neuron for each edge of a small problem, behind the spanning-tree amplifier."""
+"""The edge network: a neuron for each edge of a small problem, behind the spanning-tree amplifier."""
 
 from typing import Any, NamedTuple
 
@@ -23,7 +23,7 @@ NEAR_EDGES = 3
 
 
 class RoadRecipe(NamedTuple):
-    """The road network's constants, which `benchmarks/tune_tsp_search.py` fits. None has a unit.
+    """The edge network's constants, which `tuning/tsp.py` fits. None has a unit.
 
     Schedules list their values at evenly spaced times, and are geometric between them.
     """
@@ -82,7 +82,7 @@ class Knots(dynamics.Schedule):
         return self.duration
 
 
-class _RoadWeights(dynamics.Operator):
+class _EdgeWeights(dynamics.Operator):
     """Each edge excites itself, and is inhibited by the edges at its two nodes.
 
     With N the nodes × edges incidence matrix, W = 1 − penalty · Nᵀ N.
@@ -99,7 +99,7 @@ class _RoadWeights(dynamics.Operator):
         shares = x.reshape(self.shape)
         return (shares - self.penalty * _edges.both_ends(_edges.degrees(shares))).ravel()
 
-    def symmetrized(self) -> "_RoadWeights":
+    def symmetrized(self) -> "_EdgeWeights":
         return self
 
 
@@ -153,7 +153,7 @@ def window_network(
     )
     current = Knots(sharpness - gains, duration, once(-_scaled(key, costs, recipe)), bias)
     net = dynamics.Network(
-        _RoadWeights(recipe.penalty, costs.shape),
+        _EdgeWeights(recipe.penalty, costs.shape),
         current,
         gain=Knots(gains, duration),
         amplifier=SpanningTree(costs.shape[1], recipe.step, recipe.rate, recipe.momentum),

@@ -1,4 +1,4 @@
-"""The road network, against enumeration of trees and tours."""
+"""The edge network, against enumeration of trees and tours."""
 
 import itertools
 
