@@ -83,7 +83,7 @@ class _Result(NamedTuple):
 
 
 def _value(value: float) -> str:
-    return cell(int(value) if value % 1 == 0 else value, digits=5)
+    return cell(round(value) if abs(value - round(value)) < 1e-6 else value, digits=5)
 
 
 def _ours(problem: Any, state: Any) -> _Result:
