@@ -220,8 +220,8 @@ def noise_temperature(circuit: Circuit, kelvin: Any) -> Array:
     return positive(usual if kelvin is None else kelvin, "kelvin")
 
 
-def _covariance(rest: _Equilibrium, kelvin: Array) -> Array:
-    """Over 4kT, of the noise at the nodes, the two outputs, and the inputs of the two op-amps.
+def _passive_covariance(rest: _Equilibrium, grounded: Vector) -> Array:
+    """Over 4kT, of the resistors' noise at the nodes, and at the two outputs if those have resistance.
 
     That of a passive network's port currents is its admittance matrix (Twiss's theorem).
     """
@@ -232,31 +232,31 @@ def _covariance(rest: _Equilibrium, kelvin: Array) -> Array:
         received, supplied = bare.flows((ports[n : 2 * n], ports[2 * n :]), ports[:n])
         return jnp.append(-received, supplied)
 
-    admittance = jax.jacfwd(absorbed)(jnp.concatenate([v, output, -output]))
-    buffers, op_amps = rest.equation.stage.noise(kelvin)
-    grounded = jnp.abs(c.leak) + c.stage.feeds + buffers
     # A current into an output's pin acts as a voltage behind the output's resistance.
-    ohms = jnp.zeros(2 * n, v.dtype) if c.output_resistance is None else jnp.tile(c.output_resistance, 2)
+    ohms = jnp.zeros(0, v.dtype) if c.output_resistance is None else jnp.tile(c.output_resistance, 2)
     scale = jnp.append(jnp.ones(n, v.dtype), ohms)
-    passive = admittance * jnp.outer(scale, scale) + jnp.diag(jnp.append(grounded, ohms))
-    return jax.scipy.linalg.block_diag(passive, jnp.diag(op_amps))
+    admittance = jax.jacfwd(absorbed)(jnp.concatenate([v, output, -output]))[: len(scale), : len(scale)]
+    return admittance * jnp.outer(scale, scale) + jnp.diag(jnp.append(grounded, ohms))
 
 
 @jit
 def _spectrum(circuit: Circuit, guess: Vector, time: Array | None, hertz: Array, kelvin: Array) -> Spectrum:
     rest, n = _equilibrium(circuit, guess, time), circuit.size
-    covariance = _covariance(rest, kelvin)
+    buffers, op_amps = rest.equation.stage.noise(kelvin)
+    passive = _passive_covariance(rest, jnp.abs(circuit.leak) + circuit.stage.feeds + buffers)
+    covariance = jax.scipy.linalg.block_diag(passive, jnp.diag(op_amps))
 
     def source(u: Array) -> SmallSignal:
-        return SmallSignal(u[:n], u[n : 3 * n].reshape(2, n), u[3 * n :].reshape(2, n))
+        nodes, outputs, inputs = jnp.split(u, [n, len(passive)])
+        return SmallSignal(nodes, outputs.reshape(2, n) if len(outputs) else None, inputs.reshape(2, -1))
 
-    transfer = _transfer(rest, source, 5 * n)
+    transfer = _transfer(rest, source, len(covariance))
 
     def density(hertz: Array) -> Array:
         gains = transfer(hertz)
         ohms = sum((matmul(part, covariance) * part).sum(-1) for part in (gains.real, gains.imag))
         return jnp.where(ohms > 0, jnp.sqrt(positive_or(ohms, 1)), 0) * jnp.sqrt(4 * BOLTZMANN * kelvin)
 
-    densities = for_each(density, hertz, covariance.size)
+    densities = for_each(density, hertz, max(covariance.size, rest.y.size**2))
     v, output = nan_unless(rest.ok, (densities[:, 0], densities[:, 1]))
     return Spectrum(v, output, rest.ok)

@@ -293,4 +293,5 @@ def simulate(circuit: Circuit | Netlist, v0: Any = None, duration: Any = None, *
     check(circuit)
     if v0 is None or duration is None:
         raise ValueError("a circuit needs its starting voltages and a duration")
-    return noted(dynamics.simulate(equation_for(circuit, as_duration(duration)), v0, duration, **options))
+    duration = as_duration(duration)
+    return noted(dynamics.simulate(equation_for(circuit, duration), v0, duration, **options))

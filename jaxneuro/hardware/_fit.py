@@ -30,7 +30,7 @@ _LEAST_NOISE = 1e-5  # of a node's peak, near the solver's own error
 _CONVERGED = 3e-4  # a step that changes every value by a smaller share is the last
 _FIRST_SPREAD, _LEAST_SPREAD = 0.2, 0.005  # of the values about their design
 _POOLED = 0.3  # the share of the nodes' mean variance that is left in each one's after a step
-_FIRST_DAMPING, _EASING = 10.0, 8.0
+_FIRST_DAMPING, _DAMPING_FACTOR = 10.0, 8.0
 
 
 class _Guess(NamedTuple):
@@ -128,8 +128,8 @@ class _WaveformFit(eqx.Module):
         count, free = len(guess.changes), factors.own.shape[1]
 
         def damped(rows: Array, unknowns: int) -> Array:
-            brake = damping * jnp.eye(unknowns, rows.shape[1], dtype=rows.dtype)
-            return jnp.linalg.qr(jnp.vstack([rows, brake]), mode="r")
+            ridge = damping * jnp.eye(unknowns, rows.shape[1], dtype=rows.dtype)
+            return jnp.linalg.qr(jnp.vstack([rows, ridge]), mode="r")
 
         # A start that is held back makes up for less, which leaves more rows for the changes.
         own = jax.vmap(lambda rows: damped(rows, free))(factors.own) if free else factors.own
@@ -146,7 +146,7 @@ class _WaveformFit(eqx.Module):
         )
 
 
-def _softened(errors: Array, outlier: Array) -> Array:
+def _cauchy(errors: Array, outlier: Array) -> Array:
     """The squares of small errors, by Cauchy's loss."""
     return outlier**2 * jnp.log1p((errors / outlier) ** 2)
 
@@ -172,21 +172,19 @@ def _fitted(problem: _WaveformFit, starts: Array, epochs: int) -> Tuned:
     sizes = 1 if problem.unknown_starts is None else positive_or(problem.unknown_starts, 1)
 
     def in_volts(errors: Array) -> Array:
-        return jnp.sqrt(
-            (problem.mean(_softened(errors, jnp.array(_OUTLIER)))[0, 0] * problem.peaks**2).mean()
-        )
+        return jnp.sqrt((problem.mean(_cauchy(errors, jnp.array(_OUTLIER)))[0, 0] * problem.peaks**2).mean())
 
     def step(run: _Iterate) -> _Iterate:
         typical = jnp.nanmedian(jnp.abs(run.errors) + 0 * problem.voltages, axis=(0, 1), keepdims=True)
         outlier = jnp.maximum(_OUTLIER, _NOISE_REACH * typical)
-        variance = problem.mean(_softened(run.errors, outlier)) + _LEAST_NOISE**2
+        variance = problem.mean(_cauchy(run.errors, outlier)) + _LEAST_NOISE**2
         # At first the errors are the model's and not noise, and nodes that happen to fit would bar any step.
         variance += variance.mean() * _POOLED ** run.steps.astype(variance.dtype)
         weights = jax.lax.rsqrt(variance * (1 + (run.errors / outlier) ** 2))
         factors = problem.linearised(run.guess, weights, run.errors, run.spreads)
 
         def cost(guess: _Guess, errors: Array) -> Array:
-            return (_softened(errors, outlier) / variance).sum() + ((guess.changes / run.spreads) ** 2).sum()
+            return (_cauchy(errors, outlier) / variance).sum() + ((guess.changes / run.spreads) ** 2).sum()
 
         def moved(guess: _Guess) -> Array:
             return jnp.maximum(
@@ -198,7 +196,7 @@ def _fitted(problem: _WaveformFit, starts: Array, epochs: int) -> Tuned:
             guess = problem.stepped(run.guess, factors, last[2])
             errors = problem.errors(guess)
             better = cost(guess, errors) < cost(run.guess, run.errors)
-            damping = jnp.where(better, last[2] / _EASING, last[2] * _EASING)
+            damping = jnp.where(better, last[2] / _DAMPING_FACTOR, last[2] * _DAMPING_FACTOR)
             return guess, errors, damping, better, moved(guess)
 
         first = run.guess, run.errors, run.damping, jnp.array(False), jnp.ones_like(run.damping)

@@ -60,7 +60,7 @@ def tolerance(key: PRNGKeyArray, circuit: Design, limit: Any, parts: Sequence[st
     subcircuits. On a board of op-amps, the resistors that set each gain, bias and input go with the leaks.
     """
     limit = _share(limit, "tolerance")
-    return _fitted(
+    return _with_bought(
         circuit,
         _within(key, _bought(circuit, parts, (*RESISTORS, "capacitance"), "rcl"), limit, _in_ohms(circuit)),
     )
@@ -85,7 +85,7 @@ def _bought(circuit: Design, parts: Sequence[str] | None, usual: Sequence[str], 
     return values | {name: x for name, x in own.items() if name in values or "leak" in values}
 
 
-def _fitted(circuit: Design, values: Parts) -> Design:
+def _with_bought(circuit: Design, values: Parts) -> Design:
     """The circuit with new values for what `_bought` gave."""
     return with_values(circuit, values if isinstance(circuit, Netlist) else circuit.stage.fields(values))
 
@@ -126,7 +126,7 @@ def e_series(circuit: Design, series: int = 24, parts: Sequence[str] | None = No
     """
     if series not in _SERIES:
         raise ValueError(f"series must be one of {_SERIES}, got {series!r}")
-    return _fitted(
+    return _with_bought(
         circuit, _preferred(_bought(circuit, parts, RESISTORS, "r"), int(series), _in_ohms(circuit))
     )
 

@@ -67,7 +67,7 @@ class Report(NamedTuple):
     """The volts within which each node counts as settled."""
 
 
-class _Course(NamedTuple):
+class _Transient(NamedTuple):
     """A run, with the circuit's whole state at each of its times."""
 
     ok: Bool[Array, ""]
@@ -100,20 +100,20 @@ def report(circuit: Circuit, v0: Any, duration: Any = None, *, band: Any = 0.01,
     duration = as_duration(default_duration(circuit) if duration is None else duration)
     run = equation_for(circuit, duration), v0, duration
     # A second run shows whether rounding chose the course. Any noise chooses, as it would on the bench.
-    twin = _course(*without_gradient(run), _LAST_DIGITS).states[0] if circuit.temperature is None else None
-    return noted(_report(run[0], _course(*run, 0.0), twin, as_float(band), idle))
+    twin = _transient(*without_gradient(run), _LAST_DIGITS).states[0] if circuit.temperature is None else None
+    return noted(_report(run[0], _transient(*run, 0.0), twin, as_float(band), idle))
 
 
 @jit
-def _course(equation: Kirchhoff, v0: Vector, duration: Array, roundings: Any) -> _Course:
+def _transient(equation: Kirchhoff, v0: Vector, duration: Array, roundings: Any) -> _Transient:
     """The run with its start and its capacitors changed by up to so many rounding errors."""
     circuit, dtype = equation.circuit, equation.circuit.capacitance.dtype
-    wobble = np.finfo(dtype).eps * np.cos(np.arange(1, circuit.size + 1) ** 1.5).astype(dtype)
-    factor = 1 + roundings * wobble
+    perturbation = np.finfo(dtype).eps * np.cos(np.arange(1, circuit.size + 1) ** 1.5).astype(dtype)
+    factor = 1 + roundings * perturbation
     circuit = dataclasses.replace(circuit, capacitance=circuit.capacitance * factor)
     times = sample_times(equation, duration, np.linspace(0, 1, _SAMPLES) ** 2)
     solution = dataclasses.replace(equation, circuit=circuit).solve(v0 * factor, duration, times=times)
-    return _Course(solution.ok, times, solution.saved[0], *solution.state)
+    return _Transient(solution.ok, times, solution.saved[0], *solution.state)
 
 
 def sample_times(equation: Kirchhoff, duration: Array, shares: np.ndarray) -> Array:
@@ -125,7 +125,7 @@ def sample_times(equation: Kirchhoff, duration: Array, shares: np.ndarray) -> Ar
     return jnp.sort(duration * jnp.append(as_float(shares).astype(first.dtype), early))
 
 
-def _sizes(equation: Kirchhoff, course: _Course, band: Array) -> Vector:
+def _sizes(equation: Kirchhoff, course: _Transient, band: Array) -> Vector:
     """Each node's peak voltage; more for one that holds only noise, or what cancelling currents leave."""
     c, peaks = equation.circuit, jax.vmap(_peak, 1)(jnp.abs(course.states[0]))
     amperes = c.wiring.node_sums((c.normal + c.inverted) * c.wiring.at_amplifiers(jnp.abs(course.output)))
@@ -138,7 +138,7 @@ def _sizes(equation: Kirchhoff, course: _Course, band: Array) -> Vector:
 
 
 @jit
-def _report(equation: Kirchhoff, course: _Course, twin: Array | None, band: Array, idle: Array) -> Report:
+def _report(equation: Kirchhoff, course: _Transient, twin: Array | None, band: Array, idle: Array) -> Report:
     times, v = course.times, course.states[0]
     sizes = _sizes(*without_gradient((equation, course, band)))
     late = jnp.where(times[:, None] >= 0.8 * times[-1], jnp.abs(v - v[-1:]), 0).max(axis=0)

@@ -146,7 +146,7 @@ class Stage:
 
     def noise(self, kelvin: Array) -> tuple[Array, Array]:
         """Over 4kT: the siemens of its noise at each node, and the ohms of that at each op-amp's inputs."""
-        return jnp.zeros_like(self.circuit.leak), jnp.zeros(2 * self.circuit.size, self.circuit.leak.dtype)
+        return jnp.zeros_like(self.circuit.leak), jnp.zeros(0, self.circuit.leak.dtype)
 
     def watts(self, amperes: Array, highest: Array) -> Array:
         """From the rails, while it delivers these amperes and its signals reach the `highest` volts."""

@@ -42,7 +42,7 @@ Ranges = Mapping[str, tuple[Any, Any]]
 
 TRIMMED = (*RESISTORS, "current", "input_gain")
 
-_LEARNING_RATE, _MOMENTUM, _MEMORY = 0.03, 0.8, 0.95
+_LEARNING_RATE, _BETA1, _BETA2 = 0.03, 0.8, 0.95
 _AT_LIMIT = 1e-5
 
 RATE = 0.02  # of the two trainers; tuning/hardware.py compares it with its neighbours
@@ -62,23 +62,29 @@ def sensitivity(result: Callable[[Design], Any], circuit: Design) -> Changes:
     check_design(circuit)
     values = {"values": circuit.values} if isinstance(circuit, Netlist) else components(circuit, COMPONENTS)
 
-    def changed(changes: Changes) -> tuple[PyTree, PyTree]:
-        fields = {name: x + changes[name] * (1 if name == "offset" else x) for name, x in values.items()}
-        return (result(dataclasses.replace(circuit, **fields)),) * 2
+    def evaluated(values: Changes) -> tuple[PyTree, PyTree]:
+        return (result(dataclasses.replace(circuit, **values)),) * 2
 
-    def where_finite(value: Array, gradients: Changes) -> Changes:
-        finite = jnp.isfinite(value)
-        masked = {
-            name: jnp.where(jnp.expand_dims(finite, tuple(range(finite.ndim, x.ndim))), x, jnp.nan)
-            for name, x in gradients.items()
-        }
+    def by_name(value: Array, jacobian: Changes) -> Changes:
+        relative = _relative(values, jacobian, value)
         if not isinstance(circuit, Netlist):
-            return masked
-        every: Any = masked["values"] if is_traced(masked["values"]) else np.asarray(masked["values"])
+            return relative
+        every: Any = relative["values"] if is_traced(relative["values"]) else np.asarray(relative["values"])
         return {name: every[..., k] for k, name in enumerate(circuit.names)}
 
-    gradients, value = jax.jacrev(changed, has_aux=True)(jax.tree.map(jnp.zeros_like, values))
-    return jax.tree.map(where_finite, value, gradients)
+    jacobian, value = jax.jacrev(evaluated, has_aux=True)(values)
+    return jax.tree.map(by_name, value, jacobian)
+
+
+@jax.jit
+def _relative(values: Changes, jacobian: Changes, result: Array) -> Changes:
+    """Each value times the derivative by it; NaN where the result is not finite."""
+    leading, relative = tuple(range(result.ndim)), {}
+    for name, x in jacobian.items():
+        finite = jnp.expand_dims(jnp.isfinite(result), tuple(range(result.ndim, x.ndim)))
+        unit = 1 if name == "offset" else jnp.expand_dims(values[name], leading)
+        relative[name] = jnp.where(finite, unit * x, jnp.nan)
+    return relative
 
 
 class Trim(eqx.Module):
@@ -190,12 +196,12 @@ def _adam(epochs: int) -> optax.GradientTransformation:
 
     A loss in SI units may have gradients whose squares underflow, and no one ε suits every part.
     """
-    old, new = _MEMORY**0.5, (1 - _MEMORY) ** 0.5
+    old, new = _BETA2**0.5, (1 - _BETA2) ** 0.5
 
     def update(gradient: PyTree, state: tuple, _: PyTree = None) -> tuple[PyTree, tuple]:
-        count, mean = state[0] + 1, optax.tree.update_moment(gradient, state[1], _MOMENTUM, 1)
+        count, mean = state[0] + 1, optax.tree.update_moment(gradient, state[1], _BETA1, 1)
         root = jax.tree.map(lambda r, g: jnp.hypot(old * r, new * g), state[2], gradient)
-        unbiased = jnp.sqrt(1 - _MEMORY**count) / (1 - _MOMENTUM**count)
+        unbiased = jnp.sqrt(1 - _BETA2**count) / (1 - _BETA1**count)
         steps = jax.tree.map(lambda m, r: (unbiased * m / positive_or(r, 1)).astype(m.dtype), mean, root)
         return steps, (count, mean, root)
 
@@ -206,10 +212,10 @@ def _adam(epochs: int) -> optax.GradientTransformation:
 
 
 def _chip_loss(changes: Changes, trim: Trim, loss: Loss) -> Array:
-    return _honest(loss, trim(changes))
+    return _checked_loss(loss, trim(changes))
 
 
-def _honest(loss: Loss, chip: Design) -> Array:
+def _checked_loss(loss: Loss, chip: Design) -> Array:
     """The loss; NaN if a simulation in it failed, unless the loss reads `ok` and so sees to that itself."""
     value, failed, heeded = watched(loss, chip)
     return value if heeded else jnp.where(failed, jnp.nan, value)
@@ -254,7 +260,7 @@ def _tuned(result: training.Result, build: Callable[[Any], Circuit], params: Any
 def _mean_loss(
     key: PRNGKeyArray, changes: Changes, trim: Trim, process: Process, loss: Loss, chips: int
 ) -> Array:
-    return jax.vmap(functools.partial(_honest, loss))(sample(key, trim(changes), process, chips)).mean()
+    return jax.vmap(functools.partial(_checked_loss, loss))(sample(key, trim(changes), process, chips)).mean()
 
 
 def _with_margin(loss: Loss | None, margin: Array, guesses: Array, chip: Design) -> Array:
