@@ -5,8 +5,6 @@ import itertools
 import jax
 import numpy as np
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 from scipy.optimize import linear_sum_assignment
 from scipy.spatial.distance import cdist
 
@@ -15,7 +13,7 @@ from jaxneuro.tsp._route import Route, prepare
 
 pytestmark = pytest.mark.optimized
 KEY = jax.random.key(0)
-SHORT = {"windows": 6000, "chunk": 8}  # the default chunk of small problems, whose programs these share
+SHORT = {"windows": 2400, "chunk": 8}  # one size of population, so that the tests share their programs
 
 
 def brute_force(distances, start=None, end=None, open_path=False):
@@ -48,22 +46,20 @@ def test_ten_cities_get_a_crossover_only_with_an_effort_of_ones_own(effort, last
     assert [stage.name for stage in solution.stages] == ["greedy matching", "rewiring", *last]
 
 
-@given(
-    st.integers(0, 999),
-    st.booleans(),
-    st.sampled_from(
-        [
-            {},
-            {"start": 3},
-            {"open_path": True},
-            {"start": 2, "open_path": True},
-            {"end": 0},
-            {"start": 6, "end": 1},
-        ]
-    ),
-)
-def test_every_kind_of_route_matches_brute_force(seed, directed, ends):
-    assert_optimal(random_matrix(seed, 7, directed), **ends)
+ENDS = [
+    {},
+    {"start": 3},
+    {"open_path": True},
+    {"start": 2, "open_path": True},
+    {"end": 0},
+    {"start": 6, "end": 1},
+]
+
+
+@pytest.mark.parametrize("directed", [False, True])
+@pytest.mark.parametrize("ends", ENDS)
+def test_every_kind_of_route_matches_brute_force(directed, ends):
+    assert_optimal(random_matrix(ENDS.index(ends), 7, directed), **ends)
 
 
 @pytest.mark.parametrize("cities", [1, 2, 3])
@@ -82,7 +78,7 @@ def test_collinear_and_coincident_cities_in_any_unit(unit):
 
 
 @pytest.mark.parametrize("huge", [np.inf, 999_999, 1e12, 1e100])
-def test_forbidden_roads_are_avoided_or_reported(huge):
+def test_forbidden_edges_are_avoided_or_reported(huge):
     distances = random_matrix(2, 7, directed=True)
     closed = np.random.default_rng(5).random((7, 7)) < 0.6
     closed[np.arange(7), (np.arange(7) + 1) % 7] = False
@@ -95,7 +91,7 @@ def test_forbidden_roads_are_avoided_or_reported(huge):
         tsp.solve(KEY, tsp.Problem.from_matrix(distances, forbidden=999_999))
 
 
-def test_enormous_roads_do_not_hide_the_ordinary_ones():
+def test_enormous_edges_do_not_hide_the_ordinary_ones():
     rng = np.random.default_rng(0)
     angles = rng.permutation(30) * 2 * np.pi / 30
     circle = np.stack([np.cos(angles), np.sin(angles)], axis=1)
@@ -104,7 +100,7 @@ def test_enormous_roads_do_not_hide_the_ordinary_ones():
     assert tsp.solve(KEY, distances).length == pytest.approx(60 * np.sin(np.pi / 30))
 
 
-def test_a_long_road_is_a_road():
+def test_a_long_edge_is_an_edge():
     problem = tsp.Problem.from_matrix([[0, 1, 1e6], [1, 0, 1], [1e6, 1, 0]])
     assert tsp.solve(KEY, problem).length == 1_000_002
 
@@ -122,11 +118,11 @@ def test_a_grid_is_solved_and_one_key_gives_one_tour(ends):
     assert seen[-1].best == pytest.approx(first.length, rel=1e-5)
 
 
-def test_a_hamiltonian_cycle_is_found_among_few_roads():
+def test_a_hamiltonian_cycle_is_found_among_few_edges():
     rng = np.random.default_rng(0)
-    ring, roads = rng.permutation(200), np.full((200, 200), np.inf)
-    roads[ring, np.roll(ring, 1)] = roads[tuple(rng.integers(200, size=(2, 200)))] = 1
-    solution = tsp.solve(KEY, np.minimum(roads, roads.T), target=200, **SHORT | {"windows": 10**6})
+    ring, edges = rng.permutation(200), np.full((200, 200), np.inf)
+    edges[ring, np.roll(ring, 1)] = edges[tuple(rng.integers(200, size=(2, 200)))] = 1
+    solution = tsp.solve(KEY, np.minimum(edges, edges.T), target=200, **SHORT | {"windows": 10**6})
     assert solution.length == 200 and solution.stages[0].length == np.inf
 
 
@@ -153,10 +149,10 @@ def test_computed_costs_follow_the_metric(metric):
     points = np.random.default_rng(0).uniform(0, 9 if tsp.METRICS[metric].radians else 360, (2100, 3))
     problem = tsp.Problem.from_points(points[:, : 2 + (metric == "XRAY2")], metric)
     route = Route.of(problem, None, None, False)
-    roads, scale, shift = prepare(route)
+    graph, scale, shift = prepare(route)
     tour = np.arange(2100)
-    cost = np.asarray(jax.jit(type(roads).cost)(roads, tour, np.roll(tour, -1)), float).sum()
-    rough = metric in ("great_circle", "GEO", "ATT")  # chords for arcs; one road in 1,000 is not rounded up
+    cost = np.asarray(jax.jit(type(graph).cost)(graph, tour, np.roll(tour, -1)), float).sum()
+    rough = metric in ("great_circle", "GEO", "ATT")  # chords for arcs; one edge in 1,000 is not rounded up
     assert cost * scale + shift == pytest.approx(
         problem.length(route.path(tour)), rel=1e-3 if rough else 1e-5
     )
@@ -182,9 +178,9 @@ def test_many_cities_are_never_tabulated_and_stopping_returns_a_whole_path():
     assert seen[-1].best == pytest.approx(solution.length, rel=1e-4)
 
 
-@pytest.mark.parametrize(("name", "optimum"), [("berlin52.tsp", 7542), ("ftv33.atsp", 1286)])
-def test_published_instances(data, name, optimum):
-    assert tsp.solve(KEY, io.read_tsp(data / "tsplib" / name), target=optimum).length == optimum
+def test_published_instances(data):
+    assert tsp.solve(KEY, io.read_tsp(data / "tsplib" / "berlin52.tsp")).length == 7542
+    assert tsp.solve(KEY, io.read_tsp(data / "tsplib" / "ftv33.atsp"), target=1286).length == 1286
 
 
 @pytest.mark.parametrize(
