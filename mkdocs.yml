@@ -6,7 +6,7 @@ docs_dir: build/manual
 theme:
   font: false
   features: [navigation.sections, content.code.copy]
-markdown_extensions: [pymdownx.highlight, pymdownx.superfences, tables, l2m4m, {toc: {permalink: true}}]
+markdown_extensions: [pymdownx.highlight, pymdownx.superfences, tables, "l2m4m:LaTeX2MathMLExtension", {toc: {permalink: true}}]
 validation:
   invalid_links: true
   invalid_link_anchors: true
