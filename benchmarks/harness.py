@@ -40,9 +40,12 @@ def selected(names: Iterable[str]) -> list[str]:
 
 def machine() -> str:
     info = Path("/proc/cpuinfo")
-    named = re.search(r"model name\s*: (.*)", info.read_text()) if info.exists() else None
+    text = info.read_text() if info.exists() else ""
+    named = re.search(r"model name\s*: (.*)", text)
+    vectors = " with AVX-512" if "avx512f" in text else " with AVX2" if "avx2" in text else ""
     device = "" if jax.default_backend() == "cpu" else f"{jax.devices()[0].device_kind}, "
-    return f"{device}{CORES} cores of {named[1] if named else platform.machine()}, JAX {jax.__version__}"
+    processor = named[1] if named else platform.machine()
+    return f"{device}{CORES} cores of {processor}{vectors}, JAX {jax.__version__}"
 
 
 class Timing(NamedTuple):
