@@ -83,7 +83,8 @@ def test_projection_is_as_accurate_for_any_likeness_of_the_patterns(seed, unlike
     """The Gram matrices' condition numbers lie on both sides of that which Cholesky's method can bear."""
     patterns = np.where(np.random.default_rng(seed).random((12, 200)) < unlike, -1.0, 1.0)
     mem, projector = memory.store(patterns, "projection"), np.linalg.pinv(patterns, rtol=1e-9) @ patterns
-    np.testing.assert_allclose(memory.field(mem, patterns), patterns @ hollow(projector), atol=1e-5)
+    rounding = 200 * np.finfo(np.float32).eps  # of a sum over the neurons, in whatever order a processor adds
+    np.testing.assert_allclose(memory.field(mem, patterns), patterns @ hollow(projector), atol=rounding)
 
 
 @pytest.mark.parametrize("patterns", [vowels("AEIOU").reshape(5, 25), spins(0, 40, 25) > 0])
