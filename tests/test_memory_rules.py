@@ -78,12 +78,12 @@ def test_every_stored_pattern_is_a_fixed_point_by_default_and_by_projection(coun
         ].any()
 
 
-@given(st.integers(0, 2**32), st.floats(0.01, 0.5))
+@given(st.integers(0, 2**32), st.sampled_from([0.01, 0.03, 0.04, 0.06, 0.2, 0.5]))
 def test_projection_is_as_accurate_for_any_likeness_of_the_patterns(seed, unlike):
     """The Gram matrices' condition numbers lie on both sides of that which Cholesky's method can bear."""
-    patterns = np.where(np.random.default_rng(seed).random((12, 200)) < unlike, -1.0, 1.0)
+    patterns = np.where(np.random.default_rng(seed).random((100, 200)) < unlike, -1.0, 1.0)
     mem, projector = memory.store(patterns, "projection"), np.linalg.pinv(patterns, rtol=1e-9) @ patterns
-    rounding = 200 * np.finfo(np.float32).eps  # of a sum over the neurons, in whatever order a processor adds
+    rounding = 200 * np.finfo(np.float32).epsneg  # of a sum over the neurons, in any order
     np.testing.assert_allclose(memory.field(mem, patterns), patterns @ hollow(projector), atol=rounding)
 
 
