@@ -7,12 +7,14 @@ import re
 import runpy
 import time
 from collections import Counter
+from concurrent.futures import ProcessPoolExecutor
+from multiprocessing import get_context
 from typing import Any
 
 import jax
 import numpy as np
 
-from benchmarks.harness import DATA, ROOT, Table, apart, cold_command, selected, side_by_side, timed
+from benchmarks.harness import CORES, DATA, ROOT, Table, apart, cold_command, selected, side_by_side, timed
 from benchmarks.peers.netlists import Transient, fastest, reference, with_cards
 from benchmarks.problems.netlists import (
     BENCH_SECONDS,
@@ -246,6 +248,8 @@ def _verdict(seed: int) -> str:
     def agrees(spice: hardware.Waveforms) -> bool:
         return _difference(run, spice, plain.nodes) <= 0.01
 
+    jax.clear_caches()
+    jax.config.update("jax_disable_most_optimizations", True)  # each is run once
     plain = case("")
     run = hardware.simulate(*plain[:3], save=211)
     try:
@@ -273,11 +277,10 @@ def _verdict(seed: int) -> str:
 
 
 def generated() -> Table:
-    jax.config.update("jax_disable_most_optimizations", True)  # each is run once
-    counts: Counter[str] = Counter()
-    for seed in selected(map(str, range(500))):
-        counts[verdict := _verdict(int(seed))] += 1
-        print(seed, verdict, flush=True)
-        jax.clear_caches()
+    seeds, counts = selected(map(str, range(500))), Counter[str]()
+    with ProcessPoolExecutor(CORES, get_context("spawn")) as pool:
+        for seed, verdict in zip(seeds, pool.map(_verdict, map(int, seeds)), strict=True):
+            counts[verdict] += 1
+            print(seed, verdict, flush=True)
     for verdict, count in counts.most_common():
         yield {"generated circuits": verdict, "count": count}

@@ -282,7 +282,7 @@ def annealed() -> Table:
             "cities": cities,
             "maps": len(matrices),
             "end on a tour, %": 100 * np.isfinite(over).mean(),
-            "median restart, % over LKH": np.median(over, axis=1).mean(),
+            "median restart, % over LKH": np.median(over),
             "best of 16, % over LKH": over.min(axis=1).mean(),
         }
 

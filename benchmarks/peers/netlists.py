@@ -15,6 +15,7 @@ from jaxneuro import hardware
 WITHIN = 5e-3
 """The volts by which the peer may miss the reference."""
 
+_TICK = 1e-3  # seconds
 _RESCUES = "method=trap", "method=gear", "abstol=1e-10", "method=gear abstol=1e-10"
 
 
@@ -41,16 +42,21 @@ def reference(case: Transient, points: int = 20_000) -> hardware.Waveforms:
     raise hardware.SpiceError("ngspice fails at every tolerance")
 
 
-def _analysis_seconds(text: str, repeats: int) -> float:
-    """What ngspice reports, without starting and parsing: the mean of the quicker half of some runs."""
+def _analysis_times(text: str, repeats: int) -> list[float]:
+    """The seconds that ngspice reports, without starting and parsing."""
     with tempfile.TemporaryDirectory() as folder:
         Path(folder, "a.cir").write_text(text)
         script = "source a.cir\nrun\nrusage all\n" * repeats + "quit\n"
         log = subprocess.run(
             ["ngspice", "-n", "-p"], input=script, cwd=folder, capture_output=True, text=True
         )
-    times = sorted(map(float, re.findall(r"Total analysis time.*= *([\d.e-]+)", log.stdout)))
-    return float(np.mean(times[: (repeats + 1) // 2]))
+    return sorted(map(float, re.findall(r"Total analysis time.*= *([\d.e-]+)", log.stdout)))
+
+
+def _analysis_seconds(text: str, repeats: int) -> float:
+    """The mean of the quicker half of some runs; or of 200, if they are too short for ngspice's clock."""
+    seconds = np.mean(_analysis_times(text, repeats)[: (repeats + 1) // 2])
+    return float(seconds if seconds > 2 * _TICK else np.mean(_analysis_times(text, 200)))
 
 
 def fastest(case: Transient, true: hardware.Waveforms) -> tuple[float, float]:
