@@ -59,7 +59,9 @@ def fashion() -> Table:
 
 def feedback() -> Table:
     for strength in selected(["0.002", "0.02", "0.1", "0.3", "1"]):
-        yield {"feedback": strength, **_fitted("dense", feedback=float(strength), epochs=10)}
+        row = {"feedback": strength, **_fitted("dense", feedback=float(strength), epochs=10)}
+        del row["the whole fit, s"]  # the rounds give its cost on any machine
+        yield row
 
 
 def depth() -> Table:
