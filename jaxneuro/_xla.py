@@ -210,7 +210,8 @@ def over_rows(combine: Any, function: Callable[..., Array], *tables: Any) -> Arr
     """Reduce the first axis of `function(*tables)` by a ufunc such as `jnp.minimum`, without storing it.
 
     XLA fuses a reduction with its operand only up to 32 rows, and takes ten times as long otherwise. So this
-    takes 32 rows of the tables at a time. It never fuses a sum of floats.
+    takes 32 rows of the tables at a time. It never fuses a sum of floats. With AVX2 it takes twenty times as
+    long unless `function` is only an operation or two, on a table that is computed `once`.
     """
     pieces = (function(*(table[k : k + 32] for table in tables)) for k in range(0, len(tables[0]), 32))
     return functools.reduce(combine, (combine.reduce(piece, axis=0) for piece in pieces))

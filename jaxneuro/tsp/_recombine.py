@@ -21,7 +21,7 @@ from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
 from jaxneuro._arrays import matmul
 from jaxneuro._random import fork, gumbel, hashed, uniform
-from jaxneuro._xla import best_index, over_rows, own, take, wrapped
+from jaxneuro._xla import best_index, once, over_rows, own, take, wrapped
 from jaxneuro.tsp._graph import FORBIDDEN, NEAREST, Graph, Neighbours
 from jaxneuro.tsp._tours import UNUSED, Moves, Tours, cut_before, each_move, interleaved, subtours, total_cost
 
@@ -241,7 +241,7 @@ def _merged(
     edges = graph.cost(*(jnp.stack([nodes[k] for k in row]) for row in ends))
     sites = wrapped(places[:, None] - np.arange(2, dtype=np.int32)[None, :, None, None], graph.nodes)
     whole = over_rows(jnp.minimum, lambda cuts: cuts ^ sites[None], cuts[:, None, None, None]) > 0
-    saved = jnp.where(whole, edges[:4].reshape(sites.shape), -jnp.inf)
+    saved = once(jnp.where(whole, edges[:4].reshape(sites.shape), -jnp.inf))
     costs = edges[4:8] + edges[8:] - (saved[0, :, None] + saved[1, None]).reshape(4, *p.shape)
     costs = jnp.where(exists[None] & jnp.isfinite(costs), costs, jnp.inf)
     way = jnp.maximum(best_index(-costs), 0)
@@ -278,7 +278,10 @@ def _samples(
     key: PRNGKeyArray, graph: Graph, cuts: Array, labels: Array, lengths: Array, count: int
 ) -> tuple[Array, Array]:
     """Places in all subtours but the largest, in numbers like the roots of their sizes; and their labels."""
-    sizes = over_rows(jnp.add, lambda a, b: (a == labels[None]) * b, labels[:, None], lengths[:, None])
+    # A segment adds its length to its own subtour's size, and `UNUSED` to the others'.
+    names = (labels + 1) * UNUSED
+    codes = once(names | lengths)[:, None]
+    sizes = over_rows(jnp.add, lambda codes: jnp.minimum(codes ^ names[None], UNUSED), codes) & UNUSED - 1
     largest = (sizes << 7 | jnp.maximum(labels, 0)).max(axis=0, keepdims=True) & 127
     density = jnp.where((labels >= 0) & (labels != largest), jax.lax.rsqrt(sizes.astype(jnp.float32)), 0)
     reach = _running_sum(lengths * density)

@@ -17,7 +17,7 @@ from jaxtyping import Array, Float, Int, PRNGKeyArray
 
 from jaxneuro._devices import on_cpu
 from jaxneuro._random import fork
-from jaxneuro._xla import in_blocks, over_rows, own, put, take, wrapped
+from jaxneuro._xla import in_blocks, once, over_rows, own, put, take, wrapped
 from jaxneuro.tsp._graph import FORBIDDEN, Graph
 
 UNUSED = 2**20
@@ -135,17 +135,11 @@ def alternating_cycles(
 
 def cut_before(cuts: Int[Array, "cuts batch"], places: Int[Array, "places batch"], tags: Any) -> Array:
     """The tag, from 0 to 127, of the cut at which each place's segment begins."""
-    # A cut that lies ahead wraps round, and so counts only if none lies behind.
-    codes = jnp.where(cuts < UNUSED, cuts << 7 | tags, 0)[:, None]
-    return (
-        over_rows(
-            jnp.maximum,
-            lambda cuts, codes: jnp.where(cuts < places[None], codes + (UNUSED << 7), codes),
-            cuts[:, None],
-            codes,
-        )
-        & 127
-    )
+    # Unsigned, a cut that lies behind wraps round above all those ahead. An unused one repeats the last.
+    codes = jnp.where(cuts < UNUSED, cuts << 7 | tags, 0)
+    codes = once(jnp.where(cuts < UNUSED, codes, codes.max(axis=0, keepdims=True))).astype(jnp.uint32)
+    origins = (places << 7).astype(jnp.uint32)[None]
+    return (over_rows(jnp.maximum, lambda codes: codes - origins, codes[:, None]) & 127).astype(jnp.int32)
 
 
 def subtours(
