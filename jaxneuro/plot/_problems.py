@@ -9,7 +9,7 @@ from matplotlib.animation import FuncAnimation
 from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection
 from matplotlib.colors import PowerNorm
-from matplotlib.ticker import MaxNLocator
+from matplotlib.ticker import LogLocator, MaxNLocator
 from matplotlib.transforms import Bbox
 
 from jaxneuro import tsp
@@ -161,6 +161,10 @@ def length_against_time(
         lengths = lengths if best is None else 100 * (lengths / best - 1)
         lines += ax.plot(seconds, lengths, drawstyle="steps-post", marker="o", markevery=[-1])
     ax.set(xscale="log", xlabel="seconds", ylabel="length" if best is None else "percent over the best known")
+    if ax.dataLim.xmax < 100 * ax.dataLim.minposx:  # Matplotlib's own labels within a decade would overlap
+        ax.xaxis.set_major_locator(LogLocator(subs=(1, 2, 5)))
+        ax.xaxis.set_minor_formatter("")
+    ax.xaxis.set_major_formatter("{x:g}")
     if best is not None:
         ax.set_yscale("symlog", linthresh=1)
         ax.yaxis.set_major_formatter("{x:g}")
