@@ -38,6 +38,12 @@ def selected(names: Iterable[str]) -> list[str]:
     return fnmatch.filter(names, os.environ.get(ONLY, "*"))
 
 
+def on_one_core() -> None:
+    """As ngspice, LKH and NumPy run. It must come before JAX starts its threads."""
+    if hasattr(os, "sched_setaffinity"):
+        os.sched_setaffinity(0, [max(os.sched_getaffinity(0))])
+
+
 def machine() -> str:
     info = Path("/proc/cpuinfo")
     text = info.read_text() if info.exists() else ""

@@ -2,7 +2,6 @@
 
 import contextlib
 import functools
-import os
 import re
 import runpy
 import time
@@ -14,7 +13,18 @@ from typing import Any
 import jax
 import numpy as np
 
-from benchmarks.harness import CORES, DATA, ROOT, Table, apart, cold_command, selected, side_by_side, timed
+from benchmarks.harness import (
+    CORES,
+    DATA,
+    ROOT,
+    Table,
+    apart,
+    cold_command,
+    on_one_core,
+    selected,
+    side_by_side,
+    timed,
+)
 from benchmarks.peers.netlists import Transient, fastest, reference, with_cards
 from benchmarks.problems.netlists import (
     BENCH_SECONDS,
@@ -38,12 +48,6 @@ _VENDORS = {
     "TL072": "tl072.mod",
     "TS921": "TS921.mod",
 }
-
-
-def _on_one_core() -> None:
-    """As ngspice runs. It must come before JAX starts its threads."""
-    if hasattr(os, "sched_setaffinity"):
-        os.sched_setaffinity(0, [max(os.sched_getaffinity(0))])
 
 
 def _model(name: str) -> str:
@@ -73,7 +77,7 @@ def _volts(case: Transient, netlist: hardware.Netlist, tolerance: Any = 1e-4) ->
 
 
 def speed() -> Table:
-    _on_one_core()
+    on_one_core()
     cases = {
         "a letter memory of 50 TL072": (_letter_memory, 1),
         "each of 256 flip-flops of 4 TL072": (_flip_flop, 256),
@@ -109,7 +113,7 @@ def speed() -> Table:
 
 
 def gradient() -> Table:
-    _on_one_core()
+    on_one_core()
     case = _letter_memory()
     netlist, (seconds, _) = case.netlist, fastest(case, reference(case))
 

@@ -15,7 +15,18 @@ import diffrax
 import jax
 import numpy as np
 
-from benchmarks.harness import CORES, DATA, ONLY, ROOT, Table, cold_command, selected, side_by_side, timed
+from benchmarks.harness import (
+    CORES,
+    DATA,
+    ONLY,
+    ROOT,
+    Table,
+    cold_command,
+    on_one_core,
+    selected,
+    side_by_side,
+    timed,
+)
 from benchmarks.peers import lkh
 from benchmarks.peers import tsp as peers
 from benchmarks.peers.windows import CONTROLS
@@ -55,12 +66,6 @@ def _by_lkh(matrices: np.ndarray, **options: object) -> np.ndarray:
     return np.transpose([lkh.length(distances, **options) for distances in matrices])
 
 
-def _on_one_core() -> None:
-    """As LKH and NumPy run. It must come before JAX starts its threads."""
-    if hasattr(os, "sched_setaffinity"):
-        os.sched_setaffinity(0, [max(os.sched_getaffinity(0))])
-
-
 def _on_each_core(problem: tsp.Problem, text: str, seed: int, **options: object) -> tuple[float, float]:
     """The best length of an LKH on each core, and the seconds of the slowest."""
     with ProcessPoolExecutor(CORES, get_context("spawn")) as pool:
@@ -77,7 +82,7 @@ def _compiled(key: jax.Array, problem: Any, **options: Any) -> tsp.Solution:
 
 
 def batches() -> Table:
-    _on_one_core()
+    on_one_core()
     for cities in map(int, selected(["20", "50", "100", "200"])):
         matrices = _generated(maps.uniform, cities, count := min(256, 12_800 // cities))
         search = jax.jit(jax.vmap(tsp.search))
@@ -313,7 +318,7 @@ def _anneal_speeds(cities: int, count: int) -> dict[str, Any]:
 
 
 def anneal_speed() -> Table:
-    _on_one_core()
+    on_one_core()
     counts = {"10": 1024, "30": 256, "100": 16}
     for cities in selected(counts):
         yield _anneal_speeds(int(cities), counts[cities])
