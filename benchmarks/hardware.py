@@ -2,7 +2,6 @@
 
 import functools
 import logging
-import os
 import re
 import resource
 import runpy
@@ -17,7 +16,7 @@ import numpy as np
 from jax.tree_util import Partial
 from sklearn.datasets import load_digits
 
-from benchmarks.harness import CORES, ROOT, Table, selected, side_by_side, timed
+from benchmarks.harness import CORES, ROOT, Table, on_one_core, selected, side_by_side, timed
 from benchmarks.peers.netlists import Transient, fastest
 from benchmarks.problems.hardware import DURATION, dense_circuit, imperfect, sparse_circuit
 from jaxneuro import dynamics, feedforward, hardware, layered
@@ -130,8 +129,7 @@ def inference() -> Table:
 
 
 def speed() -> Table:
-    if hasattr(os, "sched_setaffinity"):  # as ngspice runs. It must come before JAX starts its threads
-        os.sched_setaffinity(0, [max(os.sched_getaffinity(0))])
+    on_one_core()
 
     def stiff() -> tuple:
         circuit, v0 = dense_circuit(25)
