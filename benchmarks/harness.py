@@ -80,9 +80,14 @@ def timed(function: Callable[[], Any], repeats: int = 3) -> Timing:
     return side_by_side(function, repeats=repeats)[0]
 
 
+def processes(count: int = CORES, **options: Any) -> ProcessPoolExecutor:
+    """New processes, since JAX's threads do not survive a fork."""
+    return ProcessPoolExecutor(count, get_context("spawn"), **options)
+
+
 def apart(function: Callable[..., Any], *args: object) -> Any:
     """Call a function in a new process, which has compiled nothing."""
-    with ProcessPoolExecutor(1, get_context("spawn")) as pool:
+    with processes(1) as pool:
         return pool.submit(function, *args).result()
 
 

@@ -6,21 +6,19 @@ import re
 import runpy
 import time
 from collections import Counter
-from concurrent.futures import ProcessPoolExecutor
-from multiprocessing import get_context
 from typing import Any
 
 import jax
 import numpy as np
 
 from benchmarks.harness import (
-    CORES,
     DATA,
     ROOT,
     Table,
     apart,
     cold_command,
     on_one_core,
+    processes,
     selected,
     side_by_side,
     timed,
@@ -282,7 +280,7 @@ def _verdict(seed: int) -> str:
 
 def generated() -> Table:
     seeds, counts = selected(map(str, range(500))), Counter[str]()
-    with ProcessPoolExecutor(CORES, get_context("spawn")) as pool:
+    with processes() as pool:
         for seed, verdict in zip(seeds, pool.map(_verdict, map(int, seeds)), strict=True):
             counts[verdict] += 1
             print(seed, verdict, flush=True)

@@ -9,9 +9,7 @@ import itertools
 import tempfile
 import time
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import ProcessPoolExecutor
 from functools import partial
-from multiprocessing import get_context
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -20,7 +18,7 @@ import numpy as np
 import scipy.optimize
 import scipy.sparse
 
-from benchmarks.harness import CORES, DATA, Table, cell, cold_command, selected, side_by_side
+from benchmarks.harness import CORES, DATA, Table, cell, cold_command, processes, selected, side_by_side
 from benchmarks.peers import quadratic as peers
 from benchmarks.problems import programmes
 from jaxneuro import io, quadratic
@@ -102,7 +100,7 @@ def _theirs(
 ) -> Iterator[dict[str, _Result]]:
     """For each problem and its CPU seconds: the best of the samplers, and each of the others."""
     solvers = others | SAMPLERS
-    with ProcessPoolExecutor(CORES, get_context("spawn"), max_tasks_per_child=1) as pool:
+    with processes(max_tasks_per_child=1) as pool:
         for runs in [
             {name: pool.submit(_peer, own, *case) for name, own in solvers.items()} for case in cases
         ]:

@@ -4,9 +4,7 @@ import csv
 import os
 import tempfile
 import time
-from concurrent.futures import ProcessPoolExecutor
 from functools import partial
-from multiprocessing import get_context
 from pathlib import Path
 from typing import Any, NamedTuple
 from unittest import mock
@@ -23,6 +21,7 @@ from benchmarks.harness import (
     Table,
     cold_command,
     on_one_core,
+    processes,
     selected,
     side_by_side,
     timed,
@@ -68,7 +67,7 @@ def _by_lkh(matrices: np.ndarray, **options: object) -> np.ndarray:
 
 def _on_each_core(problem: tsp.Problem, text: str, seed: int, **options: object) -> tuple[float, float]:
     """The best length of an LKH on each core, and the seconds of the slowest."""
-    with ProcessPoolExecutor(CORES, get_context("spawn")) as pool:
+    with processes() as pool:
         runs = list(pool.map(partial(lkh.solve, text, **options), range(seed * CORES, (seed + 1) * CORES)))
     return min(problem.length(run.tour) for run in runs), max(run.seconds for run in runs)
 
