@@ -128,8 +128,9 @@ def test_a_large_stiff_field_rests_with_no_matrix():
     np.testing.assert_allclose(rest.state, 2, rtol=1e-4)
 
 
-def minima(energy, starts, args=None):
-    rest = jax.jit(jax.vmap(lambda x, args: dynamics.relax_energy(energy, x, args)))(np.float32(starts), args)
+def minima(energy, starts, args=None, **options):
+    run = jax.jit(jax.vmap(lambda x, args: dynamics.relax_energy(energy, x, args, **options)))
+    rest = run(np.float32(starts), args)
     assert rest.ok.all()
     return np.asarray(rest.state, float)
 
@@ -159,8 +160,19 @@ def test_every_variable_stays_in_its_valley():
         return x[-1] ** 2 - (a[0] * jnp.cos(a[1] * x[:-1])).sum()
 
     starts = np.column_stack([phases / waves, rng.uniform(-300, 300, 100)])
-    np.testing.assert_allclose(minima(energy, starts, (depths, waves)), 0, atol=1e-4)
+    # The steps suffice only if no stiff variable swings across its well, which would hold the last one back.
+    np.testing.assert_allclose(minima(energy, starts, (depths, waves), max_steps=600), 0, atol=1e-4)
     np.testing.assert_allclose(minima(lambda x, _: -jnp.exp(-(x**2) / 2), [0.99, 1, 3, -5]), 0, atol=1e-5)
+
+
+def test_the_curvature_of_a_wall_is_forgotten_on_leaving_it():
+    def energy(x, a):
+        return ((x - a[1]) ** 2).sum() + (x - a[1]).sum() ** 2 + a[0] * (jax.nn.relu(x - 1) ** 2).sum()
+
+    rng = np.random.default_rng(0)
+    walls, centres = np.geomspace(1e2, 1e16, 200), rng.uniform(-1, 0.5, (200, 3))
+    found = minima(energy, rng.uniform(0.5, 1.5, (200, 3)), (walls, centres))
+    np.testing.assert_allclose(found, centres, atol=2e-5)
 
 
 def test_a_valley_of_equal_minima_is_a_rest_with_a_gradient_and_a_summit_is_none():

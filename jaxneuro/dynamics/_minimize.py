@@ -7,6 +7,8 @@ the gradient, so that steps do not clear barriers. Each variable is judged again
 A variable that its gradient presses on a bound, or would carry there, is left out of Newton's step, and every
 step is projected into the bounds.
 
+`tuning/dynamics.py` compares the constants that trade steps against basins with their neighbours.
+
 References: Steihaug, "The conjugate gradient method and trust regions in large scale optimization", 1983;
 Bradley and Murray, "Matrix-free approximate equilibration", 2011; Bertsekas, "Projected Newton methods for
 optimization problems with simple constraints", 1982.
@@ -27,8 +29,11 @@ from jaxneuro.dynamics._probe import direction
 _FIRST_RADIUS = 2.0**-7
 _STRIDE = 2.0**-3  # the longest step in a variable whose gradient the model does not predict
 _ALIKE = 30.0  # variables whose curvatures are within this factor of the greatest are not preconditioned
+_MEMORY = 0.5  # the share of an estimate of curvature that outlasts a step
+_SHARED = 2.0**-5  # the longest of another variable's steps that counts towards a variable's own radius
 _FORCING = 0.1  # the share of the gradient that conjugate gradients leave, far from the minimum
 _FAINT = 1e-3  # of a rounding error: the perturbation that finds a way down from a saddle
+_CHANCE = 256.0  # the factor by which random products may fall short of a curvature
 
 
 class Box(NamedTuple):
@@ -72,11 +77,21 @@ def minimize(energy: Callable[[Array], Array], y: Array, box: Box, tolerance: An
     return end._replace(ok=end.ok & (box.low <= box.high).all())
 
 
+def _filled(curvature: Array) -> Array:
+    """Safe to divide by: a variable that has none counts as the stiffest."""
+    return positive_or(curvature, positive_or(curvature.max(), 1))
+
+
 def _equilibrated(hessian: Map, curvature: Array, turn: Array) -> Array:
-    """A better estimate of `Descent.curvature`, from two random products."""
-    root = jnp.sqrt(positive_or(curvature, positive_or(curvature.max(), 1)))
-    rows = jax.vmap(lambda k: hessian(direction(root, 2 * turn + k) / root) * root)(jnp.arange(2))
-    return jnp.maximum(jnp.hypot(*rows), curvature / 16)  # both products may miss a row by chance
+    """A better estimate of `Descent.curvature`, from two random products, which are quicker in turn.
+
+    Both may miss a row by chance, so the old estimate counts too, unless it is far too high, as on leaving a
+    wall. The gradient would then pass for rounding.
+    """
+    root = jnp.sqrt(_filled(curvature))
+    products = jax.lax.map(lambda k: hessian(direction(root, 2 * turn + k) / root), jnp.arange(2))
+    rows = jnp.hypot(*products) * root
+    return jnp.maximum(rows, curvature * jnp.minimum(_MEMORY, (_CHANCE * rows / root**2) ** 2))
 
 
 class _Krylov(NamedTuple):
@@ -125,8 +140,13 @@ def _conjugate_gradients(
     return end.step * unit, solved, end.bend * unit * unit, end.steps
 
 
-def _preconditioner(diagonal: Array) -> Array:
-    return jnp.where(_ALIKE * diagonal < diagonal.max(), diagonal, diagonal.max())
+def _preconditioner(diagonal: Array, stiffness: Array) -> Array:
+    """One number for all the stiff variables, so that they follow the gradient flow into its basin.
+
+    The rest go over gradually to their own `diagonal`, since the estimates are noisy.
+    """
+    share = jnp.minimum(_ALIKE * stiffness / positive_or(stiffness.max(), 1), 1)
+    return jnp.maximum(diagonal, share**2 * jnp.where(share == 1, diagonal, 0).max())
 
 
 def solve_at(end: Descent, active: Array, tolerance: Array, most: int, hessian: Map, right: Array) -> Array:
@@ -134,7 +154,8 @@ def solve_at(end: Descent, active: Array, tolerance: Array, most: int, hessian: 
 
     It is positive semidefinite, so conjugate gradients do, and compile in a fraction of the time of GMRES.
     """
-    diagonal = _preconditioner(positive_or(end.curvature, positive_or(end.curvature.max(), 1)))
+    curvature = _filled(end.curvature)
+    diagonal = _preconditioner(curvature, curvature)
     inner, root = jnp.where(active, 0, right), jnp.sqrt(diagonal)
     allowed = jnp.maximum(10 * tolerance, 30 * jnp.finfo(right.dtype).eps) * max_norm(inner / root) * root
     answer, solved, *_ = _conjugate_gradients(hessian, -inner, diagonal, jnp.inf, allowed, most)
@@ -164,7 +185,7 @@ def _step(energy: Callable[[Array], Array], box: Box, here: Descent, tolerance: 
 
     curvature = jnp.where(active, here.curvature, _equilibrated(hessian, here.curvature, here.steps))
     diagonal = jnp.where(active, 0, jnp.maximum(curvature, jnp.abs(gradient) / here.radius))
-    diagonal = positive_or(diagonal, positive_or(diagonal.max(), 1))
+    diagonal = _filled(diagonal)
     downhill = y - gradient / diagonal
     landing = active | (downhill < box.low) | (downhill > box.high)
 
@@ -179,10 +200,12 @@ def _step(energy: Callable[[Array], Array], box: Box, here: Descent, tolerance: 
     radius = jnp.where(near, jnp.maximum(here.radius, _FIRST_RADIUS), here.radius)
     rough = jnp.maximum(rounding, _FORCING * max_norm(gradient / diagonal) * diagonal)
     inwards = jnp.where(y <= box.low, -1, jnp.where(y >= box.high, 1, direction(y)))
+    # A soft variable with far to go must not set the pace, or the stiff ones would swing across their wells.
+    stiffness = jnp.where(active, 0, jnp.where(here.radius > _STRIDE, curvature, diagonal))
     step, solved, bend, products = _conjugate_gradients(
         lambda v: hessian(v, landing),
         jnp.where(landing | idle, 0, gradient + jnp.where(near, _FAINT * rounding * inwards, 0)),
-        _preconditioner(diagonal),
+        _preconditioner(diagonal, stiffness),
         radius,
         jnp.where(near, _FAINT / 100 * rounding, rough),
         most - here.steps,
@@ -220,7 +243,7 @@ def _step(energy: Callable[[Array], Array], box: Box, here: Descent, tolerance: 
         shorter = (last.share * size > tolerance) & (size < jnp.inf) & ~jitter
         return ~last.taken & ((last.share > 1) | shorter) & ~idle
 
-    steps = here.steps + 4 + products
+    steps = here.steps + 3 + products
     trial = _Trial(jnp.full_like(size, 4), y, gradient, y, jnp.array(False), steps)
     trial = jax.lax.while_loop(untaken, attempt, trial)
     finite = jnp.isfinite(value) & jnp.isfinite(gradient).all() & jnp.isfinite(size)
@@ -241,8 +264,12 @@ def _step(energy: Callable[[Array], Array], box: Box, here: Descent, tolerance: 
 
 
 def _next_radius(radius: Array, trial: _Trial, lengths: Array) -> Array:
-    """Each variable's grows where the model predicted its gradient, and shrinks where it was far off."""
-    growth = jnp.where(trial.missed <= lengths / 200, 4, jnp.where(trial.missed <= lengths / 12, 2, 1))
-    strayed = (trial.missed > lengths / 2) & (lengths > jnp.maximum(radius / 2, _FIRST_RADIUS))
+    """Each variable's grows where the model predicted its gradient, and shrinks where it was far off.
+
+    One that hardly moved is judged by the others' step, or it would cut the next step short.
+    """
+    tried = jnp.maximum(lengths, jnp.minimum(lengths.max() / 2, _SHARED))
+    growth = jnp.where(trial.missed <= tried / 200, 4, jnp.where(trial.missed <= tried / 12, 2, 1))
+    strayed = (trial.missed > tried / 2) & (lengths > jnp.maximum(radius / 2, _FIRST_RADIUS))
     radius = jnp.where(trial.share < 1, jnp.minimum(radius, 2 * lengths.max()), radius)
-    return jnp.where(strayed, lengths / 2, jnp.maximum(growth * lengths, radius))
+    return jnp.where(strayed, lengths / 2, jnp.maximum(growth * tried, radius))
