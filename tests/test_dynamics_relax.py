@@ -175,6 +175,38 @@ def test_the_curvature_of_a_wall_is_forgotten_on_leaving_it():
     np.testing.assert_allclose(found, centres, atol=2e-5)
 
 
+def test_the_foot_of_a_wall_is_no_minimum_though_it_has_the_walls_curvature():
+    def energy(x, a):
+        return ((x - a[1]) ** 2).sum() + a[0] * (jnp.maximum(x - 1, 0) ** 2).sum()
+
+    rng = np.random.default_rng(0)
+    walls, centres = np.geomspace(1e2, 1e14, 200), rng.uniform(-1, 0.9, (200, 6))
+    np.testing.assert_allclose(
+        minima(energy, rng.uniform(0, 3, (200, 6)), (walls, centres)), centres, atol=2e-5
+    )
+
+
+@pytest.mark.parametrize("size", [3, 20])
+def test_a_heavy_penalty_that_mixes_the_variables_does_not_hide_the_rest(size):
+    def energy(x, args):
+        weight, normal, centre, floor = args
+        return ((x - centre) ** 2).sum() + weight * jnp.maximum(normal @ x - 1, floor) ** 2
+
+    rng = np.random.default_rng(0)
+    normals, centres, starts = rng.normal(size=(3, 200, size))
+    normals /= np.linalg.norm(normals, axis=1, keepdims=True)
+    past = np.vecdot(normals, centres)[:, None] - 1
+    weights = np.geomspace(1e3, 1e9, 200)
+    found = minima(energy, starts, (weights, normals, centres, np.full(200, -np.inf)))
+    np.testing.assert_allclose(found, centres - past * normals / (1 + 1 / weights[:, None]), atol=1e-4)
+
+    centres -= (past + 1) * normals  # inside a wall, on which the descent lands
+    args = np.geomspace(1e6, 1e11, 200), normals, centres, np.zeros(200)
+    rest = jax.vmap(lambda x, args: dynamics.relax_energy(energy, x, args))(starts + 4 * normals, args)
+    assert rest.ok.mean() > 0.9  # the wall's edge is not smooth, and may stop it
+    np.testing.assert_allclose(rest.state[rest.ok], centres[np.asarray(rest.ok)], atol=1e-4)
+
+
 def test_a_valley_of_equal_minima_is_a_rest_with_a_gradient_and_a_summit_is_none():
     starts = np.vstack([np.zeros(3), np.random.default_rng(0).normal(size=(20, 3))])
     found = minima(lambda x, _: 10 + (x @ x - 1) ** 2, starts)

@@ -33,6 +33,8 @@ _MEMORY = 0.5  # the share of an estimate of curvature that outlasts a step
 _SHARED = 2.0**-5  # the longest of another variable's steps that counts towards a variable's own radius
 _FORCING = 0.1  # the share of the gradient that conjugate gradients leave, far from the minimum
 _FAINT = 1e-3  # of a rounding error: the perturbation that finds a way down from a saddle
+_EXACT = 1e-8  # of a rounding error: the gradient that the last solves leave
+_SOFT = 30.0  # tolerances: a step this long from so near the minimum shows a soft direction
 _CHANCE = 256.0  # the factor by which random products may fall short of a curvature
 
 
@@ -64,6 +66,12 @@ class Descent(NamedTuple):
     """The gradient before the last step, over the curvature."""
     correction: Array
     """The size of the last step, if it was a full Newton step."""
+    soft: Array
+    """Whether a gradient as small as its rounding has asked for a long step."""
+    exact: Array
+    """Whether the perturbed descent is over, and only its bias is left to remove."""
+    released: Array
+    """The energy at which a variable last stepped off the foot of a wall."""
     steps: Array
     ok: Array
     over: Array
@@ -72,7 +80,8 @@ class Descent(NamedTuple):
 def minimize(energy: Callable[[Array], Array], y: Array, box: Box, tolerance: Any, most: int) -> Descent:
     """Descend from `y`, with at most about so many evaluations of the gradient or its derivative."""
     far, radius, no = jnp.full((), jnp.inf, y.dtype), jnp.full_like(y, _FIRST_RADIUS), jnp.array(False)
-    start = Descent(box.clip(y), jnp.zeros_like(y), jnp.zeros_like(y), radius, far, far, jnp.int32(1), no, no)
+    zeros = jnp.zeros_like(y)
+    start = Descent(box.clip(y), zeros, zeros, radius, far, far, no, no, far, jnp.int32(1), no, no)
     end = jax.lax.while_loop(lambda d: ~d.over, lambda d: _step(energy, box, d, tolerance, most), start)
     return end._replace(ok=end.ok & (box.low <= box.high).all())
 
@@ -164,7 +173,7 @@ def solve_at(end: Descent, active: Array, tolerance: Array, most: int, hessian: 
 
 class _Trial(NamedTuple):
     share: Array
-    """Of the step."""
+    """Of the step; above 1 for the trial that goes past the minimum."""
     y: Array
     gradient: Array
     missed: Array
@@ -195,30 +204,38 @@ def _step(energy: Callable[[Array], Array], box: Box, here: Descent, tolerance: 
     imbalance = relative_size(jnp.where(gradient == 0, 0, gradient / curvature), y)
     stalled = (imbalance <= blurred) & (imbalance > here.imbalance / 2)
     near = stalled | (imbalance <= jnp.maximum(tolerance, 8 * eps))
+    # Along a soft direction that mixes stiff variables, as under a heavy penalty, even that perturbation
+    # moves the minimum far. So if there is one, the descent then goes on without it.
+    exact = near & here.exact
     # That solve is long, and a batch goes at its slowest member's speed, so members wait to do it together.
     idle = here.over | (near & in_any_run(~near & ~here.over))
-    radius = jnp.where(near, jnp.maximum(here.radius, _FIRST_RADIUS), here.radius)
+    radius = jnp.maximum(here.radius, jnp.where(exact, _STRIDE, jnp.where(near, _FIRST_RADIUS, 0)))
     rough = jnp.maximum(rounding, _FORCING * max_norm(gradient / diagonal) * diagonal)
     inwards = jnp.where(y <= box.low, -1, jnp.where(y >= box.high, 1, direction(y)))
     # A soft variable with far to go must not set the pace, or the stiff ones would swing across their wells.
     stiffness = jnp.where(active, 0, jnp.where(here.radius > _STRIDE, curvature, diagonal))
     step, solved, bend, products = _conjugate_gradients(
         lambda v: hessian(v, landing),
-        jnp.where(landing | idle, 0, gradient + jnp.where(near, _FAINT * rounding * inwards, 0)),
+        jnp.where(landing | idle, 0, gradient + jnp.where(near & ~exact, _FAINT * rounding * inwards, 0)),
         _preconditioner(diagonal, stiffness),
         radius,
-        jnp.where(near, _FAINT / 100 * rounding, rough),
+        jnp.where(near, jnp.where(exact, _EXACT, _FAINT / 100) * rounding, rough),
         most - here.steps,
     )
     step = jnp.where(landing, downhill - y, step)
     size = relative_size(step, y)
-    polishing = near & solved & (size <= blurred)
+    polishing = near & solved & (exact | (size <= blurred))
+    last_step = near & solved & (size <= tolerance)
     jitter = polishing & (size >= here.correction)
     curved = jnp.abs(bend) > 30 * eps * matmul(step, diagonal * step)
+    # At the foot of a wall the curvature is the wall's, and predicts a minimum that is not there. So before
+    # resting, a first trial goes well past it, and a variable that is still going downhill stays there.
+    way = -jnp.sign(gradient)
+    past = way * jnp.maximum(4 * jnp.abs(gradient) / _filled(curvature), 64 * eps * scale)
 
     def attempt(last: _Trial) -> _Trial:
         share = last.share / 4
-        new = box.clip(y + share * step)
+        new = box.clip(y + jnp.where(share > 1, past, share * step))
         new_value, everywhere = jax.value_and_grad(energy)(new)
         moved, new_gradient = new - y, jnp.where(active, 0, everywhere)
         response = hessian(moved)
@@ -233,10 +250,13 @@ def _step(energy: Callable[[Array], Array], box: Box, here: Descent, tolerance: 
             fall >= -4 * (noise + (rounding * scale).max())
         )
         sloped = (share == 1) & (jnp.abs(matmul(moved, error)) < predicted / 8)
-        taken = fell | (confirmed & (~near | curved | sloped) & ~jitter)
+        taken = fell | (confirmed & (~near | sloped | jnp.where(exact, solved, curved)) & ~jitter)
         # One variable may clear a barrier that the others' fall hides.
         taken &= ~((missed > jnp.abs(moved) / 2) & (jnp.abs(moved) > _STRIDE * jnp.sqrt(scale))).any()
+        sliding = (new_gradient * way < 0) & ((gradient + response) * way > 0) & (missed > jnp.abs(moved) / 4)
+        taken = jnp.where(share > 1, sliding.any() & (value + 4 * noise < here.released), taken)
         taken &= jnp.isfinite(new_value) & jnp.isfinite(new_gradient).all()
+        new = jnp.where((share > 1) & ~sliding, y, new)
         return _Trial(share, new, everywhere, missed, taken, last.steps + 2)
 
     def untaken(last: _Trial) -> Array:
@@ -244,18 +264,26 @@ def _step(energy: Callable[[Array], Array], box: Box, here: Descent, tolerance: 
         return ~last.taken & ((last.share > 1) | shorter) & ~idle
 
     steps = here.steps + 3 + products
-    trial = _Trial(jnp.full_like(size, 4), y, gradient, y, jnp.array(False), steps)
+    trial = _Trial(
+        jnp.where(exact | last_step, 16, jnp.full_like(size, 4)), y, gradient, y, jnp.array(False), steps
+    )
     trial = jax.lax.while_loop(untaken, attempt, trial)
     finite = jnp.isfinite(value) & jnp.isfinite(gradient).all() & jnp.isfinite(size)
-    ok = near & finite & (~trial.taken | (solved & (size <= tolerance))) & (steps < most)
-    stuck = ~trial.taken & ((imbalance > blurred) | near)
+    released = trial.taken & (trial.share > 1)
+    rests = ~released & (last_step | (near & ~trial.taken))
+    soft = here.soft | (near & (size > _SOFT * tolerance))
+    ok = rests & (exact | ~soft) & finite & (steps < most)
+    stuck = ~trial.taken & ~near & (imbalance > blurred)
     after = Descent(
         y=jnp.where(trial.taken, trial.y, y),
         gradient=jnp.where(trial.taken, trial.gradient, whole),
         curvature=curvature,
-        radius=_next_radius(radius, trial, trial.share * jnp.abs(step)),
+        radius=jnp.where(released, radius, _next_radius(radius, trial, trial.share * jnp.abs(step))),
         imbalance=imbalance,
-        correction=jnp.where(polishing, size, jnp.inf),
+        correction=jnp.where(polishing & ~rests & ~released, size, jnp.inf),
+        soft=soft,
+        exact=exact | rests,
+        released=jnp.where(released, value, here.released),
         steps=trial.steps,
         ok=ok,
         over=ok | ~finite | stuck | (trial.steps >= most),
