@@ -175,15 +175,35 @@ def test_the_curvature_of_a_wall_is_forgotten_on_leaving_it():
     np.testing.assert_allclose(found, centres, atol=2e-5)
 
 
-def test_the_foot_of_a_wall_is_no_minimum_though_it_has_the_walls_curvature():
+def roots(energy, starts, args):
+    def field(x, args):
+        return -jax.grad(energy)(x, args)
+
+    return jax.vmap(lambda x, args: dynamics.relax_field(field, x, args, max_steps=3000))(starts, args)
+
+
+def test_the_foot_of_a_wall_is_no_rest_though_it_has_the_walls_curvature():
     def energy(x, a):
         return ((x - a[1]) ** 2).sum() + a[0] * (jnp.maximum(x - 1, 0) ** 2).sum()
 
     rng = np.random.default_rng(0)
-    walls, centres = np.geomspace(1e2, 1e14, 200), rng.uniform(-1, 0.9, (200, 6))
-    np.testing.assert_allclose(
-        minima(energy, rng.uniform(0, 3, (200, 6)), (walls, centres)), centres, atol=2e-5
+    starts, centres = rng.uniform(0, 3, (200, 6)), rng.uniform(-1, 0.9, (200, 6))
+    args = np.geomspace(1e2, 1e13, 200), centres
+    np.testing.assert_allclose(minima(energy, starts, args), centres, atol=2e-5)
+    np.testing.assert_allclose(roots(energy, starts, args).state, centres, atol=2e-5)
+
+
+def test_a_field_whose_slow_modes_are_lost_in_its_jacobians_rounding_is_not_ok():
+    rng = np.random.default_rng(0)
+    normal, starts, weights = (
+        np.float32([0.6, 0.48, 0.64]),
+        rng.normal(size=(100, 3)),
+        np.logspace(3, 13, 100),
     )
+    rest = roots(lambda x, weight: x @ x + weight * (normal @ x - 1) ** 2, starts, weights)
+    ok = np.asarray(rest.ok)
+    assert ok[weights < 1e5].all()
+    np.testing.assert_allclose(rest.state[ok], np.outer(1 / (1 + 1 / weights[ok]), normal), atol=1e-3)
 
 
 @pytest.mark.parametrize("size", [3, 20])

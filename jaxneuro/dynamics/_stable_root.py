@@ -31,6 +31,7 @@ _DECAYED, _EXPLODED = 1e-3, 1e8  # lengths of a perturbation that began with ent
 _EXPLICIT_STEPS = 400, 2  # in all, and more for each entry: about the cost of a few exponential steps
 _LOCAL_ERROR = 0.05  # of an exponential step
 _DOUBLINGS = 100
+_PAST, _FAR = 64.0, 10.0  # roundings in a step past a root, and such steps to another one
 
 
 class Search(NamedTuple):
@@ -64,7 +65,15 @@ class Problem(NamedTuple):
         size = jnp.where(stable, max_norm(move / self.scale(search.y)), jnp.inf)
         stalled = (size > search.correction / 2) & (size <= 3 * jnp.finfo(size.dtype).eps ** 0.5)
         ok = (size <= jnp.minimum(100 * self.tolerance, jnp.sqrt(self.tolerance))) | stalled
-        return Search(search.y + move, size, steps, ok)
+        # At the foot of a wall, as on a stiff rectifier's knee, the Jacobian is the wall's, and predicts a
+        # root that is not there. Just past it, the field goes on and hardly changes.
+        rate, linear = jax.linearize(self.field, search.y)
+        past = jnp.sign(rate) * self.scale(search.y) * _PAST * jnp.finfo(size.dtype).eps
+        beyond, change = jax.jvp(self.field, (search.y + move + past,), (past,))
+        least = jnp.minimum(beyond * jnp.sign(rate), -linear(past) * jnp.sign(rate))
+        sliding = ok & (least > _FAR * jnp.abs(change))
+        size = jnp.where(sliding.any(), jnp.inf, size)
+        return Search(search.y + move + sliding * past, size, steps + 3, ok & ~sliding.any())
 
 
 def stable_root(problem: Problem, y: Array, most: Any, *, implicit: bool = True) -> Search:
@@ -180,4 +189,7 @@ def _exponential_step(problem: Problem, search: Search, most: Any) -> Search:
         double,
         (LinearFlow.start(jacobian, one, _LOCAL_ERROR / positive_or(max_norm(rate), 1)), True, jnp.int32(0)),
     )
-    return problem.corrected(search, scale * move(flow), flow.forgotten, search.steps + len(scale) + count)
+    # Where the Jacobian's rounding can undo it, by Skeel's condition number, its slowest modes are noise.
+    condition = matmul(jnp.abs(flow.response), jnp.abs(jacobian).sum(axis=1)).max()
+    stable = flow.forgotten & (condition * jnp.finfo(scale.dtype).eps < 1)
+    return problem.corrected(search, scale * move(flow), stable, search.steps + len(scale) + count)
