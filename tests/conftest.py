@@ -9,6 +9,7 @@ import pytest
 from hypothesis import HealthCheck, settings
 from typer.testing import CliRunner
 
+from jaxneuro._stack import with_deep_stack
 from jaxneuro.cli import app
 
 matplotlib.use("agg")
@@ -18,6 +19,7 @@ if jax.__version_info__ < (0, 11):  # XLA's older code generator compiles in lit
     flags += " --xla_cpu_use_fusion_emitters=false"
 os.environ.setdefault("XLA_FLAGS", flags)
 gc.set_threshold(100_000)  # tracing makes many lasting objects, and sweeping them takes time
+with_deep_stack(pytest.Function.runtest)
 
 settings.register_profile(
     "seeded",

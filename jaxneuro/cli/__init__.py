@@ -4,6 +4,7 @@ import gc
 
 import typer
 
+from jaxneuro._stack import with_deep_stack
 from jaxneuro.cli import _learning, _memory, _quadratic, _spice, _streams, _tsp
 
 app = typer.Typer(
@@ -28,6 +29,7 @@ app.command("cluster")(_learning.cluster)
 app.command("spice")(_spice.command)
 
 
+@with_deep_stack
 def main() -> None:
     # Importing and tracing make a million lasting objects, and sweeping them again and again takes seconds.
     gc.set_threshold(500_000)

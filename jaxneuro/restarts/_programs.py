@@ -19,6 +19,7 @@ from jaxtyping import Array, PRNGKeyArray, PyTree
 from jaxneuro import _devices
 from jaxneuro._arrays import make_room
 from jaxneuro._devices import SPLIT, WHOLE, place
+from jaxneuro._stack import with_deep_stack
 from jaxneuro.restarts._kernel import Algorithm, Kernel, Reading, Span, alike
 
 _MEMORY_SHARE = 0.8
@@ -222,6 +223,7 @@ class Programs:
     def __exit__(self, *_: Any) -> None:
         self._pool.shutdown(cancel_futures=True)
 
+    @with_deep_stack
     def _compile(self, algorithm: Kernel | Algorithm) -> float:
         """Compile each program while the next is traced, and return how many chunks fit in memory."""
         quick = isinstance(algorithm, Kernel) and algorithm.quick_start
