@@ -4,8 +4,8 @@
   short descent. `crossover` fits the cooling and the first tours' noise, for the shortest tours at the end.
   Each takes about half an hour on two cores.
 - `cooling`, `sizes` and `brief` show constants beside their neighbours: the crossover's, the sizes and shares
-  of effort, and the effort of `tsp.search`. So do `annealed` for `tsp.Recipe`, and `soft` for the
-  multipliers of `tsp.soft_tour`.
+  of effort, and the effort of `tsp.search`. So do `small` for the windows of small tours, `annealed` for
+  `tsp.Recipe`, and `soft` for the multipliers of `tsp.soft_tour`.
 - `learnt` gives `tsp.Constants.learnt()`. Another processor's rounding leads to slightly other values.
 """
 
@@ -164,6 +164,25 @@ def brief() -> Table:
             }
 
 
+def small() -> Table:
+    """The mean % over LKH of `tsp.search`, and of `tsp.solve`, which uses no crossover on maps this small."""
+    keys, families = (
+        jax.random.split(jax.random.key(0), 120),
+        (*maps.PLAIN, maps.streets, maps.random_directed),
+    )
+    for spare, cities in itertools.product((0, 0.25, 0.5, 0.75), (6, 10, 14, 20, 28)):
+        rng = np.random.default_rng(cities)
+        matrices = np.array([families[k % len(families)](rng, cities) for k in range(len(keys))], "f4")
+        best = np.array([lkh.length(distances, runs=3)[0] for distances in matrices])
+        with mock.patch.object(_descend, "_SPARE", spare):
+            if cities == 6:
+                jax.clear_caches()
+            searched = jax.vmap(tsp.search)(keys, matrices).length
+            solved = [tsp.solve(key, distances).length for key, distances in zip(keys, matrices, strict=True)]
+        search, solve = (100 * np.mean(np.asarray(lengths) / best - 1) for lengths in (searched, solved))
+        yield {"_SPARE": spare, "cities": cities, "search": search, "solve": solve}
+
+
 def annealed() -> Table:
     """A cell has the percentage of runs that end on a tour, and how much longer their tours are."""
 
@@ -213,7 +232,7 @@ def learnt() -> Table:
 
 if __name__ == "__main__":
     fits = {part.__name__: part for part in (descent, crossover)}
-    tables = {part.__name__: part for part in (cooling, sizes, brief, annealed, soft, learnt)}
+    tables = {part.__name__: part for part in (cooling, sizes, brief, small, annealed, soft, learnt)}
     parser = argparse.ArgumentParser("python -m tuning.tsp", description=__doc__)
     parser.add_argument("part", choices=[*fits, *tables])
     parser.add_argument("--generations", type=int, help="of CMA-ES")

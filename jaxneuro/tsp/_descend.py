@@ -29,6 +29,7 @@ BLOCK = 64
 """Windows that a CPU settles at once: enough to fill its vectors, and few enough for its cache."""
 _LONG, _JUMPS = 32, 6  # long edges that each tour lists, and those that a hop may go to
 _STARTS = 16  # candidates for a window's first cut
+_SPARE, _FEWEST = 0.5, 8  # the most of a tour that a window may leave out by choice, and its fewest nodes
 _MOST_GAIN, _MOST_LOSS = 3.0, 100.0  # gaps: what a very long or a forbidden edge counts for
 _TIE = 1e-5  # gaps: a change of length this small is rounding
 
@@ -100,6 +101,8 @@ def _window(
     chosen = jnp.maximum(best_index(jnp.where(cost > -jnp.inf, logits, -jnp.inf)), 0)
     first = own(starts, chosen)
     gap = own(gap + walk.reach * jnp.where(cost < FORBIDDEN / 2, jnp.maximum(cost, 0), 0), chosen)
+    # A window that held all of a small tour would pose the same problem each time, and get the same answer.
+    most = jnp.clip(jnp.rint((1 - _SPARE * uniform(key, -3, (1, count))) * graph.nodes), _FEWEST, NODES)
 
     # A hop has a row for each edge that it could cut: two at each near node, and long ones from either end.
     row = np.arange(2 * (NEIGHBOURS + _JUMPS), dtype=np.int32)[:, None]
@@ -137,7 +140,7 @@ def _window(
             wrapped(there + 2 * (best[None] & 1) - 1, graph.nodes),
             size[None] + (code & 1) + (code >> 1 & 1),
         )
-        fits = (best[None] >= 0) & (grown <= NODES)
+        fits = (best[None] >= 0) & (grown <= most)
         is_goal, is_beyond = (
             fits & (code & 1 > 0) & (slot == size[None]),
             fits & (code & 2 > 0) & (slot == grown - 1),
