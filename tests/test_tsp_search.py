@@ -7,7 +7,6 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-import scipy.optimize
 import scipy.sparse.csgraph
 from hypothesis import given
 from hypothesis import strategies as st
@@ -24,20 +23,6 @@ SIZE = 32
 def shortest(distances):
     tours = np.array([(0, *rest) for rest in itertools.permutations(range(1, len(distances)))])
     return distances[tours, np.roll(tours, -1, axis=1)].sum(axis=1).min() * (len(distances) > 1)
-
-
-def proven(distances):
-    """The optimum of a symmetric map, by Dantzig, Fulkerson and Johnson's cuts."""
-    ends = np.array(np.triu_indices(len(distances), 1))
-    rows = [scipy.optimize.LinearConstraint([(ends == k).any(axis=0) for k in range(len(distances))], 2, 2)]
-    while True:
-        best = scipy.optimize.milp(distances[*ends], integrality=1, bounds=(0, 1), constraints=rows)
-        taken = scipy.sparse.coo_array((best.x.round(), ends), distances.shape).toarray()
-        count, labels = scipy.sparse.csgraph.connected_components(taken)
-        if count == 1:
-            return best.fun
-        leaving = [(labels[ends] == k).sum(axis=0) == 1 for k in range(count)]
-        rows.append(scipy.optimize.LinearConstraint(leaving, 2))
 
 
 @pytest.fixture(scope="module")
@@ -74,13 +59,6 @@ def test_the_network_improves_on_the_first_tours(search):
     grid = np.random.default_rng(0).permutation(list(np.ndindex(5, 6)))
     found = search([cdist(grid, grid)], [30])
     assert found.network_length.mean() < 30.2 and found.first_length.mean() > 30.5
-
-
-@pytest.mark.optimized
-def test_a_tour_that_would_fit_one_window_is_still_searched(search):
-    maps = [cdist(points, points) for points in np.random.default_rng(0).random((96, 20, 2))]
-    found = np.concatenate([search(maps[k : k + 8], [20]).length for k in range(0, len(maps), 8)])
-    assert np.mean(found / [proven(distances) for distances in maps]) < 1.0008
 
 
 @pytest.mark.optimized

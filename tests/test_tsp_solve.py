@@ -5,7 +5,8 @@ import itertools
 import jax
 import numpy as np
 import pytest
-from scipy.optimize import linear_sum_assignment
+import scipy.sparse.csgraph
+from scipy.optimize import LinearConstraint, linear_sum_assignment, milp
 from scipy.spatial.distance import cdist
 
 from jaxneuro import io, tsp
@@ -14,6 +15,20 @@ from jaxneuro.tsp._route import Route, prepare
 pytestmark = pytest.mark.optimized
 KEY = jax.random.key(0)
 SHORT = {"windows": 2400, "chunk": 8}  # one size of population, so that the tests share their programs
+
+
+def proven(distances):
+    """The optimum of a symmetric map, by Dantzig, Fulkerson and Johnson's cuts."""
+    ends = np.array(np.triu_indices(len(distances), 1))
+    rows = [LinearConstraint([(ends == k).any(axis=0) for k in range(len(distances))], 2, 2)]
+    while True:
+        best = milp(distances[*ends], integrality=1, bounds=(0, 1), constraints=rows)
+        taken = scipy.sparse.coo_array((best.x.round(), ends), distances.shape).toarray()
+        count, labels = scipy.sparse.csgraph.connected_components(taken)
+        if count == 1:
+            return best.fun
+        leaving = [(labels[ends] == k).sum(axis=0) == 1 for k in range(count)]
+        rows.append(LinearConstraint(leaving, 2))
 
 
 def brute_force(distances, start=None, end=None, open_path=False):
@@ -198,3 +213,9 @@ def test_published_instances(data):
 def test_bad_options_name_their_cause(options, cause):
     with pytest.raises(ValueError, match=cause):
         tsp.solve(KEY, tsp.ten_cities(), **options)
+
+
+def test_a_tour_that_would_fit_one_window_is_still_searched():
+    maps = [cdist(points, points) for points in np.random.default_rng(0).random((40, 20, 4))]
+    missed = [tsp.solve(KEY, d, restarts=4).length > proven(d) + 1e-6 for d in maps]
+    assert sum(missed) <= 1
