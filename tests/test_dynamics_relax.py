@@ -7,6 +7,7 @@ import pytest
 import scipy.optimize
 import scipy.sparse
 import scipy.sparse.linalg
+from scipy.optimize import nnls
 
 from jaxneuro import dynamics
 
@@ -198,7 +199,7 @@ def test_a_field_whose_slow_modes_are_lost_in_its_jacobians_rounding_is_not_ok()
     normal, starts, weights = (
         np.float32([0.6, 0.48, 0.64]),
         rng.normal(size=(100, 3)),
-        np.logspace(3, 13, 100),
+        np.logspace(3, 12, 100),
     )
     rest = roots(lambda x, weight: x @ x + weight * (normal @ x - 1) ** 2, starts, weights)
     ok = np.asarray(rest.ok)
@@ -225,6 +226,38 @@ def test_a_heavy_penalty_that_mixes_the_variables_does_not_hide_the_rest(size):
     rest = jax.vmap(lambda x, args: dynamics.relax_energy(energy, x, args))(starts + 4 * normals, args)
     assert rest.ok.mean() > 0.9  # the wall's edge is not smooth, and may stop it
     np.testing.assert_allclose(rest.state[rest.ok], centres[np.asarray(rest.ok)], atol=1e-4)
+
+
+def test_a_step_that_kinks_bar_is_no_rest_unless_it_would_gain_nothing():
+    def hinges(x, args):
+        return args[1] * (jnp.maximum(1 - args[0] @ x, 0) ** 2).sum() + args[2] * x @ x
+
+    def by_the_dual(rows, weight):
+        stacked = np.vstack([rows.T, np.eye(10) / weight**0.5])
+        return rows.T @ nnls(stacked, np.r_[np.zeros(8), np.full(10, weight**0.5)])[0]
+
+    rng = np.random.default_rng(0)
+    rows, starts, weights = rng.normal(size=(60, 10, 8)), rng.normal(size=(60, 8)), np.logspace(2, 7, 60)
+    rows[..., 0] = abs(rows[..., 0])  # so that some state has no penalty
+    run = jax.jit(jax.vmap(lambda x, *args: dynamics.relax_energy(hinges, x, args), (0, 0, 0, None)))
+    rest, exact = run(starts, rows, weights, 1.0), np.array(list(map(by_the_dual, rows, weights)))
+    ok = np.asarray(rest.ok)
+    assert ok[weights < 1e4].all()
+    np.testing.assert_allclose(rest.state[ok], exact[ok], atol=3e-3)
+    assert run(starts, rows, weights, 0.0).ok.mean() > 0.95
+
+
+def test_slow_progress_along_a_curved_valley_is_no_rest():
+    def energy(x, weight):
+        return x @ (np.arange(4.0) * x) + weight * (x @ x - 1) ** 2
+
+    lowest, weights = np.eye(4)[0], np.logspace(3, 8.5, 110)
+    starts = lowest + np.random.default_rng(0).normal(0, 0.3, (110, 4))
+    by_energy = jax.vmap(lambda x, weight: dynamics.relax_energy(energy, x, weight))(starts, weights)
+    for rest in by_energy, roots(energy, starts, weights):
+        wrong = np.asarray(rest.ok & (abs(abs(rest.state) - lowest).max(axis=1) > 1e-2))
+        assert rest.ok[weights < 1e4].all() and not wrong[weights < 5e6].any()
+        assert wrong.sum() <= 5  # of the 36 heavier ones, whose rounding changes the valley's curvature
 
 
 def test_a_valley_of_equal_minima_is_a_rest_with_a_gradient_and_a_summit_is_none():

@@ -65,7 +65,7 @@ class Descent(NamedTuple):
     imbalance: Array
     """The gradient before the last step, over the curvature."""
     correction: Array
-    """The size of the last step, if it was a full Newton step."""
+    """The last step, if it was a full Newton step; otherwise zero."""
     soft: Array
     """Whether a gradient as small as its rounding has asked for a long step."""
     exact: Array
@@ -81,7 +81,7 @@ def minimize(energy: Callable[[Array], Array], y: Array, box: Box, tolerance: An
     """Descend from `y`, with at most about so many evaluations of the gradient or its derivative."""
     far, radius, no = jnp.full((), jnp.inf, y.dtype), jnp.full_like(y, _FIRST_RADIUS), jnp.array(False)
     zeros = jnp.zeros_like(y)
-    start = Descent(box.clip(y), zeros, zeros, radius, far, far, no, no, far, jnp.int32(1), no, no)
+    start = Descent(box.clip(y), zeros, zeros, radius, far, zeros, no, no, far, jnp.int32(1), no, no)
     end = jax.lax.while_loop(lambda d: ~d.over, lambda d: _step(energy, box, d, tolerance, most), start)
     return end._replace(ok=end.ok & (box.low <= box.high).all())
 
@@ -179,6 +179,8 @@ class _Trial(NamedTuple):
     missed: Array
     """By how much the model missed each entry of the new gradient, over the curvature."""
     taken: Array
+    kinked: Array
+    """Whether a step too short for any smooth change has been far from the model."""
     steps: Array
 
 
@@ -226,7 +228,9 @@ def _step(energy: Callable[[Array], Array], box: Box, here: Descent, tolerance: 
     size = relative_size(step, y)
     polishing = near & solved & (exact | (size <= blurred))
     last_step = near & solved & (size <= tolerance)
-    jitter = polishing & (size >= here.correction)
+    # Steps that have stopped shrinking are rounding, unless they keep their direction, as in a curved valley.
+    jitter = polishing & here.correction.any() & (size >= relative_size(here.correction, y))
+    jitter &= matmul(step, here.correction) <= 0
     curved = jnp.abs(bend) > 30 * eps * matmul(step, diagonal * step)
     # At the foot of a wall the curvature is the wall's, and predicts a minimum that is not there. So before
     # resting, a first trial goes well past it, and a variable that is still going downhill stays there.
@@ -253,34 +257,39 @@ def _step(energy: Callable[[Array], Array], box: Box, here: Descent, tolerance: 
         taken = fell | (confirmed & (~near | sloped | jnp.where(exact, solved, curved)) & ~jitter)
         # One variable may clear a barrier that the others' fall hides.
         taken &= ~((missed > jnp.abs(moved) / 2) & (jnp.abs(moved) > _STRIDE * jnp.sqrt(scale))).any()
-        sliding = (new_gradient * way < 0) & ((gradient + response) * way > 0) & (missed > jnp.abs(moved) / 4)
+        sliding = (new_gradient * way < 0) & (8 * jnp.abs(new_gradient) < response * way) & (missed > 0)
         taken = jnp.where(share > 1, sliding.any() & (value + 4 * noise < here.released), taken)
         taken &= jnp.isfinite(new_value) & jnp.isfinite(new_gradient).all()
         new = jnp.where((share > 1) & ~sliding, y, new)
-        return _Trial(share, new, everywhere, missed, taken, last.steps + 2)
+        tiny = (share <= 1) & (share * size < blurred / 4) & (share * size > blurred / 64)
+        kinked = last.kinked | (tiny & ~(max_norm(missed) < max_norm(moved) / 64))
+        return _Trial(share, new, everywhere, missed, taken, kinked, last.steps + 2)
 
     def untaken(last: _Trial) -> Array:
         shorter = (last.share * size > tolerance) & (size < jnp.inf) & ~jitter
         return ~last.taken & ((last.share > 1) | shorter) & ~idle
 
     steps = here.steps + 3 + products
-    trial = _Trial(
-        jnp.where(exact | last_step, 16, jnp.full_like(size, 4)), y, gradient, y, jnp.array(False), steps
-    )
+    first, no = jnp.where(exact | last_step, 16, jnp.full_like(size, 4)), jnp.array(False)
+    trial = _Trial(first, y, gradient, y, no, no, steps)
     trial = jax.lax.while_loop(untaken, attempt, trial)
     finite = jnp.isfinite(value) & jnp.isfinite(gradient).all() & jnp.isfinite(size)
     released = trial.taken & (trial.share > 1)
     rests = ~released & (last_step | (near & ~trial.taken))
     soft = here.soft | (near & (size > _SOFT * tolerance))
-    ok = rests & (exact | ~soft) & finite & (steps < most)
-    stuck = ~trial.taken & ~near & (imbalance > blurred)
+    # A kink may bar a step that promises far more than rounding or the stiff variables can. That is no rest.
+    slack = jnp.abs(gradient) + 2 * rounding
+    floor = eps * jnp.abs(value) + matmul(slack, slack / diagonal)
+    blocked = exact & trial.kinked & ~trial.taken & (-matmul(gradient, step) > 2 * floor)
+    ok = rests & (exact | ~soft) & ~blocked & finite & (steps < most)
+    stuck = blocked | (~trial.taken & ~near & (imbalance > blurred))
     after = Descent(
         y=jnp.where(trial.taken, trial.y, y),
         gradient=jnp.where(trial.taken, trial.gradient, whole),
         curvature=curvature,
         radius=jnp.where(released, radius, _next_radius(radius, trial, trial.share * jnp.abs(step))),
         imbalance=imbalance,
-        correction=jnp.where(polishing & ~rests & ~released, size, jnp.inf),
+        correction=jnp.where(polishing & ~rests & ~released, step, 0),
         soft=soft,
         exact=exact | rests,
         released=jnp.where(released, value, here.released),

@@ -57,18 +57,22 @@ class Problem(NamedTuple):
     def scale(self, y: Array) -> Array:
         return jnp.abs(y) + jnp.clip(max_norm(y), self.least, 1)
 
-    def corrected(self, search: Search, move: Array, stable: Array, steps: Array) -> Search:
+    def corrected(self, search: Search, move: Array, stable: Array, condition: Array, steps: Array) -> Search:
         """After a `move`, which is Newton's correction if `stable`.
 
         That leaves an error of its square, or a thousandth of it. One that has stopped shrinking is rounding.
+        But a move can change the Jacobian's slowest mode by its size times the `condition` number, as it does
+        in a curved valley, and then proves nothing.
         """
+        eps = jnp.finfo(move.dtype).eps
         size = jnp.where(stable, max_norm(move / self.scale(search.y)), jnp.inf)
-        stalled = (size > search.correction / 2) & (size <= 3 * jnp.finfo(size.dtype).eps ** 0.5)
-        ok = (size <= jnp.minimum(100 * self.tolerance, jnp.sqrt(self.tolerance))) | stalled
+        small = size <= jnp.minimum(100 * self.tolerance, jnp.sqrt(self.tolerance))
+        stalled = (size > search.correction / 2) & (size <= 3 * eps**0.5) & (_PAST * eps * condition < 1)
+        ok = stalled | (small & ((_FAR * size * condition < 1) | (size < 8 * eps)))
         # At the foot of a wall, as on a stiff rectifier's knee, the Jacobian is the wall's, and predicts a
         # root that is not there. Just past it, the field goes on and hardly changes.
         rate, linear = jax.linearize(self.field, search.y)
-        past = jnp.sign(rate) * self.scale(search.y) * _PAST * jnp.finfo(size.dtype).eps
+        past = jnp.sign(rate) * self.scale(search.y) * _PAST * eps
         beyond, change = jax.jvp(self.field, (search.y + move + past,), (past,))
         least = jnp.minimum(beyond * jnp.sign(rate), -linear(past) * jnp.sign(rate))
         sliding = ok & (least > _FAR * jnp.abs(change))
@@ -159,7 +163,8 @@ def _explicit_round(problem: Problem, search: Search, most: Any) -> Search:
     stable = decayed & ~inexact(newton) & jnp.isfinite(newton.rate).all()
     kick = jnp.where(saddle, _KICK * scale * left.y / max_norm(left.y), 0)  # the probe points the way down
     move = jnp.where(stable, newton.y, kick) + jnp.where(jnp.isfinite(near.rate), 0, jnp.nan)
-    return problem.corrected(search._replace(y=near.y), move, stable, newton.steps)
+    condition = left.time / 7 * _FIRST / alpha
+    return problem.corrected(search._replace(y=near.y), move, stable, condition, newton.steps)
 
 
 def _exponential_step(problem: Problem, search: Search, most: Any) -> Search:
@@ -192,4 +197,4 @@ def _exponential_step(problem: Problem, search: Search, most: Any) -> Search:
     # Where the Jacobian's rounding can undo it, by Skeel's condition number, its slowest modes are noise.
     condition = matmul(jnp.abs(flow.response), jnp.abs(jacobian).sum(axis=1)).max()
     stable = flow.forgotten & (condition * jnp.finfo(scale.dtype).eps < 1)
-    return problem.corrected(search, scale * move(flow), stable, search.steps + len(scale) + count)
+    return problem.corrected(search, scale * move(flow), stable, condition, search.steps + len(scale) + count)
