@@ -2,8 +2,9 @@
 
     python -m tuning.dynamics
 
-A cell has the % of runs that end where the gradient flow does, and the evaluations of the mean run and of the
-longest, for which a batch waits. The flow is known in closed form, or followed in very short steps.
+A cell has the % of runs that end where the gradient flow does; the % that are `ok` elsewhere; and the
+evaluations of the mean run and of the longest, for which a batch waits. The flow's end is known, or is
+reached in very short steps.
 """
 
 from collections.abc import Callable, Iterator
@@ -14,12 +15,12 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from scipy.optimize import nnls
 
 from benchmarks.harness import Table, show
 from jaxneuro import dynamics
 from jaxneuro.dynamics import _minimize
 
-CONSTANTS = "_ALIKE", "_MEMORY", "_SHARED"
 RUNS = 256
 
 
@@ -29,7 +30,7 @@ class Family(NamedTuple):
     starts: np.ndarray
     args: Any
     ends: Any = None
-    """Of the gradient flow, if they are known."""
+    """Of the gradient flow, if they are known. NaN if any end that is `ok` will do."""
 
 
 def _valleys(x: Array, a: Any) -> Array:
@@ -67,6 +68,32 @@ def families() -> Iterator[Family]:
     )
 
 
+def _hinges(x: Array, a: Any) -> Array:
+    return a[1] * (jnp.maximum(1 - a[0] @ x, 0) ** 2).sum()
+
+
+def penalties() -> Iterator[Family]:
+    """With weights of 1e3 to 1e9, where single precision runs out."""
+    rng = np.random.default_rng(1)
+    weights, starts = 10 ** rng.uniform(3, 9, RUNS), rng.normal(size=(RUNS, 8))
+    rows = rng.normal(size=(RUNS, 10, 8))
+    rows[..., 0] = abs(rows[..., 0])  # so that some state meets every row
+    duals = [
+        nnls(np.r_[own.T, np.eye(10) / weight**0.5], np.r_[np.zeros(8), np.full(10, weight**0.5)])[0]
+        for own, weight in zip(rows, weights, strict=True)
+    ]
+    ends = np.einsum("br,brn->bn", duals, rows)
+    yield Family("squared hinges", lambda x, a: x @ x + _hinges(x, a), starts, (rows, weights), ends)
+    yield Family("hinges alone, ending anywhere", _hinges, starts, (rows, weights), np.nan)
+    normals = rows[:, 0]
+    ends = normals / (np.vecdot(normals, normals) + 1 / weights)[:, None]
+    yield Family("a plane", lambda x, a: x @ x + a[1] * (a[0] @ x - 1) ** 2, starts, (normals, weights), ends)
+    pole = np.eye(8)[0]
+    yield Family(
+        "a sphere", lambda x, w: x**2 @ np.arange(8) + w * (x @ x - 1) ** 2, pole + starts / 5, weights, pole
+    )
+
+
 def flow(family: Family, x: Array, args: Any) -> Array:
     return jax.lax.fori_loop(0, 30_000, lambda _, x: x - 0.01 * jax.grad(family.energy)(x, args), x)
 
@@ -77,21 +104,23 @@ def relaxed(family: Family, constants: dict[str, Any], x: Array, args: Any) -> d
         return dynamics.relax_energy(lambda x, args: family.energy(x, args), x, args)
 
 
-def compared() -> Table:
-    own = {name: getattr(_minimize, name) for name in CONSTANTS}
+def compared(kinds: Iterator[Family], names: tuple[str, ...], factors: tuple[float, float]) -> Table:
+    own = {name: getattr(_minimize, name) for name in names}
     choices = {"as they are": own} | {
-        f"{name} × {factor}": own | {name: factor * own[name]} for name in own for factor in (0.5, 1.5)
+        f"{name} × {factor}": own | {name: factor * own[name]} for name in own for factor in factors
     }
-    for family in families():
+    for family in kinds:
         cases = jax.tree.map(np.float32, (family.starts, family.args))
         ends = family.ends if family.ends is not None else jax.vmap(lambda *c, f=family: flow(f, *c))(*cases)
         row = {"family": family.name}
         for name, constants in choices.items():
             rest = jax.vmap(lambda *case, f=family, c=constants: relaxed(f, c, *case))(*cases)
-            same = np.isclose(rest.state, ends, rtol=5e-3, atol=5e-3).all(axis=1)
-            row[name] = f"{100 * same.mean():.1f}, {rest.steps.mean():.0f}, {rest.steps.max()}"
+            same = (np.isclose(rest.state, ends, rtol=5e-3, atol=5e-3) | np.isnan(ends)).all(axis=1)
+            right, wrong = (100 * np.mean(rest.ok & which) for which in (same, ~same))
+            row[name] = f"{right:.1f}, {wrong:.1f}, {rest.steps.mean():.0f}, {rest.steps.max()}"
         yield row
 
 
 if __name__ == "__main__":
-    show(compared())
+    show(compared(families(), ("_ALIKE", "_MEMORY", "_SHARED"), (0.5, 1.5)))
+    show(compared(penalties(), ("_KINK", "_PROMISE", "_SOFT", "_EXACT"), (0.25, 4)))

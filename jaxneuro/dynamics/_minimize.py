@@ -7,7 +7,7 @@ the gradient, so that steps do not clear barriers. Each variable is judged again
 A variable that its gradient presses on a bound, or would carry there, is left out of Newton's step, and every
 step is projected into the bounds.
 
-`tuning/dynamics.py` compares the constants that trade steps against basins with their neighbours.
+`tuning/dynamics.py` compares the constants that trade steps against right answers with their neighbours.
 
 References: Steihaug, "The conjugate gradient method and trust regions in large scale optimization", 1983;
 Bradley and Murray, "Matrix-free approximate equilibration", 2011; Bertsekas, "Projected Newton methods for
@@ -35,6 +35,8 @@ _FORCING = 0.1  # the share of the gradient that conjugate gradients leave, far 
 _FAINT = 1e-3  # of a rounding error: the perturbation that finds a way down from a saddle
 _EXACT = 1e-8  # of a rounding error: the gradient that the last solves leave
 _SOFT = 30.0  # tolerances: a step this long from so near the minimum shows a soft direction
+_KINK = 2.0**-6  # the share of a tiny step by which only a kink makes the model miss
+_PROMISE = 2.0  # the factor by which a barred step's fall must exceed rounding's
 _CHANCE = 256.0  # the factor by which random products may fall short of a curvature
 
 
@@ -262,7 +264,7 @@ def _step(energy: Callable[[Array], Array], box: Box, here: Descent, tolerance: 
         taken &= jnp.isfinite(new_value) & jnp.isfinite(new_gradient).all()
         new = jnp.where((share > 1) & ~sliding, y, new)
         tiny = (share <= 1) & (share * size < blurred / 4) & (share * size > blurred / 64)
-        kinked = last.kinked | (tiny & ~(max_norm(missed) < max_norm(moved) / 64))
+        kinked = last.kinked | (tiny & ~(max_norm(missed) < _KINK * max_norm(moved)))
         return _Trial(share, new, everywhere, missed, taken, kinked, last.steps + 2)
 
     def untaken(last: _Trial) -> Array:
@@ -280,7 +282,7 @@ def _step(energy: Callable[[Array], Array], box: Box, here: Descent, tolerance: 
     # A kink may bar a step that promises far more than rounding or the stiff variables can. That is no rest.
     slack = jnp.abs(gradient) + 2 * rounding
     floor = eps * jnp.abs(value) + matmul(slack, slack / diagonal)
-    blocked = exact & trial.kinked & ~trial.taken & (-matmul(gradient, step) > 2 * floor)
+    blocked = exact & trial.kinked & ~trial.taken & (-matmul(gradient, step) > _PROMISE * floor)
     ok = rests & (exact | ~soft) & ~blocked & finite & (steps < most)
     stuck = blocked | (~trial.taken & ~near & (imbalance > blurred))
     after = Descent(
