@@ -72,7 +72,7 @@ class Descent(NamedTuple):
     """Whether a gradient as small as its rounding has asked for a long step."""
     exact: Array
     """Whether the perturbed descent is over, and only its bias is left to remove."""
-    released: Array
+    released_at: Array
     """The energy at which a variable last stepped off the foot of a wall."""
     steps: Array
     ok: Array
@@ -81,9 +81,21 @@ class Descent(NamedTuple):
 
 def minimize(energy: Callable[[Array], Array], y: Array, box: Box, tolerance: Any, most: int) -> Descent:
     """Descend from `y`, with at most about so many evaluations of the gradient or its derivative."""
-    far, radius, no = jnp.full((), jnp.inf, y.dtype), jnp.full_like(y, _FIRST_RADIUS), jnp.array(False)
-    zeros = jnp.zeros_like(y)
-    start = Descent(box.clip(y), zeros, zeros, radius, far, zeros, no, no, far, jnp.int32(1), no, no)
+    far, zeros, no = jnp.full((), jnp.inf, y.dtype), jnp.zeros_like(y), jnp.array(False)
+    start = Descent(
+        y=box.clip(y),
+        gradient=zeros,
+        curvature=zeros,
+        radius=jnp.full_like(y, _FIRST_RADIUS),
+        imbalance=far,
+        correction=zeros,
+        soft=no,
+        exact=no,
+        released_at=far,
+        steps=jnp.int32(1),
+        ok=no,
+        over=no,
+    )
     end = jax.lax.while_loop(lambda d: ~d.over, lambda d: _step(energy, box, d, tolerance, most), start)
     return end._replace(ok=end.ok & (box.low <= box.high).all())
 
@@ -241,7 +253,8 @@ def _step(energy: Callable[[Array], Array], box: Box, here: Descent, tolerance: 
 
     def attempt(last: _Trial) -> _Trial:
         share = last.share / 4
-        new = box.clip(y + jnp.where(share > 1, past, share * step))
+        goes_past = share > 1
+        new = box.clip(y + jnp.where(goes_past, past, share * step))
         new_value, everywhere = jax.value_and_grad(energy)(new)
         moved, new_gradient = new - y, jnp.where(active, 0, everywhere)
         response = hessian(moved)
@@ -260,10 +273,10 @@ def _step(energy: Callable[[Array], Array], box: Box, here: Descent, tolerance: 
         # One variable may clear a barrier that the others' fall hides.
         taken &= ~((missed > jnp.abs(moved) / 2) & (jnp.abs(moved) > _STRIDE * jnp.sqrt(scale))).any()
         sliding = (new_gradient * way < 0) & (8 * jnp.abs(new_gradient) < response * way) & (missed > 0)
-        taken = jnp.where(share > 1, sliding.any() & (value + 4 * noise < here.released), taken)
+        taken = jnp.where(goes_past, sliding.any() & (value + 4 * noise < here.released_at), taken)
         taken &= jnp.isfinite(new_value) & jnp.isfinite(new_gradient).all()
-        new = jnp.where((share > 1) & ~sliding, y, new)
-        tiny = (share <= 1) & (share * size < blurred / 4) & (share * size > blurred / 64)
+        new = jnp.where(goes_past & ~sliding, y, new)
+        tiny = ~goes_past & (share * size < blurred / 4) & (share * size > blurred / 64)
         kinked = last.kinked | (tiny & ~(max_norm(missed) < _KINK * max_norm(moved)))
         return _Trial(share, new, everywhere, missed, taken, kinked, last.steps + 2)
 
@@ -294,7 +307,7 @@ def _step(energy: Callable[[Array], Array], box: Box, here: Descent, tolerance: 
         correction=jnp.where(polishing & ~rests & ~released, step, 0),
         soft=soft,
         exact=exact | rests,
-        released=jnp.where(released, value, here.released),
+        released_at=jnp.where(released, value, here.released_at),
         steps=trial.steps,
         ok=ok,
         over=ok | ~finite | stuck | (trial.steps >= most),

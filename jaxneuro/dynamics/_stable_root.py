@@ -32,6 +32,7 @@ _EXPLICIT_STEPS = 400, 2  # in all, and more for each entry: about the cost of a
 _LOCAL_ERROR = 0.05  # of an exponential step
 _DOUBLINGS = 100
 _PAST, _FAR = 64.0, 10.0  # roundings in a step past a root, and such steps to another one
+_NOISY, _CURVED = 64.0, 10.0  # margins on the condition number: times a rounding, and times a correction
 
 
 class Search(NamedTuple):
@@ -67,8 +68,8 @@ class Problem(NamedTuple):
         eps = jnp.finfo(move.dtype).eps
         size = jnp.where(stable, max_norm(move / self.scale(search.y)), jnp.inf)
         small = size <= jnp.minimum(100 * self.tolerance, jnp.sqrt(self.tolerance))
-        stalled = (size > search.correction / 2) & (size <= 3 * eps**0.5) & (_PAST * eps * condition < 1)
-        ok = stalled | (small & ((_FAR * size * condition < 1) | (size < 8 * eps)))
+        stalled = (size > search.correction / 2) & (size <= 3 * eps**0.5) & (_NOISY * eps * condition < 1)
+        ok = stalled | (small & ((_CURVED * size * condition < 1) | (size < 8 * eps)))
         # At the foot of a wall, as on a stiff rectifier's knee, the Jacobian is the wall's, and predicts a
         # root that is not there. Just past it, the field goes on and hardly changes.
         rate, linear = jax.linearize(self.field, search.y)
@@ -151,10 +152,11 @@ def _explicit_round(problem: Problem, search: Search, most: Any) -> Search:
     alpha = jnp.minimum(near.alpha, first_alpha(linear(probe)))
     left = _iterate(lambda x: problem.rates * linear(x), probe, alpha, near.steps, undecided)
     decayed, saddle = jnp.linalg.norm(left.y) <= _DECAYED, max_norm(left.y) >= _EXPLODED
+    slowest = left.time / 7  # no time constant is longer than a seventh of the probe's life
 
-    def inexact(point: _Point) -> Array:  # no time constant is longer than a seventh of the probe's life
+    def inexact(point: _Point) -> Array:
         allowed = problem.tolerance + _DECAYED * max_norm(point.y / scale)
-        return left.time / 7 * max_norm(point.rate / scale) > allowed
+        return slowest * max_norm(point.rate / scale) > allowed
 
     def unsolved(point: _Point) -> Array:
         return decayed & inexact(point) & (point.steps < most)
@@ -163,7 +165,7 @@ def _explicit_round(problem: Problem, search: Search, most: Any) -> Search:
     stable = decayed & ~inexact(newton) & jnp.isfinite(newton.rate).all()
     kick = jnp.where(saddle, _KICK * scale * left.y / max_norm(left.y), 0)  # the probe points the way down
     move = jnp.where(stable, newton.y, kick) + jnp.where(jnp.isfinite(near.rate), 0, jnp.nan)
-    condition = left.time / 7 * _FIRST / alpha
+    condition = slowest * _FIRST / alpha
     return problem.corrected(search._replace(y=near.y), move, stable, condition, newton.steps)
 
 
