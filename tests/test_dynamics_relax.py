@@ -7,7 +7,6 @@ import pytest
 import scipy.optimize
 import scipy.sparse
 import scipy.sparse.linalg
-from scipy.optimize import nnls
 
 from jaxneuro import dynamics
 
@@ -129,9 +128,13 @@ def test_a_large_stiff_field_rests_with_no_matrix():
     np.testing.assert_allclose(rest.state, 2, rtol=1e-4)
 
 
-def minima(energy, starts, args=None, **options):
+def descents(energy, starts, args=None, **options):
     run = jax.jit(jax.vmap(lambda x, args: dynamics.relax_energy(energy, x, args, **options)))
-    rest = run(np.float32(starts), args)
+    return run(np.float32(starts), args)
+
+
+def minima(energy, starts, args=None, **options):
+    rest = descents(energy, starts, args, **options)
     assert rest.ok.all()
     return np.asarray(rest.state, float)
 
@@ -223,7 +226,7 @@ def test_a_heavy_penalty_that_mixes_the_variables_does_not_hide_the_rest(size):
 
     centres -= (past + 1) * normals  # inside a wall, on which the descent lands
     args = np.geomspace(1e6, 1e11, 200), normals, centres, np.zeros(200)
-    rest = jax.vmap(lambda x, args: dynamics.relax_energy(energy, x, args))(starts + 4 * normals, args)
+    rest = descents(energy, starts + 4 * normals, args)
     assert rest.ok.mean() > 0.9  # the wall's edge is not smooth, and may stop it
     np.testing.assert_allclose(rest.state[rest.ok], centres[np.asarray(rest.ok)], atol=1e-4)
 
@@ -234,7 +237,7 @@ def test_a_step_that_kinks_bar_is_no_rest_unless_it_would_gain_nothing():
 
     def by_the_dual(rows, weight):
         stacked = np.vstack([rows.T, np.eye(10) / weight**0.5])
-        return rows.T @ nnls(stacked, np.r_[np.zeros(8), np.full(10, weight**0.5)])[0]
+        return rows.T @ scipy.optimize.nnls(stacked, np.r_[np.zeros(8), np.full(10, weight**0.5)])[0]
 
     rng = np.random.default_rng(0)
     rows, starts, weights = rng.normal(size=(60, 10, 8)), rng.normal(size=(60, 8)), np.logspace(2, 7, 60)
@@ -253,8 +256,7 @@ def test_slow_progress_along_a_curved_valley_is_no_rest():
 
     lowest, weights = np.eye(4)[0], np.logspace(3, 8.5, 110)
     starts = lowest + np.random.default_rng(0).normal(0, 0.3, (110, 4))
-    by_energy = jax.vmap(lambda x, weight: dynamics.relax_energy(energy, x, weight))(starts, weights)
-    for rest in by_energy, roots(energy, starts, weights):
+    for rest in descents(energy, starts, weights), roots(energy, starts, weights):
         wrong = np.asarray(rest.ok & (abs(abs(rest.state) - lowest).max(axis=1) > 1e-2))
         assert rest.ok[weights < 1e4].all() and not wrong[weights < 5e6].any()
         assert wrong.sum() <= 5  # of the 36 heavier ones, whose rounding changes the valley's curvature

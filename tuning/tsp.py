@@ -166,21 +166,20 @@ def brief() -> Table:
 
 def small() -> Table:
     """The mean % over LKH of `tsp.search`, and of `tsp.solve`, which uses no crossover on maps this small."""
-    keys, families = (
-        jax.random.split(jax.random.key(0), 120),
-        (*maps.PLAIN, maps.streets, maps.random_directed),
-    )
-    for spare, cities in itertools.product((0, 0.25, 0.5, 0.75), (6, 10, 14, 20, 28)):
+    keys = jax.random.split(jax.random.key(0), 120)
+    families, cases = (*maps.PLAIN, maps.streets, maps.random_directed), {}
+    for cities in 6, 10, 14, 20, 28:
         rng = np.random.default_rng(cities)
         matrices = np.array([families[k % len(families)](rng, cities) for k in range(len(keys))], "f4")
-        best = np.array([lkh.length(distances, runs=3)[0] for distances in matrices])
-        with mock.patch.object(_descend, "_SPARE", spare):
-            if cities == 6:
-                jax.clear_caches()
-            searched = jax.vmap(tsp.search)(keys, matrices).length
-            solved = [tsp.solve(key, distances).length for key, distances in zip(keys, matrices, strict=True)]
-        search, solve = (100 * np.mean(np.asarray(lengths) / best - 1) for lengths in (searched, solved))
-        yield {"_SPARE": spare, "cities": cities, "search": search, "solve": solve}
+        cases[cities] = matrices, np.array([lkh.length(distances, runs=3)[0] for distances in matrices])
+    for spare in 0, 0.25, 0.5, 0.75:
+        jax.clear_caches()
+        for cities, (matrices, best) in cases.items():
+            with mock.patch.object(_descend, "_SPARE", spare):
+                searched = jax.vmap(tsp.search)(keys, matrices).length
+                solved = [tsp.solve(*case).length for case in zip(keys, matrices, strict=True)]
+            search, solve = (100 * np.mean(np.asarray(lengths) / best - 1) for lengths in (searched, solved))
+            yield {"_SPARE": spare, "cities": cities, "search": search, "solve": solve}
 
 
 def annealed() -> Table:
