@@ -185,6 +185,122 @@ def solve_at(end: Descent, active: Array, tolerance: Array, most: int, hessian: 
     return jnp.where(solved, jnp.where(active, right, answer), jnp.nan)
 
 
+class _Model(NamedTuple):
+    """The energy's quadratic model where the descent stands, in the variables that no bound holds."""
+
+    value: Array
+    whole: Array
+    """The gradient, with the entries of the `active` variables."""
+    active: Array
+    gradient: Array
+    hessian: Callable[..., Array]
+    """Its product with a vector. A second argument marks the variables to leave out, in place of `active`."""
+    curvature: Array
+    diagonal: Array
+    """The curvature, raised so that a gradient step stays within the radius."""
+    rounding: Array
+    """The change in the gradient that rounding `y` makes."""
+
+
+def _model(energy: Callable[[Array], Array], box: Box, here: Descent) -> _Model:
+    y = here.y
+    whole, linear, value = jax.linearize(lambda y: jax.value_and_grad(energy)(y)[::-1], y, has_aux=True)
+    active = box.active(y, whole)
+    gradient = jnp.where(active, 0, whole)
+
+    def hessian(v: Array, without: Array = active) -> Array:
+        # An energy may lack a second derivative at a point.
+        return jnp.where(without, 0, jnp.nan_to_num(linear(jnp.where(without, 0, v)), posinf=0, neginf=0))
+
+    curvature = jnp.where(active, here.curvature, _equilibrated(hessian, here.curvature, here.steps))
+    diagonal = _filled(jnp.where(active, 0, jnp.maximum(curvature, jnp.abs(gradient) / here.radius)))
+    rounding = jnp.finfo(y.dtype).eps * diagonal * (1 + jnp.abs(y))
+    return _Model(value, whole, active, gradient, hessian, curvature, diagonal, rounding)
+
+
+def _blur(y: Array) -> Any:
+    """The relative length below which rounding hides a step's change in a smooth energy at its minimum."""
+    return 3 * jnp.finfo(y.dtype).eps ** 0.5
+
+
+class _Newton(NamedTuple):
+    """A step down the model, and what it says of how near the minimum is."""
+
+    step: Array
+    size: Array
+    radius: Array
+    imbalance: Array
+    near: Array
+    exact: Array
+    idle: Array
+    """Whether this member of a batch is over, or waits for the others."""
+    solved: Array
+    polishing: Array
+    """Whether the step is a full one so near the minimum that the next should be shorter."""
+    last: Array
+    """Whether it is a full one within the tolerance."""
+    jitter: Array
+    curved: Array
+    """Whether the curvature along it is more than rounding."""
+    promise: Array
+    """The fall that its slope promises, over what rounding or the stiff variables could give."""
+    steps: Array
+
+
+def _newton(model: _Model, box: Box, here: Descent, tolerance: Any, most: int) -> _Newton:
+    y, eps = here.y, jnp.finfo(here.y.dtype).eps
+    gradient, diagonal, rounding = model.gradient, model.diagonal, model.rounding
+    downhill = y - gradient / diagonal
+    landing = model.active | (downhill < box.low) | (downhill > box.high)
+
+    # Near the minimum the gradient may be rounding, or hide a slow variable or a saddle. So the model is
+    # solved exactly, with a faint perturbation, and the descent is over when no step from it does any good.
+    imbalance = relative_size(jnp.where(gradient == 0, 0, gradient / model.curvature), y)
+    stalled = (imbalance <= _blur(y)) & (imbalance > here.imbalance / 2)
+    near = stalled | (imbalance <= jnp.maximum(tolerance, 8 * eps))
+    # Along a soft direction that mixes stiff variables, as under a heavy penalty, even that perturbation
+    # moves the minimum far. So if there is one, the descent then goes on without it.
+    exact = near & here.exact
+    # That solve is long, and a batch goes at its slowest member's speed, so members wait to do it together.
+    idle = here.over | (near & in_any_run(~near & ~here.over))
+    radius = jnp.maximum(here.radius, jnp.where(exact, _STRIDE, jnp.where(near, _FIRST_RADIUS, 0)))
+    rough = jnp.maximum(rounding, _FORCING * max_norm(gradient / diagonal) * diagonal)
+    inwards = jnp.where(y <= box.low, -1, jnp.where(y >= box.high, 1, direction(y)))
+    # A soft variable with far to go must not set the pace, or the stiff ones would swing across their wells.
+    stiffness = jnp.where(model.active, 0, jnp.where(here.radius > _STRIDE, model.curvature, diagonal))
+    step, solved, bend, products = _conjugate_gradients(
+        lambda v: model.hessian(v, landing),
+        jnp.where(landing | idle, 0, gradient + jnp.where(near & ~exact, _FAINT * rounding * inwards, 0)),
+        _preconditioner(diagonal, stiffness),
+        radius,
+        jnp.where(near, jnp.where(exact, _EXACT, _FAINT / 100) * rounding, rough),
+        most - here.steps,
+    )
+    step = jnp.where(landing, downhill - y, step)
+    size = relative_size(step, y)
+    polishing = near & solved & (exact | (size <= _blur(y)))
+    # Steps that have stopped shrinking are rounding, unless they keep their direction, as in a curved valley.
+    jitter = polishing & here.correction.any() & (size >= relative_size(here.correction, y))
+    slack = jnp.abs(gradient) + 2 * rounding
+    floor = eps * jnp.abs(model.value) + matmul(slack, slack / diagonal)
+    return _Newton(
+        step=step,
+        size=size,
+        radius=radius,
+        imbalance=imbalance,
+        near=near,
+        exact=exact,
+        idle=idle,
+        solved=solved,
+        polishing=polishing,
+        last=near & solved & (size <= tolerance),
+        jitter=jitter & (matmul(step, here.correction) <= 0),
+        curved=jnp.abs(bend) > 30 * eps * matmul(step, diagonal * step),
+        promise=-matmul(gradient, step) / (_PROMISE * floor),
+        steps=here.steps + 3 + products,
+    )
+
+
 class _Trial(NamedTuple):
     share: Array
     """Of the step; above 1 for the trial that goes past the minimum."""
@@ -198,121 +314,83 @@ class _Trial(NamedTuple):
     steps: Array
 
 
-def _step(energy: Callable[[Array], Array], box: Box, here: Descent, tolerance: Any, most: int) -> Descent:
+def _backtrack(
+    energy: Callable[[Array], Array], box: Box, here: Descent, model: _Model, newton: _Newton, tolerance: Any
+) -> _Trial:
+    """Try ever smaller shares of Newton's step, until the energy or its gradient bears the model out."""
     y, eps, scale = here.y, jnp.finfo(here.y.dtype).eps, 1 + jnp.abs(here.y)
-    whole, linear, value = jax.linearize(lambda y: jax.value_and_grad(energy)(y)[::-1], y, has_aux=True)
-    active = box.active(y, whole)
-    gradient = jnp.where(active, 0, whole)
-
-    def hessian(v: Array, without: Array = active) -> Array:
-        # An energy may lack a second derivative at a point.
-        return jnp.where(without, 0, jnp.nan_to_num(linear(jnp.where(without, 0, v)), posinf=0, neginf=0))
-
-    curvature = jnp.where(active, here.curvature, _equilibrated(hessian, here.curvature, here.steps))
-    diagonal = jnp.where(active, 0, jnp.maximum(curvature, jnp.abs(gradient) / here.radius))
-    diagonal = _filled(diagonal)
-    downhill = y - gradient / diagonal
-    landing = active | (downhill < box.low) | (downhill > box.high)
-
-    # Near the minimum the gradient may be rounding, or hide a slow variable or a saddle. So the model is
-    # solved exactly, with a faint perturbation, and the descent is over when no step from it does any good.
-    rounding, blurred = eps * diagonal * scale, 3 * eps**0.5
-    imbalance = relative_size(jnp.where(gradient == 0, 0, gradient / curvature), y)
-    stalled = (imbalance <= blurred) & (imbalance > here.imbalance / 2)
-    near = stalled | (imbalance <= jnp.maximum(tolerance, 8 * eps))
-    # Along a soft direction that mixes stiff variables, as under a heavy penalty, even that perturbation
-    # moves the minimum far. So if there is one, the descent then goes on without it.
-    exact = near & here.exact
-    # That solve is long, and a batch goes at its slowest member's speed, so members wait to do it together.
-    idle = here.over | (near & in_any_run(~near & ~here.over))
-    radius = jnp.maximum(here.radius, jnp.where(exact, _STRIDE, jnp.where(near, _FIRST_RADIUS, 0)))
-    rough = jnp.maximum(rounding, _FORCING * max_norm(gradient / diagonal) * diagonal)
-    inwards = jnp.where(y <= box.low, -1, jnp.where(y >= box.high, 1, direction(y)))
-    # A soft variable with far to go must not set the pace, or the stiff ones would swing across their wells.
-    stiffness = jnp.where(active, 0, jnp.where(here.radius > _STRIDE, curvature, diagonal))
-    step, solved, bend, products = _conjugate_gradients(
-        lambda v: hessian(v, landing),
-        jnp.where(landing | idle, 0, gradient + jnp.where(near & ~exact, _FAINT * rounding * inwards, 0)),
-        _preconditioner(diagonal, stiffness),
-        radius,
-        jnp.where(near, jnp.where(exact, _EXACT, _FAINT / 100) * rounding, rough),
-        most - here.steps,
-    )
-    step = jnp.where(landing, downhill - y, step)
-    size = relative_size(step, y)
-    polishing = near & solved & (exact | (size <= blurred))
-    last_step = near & solved & (size <= tolerance)
-    # Steps that have stopped shrinking are rounding, unless they keep their direction, as in a curved valley.
-    jitter = polishing & here.correction.any() & (size >= relative_size(here.correction, y))
-    jitter &= matmul(step, here.correction) <= 0
-    curved = jnp.abs(bend) > 30 * eps * matmul(step, diagonal * step)
+    value, gradient, rounding, size = model.value, model.gradient, model.rounding, newton.size
     # At the foot of a wall the curvature is the wall's, and predicts a minimum that is not there. So before
     # resting, a first trial goes well past it, and a variable that is still going downhill stays there.
     way = -jnp.sign(gradient)
-    past = way * jnp.maximum(4 * jnp.abs(gradient) / _filled(curvature), 64 * eps * scale)
+    past = way * jnp.maximum(4 * jnp.abs(gradient) / _filled(model.curvature), 64 * eps * scale)
+    trusted = ~newton.near | jnp.where(newton.exact, newton.solved, newton.curved)
 
     def attempt(last: _Trial) -> _Trial:
         share = last.share / 4
         goes_past = share > 1
-        new = box.clip(y + jnp.where(goes_past, past, share * step))
+        new = box.clip(y + jnp.where(goes_past, past, share * newton.step))
         new_value, everywhere = jax.value_and_grad(energy)(new)
-        moved, new_gradient = new - y, jnp.where(active, 0, everywhere)
-        response = hessian(moved)
+        moved, new_gradient = new - y, jnp.where(model.active, 0, everywhere)
+        response = model.hessian(moved)
         fall, predicted = value - new_value, -matmul(moved, gradient + response / 2)
         error = new_gradient - gradient - response
-        missed = jnp.maximum(jnp.abs(error) - 4 * rounding, 0) / diagonal
+        missed = jnp.maximum(jnp.abs(error) - 4 * rounding, 0) / model.diagonal
         noise = eps * jnp.maximum(jnp.abs(value), jnp.abs(new_value))
-        fell = (fall > 4 * noise) & (fall > jnp.where(near, 0.5, 0.25) * predicted)
+        fell = (fall > 4 * noise) & (fall > jnp.where(newton.near, 0.5, 0.25) * predicted)
         fell &= fall < 2 * jnp.maximum(predicted, -matmul(moved, new_gradient))  # more would be another basin
         # Where rounding hides the fall in the energy, the gradient can still confirm the model.
-        confirmed = (max_norm(missed) < max_norm(moved) / 4) & (
-            fall >= -4 * (noise + (rounding * scale).max())
-        )
+        confirmed = max_norm(missed) < max_norm(moved) / 4
+        confirmed &= fall >= -4 * (noise + (rounding * scale).max())
         sloped = (share == 1) & (jnp.abs(matmul(moved, error)) < predicted / 8)
-        taken = fell | (confirmed & (~near | sloped | jnp.where(exact, solved, curved)) & ~jitter)
+        taken = fell | (confirmed & (trusted | sloped) & ~newton.jitter)
         # One variable may clear a barrier that the others' fall hides.
         taken &= ~((missed > jnp.abs(moved) / 2) & (jnp.abs(moved) > _STRIDE * jnp.sqrt(scale))).any()
         sliding = (new_gradient * way < 0) & (8 * jnp.abs(new_gradient) < response * way) & (missed > 0)
         taken = jnp.where(goes_past, sliding.any() & (value + 4 * noise < here.released_at), taken)
         taken &= jnp.isfinite(new_value) & jnp.isfinite(new_gradient).all()
         new = jnp.where(goes_past & ~sliding, y, new)
-        tiny = ~goes_past & (share * size < blurred / 4) & (share * size > blurred / 64)
+        tiny = ~goes_past & (share * size < _blur(y) / 4) & (share * size > _blur(y) / 64)
         kinked = last.kinked | (tiny & ~(max_norm(missed) < _KINK * max_norm(moved)))
         return _Trial(share, new, everywhere, missed, taken, kinked, last.steps + 2)
 
     def untaken(last: _Trial) -> Array:
-        shorter = (last.share * size > tolerance) & (size < jnp.inf) & ~jitter
-        return ~last.taken & ((last.share > 1) | shorter) & ~idle
+        shorter = (last.share * size > tolerance) & (size < jnp.inf) & ~newton.jitter
+        return ~last.taken & ((last.share > 1) | shorter) & ~newton.idle
 
-    steps = here.steps + 3 + products
-    first, no = jnp.where(exact | last_step, 16, jnp.full_like(size, 4)), jnp.array(False)
-    trial = _Trial(first, y, gradient, y, no, no, steps)
-    trial = jax.lax.while_loop(untaken, attempt, trial)
-    finite = jnp.isfinite(value) & jnp.isfinite(gradient).all() & jnp.isfinite(size)
+    first, no = jnp.where(newton.exact | newton.last, 16, jnp.full_like(size, 4)), jnp.array(False)
+    return jax.lax.while_loop(untaken, attempt, _Trial(first, y, gradient, y, no, no, newton.steps))
+
+
+def _step(energy: Callable[[Array], Array], box: Box, here: Descent, tolerance: Any, most: int) -> Descent:
+    """One of Newton's steps, and the verdict on whether the descent is over."""
+    model = _model(energy, box, here)
+    newton = _newton(model, box, here, tolerance, most)
+    trial = _backtrack(energy, box, here, model, newton, tolerance)
+    finite = jnp.isfinite(model.value) & jnp.isfinite(model.gradient).all() & jnp.isfinite(newton.size)
     released = trial.taken & (trial.share > 1)
-    rests = ~released & (last_step | (near & ~trial.taken))
-    soft = here.soft | (near & (size > _SOFT * tolerance))
+    rests = ~released & (newton.last | (newton.near & ~trial.taken))
+    soft = here.soft | (newton.near & (newton.size > _SOFT * tolerance))
     # A kink may bar a step that promises far more than rounding or the stiff variables can. That is no rest.
-    slack = jnp.abs(gradient) + 2 * rounding
-    floor = eps * jnp.abs(value) + matmul(slack, slack / diagonal)
-    blocked = exact & trial.kinked & ~trial.taken & (-matmul(gradient, step) > _PROMISE * floor)
-    ok = rests & (exact | ~soft) & ~blocked & finite & (steps < most)
-    stuck = blocked | (~trial.taken & ~near & (imbalance > blurred))
+    blocked = newton.exact & trial.kinked & ~trial.taken & (newton.promise > 1)
+    ok = rests & (newton.exact | ~soft) & ~blocked & finite & (newton.steps < most)
+    stuck = blocked | (~trial.taken & ~newton.near & (newton.imbalance > _blur(here.y)))
+    radius = _next_radius(newton.radius, trial, trial.share * jnp.abs(newton.step))
     after = Descent(
-        y=jnp.where(trial.taken, trial.y, y),
-        gradient=jnp.where(trial.taken, trial.gradient, whole),
-        curvature=curvature,
-        radius=jnp.where(released, radius, _next_radius(radius, trial, trial.share * jnp.abs(step))),
-        imbalance=imbalance,
-        correction=jnp.where(polishing & ~rests & ~released, step, 0),
+        y=jnp.where(trial.taken, trial.y, here.y),
+        gradient=jnp.where(trial.taken, trial.gradient, model.whole),
+        curvature=model.curvature,
+        radius=jnp.where(released, newton.radius, radius),
+        imbalance=newton.imbalance,
+        correction=jnp.where(newton.polishing & ~rests & ~released, newton.step, 0),
         soft=soft,
-        exact=exact | rests,
-        released_at=jnp.where(released, value, here.released_at),
+        exact=newton.exact | rests,
+        released_at=jnp.where(released, model.value, here.released_at),
         steps=trial.steps,
         ok=ok,
         over=ok | ~finite | stuck | (trial.steps >= most),
     )
-    return jax.tree.map(lambda old, new: jnp.where(idle, old, new), here, after)
+    return jax.tree.map(lambda old, new: jnp.where(newton.idle, old, new), here, after)
 
 
 def _next_radius(radius: Array, trial: _Trial, lengths: Array) -> Array:
