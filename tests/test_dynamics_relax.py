@@ -231,23 +231,42 @@ def test_a_heavy_penalty_that_mixes_the_variables_does_not_hide_the_rest(size):
     np.testing.assert_allclose(rest.state[rest.ok], centres[np.asarray(rest.ok)], atol=1e-4)
 
 
-def test_a_step_that_kinks_bar_is_no_rest_unless_it_would_gain_nothing():
-    def hinges(x, args):
-        return args[1] * (jnp.maximum(1 - args[0] @ x, 0) ** 2).sum() + args[2] * x @ x
+def hinges(x, args):
+    rows, weight, ridge = args
+    return weight * (jnp.maximum(1 - rows @ x, 0) ** 2).sum() + ridge * x @ x
+
+
+def hinge_problems(weights):
+    """Starts, rows, and the minima for a ridge of 1, which the dual gives."""
 
     def by_the_dual(rows, weight):
         stacked = np.vstack([rows.T, np.eye(10) / weight**0.5])
-        return rows.T @ scipy.optimize.nnls(stacked, np.r_[np.zeros(8), np.full(10, weight**0.5)])[0]
+        return rows.T @ scipy.optimize.nnls(stacked, np.r_[np.zeros(5), np.full(10, weight**0.5)])[0]
 
     rng = np.random.default_rng(0)
-    rows, starts, weights = rng.normal(size=(60, 10, 8)), rng.normal(size=(60, 8)), np.logspace(2, 7, 60)
-    rows[..., 0] = abs(rows[..., 0])  # so that some state has no penalty
+    rows, starts = rng.normal(size=(len(weights), 10, 5)), rng.normal(size=(len(weights), 5))
+    rows[..., 0] = abs(rows[..., 0]) + 0.2  # so that some state has no penalty
+    return starts, rows, np.array(list(map(by_the_dual, rows, weights)))
+
+
+def test_a_step_that_kinks_bar_is_no_rest_unless_it_would_gain_nothing():
+    weights = np.r_[np.logspace(2, 8, 60), np.logspace(8, 9, 140)]
+    starts, rows, exact = hinge_problems(weights)
     run = jax.jit(jax.vmap(lambda x, *args: dynamics.relax_energy(hinges, x, args), (0, 0, 0, None)))
-    rest, exact = run(starts, rows, weights, 1.0), np.array(list(map(by_the_dual, rows, weights)))
+    rest = run(starts, rows, weights, 1.0)
     ok = np.asarray(rest.ok)
-    assert ok[weights < 1e4].all()
-    np.testing.assert_allclose(rest.state[ok], exact[ok], atol=3e-3)
-    assert run(starts, rows, weights, 0.0).ok.mean() > 0.95
+    assert ok[weights < 3e3].all()
+    np.testing.assert_allclose(rest.state[ok], exact[ok], atol=3e-3, rtol=3e-3)
+    assert run(starts, rows, weights, 0.0).ok.mean() > 0.99
+
+
+def test_a_corner_of_walls_is_no_root_if_the_field_leads_off_one_of_them():
+    weights = np.geomspace(3e3, 5e4, 300)
+    starts, rows, exact = hinge_problems(weights)
+    rest = roots(hinges, starts, (rows, weights, np.ones(300)))
+    ok = np.asarray(rest.ok)
+    assert ok.mean() > 0.95
+    np.testing.assert_allclose(rest.state[ok], exact[ok], atol=3e-3, rtol=3e-3)
 
 
 def test_slow_progress_along_a_curved_valley_is_no_rest():
@@ -259,7 +278,7 @@ def test_slow_progress_along_a_curved_valley_is_no_rest():
     for rest in descents(energy, starts, weights), roots(energy, starts, weights):
         wrong = np.asarray(rest.ok & (abs(abs(rest.state) - lowest).max(axis=1) > 1e-2))
         assert rest.ok[weights < 1e4].all() and not wrong[weights < 5e6].any()
-        assert wrong.sum() <= 5  # of the 36 heavier ones, whose rounding changes the valley's curvature
+        assert wrong.sum() <= 2  # of the 36 heavier ones, whose rounding changes the valley's curvature
 
 
 def test_a_valley_of_equal_minima_is_a_rest_with_a_gradient_and_a_summit_is_none():

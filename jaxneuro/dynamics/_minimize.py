@@ -65,7 +65,7 @@ class Descent(NamedTuple):
     radius: Array
     """The longest step that each variable may take."""
     imbalance: Array
-    """The gradient before the last step, over the curvature."""
+    """The gradient before the last step, over the curvature; infinite if that step could show no stall."""
     correction: Array
     """The last step, if it was a full Newton step; otherwise zero."""
     soft: Array
@@ -73,7 +73,7 @@ class Descent(NamedTuple):
     exact: Array
     """Whether the perturbed descent is over, and only its bias is left to remove."""
     released_at: Array
-    """The energy at which a variable last stepped off the foot of a wall."""
+    """The energy at which the descent last took back a rest."""
     steps: Array
     ok: Array
     over: Array
@@ -230,7 +230,10 @@ class _Newton(NamedTuple):
     size: Array
     radius: Array
     imbalance: Array
+    balanced: Array
+    """Whether that is within the tolerance."""
     near: Array
+    """Whether it is so, or is small and has stopped shrinking."""
     exact: Array
     idle: Array
     """Whether this member of a batch is over, or waits for the others."""
@@ -257,7 +260,8 @@ def _newton(model: _Model, box: Box, here: Descent, tolerance: Any, most: int) -
     # solved exactly, with a faint perturbation, and the descent is over when no step from it does any good.
     imbalance = relative_size(jnp.where(gradient == 0, 0, gradient / model.curvature), y)
     stalled = (imbalance <= _blur(y)) & (imbalance > here.imbalance / 2)
-    near = stalled | (imbalance <= jnp.maximum(tolerance, 8 * eps))
+    balanced = imbalance <= jnp.maximum(tolerance, 8 * eps)
+    near = stalled | balanced
     # Along a soft direction that mixes stiff variables, as under a heavy penalty, even that perturbation
     # moves the minimum far. So if there is one, the descent then goes on without it.
     exact = near & here.exact
@@ -288,6 +292,7 @@ def _newton(model: _Model, box: Box, here: Descent, tolerance: Any, most: int) -
         size=size,
         radius=radius,
         imbalance=imbalance,
+        balanced=balanced,
         near=near,
         exact=exact,
         idle=idle,
@@ -368,11 +373,15 @@ def _step(energy: Callable[[Array], Array], box: Box, here: Descent, tolerance: 
     newton = _newton(model, box, here, tolerance, most)
     trial = _backtrack(energy, box, here, model, newton, tolerance)
     finite = jnp.isfinite(model.value) & jnp.isfinite(model.gradient).all() & jnp.isfinite(newton.size)
-    released = trial.taken & (trial.share > 1)
+    # A long step along a curved valley, or off the foot of a wall, leaves an imbalance like that of a stall.
+    # So an ordinary step follows, and the descent rests on a stall only if that has gained nothing.
+    gained = model.value + 4 * jnp.finfo(here.y.dtype).eps * jnp.abs(model.value) < here.released_at
+    doubtful = newton.exact & ~newton.last & ~newton.balanced & gained
+    released = jnp.where(trial.taken, trial.share > 1, doubtful)
     rests = ~released & (newton.last | (newton.near & ~trial.taken))
     soft = here.soft | (newton.near & (newton.size > _SOFT * tolerance))
     # A kink may bar a step that promises far more than rounding or the stiff variables can. That is no rest.
-    blocked = newton.exact & trial.kinked & ~trial.taken & (newton.promise > 1)
+    blocked = newton.exact & trial.kinked & ~trial.taken & ~released & (newton.promise > 1)
     ok = rests & (newton.exact | ~soft) & ~blocked & finite & (newton.steps < most)
     stuck = blocked | (~trial.taken & ~newton.near & (newton.imbalance > _blur(here.y)))
     radius = _next_radius(newton.radius, trial, trial.share * jnp.abs(newton.step))
@@ -381,7 +390,7 @@ def _step(energy: Callable[[Array], Array], box: Box, here: Descent, tolerance: 
         gradient=jnp.where(trial.taken, trial.gradient, model.whole),
         curvature=model.curvature,
         radius=jnp.where(released, newton.radius, radius),
-        imbalance=newton.imbalance,
+        imbalance=jnp.where(released, jnp.inf, newton.imbalance),
         correction=jnp.where(newton.polishing & ~rests & ~released, newton.step, 0),
         soft=soft,
         exact=newton.exact | rests,

@@ -32,6 +32,7 @@ _EXPLICIT_STEPS = 400, 2  # in all, and more for each entry: about the cost of a
 _LOCAL_ERROR = 0.05  # of an exponential step
 _DOUBLINGS = 100
 _PAST, _FAR = 64.0, 10.0  # roundings in a step past a root, and such steps to another one
+_KINK = 1 / 16  # a change in the Jacobian, over a small correction, that no smooth field makes
 _NOISY, _CURVED = 64.0, 10.0  # margins on the condition number: times a rounding, and times a correction
 
 
@@ -67,16 +68,19 @@ class Problem(NamedTuple):
         """
         eps = jnp.finfo(move.dtype).eps
         size = jnp.where(stable, max_norm(move / self.scale(search.y)), jnp.inf)
-        small = size <= jnp.minimum(100 * self.tolerance, jnp.sqrt(self.tolerance))
+        enough = jnp.minimum(100 * self.tolerance, jnp.sqrt(self.tolerance))
         stalled = (size > search.correction / 2) & (size <= 3 * eps**0.5) & (_NOISY * eps * condition < 1)
-        ok = stalled | (small & ((_CURVED * size * condition < 1) | (size < 8 * eps)))
+        ok = stalled | ((size <= enough) & ((_CURVED * size * condition < 1) | (size < 8 * eps)))
         # At the foot of a wall, as on a stiff rectifier's knee, the Jacobian is the wall's, and predicts a
         # root that is not there. Just past it, the field goes on and hardly changes.
         rate, linear = jax.linearize(self.field, search.y)
         past = jnp.sign(rate) * self.scale(search.y) * _PAST * eps
         beyond, change = jax.jvp(self.field, (search.y + move + past,), (past,))
-        least = jnp.minimum(beyond * jnp.sign(rate), -linear(past) * jnp.sign(rate))
+        predicted = linear(past)
+        least = jnp.minimum(beyond * jnp.sign(rate), -predicted * jnp.sign(rate))
         sliding = ok & (least > _FAR * jnp.abs(change))
+        # Other walls can hide that. But a correction that crosses a kink must be borne out from its far side.
+        ok &= (max_norm(change - predicted) <= _KINK * max_norm(change)) | (search.correction <= enough)
         size = jnp.where(sliding.any(), jnp.inf, size)
         return Search(search.y + move + sliding * past, size, steps + 3, ok & ~sliding.any())
 
