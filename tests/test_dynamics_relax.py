@@ -202,7 +202,7 @@ def test_a_field_whose_slow_modes_are_lost_in_its_jacobians_rounding_is_not_ok()
     normal, starts, weights = (
         np.float32([0.6, 0.48, 0.64]),
         rng.normal(size=(100, 3)),
-        np.logspace(3, 12, 100),
+        np.logspace(3, 13, 100),
     )
     rest = roots(lambda x, weight: x @ x + weight * (normal @ x - 1) ** 2, starts, weights)
     ok = np.asarray(rest.ok)
@@ -236,27 +236,30 @@ def hinges(x, args):
     return weight * (jnp.maximum(1 - rows @ x, 0) ** 2).sum() + ridge * x @ x
 
 
-def hinge_problems(weights):
+def hinge_problems(weights, size=5, lean=0.2):
     """Starts, rows, and the minima for a ridge of 1, which the dual gives."""
 
     def by_the_dual(rows, weight):
         stacked = np.vstack([rows.T, np.eye(10) / weight**0.5])
-        return rows.T @ scipy.optimize.nnls(stacked, np.r_[np.zeros(5), np.full(10, weight**0.5)])[0]
+        return rows.T @ scipy.optimize.nnls(stacked, np.r_[np.zeros(size), np.full(10, weight**0.5)])[0]
 
     rng = np.random.default_rng(0)
-    rows, starts = rng.normal(size=(len(weights), 10, 5)), rng.normal(size=(len(weights), 5))
-    rows[..., 0] = abs(rows[..., 0]) + 0.2  # so that some state has no penalty
+    rows, starts = rng.normal(size=(len(weights), 10, size)), rng.normal(size=(len(weights), size))
+    rows[..., 0] = abs(rows[..., 0]) + lean  # so that some state has no penalty
     return starts, rows, np.array(list(map(by_the_dual, rows, weights)))
 
 
-def test_a_step_that_kinks_bar_is_no_rest_unless_it_would_gain_nothing():
-    weights = np.r_[np.logspace(2, 8, 60), np.logspace(8, 9, 140)]
-    starts, rows, exact = hinge_problems(weights)
+@pytest.mark.parametrize(
+    ("weights", "size", "lean", "light"),
+    [(np.logspace(2, 7, 60), 8, 0, 1e4), (np.r_[np.logspace(2, 8, 60), np.logspace(8, 9, 140)], 5, 0.2, 3e3)],
+)
+def test_a_step_that_kinks_bar_is_no_rest_unless_it_would_gain_nothing(weights, size, lean, light):
+    starts, rows, exact = hinge_problems(weights, size, lean)
     run = jax.jit(jax.vmap(lambda x, *args: dynamics.relax_energy(hinges, x, args), (0, 0, 0, None)))
     rest = run(starts, rows, weights, 1.0)
     ok = np.asarray(rest.ok)
-    assert ok[weights < 3e3].all()
-    np.testing.assert_allclose(rest.state[ok], exact[ok], atol=3e-3, rtol=3e-3)
+    assert ok[weights < light].all()
+    np.testing.assert_allclose(rest.state[ok], exact[ok], atol=3e-3)
     assert run(starts, rows, weights, 0.0).ok.mean() > 0.99
 
 
@@ -266,7 +269,7 @@ def test_a_corner_of_walls_is_no_root_if_the_field_leads_off_one_of_them():
     rest = roots(hinges, starts, (rows, weights, np.ones(300)))
     ok = np.asarray(rest.ok)
     assert ok.mean() > 0.95
-    np.testing.assert_allclose(rest.state[ok], exact[ok], atol=3e-3, rtol=3e-3)
+    np.testing.assert_allclose(rest.state[ok], exact[ok], atol=3e-3)
 
 
 def test_slow_progress_along_a_curved_valley_is_no_rest():
