@@ -57,6 +57,11 @@ def max_norm(tree: PyTree) -> Array:
     return functools.reduce(jnp.maximum, [jnp.abs(leaf).max(initial=0) for leaf in jax.tree.leaves(tree)])
 
 
+def blur(y: Array) -> Any:
+    """The relative length of a step that may be rounding: a smooth energy's minimum hides a shorter one."""
+    return 3 * jnp.finfo(y.dtype).eps ** 0.5
+
+
 def relative_size(change: Array, y: Array) -> Array:
     """The largest entry of `change`, as a share of that entry of `y` plus 1."""
     return (jnp.abs(change) / (1 + jnp.abs(y))).max(initial=0)

@@ -22,7 +22,7 @@ import jax.numpy as jnp
 from jaxtyping import Array
 
 from jaxneuro._arrays import matmul, positive_or
-from jaxneuro._roots import Map, max_norm, relative_size
+from jaxneuro._roots import Map, blur, max_norm, relative_size
 from jaxneuro._xla import in_any_run
 from jaxneuro.dynamics._probe import direction
 
@@ -218,11 +218,6 @@ def _model(energy: Callable[[Array], Array], box: Box, here: Descent) -> _Model:
     return _Model(value, whole, active, gradient, hessian, curvature, diagonal, rounding)
 
 
-def _blur(y: Array) -> Any:
-    """The relative length below which rounding hides a step's change in a smooth energy at its minimum."""
-    return 3 * jnp.finfo(y.dtype).eps ** 0.5
-
-
 class _Newton(NamedTuple):
     """A step down the model, and what it says of how near the minimum is."""
 
@@ -259,7 +254,7 @@ def _newton(model: _Model, box: Box, here: Descent, tolerance: Any, most: int) -
     # Near the minimum the gradient may be rounding, or hide a slow variable or a saddle. So the model is
     # solved exactly, with a faint perturbation, and the descent is over when no step from it does any good.
     imbalance = relative_size(jnp.where(gradient == 0, 0, gradient / model.curvature), y)
-    stalled = (imbalance <= _blur(y)) & (imbalance > here.imbalance / 2)
+    stalled = (imbalance <= blur(y)) & (imbalance > here.imbalance / 2)
     balanced = imbalance <= jnp.maximum(tolerance, 8 * eps)
     near = stalled | balanced
     # Along a soft direction that mixes stiff variables, as under a heavy penalty, even that perturbation
@@ -282,7 +277,7 @@ def _newton(model: _Model, box: Box, here: Descent, tolerance: Any, most: int) -
     )
     step = jnp.where(landing, downhill - y, step)
     size = relative_size(step, y)
-    polishing = near & solved & (exact | (size <= _blur(y)))
+    polishing = near & solved & (exact | (size <= blur(y)))
     # Steps that have stopped shrinking are rounding, unless they keep their direction, as in a curved valley.
     jitter = polishing & here.correction.any() & (size >= relative_size(here.correction, y))
     slack = jnp.abs(gradient) + 2 * rounding
@@ -355,7 +350,7 @@ def _backtrack(
         taken = jnp.where(goes_past, sliding.any() & (value + 4 * noise < here.released_at), taken)
         taken &= jnp.isfinite(new_value) & jnp.isfinite(new_gradient).all()
         new = jnp.where(goes_past & ~sliding, y, new)
-        tiny = ~goes_past & (share * size < _blur(y) / 4) & (share * size > _blur(y) / 64)
+        tiny = ~goes_past & (share * size < blur(y) / 4) & (share * size > blur(y) / 64)
         kinked = last.kinked | (tiny & ~(max_norm(missed) < _KINK * max_norm(moved)))
         return _Trial(share, new, everywhere, missed, taken, kinked, last.steps + 2)
 
@@ -383,7 +378,7 @@ def _step(energy: Callable[[Array], Array], box: Box, here: Descent, tolerance: 
     # A kink may bar a step that promises far more than rounding or the stiff variables can. That is no rest.
     blocked = newton.exact & trial.kinked & ~trial.taken & ~released & (newton.promise > 1)
     ok = rests & (newton.exact | ~soft) & ~blocked & finite & (newton.steps < most)
-    stuck = blocked | (~trial.taken & ~newton.near & (newton.imbalance > _blur(here.y)))
+    stuck = blocked | (~trial.taken & ~newton.near & (newton.imbalance > blur(here.y)))
     radius = _next_radius(newton.radius, trial, trial.share * jnp.abs(newton.step))
     after = Descent(
         y=jnp.where(trial.taken, trial.y, here.y),

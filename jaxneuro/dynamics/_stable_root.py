@@ -19,7 +19,7 @@ import jax.numpy as jnp
 from jaxtyping import Array
 
 from jaxneuro._arrays import matmul, positive_or
-from jaxneuro._roots import DENSE, LinearFlow, Map, jacobian_of, max_norm
+from jaxneuro._roots import DENSE, LinearFlow, Map, blur, jacobian_of, max_norm
 from jaxneuro.dynamics._probe import direction
 
 _FIRST = 0.5  # the first α, in units of the shortest time constant
@@ -69,7 +69,7 @@ class Problem(NamedTuple):
         eps = jnp.finfo(move.dtype).eps
         size = jnp.where(stable, max_norm(move / self.scale(search.y)), jnp.inf)
         enough = jnp.minimum(100 * self.tolerance, jnp.sqrt(self.tolerance))
-        stalled = (size > search.correction / 2) & (size <= 3 * eps**0.5) & (_NOISY * eps * condition < 1)
+        stalled = (size > search.correction / 2) & (size <= blur(move)) & (_NOISY * eps * condition < 1)
         ok = stalled | ((size <= enough) & ((_CURVED * size * condition < 1) | (size < 8 * eps)))
         # At the foot of a wall, as on a stiff rectifier's knee, the Jacobian is the wall's, and predicts a
         # root that is not there. Just past it, the field goes on and hardly changes.
